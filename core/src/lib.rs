@@ -1,0 +1,2 @@
+//! Every decision that libresilience makes.
+#![no_std]

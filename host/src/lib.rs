@@ -1,0 +1,3 @@
+//! Fault tolerance for calls between services.
+
+pub mod rules;
