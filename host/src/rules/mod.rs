@@ -1,5 +1,97 @@
 //! Rules: the one model, and the file formats that load into it.
+//!
+//! ```
+//! use resilience::rules::{self, Format, Rule};
+//!
+//! let text = "[[limit]]\nresource = \"search\"\nrate = \"100/s\"\n";
+//! let parsed = rules::parse(text, "rules.toml", Format::Auto)?;
+//! assert_eq!(parsed.rules, [Rule::limit("search", "100/s".parse()?)]);
+//! assert_eq!(rules::to_toml(&parsed.rules), text);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+pub mod bounds;
+mod build;
+mod describe;
+mod document;
+mod error;
+mod format;
 mod model;
+mod pattern;
+mod toml_read;
+mod toml_write;
+mod units;
+mod validate;
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use bounds::MAX_FILE_BYTES;
+use error::Fault;
+pub use error::{RuleError, ValueError};
+pub use format::Format;
 pub use model::*;
+pub use pattern::compile_pattern;
+pub use toml_write::to_toml;
+pub use units::{format_duration, parse_duration};
+pub use validate::validate;
+
+/// What a rule file holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parsed {
+    /// Its rules, all valid.
+    pub rules: Vec<Rule>,
+    /// What an import ignored or changed, each as `file:line: text`.
+    pub notes: Vec<String>,
+}
+
+/// Parses and validates rule text.
+///
+/// `origin` is a file name or a label. Errors carry it, and it hints at the format and at the
+/// kind of a Sentinel file.
+pub fn parse(text: &str, origin: &str, format: Format) -> Result<Parsed, RuleError> {
+    let locate = |fault: Fault| RuleError::new(origin, fault.line, fault.cause);
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(too_large(origin));
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    if format::is_empty_set(text).map_err(locate)? {
+        return Ok(Parsed::default());
+    }
+    let mut found = validate::Checked::default();
+    match format.resolve(text, origin) {
+        Format::Toml => toml_read::read(text, &mut found),
+        other => Err(Fault::whole(format!("{other} rules cannot be read yet"))),
+    }
+    .map_err(locate)?;
+    let notes = found.notes.into_iter().map(|note| locate(note).to_string());
+    Ok(Parsed {
+        rules: found.rules,
+        notes: notes.collect(),
+    })
+}
+
+/// Reads, parses and validates a UTF-8 rule file of at most 16 MiB.
+pub fn read(path: &Path, format: Format) -> Result<Parsed, RuleError> {
+    let origin = path.to_string_lossy();
+    let unreadable = |error| RuleError::new(&*origin, None, format!("cannot read it: {error}"));
+    let file = File::open(path).map_err(unreadable)?;
+    if file.metadata().map_err(unreadable)?.len() > MAX_FILE_BYTES {
+        return Err(too_large(&origin));
+    }
+    // A pipe reports no length, so the read is bounded as well.
+    let mut text = String::new();
+    file.take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)
+        .map_err(unreadable)?;
+    parse(&text, &origin, format)
+}
+
+fn too_large(origin: &str) -> RuleError {
+    let cause = format!(
+        "rule text is limited to {} MiB; split it into several sources",
+        MAX_FILE_BYTES >> 20
+    );
+    RuleError::new(origin, None, cause)
+}

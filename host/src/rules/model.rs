@@ -7,6 +7,8 @@ use std::time::Duration;
 pub struct Rule {
     /// The resources that it covers.
     pub target: Target,
+    /// Names that a [`Target::Pattern`] skips although it matches them.
+    pub except: Vec<String>,
     /// Its identity over reloads, and its name in refusals and statistics.
     pub name: Option<String>,
     /// Text that its refusals carry.

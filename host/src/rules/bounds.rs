@@ -1,0 +1,32 @@
+//! The ranges that a valid rule stays within.
+
+use std::time::Duration;
+
+/// The largest rule file or text.
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
+/// The longest name of a resource, rule, origin, entrance or key.
+pub const MAX_NAME_BYTES: usize = 512;
+/// The longest refusal message.
+pub const MAX_MESSAGE_BYTES: usize = 1024;
+/// The longest pattern.
+pub const MAX_PATTERN_BYTES: usize = 4096;
+/// The most memory that one compiled pattern may take.
+pub const MAX_COMPILED_PATTERN_BYTES: usize = 4 << 20;
+/// The highest rate.
+pub const MAX_CALLS_PER_SECOND: u64 = 1_000_000_000;
+/// The longest duration, and the longest `burst` x interval + `max_wait`.
+pub const MAX_DURATION: Duration = Duration::from_nanos(1_000_000_000_000_000_000);
+/// The shortest window, `warm_up`, `open_for` and `probe_timeout`.
+pub const MIN_SPAN: Duration = Duration::from_millis(1);
+/// The most buckets in a window.
+pub const MAX_BUCKETS: u32 = 1000;
+/// The lowest `cold_factor`.
+pub const MIN_COLD_FACTOR: u32 = 2;
+/// The highest `cold_factor`.
+pub const MAX_COLD_FACTOR: u32 = 100;
+/// The most probes of a half-open breaker.
+pub const MAX_PROBES: u32 = 31;
+/// The most calls that a bulkhead holds, running and queued together.
+pub const MAX_IN_FLIGHT: u32 = 1_000_000;
+/// The highest `max_load`.
+pub const MAX_LOAD: f64 = 1_000_000.0;

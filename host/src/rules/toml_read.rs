@@ -1,0 +1,349 @@
+//! Reads this library's TOML.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use toml::de::{DeTable, DeValue};
+
+use super::document::{Lines, Node, Value};
+use super::error::{Fault, quoted, unknown};
+use super::model::*;
+use super::units::parse_duration;
+use super::validate::{BUCKETS_NEED_A_WINDOW, Checked, RUNS_HAVE_NO_WINDOW};
+
+type Reader = fn(&Node) -> Result<Kind, Fault>;
+
+// Each constant is a list of keys, separated by spaces.
+const COMMON: &str = "name message shadow";
+const TARGET: &str = "resource resources pattern except";
+const SCOPE: &str = "per key_index overrides origin other_origins entrance related";
+const LIMIT: &str = "rate burst max_wait warm_up cold_factor buckets cluster local_rate";
+const TRIPS: &str = "error_ratio error_count consecutive_errors slow_ratio";
+const BREAKER: &str =
+    "slow_after strict min_calls window buckets open_for probes probe_timeout force";
+const RETRY: &str = "attempts backoff max_backoff jitter budget min_retries";
+const SYSTEM: &str = "max_rate max_in_flight max_avg_time max_cpu max_load";
+
+const KINDS: [(&str, &[&str], Reader); 7] = [
+    ("limit", &[TARGET, LIMIT, SCOPE, COMMON], limit),
+    (
+        "bulkhead",
+        &[TARGET, "max isolation queue", SCOPE, COMMON],
+        bulkhead,
+    ),
+    ("breaker", &[TARGET, TRIPS, BREAKER, COMMON], breaker),
+    ("timeout", &[TARGET, "after min max", COMMON], timeout),
+    ("retry", &[TARGET, RETRY, COMMON], retry),
+    ("access", &[TARGET, "allow deny", COMMON], access),
+    ("system", &[SYSTEM, COMMON], system),
+];
+
+pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
+    let lines = Lines::new(text);
+    let root = DeTable::parse(text).map_err(|error| Fault {
+        line: error.span().map(|span| lines.of(span.start)),
+        cause: format!("not valid TOML: {}", error.message()),
+    })?;
+    let sections = fields(root.into_inner(), &lines);
+    let mut tables = Vec::new();
+    for section in &sections {
+        let Some(kind) = KINDS.iter().find(|kind| kind.0 == &*section.key) else {
+            let cause = unknown("kind of rule", &section.key, &KINDS.map(|kind| kind.0));
+            return Err(Fault::at(section.line, cause));
+        };
+        tables.extend(section.items().iter().map(|table| (table, kind)));
+    }
+    tables.sort_by_key(|(table, _)| table.line);
+    for (table, (_, keys, read_kind)) in tables {
+        only_keys(table, keys)?;
+        found.add(rule(table, *read_kind)?).map_err(|flaw| {
+            Fault::at(table.get(flaw.key).unwrap_or(table).line, flaw.to_string())
+        })?;
+    }
+    Ok(())
+}
+
+fn fields(table: DeTable<'_>, lines: &Lines) -> Vec<Node> {
+    let mut entries: Vec<_> = table.into_iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    let convert = |(key, value): (toml::Spanned<toml::de::DeString<'_>>, _)| {
+        node(Rc::from(&**key.get_ref()), value, lines)
+    };
+    entries.into_iter().map(convert).collect()
+}
+
+fn node(key: Rc<str>, value: toml::Spanned<DeValue<'_>>, lines: &Lines) -> Node {
+    let line = lines.of(value.span().start);
+    let value = match value.into_inner() {
+        DeValue::String(text) => Value::Text(text.into_owned()),
+        DeValue::Integer(digits) => {
+            let number = i128::from_str_radix(digits.as_str(), digits.radix());
+            Value::Number(number.map_or_else(|_| digits.to_string(), |n| n.to_string()))
+        }
+        DeValue::Float(digits) => Value::Number(digits.as_str().into()),
+        DeValue::Boolean(flag) => Value::Bool(flag),
+        DeValue::Datetime(date) => Value::Text(date.to_string()),
+        DeValue::Array(items) => Value::List(
+            items
+                .into_iter()
+                .map(|item| node(key.clone(), item, lines))
+                .collect(),
+        ),
+        DeValue::Table(table) => Value::Table(fields(table, lines)),
+    };
+    Node { key, line, value }
+}
+
+fn only_keys(table: &Node, lists: &[&str]) -> Result<(), Fault> {
+    let known = || lists.iter().flat_map(|list| list.split(' '));
+    match table
+        .table()?
+        .iter()
+        .find(|field| known().all(|key| key != &*field.key))
+    {
+        Some(field) => {
+            let cause = unknown("key", &field.key, &known().collect::<Vec<_>>());
+            Err(Fault::at(field.line, cause))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The one of `keys` that the table has, if it has any.
+fn one_of<'a>(table: &'a Node, keys: &str) -> Result<Option<&'a Node>, Fault> {
+    let listed = |field: &&Node| keys.split(' ').any(|key| key == &*field.key);
+    let mut present = table.fields().iter().filter(listed);
+    match (present.next(), present.next()) {
+        (Some(first), Some(second)) => Err(second.fault(format!("cannot go with `{}`", first.key))),
+        (first, _) => Ok(first),
+    }
+}
+
+/// Refuses keys that would have no effect.
+fn reject(table: &Node, keys: &str, problem: &str) -> Result<(), Fault> {
+    let present = keys.split(' ').find_map(|key| table.get(key));
+    present.map_or(Ok(()), |field| Err(field.fault(problem)))
+}
+
+fn duration(node: &Node) -> Result<Duration, Fault> {
+    parse_duration(&node.text()?).map_err(|error| node.fault(format!("= {error}")))
+}
+
+fn rate(node: &Node) -> Result<Rate, Fault> {
+    node.text()?
+        .parse()
+        .map_err(|error| node.fault(format!("= {error}")))
+}
+
+fn rule(table: &Node, read_kind: Reader) -> Result<Rule, Fault> {
+    let target = match one_of(table, "resource resources pattern")? {
+        Some(field) if &*field.key == "pattern" => Target::Pattern(field.text()?),
+        Some(field) if &*field.key == "resource" => field.text()?.into(),
+        Some(field) => Target::Resources(field.texts()?),
+        None => Target::Inbound,
+    };
+    Ok(Rule {
+        target,
+        except: table.or("except", Node::texts, Vec::new())?,
+        name: table.optional("name", Node::text)?,
+        message: table.optional("message", Node::text)?,
+        shadow: table.or("shadow", Node::flag, false)?,
+        kind: read_kind(table)?,
+    })
+}
+
+fn scope(table: &Node) -> Result<Scope, Fault> {
+    let by_key = Per::Key(table.or("key_index", Node::whole, 0)?);
+    let per = table.optional("per", |node| {
+        node.word(&[("key", by_key), ("origin", Per::Origin)])
+    })?;
+    if per != Some(by_key) {
+        reject(table, "key_index", "needs `per = \"key\"`")?;
+    }
+    let origins = if table.or("other_origins", Node::flag, false)? {
+        reject(table, "origin", "cannot go with `other_origins`")?;
+        Origins::Others
+    } else {
+        table
+            .optional("origin", Node::text)?
+            .map_or(Origins::All, Origins::Only)
+    };
+    Ok(Scope {
+        per,
+        origins,
+        entrance: table.optional("entrance", Node::text)?,
+        related: table.optional("related", Node::text)?,
+    })
+}
+
+fn overrides<T>(table: &Node, read: fn(&Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+    table
+        .or("overrides", Node::table, &[])?
+        .iter()
+        .map(read)
+        .collect()
+}
+
+fn rate_override(node: &Node) -> Result<Override, Fault> {
+    let key = node.key.to_string();
+    if node.table().is_err() {
+        return Ok(Override {
+            key,
+            rate: rate(node)?,
+            burst: None,
+        });
+    }
+    only_keys(node, &["rate burst"])?;
+    Ok(Override {
+        key,
+        rate: node.required("rate", rate)?,
+        burst: node.optional("burst", Node::whole)?,
+    })
+}
+
+fn limit(table: &Node) -> Result<Kind, Fault> {
+    let cold_factor = table.or("cold_factor", Node::whole, WarmUp::DEFAULT_COLD_FACTOR)?;
+    let warm_up = table.optional("warm_up", duration)?;
+    let limit = Limit {
+        rate: table.required("rate", rate)?,
+        burst: table.optional("burst", Node::whole)?,
+        max_wait: table.optional("max_wait", duration)?,
+        warm_up: warm_up.map(|period| WarmUp {
+            period,
+            cold_factor,
+        }),
+        buckets: table.or("buckets", Node::whole, Limit::DEFAULT_BUCKETS)?,
+        scope: scope(table)?,
+        overrides: overrides(table, rate_override)?,
+        cluster: table.or("cluster", Node::flag, false)?,
+        local_rate: table.optional("local_rate", rate)?,
+    };
+    if warm_up.is_none() {
+        reject(table, "cold_factor", "needs `warm_up`")?;
+    }
+    if !limit.is_window() {
+        reject(table, "buckets", BUCKETS_NEED_A_WINDOW)?;
+    }
+    Ok(limit.into())
+}
+
+fn bulkhead(table: &Node) -> Result<Kind, Fault> {
+    let queue = table.or("queue", Node::whole, 0)?;
+    let choices = [
+        ("semaphore", Isolation::Semaphore),
+        ("thread", Isolation::Thread { queue }),
+    ];
+    let isolation = table.or(
+        "isolation",
+        |node| node.word(&choices),
+        Isolation::Semaphore,
+    )?;
+    if isolation == Isolation::Semaphore {
+        reject(table, "queue", "needs `isolation = \"thread\"`")?;
+    }
+    Ok(Kind::Bulkhead(Bulkhead {
+        max: table.required("max", Node::whole)?,
+        scope: scope(table)?,
+        overrides: overrides(table, |node| Ok((node.key.to_string(), node.whole()?)))?,
+        isolation,
+    }))
+}
+
+fn trip(table: &Node, field: &Node) -> Result<Trip, Fault> {
+    Ok(match &*field.key {
+        "error_ratio" => Trip::ErrorRatio(field.number()?),
+        "error_count" => Trip::ErrorCount(field.whole()?),
+        "slow_ratio" => Trip::SlowRatio {
+            ratio: field.number()?,
+            slow_after: table.required("slow_after", duration)?,
+        },
+        _ => {
+            reject(table, "min_calls window buckets", RUNS_HAVE_NO_WINDOW)?;
+            Trip::ConsecutiveErrors(field.whole()?)
+        }
+    })
+}
+
+fn breaker(table: &Node) -> Result<Kind, Fault> {
+    let states = [("open", Forced::Open), ("closed", Forced::Closed)];
+    let force = table.optional("force", |node| node.word(&states))?;
+    if table.get("slow_ratio").is_none() {
+        reject(table, "slow_after", "needs `slow_ratio`")?;
+    }
+    let default = match (one_of(table, TRIPS)?, force) {
+        (Some(field), _) => Breaker::new(trip(table, field)?),
+        (None, Some(state)) => Breaker::forced(state),
+        (None, None) => {
+            let trips = TRIPS.replace(' ', "`, `");
+            return Err(table.fault(format!("needs one of `{trips}`, or `force`")));
+        }
+    };
+    let open_for = table.or("open_for", duration, default.open_for)?;
+    let default = default.with_open_for(open_for);
+    Ok(Kind::Breaker(Breaker {
+        strict: table.or("strict", Node::flag, default.strict)?,
+        min_calls: table.or("min_calls", Node::whole, default.min_calls)?,
+        window: table.or("window", duration, default.window)?,
+        buckets: table.or("buckets", Node::whole, default.buckets)?,
+        probes: table.or("probes", Node::whole, default.probes)?,
+        probe_timeout: table.or("probe_timeout", duration, default.probe_timeout)?,
+        force,
+        ..default
+    }))
+}
+
+fn timeout(table: &Node) -> Result<Kind, Fault> {
+    let after = table.required("after", Ok)?;
+    let text = after.text()?;
+    let Some(percent) = text.trim().strip_prefix(['p', 'P']) else {
+        reject(
+            table,
+            "min max",
+            "is only for a quantile, such as `after = \"p99\"`",
+        )?;
+        return Ok(Timeout::Fixed(duration(after)?).into());
+    };
+    // Moving the decimal point in the text gives the nearest float; a division would not.
+    let quantile = format!("{percent}e-2").parse().map_err(|_| {
+        after.fault(format!(
+            "= {} is not a quantile such as \"p99.5\"",
+            quoted(&text)
+        ))
+    })?;
+    Ok(Kind::Timeout(Timeout::Quantile {
+        quantile,
+        min: table.required("min", duration)?,
+        max: table.required("max", duration)?,
+    }))
+}
+
+fn retry(table: &Node) -> Result<Kind, Fault> {
+    let backoff = table.optional("backoff", duration)?;
+    let default = backoff.map_or_else(Retry::default, Retry::from_backoff);
+    Ok(Kind::Retry(Retry {
+        attempts: table.or("attempts", Node::whole, default.attempts)?,
+        backoff: default.backoff,
+        max_backoff: table.or("max_backoff", duration, default.max_backoff)?,
+        jitter: table.or("jitter", Node::flag, default.jitter)?,
+        budget: table.or("budget", Node::number, default.budget)?,
+        min_retries: table.or("min_retries", Node::whole, default.min_retries)?,
+    }))
+}
+
+fn access(table: &Node) -> Result<Kind, Fault> {
+    match one_of(table, "allow deny")? {
+        Some(field) if &*field.key == "allow" => Ok(Access::Allow(field.texts()?).into()),
+        Some(field) => Ok(Access::Deny(field.texts()?).into()),
+        None => Err(table.fault("needs `allow` or `deny`")),
+    }
+}
+
+fn system(table: &Node) -> Result<Kind, Fault> {
+    Ok(Kind::System(System {
+        max_rate: table.optional("max_rate", rate)?,
+        max_in_flight: table.optional("max_in_flight", Node::whole)?,
+        max_avg_time: table.optional("max_avg_time", duration)?,
+        max_cpu: table.optional("max_cpu", Node::number)?,
+        max_load: table.optional("max_load", Node::number)?,
+    }))
+}
