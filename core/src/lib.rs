@@ -1,2 +1,75 @@
-//! Every decision that libresilience makes.
+//! Every decision that libresilience makes, with no operating system, allocator, clock or float.
+//!
+//! The primitives each work alone, in a `static` if you like. The [`engine`] composes the same
+//! code by rule over one array of [`Word`]s. Time is always an argument: nanoseconds on any
+//! monotonic clock, up to [`limits::MAX_TIME_NS`]. Stamps may arrive out of order.
+//!
+//! ```
+//! use resilience_core::{Rate, TokenBucket, checked};
+//!
+//! static UPLINK: TokenBucket = checked!(TokenBucket::new(Rate::per_second(10), 2));
+//!
+//! assert!(UPLINK.take(0, 2).is_ok());
+//! assert_eq!(UPLINK.take(0, 1).unwrap_err().retry_after_ns(), Some(100_000_000));
+//! assert!(UPLINK.take(100_000_000, 1).is_ok());
+//! ```
 #![no_std]
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::expect_used,
+    clippy::float_arithmetic,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+#[macro_use]
+mod sync;
+
+mod arithmetic;
+mod breaker;
+mod bucket;
+mod bulkhead;
+pub mod engine;
+mod error;
+pub mod histogram;
+mod key;
+mod key_table;
+mod keyed;
+pub mod limits;
+mod rate;
+mod retry;
+mod shed;
+mod tally;
+mod timeout;
+mod warm_up;
+mod window;
+
+pub use breaker::{
+    Breaker, BreakerConfig, BreakerPolicy, BreakerState, Force, Outcome, Ticket, Transition, Trip,
+};
+pub use bucket::{BucketLevel, BucketPolicy, Pacer, TokenBucket};
+pub use bulkhead::{Bulkhead, BulkheadPolicy, Seat};
+pub use error::{ConfigError, Denied};
+pub use key::Key;
+pub use keyed::{KeyDenied, KeyedBucket};
+pub use rate::Rate;
+pub use retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
+pub use shed::{Readings, Signal};
+pub use sync::{Pair, Pairs, Word};
+pub use timeout::TimeoutPolicy;
+pub use warm_up::{WarmUp, Warming};
+pub use window::{SlidingWindow, WindowPolicy};
+
+/// Unwraps a constructor's result while compiling, so that a bad setting fails the build.
+#[macro_export]
+macro_rules! checked {
+    ($constructed:expr) => {
+        const {
+            match $constructed {
+                Ok(value) => value,
+                Err(error) => panic!("{}", $crate::ConfigError::message(error)),
+            }
+        }
+    };
+}

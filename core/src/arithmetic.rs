@@ -1,0 +1,86 @@
+//! Wide arithmetic that cannot panic, and bit fields.
+
+/// `value` times a fraction given in units of 2^-64, rounded down.
+#[inline(always)]
+pub(crate) const fn scale(value: u64, fraction: u64) -> u64 {
+    ((value as u128 * fraction as u128) >> 64) as u64
+}
+
+/// `dividend / divisor` rounded down, or `u64::MAX` if that does not fit.
+///
+/// Long division, because the compiler's 128-bit routine is larger than a whole limiter on a
+/// Cortex-M0. It runs only when a policy is built.
+pub(crate) const fn divide_wide(dividend: u128, divisor: u64) -> u64 {
+    let (mut remainder, mut quotient) = ((dividend >> 64) as u64, dividend as u64);
+    if remainder >= divisor {
+        return u64::MAX;
+    }
+    let mut bit = 0;
+    while bit < 64 {
+        let carried = remainder >> 63 != 0;
+        remainder = remainder << 1 | quotient >> 63;
+        quotient <<= 1;
+        if carried || remainder >= divisor {
+            remainder = remainder.wrapping_sub(divisor);
+            quotient |= 1;
+        }
+        bit += 1;
+    }
+    quotient
+}
+
+/// `value * numerator / denominator` rounded down, or `u64::MAX` if that does not fit.
+pub(crate) fn mul_div(value: u64, numerator: u64, denominator: u64) -> u64 {
+    let product = u128::from(value) * u128::from(numerator);
+    if cfg!(target_pointer_width = "64") {
+        let quotient = product.checked_div(denominator.into());
+        quotient.and_then(|wide| wide.try_into().ok()).unwrap_or(u64::MAX)
+    } else {
+        divide_wide(product, denominator)
+    }
+}
+
+/// Spreads every bit of `value` over the result, differently for each `seed`.
+#[inline(always)]
+pub(crate) const fn mix(value: u64, seed: u64) -> u64 {
+    const fn fold(left: u64, right: u64) -> u64 {
+        scale(left, right) ^ left.wrapping_mul(right)
+    }
+    // The first fractional bits of the golden ratio and of pi.
+    fold(fold(value ^ seed, 0x9e37_79b9_7f4a_7c15) ^ seed, 0x243f_6a88_85a3_08d3)
+}
+
+/// A run of bits in a word.
+#[derive(Clone, Copy)]
+pub(crate) struct Field {
+    shift: u32,
+    /// The largest value that it holds.
+    pub(crate) max: u64,
+}
+
+impl Field {
+    pub(crate) const fn new(shift: u32, bits: u32) -> Self {
+        Self { shift, max: (1 << bits) - 1 }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn get(self, word: u64) -> u64 {
+        word >> self.shift & self.max
+    }
+
+    #[inline(always)]
+    pub(crate) const fn index(self, word: u64) -> usize {
+        self.get(word) as usize
+    }
+
+    /// A word with only this field set. Bits of `value` that do not fit are dropped.
+    #[inline(always)]
+    pub(crate) const fn put(self, value: u64) -> u64 {
+        (value & self.max) << self.shift
+    }
+
+    #[inline(always)]
+    pub(crate) const fn with(self, word: u64, value: u64) -> u64 {
+        word & !self.put(u64::MAX) | self.put(value)
+    }
+}

@@ -1,0 +1,228 @@
+//! The breaker's state machine, on one word that changes only by compare-and-swap.
+//!
+//! Each state holds the time at which it began, and those times only grow, so the word is also
+//! the state's generation. A call keeps the word that admitted it, and its outcome counts only
+//! while that word stands.
+//!
+//! Every load is Acquire and pairs with `replace`: whoever sees a new closed state also sees the
+//! cleared window that came before it.
+
+use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome};
+use crate::Denied;
+use crate::arithmetic::Field;
+use crate::limits::MAX_TIME_NS;
+use crate::sync::{Acquire, Pair, Word, compete, replace};
+use crate::tally::{Span, Stamping, Tally};
+
+/// The state word, then the window's head.
+pub(crate) type CircuitWords = [Word; 4];
+
+const TAG: Field = Field::new(62, 2);
+const CLOSED: u64 = 0;
+const OPEN: u64 = 1;
+const HALF_OPEN: u64 = 2;
+/// Closed or open: when that began.
+const SINCE_NS: Field = Field::new(0, 62);
+/// Half-open: when the oldest probe in flight began, which names this round of probes.
+const ROUND_US: Field = Field::new(10, 52);
+const IN_FLIGHT: Field = Field::new(5, 5);
+const SUCCEEDED: Field = Field::new(0, 5);
+
+/// Whether a breaker admits calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BreakerState {
+    /// It admits every call.
+    Closed,
+    /// It admits only its probes.
+    HalfOpen,
+    /// It admits none. The first call after its open time makes it half-open.
+    Open,
+}
+
+impl BreakerState {
+    pub(crate) const fn of(word: u64) -> Self {
+        match TAG.get(word) {
+            CLOSED => Self::Closed,
+            HALF_OPEN => Self::HalfOpen,
+            _ => Self::Open,
+        }
+    }
+}
+
+/// A change of state. Exactly one call is told of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transition {
+    /// The state before.
+    pub from: BreakerState,
+    /// The state after.
+    pub to: BreakerState,
+}
+
+fn transition(from: u64, to: u64) -> Option<Transition> {
+    let (from, to) = (BreakerState::of(from), BreakerState::of(to));
+    (from != to).then_some(Transition { from, to })
+}
+
+/// Whether a state word, or a ticket taken from one, is closed.
+#[inline(always)]
+pub(crate) const fn is_closed(word: u64) -> bool {
+    TAG.get(word) == CLOSED
+}
+
+const fn round_of(word: u64) -> u64 {
+    TAG.put(TAG.get(word)) | ROUND_US.put(ROUND_US.get(word))
+}
+
+const fn round_began_ns(word: u64) -> u64 {
+    ROUND_US.get(word) * 1000
+}
+
+fn began(tag: u64, now_ns: u64, not_before_ns: u64) -> u64 {
+    TAG.put(tag) | SINCE_NS.put(now_ns.min(MAX_TIME_NS).max(not_before_ns))
+}
+
+/// A breaker over borrowed words.
+#[derive(Clone, Copy)]
+pub(crate) struct Circuit<'a> {
+    policy: &'a BreakerPolicy,
+    state: &'a Word,
+    pub(crate) samples: Tally<'a>,
+}
+
+impl<'a> Circuit<'a> {
+    #[inline(always)]
+    pub(crate) fn new(
+        policy: &'a BreakerPolicy,
+        words: &'a CircuitWords,
+        buckets: &'a [Pair],
+    ) -> Self {
+        let [state, head @ ..] = words;
+        let interval_ns = policy.bucket_ns.wrapping_mul(policy.buckets().max(1) as u64);
+        let span = Span { interval_ns, bucket_ns: policy.bucket_ns };
+        Self { policy, state, samples: Tally::new(head, buckets, span) }
+    }
+
+    /// The word after one more probe joins an open or half-open breaker.
+    pub(crate) fn with_probe(&self, word: u64, now_ns: u64) -> Result<u64, Denied> {
+        let now_us = now_ns.min(MAX_TIME_NS).div_ceil(1000);
+        let new_round = |round_us| TAG.put(HALF_OPEN) | ROUND_US.put(round_us) | IN_FLIGHT.put(1);
+        if TAG.get(word) != HALF_OPEN {
+            let ready_ns = SINCE_NS.get(word).saturating_add(self.policy.open_for_ns);
+            return if now_ns < ready_ns {
+                Err(Denied::until(ready_ns, now_ns))
+            } else {
+                Ok(new_round(now_us))
+            };
+        }
+        let (in_flight, succeeded) = (IN_FLIGHT.get(word), SUCCEEDED.get(word));
+        let expiry_ns = round_began_ns(word).saturating_add(self.policy.probe_timeout_ns);
+        if in_flight == 0 || now_ns >= expiry_ns {
+            Ok(new_round(now_us.max(ROUND_US.get(word) + 1)) | SUCCEEDED.put(succeeded))
+        } else if in_flight + succeeded < self.policy.probes() {
+            Ok(IN_FLIGHT.with(word, in_flight + 1))
+        } else {
+            // The probes will most likely report long before they expire.
+            Err(Denied::after((expiry_ns - now_ns).min(self.policy.open_for_ns)))
+        }
+    }
+
+    /// Admits a call, and returns its ticket.
+    #[inline]
+    pub(crate) fn admit(&self, now_ns: u64) -> Result<(u64, Option<Transition>), Denied> {
+        loop {
+            let word = self.state.load(Acquire);
+            if is_closed(word) {
+                return Ok((word, None));
+            }
+            let next = self.with_probe(word, now_ns)?;
+            if replace(self.state, word, next) {
+                return Ok((round_of(next), transition(word, next)));
+            }
+        }
+    }
+
+    /// Takes the outcome of the call that holds `ticket`.
+    #[inline(always)]
+    pub(crate) fn report(
+        &self,
+        ticket: u64,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) -> Option<Transition> {
+        let is_bad = self.policy.is_bad(outcome, elapsed_ns);
+        if is_closed(ticket) {
+            self.sample(ticket, is_bad?, now_ns)
+        } else {
+            self.end_probe(ticket, is_bad, now_ns)
+        }
+    }
+
+    #[inline(always)]
+    fn sample(&self, ticket: u64, is_bad: bool, now_ns: u64) -> Option<Transition> {
+        self.samples.advance(now_ns, Stamping::BucketStart);
+        let sample = if is_bad { BAD_SAMPLE } else { GOOD_SAMPLE };
+        loop {
+            // The total is read before the state, and closing changes the total, so a sample
+            // from before a trip cannot land in the window after it.
+            let reading = self.samples.read();
+            if self.state.load(Acquire) != ticket {
+                return None;
+            }
+            if !is_bad && self.policy.buckets() == 0 {
+                if BreakerPolicy::has_bad(reading.count()) {
+                    self.samples.forget(reading.total);
+                }
+                return None;
+            }
+            if compete(self.samples.total, reading.total, reading.total.wrapping_add(sample)) {
+                let trips = self.policy.trips(reading.count().wrapping_add(sample));
+                return if trips { self.trip(ticket, now_ns) } else { None };
+            }
+        }
+    }
+
+    #[cold]
+    fn trip(&self, ticket: u64, now_ns: u64) -> Option<Transition> {
+        // The quick count may include a bucket that a paused thread has yet to drop.
+        let confirmed = self.policy.buckets() == 0 || self.policy.trips(self.samples.count(now_ns));
+        let open = began(OPEN, now_ns, SINCE_NS.get(ticket));
+        (confirmed && replace(self.state, ticket, open)).then(|| transition(ticket, open))?
+    }
+
+    #[cold]
+    fn end_probe(&self, ticket: u64, is_bad: Option<bool>, now_ns: u64) -> Option<Transition> {
+        loop {
+            let total = self.samples.read().total;
+            let word = self.state.load(Acquire);
+            if TAG.get(word) != HALF_OPEN || round_of(word) != ticket {
+                return None;
+            }
+            let ended = IN_FLIGHT.with(word, IN_FLIGHT.get(word).checked_sub(1)?);
+            let succeeded = SUCCEEDED.get(word) + 1;
+            // The round's start was rounded up to a microsecond; this is the earliest it stood for.
+            let not_before_ns = round_began_ns(word).saturating_sub(999);
+            let next = match is_bad {
+                None => ended,
+                Some(true) => began(OPEN, now_ns, not_before_ns),
+                Some(false) if succeeded < self.policy.probes() => SUCCEEDED.with(ended, succeeded),
+                Some(false) => {
+                    let cleared = total.wrapping_add(GOOD_SAMPLE);
+                    if !replace(self.samples.total, total, cleared) {
+                        continue;
+                    }
+                    self.samples.forget(cleared);
+                    began(CLOSED, now_ns, not_before_ns)
+                }
+            };
+            if replace(self.state, word, next) {
+                return transition(word, next);
+            }
+        }
+    }
+
+    /// Whether it is closed with nothing against the dependency, and so as good as new.
+    pub(crate) fn is_idle(&self, now_ns: u64) -> bool {
+        is_closed(self.state.load(Acquire)) && !BreakerPolicy::has_bad(self.samples.count(now_ns))
+    }
+}

@@ -1,0 +1,118 @@
+//! The bulkhead: a bound on calls in flight, in one word.
+//!
+//! Besides its count the word has room for a signature of the step that last changed it. The
+//! engine uses that to return a dead process's seats exactly once.
+
+use crate::ConfigError;
+use crate::arithmetic::Field;
+use crate::limits::MAX_IN_FLIGHT;
+use crate::sync::{Acquire, Word, compete};
+
+pub(crate) const SIGNATURE: Field = Field::new(0, 43);
+/// Bit 63 stays clear, since a key table marks its claims there.
+pub(crate) const COUNT: Field = Field::new(43, 20);
+
+/// The word after one more call takes a seat, if there is one.
+#[inline(always)]
+pub(crate) const fn taken(word: u64, max: u64, signature: u64) -> Option<u64> {
+    let count = COUNT.get(word);
+    if count < max { Some(COUNT.put(count + 1) | signature) } else { None }
+}
+
+/// The word after a call gives its seat back, if any is taken.
+#[inline(always)]
+pub(crate) const fn returned(word: u64, signature: u64) -> Option<u64> {
+    match COUNT.get(word) {
+        0 => None,
+        count => Some(COUNT.put(count - 1) | signature),
+    }
+}
+
+record! {
+    /// A bulkhead's settings, checked.
+    pub struct BulkheadPolicy[2] {
+        /// Calls that may be running or queued.
+        seats,
+        /// Threads in the pool that runs the work. Zero if the caller runs it.
+        threads,
+    }
+}
+
+impl BulkheadPolicy {
+    /// At most `max` calls, each on its caller's thread.
+    pub const fn new(max: u32) -> Result<Self, ConfigError> {
+        if max > MAX_IN_FLIGHT {
+            return Err(ConfigError::InFlight);
+        }
+        Ok(Self { seats: max as u64, threads: 0 })
+    }
+
+    /// A pool of `threads`, with up to `queue` calls waiting for one.
+    pub const fn pool(threads: u32, queue: u32) -> Result<Self, ConfigError> {
+        match Self::new(if threads == 0 { 0 } else { threads.saturating_add(queue) }) {
+            Ok(policy) => Ok(Self { threads: threads as u64, ..policy }),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A bound on the calls in flight.
+#[derive(Debug)]
+pub struct Bulkhead {
+    max: u64,
+    /// Loads are Acquire and pair with `compete`: a call sees the work of the one whose seat it got.
+    state: Word,
+}
+
+impl Bulkhead {
+    const_fn! {
+        /// A bulkhead with `max` seats.
+        pub fn new(max: u32) -> Result<Self, ConfigError> {
+            match BulkheadPolicy::new(max) {
+                Ok(policy) => Ok(Self { max: policy.seats, state: Word::new(0) }),
+                Err(error) => Err(error),
+            }
+        }
+    }
+
+    #[inline]
+    fn change(&self, next: impl Fn(u64) -> Option<u64>) -> bool {
+        loop {
+            let word = self.state.load(Acquire);
+            match next(word) {
+                None => return false,
+                Some(next) if compete(&self.state, word, next) => return true,
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Takes a seat if one is free. Dropping the seat gives it back.
+    #[inline]
+    pub fn enter(&self) -> Option<Seat<'_>> {
+        self.change(|word| taken(word, self.max, 0)).then(|| Seat(self))
+    }
+
+    /// Gives back a seat that was [forgotten](core::mem::forget). False if none is taken.
+    #[inline]
+    pub fn release(&self) -> bool {
+        self.change(|word| returned(word, 0))
+    }
+
+    /// The seats that are taken.
+    pub fn in_flight(&self) -> u32 {
+        COUNT.get(self.state.load(Acquire)) as u32
+    }
+}
+
+/// One call's place in a [`Bulkhead`].
+#[derive(Debug)]
+#[must_use = "dropping the seat gives it back"]
+pub struct Seat<'a>(&'a Bulkhead);
+
+impl Drop for Seat<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}

@@ -1,0 +1,147 @@
+//! A bounded log of breaker transitions and reloads, which readers poll.
+//!
+//! An entry carries a checksum over its number and contents, so one that is half written, or
+//! written by two threads at once, is recognised, and every access can be Relaxed.
+
+use super::step::Step;
+use super::{Counter, Engine, ResourceId};
+use crate::arithmetic::{Field, mix};
+use crate::limits::SECOND_NS;
+use crate::sync::{Relaxed, Word};
+use crate::{BreakerState, Transition};
+
+pub(super) const EVENT_WORDS: usize = 4;
+pub(super) type EventWords = [Word; EVENT_WORDS];
+
+const LOW: Field = Field::new(0, 32);
+const HIGH: Field = Field::new(32, 32);
+const FROM: Field = Field::new(0, 2);
+const TO: Field = Field::new(2, 2);
+const IS_RELOAD: Field = Field::new(4, 1);
+
+/// What happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    /// A breaker changed state.
+    Transition {
+        /// The resource whose call changed it.
+        resource: ResourceId,
+        /// The breaker's rule.
+        rule: u32,
+        /// The change.
+        change: Transition,
+    },
+    /// New rules were published.
+    Reload {
+        /// The engine's version from then on.
+        version: u64,
+    },
+}
+
+/// An entry of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// How many events came before it. A gap means that the log overflowed.
+    pub number: u64,
+    /// When it happened.
+    pub time_ns: u64,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+fn checksum(number: u64, contents: [u64; 3]) -> u64 {
+    contents.iter().fold(!number, |sum, word| mix(*word, sum))
+}
+
+const fn state_from(bits: u64) -> BreakerState {
+    match bits {
+        0 => BreakerState::Closed,
+        1 => BreakerState::HalfOpen,
+        _ => BreakerState::Open,
+    }
+}
+
+impl<'a> Engine<'a> {
+    #[inline(always)]
+    pub(super) fn log_transition(
+        &self,
+        index: u32,
+        step: Step<'_, 'a>,
+        change: Option<Transition>,
+        now_ns: u64,
+    ) {
+        if let Some(change) = change {
+            self.log_change(index, step.rule(), change, now_ns);
+        }
+    }
+
+    #[cold]
+    fn log_change(&self, index: u32, rule: u32, change: Transition, now_ns: u64) {
+        let counter = match change.to {
+            BreakerState::Closed => Counter::BreakerClosed,
+            BreakerState::HalfOpen => Counter::BreakerHalfOpened,
+            BreakerState::Open => Counter::BreakerOpened,
+        };
+        self.common_row(index).add(counter, 1);
+        let generation = self.resource_at(index).map_or(0, |(id, _)| id.generation);
+        let subject = LOW.put(index.into()) | HIGH.put(generation.into());
+        self.log([
+            now_ns,
+            subject,
+            HIGH.put(rule.into()) | FROM.put(change.from as u64) | TO.put(change.to as u64),
+        ]);
+    }
+
+    pub(super) fn log_reload(&self, version: u64, now_ns: u64) {
+        self.log([now_ns, version, IS_RELOAD.put(1)]);
+    }
+
+    fn event_words(&self, number: u64) -> Option<&'a EventWords> {
+        self.events.get(number.checked_rem(self.events.len() as u64)? as usize)
+    }
+
+    fn log(&self, contents: [u64; 3]) {
+        let number = self.event_count_word().fetch_add(1, Relaxed);
+        if let Some([words @ .., sum]) = self.event_words(number) {
+            words.iter().zip(contents).for_each(|(word, value)| word.store(value, Relaxed));
+            sum.store(checksum(number, contents), Relaxed);
+        }
+    }
+
+    fn event(&self, number: u64) -> Option<Event> {
+        let [time_ns, subject, detail, sum] =
+            self.event_words(number)?.each_ref().map(|word| word.load(Relaxed));
+        let kind = match IS_RELOAD.get(detail) {
+            0 => EventKind::Transition {
+                resource: ResourceId::new(LOW.get(subject) as u32, HIGH.get(subject) as u32),
+                rule: HIGH.get(detail) as u32,
+                change: Transition {
+                    from: state_from(FROM.get(detail)),
+                    to: state_from(TO.get(detail)),
+                },
+            },
+            _ => EventKind::Reload { version: subject },
+        };
+        (sum == checksum(number, [time_ns, subject, detail])).then_some(Event {
+            number,
+            time_ns,
+            kind,
+        })
+    }
+
+    /// How many events there have been.
+    #[inline]
+    pub fn event_count(&self) -> u64 {
+        self.event_count_word().load(Relaxed)
+    }
+
+    /// The first event numbered `cursor` or later that the log still has.
+    pub fn next_event(&self, cursor: u64, now_ns: u64) -> Option<Event> {
+        let count = self.event_count();
+        let first = cursor.max(count.saturating_sub(self.events.len() as u64));
+        let event = (first..count).find_map(|number| self.event(number))?;
+        // An unfinished entry before it gets a second, after which its writer is taken to be dead.
+        (event.number == first || now_ns.saturating_sub(event.time_ns) >= SECOND_NS)
+            .then_some(event)
+    }
+}

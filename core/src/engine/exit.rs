@@ -1,0 +1,240 @@
+//! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
+
+use super::permit::{BUSY, FREE, IN_FLIGHT, Record, STATUS, TIMED_OUT, TIMING_OUT};
+use super::plan::RESOURCE;
+use super::seat::{DONE, PHASE, SEAT_HELD, TARGET, TICKET_HELD};
+use super::step::{Kind, Link};
+use super::{Counter, Engine, ExitError, PermitId, Platform};
+use crate::arithmetic::Field;
+use crate::shed::{LoadGate, Shedder};
+use crate::sync::{Acquire, Relaxed, Release};
+use crate::{Outcome, TimeoutPolicy};
+
+const HELD: Field = Field::new(20, 8);
+const IS_INBOUND: Field = Field::new(28, 1);
+const IS_OBSERVED: Field = Field::new(29, 1);
+
+/// What the exit needs to know of an admitted call.
+#[derive(Clone, Copy)]
+pub(super) struct Summary(pub(super) u64);
+
+impl Summary {
+    #[inline(always)]
+    pub(super) fn new(resource: u32, held: usize, is_inbound: bool, is_observed: bool) -> Self {
+        Self(
+            RESOURCE.put(resource.into())
+                | HELD.put(held as u64)
+                | IS_INBOUND.put(is_inbound.into())
+                | IS_OBSERVED.put(is_observed.into()),
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn of(record: &Record<'_>) -> Self {
+        Self(record.summary().load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) const fn resource(self) -> u32 {
+        RESOURCE.get(self.0) as u32
+    }
+}
+
+impl<'a> Engine<'a> {
+    /// Ends a call, and returns the outcome that was counted: one that overran its timeout is a
+    /// [`Timeout`](Outcome::Timeout) however it ended. Of two exits with one permit, one fails.
+    #[inline]
+    pub fn exit(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
+        loop {
+            let record = self.redeem(permit, platform)?;
+            match record.status() {
+                IN_FLIGHT | TIMED_OUT if record.try_status(BUSY) => {
+                    return Ok(self.finish(&record, outcome, now_ns));
+                }
+                // The thread that is reporting the timeout finds this, and finishes the exit.
+                TIMING_OUT if record.try_status(BUSY) => return Ok(Outcome::Timeout),
+                IN_FLIGHT | TIMED_OUT | TIMING_OUT => {}
+                _ => return Err(ExitError::Stale),
+            }
+        }
+    }
+
+    /// Like [`exit`](Self::exit), and one atomic instruction cheaper, for a caller that knows that
+    /// no other thread is using the permit.
+    #[inline]
+    pub fn exit_owned(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
+        let record = self.redeem(permit, platform)?;
+        match record.status() {
+            IN_FLIGHT | TIMED_OUT => Ok(self.finish(&record, outcome, now_ns)),
+            _ => Err(ExitError::Stale),
+        }
+    }
+
+    /// Counts a call as timed out while its work still runs. It keeps its seats until it exits,
+    /// and that exit counts for nothing. It is safe to race with [`exit`](Self::exit): an error
+    /// means that the work ended first.
+    pub fn time_out(
+        &self,
+        permit: PermitId,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<(), ExitError> {
+        let mut record = self.redeem(permit, platform)?;
+        if record.status() != IN_FLIGHT || !record.try_status(TIMING_OUT) {
+            return Err(ExitError::Stale);
+        }
+        let (summary, elapsed_ns) = (Summary::of(&record), elapsed_ns(&record, now_ns));
+        for position in 0..HELD.index(summary.0) {
+            self.report_ticket(&record, position, summary, Outcome::Timeout, now_ns, elapsed_ns);
+        }
+        self.measure(&record, summary, Outcome::Timeout, now_ns, elapsed_ns);
+        record.seen = STATUS.with(record.seen, TIMING_OUT);
+        if !record.try_status(TIMED_OUT) {
+            self.end_holds(&record, summary, Outcome::Neutral, now_ns, 0);
+            record.set_status(FREE);
+        }
+        Ok(())
+    }
+
+    /// When a call's work may start, and how long it may take: zero if no rule says.
+    pub fn schedule_of(
+        &self,
+        permit: PermitId,
+        platform: &impl Platform,
+    ) -> Result<(u64, u64), ExitError> {
+        let record = self.redeem(permit, platform)?;
+        match record.status() {
+            FREE | BUSY => Err(ExitError::Stale),
+            _ => Ok((record.start_ns().load(Relaxed), record.timeout_ns().load(Relaxed))),
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&self, record: &Record<'a>, outcome: Outcome, now_ns: u64) -> Outcome {
+        let (summary, elapsed_ns) = (Summary::of(record), elapsed_ns(record, now_ns));
+        let timeout_ns = record.timeout_ns().load(Relaxed);
+        let was_counted = record.status() == TIMED_OUT;
+        let overran = timeout_ns != 0 && elapsed_ns > timeout_ns && outcome != Outcome::Neutral;
+        let outcome = if was_counted || overran { Outcome::Timeout } else { outcome };
+        self.end_holds(record, summary, outcome, now_ns, elapsed_ns);
+        if !was_counted {
+            self.measure(record, summary, outcome, now_ns, elapsed_ns);
+        }
+        record.set_status(FREE);
+        outcome
+    }
+
+    /// Reports to each breaker and returns each seat.
+    #[inline(always)]
+    pub(super) fn end_holds(
+        &self,
+        record: &Record<'a>,
+        summary: Summary,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) {
+        for position in 0..HELD.index(summary.0) {
+            let Some(seat) = self.seat(record, position) else { return };
+            // Acquire pairs with the Release of whoever settled it.
+            match seat.mark.load(Acquire) {
+                mark if PHASE.get(mark) == SEAT_HELD => self.return_seat(seat, mark),
+                _ => _ = self.report_ticket(record, position, summary, outcome, now_ns, elapsed_ns),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn report_ticket(
+        &self,
+        record: &Record<'a>,
+        position: usize,
+        summary: Summary,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) -> Option<()> {
+        let [mark, ticket] = record.holds.get(position)?;
+        let held = Some(mark.load(Relaxed)).filter(|mark| PHASE.get(*mark) == TICKET_HELD)?;
+        // Cleared first: dying here leaves a probe to expire, and never gives it back twice.
+        // Release pairs with the Acquire load of a recovering process.
+        mark.store(DONE, Release);
+        let (step, ticket) = (self.step_at(TARGET.index(held))?, ticket.load(Relaxed));
+        let transition =
+            step.with_circuit(|circuit| circuit.report(ticket, outcome, now_ns, elapsed_ns))?;
+        self.log_transition(summary.resource(), step, transition, now_ns);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn measure(
+        &self,
+        record: &Record<'a>,
+        summary: Summary,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) {
+        if let Some(resource) = self.resources.get(summary.resource() as usize) {
+            self.roll_recent(summary.resource(), resource, now_ns);
+        }
+        let row = self.row(record.index, summary.resource());
+        row.add(Counter::ended(outcome), 1);
+        if outcome != Outcome::Neutral {
+            row.add_time(elapsed_ns);
+            if IS_OBSERVED.get(summary.0) != 0 {
+                self.observe(record.plan(), summary, outcome, now_ns, elapsed_ns);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn observe(
+        &self,
+        plan: super::Plan,
+        summary: Summary,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) {
+        let is_inbound = IS_INBOUND.get(summary.0) != 0;
+        let observe = |link: Link| {
+            match link.kind() {
+                Kind::Shed if is_inbound => Shedder(self.state(link)?).observe(elapsed_ns),
+                Kind::Load if is_inbound => LoadGate(self.state(link)?).observe(elapsed_ns),
+                Kind::Timeout => {
+                    let step = self.step(link)?;
+                    let policy =
+                        TimeoutPolicy::load(step.policy()).filter(TimeoutPolicy::adapts)?;
+                    policy.observe(
+                        self.state(link)?,
+                        step.ring()?.as_flattened(),
+                        outcome,
+                        now_ns,
+                        elapsed_ns,
+                    );
+                }
+                _ => {}
+            }
+            Some(())
+        };
+        self.links_of(plan).for_each(|link| _ = observe(link));
+    }
+}
+
+#[inline(always)]
+fn elapsed_ns(record: &Record<'_>, now_ns: u64) -> u64 {
+    now_ns.saturating_sub(record.start_ns().load(Relaxed))
+}

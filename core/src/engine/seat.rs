@@ -1,0 +1,151 @@
+//! Holds, which note what a permit has taken, and the taking and returning of bulkhead seats.
+//!
+//! A process can die between any two instructions, so a count and a separate note of who holds
+//! it could disagree. Each change of a bulkhead's word therefore signs it with the hold that made
+//! the change, and whoever replaces a signature first *settles* that hold. At every moment a
+//! change is on record in the word, in the hold or in both, and recovery can tell if it was made.
+//!
+//! Marks are stored with Release and read with Acquire, and bulkhead words change by AcqRel: one
+//! who sees a signature sees its hold's mark, and one who sees it replaced sees the hold settled.
+
+use super::Engine;
+use super::permit::{Record, SERIAL};
+use crate::arithmetic::Field;
+use crate::bulkhead::{SIGNATURE, returned, taken};
+use crate::sync::{Acquire, Pair, Release, Word, compete, replace};
+
+/// A mark, and a breaker's ticket.
+pub(super) type Hold = Pair;
+
+/// A mark's parts. The target is a seat's bulkhead word, or a ticket's step.
+pub(super) const PHASE: Field = Field::new(0, 3);
+const MARK_SERIAL: Field = Field::new(3, 21);
+pub(super) const TARGET: Field = Field::new(24, 32);
+/// The target is an entry of the key table, not a place in the arena.
+const IS_KEYED: Field = Field::new(56, 1);
+
+pub(super) const DONE: u64 = 0;
+pub(super) const SEAT_WANTED: u64 = 1;
+pub(super) const SEAT_HELD: u64 = 2;
+pub(super) const TICKET_HELD: u64 = 3;
+pub(super) const PROBE_WANTED: u64 = 4;
+
+/// A signature's parts.
+pub(super) const HOLD_NUMBER: Field = Field::new(0, 21);
+const SIGNED_SERIAL: Field = Field::new(21, 21);
+const IS_RETURN: Field = Field::new(42, 1);
+
+/// A bulkhead's word, and what it was seen to hold.
+#[derive(Clone, Copy)]
+pub(super) struct Counter<'a> {
+    pub(super) word: &'a Word,
+    pub(super) seen: u64,
+    pub(super) position: usize,
+    pub(super) is_keyed: bool,
+}
+
+/// One hold of one record.
+#[derive(Clone, Copy)]
+pub(super) struct Seat<'a> {
+    pub(super) mark: &'a Word,
+    number: u64,
+}
+
+impl<'a> Engine<'a> {
+    #[inline(always)]
+    pub(super) fn seat(&self, record: &Record<'a>, position: usize) -> Option<Seat<'a>> {
+        let [mark, _] = record.holds.get(position)?;
+        Some(Seat { mark, number: (record.index * self.shape.holds + position) as u64 })
+    }
+
+    /// Makes sure that the hold which signed `word` shows the change that it made.
+    #[inline(always)]
+    pub(super) fn settle(&self, word: u64) {
+        let Some(mark) = self.signer(word) else { return };
+        let (before, after) = match IS_RETURN.get(word) {
+            0 => (SEAT_WANTED, SEAT_HELD),
+            _ => (SEAT_HELD, DONE),
+        };
+        let seen = mark.load(Acquire);
+        if PHASE.get(seen) == before && MARK_SERIAL.get(seen) == SIGNED_SERIAL.get(word) {
+            // A failure means that someone else settled it.
+            replace(mark, seen, PHASE.with(seen, after));
+        }
+    }
+
+    #[inline(always)]
+    fn signer(&self, word: u64) -> Option<&'a Word> {
+        // Serials in signatures are never zero, so a new bulkhead's word names no hold.
+        if SIGNED_SERIAL.get(word) == 0 {
+            return None;
+        }
+        let (number, holds) = (HOLD_NUMBER.get(word) as u32, self.shape.holds as u32);
+        let (index, position) =
+            (number.checked_div(holds)? as usize, number.checked_rem(holds)? as usize);
+        self.permits
+            .get(index * self.shape.permit_words + super::permit::FIXED_WORDS + 2 * position)
+    }
+
+    /// One try at a seat. `None` if the bulkhead is full, and false if its word has changed.
+    #[inline(always)]
+    pub(super) fn try_seat(
+        &self,
+        record: &Record<'a>,
+        seat: Seat<'a>,
+        counter: Counter<'a>,
+        max: u64,
+    ) -> Option<bool> {
+        let serial = MARK_SERIAL.get(MARK_SERIAL.put(SERIAL.get(record.seen))).max(1);
+        let next =
+            taken(counter.seen, max, HOLD_NUMBER.put(seat.number) | SIGNED_SERIAL.put(serial))?;
+        let mark = MARK_SERIAL.put(serial)
+            | TARGET.put(counter.position as u64)
+            | IS_KEYED.put(counter.is_keyed.into());
+        self.settle(counter.seen);
+        seat.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
+        let won = compete(counter.word, counter.seen, next);
+        seat.mark.store(if won { mark | PHASE.put(SEAT_HELD) } else { DONE }, Release);
+        Some(won)
+    }
+
+    #[inline(always)]
+    fn counter_of(&self, mark: u64) -> Option<&'a Word> {
+        match IS_KEYED.get(mark) {
+            0 => self.arena.get(TARGET.index(mark)),
+            _ => self.keys.entries.get(TARGET.index(mark)).map(|[_, state]| state),
+        }
+    }
+
+    /// Gives back a seat whose mark says that it is held.
+    #[inline(always)]
+    pub(super) fn return_seat(&self, seat: Seat<'a>, mark: u64) {
+        let signed_take = HOLD_NUMBER.put(seat.number) | SIGNED_SERIAL.put(MARK_SERIAL.get(mark));
+        if let Some(counter) = self.counter_of(mark) {
+            loop {
+                let word = counter.load(Acquire);
+                let Some(next) = returned(word, signed_take | IS_RETURN.put(1)) else { break };
+                if SIGNATURE.get(word) != signed_take {
+                    self.settle(word);
+                }
+                if compete(counter, word, next) {
+                    break;
+                }
+            }
+        }
+        seat.mark.store(DONE, Release);
+    }
+
+    /// Brings the mark of a dead owner's seat up to date with its bulkhead's word.
+    pub(super) fn settle_abandoned(&self, seat: Seat<'a>) {
+        let mark = seat.mark.load(Acquire);
+        if matches!(PHASE.get(mark), SEAT_WANTED | SEAT_HELD)
+            && let Some(counter) = self.counter_of(mark)
+        {
+            // A key that has been evicted since was settled then, and its entry may hold anything.
+            let word = counter.load(Acquire);
+            if HOLD_NUMBER.get(word) == seat.number {
+                self.settle(word);
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Whether a step applies to a call, and to which of its allowances.
+
+use super::admit::{Attempt, Stop};
+use super::step::{Link, Per, SALT_AT, Scope};
+use super::{Call, Engine, Platform};
+use crate::Key;
+use crate::arithmetic::mix;
+use crate::key_table::Address;
+use crate::sync::{Relaxed, Word};
+
+/// The step that decides a call, and the key's place in the key table if it has one.
+#[derive(Clone, Copy)]
+pub(super) struct Selected {
+    pub(super) link: Link,
+    pub(super) address: Option<Address>,
+}
+
+/// The value that a step divides calls by.
+#[inline(always)]
+pub(super) fn divider<'c>(call: &Call<'c>, scope: &Scope) -> Option<Key<'c>> {
+    match Per::from_word(scope.per) {
+        Per::Rule => None,
+        Per::Origin => Some(named(call.origin)),
+        Per::Key(position) => Some(call.keys.at(position)),
+    }
+}
+
+fn named(name: &[u8]) -> Key<'_> {
+    if name.is_empty() { Key::Absent } else { Key::Bytes(name) }
+}
+
+/// Lists belong to their step, so their loads are Relaxed like its own.
+#[inline(always)]
+fn search<const WIDTH: usize>(sorted: &[Word], hash: u64) -> Option<&[Word; WIDTH]> {
+    let rows = sorted.as_chunks::<WIDTH>().0;
+    let hash_of = |row: &[Word; WIDTH]| row.first().map(|word| word.load(Relaxed));
+    rows.get(rows.binary_search_by_key(&Some(hash), hash_of).ok()?)
+}
+
+impl Engine<'_> {
+    #[inline(always)]
+    pub(super) fn address(&self, link: Link, hash: u64) -> Option<Address> {
+        // The salt parts this rule's keys from those of an earlier rule that had its key space.
+        let salt = self.arena.get(link.state_at() + SALT_AT)?.load(Relaxed);
+        let is_bulkhead = link.kind() == super::step::Kind::Bulkhead;
+        Some(Address::new(mix(hash, salt) | 1, link.key_space(), is_bulkhead))
+    }
+}
+
+impl<P: Platform> Attempt<'_, '_, P> {
+    /// `None` if the step does not apply to this call.
+    #[inline(always)]
+    pub(super) fn select(&self, link: Link) -> Result<Option<Selected>, Stop> {
+        if !link.has(Link::SELECTS | Link::SYSTEM) {
+            Ok(Some(Selected { link, address: None }))
+        } else if link.has(Link::SYSTEM) && !self.call.inbound {
+            Ok(None)
+        } else {
+            self.select_scoped(link).ok_or(Stop::Damaged)
+        }
+    }
+
+    fn select_scoped(&self, link: Link) -> Option<Option<Selected>> {
+        let step = self.engine.step(link)?;
+        let scope = if link.has(Link::SELECTS) { step.scope()? } else { Scope::default() };
+        let differs = |wanted: u64, name| wanted != 0 && wanted != self.hash_name(name);
+        if differs(scope.origin, self.call.origin) || differs(scope.entrance, self.call.entrance) {
+            return Some(None);
+        }
+        let mut selected = Selected { link, address: None };
+        if let Some(key) = divider(self.call, &scope) {
+            let hash = self.engine.hash(key);
+            if hash == 0 || self.is_listed(&scope)? {
+                return Some(None);
+            }
+            match search(self.engine.list(scope.overrides)?, hash) {
+                Some([_, own_step]) => selected.link = Link(own_step.load(Relaxed)),
+                None => selected.address = Some(self.engine.address(link, hash)?),
+            }
+        }
+        self.engine.note_match(step.book_at());
+        Some(Some(selected))
+    }
+
+    fn hash_name(&self, name: &[u8]) -> u64 {
+        self.engine.hash(named(name))
+    }
+
+    /// Whether the call's origin is in a step's list.
+    #[inline(always)]
+    pub(super) fn is_listed(&self, scope: &Scope) -> Option<bool> {
+        let origins = self.engine.list(scope.origins)?;
+        Some(
+            !origins.is_empty() && search::<1>(origins, self.hash_name(self.call.origin)).is_some(),
+        )
+    }
+}

@@ -1,0 +1,90 @@
+//! The values that calls are told apart by.
+
+use crate::arithmetic::mix;
+
+/// A user, tenant or argument. The number 2 and the text "2" are one key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Key<'a> {
+    /// The call has no key at this position.
+    #[default]
+    Absent,
+    /// Text, or any other bytes.
+    Bytes(&'a [u8]),
+    /// A number that may be negative.
+    Signed(i64),
+    /// A number that may be above `i64::MAX`.
+    Unsigned(u64),
+}
+
+impl Key<'_> {
+    /// A seeded hash, so that outsiders cannot choose keys that collide. Never zero.
+    #[inline(always)]
+    pub(crate) fn hash(self, seed: u64) -> Option<u64> {
+        let number =
+            |negative: bool, magnitude| mix(magnitude, if negative { !seed } else { seed });
+        let hash = match self {
+            Self::Absent => return None,
+            Self::Signed(value) => number(value < 0, value.unsigned_abs()),
+            Self::Unsigned(value) => number(false, value),
+            Self::Bytes(bytes) => match decimal(bytes) {
+                Some((negative, magnitude)) => number(negative, magnitude),
+                None => hash_bytes(bytes, seed),
+            },
+        };
+        Some(hash | 1)
+    }
+}
+
+/// The sign and magnitude of a number, if `bytes` is exactly how that number prints.
+#[inline(always)]
+fn decimal(bytes: &[u8]) -> Option<(bool, u64)> {
+    let (negative, digits) = match bytes {
+        [b'0'] => return Some((false, 0)),
+        [b'1'..=b'9', ..] => (false, bytes),
+        [b'-', digits @ ..] if matches!(digits, [b'1'..=b'9', ..]) => (true, digits),
+        _ => return None,
+    };
+    let magnitude = digits.iter().try_fold(0_u64, |value, digit| {
+        let digit = digit.is_ascii_digit().then(|| digit - b'0')?;
+        value.checked_mul(10)?.checked_add(digit.into())
+    })?;
+    Some((negative, magnitude))
+}
+
+/// Processes that share a segment must agree on this, so it is part of the layout and is written
+/// out here, where no dependency's update can change it.
+pub(crate) fn hash_bytes(bytes: &[u8], seed: u64) -> u64 {
+    let (words, rest) = bytes.as_chunks::<8>();
+    let tail = match bytes.last_chunk::<8>() {
+        Some(last) => u64::from_le_bytes(*last),
+        None => rest.iter().fold(0, |tail, byte| tail << 8 | u64::from(*byte)),
+    };
+    let start = mix(bytes.len() as u64, seed.rotate_left(32));
+    mix(tail, words.iter().fold(start, |hash, word| mix(u64::from_le_bytes(*word), hash)))
+}
+
+impl<'a> From<&'a str> for Key<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Bytes(text.as_bytes())
+    }
+}
+
+impl<'a> From<&'a [u8]> for Key<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+macro_rules! key_from {
+    ($variant:ident as $wide:ty: $($number:ty),*) => {$(
+        impl From<$number> for Key<'_> {
+            #[inline]
+            fn from(value: $number) -> Self {
+                Self::$variant(value as $wide)
+            }
+        }
+    )*};
+}
+
+key_from!(Signed as i64: i32, i64);
+key_from!(Unsigned as u64: u32, u64, usize);
