@@ -1,5 +1,8 @@
 //! A tree of values with line numbers, which the readers of all formats take their fields from.
 
+use std::rc::Rc;
+use std::time::Duration;
+
 use super::error::{Fault, quoted};
 
 /// Turns byte offsets into line numbers without scanning the text for each.
@@ -17,7 +20,7 @@ impl Lines {
 
 /// A value, with the key that it stands under. A list's items have the list's key.
 pub(super) struct Node {
-    pub key: std::rc::Rc<str>,
+    pub key: Rc<str>,
     pub line: usize,
     pub value: Value,
 }
@@ -158,6 +161,11 @@ impl Node {
         })
     }
 
+    /// Whole milliseconds.
+    pub fn millis(&self) -> Result<Duration, Fault> {
+        self.whole().map(Duration::from_millis)
+    }
+
     /// One of some words, in any letter case.
     pub fn word<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Fault> {
         let text = self.scalar().unwrap_or_default().trim();
@@ -169,4 +177,9 @@ impl Node {
             self.mismatch(&words.join(" or "))
         })
     }
+}
+
+/// A name without the letter case and separators that its spellings differ in.
+pub(super) fn squash(name: &str) -> String {
+    name.trim().replace(['-', '_'], "").to_lowercase()
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use super::document::squash;
 use super::error::{Fault, ValueError, unknown};
 
 /// The format of rule text.
@@ -100,7 +101,6 @@ impl FromStr for Format {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        let squash = |name: &str| name.trim().replace(['-', '_'], "").to_lowercase();
         let found = Self::ALL
             .into_iter()
             .find(|format| squash(format.name()) == squash(text));

@@ -16,8 +16,10 @@ mod describe;
 mod document;
 mod error;
 mod format;
+mod hystrix;
 mod model;
 mod pattern;
+mod sentinel;
 mod toml_read;
 mod toml_write;
 mod units;
@@ -62,9 +64,11 @@ pub fn parse(text: &str, origin: &str, format: Format) -> Result<Parsed, RuleErr
     let mut found = validate::Checked::default();
     match format.resolve(text, origin) {
         Format::Toml => toml_read::read(text, &mut found),
-        other => Err(Fault::whole(format!("{other} rules cannot be read yet"))),
+        Format::Hystrix => hystrix::read(text, &mut found),
+        kind => sentinel::read(text, origin, kind, &mut found),
     }
     .map_err(locate)?;
+    found.notes.sort_by_key(|note| note.line);
     let notes = found.notes.into_iter().map(|note| locate(note).to_string());
     Ok(Parsed {
         rules: found.rules,
