@@ -39,13 +39,7 @@ impl Rule {
 
     /// Retries, up to `attempts` attempts in all.
     pub fn retry(target: impl Into<Target>, attempts: u32) -> Self {
-        Self::new(
-            target,
-            Retry {
-                attempts,
-                ..Retry::default()
-            },
-        )
+        Self::new(target, Retry { attempts, ..Retry::default() })
     }
 
     /// Admits only these origins.
@@ -177,11 +171,7 @@ impl Limit {
     /// Gives one key or origin a rate of its own.
     pub fn with_override(mut self, key: impl Into<String>, rate: Rate) -> Self {
         let key = key.into();
-        self.overrides.push(Override {
-            key,
-            rate,
-            burst: None,
-        });
+        self.overrides.push(Override { key, rate, burst: None });
         self
     }
 }
@@ -192,10 +182,7 @@ impl WarmUp {
 
     /// A ramp of this length from the default cold rate.
     pub fn new(period: Duration) -> Self {
-        Self {
-            period,
-            cold_factor: Self::DEFAULT_COLD_FACTOR,
-        }
+        Self { period, cold_factor: Self::DEFAULT_COLD_FACTOR }
     }
 }
 
@@ -246,10 +233,7 @@ impl Breaker {
 
     /// A breaker that is held in one state. Its trip has no effect while it is.
     pub fn forced(state: Forced) -> Self {
-        Self {
-            force: Some(state),
-            ..Self::new(Trip::ErrorRatio(0.5))
-        }
+        Self { force: Some(state), ..Self::new(Trip::ErrorRatio(0.5)) }
     }
 
     /// Sets `open_for`, and `probe_timeout` to the default that goes with it.

@@ -38,11 +38,7 @@ impl Limit {
         if rate.count == 0 {
             return 0;
         }
-        let default = if self.max_wait.is_some() {
-            1
-        } else {
-            rate.count
-        };
+        let default = if self.max_wait.is_some() { 1 } else { rate.count };
         own.or(self.burst).unwrap_or(default)
     }
 
@@ -53,20 +49,14 @@ impl Limit {
         let mut sentence = if count == 0 {
             "refuses every call".to_owned()
         } else if self.scope.related.is_some() {
-            format!(
-                "admits any number of calls until the related resource reaches {}",
-                self.rate
-            )
+            format!("admits any number of calls until the related resource reaches {}", self.rate)
         } else if self.is_window() {
             format!("admits at most {} in any {period}", calls(count.into()))
         } else {
             // The span is half-open, so the token that arrives at its very end is not in it.
             let burst = u128::from(self.burst_at(self.rate, None));
             let most = (burst + u128::from(count)).saturating_sub(1);
-            format!(
-                "lets at most {} start at once and {most} in any {period}",
-                calls(burst)
-            )
+            format!("lets at most {} start at once and {most} in any {period}", calls(burst))
         };
         sentence += match self.scope.per {
             Some(Per::Key(_)) => " for each key",

@@ -87,8 +87,7 @@ impl Node {
         key: &str,
         read: impl FnOnce(&'a Node) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        self.optional(key, read)?
-            .ok_or_else(|| Fault::at(self.line, format!("`{key}` is missing")))
+        self.optional(key, read)?.ok_or_else(|| Fault::at(self.line, format!("`{key}` is missing")))
     }
 
     pub fn table(&self) -> Result<&[Node], Fault> {
@@ -119,6 +118,11 @@ impl Node {
         Ok(text.to_owned())
     }
 
+    /// Text without the spaces around it.
+    pub fn trimmed(&self) -> Result<String, Fault> {
+        Ok(self.text()?.trim().to_owned())
+    }
+
     /// A list of texts. Bare text is refused, since `"a, b"` could mean one name or two.
     pub fn texts(&self) -> Result<Vec<String>, Fault> {
         match &self.value {
@@ -138,23 +142,14 @@ impl Node {
 
     pub fn number(&self) -> Result<f64, Fault> {
         let number = self.scalar().and_then(|text| text.trim().parse().ok());
-        number
-            .filter(|number: &f64| number.is_finite())
-            .ok_or_else(|| self.mismatch("a number"))
+        number.filter(|number: &f64| number.is_finite()).ok_or_else(|| self.mismatch("a number"))
     }
 
     /// A whole number that fits `T`. `3.0` and `"3"` are whole numbers too.
     pub fn whole<T: TryFrom<i128>>(&self) -> Result<T, Fault> {
         let exact = self.scalar().and_then(|text| text.trim().parse().ok());
-        let from_float = || {
-            self.number()
-                .ok()
-                .filter(|n| n.fract() == 0.0)
-                .map(|n| n as i128)
-        };
-        let whole = exact
-            .or_else(from_float)
-            .ok_or_else(|| self.mismatch("a whole number"))?;
+        let from_float = || self.number().ok().filter(|n| n.fract() == 0.0).map(|n| n as i128);
+        let whole = exact.or_else(from_float).ok_or_else(|| self.mismatch("a whole number"))?;
         T::try_from(whole).map_err(|_| match whole < 0 && T::try_from(-1).is_err() {
             true => self.mismatch("0 or more"),
             false => self.fault(format!("is out of range at {whole}")),
@@ -169,9 +164,7 @@ impl Node {
     /// One of some words, in any letter case.
     pub fn word<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Fault> {
         let text = self.scalar().unwrap_or_default().trim();
-        let found = choices
-            .iter()
-            .find(|(word, _)| word.eq_ignore_ascii_case(text));
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
         found.map(|(_, value)| *value).ok_or_else(|| {
             let words: Vec<_> = choices.iter().map(|(word, _)| quoted(word)).collect();
             self.mismatch(&words.join(" or "))

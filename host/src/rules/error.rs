@@ -16,11 +16,7 @@ pub struct RuleError {
 impl RuleError {
     /// Makes an error. Characters that could steer a terminal are escaped.
     pub fn new(file: impl AsRef<str>, line: Option<usize>, cause: impl AsRef<str>) -> Self {
-        Self {
-            file: printable(file.as_ref()),
-            line,
-            cause: printable(cause.as_ref()),
-        }
+        Self { file: printable(file.as_ref()), line, cause: printable(cause.as_ref()) }
     }
 }
 

@@ -101,9 +101,7 @@ impl FromStr for Format {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        let found = Self::ALL
-            .into_iter()
-            .find(|format| squash(format.name()) == squash(text));
+        let found = Self::ALL.into_iter().find(|format| squash(format.name()) == squash(text));
         found.ok_or_else(|| ValueError(unknown("format", text, &Self::ALL.map(Self::name))))
     }
 }
@@ -128,7 +126,5 @@ fn significant_lines(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn significant_characters(text: &str) -> impl Iterator<Item = char> {
-    significant_lines(text)
-        .flat_map(str::chars)
-        .filter(|character| !character.is_whitespace())
+    significant_lines(text).flat_map(str::chars).filter(|character| !character.is_whitespace())
 }

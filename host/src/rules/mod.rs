@@ -9,6 +9,20 @@
 //! assert_eq!(rules::to_toml(&parsed.rules), text);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Rules built in code start from the same defaults as those in a file:
+//!
+//! ```
+//! use resilience::rules::{self, Limit, Per, Rate, Rule, Target, Trip};
+//!
+//! let logins = Limit::new(Rate::per_minute(5)).per(Per::Key(0));
+//! rules::validate(&[
+//!     Rule::new("login", logins).with_message("too many attempts"),
+//!     Rule::bulkhead(Target::resources(["orders.read", "orders.write"]), 8),
+//!     Rule::breaker(Target::pattern("upstream/.+"), Trip::ErrorRatio(0.5)),
+//! ])?;
+//! # Ok::<(), rules::RuleError>(())
+//! ```
 
 pub mod bounds;
 mod build;
@@ -70,10 +84,7 @@ pub fn parse(text: &str, origin: &str, format: Format) -> Result<Parsed, RuleErr
     .map_err(locate)?;
     found.notes.sort_by_key(|note| note.line);
     let notes = found.notes.into_iter().map(|note| locate(note).to_string());
-    Ok(Parsed {
-        rules: found.rules,
-        notes: notes.collect(),
-    })
+    Ok(Parsed { rules: found.rules, notes: notes.collect() })
 }
 
 /// Reads, parses and validates a UTF-8 rule file of at most 16 MiB.
@@ -86,9 +97,7 @@ pub fn read(path: &Path, format: Format) -> Result<Parsed, RuleError> {
     }
     // A pipe reports no length, so the read is bounded as well.
     let mut text = String::new();
-    file.take(MAX_FILE_BYTES + 1)
-        .read_to_string(&mut text)
-        .map_err(unreadable)?;
+    file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text).map_err(unreadable)?;
     parse(&text, &origin, format)
 }
 

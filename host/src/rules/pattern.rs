@@ -9,9 +9,7 @@ use super::error::{ValueError, quoted};
 pub fn compile_pattern(pattern: &str) -> Result<Regex, ValueError> {
     let refuse = |why: String| {
         let pattern = quoted(pattern);
-        ValueError(format!(
-            "{pattern} is not a usable regular expression: {why}"
-        ))
+        ValueError(format!("{pattern} is not a usable regular expression: {why}"))
     };
     if pattern.is_empty() || pattern.len() > MAX_PATTERN_BYTES {
         return Err(refuse(format!("it must be 1 to {MAX_PATTERN_BYTES} bytes")));

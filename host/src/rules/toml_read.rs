@@ -26,11 +26,7 @@ const SYSTEM: &str = "max_rate max_in_flight max_avg_time max_cpu max_load";
 
 const KINDS: [(&str, &[&str], Reader); 7] = [
     ("limit", &[TARGET, LIMIT, SCOPE, COMMON], limit),
-    (
-        "bulkhead",
-        &[TARGET, "max isolation queue", SCOPE, COMMON],
-        bulkhead,
-    ),
+    ("bulkhead", &[TARGET, "max isolation queue", SCOPE, COMMON], bulkhead),
     ("breaker", &[TARGET, TRIPS, BREAKER, COMMON], breaker),
     ("timeout", &[TARGET, "after min max", COMMON], timeout),
     ("retry", &[TARGET, RETRY, COMMON], retry),
@@ -40,9 +36,14 @@ const KINDS: [(&str, &[&str], Reader); 7] = [
 
 pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
     let lines = Lines::new(text);
-    let root = DeTable::parse(text).map_err(|error| Fault {
-        line: error.span().map(|span| lines.of(span.start)),
-        cause: format!("not valid TOML: {}", error.message()),
+    let root = DeTable::parse(text).map_err(|error| {
+        let line = error.span().map(|span| lines.of(span.start));
+        let mut cause = format!("not valid TOML: {}", error.message());
+        // Quoting the line shows a character that an editor hides, such as a no-break space.
+        if let Some(source) = line.and_then(|line| text.lines().nth(line - 1)) {
+            cause += &format!(", in {}", quoted(source));
+        }
+        Fault { line, cause }
     })?;
     let sections = fields(root.into_inner(), &lines);
     let mut tables = Vec::new();
@@ -83,12 +84,9 @@ fn node(key: Rc<str>, value: toml::Spanned<DeValue<'_>>, lines: &Lines) -> Node 
         DeValue::Float(digits) => Value::Number(digits.as_str().into()),
         DeValue::Boolean(flag) => Value::Bool(flag),
         DeValue::Datetime(date) => Value::Text(date.to_string()),
-        DeValue::Array(items) => Value::List(
-            items
-                .into_iter()
-                .map(|item| node(key.clone(), item, lines))
-                .collect(),
-        ),
+        DeValue::Array(items) => {
+            Value::List(items.into_iter().map(|item| node(key.clone(), item, lines)).collect())
+        }
         DeValue::Table(table) => Value::Table(fields(table, lines)),
     };
     Node { key, line, value }
@@ -96,11 +94,7 @@ fn node(key: Rc<str>, value: toml::Spanned<DeValue<'_>>, lines: &Lines) -> Node 
 
 fn only_keys(table: &Node, lists: &[&str]) -> Result<(), Fault> {
     let known = || lists.iter().flat_map(|list| list.split(' '));
-    match table
-        .table()?
-        .iter()
-        .find(|field| known().all(|key| key != &*field.key))
-    {
+    match table.table()?.iter().find(|field| known().all(|key| key != &*field.key)) {
         Some(field) => {
             let cause = unknown("key", &field.key, &known().collect::<Vec<_>>());
             Err(Fault::at(field.line, cause))
@@ -130,9 +124,7 @@ fn duration(node: &Node) -> Result<Duration, Fault> {
 }
 
 fn rate(node: &Node) -> Result<Rate, Fault> {
-    node.text()?
-        .parse()
-        .map_err(|error| node.fault(format!("= {error}")))
+    node.text()?.parse().map_err(|error| node.fault(format!("= {error}")))
 }
 
 fn rule(table: &Node, read_kind: Reader) -> Result<Rule, Fault> {
@@ -154,9 +146,8 @@ fn rule(table: &Node, read_kind: Reader) -> Result<Rule, Fault> {
 
 fn scope(table: &Node) -> Result<Scope, Fault> {
     let by_key = Per::Key(table.or("key_index", Node::whole, 0)?);
-    let per = table.optional("per", |node| {
-        node.word(&[("key", by_key), ("origin", Per::Origin)])
-    })?;
+    let per =
+        table.optional("per", |node| node.word(&[("key", by_key), ("origin", Per::Origin)]))?;
     if per != Some(by_key) {
         reject(table, "key_index", "needs `per = \"key\"`")?;
     }
@@ -164,9 +155,7 @@ fn scope(table: &Node) -> Result<Scope, Fault> {
         reject(table, "origin", "cannot go with `other_origins`")?;
         Origins::Others
     } else {
-        table
-            .optional("origin", Node::text)?
-            .map_or(Origins::All, Origins::Only)
+        table.optional("origin", Node::text)?.map_or(Origins::All, Origins::Only)
     };
     Ok(Scope {
         per,
@@ -177,21 +166,13 @@ fn scope(table: &Node) -> Result<Scope, Fault> {
 }
 
 fn overrides<T>(table: &Node, read: fn(&Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
-    table
-        .or("overrides", Node::table, &[])?
-        .iter()
-        .map(read)
-        .collect()
+    table.or("overrides", Node::table, &[])?.iter().map(read).collect()
 }
 
 fn rate_override(node: &Node) -> Result<Override, Fault> {
     let key = node.key.to_string();
     if node.table().is_err() {
-        return Ok(Override {
-            key,
-            rate: rate(node)?,
-            burst: None,
-        });
+        return Ok(Override { key, rate: rate(node)?, burst: None });
     }
     only_keys(node, &["rate burst"])?;
     Ok(Override {
@@ -208,10 +189,7 @@ fn limit(table: &Node) -> Result<Kind, Fault> {
         rate: table.required("rate", rate)?,
         burst: table.optional("burst", Node::whole)?,
         max_wait: table.optional("max_wait", duration)?,
-        warm_up: warm_up.map(|period| WarmUp {
-            period,
-            cold_factor,
-        }),
+        warm_up: warm_up.map(|period| WarmUp { period, cold_factor }),
         buckets: table.or("buckets", Node::whole, Limit::DEFAULT_BUCKETS)?,
         scope: scope(table)?,
         overrides: overrides(table, rate_override)?,
@@ -229,15 +207,8 @@ fn limit(table: &Node) -> Result<Kind, Fault> {
 
 fn bulkhead(table: &Node) -> Result<Kind, Fault> {
     let queue = table.or("queue", Node::whole, 0)?;
-    let choices = [
-        ("semaphore", Isolation::Semaphore),
-        ("thread", Isolation::Thread { queue }),
-    ];
-    let isolation = table.or(
-        "isolation",
-        |node| node.word(&choices),
-        Isolation::Semaphore,
-    )?;
+    let choices = [("semaphore", Isolation::Semaphore), ("thread", Isolation::Thread { queue })];
+    let isolation = table.or("isolation", |node| node.word(&choices), Isolation::Semaphore)?;
     if isolation == Isolation::Semaphore {
         reject(table, "queue", "needs `isolation = \"thread\"`")?;
     }
@@ -296,19 +267,12 @@ fn timeout(table: &Node) -> Result<Kind, Fault> {
     let after = table.required("after", Ok)?;
     let text = after.text()?;
     let Some(percent) = text.trim().strip_prefix(['p', 'P']) else {
-        reject(
-            table,
-            "min max",
-            "is only for a quantile, such as `after = \"p99\"`",
-        )?;
+        reject(table, "min max", "is only for a quantile, such as `after = \"p99\"`")?;
         return Ok(Timeout::Fixed(duration(after)?).into());
     };
     // Moving the decimal point in the text gives the nearest float; a division would not.
     let quantile = format!("{percent}e-2").parse().map_err(|_| {
-        after.fault(format!(
-            "= {} is not a quantile such as \"p99.5\"",
-            quoted(&text)
-        ))
+        after.fault(format!("= {} is not a quantile such as \"p99.5\"", quoted(&text)))
     })?;
     Ok(Kind::Timeout(Timeout::Quantile {
         quantile,

@@ -90,9 +90,8 @@ impl Table {
     }
 
     fn overrides<'a>(&mut self, items: impl Iterator<Item = (&'a String, String)>) {
-        let items: Vec<_> = items
-            .map(|(key, value)| format!("{} = {value}", key.literal()))
-            .collect();
+        let items: Vec<_> =
+            items.map(|(key, value)| format!("{} = {value}", key.literal())).collect();
         if !items.is_empty() {
             self.0 += &format!("overrides = {{ {} }}\n", items.join(", "));
         }
@@ -144,10 +143,7 @@ fn percentile(quantile: f64) -> String {
     let digits = format!("{digits:0<2}");
     let (whole, fraction) = digits.split_at(2);
     let point = if fraction.is_empty() { "" } else { "." };
-    format!(
-        "p{}{point}{fraction}",
-        whole.strip_prefix('0').unwrap_or(whole)
-    )
+    format!("p{}{point}{fraction}", whole.strip_prefix('0').unwrap_or(whole))
 }
 
 fn scope(out: &mut Table, scope: &Scope) {
@@ -174,11 +170,7 @@ fn limit(out: &mut Table, limit: &Limit) {
     out.optional("max_wait", limit.max_wait);
     if let Some(warm_up) = limit.warm_up {
         out.set("warm_up", warm_up.period);
-        out.unless(
-            "cold_factor",
-            warm_up.cold_factor,
-            WarmUp::DEFAULT_COLD_FACTOR,
-        );
+        out.unless("cold_factor", warm_up.cold_factor, WarmUp::DEFAULT_COLD_FACTOR);
     }
     out.unless("buckets", limit.buckets, Limit::DEFAULT_BUCKETS);
     scope(out, &limit.scope);
@@ -200,19 +192,12 @@ fn bulkhead(out: &mut Table, bulkhead: &Bulkhead) {
         out.unless("queue", queue, 0);
     }
     scope(out, &bulkhead.scope);
-    out.overrides(
-        bulkhead
-            .overrides
-            .iter()
-            .map(|(key, max)| (key, max.literal())),
-    );
+    out.overrides(bulkhead.overrides.iter().map(|(key, max)| (key, max.literal())));
 }
 
 fn breaker(out: &mut Table, breaker: &Breaker) {
     match breaker.trip {
-        _ if breaker
-            .force
-            .is_some_and(|state| *breaker == Breaker::forced(state)) => {}
+        _ if breaker.force.is_some_and(|state| *breaker == Breaker::forced(state)) => {}
         Trip::ErrorRatio(ratio) => out.set("error_ratio", ratio),
         Trip::ErrorCount(count) => out.set("error_count", count),
         Trip::ConsecutiveErrors(count) => out.set("consecutive_errors", count),

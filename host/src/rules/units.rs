@@ -46,10 +46,8 @@ fn total_ns(text: &str) -> Option<u128> {
     let mut total = 0u128;
     loop {
         let (number, tail) = rest.split_at(rest.find(char::is_alphabetic)?);
-        let (unit, tail) = tail.split_at(
-            tail.find(|c: char| !c.is_alphabetic())
-                .unwrap_or(tail.len()),
-        );
+        let (unit, tail) =
+            tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
         let (numerator, denominator) = decimal(number)?;
         total = total.checked_add(numerator.checked_mul(unit_ns(unit)?)?.div_ceil(denominator))?;
         if tail.is_empty() {
@@ -76,10 +74,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
 /// Writes a duration exactly, in the longest unit that divides it.
 pub fn format_duration(duration: Duration) -> String {
     let nanos = duration.as_nanos();
-    match UNITS
-        .iter()
-        .find(|(unit, _)| nanos >= *unit && nanos.is_multiple_of(*unit))
-    {
+    match UNITS.iter().find(|(unit, _)| nanos >= *unit && nanos.is_multiple_of(*unit)) {
         Some((unit, names)) => format!("{}{}", nanos / unit, names[0]),
         None => "0s".into(),
     }
@@ -106,10 +101,7 @@ impl Rate {
     pub(super) fn from_decimal(count: &str, period: Duration) -> Option<Self> {
         let (numerator, denominator) = decimal(count)?;
         if numerator.is_multiple_of(denominator) {
-            return Some(Self::new(
-                (numerator / denominator).try_into().ok()?,
-                period,
-            ));
+            return Some(Self::new((numerator / denominator).try_into().ok()?, period));
         }
         let whole = (numerator / denominator).max(1);
         let scaled_ns = (whole * denominator).checked_mul(period.as_nanos())?;
@@ -145,9 +137,7 @@ impl FromStr for Rate {
 impl fmt::Display for Rate {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let period = format_duration(self.period);
-        let bare_unit = period
-            .strip_prefix('1')
-            .filter(|unit| unit_ns(unit).is_some());
+        let bare_unit = period.strip_prefix('1').filter(|unit| unit_ns(unit).is_some());
         write!(out, "{}/{}", self.count, bare_unit.unwrap_or(&period))
     }
 }

@@ -66,33 +66,19 @@ fn within<T: PartialOrd + Display>(key: &'static str, value: T, range: RangeIncl
     if range.contains(&value) {
         return Ok(());
     }
-    flaw(
-        key,
-        format!(
-            "must be from {} to {}, not {value}",
-            range.start(),
-            range.end()
-        ),
-    )
+    flaw(key, format!("must be from {} to {}, not {value}", range.start(), range.end()))
 }
 
 fn span(key: &'static str, value: Duration, least: Duration) -> Check {
     if value < least {
         return flaw(key, format!("must be at least {}", format_duration(least)));
     }
-    forbid(
-        value > MAX_DURATION,
-        key,
-        "must be at most 10^18 ns (31 years)",
-    )
+    forbid(value > MAX_DURATION, key, "must be at most 10^18 ns (31 years)")
 }
 
 fn text(key: &'static str, value: &str, most_bytes: usize) -> Check {
     if value.len() > most_bytes {
-        return flaw(
-            key,
-            format!("is limited to {most_bytes} bytes, and has {}", value.len()),
-        );
+        return flaw(key, format!("is limited to {most_bytes} bytes, and has {}", value.len()));
     }
     forbid(value.is_empty(), key, "cannot hold empty text")
 }
@@ -121,20 +107,13 @@ impl Seen {
         if let Some(name) = &rule.name
             && !self.names.insert(name.clone())
         {
-            return flaw(
-                "name",
-                format!("{} belongs to an earlier rule", quoted(name)),
-            );
+            return flaw("name", format!("{} belongs to an earlier rule", quoted(name)));
         }
         if let Some(message) = &rule.message {
             text("message", message, MAX_MESSAGE_BYTES)?;
         }
         let refuses = !matches!(rule.kind, Kind::Timeout(_) | Kind::Retry(_));
-        forbid(
-            rule.shadow && !refuses,
-            "shadow",
-            "is only for rules that refuse calls",
-        )?;
+        forbid(rule.shadow && !refuses, "shadow", "is only for rules that refuse calls")?;
         match &rule.kind {
             Kind::Limit(settings) => limit(settings, &rule.target),
             Kind::Bulkhead(settings) => bulkhead(settings),
@@ -149,18 +128,13 @@ impl Seen {
 
     fn target(&mut self, rule: &Rule) -> Check {
         let is_pattern = matches!(rule.target, Target::Pattern(_));
-        forbid(
-            !rule.except.is_empty() && !is_pattern,
-            "except",
-            "needs `pattern`",
-        )?;
+        forbid(!rule.except.is_empty() && !is_pattern, "except", "needs `pattern`")?;
         names("except", &rule.except)?;
         match (&rule.target, &rule.kind) {
             (Target::Inbound, Kind::System(_)) => Ok(()),
-            (_, Kind::System(_)) => flaw(
-                "resource",
-                "is not for a system rule, which covers every inbound call",
-            ),
+            (_, Kind::System(_)) => {
+                flaw("resource", "is not for a system rule, which covers every inbound call")
+            }
             (Target::Inbound, _) => {
                 flaw("resource", "is missing; give it, `resources` or `pattern`")
             }
@@ -179,20 +153,13 @@ impl Seen {
 
 fn rate(key: &'static str, rate: Rate, is_window: bool) -> Check {
     forbid(rate.period.is_zero(), key, "has a period of zero")?;
-    forbid(
-        rate.period > MAX_DURATION,
-        key,
-        "has a period over 10^18 ns (31 years)",
-    )?;
+    forbid(rate.period > MAX_DURATION, key, "has a period over 10^18 ns (31 years)")?;
     let too_fast = u128::from(rate.count) * Duration::from_secs(1).as_nanos()
         > rate.period.as_nanos() * u128::from(MAX_CALLS_PER_SECOND);
     forbid(too_fast, key, "must be at most 10^9 a second")?;
     if is_window && rate.period < MIN_SPAN {
         let least = format_duration(MIN_SPAN);
-        return flaw(
-            key,
-            format!("needs a period of at least {least} for a sliding window"),
-        );
+        return flaw(key, format!("needs a period of at least {least} for a sliding window"));
     }
     Ok(())
 }
@@ -203,11 +170,7 @@ fn allowance(key: &'static str, limit: &Limit, at: Rate, own_burst: Option<u64>)
     let key = if key == "rate" { "burst" } else { key };
     let stated = own_burst.or(limit.burst);
     let never_refills = at.count == 0;
-    forbid(
-        stated == Some(0) && !never_refills,
-        key,
-        "must let the bucket hold at least 1",
-    )?;
+    forbid(stated == Some(0) && !never_refills, key, "must let the bucket hold at least 1")?;
     let burst = u128::from(stated.unwrap_or(limit.burst_at(at, None)));
     let refill_ns = match never_refills {
         true => burst,
@@ -235,11 +198,7 @@ fn scope<'a>(scope: &Scope, overridden: impl ExactSizeIterator<Item = &'a String
         "related",
         "cannot go with `per` or `other_origins`",
     )?;
-    forbid(
-        overridden.len() > 0 && scope.per.is_none(),
-        "overrides",
-        "needs `per`",
-    )?;
+    forbid(overridden.len() > 0 && scope.per.is_none(), "overrides", "needs `per`")?;
     names("overrides", overridden)
 }
 
@@ -249,27 +208,16 @@ pub(super) const BUCKETS_NEED_A_WINDOW: &str =
 
 fn limit(limit: &Limit, target: &Target) -> Check {
     scope(&limit.scope, limit.overrides.iter().map(|item| &item.key))?;
-    span(
-        "max_wait",
-        limit.max_wait.unwrap_or_default(),
-        Duration::ZERO,
-    )?;
+    span("max_wait", limit.max_wait.unwrap_or_default(), Duration::ZERO)?;
     allowance("rate", limit, limit.rate, None)?;
     for item in &limit.overrides {
         allowance("overrides", limit, item.rate, item.burst).or_else(|found| {
-            flaw(
-                found.key,
-                format!("for {} {}", quoted(&item.key), found.problem),
-            )
+            flaw(found.key, format!("for {} {}", quoted(&item.key), found.problem))
         })?;
     }
     if let Some(warm_up) = limit.warm_up {
         span("warm_up", warm_up.period, MIN_SPAN)?;
-        within(
-            "cold_factor",
-            warm_up.cold_factor,
-            MIN_COLD_FACTOR..=MAX_COLD_FACTOR,
-        )?;
+        within("cold_factor", warm_up.cold_factor, MIN_COLD_FACTOR..=MAX_COLD_FACTOR)?;
     }
     within("buckets", limit.buckets, 1..=MAX_BUCKETS)?;
     forbid(
@@ -279,11 +227,7 @@ fn limit(limit: &Limit, target: &Target) -> Check {
     )?;
     let related = limit.scope.related.is_some();
     let plain = limit.is_window() && limit.warm_up.is_none();
-    forbid(
-        related && !plain,
-        "related",
-        "cannot go with `burst`, `max_wait` or `warm_up`",
-    )?;
+    forbid(related && !plain, "related", "cannot go with `burst`, `max_wait` or `warm_up`")?;
     let not_for_cluster = [
         ("per", limit.scope.per.is_some()),
         ("other_origins", limit.scope.origins == Origins::Others),
@@ -292,10 +236,7 @@ fn limit(limit: &Limit, target: &Target) -> Check {
         ("warm_up", limit.warm_up.is_some()),
         ("pattern", matches!(target, Target::Pattern(_))),
     ];
-    if let Some((key, _)) = not_for_cluster
-        .iter()
-        .find(|(_, set)| *set && limit.cluster)
-    {
+    if let Some((key, _)) = not_for_cluster.iter().find(|(_, set)| *set && limit.cluster) {
         return flaw("cluster", format!("cannot go with `{key}`"));
     }
     limit.local_rate.map_or(Ok(()), |local| {
@@ -305,10 +246,7 @@ fn limit(limit: &Limit, target: &Target) -> Check {
 }
 
 fn bulkhead(bulkhead: &Bulkhead) -> Check {
-    scope(
-        &bulkhead.scope,
-        bulkhead.overrides.iter().map(|(key, _)| key),
-    )?;
+    scope(&bulkhead.scope, bulkhead.overrides.iter().map(|(key, _)| key))?;
     within("max", bulkhead.max, 0..=MAX_IN_FLIGHT)?;
     for (_, max) in &bulkhead.overrides {
         within("overrides", *max, 0..=MAX_IN_FLIGHT)?;
@@ -336,21 +274,9 @@ fn breaker(breaker: &Breaker) -> Check {
         Trip::ErrorCount(count) => ("error_count", count.into(), u32::MAX.into()),
         Trip::ConsecutiveErrors(count) => {
             let default = Breaker::new(breaker.trip);
-            forbid(
-                breaker.min_calls != default.min_calls,
-                "min_calls",
-                RUNS_HAVE_NO_WINDOW,
-            )?;
-            forbid(
-                breaker.window != default.window,
-                "window",
-                RUNS_HAVE_NO_WINDOW,
-            )?;
-            forbid(
-                breaker.buckets != default.buckets,
-                "buckets",
-                RUNS_HAVE_NO_WINDOW,
-            )?;
+            forbid(breaker.min_calls != default.min_calls, "min_calls", RUNS_HAVE_NO_WINDOW)?;
+            forbid(breaker.window != default.window, "window", RUNS_HAVE_NO_WINDOW)?;
+            forbid(breaker.buckets != default.buckets, "buckets", RUNS_HAVE_NO_WINDOW)?;
             ("consecutive_errors", count.into(), u32::MAX.into())
         }
     };
@@ -374,11 +300,7 @@ fn timeout(timeout: &Timeout) -> Check {
         Timeout::Fixed(after) => span("after", after, SHORTEST),
         Timeout::Quantile { quantile, min, max } => {
             let inside = quantile > 0.0 && quantile < 1.0;
-            forbid(
-                !inside,
-                "after",
-                "must be a quantile above p0 and below p100",
-            )?;
+            forbid(!inside, "after", "must be a quantile above p0 and below p100")?;
             span("min", min, SHORTEST)?;
             span("max", max, min)
         }
@@ -386,11 +308,7 @@ fn timeout(timeout: &Timeout) -> Check {
 }
 
 fn retry(retry: &Retry) -> Check {
-    forbid(
-        retry.attempts == 0,
-        "attempts",
-        "must be at least 1: it counts the first attempt",
-    )?;
+    forbid(retry.attempts == 0, "attempts", "must be at least 1: it counts the first attempt")?;
     span("backoff", retry.backoff, Duration::ZERO)?;
     span("max_backoff", retry.max_backoff, retry.backoff)?;
     within("budget", retry.budget, 0.0..=1.0)
@@ -399,19 +317,9 @@ fn retry(retry: &Retry) -> Check {
 fn system(system: &System) -> Check {
     let problem = "needs `max_rate`, `max_in_flight`, `max_avg_time`, `max_cpu` or `max_load`";
     forbid(*system == System::default(), "system", problem)?;
-    system
-        .max_rate
-        .map_or(Ok(()), |max| rate("max_rate", max, true))?;
-    within(
-        "max_in_flight",
-        system.max_in_flight.unwrap_or(0),
-        0..=MAX_IN_FLIGHT,
-    )?;
-    span(
-        "max_avg_time",
-        system.max_avg_time.unwrap_or_default(),
-        Duration::ZERO,
-    )?;
+    system.max_rate.map_or(Ok(()), |max| rate("max_rate", max, true))?;
+    within("max_in_flight", system.max_in_flight.unwrap_or(0), 0..=MAX_IN_FLIGHT)?;
+    span("max_avg_time", system.max_avg_time.unwrap_or_default(), Duration::ZERO)?;
     within("max_cpu", system.max_cpu.unwrap_or(0.0), 0.0..=1.0)?;
     within("max_load", system.max_load.unwrap_or(0.0), 0.0..=MAX_LOAD)
 }

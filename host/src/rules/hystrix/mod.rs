@@ -16,11 +16,7 @@ use settings::*;
 pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
     let properties = properties::parse(text)?;
     let (commands, pools) = settings::sort(&properties, &mut found.notes)?;
-    let mut import = Import {
-        commands,
-        pools,
-        found,
-    };
+    let mut import = Import { commands, pools, found };
     let named: Vec<&str> = import.commands.keys().collect();
     let members = import.pool_members()?;
     for command in &named {
@@ -44,8 +40,7 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
     if import.uses_threads(DEFAULT)? {
         let mut rule = others(import.pool(DEFAULT)?.into());
         let pooled = members.into_values().flatten();
-        rule.except
-            .extend(pooled.filter(|name| !import.commands.has(name)));
+        rule.except.extend(pooled.filter(|name| !import.commands.has(name)));
         import.add(rule, DEFAULT)?;
     }
     Ok(())
@@ -95,14 +90,9 @@ impl Import<'_> {
         let mut members = BTreeMap::<String, Vec<String>>::new();
         for command in self.commands.keys() {
             if self.uses_threads(command)? {
-                let keys = POOL_KEYS
-                    .iter()
-                    .filter_map(|name| self.commands.own(command, name));
+                let keys = POOL_KEYS.iter().filter_map(|name| self.commands.own(command, name));
                 let pool = keys.filter_map(Node::scalar).find(|pool| !pool.is_empty());
-                members
-                    .entry(pool.unwrap_or(command).into())
-                    .or_default()
-                    .push(command.into());
+                members.entry(pool.unwrap_or(command).into()).or_default().push(command.into());
             }
         }
         for pool in self.pools.keys() {
@@ -146,12 +136,8 @@ impl Import<'_> {
         let percent = settings.value(command, ERROR_PERCENT, percent, 50)?;
         let window =
             settings.value(command, WINDOW_MS, positive_millis, Duration::from_secs(10))?;
-        let bucket = settings.value(
-            command,
-            BUCKET_MS,
-            positive_millis,
-            Duration::from_millis(500),
-        )?;
+        let bucket =
+            settings.value(command, BUCKET_MS, positive_millis, Duration::from_millis(500))?;
         let sleep = settings.value(command, SLEEP_MS, Node::millis, Duration::from_secs(5))?;
         // A threshold over 100 is a common way to say "never open".
         let closed = settings.value(command, FORCE_CLOSED, Node::flag, false)? || percent > 100;
@@ -161,9 +147,7 @@ impl Import<'_> {
             min_calls: settings.value(command, VOLUME, Node::whole, 20)?.max(1),
             window,
             buckets: (window.as_millis() / bucket.as_millis()).clamp(1, MAX_BUCKETS.into()) as u32,
-            force: open
-                .then_some(Forced::Open)
-                .or(closed.then_some(Forced::Closed)),
+            force: open.then_some(Forced::Open).or(closed.then_some(Forced::Closed)),
             ..Breaker::new(trip).with_open_for(sleep.max(MIN_SPAN))
         })
     }
@@ -172,10 +156,7 @@ impl Import<'_> {
         let settings = &self.pools;
         let core = settings.value(pool, CORE_SIZE, size, 10)?;
         let maximum = settings.value(pool, MAXIMUM_SIZE, size, 10)?;
-        let capacity = settings
-            .value(pool, QUEUE_SIZE, Node::whole, -1i32)?
-            .max(0)
-            .unsigned_abs();
+        let capacity = settings.value(pool, QUEUE_SIZE, Node::whole, -1i32)?.max(0).unsigned_abs();
         let threshold = settings.value(pool, QUEUE_THRESHOLD, Node::whole, 5u32)?;
         // Java's pool grows only when its queue is full, which a lower threshold prevents.
         let queue_fills = capacity == 0 || threshold > capacity;

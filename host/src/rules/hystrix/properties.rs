@@ -26,12 +26,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
         let key = unescape(&mut rest, ends_key, line)?;
         let value = rest.as_str().trim_start();
         let value = value.strip_prefix(['=', ':']).unwrap_or(value);
-        let value = unescape(&mut value.trim().chars(), |_| false, line)?;
-        properties.push(Node {
-            key: key.into(),
-            line,
-            value: Value::Text(value),
-        });
+        let value = value.trim();
+        // Java keeps quotes, but no Hystrix value has them on purpose.
+        let unquoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let value = unescape(&mut unquoted.unwrap_or(value).chars(), |_| false, line)?;
+        properties.push(Node { key: key.into(), line, value: Value::Text(value) });
     }
     Ok(properties)
 }
@@ -47,9 +46,7 @@ fn unescape(rest: &mut Chars<'_>, ends: fn(char) -> bool, line: usize) -> Result
         let character = match escaped {
             Some('u') => {
                 let digits: String = rest.take(4).collect();
-                let unit = u16::from_str_radix(&digits, 16)
-                    .ok()
-                    .filter(|_| digits.len() == 4);
+                let unit = u16::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 4);
                 units.push(
                     unit.ok_or_else(|| Fault::at(line, "\\u needs four hexadecimal digits"))?,
                 );

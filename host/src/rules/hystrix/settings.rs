@@ -43,13 +43,7 @@ const COMMAND_PROPERTIES: [&str; 15] = [
     POOL_KEYS[1],
     POOL_KEYS[2],
 ];
-const POOL_PROPERTIES: [&str; 5] = [
-    CORE_SIZE,
-    MAXIMUM_SIZE,
-    MAY_GROW,
-    QUEUE_SIZE,
-    QUEUE_THRESHOLD,
-];
+const POOL_PROPERTIES: [&str; 5] = [CORE_SIZE, MAXIMUM_SIZE, MAY_GROW, QUEUE_SIZE, QUEUE_THRESHOLD];
 
 /// Hystrix's other properties, separated by spaces. Knowing them tells them from slips.
 const WITHOUT_MEANING: &str = "execution.isolation.thread.interruptOnTimeout \
@@ -108,33 +102,23 @@ impl<'a> Settings<'a> {
         property: &'a Node,
         names: &[&'static str],
     ) -> Option<Fault> {
-        let Some((key, name)) = names
-            .iter()
-            .find_map(|name| Some((key_of(path, name)?, *name)))
+        let Some((key, name)) = names.iter().find_map(|name| Some((key_of(path, name)?, *name)))
         else {
             return Some(ignored(property, &advice(path, names)));
         };
-        let key = if key.eq_ignore_ascii_case(DEFAULT) {
-            DEFAULT
-        } else {
-            key
-        };
+        let key = if key.eq_ignore_ascii_case(DEFAULT) { DEFAULT } else { key };
         if key == DEFAULT && POOL_KEYS.contains(&name) {
             return Some(ignored(property, "it is only for a named command"));
         }
         let replaced = self.0.entry(key).or_default().insert(name, property)?;
-        Some(ignored(
-            replaced,
-            &format!("line {} sets it again", property.line),
-        ))
+        Some(ignored(replaced, &format!("line {} sets it again", property.line)))
     }
 }
 
 /// The `<key>` of `<key>.<name>`. It is found from the end, because a key may hold dots.
 fn key_of<'a>(path: &'a str, name: &str) -> Option<&'a str> {
     let (key, tail) = path.split_at_checked(path.len().checked_sub(name.len())?)?;
-    key.strip_suffix('.')
-        .filter(|_| tail.eq_ignore_ascii_case(name))
+    key.strip_suffix('.').filter(|_| tail.eq_ignore_ascii_case(name))
 }
 
 fn after<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
@@ -145,10 +129,7 @@ fn after<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
 const NO_MEANING: &str = "it has no meaning here";
 
 fn advice(path: &str, names: &[&str]) -> String {
-    if WITHOUT_MEANING
-        .split(' ')
-        .any(|name| key_of(path, name).is_some())
-    {
+    if WITHOUT_MEANING.split(' ').any(|name| key_of(path, name).is_some()) {
         return NO_MEANING.into();
     }
     let name = path.split_once('.').map_or(path, |(_, name)| name);
@@ -159,10 +140,7 @@ fn advice(path: &str, names: &[&str]) -> String {
 }
 
 fn ignored(property: &Node, why: &str) -> Fault {
-    Fault::at(
-        property.line,
-        format!("ignored {}: {why}", quoted(&property.key)),
-    )
+    Fault::at(property.line, format!("ignored {}: {why}", quoted(&property.key)))
 }
 
 /// The settings of commands and of pools. Every other property gets a note.
@@ -178,18 +156,14 @@ pub(super) fn sort<'a>(
             continue;
         };
         any_hystrix = true;
-        notes.extend(
-            match (after(path, "command."), after(path, "threadpool.")) {
-                (Some(path), _) => commands.insert(path, property, &COMMAND_PROPERTIES),
-                (_, Some(path)) => pools.insert(path, property, &POOL_PROPERTIES),
-                _ => Some(ignored(property, NO_MEANING)),
-            },
-        );
+        notes.extend(match (after(path, "command."), after(path, "threadpool.")) {
+            (Some(path), _) => commands.insert(path, property, &COMMAND_PROPERTIES),
+            (_, Some(path)) => pools.insert(path, property, &POOL_PROPERTIES),
+            _ => Some(ignored(property, NO_MEANING)),
+        });
     }
     if !any_hystrix {
-        return Err(Fault::whole(
-            "no property starts with `hystrix.`; write [] to mean no rules",
-        ));
+        return Err(Fault::whole("no property starts with `hystrix.`; write [] to mean no rules"));
     }
     Ok((commands, pools))
 }

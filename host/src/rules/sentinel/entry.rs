@@ -38,11 +38,7 @@ impl<'a> Entry<'a> {
         }
         let go_fields = ["metricType", "tokenCalculateStrategy", "retryTimeoutMs"];
         let is_go = go_amount.is_some() || go_fields.iter().any(|key| node.get(key).is_some());
-        Ok(Self {
-            node,
-            is_go,
-            notes: Vec::new(),
-        })
+        Ok(Self { node, is_go, notes: Vec::new() })
     }
 
     pub fn note(&mut self, text: impl Into<String>) {
@@ -54,7 +50,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn target(&self) -> Result<Target, Fault> {
-        let resource = self.node.required("resource", Node::text)?;
+        let resource = self.node.required("resource", Node::trimmed)?;
         Ok(match self.node.or("regex", Node::flag, false)? {
             true => Target::Pattern(resource),
             false => resource.into(),
@@ -73,9 +69,7 @@ impl<'a> Entry<'a> {
             let code = field.whole().ok().filter(|code| *code < meanings.len());
             code.ok_or_else(|| {
                 let legal = meanings.iter().enumerate();
-                let legal: Vec<_> = legal
-                    .map(|(code, name)| format!("{code} ({name})"))
-                    .collect();
+                let legal: Vec<_> = legal.map(|(code, name)| format!("{code} ({name})")).collect();
                 field.mismatch(&legal.join(" or "))
             })
         };
@@ -86,8 +80,7 @@ impl<'a> Entry<'a> {
     fn capped(&mut self, field: &Node, most: f64) -> Result<f64, Fault> {
         let amount = amount(field)?;
         if amount > most {
-            self.notes
-                .push(field.fault(format!("is lowered to the highest possible, {most}")));
+            self.notes.push(field.fault(format!("is lowered to the highest possible, {most}")));
         }
         Ok(amount.min(most))
     }

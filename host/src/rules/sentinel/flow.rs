@@ -13,17 +13,9 @@ pub(super) fn translate(entry: &mut Entry<'_>) -> Result<Kind, Fault> {
     let scope = scope(entry)?;
     if !entry.is_go && entry.code("grade", 1, &["concurrency", "QPS"])? == 0 {
         entry.keep_local("only rates are shared between hosts")?;
-        return Ok(Bulkhead {
-            scope,
-            ..isolation(entry)?
-        }
-        .into());
+        return Ok(Bulkhead { scope, ..isolation(entry)? }.into());
     }
-    let shaped = if entry.is_go {
-        go_limit(entry)?
-    } else {
-        java_limit(entry)?
-    };
+    let shaped = if entry.is_go { go_limit(entry)? } else { java_limit(entry)? };
     let mut limit = Limit { scope, ..shaped };
     if limit.max_wait.is_some() && limit.scope.related.take().is_some() {
         entry.note("`refResource` is dropped: in Sentinel too, pacing never reads it");
@@ -49,15 +41,12 @@ fn scope(entry: &Entry<'_>) -> Result<Scope, Fault> {
         "other" => Origins::Others,
         name => Origins::Only(name.into()),
     };
-    let mut scope = Scope {
-        origins,
-        ..Scope::default()
-    };
+    let mut scope = Scope { origins, ..Scope::default() };
     let strategy = match entry.is_go {
         true => entry.code("relationStrategy", 0, &["direct", "relate"])?,
         false => entry.code("strategy", 0, &["direct", "relate", "chain"])?,
     };
-    let reference = || entry.node.required("refResource", Node::text);
+    let reference = || entry.node.required("refResource", Node::trimmed);
     match strategy {
         // A resource that relates to itself is limited directly.
         1 if Target::from(reference()?) != entry.target()? => scope.related = Some(reference()?),
@@ -75,11 +64,7 @@ fn java_limit(entry: &mut Entry<'_>) -> Result<Limit, Fault> {
         limit = limit.with_warm_up(entry.node.or("warmUpPeriodSec", seconds, 10 * SECOND)?);
     }
     if matches!(behavior, 2 | 3) {
-        limit.max_wait = Some(
-            entry
-                .node
-                .or("maxQueueingTimeMs", Node::millis, SECOND / 2)?,
-        );
+        limit.max_wait = Some(entry.node.or("maxQueueingTimeMs", Node::millis, SECOND / 2)?);
     }
     Ok(limit)
 }
@@ -89,11 +74,7 @@ fn go_limit(entry: &mut Entry<'_>) -> Result<Limit, Fault> {
     let period = node.optional("statIntervalInMs", Node::millis)?;
     let period = period.filter(|period| !period.is_zero()).unwrap_or(SECOND);
     let mut limit = Limit::new(entry.rate(entry.count()?, period)?);
-    match entry.code(
-        "tokenCalculateStrategy",
-        0,
-        &["direct", "warm-up", "memory-adaptive"],
-    )? {
+    match entry.code("tokenCalculateStrategy", 0, &["direct", "warm-up", "memory-adaptive"])? {
         0 => {}
         1 => {
             let cold_factor = match node.or("warmUpColdFactor", Node::whole, 0)? {
@@ -101,16 +82,10 @@ fn go_limit(entry: &mut Entry<'_>) -> Result<Limit, Fault> {
                 factor => factor,
             };
             let period = node.required("warmUpPeriodSec", seconds)?;
-            limit.warm_up = Some(WarmUp {
-                period,
-                cold_factor,
-            });
+            limit.warm_up = Some(WarmUp { period, cold_factor });
         }
         _ => {
-            return Err(Fault::at(
-                node.line,
-                "memory-adaptive limits are not supported",
-            ));
+            return Err(Fault::at(node.line, "memory-adaptive limits are not supported"));
         }
     }
     if entry.code("controlBehavior", 0, &["reject", "pacing"])? == 1 {

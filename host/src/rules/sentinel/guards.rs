@@ -30,11 +30,7 @@ pub(super) fn breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
             "`*` is read as a default breaker, for each resource that this list does not name",
         );
     }
-    if entry.is_go {
-        go_breaker(entry)
-    } else {
-        java_breaker(entry)
-    }
+    if entry.is_go { go_breaker(entry) } else { java_breaker(entry) }
 }
 
 fn java_breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
@@ -54,10 +50,7 @@ fn java_breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
     };
     Ok(Breaker {
         // No share is above 1, so that threshold opens when it is reached.
-        strict: !matches!(
-            trip,
-            Trip::ErrorRatio(1.0) | Trip::SlowRatio { ratio: 1.0, .. }
-        ),
+        strict: !matches!(trip, Trip::ErrorRatio(1.0) | Trip::SlowRatio { ratio: 1.0, .. }),
         min_calls: node.or("minRequestAmount", Node::whole, 5)?,
         window: node.or("statIntervalMs", Node::millis, SECOND)?,
         ..Breaker::new(trip).with_open_for(node.required("timeWindow", seconds)?)
@@ -95,22 +88,15 @@ pub(super) fn access(entry: &Entry<'_>) -> Result<Access, Fault> {
     if origins.is_empty() {
         return Err(field.mismatch("origins separated by commas"));
     }
-    Ok(
-        match entry.code("strategy", 0, &["allow list", "deny list"])? {
-            0 => Access::Allow(origins),
-            _ => Access::Deny(origins),
-        },
-    )
+    Ok(match entry.code("strategy", 0, &["allow list", "deny list"])? {
+        0 => Access::Allow(origins),
+        _ => Access::Deny(origins),
+    })
 }
 
 /// Java's fields, in the order of Go's `metricType` codes.
-const SYSTEM_BOUNDS: [&str; 5] = [
-    "highestSystemLoad",
-    "avgRt",
-    "maxThread",
-    "qps",
-    "highestCpuUsage",
-];
+const SYSTEM_BOUNDS: [&str; 5] =
+    ["highestSystemLoad", "avgRt", "maxThread", "qps", "highestCpuUsage"];
 
 /// The bounds of a system rule, or nothing if it sets none.
 pub(super) fn system(entry: &mut Entry<'_>) -> Result<Option<System>, Fault> {
@@ -121,18 +107,11 @@ pub(super) fn system(entry: &mut Entry<'_>) -> Result<Option<System>, Fault> {
         fields[entry.code("metricType", 0, &metrics)?] = Some(node.required("triggerCount", Ok)?);
     }
     if fields.iter().all(Option::is_none) {
-        return Err(Fault::at(
-            node.line,
-            format!("it has none of {}", SYSTEM_BOUNDS.join(", ")),
-        ));
+        return Err(Fault::at(node.line, format!("it has none of {}", SYSTEM_BOUNDS.join(", "))));
     }
     for field in &mut fields {
         // A negative bound is Sentinel's way to leave it unset.
-        if field
-            .map(Node::number)
-            .transpose()?
-            .is_some_and(|bound| bound < 0.0)
-        {
+        if field.map(Node::number).transpose()?.is_some_and(|bound| bound < 0.0) {
             *field = None;
         }
     }

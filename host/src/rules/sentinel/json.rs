@@ -34,10 +34,7 @@ fn known_fields() -> impl Iterator<Item = &'static str> {
 
 /// Parses JSON with comments. A `null` is the same as a field that is not there.
 pub(super) fn parse(text: &str) -> Result<Node, Fault> {
-    let options = ParseOptions {
-        allow_missing_commas: false,
-        ..ParseOptions::default()
-    };
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
         let column = error.column_display();
         Fault::at(
@@ -47,14 +44,10 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
     })?;
     let tree = Tree {
         lines: Lines::new(text),
-        spellings: known_fields()
-            .map(|name| (squash(name), name.into()))
-            .collect(),
+        spellings: known_fields().map(|name| (squash(name), name.into())).collect(),
     };
     let root = parsed.value.map(|root| tree.node("rule".into(), root));
-    root.transpose()?
-        .flatten()
-        .ok_or_else(|| Fault::whole(NO_RULES))
+    root.transpose()?.flatten().ok_or_else(|| Fault::whole(NO_RULES))
 }
 
 struct Tree {
@@ -107,11 +100,8 @@ pub(super) fn note_unknown_fields(rules: &[&Node], notes: &mut Vec<Fault>) {
         if seen.insert(&field.key) {
             let advice =
                 nearest(&field.key, &known).map(|name| format!("; did you mean `{name}`?"));
-            let note = format!(
-                "ignored the field {}{}",
-                quoted(&field.key),
-                advice.unwrap_or_default()
-            );
+            let note =
+                format!("ignored the field {}{}", quoted(&field.key), advice.unwrap_or_default());
             notes.push(Fault::at(field.line, note));
         }
     }

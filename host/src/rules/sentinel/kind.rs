@@ -9,18 +9,12 @@ use crate::rules::error::Fault;
 
 /// Fields that give a kind away. The first row that matches decides.
 const MARKS: [(Format, &str); 5] = [
-    (
-        Format::ParamFlow,
-        "paramIdx paramIndex paramKey paramFlowItemList specificItems",
-    ),
+    (Format::ParamFlow, "paramIdx paramIndex paramKey paramFlowItemList specificItems"),
     (
         Format::Degrade,
         "timeWindow retryTimeoutMs slowRatioThreshold minRequestAmount maxAllowedRtMs",
     ),
-    (
-        Format::System,
-        "qps maxThread avgRt highestSystemLoad highestCpuUsage triggerCount",
-    ),
+    (Format::System, "qps maxThread avgRt highestSystemLoad highestCpuUsage triggerCount"),
     (
         Format::Flow,
         "refResource warmUpPeriodSec tokenCalculateStrategy relationStrategy statIntervalInMs",
@@ -28,7 +22,7 @@ const MARKS: [(Format, &str); 5] = [
     (Format::Isolation, "metricType"),
 ];
 
-const HOW_TO_NAME: &str = "put the kind in the file's name (flow, degrade, param-flow, isolation), \
+const HOW_TO_NAME: &str = "put the kind in the file's name (flow, degrade, authority, param-flow, isolation), \
     give it as the format, or wrap the list as {\"flow\": [...]}";
 
 fn find<'a>(rule: &'a Node, fields: &str) -> Option<&'a Node> {
@@ -37,9 +31,7 @@ fn find<'a>(rule: &'a Node, fields: &str) -> Option<&'a Node> {
 
 /// The kind that a rule's fields give away, and the field that does.
 fn mark(rule: &Node) -> Option<(Format, &Node)> {
-    MARKS
-        .iter()
-        .find_map(|(kind, fields)| Some((*kind, find(rule, fields)?)))
+    MARKS.iter().find_map(|(kind, fields)| Some((*kind, find(rule, fields)?)))
 }
 
 /// Whether an object is one rule, as opposed to lists of them.
@@ -87,6 +79,14 @@ pub(super) fn of_list(rules: &[&Node], stated: Format, origin: &str) -> Result<F
     settled.map_or_else(|| without_marks(rules, origin), Ok)
 }
 
+/// Whether a rule with no count names callers. With `default` it is more likely a flow rule that
+/// lost its count, and as an allow list it would refuse everyone.
+fn looks_like_authority(rule: &Node) -> bool {
+    let callers = rule.get("limitApp").and_then(Node::scalar);
+    callers.is_some_and(|callers| callers != "default")
+        || rule.get("strategy").and_then(Node::scalar) == Some("1")
+}
+
 fn without_marks(rules: &[&Node], origin: &str) -> Result<Format, Fault> {
     let any_has = |fields| rules.iter().any(|rule| find(rule, fields).is_some());
     let line = rules.first().map_or(1, |rule| rule.line);
@@ -110,9 +110,8 @@ fn without_marks(rules: &[&Node], origin: &str) -> Result<Format, Fault> {
         ("breaker", Format::Degrade),
         ("isolation", Format::Isolation),
     ];
-    let ends = words
-        .iter()
-        .filter_map(|(word, kind)| Some((name.rfind(word)? + word.len(), *kind)));
+    let ends =
+        words.iter().filter_map(|(word, kind)| Some((name.rfind(word)? + word.len(), *kind)));
     let named = ends.max_by_key(|(end, _)| *end).map(|(_, kind)| kind);
     match named {
         None | Some(Format::Flow) if name.contains("authority") && !any_has("count threshold") => {
@@ -121,14 +120,12 @@ fn without_marks(rules: &[&Node], origin: &str) -> Result<Format, Fault> {
         Some(kind) => Ok(kind),
         None if any_has("burstCount durationInSec") => Ok(Format::ParamFlow),
         None if any_has("count grade controlBehavior maxQueueingTimeMs") => Ok(Format::Flow),
-        None if any_has("threshold") => Err(Fault::at(
-            line,
-            format!("these could be flow or isolation rules; {HOW_TO_NAME}"),
-        )),
-        None if any_has("limitApp") => Ok(Format::Authority),
-        None => Err(Fault::at(
-            line,
-            format!("no field shows the kind of these rules; {HOW_TO_NAME}"),
-        )),
+        None if any_has("threshold") => {
+            Err(Fault::at(line, format!("these could be flow or isolation rules; {HOW_TO_NAME}")))
+        }
+        None if rules.iter().all(|rule| looks_like_authority(rule)) => Ok(Format::Authority),
+        None => {
+            Err(Fault::at(line, format!("no field shows the kind of these rules; {HOW_TO_NAME}")))
+        }
     }
 }

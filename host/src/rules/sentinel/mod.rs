@@ -43,18 +43,8 @@ pub(super) fn read(
             if squash(&section.key).starts_with("gateway") {
                 return Err(kind::gateway_refusal(section.line, &quoted(&section.key)));
             }
-            let known = [
-                "flow",
-                "degrade",
-                "system",
-                "authority",
-                "paramFlow",
-                "isolation",
-            ];
-            return Err(Fault::at(
-                section.line,
-                unknown("kind of rule", &section.key, &known),
-            ));
+            let known = ["flow", "degrade", "system", "authority", "paramFlow", "isolation"];
+            return Err(Fault::at(section.line, unknown("kind of rule", &section.key, &known)));
         };
         read_list(section, origin, kind, found)?;
     }
@@ -63,11 +53,8 @@ pub(super) fn read(
 
 fn read_list(list: &Node, origin: &str, stated: Format, found: &mut Checked) -> Result<(), Fault> {
     // The dashboard nests authority and parameter rules under `rule`.
-    let nodes: Vec<&Node> = list
-        .items()
-        .iter()
-        .map(|item| item.get("rule").unwrap_or(item))
-        .collect();
+    let nodes: Vec<&Node> =
+        list.items().iter().map(|item| item.get("rule").unwrap_or(item)).collect();
     if nodes.is_empty() {
         return Ok(());
     }
@@ -84,12 +71,8 @@ fn read_list(list: &Node, origin: &str, stated: Format, found: &mut Checked) -> 
         let mut entry = Entry::new(node).map_err(place)?;
         if let Some(rule) = translate(&mut entry, kind).map_err(place)? {
             let name = rule.kind_name();
-            let refuse = |flaw| {
-                Fault::at(
-                    node.line,
-                    format!("in the {name} rule that it becomes, {flaw}"),
-                )
-            };
+            let refuse =
+                |flaw| Fault::at(node.line, format!("in the {name} rule that it becomes, {flaw}"));
             found.add(rule).map_err(refuse).map_err(place)?;
         }
         found.notes.extend(entry.notes.into_iter().map(place));

@@ -48,11 +48,7 @@ fn limit(entry: &mut Entry<'_>, items: Vec<(String, &Node)>) -> Result<Limit, Fa
     }
     for (key, count) in items {
         let rate = entry.rate(count, period)?;
-        limit.overrides.push(Override {
-            key,
-            rate,
-            burst: burst(rate),
-        });
+        limit.overrides.push(Override { key, rate, burst: burst(rate) });
     }
     Ok(limit)
 }
@@ -65,13 +61,7 @@ fn items<'a>(entry: &mut Entry<'a>) -> Result<Vec<(String, &'a Node)>, Fault> {
     );
     let mut seen = HashSet::new();
     let mut items = Vec::new();
-    for item in entry
-        .node
-        .get(list)
-        .map_or(&[][..], Node::items)
-        .iter()
-        .rev()
-    {
+    for item in entry.node.get(list).map_or(&[][..], Node::items).iter().rev() {
         item.table()?;
         let key = key(item, item.required(value, Ok)?)?;
         if seen.insert(key.clone()) {
@@ -89,14 +79,8 @@ fn items<'a>(entry: &mut Entry<'a>) -> Result<Vec<(String, &'a Node)>, Fault> {
 
 /// An item's value as the text that a call's key would have.
 fn key(item: &Node, value: &Node) -> Result<String, Fault> {
-    let type_name = item
-        .get("classType")
-        .or(item.get("valKind"))
-        .and_then(Node::scalar);
-    let type_name = type_name
-        .unwrap_or_default()
-        .trim_start_matches("java.lang.")
-        .to_lowercase();
+    let type_name = item.get("classType").or(item.get("valKind")).and_then(Node::scalar);
+    let type_name = type_name.unwrap_or_default().trim_start_matches("java.lang.").to_lowercase();
     // Go's `valKind` is 0 for an integer and 2 for a boolean.
     match (&*type_name, &value.value) {
         ("int" | "integer" | "long" | "short" | "byte" | "0", _) => {
