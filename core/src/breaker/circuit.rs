@@ -165,7 +165,7 @@ impl<'a> Circuit<'a> {
         loop {
             // The total is read before the state, and closing changes the total, so a sample
             // from before a trip cannot land in the window after it.
-            let reading = self.samples.read();
+            let mut reading = self.samples.read();
             if self.state.load(Acquire) != ticket {
                 return None;
             }
@@ -174,6 +174,11 @@ impl<'a> Circuit<'a> {
                     self.samples.forget(reading.total);
                 }
                 return None;
+            }
+            if is_bad {
+                // Read again after the total, which the swap confirms: a thread paused between the
+                // first two loads would count as one run failures that had successes between them.
+                reading.expired = self.samples.read().expired;
             }
             if compete(self.samples.total, reading.total, reading.total.wrapping_add(sample)) {
                 let trips = self.policy.trips(reading.count().wrapping_add(sample));

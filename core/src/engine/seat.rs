@@ -20,7 +20,7 @@ pub(super) type Hold = Pair;
 /// A mark's parts. The target is a seat's bulkhead word, or a ticket's step.
 pub(super) const PHASE: Field = Field::new(0, 3);
 const MARK_SERIAL: Field = Field::new(3, 21);
-pub(super) const TARGET: Field = Field::new(24, 32);
+pub(super) const TARGET: Field = Field::new(24, 28);
 /// The target is an entry of the key table, not a place in the arena.
 const IS_KEYED: Field = Field::new(56, 1);
 
@@ -34,6 +34,8 @@ pub(super) const PROBE_WANTED: u64 = 4;
 pub(super) const HOLD_NUMBER: Field = Field::new(0, 21);
 const SIGNED_SERIAL: Field = Field::new(21, 21);
 const IS_RETURN: Field = Field::new(42, 1);
+/// Set in every signature's serial, so that a new bulkhead's word names no hold.
+const SIGNED: u64 = 1 << 20;
 
 /// A bulkhead's word, and what it was seen to hold.
 #[derive(Clone, Copy)]
@@ -67,7 +69,12 @@ impl<'a> Engine<'a> {
             _ => (SEAT_HELD, DONE),
         };
         let seen = mark.load(Acquire);
-        if PHASE.get(seen) == before && MARK_SERIAL.get(seen) == SIGNED_SERIAL.get(word) {
+        // Serials wrap while an idle bulkhead keeps its signature, so a match alone may be with a
+        // later call at another bulkhead. If the word is gone, whoever replaced it has settled it.
+        if PHASE.get(seen) == before
+            && MARK_SERIAL.get(seen) == SIGNED_SERIAL.get(word)
+            && self.counter_of(seen).is_some_and(|counter| counter.load(Acquire) == word)
+        {
             // A failure means that someone else settled it.
             replace(mark, seen, PHASE.with(seen, after));
         }
@@ -75,7 +82,6 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn signer(&self, word: u64) -> Option<&'a Word> {
-        // Serials in signatures are never zero, so a new bulkhead's word names no hold.
         if SIGNED_SERIAL.get(word) == 0 {
             return None;
         }
@@ -95,7 +101,7 @@ impl<'a> Engine<'a> {
         counter: Counter<'a>,
         max: u64,
     ) -> Option<bool> {
-        let serial = MARK_SERIAL.get(MARK_SERIAL.put(SERIAL.get(record.seen))).max(1);
+        let serial = SERIAL.get(record.seen) | SIGNED;
         let next =
             taken(counter.seen, max, HOLD_NUMBER.put(seat.number) | SIGNED_SERIAL.put(serial))?;
         let mark = MARK_SERIAL.put(serial)
