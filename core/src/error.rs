@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::limits::MAX_TIME_NS;
+
 /// A setting outside the [`limits`](crate::limits).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -66,8 +68,8 @@ impl Denied {
         Self(wait_ns)
     }
 
-    pub(crate) const fn until(ready_ns: u64, now_ns: u64) -> Self {
-        Self(ready_ns.saturating_sub(now_ns))
+    pub(crate) fn until(ready_ns: u64, now_ns: u64) -> Self {
+        Self(ready_ns.saturating_sub(now_ns.min(MAX_TIME_NS)))
     }
 
     /// When to try again. `None` if waiting will not help, as for a cost that can never fit.

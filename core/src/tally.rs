@@ -87,7 +87,7 @@ impl<'a> Tally<'a> {
         let reading = self.read();
         let (mut count, mut ready_ns) = (reading.count(), u64::MAX);
         self.checkpoints(reading, |leaves_ns, remaining| {
-            if leaves_ns <= now_ns {
+            if leaves_ns <= now_ns.min(MAX_TIME_NS) {
                 count = count.min(remaining);
             }
             if remaining <= wanted {

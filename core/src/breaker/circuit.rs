@@ -104,7 +104,8 @@ impl<'a> Circuit<'a> {
 
     /// The word after one more probe joins an open or half-open breaker.
     pub(crate) fn with_probe(&self, word: u64, now_ns: u64) -> Result<u64, Denied> {
-        let now_us = now_ns.min(MAX_TIME_NS).div_ceil(1000);
+        let now_ns = now_ns.min(MAX_TIME_NS);
+        let now_us = now_ns.div_ceil(1000);
         let new_round = |round_us| TAG.put(HALF_OPEN) | ROUND_US.put(round_us) | IN_FLIGHT.put(1);
         if TAG.get(word) != HALF_OPEN {
             let ready_ns = SINCE_NS.get(word).saturating_add(self.policy.open_for_ns);
