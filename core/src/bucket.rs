@@ -100,16 +100,21 @@ impl BucketPolicy {
 
     #[inline(always)]
     fn wait_ns(&self, ready_tick: u64, price: u64, request: Request) -> Result<u64, Denied> {
-        let ticks = self.ticks();
+        let (ticks, now_ns) = (self.ticks(), request.now_ns.min(MAX_TIME_NS));
         let allowed_ns = self.max_wait_ns.min(request.max_wait_ns);
-        let wait_ns = ticks.start_ns(ready_tick).saturating_sub(request.now_ns.min(MAX_TIME_NS));
+        let wait_ns = ticks.start_ns(ready_tick).saturating_sub(now_ns);
         if wait_ns <= allowed_ns {
-            Ok(wait_ns)
-        } else if ticks.start_ns(price.saturating_sub(self.capacity_ticks)) > allowed_ns {
-            Err(Denied::NEVER)
-        } else {
-            Err(Denied::after(wait_ns - allowed_ns))
+            return Ok(wait_ns);
         }
+        // A cost above the burst waits even in a full bucket, and that wait alone may be too long.
+        if price > self.capacity_ticks {
+            let retry_ns = now_ns.saturating_add(wait_ns - allowed_ns).min(MAX_TIME_NS);
+            let turn = ticks.at(halves(retry_ns)).saturating_add(price - self.capacity_ticks);
+            if ticks.start_ns(turn).saturating_sub(retry_ns) > allowed_ns {
+                return Err(Denied::NEVER);
+            }
+        }
+        Err(Denied::after(wait_ns - allowed_ns))
     }
 
     /// Checks and takes in one atomic step, and returns the wait.
@@ -165,7 +170,7 @@ impl BucketPolicy {
         let spare_ticks = self.capacity_ticks.saturating_sub(self.debt_ticks(word, now_ns));
         BucketLevel {
             remaining: mul_div(spare_ticks, 1, self.interval_ticks),
-            reset_after_ns: full_at(word).div_ceil(2).saturating_sub(now_ns),
+            reset_after_ns: full_at(word).div_ceil(2).saturating_sub(now_ns.min(MAX_TIME_NS)),
         }
     }
 }

@@ -8,7 +8,7 @@
 
 use crate::arithmetic::mul_div;
 use crate::bucket::Request;
-use crate::limits::{MAX_COLD_FACTOR, SECOND_NS, is_duration};
+use crate::limits::{MAX_BUCKETS, MAX_COLD_FACTOR, MAX_TIME_NS, SECOND_NS, is_duration};
 use crate::rate::halves;
 use crate::sync::{Pair, Relaxed, Word, replace, zero_words};
 use crate::window::Window;
@@ -103,8 +103,12 @@ impl Warmth<'_> {
             return request;
         }
         let after = full - self.after(warmth, calls.saturating_add(request.cost.into()));
-        let rise = (before - after).saturating_mul(self.curve.cold_factor.saturating_sub(1));
-        let surcharge_ticks = mul_div(rise, before.saturating_add(after), full.saturating_mul(2));
+        // A difference of two areas, so that their rounding cancels from one call to the next.
+        let area = |coldness: u64| {
+            let rise = coldness.saturating_mul(self.curve.cold_factor.saturating_sub(1));
+            mul_div(rise, coldness, full.saturating_mul(2))
+        };
+        let surcharge_ticks = area(before).saturating_sub(area(after));
         Request { surcharge_ticks, ..request }
     }
 
@@ -120,6 +124,30 @@ impl Warmth<'_> {
         let limit = mul_div(warm_limit, full, full.saturating_add(slowing));
         // A call that fits the warm limit must get through, or nothing would ever warm it.
         limit.max(cost.into()).min(warm_limit)
+    }
+
+    /// Corrects the retry time of a call that the `warm` window refused under its lowered limit.
+    /// That limit steps when the period ends, and from then on can only fall.
+    #[cold]
+    pub(crate) fn retry(&self, warm: Window<'_>, now_ns: u64, cost: u32, denied: Denied) -> Denied {
+        let Some(wait_ns) = denied.retry_after_ns() else { return denied };
+        let [_, began, _] = self.words;
+        let step_ns = began.load(Relaxed).saturating_add(self.period).div_ceil(2);
+        let mut ready_ns = now_ns.min(MAX_TIME_NS).saturating_add(wait_ns);
+        if now_ns < step_ns {
+            ready_ns = ready_ns.min(step_ns);
+        }
+        // Each pass waits for at least one more bucket to leave.
+        for _ in 0..=MAX_BUCKETS {
+            let window = Window { limit: self.limit(warm.limit, ready_ns, cost), ..warm };
+            match window.check(ready_ns, cost).err().and_then(Denied::retry_after_ns) {
+                Some(more_ns) if ready_ns < MAX_TIME_NS => {
+                    ready_ns = ready_ns.saturating_add(more_ns);
+                }
+                _ => break,
+            }
+        }
+        Denied::until(ready_ns, now_ns)
     }
 
     /// Warms by `cost` admitted calls.
@@ -199,7 +227,9 @@ impl<Buckets: AsRef<[Pair]>> Warming<SlidingWindow<Buckets>> {
     pub fn take(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
         let warmth = self.curve.of_window(&self.warmth, &self.limiter.policy);
         let window = self.limiter.window();
-        Window { limit: warmth.limit(window.limit, now_ns, cost), ..window }.take(now_ns, cost)?;
+        Window { limit: warmth.limit(window.limit, now_ns, cost), ..window }
+            .take(now_ns, cost)
+            .map_err(|denied| warmth.retry(window, now_ns, cost, denied))?;
         warmth.record(now_ns, cost);
         Ok(())
     }

@@ -44,7 +44,8 @@ impl WindowPolicy {
     #[inline(always)]
     pub(crate) fn over<'a>(&self, head: &'a Head, buckets: &'a [Pair]) -> Window<'a> {
         let span = Span { interval_ns: self.interval_ns, bucket_ns: self.bucket_ns };
-        let fast = self.interval_ticks <= ROUND_STAMPS_BELOW_TICKS;
+        // With a bucket for each call nothing may be lost, not even to rounding.
+        let fast = self.interval_ticks <= ROUND_STAMPS_BELOW_TICKS && self.limit > self.buckets;
         Window {
             tally: Tally::new(head, buckets, span),
             stamping: Stamping::RoundedUp(if fast { MILLISECOND_NS } else { 1 }),
