@@ -78,7 +78,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
                 .window(link)?
                 .check(self.now_ns, self.cost(link))
                 .map(drop)
-                .map_err(Stop::Denied);
+                .map_err(|denied| self.window_stop(link, denied));
         }
         let (policy, request) = (self.engine.bucket(link).ok_or(Stop::Damaged)?, self.request());
         self.check_word(selected, |word| self.decide(link, &policy, word, request).map(drop))
@@ -92,7 +92,9 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         let wait_ns = match link.kind() {
             Kind::Bucket => self.take_tokens(selected)?,
             Kind::Window if !link.has(Link::GATE | Link::METER) => {
-                self.window(link)?.take(self.now_ns, self.call.cost).map_err(Stop::Denied)?;
+                self.window(link)?
+                    .take(self.now_ns, self.call.cost)
+                    .map_err(|denied| self.window_stop(link, denied))?;
                 0
             }
             _ => return self.take_other(link).map(|()| 0),
@@ -147,6 +149,16 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             window.limit = self.warmth(link)?.limit(window.limit, self.now_ns, self.call.cost);
         }
         Ok(window)
+    }
+
+    /// A window's refusal. The limit of one that warms up changes while the caller waits.
+    #[inline(always)]
+    fn window_stop(&self, link: Link, denied: Denied) -> Stop {
+        let retry = || {
+            let warmth = link.has(Link::WARMS).then(|| self.engine.warmth(link))??;
+            Some(warmth.retry(self.engine.window(link)?, self.now_ns, self.call.cost, denied))
+        };
+        Stop::Denied(retry().unwrap_or(denied))
     }
 
     /// `word` must be loaded before this is called: a word that newer settings have written is
