@@ -41,6 +41,7 @@ mod rate;
 mod retry;
 mod shed;
 mod tally;
+mod tick_clock;
 mod timeout;
 mod warm_up;
 mod window;
@@ -57,6 +58,7 @@ pub use rate::Rate;
 pub use retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
 pub use shed::{Readings, Signal};
 pub use sync::{Pair, Pairs, Word};
+pub use tick_clock::TickClock;
 pub use timeout::TimeoutPolicy;
 pub use warm_up::{WarmUp, Warming};
 pub use window::{SlidingWindow, WindowPolicy};
@@ -73,3 +75,7 @@ macro_rules! checked {
         }
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/primitives.md")]
+struct Manual;
