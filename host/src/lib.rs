@@ -1,3 +1,55 @@
-//! Fault tolerance for calls between services.
+//! Fault tolerance for calls between services: rate limits, circuit breakers, bulkheads and load
+//! shedding, with one state for every process on a host if you ask for it.
+//!
+//! ```
+//! use resilience::{Engine, Reason, RuleSet};
+//!
+//! let rules = RuleSet::from_text("[[limit]]\nresource = 'search'\nrate = '1/min'")?;
+//! let engine = Engine::new(rules)?;
+//! let search = engine.guard("search")?;
+//!
+//! let permit = search.enter()?;
+//! // The call goes here.
+//! permit.succeed();
+//!
+//! let error = search.enter().unwrap_err();
+//! assert_eq!(error.rejected().map(|rejected| rejected.reason()), Some(Reason::Limit));
+//! # Ok::<(), resilience::Error>(())
+//! ```
+//!
+//! The limiters, the breaker and the bulkhead also work alone: see [`primitives`] and [`now_ns`].
 
+mod clock;
+mod engine;
+mod error;
+mod events;
+mod guard;
+mod instance;
+mod machine;
+mod options;
+mod permit;
+mod rule_set;
 pub mod rules;
+mod segment;
+mod stats;
+mod store;
+mod watch;
+
+pub use clock::{ManualClock, coarse_now_ns, now_ns};
+pub use engine::{DEFAULT_SOURCE, Engine};
+pub use error::{Declined, Error, Fault, Rejected};
+pub use events::{Change, Event};
+pub use guard::Guard;
+pub use machine::Machine;
+pub use options::{Capacities, Options};
+pub use permit::Permit;
+pub use resilience_core as primitives;
+pub use resilience_core::engine::{
+    Admission, Advice, Call, Counter, Counts, ExitError, Gauge, KeyList, Keys, PermitId, Pool,
+    Reason, Recent, Refusal,
+};
+pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Readings};
+pub use rule_set::RuleSet;
+pub use segment::remove_segment;
+pub use stats::{ResourceStats, RuleStats, Stats};
+pub use watch::Watcher;

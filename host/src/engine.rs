@@ -1,0 +1,179 @@
+//! The engine: rules in, guards out.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::instance::Instance;
+use crate::rules::bounds::MAX_NAME_BYTES;
+use crate::rules::{Rule, RuleError};
+use crate::store::{Purpose, WriteLock};
+use crate::{Capacities, Error, Guard, Options, RuleSet};
+
+/// The source that rules belong to unless another is named.
+pub const DEFAULT_SOURCE: &str = "default";
+
+/// A set of rules and their state. Clones are the same engine, which lives until the last clone
+/// and the last of its guards are dropped.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Instance>);
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    match name.len() {
+        0 => Err(Error::Invalid(format!("a {what} needs a name"))),
+        1..=MAX_NAME_BYTES => Ok(()),
+        len => Err(Error::Invalid(format!(
+            "a {what}'s name can have at most {MAX_NAME_BYTES} bytes, and this one has {len}"
+        ))),
+    }
+}
+
+impl Engine {
+    /// A private engine with the rules in a file. See [`Options`] for any other.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(RuleSet::from_file(path)?)
+    }
+
+    /// A private engine with these rules.
+    pub fn new(rules: RuleSet) -> Result<Self, Error> {
+        Options::new().rules(rules).open()
+    }
+
+    pub(crate) fn with_options(options: Options) -> Result<Self, Error> {
+        let engine = Self(Arc::new(Instance::open(&options)?));
+        if let Some(rules) = options.rules {
+            engine.apply(
+                options.source.as_deref().unwrap_or(DEFAULT_SOURCE),
+                Ok(&rules),
+                Purpose::Bring,
+            )?;
+        }
+        Ok(engine)
+    }
+
+    /// The guard of a resource. A resource that no rule covers is admitted and measured.
+    pub fn guard(&self, resource: &str) -> Result<Guard, Error> {
+        Guard::new(self.clone(), resource)
+    }
+
+    /// Replaces the default source with the rules in a file, keeping the state of each rule that
+    /// stays. After an error nothing has changed.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.load_with(DEFAULT_SOURCE, || RuleSet::from_file(path))
+    }
+
+    /// Like [`load`](Self::load), from text.
+    pub fn load_text(&self, text: &str) -> Result<(), Error> {
+        self.load_with(DEFAULT_SOURCE, || RuleSet::from_text(text))
+    }
+
+    /// Replaces one source, and leaves the others as they are.
+    pub fn load_rules(&self, source: &str, rules: &RuleSet) -> Result<(), Error> {
+        self.apply(source, Ok(rules), Purpose::Replace).map(drop)
+    }
+
+    /// Like [`load_rules`](Self::load_rules), and rules that cannot be read count in
+    /// [`Stats::failed_loads`](crate::Stats::failed_loads).
+    pub fn load_with(
+        &self,
+        source: &str,
+        read: impl FnOnce() -> Result<RuleSet, RuleError>,
+    ) -> Result<(), Error> {
+        self.apply(source, read().as_ref(), Purpose::Replace).map(drop)
+    }
+
+    pub(crate) fn apply(
+        &self,
+        source: &str,
+        rules: Result<&RuleSet, &RuleError>,
+        purpose: Purpose,
+    ) -> Result<bool, Error> {
+        self.0.process()?;
+        check_name("source", source)?;
+        if source.contains('\0') {
+            return Err(Error::Invalid("a source's name cannot hold a NUL character".to_owned()));
+        }
+        let load = |rules: &RuleSet| match WriteLock::take(&self.0, self.0.patience)?
+            .load(source, rules, purpose)
+        {
+            Err(Error::Capacity(cause) | Error::Invalid(cause)) => Err(rules.error(cause).into()),
+            loaded => loaded,
+        };
+        let loaded = rules.map_err(|error| error.clone().into()).and_then(load);
+        self.0.check_open()?;
+        // Relaxed: it is only a statistic.
+        loaded.inspect_err(|_| _ = self.0.tables().control.failed_loads.fetch_add(1, Relaxed))
+    }
+
+    /// The names of the sources that have been loaded, in order.
+    pub fn sources(&self) -> Result<Vec<String>, Error> {
+        Ok(self
+            .0
+            .current_catalogue()?
+            .sources
+            .iter()
+            .map(|source| source.text.name.clone())
+            .collect())
+    }
+
+    /// The rules in force: those of one source, or of all.
+    pub fn rules(&self, source: Option<&str>) -> Result<Vec<Rule>, Error> {
+        let catalogue = self.0.current_catalogue()?;
+        let sources = catalogue
+            .sources
+            .iter()
+            .filter(|other| source.is_none_or(|name| other.text.name == name));
+        Ok(sources.flat_map(|source| source.rules.iter().cloned()).collect())
+    }
+
+    /// The number of times that the rules have changed, in any process.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.0.core().version()
+    }
+
+    /// The sizes of the engine's tables.
+    pub fn capacities(&self) -> Capacities {
+        self.0.segment.capacities()
+    }
+
+    /// The file of a shared engine.
+    pub fn segment_path(&self) -> Option<&Path> {
+        self.0.segment.path()
+    }
+
+    /// Whether that file has been deleted. The processes that have it open carry on together, but
+    /// any that starts later gets a new one.
+    pub fn is_segment_deleted(&self) -> bool {
+        self.0.segment.is_deleted()
+    }
+
+    /// Nanoseconds on the engine's clock.
+    #[inline]
+    pub fn now_ns(&self) -> u64 {
+        self.0.clock.now_ns()
+    }
+
+    /// Sleeps, or moves a manual clock on.
+    pub fn sleep(&self, duration: Duration) {
+        self.0.clock.sleep(duration);
+    }
+
+    /// Frees the engine's memory now, whoever still holds a clone or a guard. It is safe while
+    /// other threads make calls: they get [`Fault::Closed`](crate::Fault::Closed). The other
+    /// processes of a shared engine take back the permits that this one still has.
+    pub fn close(&self) {
+        self.0.close();
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Engine")
+            .field("shared", &self.segment_path())
+            .field("version", &self.version())
+            .finish()
+    }
+}

@@ -1,0 +1,68 @@
+//! The log of breaker transitions and reloads, with names filled in.
+
+use resilience_core::engine::EventKind;
+
+use crate::{BreakerState, Engine, Guard, store};
+
+/// Something that happened, in any process of the engine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// How many events came before it. The log keeps the last 256, so a slow reader sees a gap.
+    pub number: u64,
+    /// When, on the engine's clock.
+    pub time_ns: u64,
+    /// What.
+    pub change: Change,
+}
+
+/// What an [`Event`] tells of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// A breaker changed state.
+    Breaker {
+        /// The resource whose call changed it. Empty if that has since been reclaimed.
+        resource: String,
+        /// The breaker's rule. Empty if that has since been removed.
+        rule: String,
+        /// The state before.
+        from: BreakerState,
+        /// The state after.
+        to: BreakerState,
+    },
+    /// New rules came into force.
+    Reload {
+        /// The engine's [version](Engine::version) from then on.
+        version: u64,
+    },
+}
+
+impl Engine {
+    /// How many events there have been. It costs one load, so it suits polling.
+    #[inline]
+    pub fn event_count(&self) -> u64 {
+        self.0.core().event_count()
+    }
+
+    /// The events from number `first` on that the log still has.
+    pub fn events(&self, first: u64) -> impl Iterator<Item = Event> {
+        let (core, now_ns) = (self.0.core(), self.now_ns());
+        let events = std::iter::successors(core.next_event(first, now_ns), move |last| {
+            core.next_event(last.number.checked_add(1)?, now_ns)
+        });
+        events.map(move |event| {
+            let change = match event.kind {
+                EventKind::Reload { version } => Change::Reload { version },
+                EventKind::Transition { resource, rule, change } => {
+                    let mut buffer = [0; Guard::MAX_LABEL_BYTES];
+                    let rule = String::from_utf8_lossy(
+                        core.label(resource, rule, &mut buffer).unwrap_or_default().name,
+                    )
+                    .into_owned();
+                    let resource = store::name_of(self.0.tables(), resource).unwrap_or_default();
+                    Change::Breaker { resource, rule, from: change.from, to: change.to }
+                }
+            };
+            Event { number: event.number, time_ns: event.time_ns, change }
+        })
+    }
+}

@@ -1,0 +1,296 @@
+//! The guard of one resource, through which its calls go.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use resilience_core::RetryRequest;
+use resilience_core::engine::{EnterError, ResourceId};
+
+use crate::clock::as_ns;
+use crate::engine::check_name;
+use crate::instance::{Instance, Process};
+use crate::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
+use crate::store::{self, WriteLock};
+use crate::{
+    Admission, Advice, Call, Counter, Declined, Engine, Error, ExitError, Fault, Force, GiveUp,
+    Outcome, Permit, PermitId, Refusal, Rejected,
+};
+
+/// How long a call waits for another writer when its idle resource was reclaimed and must be
+/// added again. Past that it is refused for capacity.
+const REVIVAL_PATIENCE: Duration = Duration::from_millis(20);
+
+/// The way in to one resource. It is cheap to clone, follows every reload, and may be used from
+/// any thread.
+#[derive(Clone)]
+pub struct Guard(Arc<Inner>);
+
+struct Inner {
+    engine: Engine,
+    /// The resource's generation above its index. Relaxed: the core checks it on every use.
+    id: AtomicU64,
+    name: Box<str>,
+}
+
+const fn to_bits(id: ResourceId) -> u64 {
+    (id.generation as u64) << 32 | id.index as u64
+}
+
+fn resolve(instance: &Instance, name: &str, patience: Duration) -> Result<ResourceId, Error> {
+    instance.check_open()?;
+    store::find(instance.tables(), name)
+        .map_or_else(|| WriteLock::take(instance, patience)?.resource(name), Ok)
+}
+
+impl Guard {
+    /// Room for any rule's name and message together.
+    pub const MAX_LABEL_BYTES: usize = MAX_NAME_BYTES + MAX_MESSAGE_BYTES;
+
+    pub(crate) fn new(engine: Engine, name: &str) -> Result<Self, Error> {
+        check_name("resource", name)?;
+        let id = resolve(&engine.0, name, engine.0.patience)?;
+        Ok(Self(Arc::new(Inner { engine, id: AtomicU64::new(to_bits(id)), name: name.into() })))
+    }
+
+    /// The resource's name.
+    pub fn resource(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The engine that it belongs to.
+    #[inline]
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    #[inline(always)]
+    pub(crate) fn instance(&self) -> &Instance {
+        &self.0.engine.0
+    }
+
+    #[inline(always)]
+    fn id(&self) -> ResourceId {
+        let bits = self.0.id.load(Relaxed);
+        ResourceId::new(bits as u32, (bits >> 32) as u32)
+    }
+
+    #[cold]
+    fn revive(&self, patience: Duration) -> Result<(), Error> {
+        resolve(self.instance(), self.resource(), patience)
+            .map(|id| self.0.id.store(to_bits(id), Relaxed))
+    }
+
+    /// Runs something off the call path that gives `None` when the resource has been reclaimed.
+    pub(crate) fn with_resource<T>(
+        &self,
+        act: impl Fn(ResourceId) -> Option<T>,
+    ) -> Result<T, Error> {
+        loop {
+            let id = self.id();
+            if let Some(result) = act(id) {
+                return Ok(result);
+            }
+            self.revive(self.instance().patience)?;
+            if self.id() == id {
+                return act(id).ok_or(self.instance().unreadable().into());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn decide<T>(
+        &self,
+        decide: impl Fn(ResourceId, u64, &Process<'_>) -> Result<T, EnterError>,
+    ) -> Result<T, Declined> {
+        let instance = self.instance();
+        loop {
+            let process = instance.process().map_err(Declined::Fault)?;
+            match decide(self.id(), instance.call_time_ns(), &process) {
+                Ok(admitted) => return Ok(admitted),
+                Err(EnterError::Refused(refusal)) => return Err(Declined::Refused(refusal)),
+                Err(error) => self.recover(error)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn recover(&self, error: EnterError) -> Result<(), Declined> {
+        if error != EnterError::Gone {
+            return Err(Declined::Fault(self.instance().unreadable()));
+        }
+        self.revive(REVIVAL_PATIENCE).map_err(|error| match error {
+            Error::Fault(fault) => Declined::Fault(fault),
+            _ => Declined::Refused(Refusal::capacity()),
+        })
+    }
+
+    /// Asks to make a call. It never sleeps: see [`Permit::wait`].
+    #[inline]
+    pub fn enter(&self) -> Result<Permit<&Self>, Error> {
+        self.enter_with(&Call::new())
+    }
+
+    /// Like [`enter`](Self::enter), for a call with an origin, keys or a cost.
+    #[inline]
+    pub fn enter_with(&self, call: &Call<'_>) -> Result<Permit<&Self>, Error> {
+        self.admit(call)
+            .map(|admission| Permit::new(self, admission))
+            .map_err(|declined| self.explain(declined))
+    }
+
+    /// Enters and succeeds in one step. True only if the call may go now.
+    #[inline]
+    pub fn allow(&self) -> bool {
+        self.allow_with(&Call::new()).is_ok()
+    }
+
+    /// Like [`allow`](Self::allow), for any call, and it says why not.
+    #[inline]
+    pub fn allow_with(&self, call: &Call<'_>) -> Result<(), Declined> {
+        self.decide(|id, now_ns, process| self.instance().core().allow(id, call, now_ns, process))
+    }
+
+    /// Holds the resource's breakers open or closed for every process, through reloads and restarts.
+    pub fn force(&self, force: Force) -> Result<(), Error> {
+        // The lock keeps the resource from being reclaimed between finding and forcing it.
+        let lock = WriteLock::take(self.instance(), self.instance().patience)?;
+        self.instance().core().force(lock.resource(self.resource())?, force);
+        Ok(())
+    }
+
+    /// How the rules want this resource's calls run. It holds until [`Engine::version`] changes.
+    pub fn advice(&self) -> Result<Advice, Error> {
+        self.with_resource(|id| self.instance().core().advice(id))
+    }
+
+    /// Decides whether to repeat a call that has failed `attempts` times, and returns the pause
+    /// before doing so. `retry_after` is what the server asked for, and `remaining` the time left
+    /// until the caller's deadline.
+    pub fn retry(
+        &self,
+        attempts: u32,
+        retry_after: Option<Duration>,
+        remaining: Option<Duration>,
+    ) -> Result<Duration, GiveUp> {
+        let instance = self.instance();
+        let process = instance.process().map_err(|_| GiveUp::Attempts)?;
+        let request = RetryRequest {
+            attempts,
+            retry_after_ns: retry_after.map_or(0, as_ns),
+            remaining_ns: remaining.map(as_ns),
+            entropy: instance.entropy(),
+        };
+        instance
+            .core()
+            .retry(self.id(), request, instance.clock.now_ns(), &process)
+            .map(Duration::from_nanos)
+    }
+
+    /// Counts a fallback that was run in place of a call.
+    pub fn count_fallback(&self) {
+        let instance = self.instance();
+        if instance.process().is_ok() {
+            instance.core().count(self.id(), Counter::Fallbacks, instance.clock.now_ns());
+        }
+    }
+
+    /// The error that [`enter`](Self::enter) makes of a plain answer.
+    pub fn explain(&self, declined: Declined) -> Error {
+        match declined {
+            Declined::Refused(refusal) => {
+                Error::Rejected(Rejected { guard: self.clone(), refusal })
+            }
+            Declined::Fault(fault) => fault.into(),
+        }
+    }
+
+    /// The name and the message of the rule with a [`Refusal::rule`] id. An id always stands for
+    /// the same words. `None` if the resource no longer has that rule.
+    pub fn label(&self, rule: u32) -> Option<(String, String)> {
+        let mut buffer = [0; Self::MAX_LABEL_BYTES];
+        let (name, message) = self.label_into(rule, &mut buffer)?;
+        Some((
+            String::from_utf8_lossy(name).into_owned(),
+            String::from_utf8_lossy(message).into_owned(),
+        ))
+    }
+
+    /// Like [`label`](Self::label), without allocating. What does not fit is cut off.
+    pub fn label_into<'b>(&self, rule: u32, buffer: &'b mut [u8]) -> Option<(&'b [u8], &'b [u8])> {
+        self.instance()
+            .core()
+            .label(self.id(), rule, buffer)
+            .map(|label| (label.name, label.message))
+    }
+}
+
+/// Permits as plain values, for bindings. Rust programs want [`Guard::enter`].
+impl Guard {
+    /// Asks to make a call. An admitted call must be given to [`exit`](Self::exit).
+    #[inline]
+    pub fn admit(&self, call: &Call<'_>) -> Result<Admission, Declined> {
+        self.decide(|id, now_ns, process| self.instance().core().enter(id, call, now_ns, process))
+    }
+
+    #[inline(always)]
+    fn with_permit<T>(
+        &self,
+        act: impl FnOnce(&Instance, &Process<'_>) -> Result<T, ExitError>,
+    ) -> Result<Result<T, ExitError>, Fault> {
+        let instance = self.instance();
+        Ok(act(instance, &instance.process()?))
+    }
+
+    /// Ends a call of any guard of this engine, from any thread, and returns the outcome that was
+    /// counted: a call that overran its timeout is a timeout however it ended.
+    #[inline]
+    pub fn exit(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+    ) -> Result<Result<Outcome, ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            instance.core().exit(permit, outcome, instance.clock.now_ns(), process)
+        })
+    }
+
+    /// Like [`exit`](Self::exit) and cheaper, if no other thread can be using the permit.
+    #[inline]
+    pub fn exit_owned(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+    ) -> Result<Result<Outcome, ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            instance.core().exit_owned(permit, outcome, instance.clock.now_ns(), process)
+        })
+    }
+
+    /// Counts a call as timed out while its work still runs. It keeps its seats until it exits. It
+    /// may race with [`exit`](Self::exit), and fails if that came first.
+    pub fn time_out(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            instance.core().time_out(permit, instance.clock.now_ns(), process)
+        })
+    }
+
+    /// When a call's work may start on the engine's clock, and its timeout or zero, in nanoseconds.
+    pub fn schedule_of(&self, permit: PermitId) -> Result<Result<(u64, u64), ExitError>, Fault> {
+        self.with_permit(|instance, process| instance.core().schedule_of(permit, process))
+    }
+
+    /// The whole permit for a [short](PermitId::short) one.
+    #[inline]
+    pub fn lengthen(&self, short: u32) -> PermitId {
+        self.instance().core().lengthen(short)
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Guard").field(&self.resource()).finish()
+    }
+}

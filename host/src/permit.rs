@@ -1,0 +1,102 @@
+//! An admitted call, which ends when its permit does.
+
+use std::borrow::Borrow;
+use std::time::Duration;
+
+use crate::{Admission, Guard, Outcome, PermitId};
+
+/// No permit has this id.
+const ENDED: PermitId = PermitId(0);
+
+/// The right to make one call. `G` is `&Guard`, or `Guard` after [`into_owned`](Self::into_owned).
+///
+/// A permit that is dropped with no outcome is cancelled, or failed if the thread is panicking.
+#[derive(Debug)]
+#[must_use = "dropping a permit cancels its call"]
+pub struct Permit<G: Borrow<Guard>> {
+    guard: G,
+    admission: Admission,
+}
+
+impl<G: Borrow<Guard>> Permit<G> {
+    #[inline]
+    pub(crate) fn new(guard: G, admission: Admission) -> Self {
+        Self { guard, admission }
+    }
+
+    /// How long to wait before starting the work. It is zero unless a limit has a `max_wait`.
+    #[inline]
+    pub fn wait(&self) -> Duration {
+        Duration::from_nanos(self.admission.wait_ns)
+    }
+
+    /// How long the work may take after the wait, if a rule says.
+    #[inline]
+    pub fn timeout(&self) -> Option<Duration> {
+        (self.admission.timeout_ns != 0).then(|| Duration::from_nanos(self.admission.timeout_ns))
+    }
+
+    /// The permit as a plain value, which the caller must give to [`Guard::exit`].
+    pub fn into_id(mut self) -> PermitId {
+        std::mem::replace(&mut self.admission.permit, ENDED)
+    }
+
+    /// A permit that does not borrow its guard, and so can move to another thread or task.
+    pub fn into_owned(self) -> Permit<Guard> {
+        let (guard, admission) = (self.guard.borrow().clone(), self.admission);
+        Permit::new(guard, Admission { permit: self.into_id(), ..admission })
+    }
+
+    /// The call worked.
+    #[inline]
+    pub fn succeed(self) {
+        self.end(Outcome::Success);
+    }
+
+    /// The call failed.
+    #[inline]
+    pub fn fail(self) {
+        self.end(Outcome::Failure);
+    }
+
+    /// The call was not made, or its end says nothing of the dependency.
+    #[inline]
+    pub fn cancel(self) {
+        self.end(Outcome::Neutral);
+    }
+
+    /// Ends the call, and returns the outcome that was counted: one that overran its timeout is a
+    /// timeout however it ended. Nothing counts in a closed engine, or in a forked child.
+    #[inline]
+    pub fn end(mut self, outcome: Outcome) -> Outcome {
+        self.finish(outcome)
+    }
+
+    #[inline]
+    fn finish(&mut self, outcome: Outcome) -> Outcome {
+        let permit = std::mem::replace(&mut self.admission.permit, ENDED);
+        self.guard
+            .borrow()
+            .exit_owned(permit, outcome)
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(Outcome::Neutral)
+    }
+}
+
+impl<G: Borrow<Guard>> Drop for Permit<G> {
+    #[inline]
+    fn drop(&mut self) {
+        #[cold]
+        fn abandon<G: Borrow<Guard>>(permit: &mut Permit<G>) {
+            permit.finish(if std::thread::panicking() {
+                Outcome::Failure
+            } else {
+                Outcome::Neutral
+            });
+        }
+        if self.admission.permit != ENDED {
+            abandon(self);
+        }
+    }
+}

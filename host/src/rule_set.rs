@@ -1,0 +1,72 @@
+//! Valid rules, ready to load, and where they came from.
+
+use std::path::Path;
+
+use crate::rules::{self, Format, Rule, RuleError};
+
+/// The origin of rules that come from no file.
+const NO_FILE: &str = "<text>";
+
+/// Valid rules, ready to load. The default has none, and loading it clears a source.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RuleSet {
+    pub(crate) rules: Vec<Rule>,
+    /// The absolute paths that they were read from, with links left as they are.
+    pub(crate) files: Vec<String>,
+}
+
+impl RuleSet {
+    /// Reads a file of any format.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RuleError> {
+        Self::from_files([path], Format::Auto)
+    }
+
+    /// Reads several files as one set.
+    pub fn from_files(
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+        format: Format,
+    ) -> Result<Self, RuleError> {
+        let mut set = Self::default();
+        for path in paths {
+            let path = path.as_ref();
+            set.rules.extend(rules::read(path, format)?.rules);
+            set.files.push(
+                std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy().into_owned(),
+            );
+        }
+        if set.files.len() > 1 {
+            rules::validate(&set.rules).map_err(|error| set.error(error.cause))?;
+        }
+        Ok(set)
+    }
+
+    /// Parses text of any format.
+    pub fn from_text(text: &str) -> Result<Self, RuleError> {
+        Self::parse(text, Format::Auto)
+    }
+
+    /// Parses text of one format.
+    pub fn parse(text: &str, format: Format) -> Result<Self, RuleError> {
+        Ok(Self { rules: rules::parse(text, NO_FILE, format)?.rules, files: Vec::new() })
+    }
+
+    /// Checks rules that were built in code.
+    pub fn new(rules: impl IntoIterator<Item = Rule>) -> Result<Self, RuleError> {
+        let rules = Vec::from_iter(rules);
+        rules::validate(&rules)?;
+        Ok(Self { rules, files: Vec::new() })
+    }
+
+    /// The rules.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub(crate) fn error(&self, cause: impl AsRef<str>) -> RuleError {
+        RuleError::new(
+            if self.files.is_empty() { NO_FILE.to_owned() } else { self.files.join(", ") },
+            None,
+            cause,
+        )
+    }
+}

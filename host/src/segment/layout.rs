@@ -1,0 +1,185 @@
+//! What lies where in a segment. Change [`LAYOUT_VERSION`] with any change here or in the core's words.
+
+use resilience_core::Word;
+use resilience_core::engine::Engine as Core;
+
+use crate::Capacities;
+use crate::clock::TimeBase;
+use crate::rules::bounds::MAX_NAME_BYTES;
+
+const LAYOUT_VERSION: u64 = 1;
+const MAGIC: u64 = u64::from_le_bytes(*b"rsl-segm");
+/// The first word while a segment is being set up. Whoever finds it starts again.
+pub(super) const UNFINISHED: u64 = u64::from_le_bytes(*b"rsl-init");
+
+pub(super) const PREAMBLE_WORDS: usize = 16;
+/// A name's length, and its bytes.
+pub(crate) const NAME_WORDS: usize = 1 + MAX_NAME_BYTES / 8;
+
+/// What a segment was created with. It never changes, and each process keeps its own copy, so no
+/// later value in the segment decides a bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Preamble {
+    pub(super) capacities: Capacities,
+    seed: u64,
+    pub(super) time_base: TimeBase,
+}
+
+/// Why a file's first words are no preamble to use.
+pub(super) enum Unusable {
+    Unfinished,
+    EarlierBoot,
+    Foreign,
+    OtherLayout { found: u64, wanted: u64 },
+    Damaged,
+}
+
+fn checksum(words: &[u64]) -> u64 {
+    // FNV-1a's prime, a word at a time.
+    words
+        .iter()
+        .fold(MAGIC, |sum, word| (sum.rotate_left(29) ^ word).wrapping_mul(0x0100_0000_01b3))
+}
+
+impl Preamble {
+    pub(super) fn new(capacities: Capacities, seed: u64, time_base: TimeBase) -> Self {
+        Self { capacities, seed, time_base }
+    }
+
+    pub(super) fn encode(&self, boot_id: u128) -> [u64; PREAMBLE_WORDS] {
+        let fixed = [
+            MAGIC,
+            LAYOUT_VERSION,
+            boot_id as u64,
+            (boot_id >> 64) as u64,
+            self.seed,
+            self.time_base.0,
+        ];
+        let mut values = fixed.into_iter().chain(self.capacities.to_array().map(u64::from));
+        let mut words: [u64; PREAMBLE_WORDS] = std::array::from_fn(|_| values.next().unwrap_or(0));
+        words[PREAMBLE_WORDS - 1] = checksum(&words[..PREAMBLE_WORDS - 1]);
+        words
+    }
+
+    pub(super) fn decode(words: [u64; PREAMBLE_WORDS], boot_id: u128) -> Result<Self, Unusable> {
+        let [magic, version, boot_low, boot_high, seed, time_base, sizes @ .., sum] = words;
+        let capacities = Capacities::from_array(std::array::from_fn(|at| sizes[at] as u32));
+        match magic {
+            UNFINISHED => Err(Unusable::Unfinished),
+            _ if magic != MAGIC => Err(Unusable::Foreign),
+            _ if version != LAYOUT_VERSION => {
+                Err(Unusable::OtherLayout { found: version, wanted: LAYOUT_VERSION })
+            }
+            _ if sum != checksum(&words[..PREAMBLE_WORDS - 1]) || capacities.check().is_err() => {
+                Err(Unusable::Damaged)
+            }
+            _ if u128::from(boot_high) << 64 | u128::from(boot_low) != boot_id => {
+                Err(Unusable::EarlierBoot)
+            }
+            _ => Ok(Self::new(capacities, seed, TimeBase(time_base))),
+        }
+    }
+
+    fn table_words(&self) -> [usize; 9] {
+        let core = self.capacities.of_core();
+        let resources = core.resources as usize;
+        let text = 1 + self.capacities.text_bytes().div_ceil(8);
+        let sizes = [
+            PREAMBLE_WORDS,
+            Control::WORDS,
+            self.capacities.processes as usize,
+            (2 * resources).next_power_of_two(),
+            resources * NAME_WORDS,
+            (core.arena_words as usize).div_ceil(8 * 64),
+            text,
+            text,
+            core.words(),
+        ];
+        // Whole pairs of cache lines, which keeps the core's tables aligned.
+        sizes.map(|words| words.next_multiple_of(16))
+    }
+
+    pub(super) fn words(&self) -> usize {
+        self.table_words().iter().sum()
+    }
+}
+
+/// Single words that writers share.
+#[derive(Clone, Copy)]
+pub(crate) struct Control<'a> {
+    /// The owner that is writing, and a count of the times that it was taken.
+    pub(crate) lock: &'a Word,
+    /// One more than the highest resource index ever used.
+    pub(crate) resources_used: &'a Word,
+    /// Where the search for a free resource index goes on.
+    pub(crate) resource_cursor: &'a Word,
+    /// Set while the index of names is being changed.
+    pub(crate) index_is_dirty: &'a Word,
+    /// Where the search for free blocks of the arena goes on.
+    pub(crate) heap_cursor: &'a Word,
+    pub(crate) resources_refused: &'a Word,
+    pub(crate) resources_reclaimed: &'a Word,
+    pub(crate) failed_loads: &'a Word,
+}
+
+impl<'a> Control<'a> {
+    const WORDS: usize = 8;
+
+    fn new(words: &'a [Word]) -> Option<Self> {
+        let [
+            lock,
+            resources_used,
+            resource_cursor,
+            index_is_dirty,
+            heap_cursor,
+            resources_refused,
+            resources_reclaimed,
+            failed_loads,
+        ] = words.first_chunk()?;
+        Some(Self {
+            lock,
+            resources_used,
+            resource_cursor,
+            index_is_dirty,
+            heap_cursor,
+            resources_refused,
+            resources_reclaimed,
+            failed_loads,
+        })
+    }
+}
+
+/// A segment's tables.
+#[derive(Clone, Copy)]
+pub(crate) struct Tables<'a> {
+    pub(crate) core: Core<'a>,
+    pub(crate) capacities: Capacities,
+    pub(crate) control: Control<'a>,
+    /// For each owner's number, how often it was given out and which rule file its holder brought.
+    pub(crate) owners: &'a [Word],
+    /// A hash table from names to resource indices. Its length is a power of two.
+    pub(crate) index: &'a [Word],
+    pub(crate) names: &'a [[Word; NAME_WORDS]],
+    /// A bit for each block of the arena that is in use.
+    pub(crate) heap: &'a [Word],
+    /// The rules as text, for even and for odd versions.
+    pub(crate) texts: [&'a [Word]; 2],
+}
+
+impl<'a> Tables<'a> {
+    pub(super) fn new(mut words: &'a [Word], preamble: &Preamble) -> Option<Self> {
+        let capacities = preamble.capacities;
+        let [_, control, owners, index, names, heap, even_text, odd_text, core] =
+            preamble.table_words().map(|len| words.split_off(..len));
+        Some(Self {
+            core: Core::new(core?, capacities.of_core(), preamble.seed).ok()?,
+            capacities,
+            control: Control::new(control?)?,
+            owners: owners?.get(..capacities.processes as usize)?,
+            index: index?,
+            names: names?.as_chunks().0.get(..capacities.of_core().resources as usize)?,
+            heap: heap?,
+            texts: [even_text?, odd_text?],
+        })
+    }
+}

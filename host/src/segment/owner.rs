@@ -1,0 +1,218 @@
+//! This process's number among an engine's users, and whether the others are alive.
+//!
+//! In a shared segment, owner `n` is alive while byte `n` of the file is locked. The kernel drops
+//! the lock however the process ends, and it means the same in every PID namespace. In a private
+//! engine each forked child takes the next number, and every other owner is gone.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use resilience_core::Word;
+use resilience_core::engine::MAX_OWNER;
+
+use super::Segment;
+use super::fork::{fork_depth, without_fork};
+use super::mapping::Mapping;
+use super::sys::{Holder, is_locked};
+use crate::Fault;
+
+/// This process's standing in one engine.
+pub(crate) struct Membership {
+    /// The fork depth at which the number was taken, above the number. The number is zero if there
+    /// is none. Loads are Acquire and pair with the swap that follows recovery.
+    standing: AtomicU64,
+    /// The fork depth and the address of the mapping that holds the lock. Release pairs with the
+    /// Acquire swap in `leave`.
+    anchor_depth: AtomicU64,
+    anchor: AtomicUsize,
+    opened_at_depth: u32,
+    /// Stands for the rule files that this program opened the engine with.
+    files_tag: u32,
+}
+
+/// A number and the lock that goes with it.
+struct Claim {
+    owner: u16,
+    /// `None` if the process itself holds the lock.
+    anchor: Option<usize>,
+    had_predecessor: bool,
+}
+
+impl Membership {
+    pub(crate) fn new(files_tag: u32) -> Self {
+        Self {
+            standing: AtomicU64::new(0),
+            anchor_depth: AtomicU64::new(0),
+            anchor: AtomicUsize::new(0),
+            opened_at_depth: fork_depth(),
+            files_tag,
+        }
+    }
+
+    /// This process's number, unless it has yet to [`join`](Self::join).
+    #[inline(always)]
+    pub(crate) fn owner(&self) -> Option<u16> {
+        let standing = self.standing.load(Acquire);
+        (standing >> 32 == u64::from(fork_depth()) && standing as u16 != 0)
+            .then_some(standing as u16)
+    }
+
+    pub(crate) fn may_have_others(&self, segment: &Segment) -> bool {
+        segment.file.is_some() || fork_depth() != self.opened_at_depth
+    }
+
+    /// Takes a number. `recover` ends what an earlier holder of that number left behind. Threads
+    /// that get here together each take one, and all but the first give theirs back.
+    #[cold]
+    pub(crate) fn join(
+        &self,
+        segment: &Segment,
+        owners: &[Word],
+        recover: impl FnOnce(u16),
+    ) -> Result<u16, Fault> {
+        let (seen, depth) = (self.standing.load(Acquire), fork_depth());
+        if let Some(owner) = self.owner() {
+            return Ok(owner);
+        }
+        let claim = match &segment.file {
+            Some(segment) => claim_number(&segment.file, owners, self.files_tag)?,
+            None => Claim {
+                owner: (depth % u32::from(MAX_OWNER)) as u16 + 1,
+                anchor: None,
+                had_predecessor: false,
+            },
+        };
+        if claim.had_predecessor {
+            recover(claim.owner);
+        }
+        if let Err(winner) = self.standing.compare_exchange(
+            seen,
+            u64::from(depth) << 32 | u64::from(claim.owner),
+            AcqRel,
+            Acquire,
+        ) {
+            release(segment, claim.owner, claim.anchor);
+            return Ok(winner as u16);
+        }
+        self.anchor.store(claim.anchor.unwrap_or(0), Relaxed);
+        self.anchor_depth.store(u64::from(depth) + 1, Release);
+        Ok(claim.owner)
+    }
+
+    /// Gives the number up, after which the other processes end this one's calls.
+    pub(crate) fn leave(&self, segment: &Segment) {
+        let owner = self.standing.swap(0, AcqRel) as u16;
+        // A forked child has neither its parent's lock nor the mapping that holds it.
+        if self.anchor_depth.swap(0, Acquire) == u64::from(fork_depth()) + 1 {
+            release(
+                segment,
+                owner,
+                Some(self.anchor.load(Relaxed)).filter(|address| *address != 0),
+            );
+        }
+    }
+}
+
+impl Segment {
+    /// Ends the opening, once this process holds a number that keeps the file from being removed.
+    pub(crate) fn finish_opening(&self) {
+        self.file.iter().for_each(|segment| segment.unlock());
+    }
+
+    /// Whether another process holds a number. In doubt, it does.
+    pub(crate) fn is_alive(&self, owner: u16) -> bool {
+        owner != 0
+            && self
+                .file
+                .as_ref()
+                .is_some_and(|segment| is_locked(&segment.file, owner, 1).unwrap_or(true))
+    }
+
+    /// The tags of the rule files that the attached processes brought.
+    pub(crate) fn members(&self, owners: &[Word]) -> impl Iterator<Item = u32> {
+        // Acquire pairs with the swap in `claim_with`.
+        let entries = (1..).zip(owners).map(|(owner, entry)| (owner, entry.load(Acquire)));
+        entries
+            .filter(|(owner, entry)| *entry != 0 && self.is_alive(*owner))
+            .map(|(_, entry)| entry as u32)
+    }
+}
+
+fn release(segment: &Segment, owner: u16, anchor: Option<usize>) {
+    match (anchor, &segment.file) {
+        // SAFETY: callers pass only an anchor that this process made, and forget it afterwards.
+        (Some(address), _) => unsafe { Mapping::drop_anchor(address) },
+        (None, Some(segment)) => Holder::Process.unlock(&segment.file, owner),
+        (None, None) => {}
+    }
+}
+
+/// Opens the same file afresh, even if it has been deleted, without allocating.
+fn reopen(file: &File) -> io::Result<File> {
+    let mut buffer = io::Cursor::new([0_u8; 32]);
+    write!(buffer, "/proc/self/fd/{}", file.as_raw_fd())?;
+    let path = str::from_utf8(&buffer.get_ref()[..buffer.position() as usize])
+        .map_err(|_| io::ErrorKind::InvalidData)?;
+    OpenOptions::new().read(true).write(true).open(path)
+}
+
+fn claim_number(file: &File, owners: &[Word], files_tag: u32) -> Result<Claim, Fault> {
+    loop {
+        let (claim, is_private) = without_fork(|| match reopen(file) {
+            Ok(own_file) => {
+                let claim = claim_with(file, &own_file, Holder::OpenFile, owners, files_tag)?;
+                Ok(Claim {
+                    anchor: Some(Mapping::anchor(&own_file).map_err(|_| Fault::NoLifeLock)?),
+                    ..claim
+                })
+            }
+            // A worker that has dropped its privileges cannot open the file again. Nor, then, can
+            // it close another descriptor of it, which is what loses a lock of the process.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                claim_with(file, file, Holder::Process, owners, files_tag)
+            }
+            Err(_) => Err(Fault::NoLifeLock),
+        });
+        match claim {
+            // A child that was forked just now would keep the lock alive after this process dies.
+            // SAFETY: the anchor was made just above, and is forgotten here.
+            Ok(Claim { anchor: Some(address), .. }) if !is_private => unsafe {
+                Mapping::drop_anchor(address)
+            },
+            claim => return claim,
+        }
+    }
+}
+
+fn claim_with(
+    probe: &File,
+    file: &File,
+    holder: Holder,
+    owners: &[Word],
+    files_tag: u32,
+) -> Result<Claim, Fault> {
+    let failed = |_| Fault::NoLifeLock;
+    for (owner, entry) in (1..).zip(owners) {
+        // Two threads can both get a lock of their process. The entry decides between them, and
+        // AcqRel pairs with this load.
+        let seen = entry.load(Acquire);
+        let next = ((seen >> 32).wrapping_add(1) as u32).max(1);
+        if !is_locked(probe, owner, 1).map_err(failed)?
+            && holder.try_lock(file, owner).map_err(failed)?
+            && entry
+                .compare_exchange(
+                    seen,
+                    u64::from(next) << 32 | u64::from(files_tag),
+                    AcqRel,
+                    Acquire,
+                )
+                .is_ok()
+        {
+            return Ok(Claim { owner, anchor: None, had_predecessor: seen != 0 });
+        }
+    }
+    Err(Fault::TooManyProcesses)
+}

@@ -1,0 +1,228 @@
+//! What the engine has seen. Reading takes no lock and stalls no call.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use resilience_core::engine::{Engine as Core, HotKey, ResourceId, StepReport};
+use resilience_core::histogram::{self, BINS};
+use resilience_core::limits::WHOLE_PPB;
+
+use crate::store::{self, CATALOGUE};
+use crate::{BreakerState, Counter, Counts, Engine, Error, Force, Gauge, Guard, Key, Recent};
+
+/// One resource, over all the processes of its engine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ResourceStats {
+    /// Its name.
+    pub name: String,
+    /// Totals since it was added.
+    pub counts: Counts,
+    /// Calls in flight.
+    pub in_flight: u64,
+    /// Calls in the last whole second.
+    pub recent: Recent,
+    /// Response times since it was added, in [bins](crate::primitives::histogram).
+    pub histogram: Box<[u64; BINS]>,
+    /// The most open of its breakers, with any force applied.
+    pub breaker: Option<BreakerState>,
+    /// The operator's force.
+    pub forced: Force,
+    /// Where each of its rules stands, by [`RuleStats::id`].
+    pub gauges: Vec<(u32, Gauge)>,
+}
+
+impl ResourceStats {
+    /// A quantile, from 0 to 1, of its response times: within 6.25%, or 0.5 microseconds.
+    pub fn quantile(&self, quantile: f64) -> Option<Duration> {
+        histogram::quantile_ns(&*self.histogram, (quantile * f64::from(WHOLE_PPB)).round() as u32)
+            .map(Duration::from_nanos)
+    }
+
+    /// The mean of its response times.
+    pub fn mean(&self) -> Option<Duration> {
+        let calls = self.histogram.iter().fold(0, |sum: u64, count| sum.saturating_add(*count));
+        self.counts.get(Counter::TotalTimeNs).checked_div(calls).map(Duration::from_nanos)
+    }
+}
+
+/// One rule. A system rule has one for each of its bounds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RuleStats {
+    /// The id that its refusals carry.
+    pub id: u32,
+    /// Its name, or one made of its kind and its resource.
+    pub name: String,
+    /// Its kind, as rule files spell it.
+    pub kind: &'static str,
+    /// The source that it came from.
+    pub source: String,
+    /// Whether any call has matched it. A mistyped resource or origin never does.
+    pub matched: bool,
+    /// The calls that it would have refused, if it is a shadow.
+    pub shadow_refusals: Option<u64>,
+    /// The keys that it refuses most, hottest first, each with a lower bound on its refusals.
+    pub hot_keys: Vec<(String, u64)>,
+}
+
+/// A whole engine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Its resources, by name.
+    pub resources: Vec<ResourceStats>,
+    /// Its rules, by source and then in their order.
+    pub rules: Vec<RuleStats>,
+    /// Times that the rules have changed.
+    pub version: u64,
+    /// Loads that were refused.
+    pub failed_loads: u64,
+    /// Times that a resource found no room.
+    pub resources_refused: u64,
+    /// Idle resources that gave up their room.
+    pub resources_reclaimed: u64,
+    /// Processes attached to a shared engine. Zero for a private one.
+    pub processes: usize,
+    /// See [`Engine::is_segment_deleted`].
+    pub is_segment_deleted: bool,
+}
+
+impl Stats {
+    /// One resource.
+    pub fn resource(&self, name: &str) -> Option<&ResourceStats> {
+        self.resources.iter().find(|resource| resource.name == name)
+    }
+
+    /// The rules that no call has matched.
+    pub fn unmatched_rules(&self) -> impl Iterator<Item = &RuleStats> {
+        self.rules.iter().filter(|rule| !rule.matched)
+    }
+}
+
+/// What a rule's book says.
+#[derive(Default)]
+struct Seen {
+    matched: bool,
+    shadow_refusals: u64,
+    hot_keys: Vec<HotKey>,
+}
+
+fn resource_stats(
+    core: &Core<'_>,
+    id: ResourceId,
+    name: String,
+    in_flight: u64,
+    now_ns: u64,
+) -> Option<ResourceStats> {
+    Some(ResourceStats {
+        name,
+        counts: core.counts(id.index),
+        in_flight,
+        recent: core.recent(id.index, now_ns),
+        histogram: Box::new(core.histogram(id.index)),
+        breaker: core.breaker_state(id, now_ns),
+        forced: core.forced(id),
+        // Last, because it also confirms that the resource is still the same one.
+        gauges: core
+            .inspect(id, now_ns, |steps| steps.map(|step| (step.rule, step.gauge)).collect())?,
+    })
+}
+
+fn key_text(key: Key<'_>) -> String {
+    match key {
+        Key::Absent => String::new(),
+        Key::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        Key::Signed(number) => number.to_string(),
+        Key::Unsigned(number) => number.to_string(),
+    }
+}
+
+impl Guard {
+    /// What this resource has seen.
+    pub fn stats(&self) -> Result<ResourceStats, Error> {
+        let (instance, core) = (self.instance(), self.instance().core());
+        instance.recover_dead();
+        self.with_resource(|id| {
+            let in_flight = core.in_flight().filter(|index| *index == id.index).count() as u64;
+            resource_stats(core, id, self.resource().to_owned(), in_flight, instance.clock.now_ns())
+        })
+    }
+}
+
+impl Engine {
+    /// What every resource and rule has seen.
+    pub fn stats(&self) -> Result<Stats, Error> {
+        let (instance, tables, core) = (&*self.0, self.0.tables(), self.0.core());
+        let catalogue = instance.current_catalogue()?;
+        instance.recover_dead();
+        let now_ns = self.now_ns();
+        let mut in_flight = HashMap::<u32, u64>::new();
+        core.in_flight().for_each(|index| *in_flight.entry(index).or_default() += 1);
+
+        let (mut resources, mut books) = (Vec::new(), HashMap::<u32, Seen>::new());
+        for (id, _) in store::all_resources(tables) {
+            let was_called = id != CATALOGUE && core.last_used_ns(id.index) != 0;
+            let read = |step: StepReport| {
+                let book = core.book_stats(step.book);
+                let matched = book.matched || was_called && step.applies_to_all;
+                (
+                    step.rule,
+                    Seen {
+                        matched,
+                        shadow_refusals: book.shadow_refusals,
+                        hot_keys: core.hot_keys(step.book).collect(),
+                    },
+                )
+            };
+            for (rule, seen) in core
+                .inspect(id, now_ns, |steps| steps.map(read).collect::<Vec<_>>())
+                .unwrap_or_default()
+            {
+                let matched = seen.matched;
+                books.entry(rule).or_insert(seen).matched |= matched;
+            }
+            let in_flight = in_flight.get(&id.index).copied().unwrap_or(0);
+            resources.extend(
+                store::name_of(tables, id)
+                    .and_then(|name| resource_stats(core, id, name, in_flight, now_ns)),
+            );
+        }
+        resources.sort_unstable_by(|left, right| left.name.cmp(&right.name));
+
+        let entries = catalogue
+            .sources
+            .iter()
+            .flat_map(|source| source.entries.iter().map(move |entry| (source, entry)));
+        let rules = entries.map(|(source, entry)| {
+            let mut seen = books.remove(&entry.id).unwrap_or_default();
+            seen.hot_keys.sort_by_key(|hot| std::cmp::Reverse(hot.refusals));
+            RuleStats {
+                id: entry.id,
+                name: entry.name.clone(),
+                kind: entry.rule.kind_name(),
+                source: source.text.name.clone(),
+                matched: seen.matched,
+                shadow_refusals: entry.rule.shadow.then_some(seen.shadow_refusals),
+                hot_keys: seen
+                    .hot_keys
+                    .iter()
+                    .map(|hot| (key_text(hot.key()), hot.refusals))
+                    .collect(),
+            }
+        });
+        // Relaxed: these are only statistics.
+        let stats = Stats {
+            resources,
+            rules: rules.collect(),
+            version: catalogue.version,
+            failed_loads: tables.control.failed_loads.load(Relaxed),
+            resources_refused: tables.control.resources_refused.load(Relaxed),
+            resources_reclaimed: tables.control.resources_reclaimed.load(Relaxed),
+            processes: instance.segment.members(tables.owners).count(),
+            is_segment_deleted: self.is_segment_deleted(),
+        };
+        Ok(instance.check_open().map(|()| stats)?)
+    }
+}
