@@ -13,6 +13,7 @@ pub struct RuleSet {
     pub(crate) rules: Vec<Rule>,
     /// The absolute paths that they were read from, with links left as they are.
     pub(crate) files: Vec<String>,
+    notes: Vec<String>,
 }
 
 impl RuleSet {
@@ -29,7 +30,9 @@ impl RuleSet {
         let mut set = Self::default();
         for path in paths {
             let path = path.as_ref();
-            set.rules.extend(rules::read(path, format)?.rules);
+            let parsed = rules::read(path, format)?;
+            set.rules.extend(parsed.rules);
+            set.notes.extend(parsed.notes);
             set.files.push(
                 std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy().into_owned(),
             );
@@ -47,19 +50,25 @@ impl RuleSet {
 
     /// Parses text of one format.
     pub fn parse(text: &str, format: Format) -> Result<Self, RuleError> {
-        Ok(Self { rules: rules::parse(text, NO_FILE, format)?.rules, files: Vec::new() })
+        let rules::Parsed { rules, notes } = rules::parse(text, NO_FILE, format)?;
+        Ok(Self { rules, notes, ..Self::default() })
     }
 
     /// Checks rules that were built in code.
     pub fn new(rules: impl IntoIterator<Item = Rule>) -> Result<Self, RuleError> {
         let rules = Vec::from_iter(rules);
         rules::validate(&rules)?;
-        Ok(Self { rules, files: Vec::new() })
+        Ok(Self { rules, ..Self::default() })
     }
 
     /// The rules.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// What an import ignored or changed, each as `file:line: text`.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub(crate) fn error(&self, cause: impl AsRef<str>) -> RuleError {
