@@ -1,0 +1,53 @@
+//! The `resilience` command.
+
+mod breaker;
+mod completions;
+mod convert;
+mod load;
+mod remove;
+mod rule_files;
+mod rules;
+mod segment;
+mod text;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Check, simulate, watch and control rate limits, circuit breakers and bulkheads
+#[derive(Parser)]
+#[command(name = "resilience", version)]
+enum Command {
+    Convert(convert::Args),
+    Load(load::Args),
+    Rules(rules::Args),
+    Breaker(breaker::Args),
+    Remove(remove::Args),
+    Completions(completions::Args),
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    // Commands write here and never use `println!`, which panics on a closed pipe.
+    let out = &mut BufWriter::new(io::stdout());
+    match command {
+        Command::Convert(args) => convert::run(&args, out)?,
+        Command::Load(args) => load::run(&args, out)?,
+        Command::Rules(args) => rules::run(&args, out)?,
+        Command::Breaker(args) => breaker::run(&args, out)?,
+        Command::Remove(args) => remove::run(&args, out)?,
+        Command::Completions(args) => completions::run(&args, out)?,
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Command::parse()).unwrap_or_else(|error| {
+        if text::is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        text::warn(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,31 @@
+//! Text on its way to a terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Escapes whatever could steer a terminal or hide other text. Names and keys come from outside.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => safe.push(character),
+            _ => safe.extend(character.escape_debug()),
+        }
+    }
+    safe
+}
+
+/// Writes one printable line to standard error. If that is closed there is nobody left to tell.
+pub fn warn(line: impl Display) {
+    _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// Whether the reader of standard output has gone, as `head` does when it has enough.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A count with its noun: "1 rule", "2 rules".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
