@@ -20,12 +20,15 @@
 //! The limiters, the breaker and the bulkhead also work alone: see [`primitives`] and [`now_ns`].
 
 mod clock;
+mod cluster;
 mod engine;
 mod error;
 mod events;
 mod guard;
 mod instance;
+mod json;
 mod machine;
+mod metrics;
 mod options;
 mod permit;
 mod rule_set;
@@ -36,11 +39,13 @@ mod store;
 mod watch;
 
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
+pub use cluster::ClusterMode;
 pub use engine::{DEFAULT_SOURCE, Engine};
 pub use error::{Declined, Error, Fault, Rejected};
 pub use events::{Change, Event};
 pub use guard::Guard;
 pub use machine::Machine;
+pub use metrics::PROMETHEUS_CONTENT_TYPE;
 pub use options::{Capacities, Options};
 pub use permit::Permit;
 pub use resilience_core as primitives;

@@ -65,6 +65,8 @@ pub struct RuleStats {
     pub shadow_refusals: Option<u64>,
     /// The keys that it refuses most, hottest first, each with a lower bound on its refusals.
     pub hot_keys: Vec<(String, u64)>,
+    /// What it holds this host to, if it is a cluster limit.
+    pub cluster: Option<crate::ClusterMode>,
 }
 
 /// A whole engine.
@@ -205,6 +207,9 @@ impl Engine {
                 source: source.text.name.clone(),
                 matched: seen.matched,
                 shadow_refusals: entry.rule.shadow.then_some(seen.shadow_refusals),
+                cluster:
+                    matches!(&entry.rule.kind, crate::rules::Kind::Limit(limit) if limit.cluster)
+                        .then_some(crate::ClusterMode::Local),
                 hot_keys: seen
                     .hot_keys
                     .iter()
