@@ -1,14 +1,20 @@
 //! The `resilience` command.
 
 mod breaker;
+mod check;
 mod completions;
 mod convert;
 mod load;
 mod remove;
+mod report;
 mod rule_files;
 mod rules;
 mod segment;
+mod simulate;
+mod stats;
+mod table;
 mod text;
+mod top;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -19,7 +25,11 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "resilience", version)]
 enum Command {
+    Check(check::Args),
     Convert(convert::Args),
+    Simulate(Box<simulate::Args>),
+    Top(top::Args),
+    Stats(stats::Args),
     Load(load::Args),
     Rules(rules::Args),
     Breaker(breaker::Args),
@@ -31,7 +41,11 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     // Commands write here and never use `println!`, which panics on a closed pipe.
     let out = &mut BufWriter::new(io::stdout());
     match command {
+        Command::Check(args) => return check::run(&args, out),
         Command::Convert(args) => convert::run(&args, out)?,
+        Command::Simulate(args) => simulate::run(&args, out)?,
+        Command::Top(args) => top::run(&args)?,
+        Command::Stats(args) => stats::run(&args, out)?,
         Command::Load(args) => load::run(&args, out)?,
         Command::Rules(args) => rules::run(&args, out)?,
         Command::Breaker(args) => breaker::run(&args, out)?,

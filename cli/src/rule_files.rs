@@ -1,10 +1,11 @@
 //! The arguments that name rule files.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use resilience::RuleSet;
-use resilience::rules::{Format, RuleError};
+use resilience::rules::{Format, RuleError, Target};
 
 use crate::text::warn;
 
@@ -39,4 +40,14 @@ impl RuleFiles {
     pub fn read(&self) -> Result<RuleSet, RuleError> {
         read(&self.files, &self.format)
     }
+}
+
+/// The resources that rules name, in the order of their first mention.
+pub fn named_resources(rules: &RuleSet) -> Vec<&str> {
+    let names = rules.rules().iter().flat_map(|rule| match &rule.target {
+        Target::Resources(names) => names.as_slice(),
+        _ => &[],
+    });
+    let mut seen = HashSet::new();
+    names.map(String::as_str).filter(|name| seen.insert(*name)).collect()
 }

@@ -1,0 +1,89 @@
+//! `resilience check`.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use resilience::rules::{Format, Kind, Origins, Rule, RuleError, Target};
+use resilience::{Engine, Error, RuleSet};
+
+use crate::rule_files::{RuleFiles, named_resources};
+use crate::text::{counted, printable, warn};
+
+/// Check rule files, and print the most that each limit lets through
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    rules: RuleFiles,
+}
+
+/// Does what a service does when it starts, so that whatever passes here opens there.
+fn open(rules: &RuleSet) -> Result<(), Error> {
+    let engine = Engine::new(rules.clone())?;
+    named_resources(rules).into_iter().try_for_each(|name| engine.guard(name).map(drop))
+}
+
+fn check(file: &Path, format: Format) -> Result<RuleSet, RuleError> {
+    let rules = RuleSet::from_files([file], format)?;
+    open(&rules).map(|()| rules).map_err(|error| {
+        let cause = match error {
+            Error::Rules(error) => error.cause,
+            other => other.to_string(),
+        };
+        RuleError::new(file.to_string_lossy(), None, cause)
+    })
+}
+
+/// What a rule covers, and the most that it lets through if it bounds a rate.
+fn worst_case(rule: &Rule) -> Option<String> {
+    let mut subject = match &rule.target {
+        Target::Resources(names) => names.join(" + "),
+        Target::Pattern(pattern) => format!("each match of {pattern}"),
+        Target::Inbound => "all inbound calls".to_owned(),
+    };
+    let limit = match &rule.kind {
+        Kind::Limit(limit) => limit,
+        Kind::System(system) => &resilience::rules::Limit::new(system.max_rate?),
+        _ => return None,
+    };
+    if let Origins::Only(origin) = &limit.scope.origins {
+        subject += &format!(" from {origin}");
+    }
+    if let Some(entrance) = &limit.scope.entrance {
+        subject += &format!(" through {entrance}");
+    }
+    let shadow = if rule.shadow { " (a shadow, so it only counts)" } else { "" };
+    Some(printable(&format!("{subject}: {}{shadow}", limit.worst_case())))
+}
+
+pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    let (files, format) = (&args.rules.files, args.rules.format.format);
+    let checked: Vec<_> = files.iter().map(|file| check(file, format)).collect();
+    let report = |out: &mut dyn Write| {
+        for (file, rules) in files.iter().zip(&checked) {
+            let Ok(rules) = rules else { continue };
+            let count = counted(rules.rules().len(), "rule");
+            writeln!(out, "{}: ok, {count}", printable(&file.to_string_lossy()))?;
+            for line in rules.rules().iter().filter_map(worst_case) {
+                writeln!(out, "  {line}")?;
+            }
+            for note in rules.notes() {
+                writeln!(out, "  note: {note}")?;
+            }
+        }
+        out.flush()
+    };
+    let reported = report(out);
+    // A closed pipe must not turn a bad file into exit status 0.
+    if checked.iter().any(Result::is_err) {
+        checked.iter().filter_map(|rules| rules.as_ref().err()).for_each(warn);
+        return Ok(ExitCode::FAILURE);
+    }
+    if files.len() > 1 {
+        let all = checked.iter().flatten().flat_map(|rules| rules.rules().iter().cloned());
+        if let Err(error) = RuleSet::new(all).map_err(Error::from).and_then(|all| open(&all)) {
+            warn(format_args!("note: these files cannot be loaded as one source: {error}"));
+        }
+    }
+    Ok(reported.map(|()| ExitCode::SUCCESS)?)
+}

@@ -1,0 +1,189 @@
+//! Drives an engine through calls in the order of their times.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use resilience::rules::bounds::MAX_DURATION;
+use resilience::{
+    BreakerState, Call, Capacities, Change, Declined, Engine, Error, Guard, ManualClock, Options,
+    Outcome, PermitId, Readings, Reason, RuleSet,
+};
+
+use super::summary::Summary;
+use super::timeline::Timeline;
+
+const SEED: u64 = 1;
+const DAY_NS: u64 = 86_400_000_000_000;
+
+/// One call, and how it goes if it is admitted.
+pub struct Arrival<'a> {
+    pub time_ns: u64,
+    pub resource: &'a str,
+    pub call: Call<'a>,
+    pub duration_ns: u64,
+    pub fails: bool,
+}
+
+/// The wait of an admitted call in nanoseconds, or why it was refused.
+pub type Verdict = Result<u64, Reason>;
+
+/// The machine that runs a simulation says nothing about the one that is simulated.
+struct NoReadings;
+
+impl Readings for NoReadings {}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    TimeOut,
+    Succeed,
+    Fail,
+}
+
+/// Something that will happen to a call in flight. Ties go to the call that entered first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Due {
+    time_ns: u64,
+    serial: u64,
+    ending: Ending,
+    permit: u64,
+    row: usize,
+}
+
+pub struct Replay {
+    pub engine: Engine,
+    pub summary: Summary,
+    pub timeline: Option<Timeline>,
+    clock: ManualClock,
+    /// The guards of the summary's rows. The last is replaced for each resource that has no row.
+    guards: Vec<Option<Guard>>,
+    due: BinaryHeap<Reverse<Due>>,
+    /// The midnight before the first call. Counting from it keeps the alignment of windows, and
+    /// keeps epoch times far from the end of the engine's clock.
+    zero_ns: Option<u64>,
+    calls: u64,
+    events_seen: u64,
+}
+
+impl Replay {
+    pub fn new(
+        rules: RuleSet,
+        capacities: Capacities,
+        timeline: Option<Timeline>,
+    ) -> Result<Self, Error> {
+        let clock = ManualClock::new();
+        let options = Options::new().rules(rules).capacities(capacities).seed(SEED);
+        Ok(Self {
+            engine: options.clock(clock.clone()).readings(Arc::new(NoReadings)).open()?,
+            summary: Summary::default(),
+            timeline,
+            clock,
+            guards: Vec::new(),
+            due: BinaryHeap::new(),
+            zero_ns: None,
+            calls: 0,
+            events_seen: 0,
+        })
+    }
+
+    /// Runs the exits that are due, and then the call.
+    pub fn enter(&mut self, arrival: &Arrival<'_>) -> anyhow::Result<Verdict> {
+        let zero_ns = *self.zero_ns.get_or_insert(arrival.time_ns / DAY_NS * DAY_NS);
+        let now_ns = arrival.time_ns - zero_ns;
+        ensure!(
+            Duration::from_nanos(now_ns.saturating_add(arrival.duration_ns)) <= MAX_DURATION,
+            "the call ends more than 31 years after the first; are all times in milliseconds?"
+        );
+        self.run_due(now_ns)?;
+        self.clock.set(Duration::from_nanos(now_ns));
+        self.calls += 1;
+        let row = self.summary.row_of(arrival.resource);
+        let admitted = match self.guard(row, arrival.resource)? {
+            Some(guard) => match guard.admit(&arrival.call) {
+                Ok(admission) => Ok(admission),
+                Err(Declined::Refused(refusal)) => Err(refusal.reason),
+                Err(Declined::Fault(fault)) => return Err(fault.into()),
+            },
+            None => Err(Reason::Capacity),
+        };
+        let verdict = admitted.map(|admission| admission.wait_ns);
+        self.summary.count_entry(row, verdict);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.count(&self.engine, arrival.resource, now_ns, verdict);
+        }
+        self.follow_breakers(now_ns);
+        if let Ok(admission) = admitted {
+            let start_ns = now_ns + admission.wait_ns;
+            let exit = Due {
+                time_ns: start_ns + arrival.duration_ns,
+                serial: self.calls,
+                ending: if arrival.fails { Ending::Fail } else { Ending::Succeed },
+                permit: admission.permit.0,
+                row,
+            };
+            if (1..arrival.duration_ns).contains(&admission.timeout_ns) {
+                let time_ns = start_ns + admission.timeout_ns;
+                self.due.push(Reverse(Due { time_ns, ending: Ending::TimeOut, ..exit }));
+            }
+            self.due.push(Reverse(exit));
+        }
+        Ok(verdict)
+    }
+
+    /// Lets every call in flight end.
+    pub fn finish(&mut self) -> anyhow::Result<()> {
+        self.run_due(u64::MAX)
+    }
+
+    /// `None` if the engine has no room for the resource.
+    fn guard(&mut self, row: usize, resource: &str) -> Result<Option<&Guard>, Error> {
+        if row == self.guards.len() {
+            self.guards.push(None);
+        }
+        let slot = &mut self.guards[row];
+        if slot.as_ref().is_none_or(|guard| guard.resource() != resource) {
+            match self.engine.guard(resource) {
+                Ok(guard) => *slot = Some(guard),
+                Err(Error::Capacity(_)) => return Ok(None),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(slot.as_ref())
+    }
+
+    fn run_due(&mut self, until_ns: u64) -> anyhow::Result<()> {
+        while let Some(&Reverse(due)) = self.due.peek().filter(|due| due.0.time_ns <= until_ns) {
+            self.due.pop();
+            self.clock.set(Duration::from_nanos(due.time_ns));
+            let guard = self.guards[due.row].as_ref().expect("an admitted call had a guard");
+            let permit = PermitId(due.permit);
+            let counted = match due.ending {
+                Ending::TimeOut => guard.time_out(permit)?.map(|()| None),
+                Ending::Succeed => guard.exit_owned(permit, Outcome::Success)?.map(Some),
+                Ending::Fail => guard.exit_owned(permit, Outcome::Failure)?.map(Some),
+            };
+            if let Some(outcome) = counted.map_err(|error| anyhow!("{error}"))? {
+                self.summary.count_exit(due.row, outcome);
+            }
+            self.follow_breakers(due.time_ns);
+        }
+        Ok(())
+    }
+
+    fn follow_breakers(&mut self, now_ns: u64) {
+        let events = self.engine.event_count();
+        if events == self.events_seen {
+            return;
+        }
+        for event in self.engine.events(std::mem::replace(&mut self.events_seen, events)) {
+            if let Change::Breaker { resource, to: BreakerState::Open, .. } = event.change {
+                self.summary.count_opening(&resource);
+            }
+        }
+        if let Some(timeline) = &mut self.timeline {
+            timeline.read_breakers(now_ns);
+        }
+    }
+}
