@@ -39,7 +39,7 @@ mod store;
 mod watch;
 
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
-pub use cluster::ClusterMode;
+pub use cluster::{ClusterLimit, ClusterMode, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine};
 pub use error::{Declined, Error, Fault, Rejected};
 pub use events::{Change, Event};

@@ -8,8 +8,11 @@ use resilience_core::engine::{Engine as Core, HotKey, ResourceId, StepReport};
 use resilience_core::histogram::{self, BINS};
 use resilience_core::limits::WHOLE_PPB;
 
+use crate::rules::Kind;
 use crate::store::{self, CATALOGUE};
-use crate::{BreakerState, Counter, Counts, Engine, Error, Force, Gauge, Guard, Key, Recent};
+use crate::{
+    BreakerState, ClusterMode, Counter, Counts, Engine, Error, Force, Gauge, Guard, Key, Recent,
+};
 
 /// One resource, over all the processes of its engine.
 #[derive(Clone, Debug)]
@@ -66,7 +69,7 @@ pub struct RuleStats {
     /// The keys that it refuses most, hottest first, each with a lower bound on its refusals.
     pub hot_keys: Vec<(String, u64)>,
     /// What it holds this host to, if it is a cluster limit.
-    pub cluster: Option<crate::ClusterMode>,
+    pub cluster: Option<ClusterMode>,
 }
 
 /// A whole engine.
@@ -107,6 +110,7 @@ impl Stats {
 #[derive(Default)]
 struct Seen {
     matched: bool,
+    is_leased: bool,
     shadow_refusals: u64,
     hot_keys: Vec<HotKey>,
 }
@@ -173,6 +177,7 @@ impl Engine {
                     step.rule,
                     Seen {
                         matched,
+                        is_leased: step.is_leased,
                         shadow_refusals: book.shadow_refusals,
                         hot_keys: core.hot_keys(step.book).collect(),
                     },
@@ -207,9 +212,9 @@ impl Engine {
                 source: source.text.name.clone(),
                 matched: seen.matched,
                 shadow_refusals: entry.rule.shadow.then_some(seen.shadow_refusals),
-                cluster:
-                    matches!(&entry.rule.kind, crate::rules::Kind::Limit(limit) if limit.cluster)
-                        .then_some(crate::ClusterMode::Local),
+                cluster: matches!(&entry.rule.kind, Kind::Limit(limit) if limit.cluster).then_some(
+                    if seen.is_leased { ClusterMode::Leased } else { ClusterMode::Local },
+                ),
                 hot_keys: seen
                     .hot_keys
                     .iter()

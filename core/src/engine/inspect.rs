@@ -36,6 +36,8 @@ pub struct StepReport {
     pub is_shadow: bool,
     /// Whether it applies to every call of the resource, and so never marks its book as matched.
     pub applies_to_all: bool,
+    /// Whether it is a cluster limit whose lease is running.
+    pub is_leased: bool,
     /// Where it stands.
     pub gauge: Gauge,
 }
@@ -61,6 +63,10 @@ impl Engine<'_> {
                 let window = self.window(link)?;
                 Gauge::Remaining(window.limit.saturating_sub(window.tally.count(now_ns)))
             }
+            Kind::Lease => match self.lease_gauge(link, now_ns) {
+                Some(gauge) => gauge,
+                None => self.gauge(self.local_of(link)?, force, now_ns)?,
+            },
             Kind::Bulkhead => Gauge::Seats {
                 taken: COUNT.get(self.state_word(link)?),
                 max: BulkheadPolicy::load(self.step(link)?.policy())?.seats,
@@ -85,6 +91,7 @@ impl Engine<'_> {
                     book: self.book_of(link),
                     is_shadow: link.has(Link::SHADOW),
                     applies_to_all: !link.has(Link::SELECTS | Link::SYSTEM),
+                    is_leased: self.lease_gauge(link, now_ns).is_some(),
                     gauge: self.gauge(link, force, now_ns).unwrap_or(Gauge::Unmeasured),
                 }
             })))

@@ -66,10 +66,13 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
     /// Checks a limit without changing anything. Shadows are judged only when they are taken.
     #[inline(always)]
     pub(super) fn check_limit(&self, link: Link) -> Result<(), Stop> {
-        if link.has(Link::SHADOW | Link::METER)
-            || !matches!(link.kind(), Kind::Bucket | Kind::Window)
-        {
+        if link.has(Link::SHADOW | Link::METER) {
             return Ok(());
+        }
+        match link.kind() {
+            Kind::Bucket | Kind::Window => {}
+            Kind::Lease => return self.pass_cluster(link, false),
+            _ => return Ok(()),
         }
         let Some(selected) = self.select_open(link)? else { return Ok(()) };
         let link = selected.link;
@@ -114,6 +117,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             Kind::Window => {
                 _ = self.window(link)?.check(self.now_ns, self.cost(link)).map_err(Stop::Denied)?
             }
+            Kind::Lease => return self.pass_cluster(link, true),
             _ => self.engine.budget(link).ok_or(Stop::Damaged)?.deposit(self.now_ns),
         }
         Ok(())

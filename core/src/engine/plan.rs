@@ -56,7 +56,7 @@ pub(super) const fn rank(link: Link) -> u8 {
         _ if link.has(Link::SYSTEM) => FIRST_LIMIT_RANK,
         // A race is likeliest to be lost on one key's small allowance, so that goes first.
         _ if link.has(Link::KEYED) => FIRST_LIMIT_RANK + 1,
-        Kind::Bucket | Kind::Window => FIRST_LIMIT_RANK + 2,
+        Kind::Bucket | Kind::Window | Kind::Lease => FIRST_LIMIT_RANK + 2,
     }
 }
 

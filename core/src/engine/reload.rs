@@ -66,8 +66,7 @@ impl<'a> Engine<'a> {
         // caller that sees the new version.
         fence(SeqCst);
         let mut has_keys = false;
-        for link in steps.flat_map(|link| self.overrides_of(link).map(|(_, own)| own).chain([link]))
-        {
+        for link in steps.flat_map(|link| self.with_inner_steps(link)) {
             match self.state(link).filter(|_| link.has(Link::RETUNED)) {
                 Some(_) if link.has(Link::KEYED) => has_keys = true,
                 Some([state]) => while !self.reprice(link, state, state.load(Acquire), now_ns()) {},
@@ -112,6 +111,11 @@ impl<'a> Engine<'a> {
         pairs.iter().map(|[hash, own]| (hash.load(Relaxed), Link(own.load(Relaxed))))
     }
 
+    /// A step, and the steps that only it names.
+    fn with_inner_steps(&self, link: Link) -> impl Iterator<Item = Link> + use<'a> {
+        self.overrides_of(link).map(|(_, own)| own).chain(self.local_of(link)).chain([link])
+    }
+
     /// Tells `reach` the place and length of a plan's own words. Its steps are visited apart, since
     /// many plans can share one.
     pub fn visit_plan(&self, plan: Plan, mut reach: impl FnMut(usize, usize)) {
@@ -123,7 +127,7 @@ impl<'a> Engine<'a> {
     /// Tells `reach` the place and length of each run of words that a step needs. A caller that
     /// lost a race can pin a plan that is gone, so the runs may be anything.
     pub fn visit_step(&self, link: Link, mut reach: impl FnMut(usize, usize)) {
-        for link in self.overrides_of(link).map(|(_, own)| own).chain([link]) {
+        for link in self.with_inner_steps(link) {
             let Some(step) = self.step(link) else { continue };
             let (ring_at, pairs) = step.ring_extent();
             let scope = step.scope().filter(|_| link.has(Link::SELECTS)).unwrap_or_default();

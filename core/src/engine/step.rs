@@ -49,6 +49,7 @@ pub(super) enum Kind {
     Load,
     Timeout,
     Retry,
+    Lease,
 }
 
 /// A handle to one step: what kind it is, how it applies, and where its settings and state are.
@@ -90,7 +91,8 @@ impl Link {
             5 => Kind::Shed,
             6 => Kind::Load,
             7 => Kind::Timeout,
-            _ => Kind::Retry,
+            8 => Kind::Retry,
+            _ => Kind::Lease,
         }
     }
 

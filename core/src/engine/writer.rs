@@ -7,7 +7,7 @@ use core::fmt;
 use super::limit::warmth_words;
 use super::plan::{FIRST_LIMIT, FIRST_LIMIT_RANK, LAST_RANK, LINKS, OBSERVES, RESOURCE, rank};
 use super::step::*;
-use super::{Book, Capacities, Engine, Plan, ResourceId};
+use super::{Book, Capacities, Engine, LeasePolicy, Plan, ResourceId};
 use crate::histogram::BINS;
 use crate::retry::BUDGET_BUCKETS;
 use crate::shed::ShedPolicy;
@@ -77,6 +77,8 @@ pub enum Action<'s> {
     Window(WindowPolicy),
     /// A limit of zero. It keeps the state of the limit that it replaces, for the one after it.
     RefuseAll,
+    /// A limit that holds across hosts.
+    Lease(LeasePolicy),
     /// A bulkhead.
     Bulkhead(BulkheadPolicy),
     /// A breaker, and the state that its rule holds it in.
@@ -414,6 +416,7 @@ fn shape_of(action: &Action<'_>) -> (Kind, usize) {
     match action {
         Action::Bucket(_) | Action::RefuseAll => (Kind::Bucket, 0),
         Action::Window(policy) => (Kind::Window, RING_PAIRS.index(RING_PAIRS.put(policy.buckets))),
+        Action::Lease(_) => (Kind::Lease, 0),
         Action::Bulkhead(_) => (Kind::Bulkhead, 0),
         Action::Breaker(policy, _) => (Kind::Breaker, policy.buckets()),
         Action::Access { .. } => (Kind::Access, 0),
@@ -428,6 +431,7 @@ fn store_policy(action: &Action<'_>, words: &[Word]) {
     match *action {
         Action::Bucket(policy) => policy.store(words),
         Action::Window(policy) => policy.store(words),
+        Action::Lease(policy) => policy.store(words),
         Action::Bulkhead(policy) => policy.store(words),
         Action::Breaker(policy, _) => policy.store(words),
         Action::Timeout(policy) => policy.store(words),

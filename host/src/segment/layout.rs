@@ -120,10 +120,16 @@ pub(crate) struct Control<'a> {
     pub(crate) resources_refused: &'a Word,
     pub(crate) resources_reclaimed: &'a Word,
     pub(crate) failed_loads: &'a Word,
+    /// The process that leases for the cluster limits.
+    pub(crate) agent: &'a Word,
+    /// This segment's name in its fleet. Zero until it has had an agent.
+    pub(crate) host_id: &'a Word,
+    /// The hosts at the last renewal of any lease, which a new cluster limit starts from.
+    pub(crate) hosts: &'a Word,
 }
 
 impl<'a> Control<'a> {
-    const WORDS: usize = 8;
+    const WORDS: usize = 11;
 
     fn new(words: &'a [Word]) -> Option<Self> {
         let [
@@ -135,6 +141,9 @@ impl<'a> Control<'a> {
             resources_refused,
             resources_reclaimed,
             failed_loads,
+            agent,
+            host_id,
+            hosts,
         ] = words.first_chunk()?;
         Some(Self {
             lock,
@@ -145,6 +154,9 @@ impl<'a> Control<'a> {
             resources_refused,
             resources_reclaimed,
             failed_loads,
+            agent,
+            host_id,
+            hosts,
         })
     }
 }

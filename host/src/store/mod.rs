@@ -12,6 +12,7 @@ mod lower;
 mod planner;
 mod reload;
 mod resources;
+mod share;
 mod sources;
 
 pub(crate) use catalogue::CatalogueCache;

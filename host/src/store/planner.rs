@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 use std::mem::discriminant;
+use std::sync::atomic::Ordering::Relaxed;
 
 use resilience_core::engine::{
-    self as core, Action, ArenaFull, Book, Engine as Core, Label, Link, Plan, ResourceId, Role,
-    Selectors, StepSpec, Writer,
+    self as core, Action, ArenaFull, Book, Engine as Core, Label, LeasePolicy, Link, Plan,
+    ResourceId, Role, Selectors, StepSpec, Writer,
 };
 use resilience_core::{ConfigError, Key};
 
 use super::catalogue::{Catalogue, Entry, is_per_resource};
 use super::heap::Heap;
+use super::share::local_share;
 use super::{CATALOGUE, WriteLock, lower};
 use crate::Error;
-use crate::rules::{Access, Kind, Origins, Scope};
+use crate::rules::{Access, Kind, Limit, Origins, Scope};
 
 /// Why a plan could not be written.
 pub(super) enum Failure {
@@ -85,6 +87,8 @@ pub(super) struct Planner<'p> {
     writer: Writer<'p, Heap<'p>>,
     catalogue: &'p Catalogue,
     holds: usize,
+    /// The last known size of the fleet.
+    hosts: u32,
     /// The steps whose state the new ones carry on.
     earlier: Steps,
     /// The steps of this version so far. A pattern rule's step in the catalogue only holds its book.
@@ -105,6 +109,8 @@ impl<'p> Planner<'p> {
             writer: lock.writer(),
             catalogue,
             holds,
+            // Relaxed: it is a hint, and guards no other word.
+            hosts: lock.tables.control.hosts.load(Relaxed) as u32,
             earlier,
             written,
             meters: HashMap::new(),
@@ -211,8 +217,13 @@ impl<'p> Planner<'p> {
         };
         let listed;
         let spec = match &entry.rule.kind {
+            Kind::Limit(limit) if limit.cluster => {
+                let spec = spec(self.write_local(entry, limit, earlier)?);
+                return self.write_scoped(entry, &limit.scope, spec, Vec::new(), resource, earlier);
+            }
             Kind::Limit(limit) => {
-                let own = lower::limit(limit, limit.local_rate.unwrap_or(limit.rate), None)?;
+                let earlier = earlier.map(|link| self.core.local_of(link).unwrap_or(link));
+                let own = lower::limit(limit, limit.rate, None)?;
                 let overrides = limit
                     .overrides
                     .iter()
@@ -248,6 +259,22 @@ impl<'p> Planner<'p> {
             }
         };
         Ok(self.writer.step(&spec, earlier)?)
+    }
+
+    /// Writes a cluster limit's local limit, and returns the action that falls back on it.
+    fn write_local(
+        &mut self,
+        entry: &Entry,
+        limit: &Limit,
+        earlier: Option<Link>,
+    ) -> Result<Action<'static>, Failure> {
+        let known = earlier.and_then(|link| self.core.lease_of(link)).map(|lease| lease.hosts());
+        let hosts = known.filter(|hosts| *hosts != 0).unwrap_or(self.hosts).max(1);
+        let (rate, burst) = local_share(limit, hosts);
+        let earlier = earlier.map(|link| self.core.local_of(link).unwrap_or(link));
+        let local = StepSpec::new(entry.id, lower::limit(limit, rate, burst)?);
+        let local = self.writer.step(&local, earlier)?;
+        Ok(Action::Lease(LeasePolicy::new(local, limit.burst_at(limit.rate, None), hosts)))
     }
 
     /// Writes a limit or a bulkhead, with its overrides or its meter.

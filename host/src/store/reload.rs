@@ -65,6 +65,16 @@ impl WriteLock<'_> {
         Ok(true)
     }
 
+    /// Writes the plans of the same rules again.
+    pub(crate) fn replan(&self) -> Result<(), Error> {
+        let current = self.instance.current_catalogue()?;
+        let next =
+            Arc::new(Catalogue::new(current.version.wrapping_add(1), current.sources.clone()));
+        self.with_index(|| self.publish(&current, &next))?;
+        self.instance.catalogue.keep(&next);
+        Ok(())
+    }
+
     /// The same file in another folder is taken for a new release of the same program, once no
     /// process of the old one is left.
     fn check_conflict(&self, before: &SourceText, files: &[String]) -> Result<(), Error> {

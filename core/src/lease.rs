@@ -1,0 +1,177 @@
+//! One host's stock of the tokens of a limit that holds across hosts.
+//!
+//! Calls take from the stock while the lease runs. One agent reports on it to the fleet's server,
+//! and tops it up or trims it as the server says. Only the stock and its deadline decide a call;
+//! the other words are counts and hints, so every access to those is Relaxed.
+
+use crate::Denied;
+use crate::arithmetic::Field;
+use crate::limits::MILLISECOND_NS;
+use crate::sync::{Acquire, Relaxed, Release, Word, compete, replace};
+
+/// The stock is one word, so a token leaves it and counts as spent in one step.
+const HELD: Field = Field::new(0, 32);
+/// It wraps, and is reported long before it can lap.
+const SPENT: Field = Field::new(32, 32);
+
+/// The usual time between an agent's reports on a busy limit, and so the shortest retry time.
+pub const REPORT_INTERVAL_NS: u64 = 50 * MILLISECOND_NS;
+
+/// What an agent tells the server about a lease.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LeaseReport {
+    /// Tokens in stock.
+    pub held: u64,
+    /// All the cost admitted, from the stock or locally. It wraps.
+    pub admitted: u64,
+    /// All the cost refused for want of stock. It wraps.
+    pub refused: u64,
+    /// The smallest cost refused since the last report.
+    pub smallest_refused: Option<u32>,
+    /// Tokens spent from the stock since the last report.
+    pub newly_spent: u64,
+}
+
+/// The server's answer to a report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Renewal {
+    /// Tokens to add to the stock, or to take from what is left of it.
+    pub change: i64,
+    /// When the lease ends. Zero ends it now.
+    pub until_ns: u64,
+    /// When the server expects to have tokens again.
+    pub ready_ns: u64,
+    /// The hosts that share the limit.
+    pub hosts: u32,
+}
+
+/// A lease over borrowed words.
+#[derive(Clone, Copy)]
+pub struct Lease<'a> {
+    stock: &'a Word,
+    until_ns: &'a Word,
+    ready_ns: &'a Word,
+    refused: &'a Word,
+    /// Inverted, so that zero stands for none.
+    smallest_refused: &'a Word,
+    admitted_locally: &'a Word,
+    /// The stock's spent count at the last report, widened.
+    spent: &'a Word,
+    hosts: &'a Word,
+}
+
+impl<'a> Lease<'a> {
+    /// A lease in words that are zeroed or hold one.
+    #[inline(always)]
+    pub const fn new(words: &'a [Word; 8]) -> Self {
+        let [stock, until_ns, ready_ns, refused, smallest_refused, admitted_locally, spent, hosts] =
+            words;
+        Self {
+            stock,
+            until_ns,
+            ready_ns,
+            refused,
+            smallest_refused,
+            admitted_locally,
+            spent,
+            hosts,
+        }
+    }
+
+    /// Whether calls are to take from the stock. Acquire pairs with the store in `renew`: a caller
+    /// that sees a new deadline cannot see tokens that were withdrawn before it.
+    #[inline(always)]
+    pub fn is_running(&self, now_ns: u64) -> bool {
+        now_ns < self.until_ns.load(Acquire)
+    }
+
+    /// Tokens in stock. Acquire pairs with every replacement of the stock.
+    #[inline(always)]
+    pub fn held(&self) -> u64 {
+        HELD.get(self.stock.load(Acquire))
+    }
+
+    /// The hosts that shared the limit at the last renewal. Zero if there has been none.
+    #[inline(always)]
+    pub fn hosts(&self) -> u32 {
+        self.hosts.load(Relaxed) as u32
+    }
+
+    /// Like [`take`](Self::take), and leaves the tokens.
+    #[inline(always)]
+    pub fn check(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
+        if self.held() >= cost.into() { Ok(()) } else { Err(self.refuse(now_ns, cost)) }
+    }
+
+    /// Takes `cost` tokens from a running lease. A refusal is noted as demand.
+    #[inline(always)]
+    pub fn take(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
+        loop {
+            // Acquire pairs with `compete`, and with `replace` in `change_stock`.
+            let stock = self.stock.load(Acquire);
+            let Some(left) = HELD.get(stock).checked_sub(cost.into()) else {
+                return Err(self.refuse(now_ns, cost));
+            };
+            let next = HELD.put(left) | SPENT.put(SPENT.get(stock) + u64::from(cost));
+            if compete(self.stock, stock, next) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn refuse(&self, now_ns: u64, cost: u32) -> Denied {
+        self.refused.fetch_add(cost.into(), Relaxed);
+        let inverted = !u64::from(cost);
+        if self.smallest_refused.load(Relaxed) < inverted {
+            self.smallest_refused.fetch_max(inverted, Relaxed);
+        }
+        Denied::after(self.ready_ns.load(Relaxed).saturating_sub(now_ns).max(REPORT_INTERVAL_NS))
+    }
+
+    /// Notes a call that the local limit admitted. A server that has never heard of this host goes
+    /// by the local limit's own count, so until then there is nothing to pay for.
+    #[inline(always)]
+    pub(crate) fn note_local(&self, cost: u32) {
+        if self.hosts() != 0 {
+            self.admitted_locally.fetch_add(cost.into(), Relaxed);
+        }
+    }
+
+    fn change_stock(&self, change: i64) -> u64 {
+        loop {
+            // Acquire pairs with `compete` in `take`.
+            let stock = self.stock.load(Acquire);
+            let next =
+                HELD.with(stock, HELD.get(stock).saturating_add_signed(change).min(HELD.max));
+            if next == stock || replace(self.stock, stock, next) {
+                return next;
+            }
+        }
+    }
+
+    /// Only for the agent. The stock of a lease that has ended is void.
+    pub fn report(&self, now_ns: u64) -> LeaseReport {
+        let stock = self.change_stock(if self.is_running(now_ns) { 0 } else { i64::MIN });
+        let before = self.spent.load(Relaxed);
+        let newly_spent = SPENT.get(stock).wrapping_sub(before) & SPENT.max;
+        let spent = before.wrapping_add(newly_spent);
+        self.spent.store(spent, Relaxed);
+        let inverted = self.smallest_refused.swap(0, Relaxed);
+        LeaseReport {
+            held: HELD.get(stock),
+            admitted: spent.wrapping_add(self.admitted_locally.load(Relaxed)),
+            refused: self.refused.load(Relaxed),
+            smallest_refused: u32::try_from(!inverted).ok(),
+            newly_spent,
+        }
+    }
+
+    /// Only for the agent, once for each report.
+    pub fn renew(&self, renewal: Renewal) {
+        self.change_stock(renewal.change);
+        self.ready_ns.store(renewal.ready_ns, Relaxed);
+        self.hosts.store(renewal.hosts.into(), Relaxed);
+        // Release pairs with the load in `is_running`.
+        self.until_ns.store(renewal.until_ns, Release);
+    }
+}
