@@ -1,0 +1,29 @@
+# The `resilience` command, and the conformance suite that its simulator helps to write.
+.PHONY: build-cli install-cli conformance bench-cli tools-cli
+PREFIX ?= /usr/local
+
+build: build-cli
+build-cli:
+	$(CARGO) build --locked --release --package resilience-cli
+
+install: install-cli
+install-cli: build-cli
+	install -D target/release/resilience "$(DESTDIR)$(PREFIX)/bin/resilience"
+	cd "$(DESTDIR)$(PREFIX)" && \
+	install -d share/bash-completion/completions share/zsh/site-functions share/fish/vendor_completions.d && \
+	bin/resilience completions bash >share/bash-completion/completions/resilience && \
+	bin/resilience completions zsh >share/zsh/site-functions/_resilience && \
+	bin/resilience completions fish >share/fish/vendor_completions.d/resilience.fish
+
+test-rust: tools-cli
+tools-cli:
+	$(NEED) tmux tmux
+
+conformance:
+	$(CARGO) build --locked --package resilience-cli
+	rm -rf target/conformance
+	$(PYTHON) tests/conformance/expand.py target/debug/resilience target/conformance
+
+bench: bench-cli
+bench-cli: build-cli
+	$(PYTHON) benches/cli/simulate.py target/release/resilience target/bench/cli.json
