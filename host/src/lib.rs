@@ -25,6 +25,7 @@ mod engine;
 mod error;
 mod events;
 mod guard;
+pub mod http;
 mod instance;
 mod json;
 mod machine;

@@ -1,0 +1,20 @@
+//! Everything that needs an operating system. The modules are in the header's order.
+
+mod error;
+
+mod clock;
+
+mod options;
+
+mod engine;
+
+mod rules;
+
+mod guard;
+
+mod quick;
+
+mod events;
+mod http;
+mod stats;
+mod watcher;

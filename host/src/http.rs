@@ -1,0 +1,38 @@
+//! What HTTP's statuses and methods mean for a protected call. Every binding asks here.
+
+use std::time::Duration;
+
+use crate::Reason;
+
+/// The status that a server answers a refused request with.
+pub const fn status_for(reason: Reason) -> u16 {
+    match reason {
+        Reason::Access => 403,
+        Reason::Limit => 429,
+        Reason::System | Reason::Breaker | Reason::Bulkhead | Reason::Capacity => 503,
+    }
+}
+
+/// The value of a `Retry-After` header: whole seconds, never too early and never zero.
+pub fn retry_after_seconds(retry_after: Duration) -> u64 {
+    retry_after.as_secs().saturating_add(u64::from(retry_after.subsec_nanos() != 0)).max(1)
+}
+
+/// Whether a response counts against its server in a breaker. 501 and 505 do not: a healthy server
+/// gives them to a request that it does not support.
+pub const fn is_failure(status: u16) -> bool {
+    matches!(status, 500..=599) && !matches!(status, 501 | 505)
+}
+
+/// Whether the same request may get a better response later. Repeat it only if it
+/// [is idempotent](is_idempotent).
+pub const fn is_retryable(status: u16) -> bool {
+    matches!(status, 408 | 429 | 502..=504)
+}
+
+/// Whether sending a request twice has the effect of sending it once (RFC 9110, section 9.2.2).
+pub fn is_idempotent(method: &[u8]) -> bool {
+    ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]
+        .iter()
+        .any(|known| method.eq_ignore_ascii_case(known.as_bytes()))
+}
