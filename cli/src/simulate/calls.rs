@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use resilience::{Call, Key};
 
-use super::numbers;
+use super::numbers::{self, DecimalMark};
 use super::replay::Arrival;
 use crate::text::warn;
 
@@ -19,8 +19,8 @@ const MAX_PREAMBLE_BYTES: u64 = 64 << 10;
 const MAX_ROW_BYTES: u64 = 1 << 20;
 const MAX_KEYS: usize = 16;
 
-/// A column's name without case, spaces or punctuation, so that "Time (ms)" is `time_ms`.
-fn squash(title: &str) -> String {
+/// A name without case, spaces or punctuation, so that "Time (ms)" is `time_ms`.
+pub fn squash(title: &str) -> String {
     title.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -33,6 +33,7 @@ fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
 struct Columns {
     titles: StringRecord,
     separator: u8,
+    decimal_mark: DecimalMark,
     time: Option<usize>,
     resource: Option<usize>,
     origin: Option<usize>,
@@ -90,10 +91,13 @@ impl Columns {
 
     /// Blank rows, comments, and the header again where files were joined.
     fn holds_no_call(&self, row: &StringRecord) -> bool {
-        let time = cell(row, self.time);
+        let (time, first) = (cell(row, self.time), cell(row, Some(0)));
+        // A spreadsheet's #N/A in a row that has a resource is an error, and no comment.
+        let is_comment = first.starts_with("# ")
+            || first.starts_with('#') && row.iter().skip(1).all(str::is_empty);
         !time.starts_with(|first: char| first.is_ascii_digit())
             && (row.iter().all(|cell| cell.trim().is_empty())
-                || cell(row, Some(0)).starts_with('#')
+                || is_comment
                 || squash(time) == "timems")
     }
 
@@ -103,7 +107,7 @@ impl Columns {
         lines.any(|line| {
             let mut cells = line.split(char::from(self.separator));
             line.contains(char::from(self.separator))
-                && cells.any(|cell| numbers::millionths(cell.trim(), false).is_ok())
+                && cells.any(|cell| numbers::millionths(cell.trim(), self.decimal_mark).is_ok())
         })
     }
 
@@ -142,9 +146,10 @@ impl Columns {
                 (keys[index], key_count) = (text.into(), index + 1);
             }
         }
-        let groups_with_points = self.separator == b';';
-        let nanoseconds = |text: &str| numbers::millionths(text, groups_with_points);
-        let count = |text: &str| numbers::count(text, groups_with_points);
+        let nanoseconds = |text: &str| {
+            numbers::millionths(text.trim_end_matches("ms").trim_end(), self.decimal_mark)
+        };
+        let count = |text: &str| numbers::count(text, self.decimal_mark);
         let call = Call::new()
             .origin(cell(row, self.origin))
             .entrance(cell(row, self.entrance))
@@ -233,10 +238,16 @@ fn open(path: &Path, name: &str) -> anyhow::Result<(Columns, Lines<impl BufRead 
 /// Hands each call of a file to `play`, in order.
 pub fn read(
     path: &Path,
+    decimal_mark: Option<char>,
     play: &mut impl FnMut(&Arrival<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let name = path.to_string_lossy();
-    let (columns, lines) = open(path, &name)?;
+    let (mut columns, lines) = open(path, &name)?;
+    columns.decimal_mark = match (decimal_mark, columns.separator) {
+        (Some(mark), _) => DecimalMark::Given(mark),
+        (None, b';') => DecimalMark::Unknown,
+        (None, _) => DecimalMark::LikelyPoint,
+    };
     if !columns.ignored.is_empty() {
         warn(format_args!(
             "note: {name}: ignoring the columns {:?}; the known ones are time_ms, resource, \

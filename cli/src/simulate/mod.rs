@@ -8,14 +8,16 @@ mod replay;
 mod summary;
 mod timeline;
 
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use resilience::Capacities;
+use resilience::{Capacities, RuleSet};
 
 use self::replay::{Arrival, Replay};
 use crate::rule_files::{self, FormatArg};
+use crate::text::warn;
 
 /// Run calls through the real engine on a manual clock
 #[derive(clap::Args)]
@@ -29,6 +31,9 @@ pub struct Args {
     /// A CSV file of calls, with the columns time_ms and resource; - is standard input
     #[arg(long, value_name = "FILE.csv", conflicts_with = "Load")]
     calls: Option<PathBuf>,
+    /// The decimal mark of the calls, for numbers such as 1,234 that could be read both ways
+    #[arg(long, value_name = "MARK", value_parser = [".", ","], requires = "calls")]
+    decimal_mark: Option<String>,
     /// Print `verdict,wait_ms` for each call, in place of the summary
     #[arg(long)]
     verdicts: bool,
@@ -49,6 +54,21 @@ pub struct Args {
     max_permits: Option<u32>,
     #[command(flatten, next_help_heading = "Generated load")]
     generated: generated::Load,
+}
+
+/// Names are compared exactly, so a call of "API" gets past the rules of "api".
+fn note_near_misses<'a>(rules: &RuleSet, called: impl Iterator<Item = &'a str>) {
+    const MOST_NOTES: usize = 10;
+    let named: HashSet<_> = rule_files::named_resources(rules).into_iter().collect();
+    let alike: HashMap<_, _> = named.iter().map(|name| (calls::squash(name), *name)).collect();
+    let misses = called.filter(|name| !named.contains(name));
+    let misses: BTreeSet<_> =
+        misses.filter_map(|name| Some((name, *alike.get(&calls::squash(name))?))).collect();
+    for (called, named) in misses.into_iter().take(MOST_NOTES) {
+        warn(format_args!(
+            "note: the rules of {named:?} do not cover {called:?}: names must match exactly"
+        ));
+    }
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
@@ -75,11 +95,15 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
         Ok(())
     };
     match &args.calls {
-        Some(path) => calls::read(path, &mut play)?,
+        Some(path) => {
+            let mark = args.decimal_mark.as_ref().and_then(|mark| mark.chars().next());
+            calls::read(path, mark, &mut play)?
+        }
         None => args.generated.generate(&rules, &mut play)?,
     }
     out.write_all(header.unwrap_or_default().as_bytes())?;
     replay.finish()?;
+    note_near_misses(&rules, replay.summary.resources());
     if let Some((path, timeline)) = args.plot.as_ref().zip(replay.timeline.as_ref()) {
         std::fs::write(path, plot::svg(timeline)?)
             .with_context(|| format!("cannot write {}", path.display()))?;

@@ -6,6 +6,18 @@ const MILLION: u64 = 1_000_000;
 /// From here on a spreadsheet saves a number with an exponent and only its first digits.
 const ROUNDED_BY_SPREADSHEETS: f64 = 1e11;
 
+/// What is known of the mark in a number such as 1.234 or 1,234.
+#[derive(Clone, Copy, Default)]
+pub enum DecimalMark {
+    /// The user has named it.
+    Given(char),
+    /// A point is decimal, and a comma could be either.
+    #[default]
+    LikelyPoint,
+    /// A file with semicolons comes from a place where either could be either.
+    Unknown,
+}
+
 /// Milliseconds, exactly and with no trailing zeros.
 pub fn format_ms(nanoseconds: u64) -> String {
     let text = format!("{}.{:06}", nanoseconds / MILLION, nanoseconds % MILLION);
@@ -31,15 +43,14 @@ pub fn flag(cell: &str) -> anyhow::Result<bool> {
 }
 
 /// A count, which may be written as 2.0.
-pub fn count(cell: &str, may_group_with_points: bool) -> anyhow::Result<u32> {
-    let millionths = millionths(cell, may_group_with_points)?;
+pub fn count(cell: &str, mark: DecimalMark) -> anyhow::Result<u32> {
+    let millionths = millionths(cell, mark)?;
     ensure!(millionths.is_multiple_of(MILLION), "it must be a whole number");
     u32::try_from(millionths / MILLION).ok().context("it is too large")
 }
 
-/// A number times a million, which makes nanoseconds of milliseconds. A file with semicolons
-/// `may_group_with_points`, since it comes from a place where 1.234 is over a thousand.
-pub fn millionths(cell: &str, may_group_with_points: bool) -> anyhow::Result<u64> {
+/// A number times a million, which makes nanoseconds of milliseconds.
+pub fn millionths(cell: &str, mark: DecimalMark) -> anyhow::Result<u64> {
     const TOO_LARGE: &str = "it is too large; times are in milliseconds";
     if let Ok(whole) = cell.parse::<u64>() {
         return whole.checked_mul(MILLION).context(TOO_LARGE);
@@ -54,7 +65,7 @@ pub fn millionths(cell: &str, may_group_with_points: bool) -> anyhow::Result<u64
         );
         return Ok((value * MILLION as f64).round() as u64);
     }
-    let (whole, fraction) = split_decimal(cell.trim_start_matches('+'), may_group_with_points)?;
+    let (whole, fraction) = split_decimal(cell.trim_start_matches('+'), mark)?;
     let digits = format!("{}{fraction:0<6.6}", whole.replace(is_group_mark, ""));
     digits.parse().ok().context(TOO_LARGE)
 }
@@ -76,7 +87,7 @@ fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn split_decimal(text: &str, may_group_with_points: bool) -> anyhow::Result<(&str, &str)> {
+fn split_decimal(text: &str, mark: DecimalMark) -> anyhow::Result<(&str, &str)> {
     let decimal = text.rsplit_once(['.', ',']).filter(|(whole, fraction)| {
         let mark = &text[whole.len()..=whole.len()];
         let is_whole = is_digits(whole) || is_grouped(whole) && !whole.contains(mark);
@@ -85,11 +96,13 @@ fn split_decimal(text: &str, may_group_with_points: bool) -> anyhow::Result<(&st
     match (decimal, is_grouped(text)) {
         (Some(parts), false) => Ok(parts),
         (None, true) => Ok((text, "")),
-        (Some(parts), true) if text.contains('.') && !may_group_with_points => Ok(parts),
-        (Some((whole, fraction)), true) => bail!(
-            "it could be {whole}{fraction} or a fraction; save numbers without thousands \
-             separators, and fractions with more or fewer than three decimals"
-        ),
+        (Some(parts @ (whole, fraction)), true) => match mark {
+            DecimalMark::Given(mark) => Ok(if text.contains(mark) { parts } else { (text, "") }),
+            DecimalMark::LikelyPoint if text.contains('.') => Ok(parts),
+            _ => {
+                bail!("it could be {whole}{fraction} or a fraction; say which with --decimal-mark")
+            }
+        },
         (None, false) => bail!("it is not a number"),
     }
 }

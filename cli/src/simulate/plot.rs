@@ -44,7 +44,7 @@ struct Canvas {
     svg: String,
     cell_seconds: f64,
     cells_per_bar: usize,
-    /// A whole number of bars.
+    /// The last bar may have fewer than the others.
     cells: usize,
 }
 
@@ -74,7 +74,7 @@ impl Canvas {
         let names: Vec<_> = ["admitted".to_owned()].into_iter().chain(names).collect();
         let (total, mut x) = (Cell::merged(&track.cells), LEFT + PLOT_WIDTH);
         for at in (0..names.len()).rev().filter(|at| total.calls[*at] > 0) {
-            x -= 22.0 + 6.4 * names[at].len() as f64;
+            x -= 30.0 + 6.2 * names[at].len() as f64;
             self.rect([x, y - 10.0, 10.0, 10.0], COLOURS[at])?;
             self.text(x + 14.0, y, "start", &names[at])?;
         }
@@ -82,11 +82,14 @@ impl Canvas {
     }
 
     fn rates(&mut self, track: &Track, top: f64) -> fmt::Result {
-        let bar_seconds = self.cell_seconds * self.cells_per_bar as f64;
+        let rates = |cells: &[Cell]| {
+            let seconds = self.cell_seconds * cells.len() as f64;
+            Cell::merged(cells).calls.map(|calls| calls as f64 / seconds)
+        };
         let bars: Vec<_> =
-            track.cells[..self.cells].chunks(self.cells_per_bar).map(Cell::merged).collect();
-        let most_calls = bars.iter().map(|bar| bar.calls.iter().sum()).fold(1, u64::max);
-        let peak = most_calls as f64 / bar_seconds;
+            track.cells[..self.cells].chunks(self.cells_per_bar).map(rates).collect();
+        let peak = bars.iter().map(|bar| bar.iter().sum()).fold(0.0, f64::max);
+        let peak = if peak > 0.0 { peak } else { 1.0 };
         let step = round_step(peak / 4.0);
         let ceiling = (peak / step).ceil() * step;
         let y_of = |rate: f64| top + PLOT_HEIGHT * (1.0 - rate / ceiling);
@@ -97,13 +100,13 @@ impl Canvas {
         self.text(LEFT - 8.0, top - 12.0, "end", "calls/s")?;
         // Each layer is drawn down to the axis, and the lower ones then cover it.
         for (layer, colour) in COLOURS.iter().enumerate().rev() {
-            if bars.iter().all(|bar| bar.calls[layer] == 0) {
+            if bars.iter().all(|bar| bar[layer] == 0.0) {
                 continue;
             }
             write!(self.svg, r#"<path fill="{colour}" d="M{LEFT} {:.1}"#, y_of(0.0))?;
             for (at, bar) in bars.iter().enumerate() {
-                let rate = bar.calls[..=layer].iter().sum::<u64>() as f64 / bar_seconds;
-                let right = self.x_of((at + 1) * self.cells_per_bar);
+                let rate = bar[..=layer].iter().sum();
+                let right = self.x_of(self.cells.min((at + 1) * self.cells_per_bar));
                 write!(self.svg, "V{:.1}H{right:.1}", y_of(rate))?;
             }
             writeln!(self.svg, r#"V{:.1}Z"/>"#, y_of(0.0))?;
@@ -172,11 +175,12 @@ pub fn svg(timeline: &Timeline) -> Result<String, fmt::Error> {
     {
         cells_per_bar *= 2;
     }
+    let cells_per_second = SECOND_NS.div_ceil(timeline.cell_ns) as usize;
     let mut canvas = Canvas {
         svg: String::new(),
         cell_seconds: timeline.cell_ns as f64 / SECOND_NS as f64,
         cells_per_bar,
-        cells: used.next_multiple_of(cells_per_bar),
+        cells: used.next_multiple_of(cells_per_bar.min(cells_per_second)),
     };
     let footnote = match (timeline.cells_used, timeline.is_partial) {
         (0, _) => Some("There were no calls."),

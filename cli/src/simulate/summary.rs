@@ -45,6 +45,10 @@ impl Summary {
         row
     }
 
+    pub fn resources(&self) -> impl Iterator<Item = &str> {
+        self.positions.keys().map(|name| &**name)
+    }
+
     pub fn count_entry(&mut self, row: usize, verdict: Verdict) {
         let row = &mut self.rows[row];
         match verdict {

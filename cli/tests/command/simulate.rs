@@ -1,0 +1,116 @@
+//! What the simulator does with calls.
+
+use crate::support::{Folder, HOSTILE, assert_cannot_steer_a_terminal, assert_has, in_repository};
+
+fn simulate(rules: &str, calls: &str, options: &str) -> String {
+    let folder = Folder::new();
+    folder.write("rules", rules).write("calls.csv", calls);
+    folder.ok(format!("simulate --rules rules --calls calls.csv {options}").trim())
+}
+
+fn verdicts(rules: &str, calls: &str) -> String {
+    let csv = simulate(rules, calls, "--verdicts");
+    Vec::from_iter(csv.lines().skip(1).map(|row| row.trim_end_matches(",0"))).join(" ")
+}
+
+#[test]
+fn an_exit_runs_before_an_entry_at_the_same_time() {
+    let calls = "time_ms,resource,duration_ms\n0,db,10\n9.999999,db,1\n10,db,1";
+    assert_eq!(verdicts("[[bulkhead]]\nresource = 'db'\nmax = 1", calls), "pass bulkhead pass");
+}
+
+#[test]
+fn two_parameter_rules_each_use_their_own_key() {
+    let rules = r#"[{"resource": "a", "paramIdx": 0, "count": 1}, {"resource": "a", "paramIdx": 1, "count": 2}]"#;
+    let calls =
+        "time_ms,resource,key,key1\n0,a,u,x\n0,a,u,y\n0,a,v,x\n0,a,w,x\n0,a,x,u\n0,a,,x\n0,a,,";
+    assert_eq!(verdicts(rules, calls), "pass limit pass limit pass limit pass");
+}
+
+#[test]
+fn a_timeout_opens_the_breaker_while_the_work_goes_on() {
+    let rules =
+        "[[timeout]]\nresource = 'a'\nafter = '1s'\n[[breaker]]\nresource = 'a'\nerror_count = 1";
+    let calls = "time_ms,resource,duration_ms\n0,a,9000\n999,a,0\n1000,a,0";
+    assert_has(&simulate(rules, calls, ""), "\na 3 2 1 0 1 1 0 breaker 1\n");
+}
+
+#[test]
+fn the_summary_tells_of_shadows_and_of_rules_that_nothing_matched() {
+    let rules = "[[limit]]\nname = 'trial'\nresource = 'a'\nrate = '1/s'\nshadow = true\n\
+                 [[limit]]\nname = 'typo'\nresource = 'b'\nrate = '1/s'";
+    let summary = simulate(rules, "time_ms,resource,error\n0,a,1\n0,a,0\n0,a,0", "");
+    assert_has(&summary, "\na 3 3 0 1 0 0 0 -\n");
+    assert_has(&summary, "the shadow rule \"trial\" would have refused 2 calls");
+    assert_has(&summary, "no call has matched the rule \"typo\"");
+}
+
+#[test]
+fn a_rule_that_was_called_only_at_time_zero_has_matched() {
+    let summary = simulate("[[limit]]\nresource = 'a'\nrate = '1/s'", "time_ms,resource\n0,a", "");
+    assert!(!summary.contains("no call"), "{summary}");
+}
+
+#[test]
+fn resources_come_and_go_in_a_small_engine() {
+    let rules = "[[limit]]\npattern = 'r.*'\nrate = '1/s'";
+    let rows = (0..40).map(|at| format!("{0},r{at}\n{0},r{at}\n", at * 60_000));
+    let summary = simulate(
+        rules,
+        &format!("time_ms,resource\n{}", String::from_iter(rows)),
+        "--max-resources 4",
+    );
+    assert_eq!(summary.matches("limit 1\n").count(), 40, "{summary}");
+    let crowd =
+        simulate(rules, "time_ms,resource\n1,r1\n1,r2\n1,r3", "--max-resources 2 --verdicts");
+    assert_eq!(crowd, "verdict,wait_ms\npass,0\npass,0\ncapacity,0\n");
+}
+
+#[test]
+fn this_machines_load_plays_no_part() {
+    let folder = Folder::new();
+    folder.write("rules.toml", "[system]\nmax_cpu = 0.001\nmax_load = 0.001");
+    let summary = folder.ok("simulate --rules rules.toml --load steady --resource a --inbound");
+    assert_has(&summary, "\na 6000 6000 0 ");
+}
+
+#[test]
+fn each_generated_load_has_its_shape() {
+    let folder = Folder::new();
+    folder.write("rules.toml", "[[limit]]\nresource = 'a'\nrate = '1/min'\nper = 'key'");
+    for (options, row) in [
+        ("steady --keys 7", "a 300 7 293 0 "),
+        ("ramp --keys 0", "a 150 150 0 0 "),
+        // Five times: a burst of 12 calls, and the 9 of the other 48 that fall on a half second.
+        ("burst --keys 0", "a 105 105 0 0 "),
+        ("outage --keys 0", "a 300 300 0 100 "),
+    ] {
+        let load = "simulate --rules rules.toml --rate 10/s --duration 30s --load";
+        assert_has(&folder.ok(&format!("{load} {options}")), row);
+    }
+    let endless = "simulate --rules rules.toml --load steady --rate 1000000/s --duration 1d";
+    assert_has(&folder.error(endless), "lower --rate or --duration");
+}
+
+#[test]
+fn the_picture_in_the_docs_is_what_their_example_draws() {
+    let read = |path| std::fs::read_to_string(path).unwrap();
+    let page = read(in_repository("docs/simulate.md"));
+    let block = |language| page.split(language).nth(1).unwrap().split("\n```").next().unwrap();
+    let (command, summary) = block("```console\n$ resilience ").split_once('\n').unwrap();
+    let folder = Folder::new();
+    assert_eq!(folder.write("rules.toml", block("```toml\n")).ok(command).trim_end(), summary);
+    assert_eq!(read(folder.path("simulation.svg")), read(in_repository("docs/simulation.svg")));
+}
+
+#[test]
+fn names_stay_text_in_the_summary_and_the_plot() {
+    let folder = Folder::new();
+    folder.write("rules.toml", "[]");
+    folder.write("calls.csv", format!("time_ms,resource\n0,\"<script>&{HOSTILE}b\"\n9999999,b"));
+    let summary = folder.ok("simulate --rules rules.toml --calls calls.csv --plot plot.svg");
+    let svg = std::fs::read_to_string(folder.path("plot.svg")).unwrap();
+    assert_cannot_steer_a_terminal(&(summary + &svg));
+    assert_has(&svg, ">&lt;script&gt;&amp;a\\u{1b}[2J");
+    assert!(svg.len() < 20_000, "a long run must not make a large picture");
+}
