@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
+use crate::text::steers_terminal;
 use crate::{
     BreakerState, ClusterMode, Counter, Force, Gauge, Reason, ResourceStats, RuleStats, Stats,
 };
@@ -100,17 +101,29 @@ fn rule(stats: &RuleStats) -> Value {
     })
 }
 
+/// JSON itself asks only for the control characters below a space to be escaped.
+fn to_text(value: &Value) -> String {
+    let mut text = String::new();
+    for character in value.to_string().chars() {
+        match steers_terminal(character) {
+            true => text += &format!("\\u{:04x}", u32::from(character)),
+            false => text.push(character),
+        }
+    }
+    text
+}
+
 impl ResourceStats {
     /// One JSON object, as it stands in the `resources` of [`Stats::to_json`].
     pub fn to_json(&self) -> String {
-        resource(self).to_string()
+        to_text(&resource(self))
     }
 }
 
 impl Stats {
     /// One JSON object on one line. `docs/metrics.md` lists its fields.
     pub fn to_json(&self) -> String {
-        json!({
+        to_text(&json!({
             "resources": self.resources.iter().map(resource).collect::<Value>(),
             "rules": self.rules.iter().map(rule).collect::<Value>(),
             "version": self.version,
@@ -119,7 +132,6 @@ impl Stats {
             "resources_reclaimed": self.resources_reclaimed,
             "processes": self.processes,
             "is_segment_deleted": self.is_segment_deleted,
-        })
-        .to_string()
+        }))
     }
 }

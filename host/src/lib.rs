@@ -37,6 +37,7 @@ pub mod rules;
 mod segment;
 mod stats;
 mod store;
+mod text;
 mod watch;
 
 pub use clock::{ManualClock, coarse_now_ns, now_ns};

@@ -8,6 +8,7 @@ use resilience_core::histogram::bin_start_ns;
 use resilience_core::limits::SECOND_NS;
 
 use crate::json::{force_name, state_name};
+use crate::text::steers_terminal;
 use crate::{
     BreakerState, ClusterMode, Counter, Force, Gauge, Reason, ResourceStats, RuleStats, Stats,
 };
@@ -30,7 +31,7 @@ fn label(name: &str, value: &str) -> String {
             '\n' => text.push_str("\\n"),
             // The format has no escape for these, and `curl` would hand them to a terminal. The
             // marker is spelled out too, so that two names never become one.
-            _ if character.is_control() || character == '\u{fffd}' => {
+            _ if steers_terminal(character) || character == '\u{fffd}' => {
                 let _ = write!(text, "\u{fffd}{:04x}", u32::from(character));
             }
             _ => text.push(character),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::model::*;
 use super::units::format_duration;
+use crate::text::steers_terminal;
 
 /// Writes rules in their order, with defaults left out. No rules are written as `[]`.
 ///
@@ -27,7 +28,7 @@ impl Literal for &str {
         for character in self.chars() {
             match character {
                 '"' | '\\' => text.extend(['\\', character]),
-                _ if character.is_control() => text += &format!("\\u{:04X}", character as u32),
+                _ if steers_terminal(character) => text += &format!("\\u{:04X}", character as u32),
                 _ => text.push(character),
             }
         }
