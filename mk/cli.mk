@@ -1,5 +1,5 @@
 # The `resilience` command, and the conformance suite that its simulator helps to write.
-.PHONY: build-cli install-cli conformance bench-cli tools-cli
+.PHONY: build-cli install-cli conformance test-conformance-c bench-cli tools-cli
 PREFIX ?= /usr/local
 
 build: build-cli
@@ -23,6 +23,12 @@ conformance:
 	$(CARGO) build --locked --package resilience-cli
 	rm -rf target/conformance
 	$(PYTHON) tests/conformance/expand.py target/debug/resilience target/conformance
+
+test: test-conformance-c
+test-conformance-c: conformance lib
+	$(CC) -std=c99 -Wall -Wextra -Werror -Iinclude -o target/conformance-c tests/conformance/runner.c \
+		-L$(LIB_DIR) -lresilience -Wl,-rpath,$(LIB_DIR)
+	cd target/conformance && ../conformance-c *.script
 
 bench: bench-cli
 bench-cli: build-cli
