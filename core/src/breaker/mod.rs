@@ -122,10 +122,17 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
     /// Asks to make a call.
     #[inline]
     pub fn admit(&self, now_ns: u64) -> Result<Ticket, Denied> {
-        match self.forced() {
-            Force::Auto => self.circuit().admit(now_ns).map(|(ticket, _)| Ticket(ticket)),
-            Force::Open => Err(Denied::NEVER),
-            Force::Closed => Ok(Ticket::UNCOUNTED),
+        self.admit_with(|| now_ns)
+    }
+
+    /// Like [`admit`](Self::admit), and it reads the clock only when the breaker is not closed.
+    #[inline]
+    pub fn admit_with(&self, now_ns: impl FnOnce() -> u64) -> Result<Ticket, Denied> {
+        match (self.forced(), self.word()) {
+            (Force::Auto, word) if is_closed(word) => Ok(Ticket(word)),
+            (Force::Auto, _) => self.circuit().admit(now_ns()).map(|(ticket, _)| Ticket(ticket)),
+            (Force::Open, _) => Err(Denied::NEVER),
+            (Force::Closed, _) => Ok(Ticket::UNCOUNTED),
         }
     }
 
@@ -143,9 +150,14 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
 
     /// The state that calls meet.
     pub fn state(&self) -> BreakerState {
+        self.forced().over(BreakerState::of(self.word()))
+    }
+
+    #[inline(always)]
+    fn word(&self) -> u64 {
         let [state, ..] = &self.words;
         // Acquire pairs with the state machine's `replace`.
-        self.forced().over(BreakerState::of(state.load(Acquire)))
+        state.load(Acquire)
     }
 
     /// Holds the breaker open or closed, or lets it go.
