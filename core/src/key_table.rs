@@ -15,7 +15,7 @@
 use crate::Denied;
 use crate::arithmetic::{Field, scale};
 use crate::bucket::{full_at, word_for};
-use crate::bulkhead::{COUNT, SIGNATURE};
+use crate::bulkhead::COUNT;
 use crate::limits::SECOND_NS;
 use crate::rate::halves;
 use crate::sync::{AcqRel, Acquire, Pair, SeqCst, Word, fence, replace};
@@ -33,6 +33,9 @@ const IS_BULKHEAD: Field = Field::new(52, 1);
 /// State words from here up are claims; the rest of the word is the name. No id is zero, so a
 /// claim with only a version marks a vacant entry.
 const CLAIM: u64 = 0b111 << 61;
+
+/// An empty bulkhead that no hold has signed, and unlike the first buckets of a new table.
+const NEW_BULKHEAD: u64 = 1 << 20;
 
 /// One key of one rule.
 #[derive(Clone, Copy)]
@@ -218,12 +221,12 @@ impl<'a> KeyTable<'a> {
                 return Ok(());
             }
         }
-        self.elect(address);
+        self.elect(address, now_ns);
         Ok(())
     }
 
     /// Step 3: leaves one of the key's claims live, unless another thread gets in between.
-    fn elect(&self, address: Address) {
+    fn elect(&self, address: Address, now_ns: u64) {
         let own = || self.neighbours(address).filter(|entry| entry.id() == address.id);
         let Some(claim) = own().find(|entry| !entry.is_live()) else { return };
         // Pairs with itself in other threads: of two claims for one key, whoever would make the
@@ -236,9 +239,14 @@ impl<'a> KeyTable<'a> {
             Some(rival) => rival.resolve(None),
             // The version keeps a new bulkhead's word apart from the entry's earlier ones.
             None if claim.is_bulkhead() => {
-                claim.resolve(Some(SIGNATURE.put(VERSION.get(claim.seen))))
+                claim.resolve(Some(NEW_BULKHEAD | VERSION.get(claim.seen)))
             }
-            None => claim.resolve(Some(word_for(self.evicted_up_to.load(Acquire)))),
+            None => {
+                // A moment later than the evicted bucket where that costs nothing, so that a thread
+                // which still holds that bucket's word cannot swap this one.
+                let evicted = self.evicted_up_to.load(Acquire);
+                claim.resolve(Some(word_for(evicted + u64::from(evicted < halves(now_ns)))))
+            }
         }
     }
 
@@ -263,7 +271,7 @@ impl<'a> KeyTable<'a> {
         loop {
             let entry = self.entry(address, now_ns, settle).map_err(&full)?;
             let (next, result) = decide(entry.seen)?;
-            // Another key's bucket can have the same word. If the entry changed hands, that key
+            // Another key's bucket can happen to have the same word. If the entry changed hands, that key
             // has lost a token, and this one has yet to pay.
             if crate::sync::compete(entry.state, entry.seen, next) && entry.keeps_its_name() {
                 return Ok(result);

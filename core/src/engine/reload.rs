@@ -9,6 +9,8 @@ use super::hot_keys::HOT_KEY_WORDS;
 use super::plan::RESOURCE;
 use super::step::{Kind, LIST_WORDS, Link, PLACE};
 use super::{Engine, Plan, ResourceId};
+use crate::bucket::{full_at, word_for};
+use crate::rate::halves;
 use crate::sync::{Acquire, Relaxed, SeqCst, Word, fence, replace};
 
 impl<'a> Engine<'a> {
@@ -85,7 +87,11 @@ impl<'a> Engine<'a> {
     /// False if a call changed the word first. `word` was read with Acquire, which pairs with that.
     fn reprice(&self, link: Link, state: &Word, word: u64, now_ns: u64) -> bool {
         let priced = self.priced(link, word, now_ns).filter(|_| link.kind() == Kind::Bucket);
-        priced.is_none_or(|priced| priced == word || replace(state, word, priced))
+        let Some(priced) = priced.filter(|priced| *priced != word) else { return true };
+        // A full bucket's time moves on by a moment, which costs nothing. Two reloads would
+        // otherwise restore its word, and let a paused call pay at the rate from before them.
+        let is_full = full_at(priced) < halves(now_ns);
+        replace(state, word, if is_full { priced + word_for(1) } else { priced })
     }
 
     /// The plans that calls are using. With the current plans they reach every word that may still
