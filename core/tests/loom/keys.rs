@@ -1,0 +1,90 @@
+//! The key table, through the keyed bucket.
+
+use std::rc::Rc;
+
+use resilience_core::limits::SECOND_NS;
+use resilience_core::*;
+
+use crate::explore::*;
+use crate::interrupt::{at_each_operation, kill};
+
+/// One call a second for each key. In a table this small, every key has the same home.
+fn table<const ENTRIES: usize>() -> Rc<KeyedBucket<Pairs<ENTRIES>>> {
+    Rc::new(KeyedBucket::new(Rate::per_second(1), 1, 0).unwrap())
+}
+
+fn take<const ENTRIES: usize>(
+    key: &'static str,
+    now_s: u64,
+) -> impl Fn(&KeyedBucket<Pairs<ENTRIES>>) -> bool {
+    move |table| table.take(key, now_s * SECOND_NS, 1).is_ok()
+}
+
+#[test]
+fn two_threads_inserting_one_key_share_one_bucket() {
+    expect(SCANNING, [(true, false), (false, true)], || {
+        race(&table::<2>(), take("key", 0), take("key", 0))
+    });
+}
+
+/// At 59 s the first entry is in debt, and at 62 s it is idle, so the threads claim different ones.
+#[test]
+fn claims_for_one_key_in_two_entries_leave_one_bucket() {
+    expect(SCANNING, [(true, false), (false, true)], || {
+        let table = Rc::new(KeyedBucket::<Pairs<2>>::new(Rate::per_minute(1), 2, 0).unwrap());
+        table.take("other", 0, 1).unwrap();
+        race(
+            &table,
+            |table| table.take("key", 59 * SECOND_NS, 2).is_ok(),
+            |table| table.take("key", 62 * SECOND_NS, 2).is_ok(),
+        )
+    });
+}
+
+#[test]
+fn two_keys_inserted_at_once_get_no_second_token() {
+    let found = results(SCANNING, || {
+        let table = table::<2>();
+        let (first, second) = race(&table, take("first", 5), take("second", 5));
+        for (key, passed) in [("first", first), ("second", second)] {
+            assert!(usize::from(passed) + drain(|| take(key, 5)(&table)) <= 1, "{key}");
+        }
+        (first, second)
+    });
+    assert!(found.contains(&(true, true)) && !found.contains(&(false, false)), "{found:?}");
+}
+
+#[test]
+fn eviction_against_use_never_forgets_a_debt() {
+    expect(SCANNING, [(true, false), (false, true)], || {
+        let table = table::<1>();
+        assert!(take("old", 0)(&table));
+        let passed = race(&table, take("old", 5), take("new", 5));
+        assert!(!take("old", 5)(&table) && !take("new", 5)(&table));
+        passed
+    });
+}
+
+#[test]
+fn an_old_stamp_cannot_spend_a_token_again_after_its_key_is_evicted() {
+    expect(SCANNING, [(false, true)], || {
+        let table = table::<2>();
+        assert!(take("old", 0)(&table));
+        race(&table, take("old", 0), take("new", 5))
+    });
+}
+
+#[test]
+fn a_killed_insertion_neither_blocks_nor_keeps_the_entry() {
+    for next_key in ["new", "another"] {
+        let operations = at_each_operation(move |at| {
+            let table = table::<1>();
+            assert!(take("old", 0)(&table));
+            let killed = kill(at, || assert!(take("new", 5)(&table)));
+            assert!(drain(|| take(next_key, 5)(&table)) <= usize::from(killed));
+            assert_eq!(drain(|| take(next_key, 6)(&table)), 1);
+            killed
+        });
+        assert!(operations > 20);
+    }
+}

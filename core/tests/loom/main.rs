@@ -1,0 +1,14 @@
+//! Races and kills, run on the shipped code with loom's atomics. `docs/guarantees.md` gives the
+//! command, and says what these models do and do not show.
+#![cfg(resilience_loom)]
+
+mod admission;
+mod breaker;
+mod explore;
+mod interrupt;
+mod keys;
+mod kills;
+mod limiters;
+mod recovery;
+mod reload;
+mod rig;

@@ -1,0 +1,208 @@
+//! A small engine, its writer and its owners.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use resilience_core::engine::*;
+use resilience_core::limits::SECOND_NS;
+use resilience_core::*;
+
+/// When calls happen, unless a test says otherwise.
+pub const NOW: u64 = 10 * SECOND_NS;
+pub const FIRST: ResourceId = ResourceId::new(0, 1);
+pub const SECOND: ResourceId = ResourceId::new(1, 1);
+pub const THIRD: ResourceId = ResourceId::new(2, 1);
+pub const SIZES: Capacities =
+    Capacities { holds: 3, key_entries: 2, ..Capacities::small(3, 6, 128) };
+const GARBAGE: u64 = 0xdead_dead_dead_dead;
+
+/// A process, and those that it finds to be dead.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub number: u16,
+    pub dead: &'static [u16],
+}
+
+pub const VICTIM: Owner = Owner { number: 2, dead: &[] };
+pub const RESCUER: Owner = Owner { number: 3, dead: &[2] };
+/// The same owner as [`Alone`].
+pub const SURVIVOR: Owner = Owner { number: 1, dead: &[2, 3] };
+
+impl Readings for Owner {}
+
+impl Platform for Owner {
+    fn owner(&self) -> u16 {
+        self.number
+    }
+
+    fn is_alive(&self, owner: u16) -> bool {
+        !self.dead.contains(&owner)
+    }
+}
+
+pub fn bulkhead(seats: u32) -> StepSpec<'static> {
+    StepSpec::new(1, Action::Bulkhead(BulkheadPolicy::new(seats).unwrap()))
+}
+
+pub fn bucket(per_second: u64, burst: u64) -> StepSpec<'static> {
+    let policy = BucketPolicy::new(Rate::per_second(per_second), burst, 0).unwrap();
+    StepSpec::new(2, Action::Bucket(policy))
+}
+
+/// It stays open for a second.
+pub fn breaker(errors_in_a_row: u32) -> StepSpec<'static> {
+    let config = BreakerConfig::new(Trip::ConsecutiveErrors(errors_in_a_row));
+    let policy = BreakerPolicy::new(BreakerConfig { open_for_ns: SECOND_NS, ..config }, 0).unwrap();
+    StepSpec::new(3, Action::Breaker(policy, Force::Auto))
+}
+
+pub fn per_key(spec: StepSpec<'static>) -> StepSpec<'static> {
+    StepSpec { selectors: Selectors { per: Per::Key(0), ..spec.selectors }, ..spec }
+}
+
+/// Loom runs a model's threads on one real thread, so the rig's own notes need no lock.
+pub struct Rig {
+    memory: Vec<Word>,
+    sizes: Capacities,
+    allocator: Cell<Bump>,
+    scribbled: RefCell<Vec<usize>>,
+}
+
+impl Rig {
+    pub fn new(sizes: Capacities) -> Rc<Self> {
+        Rc::new(Self {
+            memory: (0..sizes.words()).map(|_| Word::new(0)).collect(),
+            sizes,
+            allocator: Cell::new(Bump::new(sizes)),
+            scribbled: RefCell::default(),
+        })
+    }
+
+    /// A rig whose first resource has these steps.
+    pub fn with<const N: usize>(specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
+        let rig = Self::new(SIZES);
+        let links = specs.map(|spec| rig.step(spec, None));
+        rig.install(FIRST, &links);
+        (rig, links)
+    }
+
+    pub fn engine(&self) -> Engine<'_> {
+        Engine::new(&self.memory, self.sizes, 0).unwrap()
+    }
+
+    fn write<T>(&self, write: impl FnOnce(Writer<'_, &mut Bump>) -> Result<T, ArenaFull>) -> T {
+        let mut allocator = self.allocator.get();
+        let written = write(self.engine().writer(&mut allocator, NOW)).unwrap();
+        self.allocator.set(allocator);
+        written
+    }
+
+    pub fn step(&self, spec: StepSpec<'_>, earlier: Option<Link>) -> Link {
+        self.write(|mut writer| writer.step(&spec, earlier))
+    }
+
+    pub fn plan(&self, id: ResourceId, links: &[Link]) -> Plan {
+        self.write(|mut writer| writer.plan(id, links))
+    }
+
+    pub fn install(&self, id: ResourceId, links: &[Link]) {
+        self.engine().install(id, self.plan(id, links));
+        // Begins the second of the recent rates, which would only multiply the interleavings.
+        self.engine().count(id, Counter::Fallbacks, NOW);
+    }
+
+    /// Reloads an engine that has only its first resource, with one step.
+    pub fn reload(&self, spec: StepSpec<'_>, earlier: Option<Link>) -> Link {
+        let link = self.step(spec, earlier);
+        self.engine().stage(FIRST, Some(self.plan(FIRST, &[link])));
+        self.engine().publish(NOW);
+        self.finish_repricing(link);
+        link
+    }
+
+    pub fn finish_repricing(&self, link: Link) {
+        let keyed_step = |space| (space == link.key_space()).then_some(link);
+        self.engine().finish_repricing([link].into_iter(), keyed_step, || NOW);
+    }
+
+    fn arena(&self) -> &[Word] {
+        &self.memory[self.memory.len() - self.sizes.arena_words as usize..]
+    }
+
+    /// Overwrites every word that neither a current nor a pinned plan reaches, as a writer that
+    /// reused them would. True if there was any.
+    pub fn scribble_unreached(&self) -> bool {
+        let engine = self.engine();
+        let current = (0..self.sizes.resources).filter_map(|index| engine.resource_at(index));
+        let mut unreached: Vec<_> = (1..self.allocator.get().used_words()).collect();
+        let mut reach = |at, len| unreached.retain(|word| !(at..at + len).contains(word));
+        for plan in current.map(|(_, plan)| plan).chain(engine.pinned_plans()) {
+            engine.visit_plan(plan, &mut reach);
+            engine.links_of(plan).for_each(|link| engine.visit_step(link, &mut reach));
+        }
+        for &at in &unreached {
+            self.arena()[at].store(GARBAGE, Relaxed);
+        }
+        self.scribbled.borrow_mut().extend(&unreached);
+        !unreached.is_empty()
+    }
+
+    pub fn assert_scribbles_untouched(&self) {
+        for at in self.scribbled.take() {
+            assert_eq!(self.arena()[at].load(Relaxed), GARBAGE);
+        }
+    }
+
+    /// Makes the first permit record look as if it had been used `uses` more times.
+    pub fn age_first_record(&self, uses: u64) {
+        let head = &self.memory[16 + 16 * self.sizes.resources as usize];
+        head.fetch_add(uses << 39, Relaxed);
+    }
+
+    pub fn enter_as(&self, owner: Owner, id: ResourceId, key: u32) -> Result<PermitId, Reason> {
+        match self.engine().enter(id, &Call::new().key(key), NOW, &owner) {
+            Ok(admission) => Ok(admission.permit),
+            Err(EnterError::Refused(refusal)) => Err(refusal.reason),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    pub fn enter(&self, id: ResourceId) -> Result<PermitId, Reason> {
+        self.enter_as(SURVIVOR, id, 0)
+    }
+
+    pub fn exit(&self, permit: PermitId) -> bool {
+        self.engine().exit(permit, Outcome::Success, NOW, &SURVIVOR).is_ok()
+    }
+
+    /// Enters and exits. False if refused.
+    pub fn call(&self, id: ResourceId) -> bool {
+        self.enter(id).inspect(|permit| assert!(self.exit(*permit))).is_ok()
+    }
+
+    /// Opens a resource's breaker early enough that a probe is due now.
+    pub fn trip(&self, id: ResourceId) {
+        let (engine, before_ns) = (self.engine(), NOW - 2 * SECOND_NS);
+        let admission = engine.enter(id, &Call::new().key(0), before_ns, &Alone).unwrap();
+        engine.exit(admission.permit, Outcome::Failure, before_ns, &Alone).unwrap();
+        assert_eq!(engine.breaker_state(id, NOW), Some(BreakerState::Open));
+    }
+
+    /// The seats taken in a resource's undivided bulkhead.
+    pub fn seats(&self, id: ResourceId) -> u64 {
+        let taken = |step: StepReport| match step.gauge {
+            Gauge::Seats { taken, .. } => Some(taken),
+            _ => None,
+        };
+        self.engine().inspect(id, NOW, |steps| steps.filter_map(taken).next()).unwrap().unwrap()
+    }
+
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.engine().counts(FIRST.index).get(counter)
+    }
+
+    pub fn records_in_use(&self) -> usize {
+        self.engine().pinned_plans().count()
+    }
+}
