@@ -251,8 +251,16 @@ impl<'a> KeyTable<'a> {
     }
 
     /// The live bucket at a position, with the key space of the rule that it belongs to.
+    ///
+    /// A claim there is made vacant, so that its maker starts again and sees what the caller has
+    /// written. Nothing else orders the two once the maker is past its fence.
     pub(crate) fn bucket_at(&self, position: usize) -> Option<(u64, Entry<'a>)> {
-        let entry = Entry::read(position, self.entries.get(position)?);
+        let pair = self.entries.get(position)?;
+        let mut entry = Entry::read(position, pair);
+        while !entry.is_live() && entry.id() != 0 {
+            entry.resolve(None);
+            entry = Entry::read(position, pair);
+        }
         (entry.is_live() && entry.id() != 0 && !entry.is_bulkhead())
             .then(|| (SPACE.get(entry.id()), entry))
     }
