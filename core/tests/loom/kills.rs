@@ -144,8 +144,10 @@ fn a_seat_comes_back_once_when_its_owner_dies_rolling_back() {
 #[test]
 fn a_dead_owners_probe_comes_back_or_expires_and_is_never_doubled() {
     let operations = at_each_operation(|at| {
-        let (rig, _) = Rig::with([breaker(1)]);
+        let (rig, _) = Rig::with([probing_breaker(1, 2)]);
         rig.trip(FIRST);
+        // The other probe keeps the round going, so that a second return would count.
+        rig.enter(FIRST).unwrap();
         let engine = rig.engine();
         let killed = kill(at, || {
             let permit = rig.enter_as(VICTIM, FIRST, 0).unwrap();
@@ -156,8 +158,7 @@ fn a_dead_owners_probe_comes_back_or_expires_and_is_never_doubled() {
         probes += drain(|| rig.enter(FIRST).is_ok());
         assert!(probes <= 1, "killed at {at}");
         let expired_ns = NOW + 31 * SECOND_NS;
-        let probe = engine.enter(FIRST, &Call::new(), expired_ns, &Alone).unwrap();
-        engine.exit(probe.permit, Outcome::Success, expired_ns, &Alone).unwrap();
+        (0..2).for_each(|_| engine.allow(FIRST, &Call::new(), expired_ns, &Alone).unwrap());
         assert_eq!(engine.breaker_state(FIRST, expired_ns), Some(BreakerState::Closed));
         killed
     });
@@ -174,4 +175,19 @@ fn a_probe_in_flight_comes_back_at_once() {
         rig.engine().recover_dead(NOW, &SURVIVOR);
         assert_eq!((before, drain(|| rig.enter(FIRST).is_ok())), (0, 1));
     });
+}
+
+#[test]
+fn a_dead_owners_return_is_not_repeated_on_the_key_that_took_its_entry() {
+    let operations = at_each_operation(|at| {
+        let rig = Rig::new(Capacities { key_entries: 1, ..SIZES });
+        rig.install(FIRST, &[rig.step(per_key(bulkhead(1)), None)]);
+        let killed = kill(at, || Life::Exit.live(&rig));
+        let seats_taken = || drain(|| rig.enter_as(SURVIVOR, FIRST, 1).is_ok());
+        let before = seats_taken();
+        rig.engine().recover_dead(NOW, &SURVIVOR);
+        assert_eq!(before + seats_taken(), 1, "killed at {at}");
+        killed
+    });
+    assert!(operations > 50);
 }

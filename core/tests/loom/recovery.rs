@@ -1,6 +1,6 @@
 //! Recovery of a dead owner's call, against live calls and other recoverers.
 //!
-//! Each model runs once for every atomic operation at which the owner can have died.
+//! Most models run once for every atomic operation at which the owner can have died.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -71,13 +71,12 @@ fn recovery_spares_the_calls_of_a_successor() {
         }
     }
 
-    expect(ENGINE, [0, 1], || {
-        let (rig, _) = Rig::with([bulkhead(3)]);
-        rig.enter_as(VICTIM, FIRST, 0).unwrap();
+    after_each_death(|rig, _| {
+        let abandoned = rig.records_in_use() - 2;
         let is_taken = Rc::new(Cell::new(false));
         let watcher = Watcher(is_taken.clone());
         let (recovered, (inherited, permit)) = race(
-            &rig,
+            rig,
             move |rig| rig.engine().recover_dead(NOW, &watcher),
             move |rig| {
                 is_taken.set(true);
@@ -85,9 +84,8 @@ fn recovery_spares_the_calls_of_a_successor() {
                 (inherited, rig.enter_as(VICTIM, FIRST, 0).unwrap())
             },
         );
-        assert_eq!((recovered + inherited, rig.seats(FIRST)), (1, 1));
+        assert_eq!((recovered + inherited, rig.seats(FIRST)), (abandoned, 3));
         rig.engine().exit(permit, Outcome::Success, NOW, &VICTIM).unwrap();
-        recovered
     });
 }
 

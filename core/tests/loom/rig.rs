@@ -50,11 +50,15 @@ pub fn bucket(per_second: u64, burst: u64) -> StepSpec<'static> {
     StepSpec::new(2, Action::Bucket(policy))
 }
 
-/// It stays open for a second.
 pub fn breaker(errors_in_a_row: u32) -> StepSpec<'static> {
-    let config = BreakerConfig::new(Trip::ConsecutiveErrors(errors_in_a_row));
-    let policy = BreakerPolicy::new(BreakerConfig { open_for_ns: SECOND_NS, ..config }, 0).unwrap();
-    StepSpec::new(3, Action::Breaker(policy, Force::Auto))
+    probing_breaker(errors_in_a_row, 1)
+}
+
+/// It stays open for a second.
+pub fn probing_breaker(errors_in_a_row: u32, probes: u32) -> StepSpec<'static> {
+    let defaults = BreakerConfig::new(Trip::ConsecutiveErrors(errors_in_a_row));
+    let config = BreakerConfig { open_for_ns: SECOND_NS, probes, ..defaults };
+    StepSpec::new(3, Action::Breaker(BreakerPolicy::new(config, 0).unwrap(), Force::Auto))
 }
 
 pub fn per_key(spec: StepSpec<'static>) -> StepSpec<'static> {
