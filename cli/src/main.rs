@@ -1,9 +1,11 @@
 //! The `resilience` command.
 
+mod agent;
 mod breaker;
 mod check;
 mod completions;
 mod convert;
+mod fleet;
 mod load;
 mod remove;
 mod report;
@@ -30,7 +32,8 @@ enum Command {
     Simulate(Box<simulate::Args>),
     Top(top::Args),
     Stats(stats::Args),
-    Load(load::Args),
+    Agent(Box<agent::Args>),
+    Load(Box<load::Args>),
     Rules(rules::Args),
     Breaker(breaker::Args),
     Remove(remove::Args),
@@ -46,6 +49,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Simulate(args) => simulate::run(&args, out)?,
         Command::Top(args) => top::run(&args)?,
         Command::Stats(args) => stats::run(&args, out)?,
+        Command::Agent(args) => agent::run(&args)?,
         Command::Load(args) => load::run(&args, out)?,
         Command::Rules(args) => rules::run(&args, out)?,
         Command::Breaker(args) => breaker::run(&args, out)?,

@@ -10,9 +10,12 @@ use crate::limits::MILLISECOND_NS;
 use crate::sync::{Acquire, Relaxed, Release, Word, compete, replace};
 
 /// The stock is one word, so a token leaves it and counts as spent in one step.
-const HELD: Field = Field::new(0, 32);
-/// It wraps, and is reported long before it can lap.
+const HELD: Field = Field::new(0, 31);
+/// It wraps, and cannot lap: at most two full stocks are spent between two reports.
 const SPENT: Field = Field::new(32, 32);
+
+/// The most tokens in a stock.
+pub(crate) const MAX_STOCK: u64 = HELD.max;
 
 /// The usual time between an agent's reports on a busy limit, and so the shortest retry time.
 pub const REPORT_INTERVAL_NS: u64 = 50 * MILLISECOND_NS;

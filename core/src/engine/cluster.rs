@@ -6,6 +6,7 @@ use super::permit::FREE;
 use super::step::{Kind, Link};
 use super::{Engine, Gauge, Platform, ResourceId};
 use crate::bucket::Request;
+use crate::lease::MAX_STOCK;
 use crate::sync::{Acquire, replace};
 use crate::{Denied, Lease, LeaseReport, Renewal};
 
@@ -22,6 +23,7 @@ impl LeasePolicy {
     /// `local` is a bucket or window with no selectors that is in no plan, sized for a fleet of
     /// `hosts`. `max_cost` is the most that the fleet's limit can admit at once.
     pub const fn new(local: Link, max_cost: u64, hosts: u32) -> Self {
+        let max_cost = if max_cost < MAX_STOCK { max_cost } else { MAX_STOCK };
         Self { local: local.0, max_cost, hosts: hosts as u64 }
     }
 }

@@ -1,0 +1,55 @@
+//! Applying the rules that are published on the server.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use resilience::{Engine, Error};
+
+use super::Trouble;
+use crate::fleet::{Server, rules};
+use crate::text::warn;
+
+/// Asking needs no second protocol, and misses nothing over a lost connection or a failover.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What has been applied or refused, and so is not tried again.
+#[derive(Default)]
+struct Seen {
+    revision: Option<Vec<u8>>,
+    sources: HashMap<String, Vec<u8>>,
+}
+
+fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result<()> {
+    let revision = rules::revision(server)?;
+    if revision == seen.revision {
+        return Ok(());
+    }
+    for (source, stored) in rules::sources(server)? {
+        if seen.sources.get(&source) == Some(&stored) {
+            continue;
+        }
+        match engine.load_with(&source, || rules::parse(&stored)) {
+            Ok(()) => warn(format_args!("loaded source {source:?} from Redis")),
+            Err(Error::Busy) => return Err(Error::Busy.into()),
+            Err(error) => warn(format_args!(
+                "keeping the last good rules of source {source:?}, not those in Redis: {error}"
+            )),
+        }
+        seen.sources.insert(source, stored);
+    }
+    seen.revision = revision;
+    Ok(())
+}
+
+/// Runs until the process ends.
+pub fn run(engine: &Engine, mut server: Server) {
+    let (mut seen, mut trouble) = (Seen::default(), Trouble::default());
+    loop {
+        match poll(engine, &mut server, &mut seen) {
+            Ok(()) if trouble.end() => warn("following the fleet's rules again"),
+            Ok(()) => {}
+            Err(error) => trouble.note(format!("cannot follow the fleet's rules: {error}")),
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}

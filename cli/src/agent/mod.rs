@@ -1,0 +1,106 @@
+//! `resilience agent`.
+
+mod demand;
+mod follow;
+mod http;
+mod lease;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Context;
+use nix::sys::signal::{SigSet, Signal};
+use resilience::DEFAULT_SOURCE;
+
+use crate::fleet::RedisArgs;
+use crate::rule_files::{self, FormatArg};
+use crate::segment::Segment;
+use crate::text::warn;
+
+/// How long a stopping agent tries to give its tokens back. Its leases end by themselves anyway.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Serve /metrics, follow a rule file, and join the fleet's limits and rules on Redis
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    segment: Segment,
+    /// Where to serve /metrics: HOST:PORT, or a port on loopback
+    #[arg(long, value_name = "ADDRESS", default_value = "9464", value_parser = http::address)]
+    listen: SocketAddr,
+    /// A rule file to load now, and again whenever it changes
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+    /// The source that the rule file replaces
+    #[arg(long, default_value = DEFAULT_SOURCE, requires = "rules")]
+    source: String,
+    #[command(flatten)]
+    format: FormatArg,
+    #[command(flatten)]
+    redis: RedisArgs,
+}
+
+/// Logs a fault when it begins or changes and when it ends, and not at each try in between.
+#[derive(Default)]
+struct Trouble(Option<String>);
+
+impl Trouble {
+    fn note(&mut self, message: String) {
+        if self.0.as_ref() != Some(&message) {
+            warn(&message);
+            self.0 = Some(message);
+        }
+    }
+
+    fn end(&mut self) -> bool {
+        self.0.take().is_some()
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    // Threads inherit the mask, so these reach only the wait below.
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    signals.thread_block()?;
+
+    let server = args.redis.server()?;
+    let listener = Arc::new(http::listen(args.listen)?);
+    let mut options = args.segment.options().source(&args.source);
+    if let Some(path) = &args.rules {
+        options = options.rules(rule_files::read(std::slice::from_ref(path), &args.format)?);
+    }
+    let engine = options.open()?;
+    let watch = |path: &PathBuf| {
+        let shown = path.clone();
+        engine.watch(path, &args.source, args.format.format, move |result| match result {
+            Ok(()) => warn(format_args!("loaded the rules in {shown:?}")),
+            Err(error) => warn(format_args!("keeping the last good rules: {error}")),
+        })
+    };
+    let _watcher = args.rules.as_ref().map(watch).transpose()?;
+
+    let (stop, stopped) = mpsc::channel::<()>();
+    let (leasing, has_left) = mpsc::channel::<()>();
+    if let Some(server) = server {
+        let (leases, rules_server) = (engine.leases()?, server.twin());
+        let (leased, followed) = (engine.clone(), engine.clone());
+        thread::spawn(move || follow::run(&followed, rules_server));
+        thread::spawn(move || {
+            lease::run(&leased, &leases, server, &stopped);
+            drop((leases, leasing));
+        });
+    } else {
+        drop(leasing);
+    }
+    warn(format_args!("serving http://{}/metrics", listener.server_addr()));
+    http::serve(&listener, &engine);
+
+    let signal = signals.wait().context("cannot wait for a signal")?;
+    warn(format_args!("stopping on {signal}"));
+    drop(stop);
+    // Nothing is ever sent: the wait ends when the leasing thread does.
+    _ = has_left.recv_timeout(FAREWELL);
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! What the hosts of a fleet keep in Redis or Valkey: their limits, and their rules.
+
+pub mod limits;
+pub mod rules;
+mod server;
+
+pub use server::{RedisArgs, Server};

@@ -1,0 +1,10 @@
+//! The agent as a real process, with real Redis servers on loopback. `make cluster-tools` installs
+//! what these tests run.
+
+mod connections;
+mod limits;
+mod metrics;
+mod outages;
+mod redis_server;
+mod rules;
+mod support;

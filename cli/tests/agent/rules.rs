@@ -1,0 +1,104 @@
+//! Rules from Redis, and from a file.
+
+use std::fs;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use resilience::ClusterMode;
+
+use crate::redis_server::Redis;
+use crate::support::*;
+
+fn limit(name: &str) -> String {
+    format!("[[limit]]\nname = '{name}'\nresource = 'api'\nrate = '3/h'\n")
+}
+
+pub fn names(host: &Host) -> Vec<String> {
+    host.engine.rules(None).unwrap().into_iter().filter_map(|rule| rule.name).collect()
+}
+
+#[test]
+fn every_agent_applies_published_rules_within_a_second() {
+    let redis = Redis::start();
+    let mut hosts = [(); 2].map(|()| Host::new(""));
+    hosts.iter_mut().for_each(|host| host.start_agent(&["--redis", &redis.url()]));
+    let publish = |name: &str| {
+        assert!(load(&limit(name), &["--redis", &redis.url()]).status.success());
+        let start = Instant::now();
+        eventually("both have it", || hosts.iter().all(|host| names(host) == [name]));
+        start.elapsed()
+    };
+    // The middle of three, since a loaded machine can hold up any one.
+    let mut delays = ["first", "second", "third"].map(publish);
+    delays.sort();
+    assert!(delays[1] < SECOND, "{delays:?}");
+    assert_eq!(hosts[0].admits(5), 3);
+
+    let sentinel = r#"[{"resource": "other", "count": 7, "grade": 1, "clusterMode": true,
+        "clusterConfig": {"thresholdType": 1}}]"#;
+    let output = load(sentinel, &["--redis", &redis.url(), "--source", "flow", "--format", "flow"]);
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "published 1 rule as source \"flow\"\n");
+    let mut late = Host::new("");
+    late.start_agent(&["--redis", &redis.url()]);
+    for host in [&hosts[0], &late] {
+        eventually("both sources are there, and Sentinel's rule is leased", || {
+            let modes = host.engine.stats().unwrap().rules.into_iter().map(|rule| rule.cluster);
+            modes.eq([None, Some(ClusterMode::Leased)])
+        });
+    }
+    assert_eq!(hosts[0].admits(5), 0, "the other source keeps its state");
+}
+
+#[test]
+fn the_last_good_rules_outlast_bad_ones_and_an_emptied_server() {
+    let (mut redis, mut host) = (Redis::start(), Host::new(""));
+    host.start_agent(&["--redis", &redis.url()]);
+    assert!(load(&limit("good"), &["--redis", &redis.url()]).status.success());
+    eventually("it has them", || names(&host) == ["good"]);
+
+    let mistyped = load("[[limit]]\nresource = 'api'\nrat = '1/s'", &["--redis", &redis.url()]);
+    assert!(failure(mistyped).contains("rules.toml:3"));
+    let newer = format!("# resilience rules, format 2\n{}", limit("newer"));
+    let broken = "# resilience rules, format 1\n[[limit]]\nspeed = 1";
+    for (text, complaint) in [(newer.as_str(), "reads only rules that start"), (broken, "speed")] {
+        redis.run::<()>(&["HSET", "resilience:rules", "source:default", text, "revision", text]);
+        host.await_log(complaint);
+    }
+    assert_eq!(host.engine.stats().unwrap().failed_loads, 2);
+
+    redis.process.end(Signal::SIGKILL);
+    host.await_log("cannot follow the fleet's rules");
+    redis.restart();
+    host.await_log("following the fleet's rules again");
+    assert_eq!(names(&host), ["good"]);
+    assert!(load(&limit("next"), &["--redis", &redis.url()]).status.success());
+    eventually("it follows again", || names(&host) == ["next"]);
+}
+
+#[test]
+fn load_refuses_what_no_agent_could_use() {
+    let (redis, rules) = (Redis::start(), limit("any"));
+    let url = redis.url();
+    assert!(failure(load(&rules, &["--redis", &url, "--source", ""])).contains("needs a name"));
+    assert!(failure(load(&rules, &["--redis", &url, "--shared", "./s"])).contains("not both"));
+    assert!(failure(load(&rules, &[])).contains("--shared"));
+    let bulkhead = "[[bulkhead]]\nresource = 'db'\nmax = 1\ncluster = true";
+    assert!(failure(load(bulkhead, &["--redis", &url])).contains("cluster"));
+    assert_eq!(redis.run::<u64>(&["DBSIZE"]), 0);
+}
+
+#[test]
+fn the_agent_follows_its_rule_file_and_keeps_the_last_good_rules() {
+    let mut host = Host::new("");
+    let file = host.path("rules.toml");
+    fs::write(&file, limit("first")).unwrap();
+    host.start_agent(&["--rules", file.to_str().unwrap()]);
+    assert_eq!(names(&host), ["first"]);
+    fs::write(&file, limit("second")).unwrap();
+    eventually("it has reloaded", || names(&host) == ["second"]);
+    fs::write(&file, "[[limit]]\nspeed = 1").unwrap();
+    host.await_log("rules.toml:2");
+    assert_eq!(names(&host), ["second"]);
+    assert!(host.agent().end(Signal::SIGTERM).success());
+    assert_eq!(host.engine.stats().unwrap().processes, 1);
+}
