@@ -144,6 +144,9 @@ impl Round<'_> {
             steps.push((index, writer.step(&StepSpec { book, ..spec }, earlier.copied())?));
             earlier.map(|link| writer.carry_key_debt(*link, engine.hash(1.into()), own[0].1));
         }
+        let local = writer.step(&specs(scale, &[], &[])[2].1, None)?;
+        let lease = StepSpec::new(1, Action::Lease(LeasePolicy::new(local, 3, 2)));
+        steps.push((4, writer.step(&lease, self.links.last().copied())?));
         for index in 0..RESOURCES {
             let links: Vec<_> = steps.iter().filter(|s| s.0 == index).map(|s| s.1).collect();
             engine.stage(id(index), Some(writer.plan(id(index), &links)?));
@@ -171,6 +174,15 @@ impl Round<'_> {
         }
         _ = engine.allow(id, &call, now_ns, &process);
         _ = engine.retry(id, RetryRequest { attempts: 1, ..Default::default() }, now_ns, &process);
+        if engine.report_lease(id, 1, now_ns, &process).is_some() {
+            let until_ns = now_ns.saturating_add(SECOND_NS);
+            engine.renew_lease(
+                id,
+                1,
+                Renewal { change: 2, until_ns, ready_ns: 0, hosts: 2 },
+                &process,
+            );
+        }
         if self.permits.len() > 3 {
             let (owner, permit) = self.permits.swap_remove(random.below(4));
             let (process, outcome) = (Process(owner, now_ns), random.pick(&OUTCOMES));

@@ -53,8 +53,10 @@ impl<'a> Engine<'a> {
     /// The local limit of a cluster limit's step. `None` for any other step.
     #[inline(always)]
     pub fn local_of(&self, link: Link) -> Option<Link> {
-        // A lease in a lease can only be damage, and would be followed for ever.
-        Some(Link(self.leased(link)?.1.local)).filter(|local| local.kind() != Kind::Lease)
+        // A lease in a lease, or behind its overrides, can only be damage, and would be followed
+        // for ever.
+        Some(Link(self.leased(link)?.1.local))
+            .filter(|local| local.kind() != Kind::Lease && !local.has(Link::SELECTS))
     }
 
     /// The lease of a cluster limit's step. Only for the writer, for whom plans stand still.

@@ -113,6 +113,7 @@ fn window_never_expires_a_call_that_races_with_a_rollover() {
             |window| window.take(400 * MILLISECOND_NS, 1).unwrap(),
             |window| window.take(600 * MILLISECOND_NS, 1).unwrap(),
         );
+        assert_ne!(window.count(1599 * MILLISECOND_NS), 0);
         assert_eq!(window.count(1600 * MILLISECOND_NS), 0);
         window.count(1399 * MILLISECOND_NS).min(2)
     });
@@ -188,5 +189,20 @@ fn retry_budget_loses_no_attempt() {
         let attempt = |budget: &RetryBudget| budget.record_attempt(SECOND_NS);
         race(&budget, attempt, attempt);
         drain(|| budget.try_retry(SECOND_NS))
+    });
+}
+
+#[test]
+fn lease_gives_each_token_once_while_its_agent_trims_it() {
+    expect(PRIMITIVE, [(1, 0), (2, 0)], || {
+        let words: Rc<[Word; 8]> = Rc::new(std::array::from_fn(|_| Word::new(0)));
+        let renewal = |change| Renewal { change, until_ns: SECOND_NS, ..Renewal::default() };
+        Lease::new(&words).renew(renewal(2));
+        let take = |words: &[Word; 8]| u64::from(Lease::new(words).take(0, 1).is_ok());
+        let trim = move |words: &[Word; 8]| Lease::new(words).renew(renewal(-1));
+        let (first, second, ()) = race_three(&words, take, take, trim);
+        let report = Lease::new(&words).report(0);
+        assert_eq!(report.newly_spent, first + second);
+        (first + second, report.held)
     });
 }
