@@ -1,17 +1,19 @@
 //! Reaching the server. Every error from it passes through here, and leaves with no password.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 use redis::cluster::ClusterClient;
 use redis::{
-    Client, ClientTlsConfig, ConnectionInfo, ConnectionLike, IntoConnectionInfo, RedisError,
-    RedisResult, TlsCertificates,
+    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ConnectionLike, IntoConnectionInfo,
+    RedisError, RedisResult, TlsCertificates, Value, from_redis_value_ref,
 };
 
 const PASSWORD_VARIABLE: &str = "RESILIENCE_REDIS_PASSWORD";
 const TIMEOUT: Duration = Duration::from_secs(1);
+/// How often to look for a new layout of a cluster while one of its nodes is failing.
+const REMAP_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Redis")]
@@ -100,7 +102,18 @@ pub struct Server {
 
 struct Connection {
     link: Box<dyn ConnectionLike + Send>,
-    is_cluster: bool,
+    cluster: Option<Cluster>,
+}
+
+struct Cluster {
+    nodes: Vec<(String, u16)>,
+    mapped_at: Instant,
+}
+
+/// The host and port of an item of `CLUSTER SLOTS`, if it is a node.
+fn node_address(item: &Value) -> Option<(String, u16)> {
+    let [host, port, ..] = item.as_sequence()? else { return None };
+    Some((from_redis_value_ref(host).ok()?, from_redis_value_ref(port).ok()?))
 }
 
 impl Server {
@@ -128,28 +141,60 @@ impl Server {
         let mut node = self.client.get_connection_with_timeout(TIMEOUT)?;
         node.set_read_timeout(Some(TIMEOUT))?;
         node.set_write_timeout(Some(TIMEOUT))?;
-        let is_cluster = match redis::cmd("INFO").arg("cluster").query::<String>(&mut node) {
-            Ok(info) => info.contains("cluster_enabled:1"),
-            // A proxy or an access list may not allow the question.
-            Err(error) if error.code().is_some() => false,
-            Err(error) => return Err(error),
-        };
-        if !is_cluster {
-            return Ok(Connection { link: Box::new(node), is_cluster });
+        match redis::cmd("INFO").arg("cluster").query::<String>(&mut node) {
+            Ok(info) if info.contains("cluster_enabled:1") => self.connect_to_cluster(&[]),
+            // An error with a code is a proxy or an access list that does not allow the question.
+            Err(error) if error.code().is_none() => Err(error),
+            _ => Ok(Connection { link: Box::new(node), cluster: None }),
         }
+    }
+
+    /// Connects through the node that was named, or any of the `known` ones.
+    fn connect_to_cluster(&self, known: &[(String, u16)]) -> RedisResult<Connection> {
+        let seed = |(node_host, node_port): &(String, u16)| {
+            let mut address = self.info.addr().clone();
+            if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+                &mut address
+            {
+                (*host, *port) = (node_host.clone(), *node_port);
+            }
+            self.info.clone().set_addr(address)
+        };
         // One retry follows a redirection. The caller's next request does the rest.
-        let mut builder = ClusterClient::builder([self.info.clone()])
+        let mut builder = ClusterClient::builder(known.iter().map(seed).chain([self.info.clone()]))
             .connection_timeout(TIMEOUT)
+            .response_timeout(TIMEOUT)
             .retries(1)
             .min_retry_wait(1)
             .max_retry_wait(10);
         if let Some(certificates) = self.certificates.clone() {
             builder = builder.certs(certificates);
         }
-        let nodes = builder.build()?.get_connection()?;
-        nodes.set_read_timeout(Some(TIMEOUT))?;
-        nodes.set_write_timeout(Some(TIMEOUT))?;
-        Ok(Connection { link: Box::new(nodes), is_cluster })
+        let mut link = builder.build()?.get_connection()?;
+        link.set_read_timeout(Some(TIMEOUT))?;
+        link.set_write_timeout(Some(TIMEOUT))?;
+        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut link)?;
+        let mut nodes: Vec<_> = ranges.iter().flatten().filter_map(node_address).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        let cluster = Cluster { nodes, mapped_at: Instant::now() };
+        Ok(Connection { link: Box::new(link), cluster: Some(cluster) })
+    }
+
+    /// What is left to use of a connection after an error.
+    fn mend(&self, mut connection: Connection, error: &RedisError) -> Option<Connection> {
+        match &mut connection.cluster {
+            _ if matches!(error.code(), Some("ERR" | "WRONGTYPE")) => Some(connection),
+            // Only connecting again leaves a server that has died, or has become a replica.
+            None => None,
+            Some(cluster) if cluster.mapped_at.elapsed() < REMAP_INTERVAL => Some(connection),
+            // A cluster's connection would go on trying a dead node after a replica has taken over.
+            Some(cluster) => {
+                let fresh = self.connect_to_cluster(&cluster.nodes);
+                cluster.mapped_at = Instant::now();
+                Some(fresh.unwrap_or(connection))
+            }
+        }
     }
 
     pub fn request<T>(
@@ -159,15 +204,10 @@ impl Server {
         let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
         let mut connection = connection.map_err(|error| explain(&self.info, &error))?;
         let result = request(&mut *connection.link);
-        // A late answer would be taken for the next request's, and a server that has become a
-        // replica is left only by connecting again. A cluster's connection mends itself, and
-        // knows other nodes than the one that was named.
-        let is_sound = match &result {
-            Ok(_) => true,
-            Err(error) if connection.is_cluster => !error.is_timeout(),
-            Err(error) => matches!(error.code(), Some("ERR" | "WRONGTYPE")),
+        self.connection = match &result {
+            Ok(_) => Some(connection),
+            Err(error) => self.mend(connection, error),
         };
-        self.connection = is_sound.then_some(connection);
         result.map_err(|error| explain(&self.info, &error))
     }
 }

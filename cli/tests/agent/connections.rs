@@ -81,7 +81,7 @@ fn tls_works_and_checks_both_certificates() {
 }
 
 #[test]
-fn limits_spread_over_a_redis_cluster_and_only_a_dead_nodes_fall_back() {
+fn limits_spread_over_a_redis_cluster_and_follow_a_failover() {
     let options = "port $PORT\ncluster-port $BUS\ncluster-enabled yes\n\
         cluster-require-full-coverage no\nuser ops on >s3cr3t ~* +@all";
     let mut nodes = [(); 3].map(|()| Redis::with(options));
@@ -95,6 +95,13 @@ fn limits_spread_over_a_redis_cluster_and_only_a_dead_nodes_fall_back() {
             info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
         })
     });
+    let (replica, primary) = (Redis::with(options), nodes[0].run::<String>(&["CLUSTER", "MYID"]));
+    let (port, bus_port) = (nodes[0].port.to_string(), nodes[0].bus_port.to_string());
+    replica.run::<()>(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus_port]);
+    eventually("the replica knows the cluster", || {
+        replica.run::<String>(&["CLUSTER", "INFO"]).contains("cluster_slots_ok:16384")
+    });
+    replica.run::<()>(&["CLUSTER", "REPLICATE", &primary]);
     let limit = |index| format!("[[limit]]\nresource = 'r{index}'\nrate = '9/s'\ncluster = true\n");
     let url = format!("redis://ops:s3cr3t@127.0.0.1:{}", nodes[0].port);
     let host =
@@ -110,6 +117,7 @@ fn limits_spread_over_a_redis_cluster_and_only_a_dead_nodes_fall_back() {
     eventually("that node's limits are local", || local() == limits[0]);
     std::thread::sleep(SECOND);
     eventually("the others go on leasing", || local() == limits[0]);
-    nodes[0].restart();
+    // The agent was told of no node but the dead one.
+    replica.run::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
     host.await_mode(Leased);
 }

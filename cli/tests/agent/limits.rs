@@ -49,6 +49,16 @@ fn five_a_second_holds_and_starves_no_host() {
 }
 
 #[test]
+fn demand_below_the_limit_is_admitted_wherever_it_falls() {
+    let redis = Redis::start();
+    let hosts = fleet(&redis, 2, &cluster_limit("rate = '2000/s'"));
+    let calls = offer(&demand(&hosts, &[1_440, 160]), |time| time < 4 * SECOND);
+    let shares = by_host(&calls, 2);
+    println!("{shares:?} of [5760, 640]");
+    assert!(shares[0] >= 5_200 && shares[1] >= 575);
+}
+
+#[test]
 fn a_token_bucket_holds_across_hosts() {
     let redis = Redis::start();
     let hosts = fleet(&redis, 3, &cluster_limit("rate = '1000/s'\nburst = 200"));

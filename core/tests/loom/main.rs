@@ -8,6 +8,7 @@ mod explore;
 mod interrupt;
 mod keys;
 mod kills;
+mod lease;
 mod limiters;
 mod recovery;
 mod reload;
