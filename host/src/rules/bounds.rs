@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use resilience_core::limits;
+
 /// The largest rule file or text.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 /// The longest name of a resource, rule, origin, entrance or key.
@@ -12,21 +14,21 @@ pub const MAX_MESSAGE_BYTES: usize = 1024;
 pub const MAX_PATTERN_BYTES: usize = 4096;
 /// The most memory that one compiled pattern may take.
 pub const MAX_COMPILED_PATTERN_BYTES: usize = 4 << 20;
-/// The highest rate.
-pub const MAX_CALLS_PER_SECOND: u64 = 1_000_000_000;
+/// The highest rate: one call a nanosecond.
+pub const MAX_CALLS_PER_SECOND: u64 = limits::SECOND_NS;
 /// The longest duration, and the longest `burst` x interval + `max_wait`.
-pub const MAX_DURATION: Duration = Duration::from_nanos(1_000_000_000_000_000_000);
+pub const MAX_DURATION: Duration = Duration::from_nanos(limits::MAX_DURATION_NS);
 /// The shortest window, `warm_up`, `open_for` and `probe_timeout`.
-pub const MIN_SPAN: Duration = Duration::from_millis(1);
+pub const MIN_SPAN: Duration = Duration::from_nanos(limits::MIN_DURATION_NS);
 /// The most buckets in a window.
-pub const MAX_BUCKETS: u32 = 1000;
+pub const MAX_BUCKETS: u32 = limits::MAX_BUCKETS as u32;
 /// The lowest `cold_factor`.
 pub const MIN_COLD_FACTOR: u32 = 2;
 /// The highest `cold_factor`.
-pub const MAX_COLD_FACTOR: u32 = 100;
+pub const MAX_COLD_FACTOR: u32 = limits::MAX_COLD_FACTOR;
 /// The most probes of a half-open breaker.
-pub const MAX_PROBES: u32 = 31;
+pub const MAX_PROBES: u32 = limits::MAX_PROBES;
 /// The most calls that a bulkhead holds, running and queued together.
-pub const MAX_IN_FLIGHT: u32 = 1_000_000;
+pub const MAX_IN_FLIGHT: u32 = limits::MAX_IN_FLIGHT;
 /// The highest `max_load`.
 pub const MAX_LOAD: f64 = 1_000_000.0;
