@@ -74,7 +74,14 @@ impl<P: Platform> Attempt<'_, '_, P> {
                 return Some(None);
             }
             match search(self.engine.list(scope.overrides)?, hash) {
-                Some([_, own_step]) => selected.link = Link(own_step.load(Relaxed)),
+                Some([_, own_step]) => {
+                    selected.link = Link(own_step.load(Relaxed));
+                    // Seats are counted in the key's entry with or without an override, so that
+                    // those held still count when a reload adds or removes one.
+                    if link.kind() == super::step::Kind::Bulkhead {
+                        selected.address = Some(self.engine.address(link, hash)?);
+                    }
+                }
                 None => selected.address = Some(self.engine.address(link, hash)?),
             }
         }

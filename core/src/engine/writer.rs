@@ -4,7 +4,7 @@
 
 use core::fmt;
 
-use super::limit::warmth_words;
+use super::limit::{tuning_of, warmth_words};
 use super::plan::{FIRST_LIMIT, FIRST_LIMIT_RANK, LAST_RANK, LINKS, OBSERVES, RESOURCE, rank};
 use super::step::*;
 use super::{Book, Capacities, Engine, LeasePolicy, Plan, ResourceId};
@@ -389,6 +389,21 @@ impl<'a, A: Allocator> Writer<'a, A> {
         }
         let entry = engine.keys.find(engine.address(keyed, hash)?)?;
         self.charge(own, engine.bucket(keyed)?.used(entry.seen, self.now_ns))
+    }
+
+    /// Hands the debt of a key's override back to the `keyed` step that is in force, which makes no
+    /// use of it for as long as the override stays.
+    pub fn return_key_debt(&self, keyed: Link, hash: u64, own: Link) -> Option<()> {
+        let (engine, now_ns) = (&self.engine, self.now_ns);
+        if keyed.kind() != Kind::Bucket || own.kind() != Kind::Bucket {
+            return None;
+        }
+        let tokens = engine.bucket(own)?.used(engine.state_word(own)?, now_ns);
+        let policy = engine.bucket(keyed).filter(|_| tokens != 0)?;
+        let owing = policy.owing(tokens.saturating_mul(policy.interval_ticks), now_ns);
+        let (address, settle) = (engine.address(keyed, hash)?, |word| engine.settle(word));
+        let restate = |_| Ok((owing | tuning_of(keyed), ()));
+        engine.keys.update_bucket(address, now_ns, &settle, restate, drop).ok()
     }
 
     /// Writes a resource's plan. Steps of one kind keep their order.

@@ -328,17 +328,20 @@ impl<'p> Planner<'p> {
         overrides: Vec<(&str, Action<'static>)>,
         keyed: Option<Link>,
     ) -> Result<Vec<(u64, Link)>, ArenaFull> {
-        let earlier: HashMap<u64, Link> =
+        let mut earlier: HashMap<u64, Link> =
             keyed.into_iter().flat_map(|link| self.core.overrides_of(link)).collect();
         let mut written = Vec::with_capacity(overrides.len());
         for (key, action) in overrides {
             let hash = self.hash(key);
-            let link =
-                self.writer.step(&StepSpec { action, ..spec }, earlier.get(&hash).copied())?;
-            if let Some(keyed) = keyed.filter(|_| !earlier.contains_key(&hash)) {
+            let own_before = earlier.remove(&hash);
+            let link = self.writer.step(&StepSpec { action, ..spec }, own_before)?;
+            if let Some(keyed) = keyed.filter(|_| own_before.is_none()) {
                 self.writer.carry_key_debt(keyed, hash, link);
             }
             written.push((hash, link));
+        }
+        for (hash, removed) in earlier {
+            keyed.and_then(|keyed| self.writer.return_key_debt(keyed, hash, removed));
         }
         written.sort_unstable_by_key(|(hash, _)| *hash);
         Ok(written)
