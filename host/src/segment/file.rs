@@ -58,7 +58,7 @@ pub fn remove_segment(options: Options) -> Result<(), Error> {
                 "it is not a segment, or its header is damaged; delete it by hand",
             ));
         }
-        if sys::is_locked(&segment.file, 1, MAX_OWNER)? {
+        if segment.is_in_use()? {
             return Err(io::Error::other("processes are still attached to it"));
         }
         std::fs::remove_file(&segment.path)
@@ -96,6 +96,10 @@ impl SegmentFile {
 
     pub(super) fn is_deleted(&self) -> bool {
         self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+    }
+
+    fn is_in_use(&self) -> io::Result<bool> {
+        sys::is_locked(&self.file, 1, MAX_OWNER)
     }
 
     fn lock(name: &Path, options: &Options) -> Result<Self, Error> {
@@ -140,9 +144,23 @@ impl SegmentFile {
         let refuse = |cause: &str| Err(refusal(&self.path, cause));
         let preamble = match self.read_preamble().map_err(failed)? {
             Ok(preamble) => preamble,
+            // Starting afresh would wipe their state, and its truncation would crash them.
+            Err(Unusable::Unfinished | Unusable::EarlierBoot)
+                if self.is_in_use().map_err(failed)? =>
+            {
+                return refuse(
+                    "its header is damaged or has another boot id, and processes are still attached to it",
+                );
+            }
             Err(Unusable::Unfinished | Unusable::EarlierBoot)
                 if options.access == Access::Create =>
             {
+                // Its creator may have been killed before it got this far.
+                if options.group.is_some()
+                    && self.file.metadata().map_err(failed)?.uid() == sys::user_id()
+                {
+                    set_access(&self.file, options.group).map_err(failed)?;
+                }
                 self.set_up(fresh)?
             }
             Err(Unusable::Unfinished | Unusable::EarlierBoot) => {
@@ -209,20 +227,27 @@ fn open_file(path: &Path, options: &Options) -> io::Result<File> {
         Ok(file) => check_trust(&file, options.group).map(|()| file),
         Err(error) if error.kind() == ErrorKind::NotFound && options.access == Access::Create => {
             let file = opener.create_new(true).open(path)?;
-            // Set apart from the creation, where the umask would cut it down.
-            let mode = Permissions::from_mode(if options.group.is_some() { 0o660 } else { 0o600 });
-            let shared = std::os::unix::fs::fchown(&file, None, options.group)
-                .and_then(|()| file.set_permissions(mode));
-            shared.map(|()| file).map_err(|error| {
-                let _ = std::fs::remove_file(path);
-                io::Error::other(format!("cannot set its group and mode: {error}"))
-            })
+            set_access(&file, options.group)
+                .map(|()| file)
+                .inspect_err(|_| _ = std::fs::remove_file(path))
         }
         Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
             Err(io::Error::other("it is a symbolic link"))
         }
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(io::Error::new(
+            error.kind(),
+            format!("{error}; users that share a segment each set the `group` option"),
+        )),
         Err(error) => Err(error),
     }
+}
+
+/// Set apart from the creation, where the umask would cut the mode down.
+fn set_access(file: &File, group: Option<u32>) -> io::Result<()> {
+    let mode = Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 });
+    std::os::unix::fs::fchown(file, None, group)
+        .and_then(|()| file.set_permissions(mode))
+        .map_err(|error| io::Error::other(format!("cannot set its group and mode: {error}")))
 }
 
 fn check_trust(file: &File, group: Option<u32>) -> io::Result<()> {

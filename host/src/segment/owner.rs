@@ -5,6 +5,7 @@
 //! engine each forked child takes the next number, and every other owner is gone.
 
 use std::fs::{File, OpenOptions};
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -169,9 +170,9 @@ fn claim_number(file: &File, owners: &[Word], files_tag: u32) -> Result<Claim, F
                     ..claim
                 })
             }
-            // A worker that has dropped its privileges cannot open the file again. Nor, then, can
-            // it close another descriptor of it, which is what loses a lock of the process.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            // A worker that has dropped its privileges or changed its root cannot open the file
+            // again. Nor, then, can it close another descriptor of it, which loses such a lock.
+            Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {
                 claim_with(file, file, Holder::Process, owners, files_tag)
             }
             Err(_) => Err(Fault::NoLifeLock),
@@ -200,18 +201,19 @@ fn claim_with(
         // AcqRel pairs with this load.
         let seen = entry.load(Acquire);
         let next = ((seen >> 32).wrapping_add(1) as u32).max(1);
-        if !is_locked(probe, owner, 1).map_err(failed)?
-            && holder.try_lock(file, owner).map_err(failed)?
-            && entry
-                .compare_exchange(
-                    seen,
-                    u64::from(next) << 32 | u64::from(files_tag),
-                    AcqRel,
-                    Acquire,
-                )
-                .is_ok()
+        if is_locked(probe, owner, 1).map_err(failed)?
+            || !holder.try_lock(file, owner).map_err(failed)?
         {
+            continue;
+        }
+        let claimed = u64::from(next) << 32 | u64::from(files_tag);
+        if entry.compare_exchange(seen, claimed, AcqRel, Acquire).is_ok() {
             return Ok(Claim { owner, anchor: None, had_predecessor: seen != 0 });
+        }
+        // Another process has come and gone since the load. Keeping the lock would make it look
+        // alive, and its permits would never come back.
+        if let Holder::OpenFile = holder {
+            holder.unlock(file, owner);
         }
     }
     Err(Fault::TooManyProcesses)

@@ -25,7 +25,7 @@ pub(crate) struct SourceText {
     pub(super) brought_files: Vec<String>,
 }
 
-/// Stands for a program's rule files in the table of processes. Never zero.
+/// Stands for a program's rule files in the table of processes.
 pub(crate) fn files_tag(core: &Core<'_>, source: &str, files: &[String]) -> u32 {
     core.hash(Key::Bytes(format!("{source}{SEPARATOR}{}", files.join("\n")).as_bytes())) as u32
 }
