@@ -40,8 +40,8 @@ fn fingerprint(path: &Path) -> Fingerprint {
 impl Engine {
     /// Loads a file into `source` now, and starts a thread that does so after each change.
     ///
-    /// Like opening an engine, it applies the file only when its rules differ from those last
-    /// brought, so many workers can watch one file. A bad file leaves the rules as they were.
+    /// A shared engine, as when it is opened, applies the file only if its rules differ from those
+    /// last brought, so many workers can watch one file. A bad file leaves the rules as they were.
     /// `report` hears, on the watcher's thread, of each change that it applies or refuses.
     pub fn watch(
         &self,
@@ -53,8 +53,10 @@ impl Engine {
         let path = path.into();
         let (engine, source, path) =
             (self.clone(), source.to_owned(), std::path::absolute(&path).unwrap_or(path));
+        // A private engine has no other program or operator to defer to.
+        let purpose = if self.segment_path().is_some() { Purpose::Bring } else { Purpose::Replace };
         let mut loaded = fingerprint(&path);
-        engine.apply(&source, RuleSet::from_files([&path], format).as_ref(), Purpose::Bring)?;
+        engine.apply(&source, RuleSet::from_files([&path], format).as_ref(), purpose)?;
 
         let is_stopped = Arc::new(AtomicBool::new(false));
         let stop = is_stopped.clone();
@@ -67,7 +69,7 @@ impl Engine {
                 let rules = (seen == before && seen != loaded)
                     .then(|| RuleSet::from_files([&path], format));
                 if let Some(rules) = rules.filter(|_| fingerprint(&path) == seen) {
-                    match engine.apply(&source, rules.as_ref(), Purpose::Bring) {
+                    match engine.apply(&source, rules.as_ref(), purpose) {
                         Err(Error::Busy | Error::Fault(Fault::Closed)) => {}
                         Ok(false) => loaded = seen,
                         result => {
