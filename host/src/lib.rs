@@ -19,6 +19,7 @@
 //!
 //! The limiters, the breaker and the bulkhead also work alone: see [`primitives`] and [`now_ns`].
 
+mod call;
 mod clock;
 mod cluster;
 mod engine;
@@ -32,6 +33,7 @@ mod machine;
 mod metrics;
 mod options;
 mod permit;
+mod pool;
 mod rule_set;
 pub mod rules;
 mod segment;
@@ -40,6 +42,7 @@ mod store;
 mod text;
 mod watch;
 
+pub use call::{Attempt, CallError, Protected};
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
 pub use cluster::{ClusterLimit, ClusterMode, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine};
@@ -60,3 +63,12 @@ pub use rule_set::RuleSet;
 pub use segment::remove_segment;
 pub use stats::{ResourceStats, RuleStats, Stats};
 pub use watch::Watcher;
+
+/// Runs the code in the manual's pages.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/rust.md")]
+    struct Rust;
+    #[doc = include_str!("../../docs/reload.md")]
+    struct Reload;
+}
