@@ -1,0 +1,108 @@
+//! Full tables, large ones, and reclaiming.
+
+use resilience::{Call, Capacities, Counter, Engine, Force, Options, Reason};
+
+use crate::support::*;
+
+fn limits(count: usize, resource: impl Fn(usize) -> String) -> String {
+    (0..count).map(|at| format!("[[limit]]; resource='{}'; rate='2/min';", resource(at))).collect()
+}
+
+#[test]
+fn a_full_table_names_its_option_and_changes_nothing() {
+    let (engine, _) = sized(&limits(1, |_| "a".into()), SMALL);
+    let cases = [
+        (limits(9, |at| at.to_string()), "`resources`"),
+        (limits(17, |_| "a".into()), "`rules`"),
+        ("[[limit]]; resource='a'; rate='1/s'; buckets=1000;".repeat(12), "`rules`"),
+        ("[[breaker]]; resource='a'; error_count=1;".repeat(5), "`holds`"),
+    ];
+    for (text, option) in cases {
+        assert_says(engine.load_text(&toml(&text)), option);
+    }
+    assert_eq!((engine.version(), passes(&engine.guard("a").unwrap(), 9)), (1, 2));
+    reload(&engine, &limits(7, |at| at.to_string()));
+}
+
+#[test]
+fn a_pattern_rule_that_does_not_fit_names_its_option() {
+    let (engine, _) = sized(&"[[breaker]]; pattern='a.*'; error_count=1;".repeat(5), SMALL);
+    assert_says(engine.guard("a"), "`holds`");
+}
+
+#[test]
+fn bad_options_and_names_are_refused() {
+    let open = |capacities| Options::new().capacities(capacities).open();
+    assert_says(open(Capacities { keys: u32::MAX, ..SMALL }), "`keys`");
+    assert_says(open(Capacities { stripes: 3, ..SMALL }), "`stripes`");
+    assert_says(open(Capacities { permits: 400_000, holds: 64, ..SMALL }), "`permits`");
+    let engine = open(SMALL).unwrap();
+    assert_says(engine.guard(""), "needs a name");
+    assert_says(engine.guard(&"x".repeat(513)), "512 bytes");
+    assert!(engine.guard(&"é".repeat(256)).unwrap().allow());
+    assert_eq!(engine.stats().unwrap().resources[0].name, "é".repeat(256));
+}
+
+#[test]
+fn calls_past_the_permits_or_keys_are_refused_and_counted() {
+    let (engine, _) = sized("[[limit]]; resource='k'; rate='1/min'; per='key'", SMALL);
+    let a = engine.guard("a").unwrap();
+    let held = fill(&a, Call::new());
+    assert_eq!((held.len(), refusal(&a).0), (34, Reason::Capacity));
+    assert_eq!(count(&a, Counter::RefusedCapacity), 2);
+    drop(held);
+
+    let k = engine.guard("k").unwrap();
+    let key = (0..200_u64).find(|key| passes_with(&k, Call::new().key(*key), 1) == 0).unwrap();
+    let rejected = refusal_of(&k, Call::new().key(key));
+    assert_eq!((rejected.reason(), rejected.retry_after().is_some()), (Reason::Capacity, true));
+}
+
+#[test]
+fn the_default_table_takes_100_000_new_keys_a_second() {
+    let (_, a, clock) = manual("[[limit]]; resource='a'; rate='5/s'; per='key'");
+    for key in 0..300_000_u64 {
+        clock.advance(ms(1) / 100);
+        passes_with(&a, Call::new().key(key), 1);
+    }
+    assert!(count(&a, Counter::Admitted) > 297_000);
+}
+
+#[test]
+fn ten_thousand_resources_and_rules_load_and_reload() {
+    let text = limits(10_000, |at| format!("service/{at}"));
+    let engine = Engine::new(rules(&text)).unwrap();
+    let guards: Vec<_> = (0..10_000).map(|at| engine.guard(&format!("service/{at}"))).collect();
+    assert!(guards.iter().all(|guard| guard.as_ref().unwrap().allow()));
+    reload(&engine, &text.replace("2/min", "3/h"));
+    assert!(guards.iter().all(|guard| passes(guard.as_ref().unwrap(), 5) == 2));
+    assert_eq!(engine.stats().unwrap().rules.len(), 10_000);
+}
+
+#[test]
+fn a_resource_with_anything_open_owed_or_in_flight_is_not_reclaimed() {
+    let text = "[[breaker]]; pattern='open'; consecutive_errors=1; open_for='1h';
+        [[limit]]; pattern='owes'; rate='1/h';
+        [[limit]]; pattern='keyed'; rate='1/h'; per='key';
+        [[bulkhead]]; pattern='busy'; max=1";
+    let (engine, clock) = sized(text, Capacities { resources: 6, ..SMALL });
+    let kept = ["open", "owes", "keyed", "busy", "forced"].map(|name| engine.guard(name).unwrap());
+    let call = Call::new().key("k");
+    kept[..3].iter().for_each(|guard| guard.enter_with(&call).unwrap().fail());
+    let _held = kept[3].enter().unwrap();
+    kept[4].force(Force::Open).unwrap();
+    let idle = engine.guard("idle").unwrap();
+    for other in 0..50 {
+        clock.advance(ms(60_000));
+        assert!(engine.guard(&other.to_string()).unwrap().allow());
+    }
+    assert!(kept.iter().all(|guard| passes_with(guard, call, 1) == 0));
+
+    let last = engine.guard("last").unwrap();
+    let permit = last.enter().unwrap();
+    assert_says(engine.guard("one more"), "`resources`");
+    assert_eq!(refusal(&idle).0, Reason::Capacity);
+    assert_eq!(engine.stats().unwrap().resources_refused, 2);
+    permit.succeed();
+    assert!(idle.allow());
+}

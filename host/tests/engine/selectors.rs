@@ -1,0 +1,212 @@
+//! Each kind of rule, and each way of choosing its calls.
+
+use std::time::Duration;
+
+use resilience::rules::{Rate, Rule};
+use resilience::{Call, Counter, Engine, Force, Key, Outcome, Reason, RuleSet};
+
+use crate::support::*;
+
+/// Runs a check on a limit of two and on a bulkhead of two. `RULE` stands for the rule's start.
+fn on_both_kinds(text: &str, check: impl Fn(&Engine, &dyn Fn(&str, Call<'_>) -> usize)) {
+    for start in ["[[limit]]; rate='2/min';", "[[bulkhead]]; max=2;"] {
+        let (engine, ..) = manual(&text.replace("RULE", start));
+        check(&engine, &|resource, call| {
+            let guard = engine.guard(resource).unwrap();
+            (0..5).filter_map(|_| guard.admit(&call).ok()).count()
+        });
+    }
+}
+
+fn from(origin: &str) -> Call<'_> {
+    Call::new().origin(origin)
+}
+
+#[test]
+fn an_origin_has_its_rule_and_each_other_origin_its_own_allowance() {
+    on_both_kinds("RULE resource='a'; origin='batch'", |_, take| {
+        assert_eq!(
+            [from("batch"), from("web"), Call::new()].map(|call| take("a", call)),
+            [2, 5, 5]
+        );
+    });
+    on_both_kinds("RULE resource='a'; other_origins=true", |_, take| {
+        assert_eq!([from("x"), from("y"), from("x")].map(|call| take("a", call)), [2, 2, 0]);
+    });
+    let (_, a, _) = manual(
+        "[[limit]]; resource='a'; rate='4/s'; origin='vip';
+         [[limit]]; resource='a'; rate='1/s'; other_origins=true",
+    );
+    assert_eq!(["vip", "x"].map(|origin| passes_with(&a, from(origin), 9)), [4, 1]);
+}
+
+#[test]
+fn an_entrance_selects_calls() {
+    on_both_kinds("RULE resource='a'; entrance='checkout'", |_, take| {
+        assert_eq!(["checkout", "cart"].map(|name| take("a", Call::new().entrance(name))), [2, 5]);
+    });
+}
+
+#[test]
+fn a_related_resource_holds_another_back() {
+    on_both_kinds("RULE resource='a'; related='write'", |_, take| {
+        assert_eq!(["a", "write", "a"].map(|name| take(name, Call::new())), [5, 5, 0]);
+    });
+}
+
+#[test]
+fn a_group_shares_one_state_and_a_pattern_gives_each_its_own() {
+    on_both_kinds("RULE resources=['a', 'b']", |_, take| {
+        assert_eq!(["a", "b", "c"].map(|name| take(name, Call::new())), [2, 0, 5]);
+    });
+    on_both_kinds("RULE pattern='up/.+'; except=['up/health']", |_, take| {
+        let names = ["up/1", "up/2", "up/1", "up/health", "backup/1"];
+        assert_eq!(names.map(|name| take(name, Call::new())), [2, 2, 0, 5, 5]);
+    });
+}
+
+#[test]
+fn each_key_or_origin_has_its_own_allowance() {
+    on_both_kinds("RULE resource='a'; per='key'", |_, take| {
+        let calls = [Call::new().key(2_u64), Call::new().key("2"), Call::new().key("b"), from("x")];
+        assert_eq!(calls.map(|call| take("a", call)), [2, 0, 2, 5]);
+    });
+    on_both_kinds("RULE resource='a'; per='origin'", |_, take| {
+        assert_eq!([from("x"), from("y"), from("x")].map(|call| take("a", call)), [2, 2, 0]);
+    });
+}
+
+#[test]
+fn two_rules_each_use_their_own_key() {
+    let text = "RULE resource='a'; per='key'; RULE resource='a'; per='key'; key_index=1";
+    on_both_kinds(text, |_, take| {
+        let pairs = [["u", "v"], ["u", "w"], ["w", "v"], ["v", "u"]];
+        let taken = pairs.map(|pair| take("a", Call::new().keys(&pair.map(Key::from))));
+        assert_eq!(taken, [2, 0, 0, 2]);
+    });
+}
+
+#[test]
+fn overrides_replace_the_allowance() {
+    let (_, a, _) =
+        manual("[[limit]]; resource='a'; rate='2/s'; per='key'; overrides={vip='4/s', bad='0/s'}");
+    let keys = ["vip", "bad", "x"];
+    assert_eq!(keys.map(|key| passes_with(&a, Call::new().key(key), 9)), [4, 0, 2]);
+    let (_, a, _) =
+        manual("[[bulkhead]]; resource='a'; max=2; per='key'; overrides={vip=4, bad=0}");
+    assert_eq!(keys.map(|key| fill(&a, Call::new().key(key)).len()), [4, 0, 2]);
+}
+
+#[test]
+fn access_lists_allow_and_deny() {
+    for (list, wanted) in [("allow", [1, 0, 0]), ("deny", [0, 1, 1])] {
+        let (_, a, _) = manual(&format!("[[access]]; resource='a'; {list}=['ops', 'billing']"));
+        let calls = [from("ops"), from("op"), Call::new()];
+        assert_eq!(calls.map(|call| passes_with(&a, call, 1)), wanted);
+        assert!(count(&a, Counter::RefusedAccess) > 0);
+    }
+}
+
+#[test]
+fn a_shadow_counts_and_refuses_nothing() {
+    on_both_kinds("RULE resource='a'; shadow=true", |engine, take| {
+        assert_eq!(take("a", Call::new()), 5);
+        let stats = engine.stats().unwrap();
+        assert_eq!(stats.rules[0].shadow_refusals, Some(3));
+        assert_eq!(stats.resource("a").unwrap().counts.get(Counter::Shadowed), 3);
+    });
+}
+
+#[test]
+fn a_refusal_has_its_rule_message_and_retry_time() {
+    let (_, a, _) = manual(
+        "[[limit]]; resource='a'; rate='1/s'; burst=2; name='plan'; message=\"upgrade\\nnow\"",
+    );
+    assert_eq!(refusal_of(&a, Call::new().cost(3)).retry_after(), None);
+    assert_eq!(passes_with(&a, Call::new().cost(2), 2), 1);
+    let rejected = refusal_of(&a, Call::new());
+    assert_eq!(rejected.rule().as_deref(), Some("plan"));
+    assert_eq!(rejected.message().as_deref(), Some("upgrade\nnow"));
+    assert_eq!(
+        rejected.to_string(),
+        r#""a" refused (limit) by rule "plan": "upgrade\nnow"; retry after 1.000s"#
+    );
+}
+
+#[test]
+fn a_pacer_gives_waits() {
+    let (_, a, _) = manual("[[limit]]; resource='a'; rate='10/s'; max_wait='250ms'");
+    let waits: Vec<_> = fill(&a, Call::new()).iter().map(|permit| permit.wait()).collect();
+    assert_eq!(waits, [ms(0), ms(100), ms(200)]);
+}
+
+#[test]
+fn system_rules_cover_inbound_calls_of_all_resources() {
+    for bound in ["max_rate='3/s'", "max_in_flight=3"] {
+        let (engine, a, _) = manual(&format!("[system]; {bound}"));
+        let (b, inbound) = (engine.guard("b").unwrap(), Call::new().inbound());
+        let _held = a.enter_with(&inbound).unwrap();
+        let rest = fill(&b, inbound);
+        assert_eq!((rest.len(), refusal_of(&a, inbound).reason()), (2, Reason::System));
+        assert_eq!(passes(&a, 9), 9);
+    }
+}
+
+#[test]
+fn slow_inbound_calls_are_shed_in_part() {
+    let (_, a, clock) = manual("[system]; max_avg_time='10ms'");
+    let admitted_of_100 = |took_ms| {
+        let permits: Vec<_> = (0..100).flat_map(|_| a.enter_with(&Call::new().inbound())).collect();
+        clock.advance(ms(took_ms));
+        let admitted = permits.into_iter().map(|permit| permit.succeed()).count();
+        clock.advance(ms(250 - took_ms));
+        admitted
+    };
+    let slow: Vec<_> = (0..20).map(|_| admitted_of_100(100)).collect();
+    assert!(slow[0] == 100 && (1..60).contains(&slow[19]), "{slow:?}");
+    assert_eq!((0..200).map(|_| admitted_of_100(1)).last(), Some(100));
+}
+
+#[test]
+fn an_operators_force_outranks_the_rule_and_outlasts_reloads() {
+    let (engine, a, _) = manual("[[breaker]]; resource='a'; force='open'");
+    assert_eq!(refusal(&a), (Reason::Breaker, None));
+    a.force(Force::Closed).unwrap();
+    assert!(a.allow());
+    a.force(Force::Open).unwrap();
+    reload(&engine, "[]");
+    assert_eq!(refusal(&a), (Reason::Breaker, None));
+    a.force(Force::Auto).unwrap();
+    assert!(a.allow());
+}
+
+#[test]
+fn an_overrun_is_a_timeout_and_a_named_rule_beats_a_pattern() {
+    let (_, a, clock) =
+        manual("[[timeout]]; pattern='.*'; after='1s'; [[timeout]]; resource='a'; after='100ms'");
+    let permit = a.enter().unwrap();
+    assert_eq!(permit.timeout(), Some(ms(100)));
+    clock.advance(ms(101));
+    assert_eq!(permit.end(Outcome::Success), Outcome::Timeout);
+}
+
+#[test]
+fn a_timeout_follows_response_times() {
+    let (_, a, clock) = manual("[[timeout]]; resource='a'; after='p99'; min='1ms'; max='5s'");
+    assert_eq!(a.enter().unwrap().timeout(), Some(ms(5000)));
+    for _ in 0..3000 {
+        let permit = a.enter().unwrap();
+        clock.advance(ms(20));
+        permit.succeed();
+    }
+    let timeout = Duration::from_nanos(a.advice().unwrap().timeout_ns);
+    assert!((ms(20)..ms(50)).contains(&timeout), "{timeout:?}");
+}
+
+#[test]
+fn rules_built_in_code_work_and_read_back() {
+    let built = [Rule::limit("a", Rate::per_minute(2))];
+    let engine = Engine::new(RuleSet::new(built.clone()).unwrap()).unwrap();
+    assert_eq!(passes(&engine.guard("a").unwrap(), 5), 2);
+    assert_eq!(engine.rules(None).unwrap(), built);
+}

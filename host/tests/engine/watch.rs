@@ -1,0 +1,82 @@
+//! Following a rule file.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
+
+use resilience::rules::Format;
+use resilience::{Call, Engine, Error, Watcher};
+
+use crate::support::*;
+
+fn write_bulkhead(path: &Path, max: usize) {
+    fs::write(path, toml(&format!("[[bulkhead]]; resource='a'; max={max}"))).unwrap();
+}
+
+fn seats(engine: &Engine) -> usize {
+    fill(&engine.guard("a").unwrap(), Call::new()).len()
+}
+
+fn watch(engine: &Engine, path: &Path) -> (Watcher, Receiver<Result<(), Error>>) {
+    let (sender, reports) = channel();
+    let report = move |result| _ = sender.send(result);
+    (engine.watch(path, "default", Format::Auto, report).unwrap(), reports)
+}
+
+#[test]
+fn it_follows_writes_and_renames_and_outlasts_a_bad_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, draft) = (folder.path().join("rules.toml"), folder.path().join("draft"));
+    write_bulkhead(&path, 1);
+    let engine = Engine::open(&path).unwrap();
+    let (watcher, reports) = watch(&engine, &path);
+    let next_report = || reports.recv_timeout(PATIENCE).unwrap();
+
+    write_bulkhead(&draft, 2);
+    fs::rename(&draft, &path).unwrap();
+    assert_eq!((next_report().is_ok(), seats(&engine)), (true, 2));
+    fs::write(&path, "").unwrap();
+    assert_says(next_report(), "rules.toml");
+    assert_eq!(seats(&engine), 2);
+    write_bulkhead(&path, 3);
+    assert_eq!((next_report().is_ok(), seats(&engine)), (true, 3));
+    fs::remove_file(&path).unwrap();
+    assert_says(next_report(), "cannot read");
+    drop(watcher);
+    assert_eq!((reports.recv().is_err(), seats(&engine)), (true, 3));
+}
+
+#[test]
+fn it_follows_a_config_maps_swapped_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let publish = |version: &str, max| {
+        fs::create_dir(at(version)).unwrap();
+        write_bulkhead(&at(version).join("rules.toml"), max);
+        symlink(version, at("..data_tmp")).unwrap();
+        fs::rename(at("..data_tmp"), at("..data")).unwrap();
+    };
+    publish("..first", 1);
+    symlink("..data/rules.toml", at("rules.toml")).unwrap();
+    let engine = resilience::Options::new().shared(at("segment")).open().unwrap();
+    let (_watcher, reports) = watch(&engine, &at("rules.toml"));
+    assert_eq!(seats(&engine), 1);
+    publish("..second", 2);
+    fs::remove_dir_all(at("..first")).unwrap();
+    reports.recv_timeout(PATIENCE).unwrap().unwrap();
+    assert_eq!(seats(&engine), 2);
+}
+
+#[test]
+fn a_private_engine_watches_any_file_whatever_it_had_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.toml");
+    write_bulkhead(&path, 1);
+    let (engine, ..) = manual("[]");
+    for _ in 0..2 {
+        reload(&engine, "[[bulkhead]]; resource='a'; max=5");
+        drop(watch(&engine, &path));
+        assert_eq!(seats(&engine), 1);
+    }
+}

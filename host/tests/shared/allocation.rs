@@ -1,0 +1,107 @@
+//! The call path allocates nothing, and resources that come and go take no more memory.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use resilience::{Call, Counter, Guard, Key, Reason};
+
+use crate::process::*;
+use crate::support::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes every request on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        // SAFETY: the caller's promises are the ones needed.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
+        // SAFETY: the caller's promises are the ones needed.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations(work: impl FnOnce()) -> usize {
+    let before = ALLOCATIONS.get();
+    work();
+    ALLOCATIONS.get() - before
+}
+
+#[test]
+fn admitting_refusing_and_reading_the_machine_allocate_nothing() {
+    assert_eq!(allocations(|| drop(std::hint::black_box(Box::new(1)))), 1);
+    let (_, a, clock) = manual(
+        "[system]; max_cpu=1.0; max_load=9999.0; max_avg_time='1h';
+         [[limit]]; resource='a'; rate='900/s'; warm_up='1s';
+         [[limit]]; resource='a'; rate='2/s'; per='key'; message='slow down';
+         [[bulkhead]]; resource='a'; max=2; per='origin';
+         [[breaker]]; resource='a'; consecutive_errors=2; open_for='100ms';
+         [[timeout]]; resource='a'; after='p99'; min='1ms'; max='1s';
+         [[retry]]; resource='a'; [[access]]; resource='a'; deny=['intruder']",
+    );
+    let calls = || {
+        for turn in 0..2000_u64 {
+            clock.advance(ms(5));
+            let keys = [Key::from(turn % 7), Key::from("second")];
+            let origin = if turn % 50 == 0 { "intruder" } else { "web" };
+            let call = Call::new().keys(&keys).origin(origin).inbound();
+            drop([(); 3].map(|()| a.enter_with(&call)));
+            let work = |_: resilience::Attempt<'_>| if turn % 100 < 3 { Err(()) } else { Ok(()) };
+            _ = a.call().retry_on(|()| true).run(work);
+        }
+    };
+    assert_eq!(allocations(calls), 0);
+    for reason in [Reason::Access, Reason::Breaker, Reason::Bulkhead, Reason::Limit] {
+        assert!(count(&a, Counter::refused(reason)) > 0, "{reason}");
+    }
+    assert!(count(&a, Counter::Retries) > 0 && count(&a, Counter::BreakerClosed) > 0);
+}
+
+#[test]
+fn a_childs_first_call_and_recovery_allocate_nothing() {
+    let place = Place::new();
+    let (_, shared) = place.open("[[bulkhead]]; resource='a'; max=1");
+    let (_, private, _) = manual("[[bulkhead]]; resource='a'; max=1");
+    let gets_the_seat = |a: &Guard| assert_eq!(allocations(|| eventually(|| a.allow())), 0);
+    let _held = private.enter().unwrap();
+    Child::fork(|| gets_the_seat(&private)).succeeds();
+    Child::holding(|| shared.enter().unwrap()).kill();
+    Child::fork(|| gets_the_seat(&shared)).succeeds();
+    Child::holding(|| shared.enter().unwrap()).kill();
+    gets_the_seat(&shared);
+    assert_eq!(count(&shared, Counter::Recovered), 2);
+}
+
+#[test]
+fn a_million_pattern_resources_run_in_fixed_memory_and_old_guards_still_work() {
+    let (engine, _, clock) = manual("[[bulkhead]]; pattern='up/.*'; max=1");
+    let first = engine.guard("up/first").unwrap();
+    let (mut live, mut bytes_early) = (VecDeque::new(), 0);
+    for number in 0..1_000_000 {
+        clock.advance(ms(1));
+        let guard = engine.guard(&format!("up/{number:07}")).unwrap();
+        live.push_back((guard.enter().unwrap().into_owned(), guard));
+        if live.len() > 100 {
+            assert!(!live.pop_front().unwrap().1.allow());
+        }
+        bytes_early = if number == 10_000 { LIVE_BYTES.get() } else { bytes_early };
+    }
+    assert_eq!(LIVE_BYTES.get(), bytes_early);
+    let stats = engine.stats().unwrap();
+    assert!(stats.resources_reclaimed > 998_000 && stats.resource("up/first").is_none());
+    assert_eq!(fill(&first, Call::new()).len(), 1);
+}

@@ -1,0 +1,14 @@
+//! The engine across real processes. Tests that need namespaces or other users run themselves again
+//! as root, through `sudo` if need be.
+
+mod allocation;
+mod containers;
+mod damage;
+mod files;
+mod forks;
+mod kills;
+mod process;
+mod sharing;
+mod single_step;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,170 @@
+//! One state for several processes.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use resilience::{Call, Counter, Error, Fault, Options, Reason, RuleSet};
+
+use crate::process::*;
+use crate::support::*;
+
+const FOUR_SEATS: &str = "[[bulkhead]]; resource='a'; max=4";
+
+fn rule_file(place: &Place, name: &str, max: usize) -> RuleSet {
+    let path = place.at(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(&path, toml(&format!("[[bulkhead]]; resource='a'; max={max}"))).unwrap();
+    RuleSet::from_file(path).unwrap()
+}
+
+#[test]
+fn processes_that_start_at_once_share_one_limit() {
+    for _ in 0..5 {
+        let (place, [is_started, admitted]) = (Place::new(), board());
+        let worker = || {
+            eventually(|| is_started.load(SeqCst) != 0);
+            let (_, a) = place.open("[[limit]]; resource='a'; rate='50/h'");
+            admitted.fetch_add(passes(&a, 250) as u64, SeqCst);
+        };
+        let workers: Vec<_> = (0..8).map(|_| Child::fork(worker)).collect();
+        is_started.store(1, SeqCst);
+        workers.into_iter().for_each(Child::succeeds);
+        let a = place.attach();
+        assert_eq!((admitted.load(SeqCst), a.engine().version()), (50, 1));
+        assert_eq!((count(&a, Counter::RefusedLimit), a.allow()), (1950, false));
+    }
+}
+
+#[test]
+fn one_workers_failures_open_the_breaker_for_all_and_one_probe_goes() {
+    let (place, [probes]) = (Place::new(), board());
+    let text = "[[breaker]]; resource='a'; consecutive_errors=1; open_for='1h'";
+    let open_at = |hours: u64| {
+        let clock = resilience::ManualClock::new();
+        clock.set(ms(hours * 3_600_000));
+        place.options().rules(rules(text)).clock(clock).open().unwrap().guard("a").unwrap()
+    };
+    Child::fork(|| open_at(0).enter().unwrap().fail()).succeeds();
+    assert_eq!(refusal(&open_at(0)).0, Reason::Breaker);
+    let probe = || {
+        let permit = open_at(1).enter().map(|permit| permit.into_owned());
+        permit.inspect(|_| _ = probes.fetch_add(1, SeqCst))
+    };
+    let workers: Vec<_> = (0..4).map(|_| Child::holding(probe)).collect();
+    assert_eq!(probes.load(SeqCst), 1);
+    // The clock stands still, so the probe comes back by recovery and not by expiry.
+    drop(workers);
+    let a = open_at(1);
+    eventually(|| a.allow());
+    assert_says(place.options().open(), "manual clock");
+}
+
+#[test]
+fn a_reload_reaches_all_and_a_recycled_worker_does_not_undo_it() {
+    let place = Place::new();
+    let open = |max| place.options().rules(rule_file(&place, "web.toml", max)).open().unwrap();
+    let a = open(2).guard("a").unwrap();
+    let operator = "[[bulkhead]]; resource='a'; max=5; [[limit]]; pattern='up/.*'; rate='1/h'";
+    Child::fork(|| reload(place.attach().engine(), operator)).succeeds();
+    Child::fork(|| drop(open(2))).succeeds();
+    assert_eq!(fill(&a, Call::new()).len(), 5);
+    assert_eq!(passes(&a.engine().guard("up/new").unwrap(), 9), 1);
+    assert_eq!(a.engine().rules(None).unwrap(), rules(operator).rules());
+    Child::fork(|| drop(open(3))).succeeds();
+    assert_eq!(fill(&a, Call::new()).len(), 3);
+    Child::fork(|| reload(place.attach().engine(), "[]")).succeeds();
+    assert_eq!(a.engine().rules(None).unwrap(), []);
+}
+
+#[test]
+fn programs_with_different_files_need_a_source_each() {
+    let place = Place::new();
+    let open = |name, max, source| {
+        place.options().rules(rule_file(&place, name, max)).source(source).open()
+    };
+    let web = Child::holding(|| open("v1/web.toml", 2, "default").unwrap());
+    assert!(matches!(open("jobs.toml", 1, "default"), Err(Error::Conflict(_))));
+    assert_says(open("v2/web.toml", 3, "default"), "`source`");
+    assert_eq!(open("jobs.toml", 9, "jobs").unwrap().sources().unwrap(), ["default", "jobs"]);
+    web.kill();
+    assert_says(open("jobs.toml", 1, "default"), "web.toml");
+    let a = open("v2/web.toml", 3, "default").unwrap().guard("a").unwrap();
+    assert_eq!(fill(&a, Call::new()).len(), 3);
+}
+
+#[test]
+fn p1_a_dead_owners_permits_come_back_once() {
+    let place = Place::new();
+    let (_, a) = place.open(FOUR_SEATS);
+    let _own = a.enter().unwrap();
+    let child = Child::holding(|| fill(&a, Call::new()));
+    assert_eq!(refusal(&a).0, Reason::Bulkhead);
+    child.kill();
+    eventually(|| a.allow());
+    assert_eq!((fill(&a, Call::new()).len(), count(&a, Counter::Recovered)), (3, 3));
+}
+
+#[test]
+fn a_stopped_process_keeps_its_permits_and_stalls_no_call() {
+    let (place, [is_seated]) = (Place::new(), board());
+    let (engine, a) = place.open(FOUR_SEATS);
+    let child = Child::fork(|| {
+        let _held = [a.enter().unwrap(), a.enter().unwrap()];
+        is_seated.store(1, SeqCst);
+        let variants = [rules(&format!("{FOUR_SEATS}; message='full'")), rules(FOUR_SEATS)];
+        variants.iter().cycle().for_each(|rules| engine.load_rules("default", rules).unwrap());
+    });
+    eventually(|| is_seated.load(SeqCst) != 0);
+    let impatient = place.options().lock_timeout(ms(300)).open().unwrap();
+    eventually(|| {
+        child.signal(libc::SIGCONT);
+        let version = engine.version();
+        eventually(|| engine.version() != version);
+        child.stop();
+        matches!(impatient.load_rules("other", &rules("[]")), Err(Error::Busy))
+    });
+    // It is stopped with the writers' lock in hand.
+    assert_eq!(fill(&place.attach(), Call::new()).len(), 2);
+    assert_eq!((a.stats().unwrap().in_flight, engine.stats().unwrap().processes), (2, 3));
+    child.kill();
+    reload(&impatient, "[[bulkhead]]; resource='a'; max=6");
+    eventually(|| fill(&a, Call::new()).len() == 6);
+}
+
+#[test]
+fn recycling_workers_grows_nothing_and_counters_outlive_them() {
+    let place = Place::new();
+    let (engine, a) = place.open(FOUR_SEATS);
+    let size = place.path().metadata().unwrap().len();
+    for _ in 0..10 * SMALL.processes {
+        Child::fork(|| _ = place.open(FOUR_SEATS).1.enter().unwrap().into_id()).succeeds();
+    }
+    assert_eq!((count(&a, Counter::Admitted), count(&a, Counter::Recovered)), (160, 160));
+    assert_eq!((engine.version(), engine.stats().unwrap().processes), (1, 1));
+    assert_eq!(place.path().metadata().unwrap().len(), size);
+}
+
+#[test]
+fn a_process_past_the_capacity_is_told_the_option() {
+    let place = Place::new();
+    let mut attached: Vec<_> = (0..SMALL.processes).map(|_| place.attach()).collect();
+    assert_says(place.options().open(), "`processes`");
+    Child::fork(|| assert_says(attached[0].enter(), "`processes`")).succeeds();
+    attached.pop();
+    assert!(place.attach().allow());
+}
+
+#[test]
+fn a_reader_sees_everything_and_changes_nothing() {
+    let place = Place::new();
+    assert_says(place.options().attach_only().open(), "No such file");
+    assert!(place.open(FOUR_SEATS).1.allow());
+    let before = std::fs::read(place.path()).unwrap();
+    let reader = Options::new().shared(place.path()).read_only().open().unwrap();
+    let a = reader.guard("a").unwrap();
+    assert_eq!((count(&a, Counter::Succeeded), reader.events(0).count()), (1, 1));
+    assert_eq!(reader.stats().unwrap().rules.len(), 1);
+    assert!(matches!(a.enter(), Err(Error::Fault(Fault::ReadOnly))));
+    assert_says(reader.load_text("[]"), "reading only");
+    assert_says(reader.guard("new"), "reading only");
+    assert!(std::fs::read(place.path()).unwrap() == before);
+}
