@@ -88,12 +88,12 @@ fn a_childs_first_call_and_recovery_allocate_nothing() {
 
 #[test]
 fn a_million_pattern_resources_run_in_fixed_memory_and_old_guards_still_work() {
-    let (engine, _, clock) = manual("[[bulkhead]]; pattern='up/.*'; max=1");
-    let first = engine.guard("up/first").unwrap();
+    let (engine, _, clock) = manual("[[bulkhead]]; pattern='[0-9]+'; max=1");
+    let first = engine.guard("0").unwrap();
     let (mut live, mut bytes_early) = (VecDeque::new(), 0);
     for number in 0..1_000_000 {
         clock.advance(ms(1));
-        let guard = engine.guard(&format!("up/{number:07}")).unwrap();
+        let guard = engine.guard(&format!("{number:07}")).unwrap();
         live.push_back((guard.enter().unwrap().into_owned(), guard));
         if live.len() > 100 {
             assert!(!live.pop_front().unwrap().1.allow());
@@ -102,6 +102,6 @@ fn a_million_pattern_resources_run_in_fixed_memory_and_old_guards_still_work() {
     }
     assert_eq!(LIVE_BYTES.get(), bytes_early);
     let stats = engine.stats().unwrap();
-    assert!(stats.resources_reclaimed > 998_000 && stats.resource("up/first").is_none());
+    assert!(stats.resources_reclaimed > 998_000 && stats.resource("0").is_none());
     assert_eq!(fill(&first, Call::new()).len(), 1);
 }

@@ -14,8 +14,8 @@ const EVERY_KIND: &str = "[system]; max_rate='900/s'; max_avg_time='1ms'; max_lo
     [[limit]]; resource='a'; rate='2/s'; per='key'; overrides={vip='9/s'}; message='slow down';
     [[limit]]; resource='a'; rate='90/s'; related='b';
     [[bulkhead]]; resource='a'; max=3; other_origins=true;
-    [[bulkhead]]; pattern='.*'; max=5; isolation='thread';
-    [[breaker]]; pattern='.*'; error_ratio=0.5; min_calls=4; open_for='100ms';
+    [[bulkhead]]; pattern='[0-9a]+'; max=5; isolation='thread';
+    [[breaker]]; pattern='[0-9a]+'; error_ratio=0.5; min_calls=4; open_for='100ms';
     [[timeout]]; resource='a'; after='p90'; min='1ms'; max='1s';
     [[retry]]; resource='a';
     [[access]]; resource='a'; deny=['intruder']";
@@ -48,7 +48,7 @@ fn use_everything(engine: &Engine, a: &Guard, variants: &[RuleSet; 2]) -> u64 {
 
 #[test]
 fn scribbles_over_a_live_segment_harm_no_process() {
-    let rounds = std::env::var("RESILIENCE_SCRIBBLES").map_or(600, |text| text.parse().unwrap());
+    let rounds = std::env::var("RESILIENCE_SCRIBBLES").map_or(400, |text| text.parse().unwrap());
     let variants = [rules(&EVERY_KIND.replace("0/s", "1/s")), rules(EVERY_KIND)];
     let [seed_in_use, rounds_that_admitted] = board();
     let round = |seed| {

@@ -144,6 +144,7 @@ pub fn again(unshare: &[&str], role: &str) -> Command {
     // SAFETY: the call takes nothing and cannot fail.
     let is_root = unsafe { libc::geteuid() } == 0;
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    command.args((!is_root).then_some("env"));
     command.arg(format!("{ROLE}={role}")).arg("unshare").args(unshare);
     command.arg(std::env::current_exe().unwrap());
     command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
