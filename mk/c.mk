@@ -28,7 +28,7 @@ $(LIB_STATIC): target/release/libresilience.so ffi/package/localize
 # $(call install_c,DIR) puts the libraries, the headers and the package files under DIR.
 define install_c
 	install -d "$1/include" "$1/lib/pkgconfig" "$1/lib/cmake/resilience"
-	install -m 644 include/resilience.h* "$1/include"
+	install -m 644 include/* "$1/include"
 	install -m 755 $(LIB_DIR)/$(SONAME) "$1/lib"
 	ln -sf $(SONAME) "$1/lib/libresilience.so"
 	install -m 644 $(LIB_STATIC) "$1/lib"

@@ -1,0 +1,363 @@
+// libresilience for C++17. It also builds with -fno-exceptions. See docs/cpp.md.
+// SPDX-License-Identifier: MIT OR Apache-2.0
+#ifndef RESILIENCE_HPP
+#define RESILIENCE_HPP
+
+#include <algorithm>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "resilience.h"
+#include "resilience_result.hpp"
+
+namespace resilience {
+
+inline rsl_text text(std::string_view view) noexcept { return {view.data(), view.size()}; }
+
+namespace detail {
+
+inline std::optional<Duration> time_left(const rsl_engine *engine, uint64_t deadline_ns) noexcept {
+    if (deadline_ns == RSL_NEVER) return std::nullopt;
+    const auto now_ns = static_cast<uint64_t>(rsl_engine_now_ns(engine));
+    return from_ns(deadline_ns - std::min(deadline_ns, now_ns));
+}
+
+}  // namespace detail
+
+// What rules may ask about a call. It borrows the text that it is given.
+class Call {
+public:
+    Call &origin(std::string_view name) noexcept { return call_.origin = text(name), *this; }
+    Call &entrance(std::string_view name) noexcept { return call_.entrance = text(name), *this; }
+    Call &cost(uint32_t calls) noexcept { return call_.cost = calls, *this; }
+    Call &inbound() noexcept { return call_.inbound = 1, *this; }
+    Call &max_wait(Duration time) noexcept { return call_.max_wait_ns = detail::to_ns(time), *this; }
+    // The caller's deadline, from the start of Guard::call. No wait or pause outlasts it.
+    Call &within(Duration time) noexcept { return within_ns_ = detail::to_ns(time), *this; }
+
+    // Adds a key at the next position. Only a second one allocates.
+    Call &key(std::string_view bytes) { return add(rsl_text_key(text(bytes))); }
+    template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
+    Call &key(Integer number) {
+        const auto kind = std::is_signed_v<Integer> ? RSL_KEY_SIGNED : RSL_KEY_UNSIGNED;
+        return add({kind, static_cast<int64_t>(number), {}});
+    }
+
+    // The C form, which borrows from this.
+    rsl_call native() const noexcept {
+        rsl_call call = call_;
+        call.keys = all_keys_.empty() ? &first_key_ : all_keys_.data();
+        return call;
+    }
+
+private:
+    friend class Guard;
+
+    Call &add(const rsl_key &key) {
+        if (call_.key_count == 1) all_keys_ = {first_key_};
+        if (call_.key_count == 0) first_key_ = key; else all_keys_.push_back(key);
+        return call_.key_count++, *this;
+    }
+
+    rsl_call call_ = rsl_default_call();
+    uint64_t within_ns_ = RSL_NEVER;
+    rsl_key first_key_{};
+    std::vector<rsl_key> all_keys_;
+};
+
+enum class Outcome : rsl_outcome {
+    success = RSL_SUCCESS,
+    failure = RSL_FAILURE,
+    neutral = RSL_NEUTRAL,
+    timeout = RSL_TIMEOUT,
+};
+
+// One admitted call. It must not outlive its guard. If it is destroyed with no outcome, it counts
+// as a failure while an exception unwinds the stack, and otherwise as neutral.
+class [[nodiscard]] Permit {
+public:
+    Permit(Permit &&other) noexcept { *this = std::move(other); }
+    Permit &operator=(Permit &&other) noexcept {
+        if (this == &other) return *this;
+        abandon();
+        guard_ = other.guard_, wait_ns_ = other.wait_ns_, timeout_ns_ = other.timeout_ns_;
+        id_ = std::exchange(other.id_, 0);
+        return *this;
+    }
+    ~Permit() { abandon(); }
+
+    // How long to wait before starting the work.
+    Duration wait() const noexcept { return Duration(static_cast<Duration::rep>(wait_ns_)); }
+    // How long the work may take once the wait is over, if a rule says.
+    std::optional<Duration> timeout() const noexcept {
+        return detail::from_ns(timeout_ns_ ? timeout_ns_ : RSL_NEVER);
+    }
+
+    // Each returns the outcome that was counted, which is a timeout for a call that overran.
+    // Nothing counts if the permit has already ended or the engine is closed.
+    std::optional<Outcome> succeed() noexcept { return end(Outcome::success); }
+    std::optional<Outcome> fail() noexcept { return end(Outcome::failure); }
+    std::optional<Outcome> cancel() noexcept { return end(Outcome::neutral); }
+    std::optional<Outcome> end(Outcome outcome) noexcept {
+        rsl_outcome counted;
+        const rsl_permit id = std::exchange(id_, 0);
+        if (rsl_guard_exit_owned(guard_, id, rsl_outcome(outcome), &counted)) return std::nullopt;
+        return Outcome(counted);
+    }
+
+private:
+    friend class Guard;
+
+    Permit(const rsl_guard *guard, const rsl_verdict &verdict) noexcept
+        : guard_(guard), id_(verdict.permit), wait_ns_(verdict.wait_ns), timeout_ns_(verdict.timeout_ns) {}
+
+    void abandon() noexcept {
+        if (id_) end(std::uncaught_exceptions() ? Outcome::failure : Outcome::neutral);
+    }
+
+    const rsl_guard *guard_ = nullptr;
+    rsl_permit id_ = 0;
+    uint64_t wait_ns_ = 0, timeout_ns_ = 0;
+};
+
+// What the work of Guard::call is told.
+class Attempt {
+public:
+    // Which attempt this is, from 1.
+    uint32_t number() const noexcept { return number_; }
+    // The time until the rule's timeout or the caller's deadline, whichever is first. Give it to
+    // the socket or client that the work uses: nothing else can interrupt the work.
+    std::optional<Duration> remaining() const noexcept { return detail::time_left(engine_, deadline_ns_); }
+
+private:
+    friend class Guard;
+
+    Attempt(const rsl_engine *engine, uint32_t number, uint64_t deadline_ns) noexcept
+        : engine_(engine), number_(number), deadline_ns_(deadline_ns) {}
+
+    const rsl_engine *engine_;
+    uint32_t number_;
+    uint64_t deadline_ns_;
+};
+
+// A rule's words.
+struct Label {
+    std::string name, message;
+};
+
+// The way in to one resource. It follows every reload, and may be used from any thread.
+class Guard {
+    template <class Work>
+    using WorkResult = typename detail::ResultOf<std::decay_t<std::invoke_result_t<Work &, const Attempt &>>>::type;
+
+public:
+    // Asks to make a call. It never sleeps: see Permit::wait.
+    Result<Permit> enter() const noexcept { return enter(nullptr); }
+    Result<Permit> enter(const Call &call) const noexcept {
+        const rsl_call native = call.native();
+        return enter(&native);
+    }
+
+    // Enters and succeeds in one step. True only if the call may go now.
+    [[nodiscard]] bool allow() const noexcept { return rsl_guard_allow(native(), nullptr, nullptr) == RSL_OK; }
+    [[nodiscard]] bool allow(const Call &details) const noexcept {
+        const rsl_call call = details.native();
+        return rsl_guard_allow(native(), &call, nullptr) == RSL_OK;
+    }
+
+    // Runs `work(attempt)` on this thread under the resource's rules, and `fallback(error)` if that
+    // gives no value. Either may return a value, a Result or nothing. Only Error::retryable and
+    // exceptions of the types in RetryOn are retried. Error::ignored gets no fallback.
+    template <class... RetryOn, class Work, class Fallback>
+    WorkResult<Work> call(const Call &details, Work &&work, Fallback &&fallback) const {
+        auto result = call<RetryOn...>(details, work);
+        if (result || result.error().kind() == Error::Kind::ignored) return result;
+        rsl_guard_count_fallback(native());
+        return detail::result_of_calling<WorkResult<Work>>(fallback, result.error());
+    }
+    template <class... RetryOn, class Work, class Fallback>
+    WorkResult<Work> call(Work &&work, Fallback &&fallback) const {
+        return call<RetryOn...>(Call(), work, fallback);
+    }
+    template <class... RetryOn, class Work>
+    WorkResult<Work> call(Work &&work) const {
+        return call<RetryOn...>(Call(), work);
+    }
+    template <class... RetryOn, class Work>
+    WorkResult<Work> call(const Call &details, Work &&work) const {
+        const uint64_t deadline_ns = after(details.within_ns_);
+        for (uint32_t number = 1;; number++) {
+            auto result = attempt<RetryOn...>(details.native(), number, deadline_ns, work);
+            if (result || !pause(result.error(), number, deadline_ns)) return result;
+        }
+    }
+
+    // The rule that refused a call, unless a reload has since removed it.
+    std::optional<Label> label(const Error &refusal) const {
+        rsl_label label;
+        if (rsl_guard_label(native(), refusal.rule(), &label) != RSL_OK) return std::nullopt;
+        return Label{{label.name, label.name_length}, {label.message, label.message_length}};
+    }
+
+    // Holds the resource's breakers open or closed for every process: an RSL_FORCE_ value.
+    Result<> force(rsl_force force) const { return detail::checked(rsl_guard_force, native(), force); }
+
+    Result<rsl_stats> stats() const {
+        rsl_stats stats{};
+        stats.struct_size = sizeof stats;
+        if (auto done = detail::checked(rsl_guard_stats, native(), &stats); !done) return done.error();
+        return stats;
+    }
+
+    const rsl_guard *native() const noexcept { return guard_.get(); }
+
+private:
+    friend class Engine;
+
+    Guard(std::shared_ptr<rsl_engine> engine, rsl_guard *guard) : engine_(std::move(engine)), guard_(guard) {}
+
+    Result<Permit> enter(const rsl_call *call) const noexcept {
+        rsl_verdict verdict;
+        if (const rsl_status status = rsl_guard_enter(native(), call, &verdict)) return Error(status, verdict);
+        return Permit(native(), verdict);
+    }
+
+    uint64_t after(uint64_t time_ns) const noexcept {
+        if (time_ns == RSL_NEVER) return RSL_NEVER;
+        return static_cast<uint64_t>(rsl_engine_now_ns(engine_.get())) + time_ns;
+    }
+
+    template <class... RetryOn, class Work>
+    WorkResult<Work> attempt(rsl_call call, uint32_t number, uint64_t deadline_ns, Work &work) const {
+        if (const auto left = detail::time_left(engine_.get(), deadline_ns)) {
+            if (left->count() == 0) return Error(Error::Kind::deadline, "the deadline has passed");
+            call.max_wait_ns = std::min(call.max_wait_ns, detail::to_ns(*left) - 1);
+        }
+        rsl_verdict verdict;
+        if (const rsl_status status = rsl_guard_enter(native(), &call, &verdict)) return Error(status, verdict);
+        Permit permit(native(), verdict);
+        if (verdict.timeout_ns) deadline_ns = std::min(deadline_ns, after(verdict.wait_ns + verdict.timeout_ns));
+        if (verdict.wait_ns) rsl_engine_sleep(engine_.get(), verdict.wait_ns);
+
+        auto result = run<RetryOn...>(work, Attempt(engine_.get(), number, deadline_ns));
+        permit.end(result                                          ? Outcome::success
+                   : result.error().kind() == Error::Kind::ignored ? Outcome::neutral
+                                                                   : Outcome::failure);
+        return result;
+    }
+
+    // Only a std::exception becomes an Error. Anything else, such as the cancellation of a thread,
+    // goes on unwinding.
+    template <class... RetryOn, class Work>
+    static WorkResult<Work> run(Work &work, const Attempt &attempt) {
+        static_assert((std::is_base_of_v<std::exception, RetryOn> && ...), "RetryOn must derive from std::exception");
+#ifdef __cpp_exceptions
+        try {
+            return detail::result_of_calling<WorkResult<Work>>(work, attempt);
+        } catch (const std::exception &thrown) {
+            const auto kind = (is_handling<RetryOn>() || ...) ? Error::Kind::retryable : Error::Kind::failed;
+            return Error(kind, thrown.what(), std::current_exception());
+        }
+#else
+        return detail::result_of_calling<WorkResult<Work>>(work, attempt);
+#endif
+    }
+
+#ifdef __cpp_exceptions
+    // Rethrowing tells the type without RTTI, which some programs switch off.
+    template <class Exception>
+    static bool is_handling() noexcept {
+        try {
+            throw;
+        } catch (const Exception &) {
+            return true;
+        } catch (...) {
+            return false;
+        }
+    }
+#endif
+
+    // Sleeps before another attempt, if there is to be one.
+    bool pause(const Error &error, uint32_t attempts, uint64_t deadline_ns) const noexcept {
+        if (error.kind() != Error::Kind::retryable) return false;
+        const auto left = detail::time_left(engine_.get(), deadline_ns);
+        const uint64_t asked_ns = detail::to_ns(error.retry_after().value_or(Duration::zero()));
+        uint64_t pause_ns;
+        return rsl_guard_retry(native(), attempts, asked_ns, left ? detail::to_ns(*left) : RSL_NEVER, &pause_ns) == RSL_OK &&
+               rsl_engine_sleep(engine_.get(), pause_ns) == RSL_OK;
+    }
+
+    std::shared_ptr<rsl_engine> engine_;
+    std::unique_ptr<rsl_guard, detail::Free<rsl_guard_free>> guard_;
+};
+
+// A clock that moves only when told to, or when an engine that uses it sleeps.
+class ManualClock {
+public:
+    Duration now() const noexcept { return Duration(rsl_clock_now_ns(native())); }
+    void set(Duration time) const noexcept { rsl_clock_set(native(), detail::to_ns(time)); }
+    void advance(Duration step) const noexcept { rsl_clock_advance(native(), detail::to_ns(step)); }
+    const rsl_clock *native() const noexcept { return clock_.get(); }
+
+private:
+    std::unique_ptr<rsl_clock, detail::Free<rsl_clock_free>> clock_{rsl_clock_new()};
+};
+
+// A set of rules and their state. Copies are the same engine, which lives as long as its guards.
+class Engine {
+public:
+    static Result<Engine> open(const rsl_options &options) {
+        if (rsl_abi_version() != RSL_ABI_VERSION) return Error::failed("libresilience does not match its header");
+        rsl_engine *engine = nullptr;
+        if (auto done = detail::checked(rsl_engine_open, &options, &engine); !done) return done.error();
+        return Engine(engine);
+    }
+    static Result<Engine> from_file(std::string_view path, rsl_options options = rsl_default_options()) {
+        const rsl_text file = text(path);
+        options.files = &file, options.file_count = 1;
+        return open(options);
+    }
+    static Result<Engine> from_text(std::string_view rules, rsl_options options = rsl_default_options()) {
+        options.text = text(rules.empty() ? "" : rules);
+        return open(options);
+    }
+
+    Result<Guard> guard(std::string_view resource) const {
+        rsl_guard *guard = nullptr;
+        if (auto done = detail::checked(rsl_engine_guard, native(), text(resource), &guard); !done) return done.error();
+        return Guard(engine_, guard);
+    }
+
+    // Each replaces one source's rules. After an error nothing has changed.
+    Result<> load_file(std::string_view path, std::string_view source = {}) const {
+        const rsl_text file = text(path);
+        return detail::checked(rsl_engine_load_files, native(), text(source), &file, size_t{1}, rsl_text{});
+    }
+    Result<> load_text(std::string_view rules, std::string_view source = {}) const {
+        return detail::checked(rsl_engine_load_text, native(), text(source), text(rules), rsl_text{});
+    }
+
+    Result<std::string> stats_json() const { return detail::checked_string(rsl_engine_stats_json, native()); }
+    Result<std::string> stats_prometheus() const { return detail::checked_string(rsl_engine_stats_prometheus, native()); }
+
+    // Sleeps, or moves a manual clock on.
+    void sleep(Duration time) const noexcept { rsl_engine_sleep(native(), detail::to_ns(time)); }
+    // Safe while other threads make calls: they get RSL_ERROR_CLOSED.
+    void close() const noexcept { rsl_engine_close(native()); }
+    const rsl_engine *native() const noexcept { return engine_.get(); }
+
+private:
+    explicit Engine(rsl_engine *engine) : engine_(engine, rsl_engine_free) {}
+
+    std::shared_ptr<rsl_engine> engine_;
+};
+
+}  // namespace resilience
+
+#endif  // RESILIENCE_HPP

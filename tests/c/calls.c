@@ -1,0 +1,250 @@
+// Calls through a guard: verdicts, permits, retries, statistics and events.
+#include "check.h"
+
+static void a_refusal_names_its_rule_and_time(void) {
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='2/s'\nname='quota'\nmessage='later, é'");
+    rsl_verdict verdict;
+    rsl_label label;
+    OK(rsl_guard_allow(f.guard, NULL, NULL));
+    OK(rsl_guard_exit(f.guard, admit(f), RSL_SUCCESS, NULL));
+    EQUAL(rsl_guard_enter(f.guard, NULL, &verdict), RSL_REFUSED_LIMIT);
+    EQUAL(verdict.permit, 0);
+    EQUAL(verdict.retry_after_ns, SECOND);
+    OK(rsl_guard_label(f.guard, verdict.rule, &label));
+    CHECK(!strcmp(label.name, "quota") && !strcmp(label.message, "later, é"));
+    EQUAL(label.message_length, 9);
+    EQUAL(rsl_guard_label(f.guard, verdict.rule + 1000, &label), RSL_NOT_FOUND);
+    rsl_call call = rsl_default_call();
+    call.cost = 3;
+    EQUAL(rsl_guard_allow(f.guard, &call, &verdict), RSL_REFUSED_LIMIT);
+    EQUAL(verdict.retry_after_ns, RSL_NEVER);
+    OK(rsl_engine_sleep(f.engine, SECOND));
+    EQUAL(rsl_engine_now_ns(f.engine), SECOND);
+    OK(rsl_guard_allow(f.guard, NULL, NULL));
+    finish(f);
+}
+
+static void every_field_of_a_call_reaches_the_rules(void) {
+    fixture f = open_rules("[[access]]\nresource='r'\ndeny=['batch']\n"
+                           "[[limit]]\nresource='r'\nrate='0/s'\nentrance='back'\n"
+                           "[[limit]]\nresource='r'\nrate='1/s'\nper='key'\nkey_index=2\n"
+                           "[system]\nmax_rate='1/s'");
+    rsl_call call = rsl_default_call();
+    call.origin = (rsl_text){"batches", 5};
+    EQUAL(rsl_guard_allow(f.guard, &call, NULL), RSL_REFUSED_ACCESS);
+    call = rsl_default_call();
+    call.entrance = rsl_str("back");
+    EQUAL(rsl_guard_allow(f.guard, &call, NULL), RSL_REFUSED_LIMIT);
+    call = rsl_default_call();
+    call.inbound = 1;
+    OK(rsl_guard_allow(f.guard, &call, NULL));
+    EQUAL(rsl_guard_allow(f.guard, &call, NULL), RSL_REFUSED_SYSTEM);
+
+    rsl_key keys[3] = {[2] = {.kind = RSL_KEY_UNSIGNED, .integer = -1}};
+    call = rsl_default_call();
+    call.keys = keys;
+    call.key_count = 3;
+    OK(rsl_guard_allow(f.guard, &call, NULL));
+    keys[2] = rsl_text_key(rsl_str("18446744073709551615"));
+    EQUAL(rsl_guard_allow(f.guard, &call, NULL), RSL_REFUSED_LIMIT);
+    keys[2] = rsl_integer_key(-1);
+    OK(rsl_guard_allow(f.guard, &call, NULL));
+
+    OK(load(f, "[[limit]]\nresource='r'\nrate='10/s'\nmax_wait='1s'"));
+    rsl_verdict verdict;
+    call = rsl_default_call();
+    admit(f);
+    OK(rsl_guard_enter(f.guard, &call, &verdict));
+    EQUAL(verdict.wait_ns, 100 * MS);
+    call.max_wait_ns = 150 * MS;
+    EQUAL(rsl_guard_enter(f.guard, &call, &verdict), RSL_REFUSED_LIMIT);
+    finish(f);
+}
+
+static void a_permit_ended_twice_frees_no_other_seat(void) {
+    fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=2");
+    rsl_permit first = admit(f);
+    OK(rsl_guard_exit(f.guard, first, RSL_SUCCESS, NULL));
+    admit(f);
+    EQUAL(rsl_guard_exit(f.guard, first, RSL_SUCCESS, NULL), RSL_ERROR_STALE);
+    EQUAL(rsl_guard_exit_owned(f.guard, first, RSL_SUCCESS, NULL), RSL_ERROR_STALE);
+    EQUAL(rsl_guard_time_out(f.guard, first), RSL_ERROR_STALE);
+    int passed = 0;
+    rsl_verdict verdict;
+    for (int call = 0; call < 3; call++) passed += !rsl_guard_enter(f.guard, NULL, &verdict);
+    EQUAL(passed, 1);
+    finish(f);
+}
+
+static void timeouts_retries_and_fallbacks_are_counted(void) {
+    fixture f = open_rules("[[timeout]]\nresource='r'\nafter='100ms'\n"
+                           "[[retry]]\nresource='r'\nattempts=3\nbackoff='50ms'\njitter=false\n"
+                           "[[bulkhead]]\nresource='r'\nmax=2\nisolation='thread'\nqueue=5");
+    rsl_advice advice;
+    OK(rsl_guard_advice(f.guard, &advice));
+    CHECK(advice.timeout_ns == 100 * MS && advice.attempts == 3);
+    CHECK(advice.pool_threads == 2 && advice.pool_queue == 5);
+    EQUAL(advice.version, rsl_engine_version(f.engine));
+    EQUAL(stats_of(f).p50_ns, RSL_NEVER);
+
+    rsl_verdict late;
+    rsl_outcome counted;
+    OK(rsl_guard_enter(f.guard, NULL, &late));
+    EQUAL(late.timeout_ns, 100 * MS);
+    rsl_permit hung = admit(f);
+    OK(rsl_clock_advance(f.clock, 200 * MS));
+    OK(rsl_guard_exit(f.guard, late.permit, RSL_SUCCESS, &counted));
+    EQUAL(counted, RSL_TIMEOUT);
+    OK(rsl_guard_time_out(f.guard, hung));
+
+    uint64_t pause_ns;
+    OK(rsl_guard_retry(f.guard, 2, 0, RSL_NEVER, &pause_ns));
+    EQUAL(pause_ns, 100 * MS);
+    OK(rsl_guard_retry(f.guard, 1, SECOND, RSL_NEVER, &pause_ns));
+    CHECK(pause_ns >= SECOND);
+    EQUAL(rsl_guard_retry(f.guard, 1, 0, MS, &pause_ns), RSL_GAVE_UP_DEADLINE);
+    EQUAL(rsl_guard_retry(f.guard, 3, 0, RSL_NEVER, &pause_ns), RSL_GAVE_UP_ATTEMPTS);
+    OK(rsl_guard_count_fallback(f.guard));
+
+    OK(rsl_clock_set(f.clock, SECOND));
+    rsl_stats stats = stats_of(f);
+    CHECK(stats.admitted == 2 && stats.timed_out == 2 && stats.in_flight == 1);
+    CHECK(stats.retries == 2 && stats.fallbacks == 1 && stats.recent_admitted == 2);
+    CHECK(stats.breaker == RSL_STATE_NONE && stats.mean_ns == 200 * MS);
+    CHECK(stats.p99_ns > 187 * MS && stats.p99_ns < 213 * MS);
+    OK(rsl_guard_quantile(f.guard, 0.99, &pause_ns, NULL));
+    EQUAL(pause_ns, stats.p99_ns);
+
+    rsl_string text;
+    OK(rsl_engine_stats_json(f.engine, &text, NULL));
+    CONTAINS(text.data, "\"r\"");
+    rsl_string_free(&text);
+    OK(rsl_engine_stats_prometheus(f.engine, &text, NULL));
+    CONTAINS(text.data, "resource=\"r\"");
+    EQUAL(text.length, strlen(text.data));
+    rsl_string_free(&text);
+    rsl_string_free(&text);
+    finish(f);
+}
+
+static void a_breaker_logs_its_changes_and_can_be_forced(void) {
+    fixture f = open_rules("[[breaker]]\nresource='r'\nname='fuse'\nerror_count=1");
+    rsl_event event;
+    int64_t before = rsl_engine_event_count(f.engine);
+    EQUAL(rsl_engine_take_event(f.engine, &event), RSL_NOT_FOUND);
+    OK(rsl_clock_set(f.clock, SECOND));
+    OK(rsl_guard_exit_owned(f.guard, admit(f), RSL_FAILURE, NULL));
+    EQUAL(rsl_guard_allow(f.guard, NULL, NULL), RSL_REFUSED_BREAKER);
+    OK(rsl_engine_take_event(f.engine, &event));
+    CHECK(event.kind == RSL_EVENT_BREAKER && event.time_ns == SECOND);
+    CHECK(event.before == RSL_STATE_CLOSED && event.after == RSL_STATE_OPEN);
+    CHECK(!strcmp(event.resource, "r") && !strcmp(event.rule, "fuse") && event.rule_length == 4);
+    EQUAL(rsl_engine_take_event(f.engine, &event), RSL_NOT_FOUND);
+    OK(rsl_engine_event(f.engine, (uint64_t)before, &event));
+    EQUAL(event.number, before);
+
+    OK(rsl_guard_force(f.guard, RSL_FORCE_CLOSED, NULL));
+    OK(rsl_guard_allow(f.guard, NULL, NULL));
+    rsl_stats stats = stats_of(f);
+    CHECK(stats.forced == RSL_FORCE_CLOSED && stats.breaker == RSL_STATE_CLOSED);
+    CHECK(stats.failed == 1 && stats.refused_breaker == 1 && stats.breaker_opened == 1);
+    finish(f);
+}
+
+static void quick_answers_carry_flags(void) {
+    fixture f = open_rules("[]");
+    rsl_advice advice;
+    rsl_event event;
+    rsl_quick quick = rsl_guard_enter_quick(f.guard);
+    EQUAL(quick & ~RSL_QUICK_PERMIT, RSL_QUICK_RULES_CHANGED);
+    EQUAL(rsl_guard_cancel_quick(f.guard, (int32_t)(quick & RSL_QUICK_PERMIT)), RSL_NEUTRAL);
+    OK(rsl_guard_advice(f.guard, &advice));
+    quick = rsl_guard_enter_quick(f.guard);
+    CHECK(quick > 0 && quick <= RSL_QUICK_PERMIT);
+    EQUAL(rsl_guard_fail_quick(f.guard, (int32_t)quick), RSL_FAILURE);
+    EQUAL(rsl_guard_succeed_quick(f.guard, (int32_t)quick), RSL_ERROR_STALE);
+    EQUAL(rsl_guard_lengthen_quick(f.guard, (int32_t)quick), RSL_ERROR_STALE);
+
+    OK(load(f, "[[limit]]\nresource='r'\nrate='10/s'\nmax_wait='1s'\n"
+               "[[timeout]]\nresource='r'\nafter='2s'"));
+    EQUAL(rsl_guard_allow_quick(f.guard), RSL_QUICK_EVENTS);
+    quick = rsl_guard_enter_call_quick(f.guard, NULL);
+    int32_t permit = (int32_t)(quick & RSL_QUICK_PERMIT);
+    EQUAL(quick - permit,
+          RSL_QUICK_WAIT | RSL_QUICK_TIMEOUT | RSL_QUICK_RULES_CHANGED | RSL_QUICK_EVENTS);
+    OK(rsl_engine_take_event(f.engine, &event));
+    CHECK(event.kind == RSL_EVENT_RELOAD && event.version == advice.version + 1);
+    OK(rsl_clock_advance(f.clock, 30 * MS));
+    EQUAL(rsl_guard_wait_quick(f.guard, permit), 70 * MS);
+    EQUAL(rsl_guard_timeout_quick(f.guard, permit), 2 * SECOND);
+    OK(rsl_guard_time_out(f.guard, (rsl_permit)rsl_guard_lengthen_quick(f.guard, permit)));
+    EQUAL(rsl_guard_exit_quick(f.guard, permit, RSL_SUCCESS), RSL_TIMEOUT);
+    finish(f);
+}
+
+static void quick_keys_are_the_same_keys(void) {
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='1/s'\nper='key'");
+    OK(rsl_guard_allow_integer_quick(f.guard, -12));
+    CHECK(rsl_guard_enter_bytes_quick(f.guard, "-123", 3) >= RSL_QUICK_REFUSED);
+    OK(rsl_guard_allow_bytes_quick(f.guard, "7", 1));
+    CHECK(rsl_guard_enter_integer_quick(f.guard, 7) >= RSL_QUICK_REFUSED);
+    finish(f);
+}
+
+static void wide_values_cross_whole(void) {
+    const int64_t wide = (INT64_C(1) << 40) + 1;
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='1/s'\nper='key'");
+    OK(rsl_clock_set(f.clock, (uint64_t)wide));
+    EQUAL(rsl_engine_now_ns(f.engine), wide);
+    OK(rsl_guard_allow_integer_quick(f.guard, wide));
+    OK(rsl_guard_allow_integer_quick(f.guard, 1));
+    CHECK(rsl_guard_allow_bytes_quick(f.guard, "1099511627777", 13) >= RSL_QUICK_REFUSED);
+    finish(f);
+}
+
+static void a_packed_retry_time_is_never_early(void) {
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='1/1000h'\nburst=1");
+    const uint64_t period_ns = 3600000 * SECOND;
+    rsl_verdict exact, packed;
+    OK(rsl_guard_allow_quick(f.guard));
+    for (uint64_t left_ns = period_ns; left_ns > 0; left_ns = left_ns * 6 / 7) {
+        OK(rsl_clock_set(f.clock, period_ns - left_ns));
+        EQUAL(rsl_guard_allow(f.guard, NULL, &exact), RSL_REFUSED_LIMIT);
+        EQUAL(rsl_quick_refusal(rsl_guard_allow_quick(f.guard), &packed), RSL_REFUSED_LIMIT);
+        EQUAL(packed.rule, exact.rule);
+        CHECK(packed.retry_after_ns >= left_ns);
+        CHECK(packed.retry_after_ns - left_ns <= (left_ns == period_ns ? 0 : left_ns / 400000));
+    }
+    rsl_call call = rsl_default_call();
+    call.cost = 2;
+    EQUAL(rsl_quick_refusal(rsl_guard_allow_call_quick(f.guard, &call), &packed), RSL_REFUSED_LIMIT);
+    EQUAL(packed.retry_after_ns, RSL_NEVER);
+    finish(f);
+}
+
+static void http_has_one_set_of_answers(void) {
+    EQUAL(rsl_http_status(RSL_REFUSED_LIMIT), 429);
+    EQUAL(rsl_http_status(RSL_REFUSED_ACCESS), 403);
+    EQUAL(rsl_http_status(RSL_REFUSED_BREAKER), 503);
+    CHECK(!strcmp(rsl_reason_name(RSL_REFUSED_BULKHEAD), "bulkhead"));
+    EQUAL(rsl_http_retry_after_seconds(0), 1);
+    EQUAL(rsl_http_retry_after_seconds(2 * SECOND), 2);
+    EQUAL(rsl_http_retry_after_seconds(2 * SECOND + 1), 3);
+    EQUAL(rsl_http_retry_after_seconds(RSL_NEVER), 0);
+    CHECK(rsl_http_is_failure(500) && !rsl_http_is_failure(501) && !rsl_http_is_failure(429));
+    CHECK(rsl_http_is_retryable(429) && rsl_http_is_retryable(503) && !rsl_http_is_retryable(500));
+    CHECK(rsl_http_is_idempotent(rsl_str("put")) && !rsl_http_is_idempotent(rsl_str("POST")));
+}
+
+int main(void) {
+    a_refusal_names_its_rule_and_time();
+    every_field_of_a_call_reaches_the_rules();
+    a_permit_ended_twice_frees_no_other_seat();
+    timeouts_retries_and_fallbacks_are_counted();
+    a_breaker_logs_its_changes_and_can_be_forced();
+    quick_answers_carry_flags();
+    quick_keys_are_the_same_keys();
+    wide_values_cross_whole();
+    a_packed_retry_time_is_never_early();
+    http_has_one_set_of_answers();
+}

@@ -1,0 +1,166 @@
+// resilience.hpp. It is built twice: with exceptions, and without.
+#include <resilience.hpp>
+#include <stdexcept>
+
+#include "../c/check.h"
+
+using namespace resilience;
+using namespace std::chrono_literals;
+using Kind = Error::Kind;
+
+static_assert(!std::is_copy_constructible_v<Permit> && !std::is_copy_assignable_v<Permit>);
+static_assert(std::is_nothrow_move_constructible_v<Permit>);
+
+namespace {
+
+constexpr auto RETRY = "[[retry]]\nresource='r'\nattempts=3\nbackoff='10min'\nmax_backoff='1h'\njitter=false\n";
+
+struct World {
+    explicit World(const std::string &rules) : engine(open(rules)) {}
+
+    Engine open(const std::string &rules) const {
+        rsl_options options = rsl_default_options();
+        options.clock = clock.native();
+        return Engine::from_text(rules, options).value();
+    }
+    rsl_stats stats() const { return guard.stats().value(); }
+
+    ManualClock clock;
+    Engine engine;
+    Guard guard = engine.guard("r").value();
+};
+
+void a_permit_ends_once_wherever_it_moves() {
+    World w("[[bulkhead]]\nresource='r'\nmax=2\nname='seats'\nmessage='full'");
+    {
+        Permit first = w.guard.enter().value(), second = w.guard.enter().value();
+        auto third = w.guard.enter();
+        CHECK(!third && third.error().kind() == Kind::refused && !third.error().retry_after());
+        EQUAL(third.error().status(), RSL_REFUSED_BULKHEAD);
+        CHECK(w.guard.label(third.error())->message == "full");
+        first = std::move(second);
+        EQUAL(w.stats().cancelled, 1);
+        CHECK(!second.fail());
+        CHECK(first.succeed() == Outcome::success && !first.fail());
+        CHECK(w.guard.enter());
+    }
+    const rsl_stats stats = w.stats();
+    CHECK(stats.succeeded == 1 && stats.cancelled == 2 && !stats.failed && !stats.in_flight);
+}
+
+void a_call_carries_its_details() {
+    World w("[[limit]]\nresource='r'\nrate='2/s'\nper='key'\nkey_index=-1\n"
+            "[[access]]\nresource='r'\ndeny=['batch']\n"
+            "[[limit]]\nresource='r'\nrate='0/s'\nentrance='back'\n[system]\nmax_rate='1/s'");
+    CHECK(w.guard.allow(Call().key(7).cost(2)));
+    const Call copy = Call().key("a").key(1u).key("7");
+    CHECK(w.guard.enter(copy).error().retry_after() == 500ms);
+    CHECK(!w.guard.allow(Call().origin("batch")) && !w.guard.allow(Call().entrance("back")));
+    CHECK(w.guard.allow(Call().inbound()) && !w.guard.allow(Call().inbound()));
+    CHECK(w.engine.load_text("[[limit]]\nresource='r'\nrate='1/s'\nmax_wait='5s'"));
+    CHECK(w.guard.allow() && w.guard.enter()->wait() == 1s);
+    CHECK(!w.guard.enter(Call().max_wait(1s)));
+}
+
+void only_errors_named_as_safe_are_retried() {
+    World w(RETRY);
+    uint32_t attempts = 0;
+    const auto failing = [&](Error error) {
+        return [&attempts, error](const Attempt &attempt) -> Result<int> {
+            attempts = attempt.number();
+            return error;
+        };
+    };
+    const auto fallback = [](const Error &error) { return int(strlen(error.what())); };
+    EQUAL(w.guard.call(failing(Error::failed("declined")), fallback).value(), 8);
+    EQUAL(attempts, 1);
+    CHECK(w.guard.call(failing(Error::ignored("not found")), fallback).error().kind() == Kind::ignored);
+    EQUAL(attempts, 1);
+    EQUAL(w.guard.call(failing(Error::retryable("reset")), fallback).value(), 5);
+    CHECK(attempts == 3 && w.clock.now() == 30min);
+    const rsl_stats stats = w.stats();
+    CHECK(stats.failed == 4 && stats.cancelled == 1 && stats.retries == 2 && stats.fallbacks == 2);
+
+    CHECK(!w.guard.call(Call().within(15min), failing(Error::retryable("reset"))));
+    CHECK(attempts == 2 && w.clock.now() == 40min);
+    CHECK(!w.guard.call(Call().within(15min), failing(Error::retryable("busy", 16min))));
+    EQUAL(attempts, 1);
+}
+
+void a_refusal_gets_the_fallback_and_no_retry() {
+    World w(RETRY + std::string("[[breaker]]\nresource='r'\nerror_count=1"));
+    CHECK(w.guard.force(RSL_FORCE_OPEN));
+    rsl_status seen = RSL_OK;
+    CHECK(w.guard.call([](auto &) { CHECK(false); }, [&](const Error &error) { seen = error.status(); }));
+    CHECK(seen == RSL_REFUSED_BREAKER && w.stats().refused_breaker == 1);
+}
+
+void the_work_gets_its_deadline() {
+    World w("[[limit]]\nresource='r'\nrate='1/s'\nmax_wait='5s'\n[[timeout]]\nresource='r'\nafter='300ms'");
+    const auto remaining = [](const Attempt &attempt) { return *attempt.remaining(); };
+    CHECK(w.guard.call(remaining).value() == 300ms);
+    CHECK(w.guard.call(Call().within(1100ms), remaining).value() == 100ms);
+    EQUAL(w.guard.call(Call().within(1s), remaining).error().status(), RSL_REFUSED_LIMIT);
+    CHECK(w.guard.call(Call().within(-1s), remaining).error().kind() == Kind::deadline);
+    auto late = w.guard.call([&](const Attempt &attempt) {
+        w.clock.advance(1s);
+        return std::make_unique<Duration>(*attempt.remaining());
+    });
+    CHECK(*late.value() == 0s && w.stats().timed_out == 1);
+    CHECK(w.guard.enter()->timeout() == 300ms);
+    CHECK(World("[]").guard.call([](const Attempt &attempt) { return !attempt.remaining(); }).value());
+}
+
+void engines_report_errors_and_outlive_their_handles() {
+    CONTAINS(Engine::from_file("/no/such/rules.toml").error().what(), "/no/such/rules.toml");
+    EQUAL(Engine::from_text({}).error().status(), RSL_ERROR_RULES);
+    CHECK(Engine::from_text("[]")->guard("r")->call([](auto &) {}));
+    World w("[]");
+    CHECK(!w.engine.load_file("/no/such/rules.toml") && !w.engine.guard(""));
+    CONTAINS(w.engine.stats_json()->c_str(), "\"r\"");
+    CONTAINS(w.engine.stats_prometheus()->c_str(), "resource=\"r\"");
+    Permit permit = w.guard.enter().value();
+    w.engine.close();
+    CHECK(!permit.succeed() && !w.guard.allow());
+    const Error closed = w.guard.enter().error();
+    CHECK(closed.kind() == Kind::library && closed.status() == RSL_ERROR_CLOSED);
+}
+
+#ifdef __cpp_exceptions
+template <class Exception, class Function>
+bool throws(Function function) {
+    try {
+        function();
+    } catch (const Exception &) {
+        return true;
+    }
+    return false;
+}
+
+void exceptions_are_failures() {
+    World w(RETRY);
+    const auto work = [](const Attempt &) -> int { throw std::range_error("far"); };
+    CHECK(throws<std::range_error>([&] { w.guard.call<std::logic_error>(work).value(); }));
+    EQUAL(w.stats().failed, 1);
+    const auto fallback = [](const Error &error) { return error.thrown() ? 7 : 0; };
+    EQUAL((w.guard.call<std::logic_error, std::runtime_error>(work, fallback).value()), 7);
+    EQUAL(w.stats().failed, 4);
+    CHECK(throws<int>([&] { (void)w.guard.call([](auto &) -> int { throw 1; }, fallback); }));
+    CHECK(w.stats().failed == 5 && w.stats().in_flight == 0);
+    CHECK(throws<Error>([] { Engine::from_text("[[limit]]").value(); }));
+}
+#endif
+
+}  // namespace
+
+int main() {
+    a_permit_ends_once_wherever_it_moves();
+    a_call_carries_its_details();
+    only_errors_named_as_safe_are_retried();
+    a_refusal_gets_the_fallback_and_no_retry();
+    the_work_gets_its_deadline();
+    engines_report_errors_and_outlive_their_handles();
+#ifdef __cpp_exceptions
+    exceptions_are_failures();
+#endif
+}
