@@ -1,0 +1,121 @@
+package resilience;
+
+import java.time.Duration;
+
+/** What rules may ask about a call. It is immutable: each {@code with} method gives a copy. */
+public final class Call {
+    /** An outbound call of cost 1 with no keys, which waits as long as the rules allow. */
+    public static final Call DEFAULT = new Call("", "", new Object[0], 1, false, Nanos.NEVER);
+
+    private final String origin;
+    private final String entrance;
+    /** Each is null, a Long, a String or a byte[] that nothing else holds. */
+    private final Object[] keys;
+    private final int cost;
+    private final boolean isInbound;
+    final long maxWaitNs;
+
+    /** Its field is final, so threads may share it without a lock. */
+    private record Packed(byte[] bytes) {}
+
+    /** The packet outside any scope. A scope lasts for one request, so its packet is not kept. */
+    private Packed unscoped;
+
+    private Call(String origin, String entrance, Object[] keys, int cost, boolean isInbound,
+            long maxWaitNs) {
+        this.origin = origin == null ? "" : origin;
+        this.entrance = entrance == null ? "" : entrance;
+        this.keys = keys;
+        this.cost = cost;
+        this.isInbound = isInbound;
+        this.maxWaitNs = maxWaitNs;
+    }
+
+    /** The default call with one key. See {@link #withKeys}. */
+    public static Call key(Object key) {
+        return DEFAULT.withKeys(new Object[] {key});
+    }
+
+    /** The default call with an origin. */
+    public static Call from(String origin) {
+        return DEFAULT.withOrigin(origin);
+    }
+
+    /**
+     * Sets the values that keyed rules divide calls by, in order. 2 and "2" are one key, and null
+     * is no key at that position. Any object but a byte array stands for its {@code toString()}.
+     */
+    public Call withKeys(Object... values) {
+        Object[] copy = new Object[values.length];
+        for (int at = 0; at < copy.length; at++) {
+            copy[at] = toKey(values[at]);
+        }
+        return new Call(origin, entrance, copy, cost, isInbound, maxWaitNs);
+    }
+
+    /** Sets who is calling. Null or empty leaves that to the {@link Scope}. */
+    public Call withOrigin(String name) {
+        return new Call(name, entrance, keys, cost, isInbound, maxWaitNs);
+    }
+
+    /** Sets where the call chain came in. Null or empty leaves that to the {@link Scope}. */
+    public Call withEntrance(String name) {
+        return new Call(origin, name, keys, cost, isInbound, maxWaitNs);
+    }
+
+    /** Sets how many calls it counts as in rate limits. */
+    public Call withCost(int count) {
+        if (count < 0) {
+            throw new IllegalArgumentException("a cost must not be negative, but is " + count);
+        }
+        return new Call(origin, entrance, keys, count, isInbound, maxWaitNs);
+    }
+
+    /** Sets whether it comes from outside, so that system rules apply. */
+    public Call withInbound(boolean inbound) {
+        return new Call(origin, entrance, keys, cost, inbound, maxWaitNs);
+    }
+
+    /** Sets the longest that it will wait for a turn. */
+    public Call withMaxWait(Duration time) {
+        return new Call(origin, entrance, keys, cost, isInbound, Nanos.of(time));
+    }
+
+    private static Object toKey(Object value) {
+        if (value == null || value instanceof String || value instanceof Long) {
+            return value;
+        }
+        if (value instanceof Integer number) {
+            return number.longValue();
+        }
+        return value instanceof byte[] bytes ? bytes.clone() : value.toString();
+    }
+
+    /** What guard.c reads. */
+    byte[] pack(Scope scope) {
+        Packed last = unscoped;
+        if (last != null && scope == Scope.NONE) {
+            return last.bytes;
+        }
+        Packet packet = new Packet().number(cost).number(isInbound ? 1 : 0)
+                .text(origin.isEmpty() ? scope.origin() : origin)
+                .text(entrance.isEmpty() ? scope.entrance() : entrance)
+                .number(keys.length);
+        for (Object key : keys) {
+            if (key instanceof Long number) {
+                packet.number(Native.KEY_SIGNED).number(number);
+            } else if (key instanceof String text) {
+                packet.number(Native.KEY_BYTES).text(text);
+            } else if (key instanceof byte[] bytes) {
+                packet.number(Native.KEY_BYTES).bytes(bytes);
+            } else {
+                packet.number(Native.KEY_ABSENT);
+            }
+        }
+        byte[] bytes = packet.toBytes();
+        if (scope == Scope.NONE) {
+            unscoped = new Packed(bytes);
+        }
+        return bytes;
+    }
+}

@@ -1,0 +1,22 @@
+package resilience;
+
+/**
+ * A guard's own reason why a call gave no value. It has no stack trace, because it is thrown most
+ * often when the service has the least time to spare.
+ */
+public abstract sealed class GuardException extends RuntimeException
+        permits RejectedException, TimedOutException, BadResultException {
+    private static final long serialVersionUID = 1;
+
+    private final String resource;
+
+    GuardException(String resource) {
+        super(null, null, false, false);
+        this.resource = resource;
+    }
+
+    /** The name of the guard's resource. */
+    public String resource() {
+        return resource;
+    }
+}

@@ -1,0 +1,150 @@
+package resilience;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.lang.ref.Cleaner;
+
+/**
+ * The C ABI, by way of src/main/c, which checks these constants against resilience.h.
+ *
+ * <p>A handle is freed only once its owner is unreachable, so closing needs no count of the calls
+ * in flight. In return, each use of a handle is followed by a reachability fence on its owner.
+ */
+final class Native {
+    static final long QUICK_PERMIT = 0x7FFF_FFFFL;
+    static final long QUICK_WAIT = 1L << 31;
+    static final long QUICK_TIMEOUT = 1L << 32;
+    static final long QUICK_RULES_CHANGED = 1L << 33;
+    static final long QUICK_EVENTS = 1L << 61;
+    static final long QUICK_REFUSED = 1L << 62;
+    static final int QUICK_REASON_SHIFT = 26;
+    static final int QUICK_RULE_SHIFT = 29;
+
+    static final int SUCCESS = 0;
+    static final int FAILURE = 1;
+    static final int NEUTRAL = 2;
+
+    static final int OPEN_ATTACH_ONLY = 1;
+    static final int OPEN_READ_ONLY = 2;
+    static final int OPEN_GROUP = 4;
+    static final int OPEN_SEED = 8;
+
+    static final int KEY_ABSENT = 0;
+    static final int KEY_BYTES = 1;
+    static final int KEY_SIGNED = 2;
+
+    static final int VALUE_TEXT = 0;
+    static final int VALUE_NUMBER = 1;
+    static final int VALUE_FLAG = 2;
+    static final int VALUE_LIST = 3;
+    static final int VALUE_TABLE = 4;
+
+    static final int EVENT_RELOAD = 2;
+    static final int GAVE_UP_ATTEMPTS = 16;
+
+    static final int ERROR_INVALID = -5;
+    static final int ERROR_STALE = -7;
+    static final int ERROR_RULES = -9;
+    static final int ERROR_CAPACITY = -10;
+    static final int ERROR_SEGMENT = -11;
+    static final int ERROR_CONFLICT = -12;
+    static final int ERROR_BUSY = -13;
+    static final int ERROR_CLOSED = -14;
+    static final int ERROR_READ_ONLY = -15;
+    static final int ERROR_DAMAGED = -16;
+    static final int ERROR_PROCESSES = -17;
+
+    /** In place of an event's number: take the oldest that has not been taken. */
+    static final long NEXT_EVENT = -1;
+
+    static {
+        NativeLibrary.load();
+    }
+
+    static final Cleaner CLEANER = Cleaner.create();
+
+    private Native() {}
+
+    /** Passes on an answer that is not an error. */
+    static long check(long answer) {
+        if (answer < 0) {
+            throw new EngineException((int) answer, statusMessage((int) answer));
+        }
+        return answer;
+    }
+
+    static String text(byte[] utf8) {
+        return utf8 == null ? "" : new String(utf8, UTF_8);
+    }
+
+    /** Called from C with the fields of an rsl_error. */
+    private static void raise(int status, byte[] message, byte[] file, int line, byte[] cause) {
+        throw status == ERROR_RULES
+                ? new RuleException(text(message), text(file), line, text(cause))
+                : new EngineException(status, text(message));
+    }
+
+    static native String version();
+    static native String statusMessage(int status);
+
+    static native long newClock();
+    static native void freeClock(long clock);
+    static native int setClock(long clock, long timeNs);
+    static native int advanceClock(long clock, long stepNs);
+    static native long clockNs(long clock);
+
+    static native long open(byte[] options);
+    static native void removeSegment(byte[] options);
+    static native void close(long engine);
+    static native void freeEngine(long engine);
+    static native void load(long engine, byte[] rules);
+    static native byte[] buildRules(byte[] rules);
+    static native byte[] rules(long engine, byte[] source);
+    static native byte[] sources(long engine);
+    static native byte[] json(long engine);
+    static native byte[] prometheus(long engine);
+    static native long rulesVersion(long engine);
+    static native long nowNs(long engine);
+
+    /** Writes an event's numbers, and returns its two names joined, or null if there is none. */
+    static native byte[] event(long engine, long first, long[] numbers);
+
+    static native long watch(long engine, byte[] rules);
+    static native void pollWatcher(long watcher);
+    static native void freeWatcher(long watcher);
+
+    static native long newGuard(long engine, byte[] resource);
+    static native void freeGuard(long guard);
+    static native long enter(long guard);
+    static native long enterCall(long guard, byte[] call, int length, long maxWaitNs);
+    static native long allow(long guard);
+    static native long allowInteger(long guard, long key);
+    static native long allowBytes(long guard, byte[] key, int length);
+    static native long allowCall(long guard, byte[] call, int length);
+    static native long exit(long guard, int permit, int outcome);
+    static native long waitNs(long guard, int permit);
+    static native long timeoutNs(long guard, int permit);
+    static native long lengthen(long guard, int permit);
+    static native int exitWhole(long guard, long permit, int outcome);
+    static native int timeOut(long guard, long permit);
+    static native long retryAfterNs(long refusal);
+    static native void countFallback(long guard);
+    static native void force(long guard, int force);
+    static native long[] stats(long guard);
+    static native long quantileNs(long guard, double quantile);
+
+    /** The pause, or minus the status that says why there is to be no retry. */
+    static native long retry(long guard, int attempts, long retryAfterNs, long remainingNs);
+
+    /** Writes the version of the rules, the pool's threads and the pool's id. */
+    static native int advice(long guard, long[] numbers);
+
+    /** Null if the resource has no such rule. */
+    static native byte[] label(long guard, int rule, boolean wantsMessage);
+
+    static native int httpStatus(int reason);
+    static native long httpRetryAfterSeconds(long retryAfterNs);
+    static native boolean httpIsFailure(int status);
+    static native boolean httpIsRetryable(int status);
+    static native boolean httpIsIdempotent(byte[] method);
+}

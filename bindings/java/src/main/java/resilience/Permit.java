@@ -1,0 +1,182 @@
+package resilience;
+
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.lang.ref.Reference;
+import java.time.Duration;
+import java.util.Optional;
+
+/**
+ * One admitted call, which holds its seats until it ends. Any thread may end it, once.
+ *
+ * <pre>{@code
+ * try (Permit permit = guard.acquire()) {
+ *     charge(card);
+ *     permit.succeed();
+ * }
+ * }</pre>
+ */
+public final class Permit implements AutoCloseable {
+    private static final long ENDED = 0;
+    /** Marks a whole permit, which unlike a short one lets a timer and the work race. */
+    private static final long WHOLE = 1L << 62;
+    private static final VarHandle STATE;
+
+    static {
+        try {
+            STATE = MethodHandles.lookup().findVarHandle(Permit.class, "state", long.class);
+        } catch (ReflectiveOperationException impossible) {
+            throw new AssertionError(impossible);
+        }
+    }
+
+    /** The times of a call that a rule paces or bounds. */
+    private record Schedule(long waitNs, long timeoutNs, long timeoutAtNs) {
+        static final Schedule NONE = new Schedule(0, Nanos.NEVER, Nanos.NEVER);
+    }
+
+    private final Guard guard;
+    private final Schedule schedule;
+    /** The short permit, the whole one, or ENDED. It never goes back to an earlier value. */
+    private long state;
+
+    Permit(Guard guard, long answer) {
+        this.guard = guard;
+        state = answer & Native.QUICK_PERMIT;
+        schedule = (answer & (Native.QUICK_WAIT | Native.QUICK_TIMEOUT)) == 0
+                ? Schedule.NONE
+                : readSchedule(guard, answer);
+    }
+
+    private static Schedule readSchedule(Guard guard, long answer) {
+        int permit = (int) (answer & Native.QUICK_PERMIT);
+        long waitNs = (answer & Native.QUICK_WAIT) == 0
+                ? 0
+                : Native.check(Native.waitNs(guard.handle, permit));
+        long timeoutNs = (answer & Native.QUICK_TIMEOUT) == 0
+                ? Nanos.NEVER
+                : Native.check(Native.timeoutNs(guard.handle, permit));
+        Reference.reachabilityFence(guard);
+        long timeoutAtNs = guard.engine.time.deadlineIn(Nanos.sum(waitNs, timeoutNs));
+        return new Schedule(waitNs, timeoutNs, timeoutAtNs);
+    }
+
+    /** How long the call was told to wait before its work. {@link Guard#acquire} has done so. */
+    public Duration waitTime() {
+        return Duration.ofNanos(schedule.waitNs);
+    }
+
+    /** How long the work may take. A call that overruns it counts as timed out, however it ends. */
+    public Optional<Duration> timeout() {
+        return Nanos.toDuration(schedule.timeoutNs);
+    }
+
+    /** Ends the call as a success. Like the next two, it throws if the call has ended. */
+    public void succeed() {
+        end(Native.SUCCESS);
+    }
+
+    /** Ends the call as a failure. */
+    public void fail() {
+        end(Native.FAILURE);
+    }
+
+    /** Ends the call as neither: it was cancelled, or its error says nothing of the dependency. */
+    public void cancel() {
+        end(Native.NEUTRAL);
+    }
+
+    /**
+     * Ends the call as a failure unless it has ended, so that an exception which skips {@link
+     * #succeed()} counts against the breaker. It never throws, even if the engine is closed.
+     */
+    @Override
+    public void close() {
+        // A stale read can only show the call as open, and the exchange then settles it.
+        if (state != ENDED) {
+            endQuietly(Native.FAILURE);
+        }
+    }
+
+    /**
+     * Counts the call as timed out while its work goes on. It keeps its seats until it ends.
+     *
+     * @return false if the call had already ended
+     */
+    public boolean timeOut() {
+        long status = countTimeout();
+        if (status == Native.ERROR_STALE) {
+            return false;
+        }
+        guard.notice(Native.check(status) | Native.QUICK_EVENTS);
+        return true;
+    }
+
+    /** Returns a status, and runs no listener. */
+    long countTimeout() {
+        try {
+            long seen;
+            while (((seen = (long) STATE.getVolatile(this)) & WHOLE) == 0) {
+                if (seen == ENDED) {
+                    return Native.ERROR_STALE;
+                }
+                // By now the short permit may name a later call, but then the exchange fails.
+                long whole = Native.lengthen(guard.handle, (int) seen);
+                if (whole < 0) {
+                    return whole;
+                }
+                STATE.compareAndSet(this, seen, whole | WHOLE);
+            }
+            return Native.timeOut(guard.handle, seen & ~WHOLE);
+        } finally {
+            Reference.reachabilityFence(guard);
+        }
+    }
+
+    long waitNs() {
+        return schedule.waitNs;
+    }
+
+    long timeoutAtNs() {
+        return schedule.timeoutAtNs;
+    }
+
+    void awaitTurn() throws InterruptedException {
+        if (schedule.waitNs != 0) {
+            try {
+                guard.engine.time.sleep(schedule.waitNs);
+            } catch (InterruptedException interrupted) {
+                endQuietly(Native.NEUTRAL);
+                throw interrupted;
+            }
+        }
+    }
+
+    private void end(int outcome) {
+        long permit = (long) STATE.getAndSet(this, ENDED);
+        if (permit == ENDED) {
+            throw new IllegalStateException("the call to " + guard.resource() + " has ended");
+        }
+        guard.notice(exit(permit, outcome));
+    }
+
+    /** For work that has run: closing the engine meanwhile must not lose its result. */
+    void endQuietly(int outcome) {
+        long permit = (long) STATE.getAndSet(this, ENDED);
+        if (permit != ENDED) {
+            guard.notice(Math.max(0, exit(permit, outcome)));
+        }
+    }
+
+    /** Like {@link #endQuietly} without the exchange, for a permit that no other code has seen. */
+    void endUnshared(int outcome) {
+        guard.notice(Math.max(0, Native.exit(guard.handle, (int) state, outcome)));
+    }
+
+    private long exit(long permit, int outcome) {
+        // Only the quick exit says whether there are events, so after the other we look.
+        return (permit & WHOLE) == 0
+                ? Native.exit(guard.handle, (int) permit, outcome)
+                : Native.exitWhole(guard.handle, permit & ~WHOLE, outcome) | Native.QUICK_EVENTS;
+    }
+}

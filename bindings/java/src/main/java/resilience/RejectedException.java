@@ -1,0 +1,58 @@
+package resilience;
+
+import java.io.Serializable;
+import java.time.Duration;
+import java.util.Optional;
+
+/** A rule refused the call, and its work was not started. */
+public final class RejectedException extends GuardException {
+    private static final long serialVersionUID = 1;
+
+    /** A rule's words. An id always stands for the same ones. */
+    record Label(int id, String name, String message) implements Serializable {
+        static final Label NONE = new Label(0, "", "");
+    }
+
+    private final Reason reason;
+    private final Label label;
+    /** The packed answer, whose time is unpacked only if it is asked for. Zero has no time. */
+    private final long refusal;
+
+    RejectedException(String resource, Reason reason, Label label, long refusal) {
+        super(resource);
+        this.reason = reason;
+        this.label = label;
+        this.refusal = refusal;
+    }
+
+    /** The kind of rule that refused. */
+    public Reason reason() {
+        return reason;
+    }
+
+    /** The rule's name. Empty for an operator's force or a full table. */
+    public Optional<String> rule() {
+        return Optional.of(label.name()).filter(name -> !name.isEmpty());
+    }
+
+    /** The rule's own {@code message}, if it has one. */
+    public Optional<String> ruleMessage() {
+        return Optional.of(label.message()).filter(message -> !message.isEmpty());
+    }
+
+    /** When to try again, rounded up to six digits. Empty if no time can be given. */
+    public Optional<Duration> retryAfter() {
+        return Nanos.toDuration(retryAfterNs());
+    }
+
+    long retryAfterNs() {
+        return Native.retryAfterNs(refusal);
+    }
+
+    @Override
+    public String getMessage() {
+        return "the call to " + resource() + " was refused (" + reason.label() + ")"
+                + rule().map(name -> " by " + name).orElse("")
+                + ruleMessage().map(message -> ": " + message).orElse("");
+    }
+}
