@@ -1,0 +1,96 @@
+"""Every exception of the package. Each keeps its fields in `args`, so that it can be pickled."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+
+class Rejected(Exception):
+    """A rule refused the call: `Rejected(resource, reason, retry_after, rule, message)`."""
+
+    # It has no `__init__`, which would cost as much as the rest of a refusal.
+
+    @property
+    def resource(self) -> str:
+        """The resource that was called."""
+        return cast("str", self.args[0])
+
+    @property
+    def reason(self) -> str:
+        """One of "access", "system", "breaker", "bulkhead", "limit" and "capacity"."""
+        return cast("str", self.args[1])
+
+    @property
+    def retry_after(self) -> float | None:
+        """Seconds until another try may pass, or None if no time can be given."""
+        return cast("float | None", self.args[2])
+
+    @property
+    def rule(self) -> str | None:
+        """The rule's name. None for an operator's force or a full table."""
+        return cast("str | None", self.args[3])
+
+    @property
+    def message(self) -> str | None:
+        """The rule's own message, if it has one."""
+        return cast("str | None", self.args[4])
+
+    def __str__(self) -> str:
+        rule = f" by rule {self.rule!r}" if self.rule else ""
+        message = f": {self.message}" if self.message else ""
+        retry = "" if self.retry_after is None else f"; retry after {self.retry_after:.3g} s"
+        return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
+
+
+class Timeout(TimeoutError):
+    """A timeout rule's time, or the caller's deadline, ran out."""
+
+
+class BadResult(Exception):
+    """The cause that a fallback gets when `is_failure` has turned a result down."""
+
+    @property
+    def result(self) -> Any:
+        """What the function returned."""
+        return self.args[0]
+
+
+class GaveUp(Exception):
+    """`Guard.retry` allows no further attempt."""
+
+    @property
+    def reason(self) -> str:
+        """One of "attempts", "deadline" and "budget"."""
+        return cast("str", self.args[0])
+
+
+class RuleError(ValueError):
+    """The rules were not accepted, and nothing has changed."""
+
+    def __init__(self, message: str, file: str, line: int | None, cause: str) -> None:
+        super().__init__(message, file, line, cause)
+        self.file = file
+        self.line = line
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class EngineError(RuntimeError):
+    """The engine cannot do what was asked. `kind` is "capacity", "segment", "busy" and so on."""
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message, kind)
+        self.kind = kind
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class EngineClosed(EngineError):
+    """The engine has been closed."""
+
+
+class StalePermit(RuntimeError):
+    """The permit has already ended. Nothing was counted."""
