@@ -3,12 +3,16 @@
 #include <atomic>
 #include <cstdio>
 #include <functional>
+#include <future>
 #include <resilience.hpp>
+#include <thread>
 #include <vector>
 
 namespace {
 
-constexpr int ROUNDS = 101, CALLS = 100000;
+constexpr int ROUNDS = 101, CALLS = 50000;
+constexpr uint64_t SECOND_NS = 1000000000;
+constexpr auto WITHIN_5_PERCENT = "0.952", WITHIN_15_PERCENT = "0.870";
 
 constexpr auto RULES = R"(
 [[limit]]
@@ -25,18 +29,26 @@ resource = "r"
 error_ratio = 0.5
 )";
 
-// One round of a call that must be admitted, in nanoseconds a call.
+// One round of a call that must return true, in nanoseconds a call on each thread.
 using Round = std::function<double()>;
 
 template <class Call>
-Round timed(Call call) {
-    return [call] {
-        const auto start = std::chrono::steady_clock::now();
-        for (int made = 0; made < CALLS; made++) {
-            if (!call()) std::abort();
-        }
-        const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
-        return time.count() / CALLS;
+Round timed(Call call, int threads = 1) {
+    return [call, threads] {
+        std::atomic<int> ready{0};
+        const auto make_calls = [&] {
+            for (ready++; ready < threads;) std::this_thread::yield();
+            const auto start = std::chrono::steady_clock::now();
+            for (int made = 0; made < CALLS; made++) {
+                if (!call()) std::abort();
+            }
+            return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+        };
+        std::vector<std::future<double>> others;
+        for (int thread = 1; thread < threads; thread++) others.push_back(std::async(std::launch::async, make_calls));
+        double total_ns = make_calls();
+        for (auto &other : others) total_ns += other.get();
+        return total_ns / threads / CALLS;
     };
 }
 
@@ -54,51 +66,75 @@ std::vector<double> medians(const std::vector<Round> &rounds) {
     return middle;
 }
 
-void report(const char *name, const char *interface, const char *peer, const char *goal,
+void report(const char *name, const char *interface, int threads, const char *peer, const char *goal,
             Round ours, Round theirs, Round floor) {
     static const char *separator = "[";
     const auto times = medians({ours, theirs, floor});
-    std::printf(R"(%s{"case": "%s", "interface": "%s", "threads": 1, "ours_ns": %.2f, "peer": "%s", )"
+    std::printf(R"(%s{"case": "%s", "interface": "%s", "threads": %d, "ours_ns": %.2f, "peer": "%s", )"
                 R"("peer_ns": %.2f, "goal": %s, "floor_ns": %.2f})",
-                separator, name, interface, times[0], peer, times[1], goal, times[2]);
+                separator, name, interface, threads, times[0], peer, times[1], goal, times[2]);
     separator = ",\n ";
+}
+
+rsl_bucket bucket_of(uint32_t calls, uint64_t period_ns) {
+    rsl_bucket bucket;
+    const rsl_limit_config config{sizeof config, 0, calls, period_ns, calls, 0, 0};
+    if (rsl_bucket_init(&bucket, &config, nullptr)) std::abort();
+    return bucket;
+}
+
+// The least that any exact limiter does to admit a call.
+bool stamp() {
+    alignas(128) static std::atomic<uint64_t> word{0};
+    const uint64_t now_ns = rsl_now_ns();
+    uint64_t seen = word.load(std::memory_order_relaxed);
+    while (!word.compare_exchange_weak(seen, now_ns)) {}
+    return true;
+}
+
+void time_buckets(int threads) {
+    const Round clock = timed([] { return rsl_now_ns() != 0; }, threads);
+    alignas(128) rsl_bucket open = bucket_of(1000000000, SECOND_NS);
+    report("token bucket, admit", "c", threads, "a clock read and a compare-and-swap", WITHIN_15_PERCENT,
+           timed([&] { return rsl_bucket_take(&open, rsl_now_ns(), 1, nullptr) == RSL_OK; }, threads),
+           timed([] { return stamp(); }, threads), clock);
+
+    alignas(128) rsl_bucket drained = bucket_of(1, 3600 * SECOND_NS);
+    if (rsl_bucket_take(&drained, rsl_now_ns(), 1, nullptr)) std::abort();
+    report("token bucket, refuse", "c", threads, "a clock read", WITHIN_15_PERCENT,
+           timed([&] { return rsl_bucket_take(&drained, rsl_now_ns(), 1, nullptr) == RSL_REFUSED_LIMIT; }, threads),
+           clock, clock);
+}
+
+void time_guarded_calls(int threads) {
+    const auto guard = resilience::Engine::from_text(RULES)->guard("r").value();
+    const Round clocks = timed([] { return rsl_now_ns() != 0 && rsl_now_ns() != 0; }, threads);
+    const auto c_call = [native = guard.native()] {
+        rsl_verdict verdict;
+        return !rsl_guard_enter(native, nullptr, &verdict) &&
+               !rsl_guard_exit_owned(native, verdict.permit, RSL_SUCCESS, nullptr);
+    };
+    const auto cpp_call = [&] {
+        auto permit = guard.enter();
+        return permit && permit->succeed();
+    };
+    const auto with_fallback = [&] {
+        return guard.call([](auto &) { return true; }, [](auto &) { return false; }).value();
+    };
+    const Round in_c = timed(c_call, threads);
+    report("guarded call", "c", threads, "two clock reads and compare-and-swaps", "null", in_c,
+           timed([] { return stamp() && stamp(); }, threads), clocks);
+    report("guarded call", "cpp", threads, "the C calls", WITHIN_5_PERCENT, timed(cpp_call, threads), in_c, clocks);
+    report("call with a fallback", "cpp", threads, "the C calls", WITHIN_5_PERCENT,
+           timed(with_fallback, threads), in_c, clocks);
 }
 
 }  // namespace
 
 int main() {
-    rsl_bucket bucket;
-    const rsl_limit_config config{sizeof config, 0, 1000000000, 1000000000, 1000000000, 0, 0};
-    if (rsl_bucket_init(&bucket, &config, nullptr)) return 1;
-    const auto guard = resilience::Engine::from_text(RULES)->guard("r").value();
-    const rsl_guard *native = guard.native();
-    std::atomic<uint64_t> word{0};
-
-    const auto stamp = [&word] {
-        uint64_t seen = word.load(std::memory_order_relaxed);
-        return word.compare_exchange_strong(seen, rsl_now_ns());
-    };
-    const Round one_clock = timed([] { return rsl_now_ns() != 0; });
-    const Round two_clocks = timed([] { return rsl_now_ns() != 0 && rsl_now_ns() != 0; });
-    const Round c_call = timed([native] {
-        rsl_verdict verdict;
-        return !rsl_guard_enter(native, nullptr, &verdict) &&
-               !rsl_guard_exit_owned(native, verdict.permit, RSL_SUCCESS, nullptr);
-    });
-
-    report("token bucket", "c", "a clock read and a compare-and-swap", "null",
-           timed([&] { return !rsl_bucket_take(&bucket, rsl_now_ns(), 1, nullptr); }), timed(stamp),
-           one_clock);
-    report("guarded call", "c", "two clock reads and compare-and-swaps", "null", c_call,
-           timed([&] { return stamp() && stamp(); }), two_clocks);
-    report("guarded call", "cpp", "the C calls", "0.952", timed([&] {
-               auto permit = guard.enter();
-               return permit && permit->succeed();
-           }),
-           c_call, two_clocks);
-    report("call with a fallback", "cpp", "the C calls", "0.952", timed([&] {
-               return guard.call([](auto &) { return true; }, [](auto &) { return false; }).value();
-           }),
-           c_call, two_clocks);
+    for (const int threads : {1, 2}) {
+        time_buckets(threads);
+        time_guarded_calls(threads);
+    }
     std::puts("]");
 }
