@@ -1,0 +1,171 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/failsafe-go/failsafe-go"
+	"github.com/failsafe-go/failsafe-go/bulkhead"
+	"github.com/failsafe-go/failsafe-go/circuitbreaker"
+	"github.com/failsafe-go/failsafe-go/fallback"
+	"github.com/failsafe-go/failsafe-go/ratelimiter"
+	"github.com/failsafe-go/failsafe-go/retrypolicy"
+	"github.com/failsafe-go/failsafe-go/timeout"
+	"github.com/sony/gobreaker/v2"
+
+	"libresilience.invalid/resilience"
+)
+
+var (
+	background = context.Background()
+	errDown    = errors.New("down")
+)
+
+// A job is the protected work, which is given the call's running number.
+type job func(number int) (int, error)
+
+func succeeds(number int) (int, error) { return number, nil }
+func fails(int) (int, error)           { return 0, errDown }
+
+func failsOneInTen(number int) (int, error) {
+	if number%10 == 9 {
+		return 0, errDown
+	}
+	return number, nil
+}
+
+func ran(_ int, err error) bool { return err == nil || err == errDown }
+
+func throughGuard(guard *resilience.Guard, work job) call {
+	return func(number int) bool {
+		return ran(resilience.Do(background, guard, func(context.Context) (int, error) {
+			return work(number)
+		}))
+	}
+}
+
+func throughFailsafe(executor failsafe.Executor[int], work job) map[string]call {
+	return map[string]call{"failsafe-go": func(number int) bool {
+		return ran(executor.Get(func() (int, error) { return work(number) }))
+	}}
+}
+
+func breakerRule(resource int) string {
+	return fmt.Sprintf("[[breaker]]\nresource = '%d'\nerror_ratio = 0.5\nopen_for = '1h'\n", resource)
+}
+
+func threeRules(resource, perSecond int) string {
+	seated := fmt.Sprintf("[[bulkhead]]\nresource = '%d'\nmax = %d\n", resource, seats)
+	return limitRule(resource, perSecond, "") + seated + breakerRule(resource)
+}
+
+func threePolicies(perSecond uint) []failsafe.Policy[int] {
+	return []failsafe.Policy[int]{
+		ratelimiter.NewBursty[int](perSecond, time.Second),
+		bulkhead.New[int](seats),
+		circuitbreaker.NewBuilder[int]().WithFailureRateThreshold(0.5, 20, 10*time.Second).Build(),
+	}
+}
+
+func breakers(t *table) {
+	for _, c := range []struct {
+		contest
+		work job
+	}{
+		{contest{name: "breaker", threads: allThreads, floor: twoCrossings, hasTail: true}, succeeds},
+		{contest{name: "breaker, 10% fail", threads: fewThreads, floor: twoCrossings}, failsOneInTen},
+		{contest{name: "breaker, open", threads: fewThreads, floor: oneCrossing, isRefused: true}, fails},
+	} {
+		peer := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{
+			Interval: 10 * time.Second, BucketPeriod: time.Second, Timeout: time.Hour,
+			ReadyToTrip: func(counts gobreaker.Counts) bool {
+				return counts.Requests >= 20 && 2*counts.TotalFailures >= counts.Requests
+			},
+		})
+		c.ours, c.goal = throughGuard(guardOf(breakerRule(0), nil), c.work), 1
+		c.peers = map[string]call{"gobreaker": func(number int) bool {
+			return ran(peer.Execute(func() (int, error) { return c.work(number) }))
+		}}
+		t.run(c.contest)
+	}
+}
+
+func guardedCalls(t *table) {
+	run := func(c contest, perSecond int, options *resilience.Options, work job) {
+		engine := must(resilience.Open(resilience.Text(threeRules(0, perSecond)), options))
+		defer engine.Close()
+		c.ours, c.goal = throughGuard(must(engine.Guard("0")), work), 2
+		c.peers = throughFailsafe(failsafe.With(threePolicies(uint(perSecond))...), work)
+		t.run(c)
+	}
+	run(contest{name: "guarded call", threads: allThreads, floor: twoCrossings, hasTail: true},
+		huge, nil, succeeds)
+	run(contest{name: "guarded call, 10% fail", threads: fewThreads, floor: twoCrossings},
+		huge, nil, failsOneInTen)
+	run(contest{
+		name: "guarded call, 1,000/s, nearly all refused", threads: allThreads, floor: oneCrossing,
+		isRefused: true,
+	}, everyday, nil, succeeds)
+
+	shared := resilience.Options{Shared: fmt.Sprint("bench-go-", os.Getpid())}
+	run(contest{name: "guarded call, shared", threads: fewThreads, floor: twoCrossings},
+		huge, &shared, succeeds)
+	check(resilience.RemoveSegment(shared))
+}
+
+func wholeCalls(t *table) {
+	guard := guardOf(threeRules(0, huge)+
+		"[[retry]]\nresource = '0'\n[[timeout]]\nresource = '0'\nafter = '10s'", nil)
+	policy := resilience.Policy[int]{
+		RetryOn:  resilience.On(errDown),
+		Fallback: func(context.Context, error) (int, error) { return -1, nil },
+	}
+	policies := []failsafe.Policy[int]{fallback.NewWithResult(-1), retrypolicy.NewWithDefaults[int]()}
+	policies = append(append(policies, threePolicies(huge)...), timeout.New[int](10*time.Second))
+	executor := failsafe.With(policies...)
+	work := func(context.Context) (int, error) { return 1, nil }
+	peerWork := func() (int, error) { return 1, nil }
+
+	t.run(contest{
+		name: "guarded call with timeout, retry and fallback", threads: fewThreads, goal: 2,
+		floor: twoCrossings,
+		ours:  func(int) bool { return must(resilience.DoWith(background, guard, policy, work)) == 1 },
+		peers: map[string]call{"failsafe-go": func(int) bool { return must(executor.Get(peerWork)) == 1 }},
+	})
+	t.run(contest{
+		name: "the same on another goroutine", threads: fewThreads, goal: 2,
+		ours: func(int) bool { return must(resilience.DoIsolated(background, guard, policy, work)) == 1 },
+		peers: map[string]call{
+			"failsafe-go": func(int) bool { return must(executor.GetAsync(peerWork).Get()) == 1 },
+		},
+	})
+}
+
+func many(t *table) {
+	const name, count = "guarded call, 10,000 resources at random", 10_000
+	if !t.only.MatchString(name) {
+		return
+	}
+	var rules strings.Builder
+	for resource := range count {
+		rules.WriteString(threeRules(resource, huge))
+	}
+	engine := must(resilience.Open(resilience.Text(rules.String()), nil))
+	defer engine.Close()
+	ours, peers := make([]call, count), make([]call, count)
+	for at := range count {
+		ours[at] = throughGuard(must(engine.Guard(fmt.Sprint(at))), succeeds)
+		peers[at] = throughFailsafe(failsafe.With(threePolicies(huge)...), succeeds)["failsafe-go"]
+	}
+	anyOf := func(calls []call) call {
+		return func(number int) bool { return calls[scatter(number, count)](number) }
+	}
+	t.run(contest{
+		name: name, threads: fewThreads, floor: twoCrossings, goal: 2,
+		ours: anyOf(ours), peers: map[string]call{"failsafe-go": anyOf(peers)},
+	})
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sethvargo/go-limiter/memorystore"
+	"golang.org/x/time/rate"
+
+	"libresilience.invalid/resilience"
+)
+
+func limitRule(resource, perSecond int, more string) string {
+	const rule = "[[limit]]\nresource = '%d'\nrate = '%d/s'\nburst = %[2]d\n%s\n"
+	return fmt.Sprintf(rule, resource, perSecond, more)
+}
+
+func limiters(t *table) {
+	for _, perSecond := range []int{huge, everyday} {
+		ours := guardOf(limitRule(0, perSecond, ""), nil)
+		peer := rate.NewLimiter(rate.Limit(perSecond), perSecond)
+		c := contest{
+			name: "limiter", threads: allThreads, floor: oneCrossing, goal: 1.5, hasTail: true,
+			ours:  func(int) bool { return ours.Allow() },
+			peers: map[string]call{"x/time/rate": func(int) bool { return peer.Allow() }},
+		}
+		if perSecond == everyday {
+			c.name, c.isRefused, c.hasTail = "limiter, 1,000/s, nearly all refused", true, false
+		}
+		t.run(c)
+	}
+
+	ours, peer := guardOf(limitRule(0, huge, "max_wait = '1s'"), nil), rate.NewLimiter(huge, huge)
+	t.run(contest{
+		name: "limiter, Wait", threads: fewThreads, floor: oneCrossing, goal: 1.5,
+		ours:  func(int) bool { return ours.Wait(background) == nil },
+		peers: map[string]call{"x/time/rate": func(int) bool { return peer.Wait(background) == nil }},
+	})
+}
+
+func keyed(t *table) {
+	const perSecond = 100_000_000
+	for _, size := range []struct {
+		name  string
+		count int
+	}{{"keyed limiter, 100 keys", 100}, {"keyed limiter, 1,000,000 keys", 1_000_000}} {
+		if !t.only.MatchString(size.name) {
+			continue
+		}
+		keys := make([]string, size.count)
+		for at := range keys {
+			keys[at] = fmt.Sprint("user-", at)
+		}
+		ours := guardOf(limitRule(0, perSecond, "per = 'key'"), &resilience.Options{
+			Capacities: resilience.Capacities{Keys: uint32(max(size.count, 65536))},
+		})
+		var byKey sync.Map
+		store := must(memorystore.New(&memorystore.Config{Tokens: perSecond, Interval: time.Second}))
+		key := func(number int) string { return keys[scatter(number, len(keys))] }
+		for _, key := range keys {
+			ours.Allow(key)
+			byKey.Store(key, rate.NewLimiter(perSecond, perSecond))
+			store.Take(background, key)
+		}
+		t.run(contest{
+			name: size.name, threads: fewThreads, floor: oneCrossing, goal: 2,
+			ours: func(number int) bool { return ours.Allow(key(number)) },
+			peers: map[string]call{
+				"x/time/rate in a sync.Map": func(number int) bool {
+					limiter, _ := byKey.Load(key(number))
+					return limiter.(*rate.Limiter).Allow()
+				},
+				"go-limiter": func(number int) bool {
+					_, _, _, isAdmitted, _ := store.Take(background, key(number))
+					return isAdmitted
+				},
+			},
+		})
+		check(store.Close(background))
+	}
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"regexp"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+const (
+	rounds    = 5
+	tailCalls = 200_000
+)
+
+// A call is given a running number, and reports whether it was admitted.
+type call func(number int) bool
+
+// A contest is one case, done by us and by peers.
+type contest struct {
+	name    string
+	threads []int
+	ours    call
+	// peers maps names to calls. The row shows the fastest.
+	peers map[string]call
+	floor call
+	goal  float64
+	// isRefused says that nearly all calls must be refused. Otherwise none may be.
+	isRefused bool
+	// hasTail adds a row for p99.9 under contention.
+	hasTail bool
+}
+
+type row struct {
+	Case      string  `json:"case"`
+	Interface string  `json:"interface"`
+	Threads   int     `json:"threads"`
+	OursNs    float64 `json:"ours_ns"`
+	Peer      string  `json:"peer"`
+	PeerNs    float64 `json:"peer_ns"`
+	Goal      float64 `json:"goal"`
+	FloorNs   float64 `json:"floor_ns,omitempty"`
+}
+
+type table struct {
+	only *regexp.Regexp
+	rows []row
+}
+
+// race runs work on so many goroutines at once. Each counts from a different place.
+func race(threads int, work func(thread, first int)) {
+	var running sync.WaitGroup
+	for thread := range threads {
+		running.Go(func() { work(thread, thread<<32) })
+	}
+	running.Wait()
+}
+
+// meanNs is the time of one call, as one of the calling goroutines sees it.
+func meanNs(threads int, do call, isRefused bool) float64 {
+	var admitted atomic.Int64
+	result := testing.Benchmark(func(b *testing.B) {
+		admitted.Store(0)
+		race(threads, func(_, first int) {
+			var count int64
+			for number := range b.N {
+				if do(first + number) {
+					count++
+				}
+			}
+			admitted.Add(count)
+		})
+	})
+	share := float64(admitted.Load()) / float64(result.N*threads)
+	if (isRefused && share > 0.05) || (!isRefused && share != 1) {
+		log.Fatalf("%.2f%% of the calls were admitted, which is not the case to time", 100*share)
+	}
+	// More goroutines than cores take turns, which is not the call's cost.
+	cores := runtime.GOMAXPROCS(0)
+	return float64(result.T) / float64(result.N*((threads+cores-1)/cores))
+}
+
+// tailNs is p99.9 of single calls, with one reading of Go's clock in each.
+func tailNs(threads int, do call, _ bool) float64 {
+	times, zero := make([]time.Duration, tailCalls), time.Now()
+	each := tailCalls / threads
+	race(threads, func(thread, first int) {
+		for number := range each {
+			start := time.Since(zero)
+			do(first + number)
+			times[thread*each+number] = time.Since(zero) - start
+		}
+	})
+	slices.Sort(times)
+	return float64(times[tailCalls-tailCalls/1000])
+}
+
+// compare lets the contenders take turns, so that a noisy spell hits them alike.
+func (t *table) compare(c contest, threads int, measure func(int, call, bool) float64) {
+	var ours, floor []float64
+	peers := map[string][]float64{}
+	for range rounds {
+		ours = append(ours, measure(threads, c.ours, c.isRefused))
+		for name, peer := range c.peers {
+			peers[name] = append(peers[name], measure(threads, peer, c.isRefused))
+		}
+	}
+	found := row{Case: c.name, Interface: "go", Threads: threads, OursNs: median(ours), Goal: c.goal}
+	for name, times := range peers {
+		if found.Peer == "" || median(times) < found.PeerNs {
+			found.Peer, found.PeerNs = name, median(times)
+		}
+	}
+	if c.floor != nil {
+		for range 3 {
+			floor = append(floor, measure(threads, c.floor, false))
+		}
+		found.FloorNs = median(floor)
+	}
+	t.rows = append(t.rows, found)
+	fmt.Printf("%-48s %2d  %7.1f ns  floor %5.1f  %5.2fx %s (%.1f ns)\n", c.name, threads,
+		found.OursNs, found.FloorNs, found.PeerNs/found.OursNs, found.Peer, found.PeerNs)
+}
+
+func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
+
+func (t *table) run(c contest) {
+	if !t.only.MatchString(c.name) {
+		return
+	}
+	for _, threads := range c.threads {
+		t.compare(c, threads, meanNs)
+	}
+	if c.hasTail {
+		c.name, c.goal, c.floor = c.name+", p99.9", 1, nil
+		for _, threads := range c.threads[1:] {
+			t.compare(c, threads, tailNs)
+		}
+	}
+}

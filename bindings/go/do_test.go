@@ -1,0 +1,315 @@
+package resilience_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"libresilience.invalid/resilience"
+)
+
+const (
+	timed    = `timeout = [{resource = "r", after = "100ms"}]` + "\n"
+	retrying = `retry = [{resource = "r", backoff = "20min", max_backoff = "1h", jitter = false}]` + "\n"
+)
+
+type (
+	policy = resilience.Policy[int]
+	work   = func(context.Context) (int, error)
+	doer   = func(context.Context, *resilience.Guard, policy, work) (int, error)
+)
+
+func always(error) bool { return true }
+
+// bothWays runs a test with the work on the caller's goroutine, and on another.
+func bothWays(t *testing.T, test func(*testing.T, doer)) {
+	t.Run("here", func(t *testing.T) { test(t, resilience.DoWith[int]) })
+	t.Run("isolated", func(t *testing.T) { test(t, resilience.DoIsolated[int]) })
+}
+
+func (r rig) settlesAt(t *testing.T, want counts) {
+	t.Helper()
+	eventually(t, func() bool { return r.counts().inFlight == want.inFlight })
+	equal(t, r.counts(), want)
+}
+
+func TestDoCountsHowTheWorkEnds(t *testing.T) {
+	r := newRig(t, fragile)
+	equal(t, must(resilience.Do(background, r.Guard, succeed)), 7)
+	equal(t, r.Run(background, func(context.Context) error { return errDown }), errDown)
+	_, err := resilience.Do(background, r.Guard, func(context.Context) (int, error) { panic("it ran") })
+	is(t, err, resilience.ErrBreakerOpen)
+	equal(t, r.counts(), counts{succeeded: 1, failed: 1})
+}
+
+func TestAPanicOrGoexitReleasesThePermit(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, oneSeat)
+		equal(t, panicOf(func() {
+			do(background, r.Guard, policy{}, func(context.Context) (int, error) { panic(errDown) })
+		}), any(errDown))
+		exited := make(chan struct{})
+		go func() {
+			defer close(exited)
+			do(background, r.Guard, policy{}, func(context.Context) (int, error) {
+				runtime.Goexit()
+				return 0, nil
+			})
+		}()
+		<-exited
+		equal(t, r.counts(), counts{failed: 2})
+	})
+}
+
+func TestOnlyNamedErrorsAreRetried(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, retrying)
+		do(background, r.Guard, policy{}, fail)
+		do(background, r.Guard, policy{RetryOn: resilience.On(resilience.ErrTimeout)}, fail)
+		equal(t, r.counts().failed, 2)
+
+		_, err := do(background, r.Guard, policy{RetryOn: resilience.On(errDown)}, fail)
+		equal(t, err, errDown)
+		equal(t, r.counts().failed, 5)
+		equal(t, r.clock.Now(), time.Hour)
+	})
+}
+
+func TestARetryHeedsTheServerTheDeadlineAndTheBreaker(t *testing.T) {
+	r := newRig(t, `retry = [{resource = "r", attempts = 2}]`)
+	asked := policy{RetryOn: always, RetryAfter: func(error) time.Duration { return 30 * time.Second }}
+	resilience.DoWith(background, r.Guard, asked, fail)
+	equal(t, r.clock.Now(), 30*time.Second)
+
+	r = newRig(t, retrying)
+	hurried, cancel := context.WithTimeout(background, 30*time.Minute)
+	defer cancel()
+	resilience.DoWith(hurried, r.Guard, policy{RetryOn: always}, fail)
+	equal(t, r.counts().failed, 2)
+
+	r = newRig(t, fragile+`retry = [{resource = "r", attempts = 5}]`)
+	_, err := resilience.DoWith(background, r.Guard, policy{RetryOn: always}, fail)
+	is(t, err, resilience.ErrBreakerOpen)
+	equal(t, must(r.Stats()).Refused, 1)
+}
+
+func TestInAnOutageRetriesKeepToTheBudget(t *testing.T) {
+	r := newRig(t, `retry = [{resource = "r", backoff = "1us", budget = 0.1, min_retries = 0}]`)
+	for range 1000 {
+		resilience.DoWith(background, r.Guard, policy{RetryOn: always}, fail)
+	}
+	attempts := r.counts().failed
+	equal(t, attempts > 1090 && attempts <= 1100, true)
+}
+
+func TestTheFallbackGetsTheCauseButNoIgnoredError(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, fragile)
+		var causes []error
+		p := policy{Fallback: func(_ context.Context, cause error) (int, error) {
+			causes = append(causes, cause)
+			return -1, nil
+		}}
+		ignoring := p
+		ignoring.Ignore = resilience.On(errDown)
+		_, err := do(background, r.Guard, ignoring, fail)
+		equal(t, err, errDown)
+
+		equal(t, must(do(background, r.Guard, p, succeed)), 7)
+		equal(t, must(do(background, r.Guard, p, fail)), -1)
+		equal(t, must(do(background, r.Guard, p, fail)), -1)
+		equal(t, causes[0], errDown)
+		is(t, causes[1], resilience.ErrBreakerOpen)
+		equal(t, r.counts(), counts{succeeded: 1, failed: 1, cancelled: 1})
+		equal(t, must(r.Stats()).Fallbacks, 2)
+	})
+}
+
+func TestATimeoutCancelsTheWork(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRealRig(t, `timeout = [{resource = "r", after = "5ms"}]
+			retry = [{resource = "r", attempts = 2, backoff = "1ms"}]`)
+		_, err := do(background, r.Guard, policy{RetryOn: resilience.On(resilience.ErrTimeout)}, untilDone)
+		is(t, err, resilience.ErrTimeout, context.DeadlineExceeded)
+		r.settlesAt(t, counts{timedOut: 2})
+	})
+}
+
+func TestATimeoutKeepsTheWorksOwnErrorOrResult(t *testing.T) {
+	r := newRig(t, timed)
+	err := r.Run(background, func(ctx context.Context) error {
+		r.clock.Advance(99 * time.Millisecond)
+		is(t, ctx.Err(), nil)
+		r.clock.Advance(2 * time.Millisecond)
+		is(t, ctx.Err(), context.DeadlineExceeded)
+		return errDown
+	})
+	is(t, err, resilience.ErrTimeout, errDown)
+	is(t, r.Run(background, func(context.Context) error { r.clock.Advance(time.Second); return nil }), nil)
+	equal(t, r.counts(), counts{timedOut: 2})
+}
+
+func TestCancellingIsNeutralAndFinal(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRealRig(t, fragile+retrying)
+		p := policy{RetryOn: always, Fallback: func(context.Context, error) (int, error) { return -1, nil }}
+		ctx, cancel := context.WithCancel(background)
+		_, err := do(ctx, r.Guard, p, func(ctx context.Context) (int, error) {
+			cancel()
+			return untilDone(ctx)
+		})
+		is(t, err, context.Canceled)
+		r.settlesAt(t, counts{cancelled: 1})
+
+		ctx, cancel = context.WithCancel(background)
+		pausing := start(func() (int, error) { return do(ctx, r.Guard, p, fail) })
+		eventually(t, func() bool { return must(r.Stats()).Retries == 1 })
+		cancel()
+		is(t, <-pausing, context.Canceled, errDown)
+	})
+}
+
+// A deadlineAtWill is a context whose deadline passes when it is cancelled.
+type deadlineAtWill struct{ context.Context }
+
+func (d deadlineAtWill) Err() error {
+	if d.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestTheCallersDeadlineCountsOnlyWhereNoRuleSetsOne(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		for rules, want := range map[string]counts{"[]": {timedOut: 1}, timed: {cancelled: 1}} {
+			r := newRig(t, rules)
+			ctx, expire := context.WithCancel(background)
+			p := policy{Fallback: func(context.Context, error) (int, error) { return -1, nil }}
+			equal(t, must(do(deadlineAtWill{ctx}, r.Guard, p, func(ctx context.Context) (int, error) {
+				expire()
+				return untilDone(ctx)
+			})), -1)
+			r.settlesAt(t, want)
+		}
+	})
+}
+
+// hang starts a call whose work heeds nothing until it is let go.
+func (r rig) hang(ctx context.Context, do doer) (result <-chan error, letGo func()) {
+	running, gate := make(chan struct{}), make(chan struct{})
+	result = start(func() (int, error) {
+		return do(ctx, r.Guard, policy{}, func(context.Context) (int, error) {
+			close(running)
+			<-gate
+			return 7, nil
+		})
+	})
+	<-running
+	return result, func() { close(gate) }
+}
+
+func TestWorkThatIsLeftBehindKeepsItsSeat(t *testing.T) {
+	r := newRig(t, oneSeat+timed)
+	result, letGo := r.hang(background, resilience.DoIsolated[int])
+	r.clock.Set(200 * time.Millisecond)
+	is(t, <-result, resilience.ErrTimeout)
+	equal(t, r.counts(), counts{inFlight: 1, timedOut: 1})
+	equal(t, r.Allow(), false)
+	letGo()
+	r.settlesAt(t, counts{timedOut: 1})
+	equal(t, r.Allow(), true)
+}
+
+func TestWorkThatIsLeftBehindIsBounded(t *testing.T) {
+	r := newRig(t, timed)
+	var gates []func()
+	for range 256 {
+		result, letGo := r.hang(background, resilience.DoIsolated[int])
+		gates = append(gates, letGo)
+		r.clock.Advance(time.Second)
+		is(t, <-result, resilience.ErrTimeout)
+	}
+	_, err := resilience.DoIsolated(background, r.Guard, policy{}, succeed)
+	is(t, err, resilience.ErrNoRoom)
+	for _, letGo := range gates {
+		letGo()
+	}
+	r.settlesAt(t, counts{timedOut: 256})
+	equal(t, must(resilience.DoIsolated(background, r.Guard, policy{}, succeed)), 7)
+}
+
+func poolOf(threads, queue int) string {
+	const rule = `bulkhead = [{resources = ["r", "s"], isolation = "thread", max = %d, queue = %d}]`
+	return fmt.Sprintf(rule+"\n", threads, queue)
+}
+
+func TestAPoolQueuesAndGrowsOnReload(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, poolOf(1, 1))
+		sibling := must(r.engine.Guard("s"))
+		first, letGo := r.hang(background, do)
+		queued := start(func() (int, error) { return do(background, sibling, policy{}, succeed) })
+		eventually(t, func() bool { return countsOf(sibling).inFlight == 1 })
+		_, err := do(background, r.Guard, policy{}, succeed)
+		is(t, err, resilience.ErrBulkheadFull)
+		equal(t, len(queued), 0)
+
+		is(t, r.engine.Load(resilience.Text(poolOf(3, 0))), nil)
+		equal(t, must(do(background, r.Guard, policy{}, succeed)), 7)
+		is(t, <-queued, nil)
+		letGo()
+		is(t, <-first, nil)
+	})
+}
+
+func TestAQueuedCallTimesOutWithoutRunning(t *testing.T) {
+	r := newRig(t, poolOf(1, 1)+timed)
+	_, letGo := r.hang(background, resilience.DoWith[int])
+	queued := start(func() (int, error) { return resilience.Do(background, r.Guard, succeed) })
+	eventually(t, func() bool { r.clock.Advance(time.Second); return len(queued) == 1 })
+	is(t, <-queued, resilience.ErrTimeout)
+	letGo()
+	r.settlesAt(t, counts{timedOut: 2})
+}
+
+func TestCancellingAnywhereHoldsNothingAndNeverOverfillsAPool(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRealRig(t, poolOf(2, 4)+`limit = [{resource = "r", rate = "50000/s", max_wait = "1s"}]`)
+		var running atomic.Int32
+		var callers sync.WaitGroup
+		for seed := range uint64(8) {
+			callers.Add(1)
+			go func() {
+				defer callers.Done()
+				random := rand.New(rand.NewPCG(seed, 0))
+				for range 100 {
+					ctx, cancel := context.WithCancel(background)
+					time.AfterFunc(time.Duration(random.IntN(500))*time.Microsecond, cancel)
+					_, err := do(ctx, r.Guard, policy{}, func(ctx context.Context) (int, error) {
+						defer running.Add(-1)
+						if running.Add(1) > 2 {
+							t.Error("the pool is overfull")
+						}
+						return untilDone(ctx)
+					})
+					if !errors.Is(err, context.Canceled) && !errors.Is(err, resilience.ErrBulkheadFull) {
+						t.Error(err)
+					}
+				}
+			}()
+		}
+		callers.Wait()
+		eventually(t, func() bool { return r.counts().inFlight == 0 })
+		equal(t, r.counts(), counts{cancelled: must(r.Stats()).Admitted})
+		for range 2 {
+			_, letGo := r.hang(background, do)
+			defer letGo()
+		}
+	})
+}

@@ -1,0 +1,138 @@
+package resilience_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"libresilience.invalid/resilience"
+)
+
+func TestTheManualsCodeIsRun(t *testing.T) {
+	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	var tested string
+	for _, file := range []string{
+		"example_test.go", "examples/quickstart/main.go", "examples/quickstart/output.txt",
+	} {
+		tested += words(string(must(os.ReadFile(file))))
+	}
+	manual := string(must(os.ReadFile("../../docs/go.md")))
+	blocks := regexp.MustCompile("(?s)```(?:go|text)\n(.*?)```").FindAllStringSubmatch(manual, -1)
+	equal(t, len(blocks) > 0, true)
+	for _, block := range blocks {
+		if !strings.Contains(tested, words(block[1])) {
+			t.Errorf("no example has this code:\n%s", block[1])
+		}
+	}
+}
+
+func ExampleGuard_AllowWith() {
+	engine := must(resilience.Open(resilience.Text(`
+		limit = [{resource = "login", rate = "1/min", per = "key", message = "slow down"}]
+	`), &resilience.Options{Clock: &resilience.ManualClock{}}))
+	defer engine.Close()
+	login := must(engine.Guard("login"))
+
+	fmt.Println(login.Allow("ada"), login.Allow("ada"), login.Allow("bob"))
+
+	err := login.AllowWith(resilience.Call{Keys: []string{"ada"}})
+	var rejected *resilience.RejectedError
+	if errors.As(err, &rejected) {
+		after, _ := rejected.RetryAfter()
+		fmt.Println(rejected.Reason(), rejected.Message(), after)
+	}
+	// Output:
+	// true false true
+	// limit slow down 1m0s
+}
+
+func ExampleGuard_Acquire() {
+	engine := must(resilience.Open(resilience.Text(`bulkhead = [{resource = "db", max = 1}]`), nil))
+	defer engine.Close()
+	db, query := must(engine.Guard("db")), func(context.Context) error { return nil }
+
+	run := func(ctx context.Context) error {
+		permit, err := db.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		defer permit.Cancel() // It does nothing once the permit has ended.
+		err = query(ctx)
+		permit.End(err)
+		return err
+	}
+	fmt.Println(run(background), run(background), must(db.Stats()).Succeeded)
+	// Output: <nil> <nil> 2
+}
+
+func ExampleDoWith() {
+	clock := &resilience.ManualClock{}
+	engine := must(resilience.Open(resilience.Text(`
+		retry = [{resource = "stock", attempts = 3, backoff = "1s", jitter = false}]
+	`), &resilience.Options{Clock: clock}))
+	defer engine.Close()
+	ctx, stock, errUnavailable := background, must(engine.Guard("stock")), errors.New("unavailable")
+	countStock := func(context.Context) (int, error) { return 0, errUnavailable }
+
+	count, err := resilience.DoWith(ctx, stock, resilience.Policy[int]{
+		Call:     resilience.Call{Keys: []string{"tenant-7"}},
+		RetryOn:  resilience.On(errUnavailable, resilience.ErrTimeout),
+		Ignore:   resilience.On(fs.ErrNotExist),
+		Fallback: func(ctx context.Context, cause error) (int, error) { return -1, nil },
+	}, countStock)
+	fmt.Println(count, err, clock.Now())
+	// Output: -1 <nil> 3s
+}
+
+func ExampleEngine_Middleware() {
+	engine := must(resilience.Open(resilience.Text(`
+		limit = [{resource = "GET /search", rate = "1/h", per = "key"}]
+	`), nil))
+	defer engine.Close()
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /search", func(w http.ResponseWriter, r *http.Request) {})
+	mux.Handle("GET /metrics", engine.MetricsHandler())
+	handler := engine.Middleware(&resilience.MiddlewareOptions{
+		Call: func(r *http.Request) resilience.Call {
+			address, _, _ := net.SplitHostPort(r.RemoteAddr)
+			return resilience.Call{Keys: []string{address}}
+		},
+	})(mux)
+
+	client := &http.Client{Transport: &resilience.Transport{Engine: engine}}
+
+	server := httptest.NewServer(handler)
+	defer server.Close()
+	for range 2 {
+		response := must(client.Get(server.URL + "/search"))
+		response.Body.Close()
+		fmt.Println(response.Status)
+	}
+	// Output:
+	// 200 OK
+	// 429 Too Many Requests
+}
+
+func ExampleBuild() {
+	engine := must(resilience.Open(resilience.Rules{}, nil))
+	defer engine.Close()
+
+	rules, err := resilience.Build(resilience.Rule{Kind: "timeout", Settings: resilience.Settings{
+		"resource": "payments", "after": 800 * time.Millisecond,
+	}})
+	if err == nil {
+		err = engine.Load(rules.Source("code"))
+	}
+	fmt.Println(err, must(must(engine.Guard("payments")).Enter()).Timeout())
+	// Output: <nil> 800ms
+}

@@ -1,0 +1,3 @@
+module libresilience.invalid/resilience
+
+go 1.24
