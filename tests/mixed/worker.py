@@ -1,0 +1,38 @@
+"""The Python process of the mixed-language test: worker.py SEGMENT. One line answers each."""
+
+import logging
+import sys
+import time
+
+import resilience
+
+logging.getLogger("resilience").addHandler(logging.NullHandler())
+
+held = []
+ENDS = {"try": resilience.Permit.succeed, "fail": resilience.Permit.fail, "hold": held.append}
+
+
+def call(guard, end=resilience.Permit.succeed):
+    try:
+        end(guard.enter())
+    except resilience.Rejected as refusal:
+        return refusal.reason
+    return "pass"
+
+
+def answer(guard, operation, amount=0):
+    if operation == "reason":
+        return call(guard)
+    if operation != "spin":
+        return sum(call(guard, ENDS[operation]) == "pass" for _ in range(amount))
+    admitted, end = 0, time.monotonic() + amount / 1000
+    while time.monotonic() < end:
+        admitted += call(guard) == "pass"
+    return admitted
+
+
+with resilience.Engine(shared=sys.argv[1]) as engine:
+    print("ready", flush=True)
+    for line in sys.stdin:
+        operation, resource, *amount = line.split()
+        print(answer(engine.guard(resource), operation, *map(int, amount)), flush=True)
