@@ -159,7 +159,7 @@ final class Flight<T> {
     /** The caller no longer wants the result. */
     void cancel() {
         synchronized (this) {
-            isCancelled = !isDecided;
+            isCancelled |= !isDecided;
         }
         abandon(new CancellationException());
         cancelStageIfAsked();
