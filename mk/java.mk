@@ -1,5 +1,5 @@
 # The Java binding: its JNI library, its jar, and their tests, package and benchmarks.
-.PHONY: build-java tools-java
+.PHONY: tools-java build-java test-java test-java-dist lint-java dist-java bench-java
 
 JAVA_OUT := $(CURDIR)/target/java
 JAVA_JAR := $(JAVA_OUT)/maven/resilience.jar
@@ -10,8 +10,11 @@ JNI_PLATFORM := linux-$(patsubst x86_64,amd64,$(shell uname -m))
 JNI_LIBRARY := $(JAVA_OUT)/native/$(JNI_PLATFORM)/libresilience-jni.so
 JDK_INCLUDE = $(dir $(realpath $(shell command -v javac)))../include
 
-# These runs are too short for the optimising compiler to pay.
-MVN := MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" mvn --batch-mode --quiet
+# These runs are too short for the optimising compiler to pay. Maven gets a cache of its own,
+# because the test of the package must not find an older copy there.
+MAVEN_CACHE := $(JAVA_OUT)/repository
+MVN := env MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" \
+	mvn --batch-mode --quiet -Dmaven.repo.local=$(MAVEN_CACHE)
 JAVAC := javac -J-XX:TieredStopAtLevel=1 --release 17 -encoding UTF-8 -Xlint:all -Werror
 
 tools-java:
@@ -34,3 +37,41 @@ build-java: $(JAVA_JAR)
 $(JAVA_JAR): bindings/java/pom.xml $(JAVA_SOURCES) $(JNI_LIBRARY)
 	$(MVN) --file $< -Dmaven.test.skip package
 	touch $@
+
+test: test-java test-java-dist
+test-java: $(JAVA_JAR) conformance
+	rm -f $(JAVA_OUT)/maven/jvm.log
+	$(MVN) --file bindings/java/pom.xml test
+	test -s $(JAVA_OUT)/maven/jvm.log && ! grep -i 'warning' $(JAVA_OUT)/maven/jvm.log
+test-java-dist: dist-java
+	rm -rf $(MAVEN_CACHE)/resilience
+	tests/java/check-package dist $(VERSION) $(MVN)
+
+# The jar alone, and a Maven repository that holds it.
+JAVA_RELEASE := dist/maven/resilience/resilience/$(VERSION)/resilience-$(VERSION)
+dist: dist-java
+dist-java: $(JAVA_JAR)
+	grep -qx '  <version>$(VERSION)</version>' bindings/java/pom.xml || \
+		{ echo "bindings/java/pom.xml is not at version $(VERSION)."; exit 1; }
+	install -D -m 644 $< dist/resilience-$(VERSION).jar
+	install -D -m 644 $< $(JAVA_RELEASE).jar
+	install -m 644 bindings/java/pom.xml $(JAVA_RELEASE).pom
+	jar --create --file $(JAVA_RELEASE)-sources.jar -C bindings/java/src/main/java .
+	for file in $(addprefix $(JAVA_RELEASE),.jar .pom -sources.jar); do \
+		sha1sum $$file | cut -c -40 >$$file.sha1; done
+
+JAVA_BENCH := $(JAVA_OUT)/bench
+$(JAVA_BENCH)/classpath: benches/java/pom.xml $(wildcard benches/java/src/*/*.java) $(JAVA_JAR)
+	rm -rf $(JAVA_BENCH)
+	$(MVN) --file $< -Dresilience.jar=$(JAVA_JAR) compile dependency:build-classpath
+
+bench: bench-java
+bench-java: $(JAVA_BENCH)/classpath
+	mkdir -p target/bench
+	java -cp $(JAVA_BENCH)/classes:$$(cat $<) -Dcsp.sentinel.log.dir=$(JAVA_BENCH)/logs \
+		-DEAGLEEYE.LOG.PATH=$(JAVA_BENCH)/logs resilience.Table target/bench/java.json
+
+# Maven compiles the library, its tests and the benchmarks with -Xlint:all -Werror.
+lint: lint-java
+lint-java: $(JAVA_BENCH)/classpath
+	$(JAVAC) -cp $(JAVA_JAR) -d $(JAVA_OUT)/lint tests/mixed/Worker.java examples/java/src/main/java/*.java

@@ -1,0 +1,62 @@
+package resilience;
+
+import com.netflix.hystrix.HystrixCommand;
+import com.netflix.hystrix.HystrixCommandGroupKey;
+import com.netflix.hystrix.HystrixCommandKey;
+import com.netflix.hystrix.HystrixCommandProperties;
+import com.netflix.hystrix.HystrixCommandProperties.ExecutionIsolationStrategy;
+import com.netflix.hystrix.HystrixThreadPoolProperties;
+import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.State;
+import org.openjdk.jmh.annotations.TearDown;
+
+/** Commands with no request log or cache. With a semaphore they have no timeout, as ours has none. */
+@State(org.openjdk.jmh.annotations.Scope.Benchmark)
+public class Hystrix {
+    private final HystrixCommand.Setter semaphore = setter("semaphore", lean()
+            .withExecutionIsolationStrategy(ExecutionIsolationStrategy.SEMAPHORE)
+            .withExecutionIsolationSemaphoreMaxConcurrentRequests(Load.SEATS)
+            .withExecutionTimeoutEnabled(false));
+    private final HystrixCommand.Setter pool = setter("pool",
+            lean().withExecutionTimeoutInMilliseconds((int) Load.TIMEOUT.toMillis()));
+
+    private static final class Working extends HystrixCommand<Integer> {
+        Working(Setter setter) {
+            super(setter);
+        }
+
+        @Override
+        protected Integer run() {
+            return Load.work();
+        }
+    }
+
+    private static HystrixCommandProperties.Setter lean() {
+        return HystrixCommandProperties.Setter().withRequestLogEnabled(false).withRequestCacheEnabled(false);
+    }
+
+    private static HystrixCommand.Setter setter(String name, HystrixCommandProperties.Setter properties) {
+        // Without a queue it refuses a call whenever its last thread has not yet gone back to wait.
+        return HystrixCommand.Setter.withGroupKey(HystrixCommandGroupKey.Factory.asKey(name))
+                .andCommandKey(HystrixCommandKey.Factory.asKey(name))
+                .andCommandPropertiesDefaults(properties)
+                .andThreadPoolPropertiesDefaults(HystrixThreadPoolProperties.Setter()
+                        .withCoreSize(Load.POOL_THREADS).withMaxQueueSize(Load.POOL_THREADS));
+    }
+
+    @Benchmark
+    public Integer guarded() {
+        return new Working(semaphore).execute();
+    }
+
+    @Benchmark
+    public Integer pooled() {
+        return new Working(pool).execute();
+    }
+
+    /** Its threads are not daemons, and would keep the fork alive. */
+    @TearDown
+    public void stop() {
+        com.netflix.hystrix.Hystrix.reset();
+    }
+}

@@ -1,0 +1,51 @@
+package resilience;
+
+import com.google.common.util.concurrent.RateLimiter;
+import io.github.bucket4j.Bucket;
+import java.time.Duration;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.State;
+
+/** Guava's and Bucket4j's token buckets. */
+@State(org.openjdk.jmh.annotations.Scope.Benchmark)
+public class Limiters {
+    private final RateLimiter guava = RateLimiter.create(Load.HUGE_RATE);
+    private final RateLimiter tightGuava = RateLimiter.create(Load.EVERYDAY_RATE);
+    private final Bucket bucket = bucket(Load.HUGE_RATE);
+    private final Bucket tightBucket = bucket(Load.EVERYDAY_RATE);
+    /** Unlike our table it never forgets a key, which spares it that work. */
+    private final Map<String, Bucket> buckets = new ConcurrentHashMap<>();
+
+    private static Bucket bucket(int perSecond) {
+        return Bucket.builder()
+                .addLimit(limit -> limit.capacity(perSecond).refillGreedy(perSecond, Duration.ofSeconds(1)))
+                .build();
+    }
+
+    @Benchmark
+    public void guava() {
+        Load.require(guava.tryAcquire());
+    }
+
+    @Benchmark
+    public boolean guavaRefused() {
+        return tightGuava.tryAcquire();
+    }
+
+    @Benchmark
+    public void bucket4j() {
+        Load.require(bucket.tryConsume(1));
+    }
+
+    @Benchmark
+    public boolean bucket4jRefused() {
+        return tightBucket.tryConsume(1);
+    }
+
+    @Benchmark
+    public void bucket4jKeyed(Load load) {
+        Load.require(buckets.computeIfAbsent(load.nextKey(), key -> bucket(Load.HUGE_RATE)).tryConsume(1));
+    }
+}
