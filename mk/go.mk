@@ -43,10 +43,7 @@ lint-go: $(GO_READY) dist-go
 	unformatted=$$($(GO_ROOT)/bin/gofmt -l $(GO_FOLDERS)) && test -z "$$unformatted" || \
 		{ echo "Run gofmt on: $$unformatted"; exit 1; }
 	for folder in $(GO_FOLDERS); do $(GO) vet -C $$folder ./... || exit 1; done
-	printf '#include <stddef.h>\n%s\n%s\n%s\n#include "crossing.h"\n' \
-		'typedef struct { const char *p; size_t n; } _GoString_;' \
-		'#define _GoStringPtr(s) (s).p' '#define _GoStringLen(s) (s).n' | \
-		$(CC) -Wall -Wextra -Werror -fsyntax-only -Iinclude -Ibindings/go -x c -
+	$(CC) -Wall -Wextra -Werror -fsyntax-only -Iinclude -x c bindings/go/crossing.h
 
 bench: bench-go
 bench-go: dist-go

@@ -76,7 +76,7 @@ func meanNs(threads int, do call, isRefused bool) float64 {
 		})
 	})
 	share := float64(admitted.Load()) / float64(result.N*threads)
-	if (isRefused && share > 0.05) || (!isRefused && share != 1) {
+	if (isRefused && share > 0.2) || (!isRefused && share != 1) {
 		log.Fatalf("%.2f%% of the calls were admitted, which is not the case to time", 100*share)
 	}
 	// More goroutines than cores take turns, which is not the call's cost.

@@ -31,23 +31,27 @@ type chain struct {
 
 type chainKey struct{}
 
-func chainOf(ctx context.Context) chain {
-	found, _ := ctx.Value(chainKey{}).(chain)
-	return found
+var noChain chain
+
+func chainOf(ctx context.Context) *chain {
+	if found, isFound := ctx.Value(chainKey{}).(*chain); isFound {
+		return found
+	}
+	return &noChain
 }
 
 // WithOrigin names the caller of every call that is made under the context.
 func WithOrigin(ctx context.Context, origin string) context.Context {
-	links := chainOf(ctx)
+	links := *chainOf(ctx)
 	links.origin = origin
-	return context.WithValue(ctx, chainKey{}, links)
+	return context.WithValue(ctx, chainKey{}, &links)
 }
 
 // WithEntrance names the entrance of every call that is made under the context.
 func WithEntrance(ctx context.Context, entrance string) context.Context {
-	links := chainOf(ctx)
+	links := *chainOf(ctx)
 	links.entrance = entrance
-	return context.WithValue(ctx, chainKey{}, links)
+	return context.WithValue(ctx, chainKey{}, &links)
 }
 
 // remaining is the time until the context's deadline.

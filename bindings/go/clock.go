@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"time"
@@ -52,7 +53,7 @@ func (c *ManualClock) expire() {
 	now := c.Now()
 	for timeout := range c.timeouts {
 		if now >= timeout.due {
-			timeout.cancel(ErrTimeout)
+			timeout.cancel(timeout.cause)
 		}
 	}
 }
@@ -61,25 +62,26 @@ func (c *ManualClock) expire() {
 type manualTimeout struct {
 	context.Context
 	cancel context.CancelCauseFunc
+	cause  error
 	due    time.Duration
 }
 
 func (t *manualTimeout) Err() error {
 	err := t.Context.Err()
-	if err != nil && context.Cause(t.Context) == ErrTimeout {
+	if err != nil && errors.Is(context.Cause(t.Context), context.DeadlineExceeded) {
 		return context.DeadlineExceeded
 	}
 	return err
 }
 
-func (e *Engine) withTimeout(ctx context.Context, after time.Duration) (context.Context, func()) {
-	clock := e.clock
+func (g *Guard) withTimeout(ctx context.Context, after time.Duration) (context.Context, func()) {
+	clock := g.engine.clock
 	if clock == nil {
-		return context.WithTimeoutCause(ctx, after, ErrTimeout)
+		return context.WithTimeoutCause(ctx, after, timeoutError{g})
 	}
 	clock.lock.Lock()
 	defer clock.lock.Unlock()
-	timeout := &manualTimeout{due: clock.Now() + after}
+	timeout := &manualTimeout{cause: timeoutError{g}, due: clock.Now() + after}
 	timeout.Context, timeout.cancel = context.WithCancelCause(ctx)
 	clock.timeouts[timeout] = struct{}{}
 	return timeout, func() {

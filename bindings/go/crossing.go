@@ -3,13 +3,16 @@ package resilience
 /*
 #cgo noescape go_allow_key
 #cgo nocallback go_allow_key
-#cgo noescape go_decide
-#cgo nocallback go_decide
+#cgo noescape go_ask_default
+#cgo nocallback go_ask_default
+#cgo noescape go_ask_any
+#cgo nocallback go_ask_any
 #include "crossing.h"
 */
 import "C"
 
 import (
+	"math"
 	"runtime"
 	"unsafe"
 )
@@ -20,33 +23,49 @@ const (
 	stackKeyBytes = 256
 )
 
-type answer = C.go_answer
+type (
+	answer = C.go_answer
+	mode   = C.go_mode
+)
+
+const (
+	toEnter mode = C.GO_ENTER
+	toAllow mode = C.GO_ALLOW
+	toWait  mode = C.GO_WAIT
+)
 
 // The handles are C's memory, so an integer can stand for each.
 func (e *Engine) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(e.handle))) }
 func (g *Guard) address() C.uintptr_t  { return C.uintptr_t(uintptr(unsafe.Pointer(g.handle))) }
 
-func (g *Guard) allow() bool {
-	quick := C.go_allow(g.address())
+// bytesOf lends a string to C, which only reads it.
+func bytesOf(text string) *C.char { return (*C.char)(unsafe.Pointer(unsafe.StringData(text))) }
+
+// Allow reports whether a call with these keys may go now, and counts it as a success if so.
+func (g *Guard) Allow(keys ...string) bool {
+	var quick C.rsl_quick
+	if len(keys) == 0 {
+		quick = C.go_allow(g.address())
+	} else if len(keys) == 1 && len(keys[0]) <= math.MaxInt32 {
+		quick = C.go_allow_key(g.address(), bytesOf(keys[0]), C.int32_t(len(keys[0])))
+	} else {
+		return g.allowKeys(keys)
+	}
 	runtime.KeepAlive(g)
 	return quick&^C.RSL_QUICK_EVENTS == 0
 }
 
-func (g *Guard) allowKey(key string) bool {
-	status := C.go_allow_key(g.address(), key)
-	runtime.KeepAlive(g)
-	return status == C.RSL_OK
+func (g *Guard) allowKeys(keys []string) bool {
+	return g.ask(toAllow, &Call{Keys: keys}, new(answer)) == C.RSL_OK
 }
 
-// enter asks for the default call.
-func (g *Guard) enter() answer {
-	given := C.go_enter(g.engine.address(), g.address())
+func (g *Guard) askDefault(how mode, given *answer) C.rsl_status {
+	code := C.go_ask_default(g.engine.address(), g.address(), how, given)
 	runtime.KeepAlive(g)
-	return given
+	return code
 }
 
-// decide asks for any call. An instant one enters and succeeds in one step.
-func (g *Guard) decide(call *Call, isInstant bool) answer {
+func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
 	var oneRoom [1]C.go_key_room
 	rooms, keys := oneRoom[:], ""
 	if len(call.Keys) == 1 {
@@ -62,31 +81,28 @@ func (g *Guard) decide(call *Call, isInstant bool) answer {
 		// Nothing writes to the bytes again.
 		keys = unsafe.String(unsafe.SliceData(bytes), len(bytes))
 	}
-	scalars := C.go_call{
-		max_wait_ns: C.RSL_NEVER,
-		cost:        C.uint32_t(max(call.Cost, 1)),
-		key_count:   C.uint32_t(len(call.Keys)),
-		is_instant:  flag[C.uint8_t](isInstant, 1),
-		is_inbound:  flag[C.uint8_t](call.Inbound, 1),
-	}
+	var maxWaitNs C.uint64_t = C.RSL_NEVER
 	if call.MaxWait != 0 {
-		scalars.max_wait_ns = nanoseconds(call.MaxWait)
+		maxWaitNs = nanoseconds(call.MaxWait)
 	}
-	given := C.go_decide(g.engine.address(), g.address(), scalars,
-		call.Origin, call.Entrance, keys, &rooms[0])
+	code := C.go_ask_any(g.engine.address(), g.address(), how, C.uint32_t(max(call.Cost, 1)),
+		maxWaitNs, flag[C.uint32_t](call.Inbound, 1),
+		bytesOf(call.Origin), C.size_t(len(call.Origin)),
+		bytesOf(call.Entrance), C.size_t(len(call.Entrance)),
+		bytesOf(keys), C.uint32_t(len(call.Keys)), unsafe.SliceData(rooms), given)
 	runtime.KeepAlive(g)
-	return given
+	return code
 }
 
 func (g *Guard) exit(permit C.rsl_permit, how outcome) C.rsl_status {
-	status := C.go_exit(g.address(), permit, how)
+	code := C.go_exit(g.address(), permit, how)
 	runtime.KeepAlive(g)
-	return status
+	return code
 }
 
-// exitOwned is a cheaper exit, for a permit that no other goroutine can be using.
+// exitOwned is a cheaper exit, for a permit that no other goroutine can be using. It fails only once
+// the engine is closed, which must not cost the caller the work's result.
 func (g *Guard) exitOwned(permit C.rsl_permit, how outcome) {
-	// It fails only once the engine is closed, which must not cost the caller the work's result.
 	C.go_exit_owned(g.address(), permit, how)
 	runtime.KeepAlive(g)
 }

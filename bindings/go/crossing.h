@@ -1,21 +1,19 @@
-// The call path, shaped for cgo: one crossing for each decision. Handles are integers and answers
-// are values, so that Go checks no pointer and moves nothing to the heap.
+// The call path, shaped for cgo: one crossing for each decision. Handles are integers, so that Go
+// checks no pointer, and every other argument is a scalar or lies on the goroutine's stack.
 #include <resilience.h>
 
-// The parts of an rsl_call that hold no pointer.
-typedef struct {
-    uint64_t max_wait_ns;
-    uint32_t cost;
-    uint32_t key_count;
-    // Enter and succeed in one step.
-    uint8_t is_instant;
-    uint8_t is_inbound;
-} go_call;
+typedef enum {
+    // The call gets a permit.
+    GO_ENTER,
+    // It succeeds in the same step, or is refused if it would have to wait.
+    GO_ALLOW,
+    // It succeeds in the same step, or gets a permit if it has to wait.
+    GO_WAIT,
+} go_mode;
 
 typedef struct {
     rsl_verdict verdict;
     int64_t version;
-    rsl_status status;
 } go_answer;
 
 // Room for an rsl_key. It comes in with the key's length in its first word.
@@ -24,59 +22,58 @@ typedef struct {
 } go_key_room;
 _Static_assert(sizeof(rsl_key) <= sizeof(go_key_room), "a key must fit its room");
 
-static inline rsl_text go_text(_GoString_ string) {
-    return (rsl_text){_GoStringPtr(string), _GoStringLen(string)};
-}
-
 static inline rsl_quick go_allow(uintptr_t guard) {
     return rsl_guard_allow_quick((rsl_guard *)guard);
 }
 
-static inline rsl_status go_allow_key(uintptr_t guard, _GoString_ text) {
-    rsl_key key = rsl_text_key(go_text(text));
-    rsl_call call = rsl_default_call();
-    call.keys = &key;
-    call.key_count = 1;
-    return rsl_guard_allow((rsl_guard *)guard, &call, NULL);
+static inline rsl_quick go_allow_key(uintptr_t guard, const char *key, int32_t length) {
+    return rsl_guard_allow_bytes_quick((rsl_guard *)guard, key, length);
 }
 
-static inline go_answer go_enter(uintptr_t engine, uintptr_t guard) {
-    go_answer answer;
-    answer.status = rsl_guard_enter((rsl_guard *)guard, NULL, &answer.verdict);
-    answer.version = rsl_engine_version((rsl_engine *)engine);
-    return answer;
+static inline rsl_status go_ask(uintptr_t engine, uintptr_t guard, go_mode mode,
+                                const rsl_call *call, go_answer *answer) {
+    if (mode == GO_ALLOW) return rsl_guard_allow((rsl_guard *)guard, call, &answer->verdict);
+    rsl_status status = rsl_guard_enter((rsl_guard *)guard, call, &answer->verdict);
+    if (status != RSL_OK) return status;
+    if (mode == GO_WAIT && answer->verdict.wait_ns == 0) {
+        return rsl_guard_exit_owned((rsl_guard *)guard, answer->verdict.permit, RSL_SUCCESS, NULL);
+    }
+    answer->version = rsl_engine_version((rsl_engine *)engine);
+    return RSL_OK;
+}
+
+static inline rsl_status go_ask_default(uintptr_t engine, uintptr_t guard, go_mode mode,
+                                        go_answer *answer) {
+    return go_ask(engine, guard, mode, NULL, answer);
 }
 
 // `keys` holds the keys' bytes end to end, since C may not be given a list of Go's pointers.
-static inline go_answer go_decide(uintptr_t engine, uintptr_t guard, go_call given,
-                                  _GoString_ origin, _GoString_ entrance, _GoString_ keys,
-                                  go_key_room *rooms) {
-    const char *bytes = _GoStringPtr(keys);
-    for (uint32_t at = 0; at < given.key_count; at++) {
-        rsl_key key = rsl_text_key((rsl_text){bytes, rooms[at].words[0]});
+static inline rsl_status go_ask_any(uintptr_t engine, uintptr_t guard, go_mode mode, uint32_t cost,
+                                    uint64_t max_wait_ns, uint32_t inbound, const char *origin,
+                                    size_t origin_length, const char *entrance,
+                                    size_t entrance_length, const char *keys, uint32_t key_count,
+                                    go_key_room *rooms, go_answer *answer) {
+    for (uint32_t at = 0; at < key_count; at++) {
+        rsl_key key = rsl_text_key((rsl_text){keys, rooms[at].words[0]});
         // A key is no larger than its room, so this overwrites no length that is still needed.
         __builtin_memcpy((char *)rooms + at * sizeof key, &key, sizeof key);
-        bytes += key.text.length;
+        keys += key.text.length;
     }
     rsl_call call = rsl_default_call();
-    call.cost = given.cost;
-    call.max_wait_ns = given.max_wait_ns;
-    call.origin = go_text(origin);
-    call.entrance = go_text(entrance);
+    call.cost = cost;
+    call.max_wait_ns = max_wait_ns;
+    call.origin = (rsl_text){origin, origin_length};
+    call.entrance = (rsl_text){entrance, entrance_length};
     call.keys = (rsl_key *)rooms;
-    call.key_count = given.key_count;
-    call.inbound = given.is_inbound;
-
-    go_answer answer = {.version = rsl_engine_version((rsl_engine *)engine)};
-    answer.status = given.is_instant ? rsl_guard_allow((rsl_guard *)guard, &call, &answer.verdict)
-                                     : rsl_guard_enter((rsl_guard *)guard, &call, &answer.verdict);
-    return answer;
+    call.key_count = key_count;
+    call.inbound = inbound;
+    return go_ask(engine, guard, mode, &call, answer);
 }
 
 static inline rsl_status go_exit(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
     return rsl_guard_exit((rsl_guard *)guard, permit, outcome, NULL);
 }
 
-static inline rsl_status go_exit_owned(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
-    return rsl_guard_exit_owned((rsl_guard *)guard, permit, outcome, NULL);
+static inline void go_exit_owned(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
+    rsl_guard_exit_owned((rsl_guard *)guard, permit, outcome, NULL);
 }

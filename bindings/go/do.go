@@ -77,7 +77,7 @@ const (
 
 // notBegun tells an attempt that timed out in its pool's queue from one that was never admitted.
 func notBegun(err error) outcome {
-	if err == ErrTimeout {
+	if errors.Is(err, ErrTimeout) {
 		return timedOut
 	}
 	return notAdmitted

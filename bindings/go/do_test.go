@@ -155,6 +155,26 @@ func TestATimeoutKeepsTheWorksOwnErrorOrResult(t *testing.T) {
 	equal(t, r.counts(), counts{timedOut: 2})
 }
 
+func TestNestedCallsEachCountTheirOwnTimeout(t *testing.T) {
+	for _, c := range []struct {
+		inner string
+		want  counts
+	}{{"50ms", counts{timedOut: 1}}, {"1h", counts{cancelled: 1}}} {
+		r := newRig(t, `timeout = [{resource = "r", after = "100ms"}, {resource = "s", after = "`+c.inner+`"}]`)
+		inner := must(r.engine.Guard("s"))
+		err := r.Run(background, func(ctx context.Context) error {
+			return inner.Run(ctx, func(ctx context.Context) error {
+				r.clock.Advance(60 * time.Millisecond)
+				r.clock.Advance(60 * time.Millisecond)
+				return ctx.Err()
+			})
+		})
+		is(t, err, resilience.ErrTimeout, context.DeadlineExceeded)
+		equal(t, r.counts(), counts{timedOut: 1})
+		equal(t, countsOf(inner), c.want)
+	}
+}
+
 func TestCancellingIsNeutralAndFinal(t *testing.T) {
 	bothWays(t, func(t *testing.T, do doer) {
 		r := newRealRig(t, fragile+retrying)

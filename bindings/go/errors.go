@@ -3,7 +3,10 @@ package resilience
 // #include <resilience.h>
 import "C"
 
-import "context"
+import (
+	"context"
+	"fmt"
+)
 
 // Why the engine could not do something. Test for them with errors.Is.
 var (
@@ -38,18 +41,27 @@ var (
 // ErrTimeout means that a timeout rule cut an attempt short. It is also a context.DeadlineExceeded.
 var ErrTimeout error = timeoutError{}
 
-type timeoutError struct{}
+// A timeoutError names its guard, which tells an attempt's own timeout from that of an outer call.
+type timeoutError struct{ guard *Guard }
 
-func (timeoutError) Error() string { return "resilience: the call timed out" }
-func (timeoutError) Timeout() bool { return true }
-func (timeoutError) Unwrap() error { return context.DeadlineExceeded }
+func (e timeoutError) Error() string {
+	if e.guard == nil {
+		return "resilience: the call timed out"
+	}
+	return fmt.Sprintf("resilience: %q timed out", e.guard.resource)
+}
+func (timeoutError) Timeout() bool        { return true }
+func (timeoutError) Is(target error) bool { return target == ErrTimeout }
+func (timeoutError) Unwrap() error        { return context.DeadlineExceeded }
 
-// cutShort is the work's own error after a timeout. It says Timeout, which url.Error asks for.
-type cutShort struct{ cause error }
+// cutShort is the work's own error after a timeout.
+type cutShort struct {
+	timeoutError
+	cause error
+}
 
-func (e cutShort) Error() string   { return ErrTimeout.Error() + ": " + e.cause.Error() }
-func (e cutShort) Timeout() bool   { return true }
-func (e cutShort) Unwrap() []error { return []error{ErrTimeout, e.cause} }
+func (e *cutShort) Error() string   { return e.timeoutError.Error() + ": " + e.cause.Error() }
+func (e *cutShort) Unwrap() []error { return []error{e.timeoutError, e.cause} }
 
 // A RuleError says why rules were not accepted. Nothing has changed.
 type RuleError struct {

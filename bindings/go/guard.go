@@ -61,49 +61,34 @@ func (e *Engine) newGuard(resource string) (*Guard, error) {
 // Resource is the resource's name.
 func (g *Guard) Resource() string { return g.resource }
 
-// Allow reports whether a call with these keys may go now, and counts it as a success if so.
-func (g *Guard) Allow(keys ...string) bool {
-	switch len(keys) {
-	case 0:
-		return g.allow()
-	case 1:
-		return g.allowKey(keys[0])
-	default:
-		return g.decide(&Call{Keys: keys}, true).status == C.RSL_OK
-	}
-}
-
 // AllowWith is [Guard.Allow] for any call, and says why not.
 func (g *Guard) AllowWith(call Call) error {
-	if given := g.decide(&call, true); given.status != C.RSL_OK {
-		return g.declined(&given)
+	var given answer
+	if code := g.ask(toAllow, &call, &given); code != C.RSL_OK {
+		return g.declined(code, &given)
 	}
 	return nil
 }
 
 // Wait blocks until a call may go, and counts it as a success. It waits for as long as a limit's
 // max_wait allows; a call whose turn would come later, or after the deadline, is refused at once.
-func (g *Guard) Wait(ctx context.Context) error { return g.WaitWith(ctx, Call{}) }
+func (g *Guard) Wait(ctx context.Context) error { return g.await(ctx, toWait, nil, new(answer)) }
 
 // WaitWith is [Guard.Wait] for any call.
 func (g *Guard) WaitWith(ctx context.Context, call Call) error {
-	given, err := g.await(ctx, &call)
-	if err == nil {
-		g.exitOwned(given.verdict.permit, success)
-	}
-	return err
+	return g.await(ctx, toWait, &call, new(answer))
 }
 
 // Enter asks to make a call, and never blocks: the work must not start before [Permit.Wait] is over.
 func (g *Guard) Enter() (Permit, error) {
-	given := g.enter()
-	return g.permitOf(&given)
+	var given answer
+	return g.permitOf(g.askDefault(toEnter, &given), &given)
 }
 
 // EnterWith is [Guard.Enter] for any call.
 func (g *Guard) EnterWith(call Call) (Permit, error) {
-	given := g.decide(&call, false)
-	return g.permitOf(&given)
+	var given answer
+	return g.permitOf(g.ask(toEnter, &call, &given), &given)
 }
 
 // Acquire asks to make a call, and waits for its turn as [Guard.Wait] does.
@@ -111,26 +96,25 @@ func (g *Guard) Acquire(ctx context.Context) (Permit, error) { return g.AcquireW
 
 // AcquireWith is [Guard.Acquire] for any call.
 func (g *Guard) AcquireWith(ctx context.Context, call Call) (Permit, error) {
-	given, err := g.await(ctx, &call)
-	if err != nil {
+	var given answer
+	if err := g.await(ctx, toEnter, &call, &given); err != nil {
 		return Permit{}, err
 	}
 	given.verdict.wait_ns = 0
-	return g.permitOf(&given)
+	return g.permitOf(C.RSL_OK, &given)
 }
 
 // await admits a call under a context and waits for its turn. A nil call is the default one.
-func (g *Guard) await(ctx context.Context, call *Call) (given answer, err error) {
+func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) error {
 	if err := ctx.Err(); err != nil {
-		return given, err
+		return err
 	}
 	links, left := chainOf(ctx), remaining(ctx)
-	if left <= 0 {
-		return given, context.DeadlineExceeded
-	}
-	if call == nil && links == (chain{}) && left == Forever {
-		given = g.enter()
-	} else {
+	var code C.rsl_status
+	switch {
+	case left <= 0:
+		return context.DeadlineExceeded
+	case links != &noChain || left != Forever:
 		var whole Call
 		if call != nil {
 			whole = *call
@@ -138,17 +122,25 @@ func (g *Guard) await(ctx context.Context, call *Call) (given answer, err error)
 		whole.Origin = cmp.Or(whole.Origin, links.origin)
 		whole.Entrance = cmp.Or(whole.Entrance, links.entrance)
 		whole.MaxWait = min(cmp.Or(whole.MaxWait, Forever), left)
-		given = g.decide(&whole, false)
+		code = g.ask(how, &whole, given)
+	case call != nil:
+		code = g.ask(how, call, given)
+	default:
+		code = g.askDefault(how, given)
 	}
-	if given.status != C.RSL_OK {
-		return given, g.declined(&given)
+	if code != C.RSL_OK {
+		return g.declined(code, given)
 	}
-	if given.verdict.wait_ns != 0 {
-		if err = g.engine.sleep(ctx, durationOf(given.verdict.wait_ns)); err != nil {
-			g.exitOwned(given.verdict.permit, neutral)
-		}
+	if given.verdict.wait_ns == 0 {
+		return nil
 	}
-	return given, err
+	err := g.engine.sleep(ctx, durationOf(given.verdict.wait_ns))
+	if err != nil {
+		g.exitOwned(given.verdict.permit, neutral)
+	} else if how == toWait {
+		g.exitOwned(given.verdict.permit, success)
+	}
+	return err
 }
 
 // Retry decides whether to repeat a call that has failed so many times, and gives the pause before

@@ -68,7 +68,7 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	outer := chainOf(r.Context())
 	// A request that passes two middlewares counts once in the system rules.
 	call.Inbound = !outer.isAdmitted
-	ctx := context.WithValue(r.Context(), chainKey{}, chain{
+	ctx := context.WithValue(r.Context(), chainKey{}, &chain{
 		origin:     cmp.Or(call.Origin, outer.origin),
 		entrance:   cmp.Or(call.Entrance, outer.entrance, guard.resource),
 		isAdmitted: true,

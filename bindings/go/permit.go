@@ -27,9 +27,9 @@ type Permit struct {
 	wait, timeout time.Duration
 }
 
-func (g *Guard) permitOf(given *answer) (Permit, error) {
-	if given.status != C.RSL_OK {
-		return Permit{}, g.declined(given)
+func (g *Guard) permitOf(code C.rsl_status, given *answer) (Permit, error) {
+	if code != C.RSL_OK {
+		return Permit{}, g.declined(code, given)
 	}
 	verdict := &given.verdict
 	return Permit{g, verdict.permit, durationOf(verdict.wait_ns), durationOf(verdict.timeout_ns)}, nil

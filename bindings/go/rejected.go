@@ -76,11 +76,11 @@ func (e *RejectedError) Error() string {
 }
 
 // declined makes an error of an answer that admits nothing.
-func (g *Guard) declined(given *answer) error {
-	if given.status < 0 {
-		return status(given.status)
+func (g *Guard) declined(code C.rsl_status, given *answer) error {
+	if code < 0 {
+		return status(code)
 	}
-	return &RejectedError{g.groundsOf(given.status, given.verdict.rule), given.verdict.retry_after_ns}
+	return &RejectedError{g.groundsOf(code, given.verdict.rule), given.verdict.retry_after_ns}
 }
 
 func (g *Guard) noRoom() error {

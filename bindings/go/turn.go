@@ -14,16 +14,16 @@ type turn struct {
 	pool        *pool
 }
 
-// begin admits an attempt, and waits for its turn and for room in its pool. A nil call is the
-// default one.
+// begin admits an attempt, waits for its turn and for room in its pool, and fills in a new turn. A
+// nil call is the default one.
 func (g *Guard) begin(ctx context.Context, call *Call, t *turn) error {
-	given, err := g.await(ctx, call)
-	if err != nil {
+	var given answer
+	if err := g.await(ctx, toEnter, call, &given); err != nil {
 		return err
 	}
-	*t = turn{permit: Permit{guard: g, id: given.verdict.permit}, caller: ctx, ctx: ctx}
+	t.permit.guard, t.permit.id, t.caller, t.ctx = g, given.verdict.permit, ctx, ctx
 	if given.verdict.timeout_ns != 0 {
-		t.ctx, t.stopTimer = g.engine.withTimeout(ctx, durationOf(given.verdict.timeout_ns))
+		t.ctx, t.stopTimer = g.withTimeout(ctx, durationOf(given.verdict.timeout_ns))
 	}
 	if pool := g.poolAt(given.version); pool != nil {
 		if err := pool.acquire(t.ctx, g.engine.closed); err != nil {
@@ -38,24 +38,23 @@ func (g *Guard) begin(ctx context.Context, call *Call, t *turn) error {
 
 // judge says how an attempt that ended in an error counts, and what its caller is to be told.
 func (t *turn) judge(err error) (outcome, error) {
-	hasTimeout := t.stopTimer != nil
-	switch {
-	case errors.Is(t.caller.Err(), context.Canceled):
-		return neutral, err
+	hasRule, timeout := t.stopTimer != nil, timeoutError{t.permit.guard}
 	// A socket that was given a deadline can notice it before its context does.
-	case remaining(t.caller) <= 0 || t.caller.Err() != nil:
-		// A caller that is more impatient than the rule says nothing of the dependency. With no
-		// rule, its deadline is the only measure of a hang.
-		if hasTimeout && context.Cause(t.ctx) == context.Cause(t.caller) {
-			return neutral, err
+	isLate, isCallerLate := remaining(t.ctx) <= 0, remaining(t.caller) <= 0
+	switch left := t.caller.Err(); {
+	case hasRule && (context.Cause(t.ctx) == timeout || (isLate && !isCallerLate)):
+		if err == context.DeadlineExceeded || err == timeout {
+			return timedOut, timeout
 		}
-		return timedOut, err
-	case !hasTimeout || (t.ctx.Err() == nil && remaining(t.ctx) > 0):
+		return timedOut, &cutShort{timeout, err}
+	case left == nil && !isCallerLate:
 		return failure, err
-	case err == context.DeadlineExceeded || err == ErrTimeout:
-		return timedOut, ErrTimeout
+	// A caller that is more impatient than the rule says nothing of the dependency. With no rule, its
+	// deadline is the only measure of a hang.
+	case hasRule || errors.Is(left, context.Canceled):
+		return neutral, err
 	default:
-		return timedOut, cutShort{err}
+		return timedOut, err
 	}
 }
 
