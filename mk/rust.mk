@@ -1,5 +1,8 @@
 # The Rust crates' tests and linters.
-.PHONY: test-rust lint-rust
+.PHONY: test-rust lint-rust test-loom lint-loom
+
+LOOM_FLAGS := RUSTFLAGS="--cfg resilience_loom"
+LOOM := --locked --package resilience-core --profile loom --test loom --target-dir target/loom
 
 test: test-rust
 test-rust:
@@ -9,3 +12,11 @@ lint: lint-rust
 lint-rust:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+test: test-loom
+test-loom:
+	$(LOOM_FLAGS) $(CARGO) test $(LOOM)
+
+lint: lint-loom
+lint-loom:
+	$(LOOM_FLAGS) $(CARGO) clippy $(LOOM) -- -D warnings

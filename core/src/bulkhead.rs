@@ -8,8 +8,7 @@ use crate::arithmetic::Field;
 use crate::limits::MAX_IN_FLIGHT;
 use crate::sync::{Acquire, Word, compete};
 
-pub(crate) const SIGNATURE: Field = Field::new(0, 43);
-/// Bit 63 stays clear, since a key table marks its claims there.
+/// The signature lies below it. Bit 63 stays clear, since a key table marks its claims there.
 pub(crate) const COUNT: Field = Field::new(43, 20);
 
 /// The word after one more call takes a seat, if there is one.

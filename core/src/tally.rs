@@ -83,7 +83,7 @@ impl<'a> Tally<'a> {
     }
 
     /// The exact count at `now_ns`, and the first time at which it is at most `wanted`.
-    pub(crate) fn scan(&self, now_ns: u64, wanted: u64) -> (Reading, u64) {
+    pub(crate) fn scan(self, now_ns: u64, wanted: u64) -> (Reading, u64) {
         let reading = self.read();
         let (mut count, mut ready_ns) = (reading.count(), u64::MAX);
         self.checkpoints(reading, |leaves_ns, remaining| {
@@ -104,18 +104,23 @@ impl<'a> Tally<'a> {
     /// Makes room for an event at `now_ns`. It comes before every addition to the total.
     #[inline(always)]
     pub(crate) fn advance(&self, now_ns: u64, stamping: Stamping) {
-        let ahead_ns = now_ns.saturating_sub(self.latest.load(Acquire));
-        let due = match stamping {
-            Stamping::BucketStart => ahead_ns >= self.span.bucket_ns,
-            Stamping::RoundedUp(_) => ahead_ns > 0,
-        };
-        if due {
+        if self.is_behind(now_ns, stamping) {
             self.restamp(now_ns.min(MAX_TIME_NS), stamping);
         }
     }
 
+    /// Whether [`advance`](Self::advance) has anything to do.
+    #[inline(always)]
+    pub(crate) fn is_behind(&self, now_ns: u64, stamping: Stamping) -> bool {
+        let ahead_ns = now_ns.saturating_sub(self.latest.load(Acquire));
+        match stamping {
+            Stamping::BucketStart => ahead_ns >= self.span.bucket_ns,
+            Stamping::RoundedUp(_) => ahead_ns > 0,
+        }
+    }
+
     #[inline(never)]
-    fn restamp(&self, now_ns: u64, stamping: Stamping) {
+    fn restamp(self, now_ns: u64, stamping: Stamping) {
         let bucket_ns = self.span.bucket_ns.max(1);
         let start_ns = now_ns - now_ns % bucket_ns;
         let stamp_ns = match stamping {
@@ -150,6 +155,7 @@ impl<'a> Tally<'a> {
 
     /// Drops everything up to `total` from the count. A limit calls `advance` first, so that a
     /// caller with an older stamp who uses the room is filed under the later time.
+    #[inline(always)]
     pub(crate) fn forget(&self, total: u64) {
         raise(self.expired, total);
     }

@@ -91,20 +91,27 @@ impl Window<'_> {
     /// Checks and counts in one atomic step.
     #[inline(always)]
     pub(crate) fn take(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
-        loop {
-            let (reading, scanned) = self.check(now_ns, cost)?;
-            if cost == 0 {
-                // A stamp with no call under it would keep earlier calls in the window.
-                return Ok(());
-            }
-            self.tally.advance(now_ns, self.stamping);
-            if scanned {
-                self.tally.forget(reading.expired);
-            }
-            if compete(self.tally.total, reading.total, reading.total.wrapping_add(cost.into())) {
-                return Ok(());
-            }
+        while !self.try_count(self.check(now_ns, cost)?, now_ns, cost) {}
+        Ok(())
+    }
+
+    /// Counts a call that `check` found room for. False if another call came between.
+    #[inline(always)]
+    pub(crate) fn try_count(
+        &self,
+        (reading, scanned): (Reading, bool),
+        now_ns: u64,
+        cost: u32,
+    ) -> bool {
+        if cost == 0 {
+            // A stamp with no call under it would keep earlier calls in the window.
+            return true;
         }
+        self.tally.advance(now_ns, self.stamping);
+        if scanned {
+            self.tally.forget(reading.expired);
+        }
+        compete(self.tally.total, reading.total, reading.total.wrapping_add(cost.into()))
     }
 
     pub(crate) fn record(&self, now_ns: u64, amount: u64) {

@@ -12,7 +12,7 @@ use resilience_core::limits::{MAX_TIME_NS, MILLISECOND_NS, SECOND_NS};
 use resilience_core::*;
 
 const ROUNDS: u64 = 1500;
-const RESOURCES: u32 = 6;
+const RESOURCES: u32 = 8;
 const SIZES: Capacities = Capacities {
     resources: RESOURCES,
     permits: 6,
@@ -21,7 +21,7 @@ const SIZES: Capacities = Capacities {
     histogram: false,
     key_entries: 4,
     events: 4,
-    arena_words: 2048,
+    arena_words: 3072,
 };
 const OUTCOMES: [Outcome; 4] =
     [Outcome::Success, Outcome::Failure, Outcome::Neutral, Outcome::Timeout];
@@ -115,6 +115,8 @@ fn specs<'s>(scale: u64, origins: &'s [u64], own: &'s [(u64, Link)]) -> Vec<(u32
         (5, StepSpec { role: Role::Meter, ..window }),
         (5, StepSpec { role: Role::Gate, ..bulkhead }),
         (5, StepSpec { shadow: true, ..spec(Action::RefuseAll) }),
+        (6, keyed(bucket, Per::Key(0), &[])),
+        (7, window),
     ]
 }
 

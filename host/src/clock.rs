@@ -119,6 +119,13 @@ impl Clock {
 
     #[inline(always)]
     pub(crate) fn now_ns(&self) -> u64 {
+        if let Self::Cycles { scale } = self { cycles_ns(*scale) } else { self.other_now_ns() }
+    }
+
+    /// Cold, so that the call path keeps its values in registers where it counts cycles.
+    #[cold]
+    #[inline(never)]
+    fn other_now_ns(&self) -> u64 {
         match self {
             Self::Cycles { scale } => cycles_ns(*scale),
             Self::Monotonic { namespace_offset_ns } => {

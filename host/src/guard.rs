@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use resilience_core::RetryRequest;
-use resilience_core::engine::{EnterError, ResourceId};
+use resilience_core::engine::{Engine as Core, EnterError, ResourceId};
 
 use crate::clock::as_ns;
 use crate::engine::check_name;
@@ -103,23 +103,42 @@ impl Guard {
     #[inline(always)]
     fn decide<T>(
         &self,
-        decide: impl Fn(ResourceId, u64, &Process<'_>) -> Result<T, EnterError>,
+        decide: impl Fn(&Core<'_>, ResourceId, u64, &Process<'_>) -> Result<T, EnterError> + Copy,
+    ) -> Result<T, Declined> {
+        let instance = self.instance();
+        let process = instance.process().map_err(Declined::Fault)?;
+        match decide(instance.core(), self.id(), instance.call_time_ns(), &process) {
+            Ok(admitted) => Ok(admitted),
+            Err(EnterError::Refused(refusal)) => Err(Declined::Refused(refusal)),
+            Err(error) => self.decide_again(error, decide),
+        }
+    }
+
+    /// Apart, since a loop round the first try would slow every call.
+    #[cold]
+    #[inline(never)]
+    fn decide_again<T>(
+        &self,
+        mut error: EnterError,
+        decide: impl Fn(&Core<'_>, ResourceId, u64, &Process<'_>) -> Result<T, EnterError>,
     ) -> Result<T, Declined> {
         let instance = self.instance();
         loop {
+            self.recover(error)?;
             let process = instance.process().map_err(Declined::Fault)?;
-            match decide(self.id(), instance.call_time_ns(), &process) {
+            match decide(instance.core(), self.id(), instance.call_time_ns(), &process) {
                 Ok(admitted) => return Ok(admitted),
-                Err(EnterError::Refused(refusal)) => return Err(Declined::Refused(refusal)),
-                Err(error) => self.recover(error)?,
+                Err(again) => error = again,
             }
         }
     }
 
     #[cold]
     fn recover(&self, error: EnterError) -> Result<(), Declined> {
-        if error != EnterError::Gone {
-            return Err(Declined::Fault(self.instance().unreadable()));
+        match error {
+            EnterError::Refused(refusal) => return Err(Declined::Refused(refusal)),
+            EnterError::Damaged => return Err(Declined::Fault(self.instance().unreadable())),
+            EnterError::Gone => {}
         }
         self.revive(REVIVAL_PATIENCE).map_err(|error| match error {
             Error::Fault(fault) => Declined::Fault(fault),
@@ -128,29 +147,33 @@ impl Guard {
     }
 
     /// Asks to make a call. It never sleeps: see [`Permit::wait`].
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self) -> Result<Permit<&Self>, Error> {
-        self.enter_with(&Call::new())
+        self.enter_with(const { &Call::new() })
     }
 
     /// Like [`enter`](Self::enter), for a call with an origin, keys or a cost.
-    #[inline]
+    #[inline(always)]
     pub fn enter_with(&self, call: &Call<'_>) -> Result<Permit<&Self>, Error> {
-        self.admit(call)
-            .map(|admission| Permit::new(self, admission))
-            .map_err(|declined| self.explain(declined))
+        match self.admit(call) {
+            Ok(admission) => Ok(Permit::new(self, admission)),
+            Err(declined) => Err(self.explain(declined)),
+        }
     }
 
     /// Enters and succeeds in one step. True only if the call may go now.
     #[inline]
     pub fn allow(&self) -> bool {
-        self.allow_with(&Call::new()).is_ok()
+        self.allow_with(const { &Call::new() }).is_ok()
     }
 
     /// Like [`allow`](Self::allow), for any call, and it says why not.
-    #[inline]
+    #[inline(never)]
     pub fn allow_with(&self, call: &Call<'_>) -> Result<(), Declined> {
-        self.decide(|id, now_ns, process| self.instance().core().allow(id, call, now_ns, process))
+        self.decide(
+            #[inline(always)]
+            |core, id, now_ns, process| core.allow(id, call, now_ns, process),
+        )
     }
 
     /// Holds the resource's breakers open or closed for every process, through reloads and restarts.
@@ -230,9 +253,12 @@ impl Guard {
 /// Permits as plain values, for bindings. Rust programs want [`Guard::enter`].
 impl Guard {
     /// Asks to make a call. An admitted call must be given to [`exit`](Self::exit).
-    #[inline]
+    #[inline(never)]
     pub fn admit(&self, call: &Call<'_>) -> Result<Admission, Declined> {
-        self.decide(|id, now_ns, process| self.instance().core().enter(id, call, now_ns, process))
+        self.decide(
+            #[inline(always)]
+            |core, id, now_ns, process| core.enter(id, call, now_ns, process),
+        )
     }
 
     #[inline(always)]
@@ -246,7 +272,7 @@ impl Guard {
 
     /// Ends a call of any guard of this engine, from any thread, and returns the outcome that was
     /// counted: a call that overran its timeout is a timeout however it ended.
-    #[inline]
+    #[inline(never)]
     pub fn exit(
         &self,
         permit: PermitId,
@@ -258,7 +284,7 @@ impl Guard {
     }
 
     /// Like [`exit`](Self::exit) and cheaper, if no other thread can be using the permit.
-    #[inline]
+    #[inline(never)]
     pub fn exit_owned(
         &self,
         permit: PermitId,

@@ -67,36 +67,33 @@ impl<G: Borrow<Guard>> Permit<G> {
 
     /// Ends the call, and returns the outcome that was counted: one that overran its timeout is a
     /// timeout however it ended. Nothing counts in a closed engine, or in a forked child.
-    #[inline]
+    #[inline(always)]
     pub fn end(mut self, outcome: Outcome) -> Outcome {
-        self.finish(outcome)
-    }
-
-    #[inline]
-    fn finish(&mut self, outcome: Outcome) -> Outcome {
         let permit = std::mem::replace(&mut self.admission.permit, ENDED);
-        self.guard
-            .borrow()
-            .exit_owned(permit, outcome)
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or(Outcome::Neutral)
+        finish(self.guard.borrow(), permit, outcome)
     }
 }
 
+// These take plain values, which lets a permit live in registers.
+#[inline(always)]
+fn finish(guard: &Guard, permit: PermitId, outcome: Outcome) -> Outcome {
+    guard.exit_owned(permit, outcome).ok().and_then(Result::ok).unwrap_or(Outcome::Neutral)
+}
+
+#[cold]
+fn abandon(guard: &Guard, permit: PermitId) {
+    finish(
+        guard,
+        permit,
+        if std::thread::panicking() { Outcome::Failure } else { Outcome::Neutral },
+    );
+}
+
 impl<G: Borrow<Guard>> Drop for Permit<G> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        #[cold]
-        fn abandon<G: Borrow<Guard>>(permit: &mut Permit<G>) {
-            permit.finish(if std::thread::panicking() {
-                Outcome::Failure
-            } else {
-                Outcome::Neutral
-            });
-        }
         if self.admission.permit != ENDED {
-            abandon(self);
+            abandon(self.guard.borrow(), self.admission.permit);
         }
     }
 }

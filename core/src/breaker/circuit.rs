@@ -81,21 +81,31 @@ fn began(tag: u64, now_ns: u64, not_before_ns: u64) -> u64 {
     TAG.put(tag) | SINCE_NS.put(now_ns.min(MAX_TIME_NS).max(not_before_ns))
 }
 
+/// What one call's outcome would do to a closed breaker's samples.
+enum Effect {
+    None,
+    /// A success ends a run of errors.
+    EndRun {
+        total: u64,
+    },
+    Add {
+        total: u64,
+        next: u64,
+        trips: bool,
+    },
+}
+
 /// A breaker over borrowed words.
 #[derive(Clone, Copy)]
 pub(crate) struct Circuit<'a> {
-    policy: &'a BreakerPolicy,
+    policy: BreakerPolicy,
     state: &'a Word,
     pub(crate) samples: Tally<'a>,
 }
 
 impl<'a> Circuit<'a> {
     #[inline(always)]
-    pub(crate) fn new(
-        policy: &'a BreakerPolicy,
-        words: &'a CircuitWords,
-        buckets: &'a [Pair],
-    ) -> Self {
+    pub(crate) fn new(policy: BreakerPolicy, words: &'a CircuitWords, buckets: &'a [Pair]) -> Self {
         let [state, head @ ..] = words;
         let interval_ns = policy.bucket_ns.wrapping_mul(policy.buckets().max(1) as u64);
         let span = Span { interval_ns, bucket_ns: policy.bucket_ns };
@@ -143,7 +153,7 @@ impl<'a> Circuit<'a> {
     }
 
     /// Takes the outcome of the call that holds `ticket`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn report(
         &self,
         ticket: u64,
@@ -159,37 +169,68 @@ impl<'a> Circuit<'a> {
         }
     }
 
+    /// Takes an outcome if that is routine: the ticket is a closed one, and the outcome rolls no
+    /// bucket, trips nothing and loses no race. Otherwise it changes nothing, and returns false.
     #[inline(always)]
+    pub(crate) fn try_count(
+        &self,
+        ticket: u64,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) -> bool {
+        if !is_closed(ticket) || self.samples.is_behind(now_ns, Stamping::BucketStart) {
+            return false;
+        }
+        let Some(is_bad) = self.policy.is_bad(outcome, elapsed_ns) else { return true };
+        match self.weigh(ticket, is_bad) {
+            Effect::None => true,
+            Effect::Add { total, next, trips: false } => compete(self.samples.total, total, next),
+            _ => false,
+        }
+    }
+
     fn sample(&self, ticket: u64, is_bad: bool, now_ns: u64) -> Option<Transition> {
         self.samples.advance(now_ns, Stamping::BucketStart);
-        let sample = if is_bad { BAD_SAMPLE } else { GOOD_SAMPLE };
         loop {
-            // The total is read before the state, and closing changes the total, so a sample
-            // from before a trip cannot land in the window after it.
-            let mut reading = self.samples.read();
-            if self.state.load(Acquire) != ticket {
-                return None;
-            }
-            if !is_bad && self.policy.buckets() == 0 {
-                if BreakerPolicy::has_bad(reading.count()) {
-                    self.samples.forget(reading.total);
+            match self.weigh(ticket, is_bad) {
+                Effect::None => return None,
+                Effect::EndRun { total } => {
+                    self.samples.forget(total);
+                    return None;
                 }
-                return None;
-            }
-            if is_bad {
-                // Read again after the total, which the swap confirms: a thread paused between the
-                // first two loads would count as one run failures that had successes between them.
-                reading.expired = self.samples.read().expired;
-            }
-            if compete(self.samples.total, reading.total, reading.total.wrapping_add(sample)) {
-                let trips = self.policy.trips(reading.count().wrapping_add(sample));
-                return if trips { self.trip(ticket, now_ns) } else { None };
+                Effect::Add { total, next, trips } if compete(self.samples.total, total, next) => {
+                    return trips.then(|| self.trip(ticket, now_ns))?;
+                }
+                Effect::Add { .. } => {}
             }
         }
     }
 
+    #[inline(always)]
+    fn weigh(&self, ticket: u64, is_bad: bool) -> Effect {
+        // The total is read before the state, and closing changes the total, so a sample from
+        // before a trip cannot land in the window after it.
+        let mut reading = self.samples.read();
+        let total = reading.total;
+        if self.state.load(Acquire) != ticket {
+            return Effect::None;
+        }
+        if is_bad {
+            // Read again after the total, which the swap confirms: a thread paused between the
+            // first two loads would count as one run failures that had successes between them.
+            reading.expired = self.samples.read().expired;
+        } else if self.policy.buckets() == 0 {
+            let is_in_run = BreakerPolicy::has_bad(reading.count());
+            return if is_in_run { Effect::EndRun { total } } else { Effect::None };
+        }
+        let sample = if is_bad { BAD_SAMPLE } else { GOOD_SAMPLE };
+        let trips = self.policy.trips(reading.count().wrapping_add(sample));
+        Effect::Add { total, next: total.wrapping_add(sample), trips }
+    }
+
     #[cold]
-    fn trip(&self, ticket: u64, now_ns: u64) -> Option<Transition> {
+    fn trip(self, ticket: u64, now_ns: u64) -> Option<Transition> {
         // The quick count may include a bucket that a paused thread has yet to drop.
         let confirmed = self.policy.buckets() == 0 || self.policy.trips(self.samples.count(now_ns));
         let open = began(OPEN, now_ns, SINCE_NS.get(ticket));
@@ -197,7 +238,7 @@ impl<'a> Circuit<'a> {
     }
 
     #[cold]
-    fn end_probe(&self, ticket: u64, is_bad: Option<bool>, now_ns: u64) -> Option<Transition> {
+    fn end_probe(self, ticket: u64, is_bad: Option<bool>, now_ns: u64) -> Option<Transition> {
         loop {
             let total = self.samples.read().total;
             let word = self.state.load(Acquire);

@@ -116,7 +116,7 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
 
     #[inline(always)]
     fn circuit(&self) -> Circuit<'_> {
-        Circuit::new(&self.policy, &self.words, self.buckets.as_ref())
+        Circuit::new(self.policy, &self.words, self.buckets.as_ref())
     }
 
     /// Asks to make a call.
@@ -139,6 +139,21 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
     /// Reports how a call ended at `now_ns`, after running for `elapsed_ns`.
     #[inline]
     pub fn report(
+        &self,
+        ticket: Ticket,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) -> Option<Transition> {
+        if self.circuit().try_count(ticket.0, outcome, now_ns, elapsed_ns) {
+            return None;
+        }
+        self.report_in_full(ticket, outcome, now_ns, elapsed_ns)
+    }
+
+    /// Apart, so that the routine case builds no circuit in memory.
+    #[inline(never)]
+    fn report_in_full(
         &self,
         ticket: Ticket,
         outcome: Outcome,

@@ -4,9 +4,9 @@
 //! extra call through; they are taken last, so only a lost race leaves one spent.
 
 use super::exit::Summary;
-use super::permit::{FREE, IN_FLIGHT, Pin};
+use super::permit::{FREE, IN_FLIGHT, Pin, Record};
 use super::plan::{FIRST_LIMIT, OBSERVES, PlanView, force_of, links};
-use super::seat::{self, PHASE, PROBE_WANTED, TARGET, TICKET_HELD};
+use super::seat::{self, PHASE, PROBE_WANTED, TICKET_HELD};
 use super::select::{Selected, divider};
 use super::step::{Kind, Link};
 use super::{Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal, ResourceId};
@@ -48,8 +48,37 @@ pub(super) struct Attempt<'e, 'a, P> {
 
 impl<'a> Engine<'a> {
     /// Decides a call. It never waits: an admitted call is told how long to.
-    #[inline]
+    #[inline(always)]
     pub fn enter(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Admission, EnterError> {
+        match self.enter_express::<true>(id, call, now_ns, platform) {
+            Some(verdict) => verdict.map_err(EnterError::Refused),
+            None => self.enter_general(id, call, now_ns, platform),
+        }
+    }
+
+    /// Enters and succeeds in one step, if the call may go without waiting.
+    #[inline(always)]
+    pub fn allow(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<(), EnterError> {
+        match self.enter_express::<false>(id, call, now_ns, platform) {
+            Some(verdict) => verdict.map(drop).map_err(EnterError::Refused),
+            None => self.allow_general(id, call, now_ns, platform),
+        }
+    }
+
+    #[inline(never)]
+    fn enter_general(
         &self,
         id: ResourceId,
         call: &Call<'_>,
@@ -86,18 +115,69 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Enters and succeeds in one step, if the call may go without waiting.
-    #[inline]
-    pub fn allow(
+    #[inline(never)]
+    fn allow_general(
         &self,
         id: ResourceId,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<(), EnterError> {
-        let admission = self.enter(id, &Call { max_wait_ns: 0, ..*call }, now_ns, platform)?;
+        let admission =
+            self.enter_general(id, &Call { max_wait_ns: 0, ..*call }, now_ns, platform)?;
         self.exit_owned(admission.permit, Outcome::Success, now_ns, platform)
             .map_or(Err(EnterError::Damaged), |_| Ok(()))
+    }
+
+    /// Turns a record into the permit of an admitted call.
+    #[inline(always)]
+    pub(super) fn admit(
+        &self,
+        record: &Record<'a>,
+        summary: Summary,
+        now_ns: u64,
+        wait_ns: u64,
+        timeout_ns: u64,
+    ) -> Admission {
+        record.start_ns().store(now_ns.saturating_add(wait_ns), Relaxed);
+        record.summary().store(summary.0, Relaxed);
+        record.timeout_ns().store(timeout_ns, Relaxed);
+        self.row(record.index, summary.resource()).add(Counter::Admitted, 1);
+        record.set_status(IN_FLIGHT);
+        Admission { permit: self.permit_of(record), wait_ns, timeout_ns }
+    }
+
+    /// Whether a breaker that is not closed has a probe to give.
+    #[inline(never)]
+    pub(super) fn check_probe(
+        &self,
+        link: Link,
+        word: u64,
+        now_ns: u64,
+    ) -> Option<Result<u64, Denied>> {
+        Some(self.step(link)?.circuit()?.with_probe(word, now_ns))
+    }
+
+    /// Whether a dead process may be what refuses a call, and something of one has come back.
+    #[inline(always)]
+    pub(super) fn recovers_for(
+        &self,
+        reason: Reason,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> bool {
+        !matches!(reason, Reason::Limit | Reason::Access) && self.patrol(now_ns, platform)
+    }
+
+    /// Counts a refusal against the call's key, if the step has one.
+    #[inline(always)]
+    pub(super) fn note_key(&self, link: Link, call: &Call<'_>) {
+        if link.has(Link::KEYED)
+            && let Some(step) = self.step(link)
+            && let Some(key) = step.scope().and_then(|scope| divider(call, scope.per))
+        {
+            self.note_refused_key(step.book_at(), key);
+        }
     }
 
     #[cold]
@@ -157,7 +237,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             Err(Stop::Denied(_) | Stop::Full(_)) if link.has(Link::SHADOW) => {
                 self.is_shadowed = true;
                 self.engine.note_shadow_refusal(link);
-                self.note_key(link);
+                self.engine.note_key(link, self.call);
                 Ok(())
             }
             Err(stop) => Err((Some(link), stop)),
@@ -169,16 +249,10 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         let record = &self.pin.record;
         let summary =
             Summary::new(self.index, self.held, self.call.inbound, OBSERVES.get(plan.head) != 0);
-        record.start_ns().store(self.now_ns.saturating_add(wait_ns), Relaxed);
-        record.summary().store(summary.0, Relaxed);
-        record.timeout_ns().store(self.timeout_ns, Relaxed);
-        let row = self.engine.row(record.index, self.index);
-        row.add(Counter::Admitted, 1);
         if self.is_shadowed {
-            row.add(Counter::Shadowed, 1);
+            self.engine.row(record.index, self.index).add(Counter::Shadowed, 1);
         }
-        record.set_status(IN_FLIGHT);
-        Admission { permit: self.engine.permit_of(record), wait_ns, timeout_ns: self.timeout_ns }
+        self.engine.admit(record, summary, self.now_ns, wait_ns, self.timeout_ns)
     }
 
     /// Checks a step that is not a rate limit. A closed breaker's ticket is all it takes.
@@ -228,35 +302,21 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
     /// The word of a breaker that is closed or has a probe to give.
     #[inline(always)]
     fn breaker_word(&self, link: Link) -> Result<u64, Stop> {
-        let [state] = self.engine.state(link).ok_or(Stop::Damaged)?;
-        // Acquire pairs with the breaker's `replace`.
-        let word = state.load(Acquire);
+        let word = self.engine.state_word(link).ok_or(Stop::Damaged)?;
         if !is_closed(word) {
-            self.check_probe(link, word)?;
+            self.engine
+                .check_probe(link, word, self.now_ns)
+                .ok_or(Stop::Damaged)?
+                .map_err(Stop::Denied)?;
         }
         Ok(word)
-    }
-
-    #[inline(never)]
-    fn check_probe(&self, link: Link, word: u64) -> Result<u64, Stop> {
-        let probe = self
-            .engine
-            .step(link)
-            .and_then(|step| step.with_circuit(|circuit| circuit.with_probe(word, self.now_ns)));
-        probe.ok_or(Stop::Damaged)?.map_err(Stop::Denied)
     }
 
     #[inline(always)]
     fn check_breaker(&mut self, link: Link) -> Result<(), Stop> {
         let word = self.breaker_word(link)?;
-        let [mark, ticket] =
-            self.pin.record.holds.get(self.held).ok_or(Stop::Full(Denied::NEVER))?;
-        let (phase, note) =
-            if is_closed(word) { (TICKET_HELD, word) } else { (PROBE_WANTED, link.0) };
-        ticket.store(note, Relaxed);
-        // Release pairs with the Acquire load of a recovering process.
-        mark.store(PHASE.put(phase) | TARGET.put(link.step_at() as u64), Release);
-        self.wants_probe |= phase == PROBE_WANTED;
+        self.pin.record.hold_ticket(self.held, link, word).ok_or(Stop::Full(Denied::NEVER))?;
+        self.wants_probe |= !is_closed(word);
         self.held += 1;
         Ok(())
     }
@@ -270,10 +330,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             }
             let link = Link(ticket.load(Relaxed));
             let step = self.engine.step(link).ok_or((None, Stop::Damaged))?;
-            match step
-                .with_circuit(|circuit| circuit.admit(self.now_ns))
-                .ok_or((None, Stop::Damaged))?
-            {
+            match step.circuit().ok_or((None, Stop::Damaged))?.admit(self.now_ns) {
                 Ok((word, transition)) => {
                     // Dying before these two stores leaves the probe to expire.
                     ticket.store(word, Relaxed);
@@ -354,14 +411,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
     fn counter(&self, Selected { link, address }: Selected) -> Result<seat::Counter<'a>, Stop> {
         let engine = self.engine;
         let Some(address) = address else {
-            let [word] = engine.state(link).ok_or(Stop::Damaged)?;
-            // Acquire pairs with `compete`.
-            return Ok(seat::Counter {
-                word,
-                seen: word.load(Acquire),
-                position: link.state_at(),
-                is_keyed: false,
-            });
+            return engine.counter(link).ok_or(Stop::Damaged);
         };
         let entry = engine
             .keys
@@ -400,8 +450,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
 
     #[inline(always)]
     fn refuse(&self, link: Option<Link>, reason: Reason, denied: Denied) -> Option<EnterError> {
-        let may_be_abandoned = !matches!(reason, Reason::Limit | Reason::Access);
-        if may_be_abandoned && self.engine.patrol(self.now_ns, self.platform) {
+        if self.engine.recovers_for(reason, self.now_ns, self.platform) {
             return None;
         }
         let mut refusal = Refusal { reason, rule: 0, denied };
@@ -409,7 +458,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             let (link, denied) = self.longest_denial(link, reason, denied);
             refusal = Refusal { reason, rule: self.engine.rule_of(link), denied };
             if reason != Reason::Capacity {
-                self.note_key(link);
+                self.engine.note_key(link, self.call);
             }
         }
         self.engine.row(self.pin.record.index, self.index).add(Counter::refused(reason), 1);
@@ -436,15 +485,5 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             }
         }
         longest
-    }
-
-    #[inline(always)]
-    fn note_key(&self, link: Link) {
-        if link.has(Link::KEYED)
-            && let Some(step) = self.engine.step(link)
-            && let Some(key) = step.scope().and_then(|scope| divider(self.call, &scope))
-        {
-            self.engine.note_refused_key(step.book_at(), key);
-        }
     }
 }

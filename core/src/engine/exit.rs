@@ -1,18 +1,20 @@
 //! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
 
+use super::express;
 use super::permit::{BUSY, FREE, IN_FLIGHT, Record, STATUS, TIMED_OUT, TIMING_OUT};
 use super::plan::RESOURCE;
-use super::seat::{DONE, PHASE, SEAT_HELD, TARGET, TICKET_HELD};
+use super::seat::{DONE, PHASE, TARGET, TICKET_HELD};
 use super::step::{Kind, Link};
-use super::{Counter, Engine, ExitError, PermitId, Platform};
+use super::{Engine, ExitError, PermitId, Platform};
 use crate::arithmetic::Field;
 use crate::shed::{LoadGate, Shedder};
-use crate::sync::{Acquire, Relaxed, Release};
+use crate::sync::{Relaxed, Release};
 use crate::{Outcome, TimeoutPolicy};
 
 const HELD: Field = Field::new(20, 8);
 const IS_INBOUND: Field = Field::new(28, 1);
 const IS_OBSERVED: Field = Field::new(29, 1);
+const IS_EXPRESS: Field = Field::new(30, 1);
 
 /// What the exit needs to know of an admitted call.
 #[derive(Clone, Copy)]
@@ -30,8 +32,19 @@ impl Summary {
     }
 
     #[inline(always)]
+    pub(super) fn express(resource: u32) -> Self {
+        Self(Self::new(resource, express::HOLDS, false, false).0 | IS_EXPRESS.put(1))
+    }
+
+    #[inline(always)]
     pub(super) fn of(record: &Record<'_>) -> Self {
         Self(record.summary().load(Relaxed))
+    }
+
+    /// The resource, if the call took the express path.
+    #[inline(always)]
+    pub(super) fn express_resource(self) -> Option<u32> {
+        (IS_EXPRESS.get(self.0) != 0).then_some(self.resource())
     }
 
     #[inline(always)]
@@ -43,7 +56,7 @@ impl Summary {
 impl<'a> Engine<'a> {
     /// Ends a call, and returns the outcome that was counted: one that overran its timeout is a
     /// [`Timeout`](Outcome::Timeout) however it ended. Of two exits with one permit, one fails.
-    #[inline]
+    #[inline(always)]
     pub fn exit(
         &self,
         permit: PermitId,
@@ -67,7 +80,7 @@ impl<'a> Engine<'a> {
 
     /// Like [`exit`](Self::exit), and one atomic instruction cheaper, for a caller that knows that
     /// no other thread is using the permit.
-    #[inline]
+    #[inline(always)]
     pub fn exit_owned(
         &self,
         permit: PermitId,
@@ -95,7 +108,7 @@ impl<'a> Engine<'a> {
         if record.status() != IN_FLIGHT || !record.try_status(TIMING_OUT) {
             return Err(ExitError::Stale);
         }
-        let (summary, elapsed_ns) = (Summary::of(&record), elapsed_ns(&record, now_ns));
+        let (summary, elapsed_ns) = (Summary::of(&record), record.elapsed_ns(now_ns));
         for position in 0..HELD.index(summary.0) {
             self.report_ticket(&record, position, summary, Outcome::Timeout, now_ns, elapsed_ns);
         }
@@ -123,21 +136,37 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn finish(&self, record: &Record<'a>, outcome: Outcome, now_ns: u64) -> Outcome {
-        let (summary, elapsed_ns) = (Summary::of(record), elapsed_ns(record, now_ns));
-        let timeout_ns = record.timeout_ns().load(Relaxed);
+        if record.status() == IN_FLIGHT && self.exit_express(record, outcome, now_ns).is_some() {
+            return outcome;
+        }
+        self.finish_general(record.index, record.seen, outcome, now_ns)
+    }
+
+    /// It takes the record's number and head, which fit registers where a record does not.
+    #[inline(never)]
+    pub(super) fn finish_general(
+        &self,
+        index: usize,
+        head: u64,
+        outcome: Outcome,
+        now_ns: u64,
+    ) -> Outcome {
+        let Some(mut record) = self.record(index) else { return outcome };
+        record.seen = head;
+        let (summary, elapsed_ns) = (Summary::of(&record), record.elapsed_ns(now_ns));
         let was_counted = record.status() == TIMED_OUT;
-        let overran = timeout_ns != 0 && elapsed_ns > timeout_ns && outcome != Outcome::Neutral;
+        let overran = record.overran(elapsed_ns) && outcome != Outcome::Neutral;
         let outcome = if was_counted || overran { Outcome::Timeout } else { outcome };
-        self.end_holds(record, summary, outcome, now_ns, elapsed_ns);
+        self.end_holds(&record, summary, outcome, now_ns, elapsed_ns);
         if !was_counted {
-            self.measure(record, summary, outcome, now_ns, elapsed_ns);
+            self.measure(&record, summary, outcome, now_ns, elapsed_ns);
         }
         record.set_status(FREE);
         outcome
     }
 
     /// Reports to each breaker and returns each seat.
-    #[inline(always)]
+    #[inline]
     pub(super) fn end_holds(
         &self,
         record: &Record<'a>,
@@ -147,11 +176,8 @@ impl<'a> Engine<'a> {
         elapsed_ns: u64,
     ) {
         for position in 0..HELD.index(summary.0) {
-            let Some(seat) = self.seat(record, position) else { return };
-            // Acquire pairs with the Release of whoever settled it.
-            match seat.mark.load(Acquire) {
-                mark if PHASE.get(mark) == SEAT_HELD => self.return_seat(seat, mark),
-                _ => _ = self.report_ticket(record, position, summary, outcome, now_ns, elapsed_ns),
+            if !self.return_hold(record, position) {
+                self.report_ticket(record, position, summary, outcome, now_ns, elapsed_ns);
             }
         }
     }
@@ -172,8 +198,7 @@ impl<'a> Engine<'a> {
         // Release pairs with the Acquire load of a recovering process.
         mark.store(DONE, Release);
         let (step, ticket) = (self.step_at(TARGET.index(held))?, ticket.load(Relaxed));
-        let transition =
-            step.with_circuit(|circuit| circuit.report(ticket, outcome, now_ns, elapsed_ns))?;
+        let transition = step.circuit()?.report(ticket, outcome, now_ns, elapsed_ns);
         self.log_transition(summary.resource(), step, transition, now_ns);
         Some(())
     }
@@ -190,13 +215,9 @@ impl<'a> Engine<'a> {
         if let Some(resource) = self.resources.get(summary.resource() as usize) {
             self.roll_recent(summary.resource(), resource, now_ns);
         }
-        let row = self.row(record.index, summary.resource());
-        row.add(Counter::ended(outcome), 1);
-        if outcome != Outcome::Neutral {
-            row.add_time(elapsed_ns);
-            if IS_OBSERVED.get(summary.0) != 0 {
-                self.observe(record.plan(), summary, outcome, now_ns, elapsed_ns);
-            }
+        self.row(record.index, summary.resource()).add_end(outcome, elapsed_ns);
+        if outcome != Outcome::Neutral && IS_OBSERVED.get(summary.0) != 0 {
+            self.observe(record.plan(), summary, outcome, now_ns, elapsed_ns);
         }
     }
 
@@ -232,9 +253,4 @@ impl<'a> Engine<'a> {
         };
         self.links_of(plan).for_each(|link| _ = observe(link));
     }
-}
-
-#[inline(always)]
-fn elapsed_ns(record: &Record<'_>, now_ns: u64) -> u64 {
-    now_ns.saturating_sub(record.start_ns().load(Relaxed))
 }

@@ -44,6 +44,7 @@ pub struct StepReport {
 
 impl Engine<'_> {
     /// The first word of a step's state. Acquire pairs with the `replace` that wrote it.
+    #[inline(always)]
     pub(super) fn state_word(&self, link: Link) -> Option<u64> {
         self.state::<1>(link).map(|[word]| word.load(Acquire))
     }
@@ -134,9 +135,7 @@ impl Engine<'_> {
                 }
                 Kind::Bucket => self.owes_nothing(link, now_ns)?,
                 Kind::Window => self.window(link)?.tally.count(now_ns) == 0,
-                Kind::Breaker => {
-                    self.step(link)?.with_circuit(|circuit| circuit.is_idle(now_ns))?
-                }
+                Kind::Breaker => self.step(link)?.circuit()?.is_idle(now_ns),
                 Kind::Retry => self.budget(link)?.retries.count(now_ns) == 0,
                 _ => true,
             })

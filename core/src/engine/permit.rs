@@ -85,6 +85,23 @@ impl<'a> Record<'a> {
         Plan(PLAN.index(self.seen))
     }
 
+    /// The record with only its first holds, so that using them needs no more checks of bounds.
+    #[inline(always)]
+    pub(super) fn with_holds<const COUNT: usize>(self) -> Option<Self> {
+        Some(Self { holds: self.holds.first_chunk::<COUNT>()?, ..self })
+    }
+
+    #[inline(always)]
+    pub(super) fn elapsed_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.start_ns().load(Relaxed))
+    }
+
+    /// Whether work that took so long ran past its timeout, if it has one.
+    #[inline(always)]
+    pub(super) fn overran(&self, elapsed_ns: u64) -> bool {
+        (1..elapsed_ns).contains(&self.timeout_ns().load(Relaxed))
+    }
+
     /// Release pairs with the next Acquire read of the head.
     #[inline(always)]
     pub(super) fn set_status(&self, status: u64) {
@@ -147,7 +164,7 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(always)]
-    fn pin_sighting(
+    pub(super) fn pin_sighting(
         &self,
         id: ResourceId,
         sighting: Sighting<'a>,
@@ -162,9 +179,10 @@ impl<'a> Engine<'a> {
         let hint = platform.stripe_hint();
         let record = match self.stripe(id, hint).and_then(|record| record.claim(claim)) {
             Some(record) => record,
-            None => {
-                self.claim_any(id, hint, claim).ok_or(EnterError::Refused(Refusal::capacity()))?
-            }
+            None => self
+                .claim_any(id, hint, claim)
+                .and_then(|index| self.record(index))
+                .ok_or(EnterError::Refused(Refusal::capacity()))?,
         };
         seq_cst_order();
         if !sighting.still_holds(self) {
@@ -183,7 +201,7 @@ impl<'a> Engine<'a> {
     /// Tries the pool's records that are likely to be in this CPU's cache, then the rest of the
     /// pool in a circle, where the oldest call is the next one, and then the other stripes.
     #[inline(never)]
-    fn claim_any(&self, id: ResourceId, hint: usize, claim: u64) -> Option<Record<'a>> {
+    fn claim_any(&self, id: ResourceId, hint: usize, claim: u64) -> Option<usize> {
         const NEARBY: usize = 4;
         let first = self.shape.striped_permits;
         let pool = self.shape.all_permits - first;
@@ -198,7 +216,7 @@ impl<'a> Engine<'a> {
         };
         let striped =
             || (0..self.shape.stripes).find_map(|stripe| self.stripe(id, stripe)?.claim(claim));
-        nearby().or_else(circle).or_else(striped)
+        nearby().or_else(circle).or_else(striped).map(|record| record.index)
     }
 
     /// The serial is masked with the seed, so that another engine's permit is stale here.

@@ -1,6 +1,7 @@
 //! Resources, and the plan that each one follows.
 
 use super::Engine;
+use super::card::{CARD_WORDS, IS_BUILT};
 use super::step::{Kind, Link, PLACE};
 use crate::Force;
 use crate::arithmetic::Field;
@@ -19,6 +20,8 @@ pub(super) const LINKS: Field = Field::new(20, 16);
 pub(super) const FIRST_LIMIT: Field = Field::new(36, 16);
 /// Some step learns from how calls end.
 pub(super) const OBSERVES: Field = Field::new(52, 1);
+/// The kind of limit on the plan's [card](super::card), or zero if it has no card.
+pub(super) const CARD: Field = Field::new(56, 8);
 
 /// A resource's place in the table, and which of that place's occupants it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +65,11 @@ pub(super) const fn rank(link: Link) -> u8 {
 
 pub(super) const FIRST_LIMIT_RANK: u8 = 6;
 pub(super) const LAST_RANK: u8 = 9;
+
+/// The length of the plan that begins with `head`.
+pub(super) const fn plan_words(head: u64) -> usize {
+    if IS_BUILT && CARD.get(head) != 0 { CARD_WORDS } else { 1 + LINKS.index(head) }
+}
 
 /// A plan's words. They never change, and are published with the plan, so loads are Relaxed.
 #[derive(Clone, Copy)]

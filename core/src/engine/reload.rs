@@ -7,6 +7,7 @@
 
 use super::hot_keys::HOT_KEY_WORDS;
 use super::plan::RESOURCE;
+use super::plan::plan_words;
 use super::step::{Kind, LIST_WORDS, Link, PLACE};
 use super::{Engine, Plan, ResourceId};
 use crate::bucket::{full_at, word_for};
@@ -126,7 +127,7 @@ impl<'a> Engine<'a> {
     /// many plans can share one.
     pub fn visit_plan(&self, plan: Plan, mut reach: impl FnMut(usize, usize)) {
         if let Some(view) = self.view(plan) {
-            reach(plan.0, 1 + view.links.len());
+            reach(plan.0, plan_words(view.head));
         }
     }
 

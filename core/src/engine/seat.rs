@@ -10,9 +10,11 @@
 
 use super::Engine;
 use super::permit::{Record, SERIAL};
+use super::step::Link;
 use crate::arithmetic::Field;
-use crate::bulkhead::{SIGNATURE, returned, taken};
-use crate::sync::{Acquire, Pair, Release, Word, compete, replace};
+use crate::breaker::is_closed;
+use crate::bulkhead::{returned, taken};
+use crate::sync::{Acquire, Pair, Relaxed, Release, Word, compete, replace};
 
 /// A mark, and a breaker's ticket.
 pub(super) type Hold = Pair;
@@ -53,7 +55,56 @@ pub(super) struct Seat<'a> {
     number: u64,
 }
 
+impl Record<'_> {
+    /// Notes a breaker's ticket, or with an open breaker's word that the call wants a probe.
+    #[inline(always)]
+    pub(super) fn hold_ticket(&self, position: usize, link: Link, word: u64) -> Option<()> {
+        let [mark, ticket] = self.holds.get(position)?;
+        let (phase, note) =
+            if is_closed(word) { (TICKET_HELD, word) } else { (PROBE_WANTED, link.0) };
+        // Relaxed: the mark's Release publishes it.
+        ticket.store(note, Relaxed);
+        mark.store(PHASE.put(phase) | TARGET.put(link.step_at() as u64), Release);
+        Some(())
+    }
+
+    /// Release pairs with the Acquire load of a recovering process.
+    #[inline(always)]
+    pub(super) fn clear_hold(&self, position: usize) {
+        if let Some([mark, _]) = self.holds.get(position) {
+            mark.store(DONE, Release);
+        }
+    }
+}
+
 impl<'a> Engine<'a> {
+    /// The word of a bulkhead that is not keyed.
+    #[inline(always)]
+    pub(super) fn counter(&self, link: Link) -> Option<Counter<'a>> {
+        let word = self.arena.get(link.state_at())?;
+        Some(Counter { word, seen: word.load(Acquire), position: link.state_at(), is_keyed: false })
+    }
+
+    /// Gives back the seat in a hold. False if there is none.
+    #[inline(always)]
+    pub(super) fn return_hold(&self, record: &Record<'a>, position: usize) -> bool {
+        let Some(seat) = self.seat(record, position) else { return false };
+        let mark = seat.mark.load(Acquire);
+        let is_held = PHASE.get(mark) == SEAT_HELD;
+        if is_held {
+            self.return_seat(seat, mark);
+        }
+        is_held
+    }
+
+    /// A record's last holder settled its own holds before it freed the record.
+    #[inline(always)]
+    fn settle_others(&self, word: u64, own: Seat<'a>) {
+        if HOLD_NUMBER.get(word) != own.number {
+            self.settle(word);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn seat(&self, record: &Record<'a>, position: usize) -> Option<Seat<'a>> {
         let [mark, _] = record.holds.get(position)?;
@@ -61,7 +112,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Makes sure that the hold which signed `word` shows the change that it made.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn settle(&self, word: u64) {
         let Some(mark) = self.signer(word) else { return };
         let (before, after) = match IS_RETURN.get(word) {
@@ -107,7 +158,7 @@ impl<'a> Engine<'a> {
         let mark = MARK_SERIAL.put(serial)
             | TARGET.put(counter.position as u64)
             | IS_KEYED.put(counter.is_keyed.into());
-        self.settle(counter.seen);
+        self.settle_others(counter.seen, seat);
         seat.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
         let won = compete(counter.word, counter.seen, next);
         seat.mark.store(if won { mark | PHASE.put(SEAT_HELD) } else { DONE }, Release);
@@ -124,21 +175,27 @@ impl<'a> Engine<'a> {
 
     /// Gives back a seat whose mark says that it is held.
     #[inline(always)]
-    pub(super) fn return_seat(&self, seat: Seat<'a>, mark: u64) {
-        let signed_take = HOLD_NUMBER.put(seat.number) | SIGNED_SERIAL.put(MARK_SERIAL.get(mark));
-        if let Some(counter) = self.counter_of(mark) {
-            loop {
-                let word = counter.load(Acquire);
-                let Some(next) = returned(word, signed_take | IS_RETURN.put(1)) else { break };
-                if SIGNATURE.get(word) != signed_take {
-                    self.settle(word);
-                }
-                if compete(counter, word, next) {
-                    break;
-                }
+    fn return_seat(&self, seat: Seat<'a>, mark: u64) {
+        match self.counter_of(mark) {
+            Some(counter) => while !self.try_return(seat, counter) {},
+            None => seat.mark.store(DONE, Release),
+        }
+    }
+
+    /// One try at giving back a held seat. False if the bulkhead's word changed meanwhile.
+    #[inline(always)]
+    pub(super) fn try_return(&self, seat: Seat<'a>, counter: &Word) -> bool {
+        let serial = MARK_SERIAL.get(seat.mark.load(Acquire));
+        let signature = HOLD_NUMBER.put(seat.number) | SIGNED_SERIAL.put(serial) | IS_RETURN.put(1);
+        let word = counter.load(Acquire);
+        if let Some(next) = returned(word, signature) {
+            self.settle_others(word, seat);
+            if !compete(counter, word, next) {
+                return false;
             }
         }
         seat.mark.store(DONE, Release);
+        true
     }
 
     /// Brings the mark of a dead owner's seat up to date with its bulkhead's word.

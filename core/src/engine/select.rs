@@ -1,7 +1,7 @@
 //! Whether a step applies to a call, and to which of its allowances.
 
 use super::admit::{Attempt, Stop};
-use super::step::{Link, Per, SALT_AT, Scope};
+use super::step::{Kind, Link, Per, SALT_AT, Scope};
 use super::{Call, Engine, Platform};
 use crate::Key;
 use crate::arithmetic::mix;
@@ -17,8 +17,8 @@ pub(super) struct Selected {
 
 /// The value that a step divides calls by.
 #[inline(always)]
-pub(super) fn divider<'c>(call: &Call<'c>, scope: &Scope) -> Option<Key<'c>> {
-    match Per::from_word(scope.per) {
+pub(super) fn divider<'c>(call: &Call<'c>, per: u64) -> Option<Key<'c>> {
+    match Per::from_word(per) {
         Per::Rule => None,
         Per::Origin => Some(named(call.origin)),
         Per::Key(position) => Some(call.keys.at(position)),
@@ -37,13 +37,21 @@ fn search<const WIDTH: usize>(sorted: &[Word], hash: u64) -> Option<&[Word; WIDT
     rows.get(rows.binary_search_by_key(&Some(hash), hash_of).ok()?)
 }
 
+#[inline(always)]
+pub(super) fn address(link: Link, hash: u64, salt: u64) -> Address {
+    Address::new(mix(hash, salt) | 1, link.key_space(), link.kind() == Kind::Bulkhead)
+}
+
 impl Engine<'_> {
     #[inline(always)]
     pub(super) fn address(&self, link: Link, hash: u64) -> Option<Address> {
-        // The salt parts this rule's keys from those of an earlier rule that had its key space.
-        let salt = self.arena.get(link.state_at() + SALT_AT)?.load(Relaxed);
-        let is_bulkhead = link.kind() == super::step::Kind::Bulkhead;
-        Some(Address::new(mix(hash, salt) | 1, link.key_space(), is_bulkhead))
+        Some(address(link, hash, self.salt(link)?))
+    }
+
+    /// What parts a rule's keys from those of an earlier rule that had its key space.
+    #[inline(always)]
+    pub(super) fn salt(&self, link: Link) -> Option<u64> {
+        Some(self.arena.get(link.state_at() + SALT_AT)?.load(Relaxed))
     }
 }
 
@@ -68,7 +76,7 @@ impl<P: Platform> Attempt<'_, '_, P> {
             return Some(None);
         }
         let mut selected = Selected { link, address: None };
-        if let Some(key) = divider(self.call, &scope) {
+        if let Some(key) = divider(self.call, scope.per) {
             let hash = self.engine.hash(key);
             if hash == 0 || self.is_listed(&scope)? {
                 return Some(None);
@@ -78,7 +86,7 @@ impl<P: Platform> Attempt<'_, '_, P> {
                     selected.link = Link(own_step.load(Relaxed));
                     // Seats are counted in the key's entry with or without an override, so that
                     // those held still count when a reload adds or removes one.
-                    if link.kind() == super::step::Kind::Bulkhead {
+                    if link.kind() == Kind::Bulkhead {
                         selected.address = Some(self.engine.address(link, hash)?);
                     }
                 }

@@ -136,30 +136,44 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     #[inline(always)]
-    fn add_at(&self, position: usize, amount: u64) {
-        match self.words.get(position) {
-            Some(word) if self.is_exclusive => {
-                word.store(word.load(Relaxed).wrapping_add(amount), Relaxed)
-            }
-            Some(word) => _ = word.fetch_add(amount, Relaxed),
-            None => {}
-        }
-    }
-
-    #[inline(always)]
     pub(super) fn add(&self, counter: Counter, amount: u64) {
-        self.add_at(counter as usize, amount);
+        if let Some(word) = self.words.get(counter as usize) {
+            add(word, amount, self.is_exclusive);
+        }
     }
 
+    /// Counts how a call ended, and how long it took.
     #[inline(always)]
-    pub(super) fn add_time(&self, elapsed_ns: u64) {
-        if elapsed_ns != 0 {
-            self.add(Counter::TotalTimeNs, elapsed_ns);
-        }
-        if self.words.len() >= COUNTERS + BINS {
-            self.add_at(COUNTERS + bin_of(elapsed_ns), 1);
+    pub(super) fn add_end(&self, outcome: Outcome, elapsed_ns: u64) {
+        // Two copies, so that each addition need not ask again.
+        if self.is_exclusive {
+            add_end(self.words, outcome, elapsed_ns, true);
+        } else {
+            add_end(self.words, outcome, elapsed_ns, false);
         }
     }
+}
+
+#[inline(always)]
+fn add(word: &Word, amount: u64, is_exclusive: bool) {
+    if is_exclusive {
+        word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
+    } else {
+        word.fetch_add(amount, Relaxed);
+    }
+}
+
+#[inline(always)]
+fn add_end(row: &[Word], outcome: Outcome, elapsed_ns: u64, is_exclusive: bool) -> Option<()> {
+    let (counters, bins) = row.split_first_chunk::<COUNTERS>()?;
+    add(counters.get(Counter::ended(outcome) as usize)?, 1, is_exclusive);
+    if outcome != Outcome::Neutral {
+        if elapsed_ns != 0 {
+            add(counters.get(Counter::TotalTimeNs as usize)?, elapsed_ns, is_exclusive);
+        }
+        add(bins.first_chunk::<BINS>()?.get(bin_of(elapsed_ns))?, 1, is_exclusive);
+    }
+    Some(())
 }
 
 impl<'a> Engine<'a> {
@@ -250,21 +264,28 @@ impl<'a> Engine<'a> {
             .map_or(0, |resource| recent_words(resource).0.load(Relaxed))
     }
 
+    #[inline(always)]
+    pub(super) fn is_new_second(&self, resource: &ResourceWords, now_ns: u64) -> bool {
+        now_ns >= recent_words(resource).0.load(Relaxed)
+    }
+
     /// The first call of each second notes where the counters stand.
     #[inline(always)]
     pub(super) fn roll_recent(&self, index: u32, resource: &ResourceWords, now_ns: u64) {
-        let end_ns = recent_words(resource).0.load(Relaxed);
-        if now_ns >= end_ns {
-            self.begin_second(index, resource, end_ns, now_ns);
+        if self.is_new_second(resource, now_ns) {
+            self.begin_second(index, resource, now_ns);
         }
     }
 
     #[cold]
-    fn begin_second(&self, index: u32, resource: &ResourceWords, end_ns: u64, now_ns: u64) {
+    fn begin_second(&self, index: u32, resource: &ResourceWords, now_ns: u64) {
         let (end, at_start, before) = recent_words(resource);
+        let end_ns = end.load(Relaxed);
         let totals = self.counts(index).rated();
         let calls = last_second(resource, end_ns, now_ns, totals);
-        if replace(end, end_ns, (now_ns - now_ns % SECOND_NS).saturating_add(SECOND_NS)) {
+        if now_ns >= end_ns
+            && replace(end, end_ns, (now_ns - now_ns % SECOND_NS).saturating_add(SECOND_NS))
+        {
             at_start
                 .iter()
                 .zip(totals)

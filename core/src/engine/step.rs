@@ -74,6 +74,13 @@ impl Link {
     /// The tuning bit of words that are priced under this bucket's settings.
     pub(super) const TUNING: u64 = 1 << 61;
     pub(super) const KEYED: u64 = 1 << 62;
+    pub(super) const UNUSUAL: u64 = Self::SHADOW
+        | Self::SYSTEM
+        | Self::GATE
+        | Self::METER
+        | Self::SHUT
+        | Self::ALLOWS
+        | Self::WARMS;
     pub(super) const EXTENDED: u64 = Self::SELECTS | Self::WARMS | Self::RETUNED;
 
     pub(super) const fn new(kind: Kind, flags: u64, step: usize, state: usize) -> Self {
@@ -137,6 +144,7 @@ impl Link {
         }
     }
 
+    #[inline(always)]
     pub(super) const fn reason(self) -> Reason {
         match self.kind() {
             _ if self.has(Self::SYSTEM) => Reason::System,
@@ -231,12 +239,14 @@ impl<'a> Engine<'a> {
         self.arena.get(at..at + LIST_WORDS.index(list))
     }
 
+    #[inline(always)]
     pub(super) fn rule_of(&self, link: Link) -> u32 {
         self.step(link).map_or(0, Step::rule)
     }
 }
 
 impl<'a> Step<'_, 'a> {
+    #[inline(always)]
     pub(super) fn rule(self) -> u32 {
         RULE.get(self.words[0].load(Relaxed)) as u32
     }
@@ -283,9 +293,8 @@ impl<'a> Step<'_, 'a> {
     }
 
     #[inline(always)]
-    pub(super) fn with_circuit<T>(self, act: impl FnOnce(Circuit<'_>) -> T) -> Option<T> {
-        let policy = BreakerPolicy::load(self.policy())?;
+    pub(super) fn circuit(self) -> Option<Circuit<'a>> {
         let words: &CircuitWords = self.engine.block(PLACE.index(self.words[1].load(Relaxed)))?;
-        Some(act(Circuit::new(&policy, words, self.ring()?)))
+        Some(Circuit::new(BreakerPolicy::load(self.policy())?, words, self.ring()?))
     }
 }

@@ -19,6 +19,7 @@ pub struct Admission {
 
 /// The kind of rule that refused a call. Where several would, the earliest here is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
 pub enum Reason {
     /// The origin is not allowed.
     Access,

@@ -5,7 +5,9 @@
 use core::fmt;
 
 use super::limit::{tuning_of, warmth_words};
-use super::plan::{FIRST_LIMIT, FIRST_LIMIT_RANK, LAST_RANK, LINKS, OBSERVES, RESOURCE, rank};
+use super::plan::{
+    CARD, FIRST_LIMIT, FIRST_LIMIT_RANK, LAST_RANK, LINKS, OBSERVES, RESOURCE, plan_words, rank,
+};
 use super::step::*;
 use super::{Book, Capacities, Engine, LeasePolicy, Plan, ResourceId};
 use crate::histogram::BINS;
@@ -343,7 +345,7 @@ impl<'a, A: Allocator> Writer<'a, A> {
             let checkpoints = before.ring()?;
             match link.kind() {
                 Kind::Window => engine.window(link)?.tally.adopt(checkpoints),
-                Kind::Breaker => step.with_circuit(|circuit| circuit.samples.adopt(checkpoints))?,
+                Kind::Breaker => step.circuit()?.samples.adopt(checkpoints),
                 _ => {}
             }
         }
@@ -414,14 +416,17 @@ impl<'a, A: Allocator> Writer<'a, A> {
         let observes =
             steps.iter().any(|link| matches!(link.kind(), Kind::Shed | Kind::Load | Kind::Timeout));
         let first_limit = steps.iter().filter(|link| rank(**link) < FIRST_LIMIT_RANK).count();
+        let card = self.engine.draw_card(steps);
         let head = RESOURCE.put(id.index.into())
             | LINKS.put(steps.len() as u64)
             | FIRST_LIMIT.put(first_limit as u64)
-            | OBSERVES.put(observes.into());
+            | OBSERVES.put(observes.into())
+            | CARD.put(card.map_or(0, |(kind, _)| kind));
         let ranked = (0..=LAST_RANK)
             .flat_map(|wanted| steps.iter().filter(move |link| rank(**link) == wanted));
-        let list =
-            self.list(1 + steps.len(), [head].into_iter().chain(ranked.map(|link| link.0)))?;
+        let rest = card.iter().flat_map(|(_, words)| words.iter().skip(1 + steps.len()).copied());
+        let words = [head].into_iter().chain(ranked.map(|link| link.0)).chain(rest);
+        let list = self.list(plan_words(head), words)?;
         Ok(Plan(PLACE.index(list)))
     }
 }

@@ -5,6 +5,7 @@
 mod admission;
 mod breaker;
 mod explore;
+mod express;
 mod interrupt;
 mod keys;
 mod kills;

@@ -15,6 +15,9 @@ pub const SECOND: ResourceId = ResourceId::new(1, 1);
 pub const THIRD: ResourceId = ResourceId::new(2, 1);
 pub const SIZES: Capacities =
     Capacities { holds: 3, key_entries: 2, ..Capacities::small(3, 6, 128) };
+/// With stripes, plans get cards and calls take the express path.
+const EXPRESS_SIZES: Capacities =
+    Capacities { stripes: 1, holds: 2, permits: 3, arena_words: 192, ..SIZES };
 const GARBAGE: u64 = 0xdead_dead_dead_dead;
 
 /// A process, and those that it finds to be dead.
@@ -85,7 +88,16 @@ impl Rig {
 
     /// A rig whose first resource has these steps.
     pub fn with<const N: usize>(specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
-        let rig = Self::new(SIZES);
+        Self::sized(SIZES, specs)
+    }
+
+    /// Like [`with`](Self::with), for calls that take the express path.
+    pub fn express<const N: usize>(specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
+        Self::sized(EXPRESS_SIZES, specs)
+    }
+
+    fn sized<const N: usize>(sizes: Capacities, specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
+        let rig = Self::new(sizes);
         let links = specs.map(|spec| rig.step(spec, None));
         rig.install(FIRST, &links);
         (rig, links)

@@ -4,6 +4,7 @@
 mod breaker;
 mod breaker_model;
 mod bucket;
+mod express;
 mod histogram;
 mod keys;
 mod races;

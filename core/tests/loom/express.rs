@@ -1,0 +1,159 @@
+//! The express path, and its hand-overs to the general one.
+
+use resilience_core::engine::*;
+use resilience_core::*;
+
+use crate::explore::*;
+use crate::interrupt::{at_each_operation, kill, pause, pause_and_kill};
+use crate::rig::*;
+
+fn window(per_second: u64) -> StepSpec<'static> {
+    StepSpec::new(4, Action::Window(WindowPolicy::new(Rate::per_second(per_second), 2).unwrap()))
+}
+
+/// It opens at its second failure.
+fn counting_breaker() -> StepSpec<'static> {
+    let policy = BreakerPolicy::new(BreakerConfig::new(Trip::ErrorCount(2)), 1).unwrap();
+    StepSpec::new(3, Action::Breaker(policy, Force::Auto))
+}
+
+fn allow(rig: &Rig) -> bool {
+    rig.engine().allow(FIRST, &Call::new().key(0), NOW, &SURVIVOR).is_ok()
+}
+
+fn live(rig: &Rig) {
+    let permit = rig.enter_as(VICTIM, FIRST, 0).unwrap();
+    rig.engine().exit_owned(permit, Outcome::Success, NOW, &VICTIM).unwrap();
+}
+
+/// Without this, the models below might be running the general path.
+#[test]
+fn the_express_path_is_taken() {
+    for limit in [bucket(1, 9), window(9), per_key(bucket(1, 9))] {
+        let [express, general] = [Rig::express, Rig::with].map(|rig_with| {
+            at_each_operation(move |at| {
+                let (rig, _) = rig_with([breaker(1), bulkhead(1), limit]);
+                live(&rig);
+                kill(at, || live(&rig))
+            })
+        });
+        assert!(express < general, "{express} atomic operations, against {general}");
+    }
+}
+
+#[test]
+fn the_last_token_goes_to_one_call_and_the_other_gives_its_seat_back() {
+    for limit in [bucket(1, 2), window(2), per_key(bucket(1, 2))] {
+        expect(SCANNING, [(1, 1, 1)], move || {
+            let (rig, _) = Rig::express([bulkhead(2), limit]);
+            assert!(rig.call(FIRST));
+            let passed = winners(&rig, 2, |rig| rig.enter(FIRST).is_ok());
+            assert_eq!(rig.count(Counter::RefusedLimit), 1);
+            (passed, rig.seats(FIRST), rig.records_in_use())
+        });
+    }
+}
+
+#[test]
+fn a_call_that_loses_the_last_seat_spends_no_token() {
+    expect(ENGINE, [(1, 1)], || {
+        let (rig, [_, tokens]) = Rig::express([bulkhead(1), bucket(1, 2)]);
+        rig.install(SECOND, &[tokens]);
+        (winners(&rig, 2, |rig| rig.enter(FIRST).is_ok()), drain(|| rig.call(SECOND)))
+    });
+}
+
+#[test]
+fn calls_that_end_at_once_leave_no_seat_and_lose_no_count() {
+    expect(SCANNING, [[3, 3, 0]], || {
+        let (rig, _) = Rig::express([counting_breaker(), bulkhead(2)]);
+        assert!(allow(&rig));
+        assert_eq!((winners(&rig, 2, allow), rig.records_in_use()), (2, 0));
+        [rig.count(Counter::Admitted), rig.count(Counter::Succeeded), rig.seats(FIRST)]
+    });
+}
+
+#[test]
+fn racing_failures_open_the_breaker_once_and_return_their_seats() {
+    for circuit in [breaker(2), counting_breaker()] {
+        expect(ENGINE, [[1, 2, 0]], move || {
+            let (rig, _) = Rig::express([circuit, bulkhead(2)]);
+            assert!(rig.call(FIRST));
+            let fail = |permit| {
+                move |rig: &Rig| rig.engine().exit(permit, Outcome::Failure, NOW, &Alone).unwrap()
+            };
+            race(&rig, fail(rig.enter(FIRST).unwrap()), fail(rig.enter(FIRST).unwrap()));
+            [rig.count(Counter::BreakerOpened), rig.count(Counter::Failed), rig.seats(FIRST)]
+        });
+    }
+}
+
+#[test]
+fn a_call_paused_over_changes_of_rate_pays_once_and_touches_no_reused_word() {
+    for (is_keyed, changes) in [(false, 1), (false, 2), (true, 1), (true, 2)] {
+        let operations = at_each_operation(move |at| {
+            let spec =
+                move |rate| if is_keyed { per_key(bucket(rate, 4)) } else { bucket(rate, 4) };
+            let (rig, [link]) = Rig::express([spec(1000)]);
+            assert!(rig.call(FIRST));
+            let others = rig.clone();
+            let meanwhile = move || {
+                (1..=changes).fold(link, |link, rate| others.reload(spec(rate), Some(link)));
+                assert!(others.call(FIRST));
+                others.scribble_unreached();
+            };
+            let paused = pause(at, meanwhile, || assert!(rig.call(FIRST)));
+            // By then a debt priced at the fast rate would be gone.
+            let later_ns = NOW + 100 * limits::MILLISECOND_NS;
+            let left =
+                drain(|| rig.engine().allow(FIRST, &Call::new().key(0), later_ns, &Alone).is_ok());
+            assert!(!paused || left == 1, "paused at {at}");
+            rig.assert_scribbles_untouched();
+            paused
+        });
+        assert!(operations > 20);
+    }
+}
+
+#[test]
+fn a_writer_reuses_only_words_that_no_call_will_touch() {
+    expect(ENGINE, [false, true], || {
+        let (rig, _) = Rig::express([bulkhead(1)]);
+        let reload = |rig: &Rig| {
+            rig.reload(bulkhead(1), None);
+            rig.scribble_unreached()
+        };
+        let (_, reused) = race(&rig, |rig| assert!(rig.call(FIRST)), reload);
+        rig.assert_scribbles_untouched();
+        assert_eq!((rig.seats(FIRST), rig.records_in_use()), (0, 0));
+        reused
+    });
+}
+
+/// Other calls in the pause make the victim lose a race, and go on by the general path. A survivor
+/// holds one seat throughout, to show any that is freed twice.
+#[test]
+fn a_seat_comes_back_once_when_its_owner_is_overtaken_and_then_dies() {
+    let scene = || {
+        let (rig, _) = Rig::express([counting_breaker(), bulkhead(3), bucket(1, 9)]);
+        assert!(rig.call(FIRST) && rig.enter(FIRST).is_ok());
+        rig
+    };
+    let lifetime = at_each_operation(move |at| {
+        let rig = scene();
+        kill(at, || live(&rig))
+    });
+    assert!(lifetime > 40);
+    for pause_at in 0..lifetime {
+        at_each_operation(move |later| {
+            let rig = scene();
+            let others = rig.clone();
+            let traffic = move || assert!(others.call(FIRST));
+            let killed = pause_and_kill(pause_at, traffic, later, || live(&rig));
+            assert!(rig.call(FIRST) && rig.engine().recover_dead(NOW, &SURVIVOR) <= 1);
+            let left = (rig.seats(FIRST), rig.records_in_use());
+            assert_eq!(left, (1, 1), "paused at {pause_at}, killed {later} later");
+            killed
+        });
+    }
+}
