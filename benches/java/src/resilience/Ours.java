@@ -1,5 +1,6 @@
 package resilience;
 
+import java.time.Duration;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.State;
@@ -8,6 +9,11 @@ import org.openjdk.jmh.annotations.TearDown;
 /** Our side of each row. It is in the library's package only to time the bare crossing. */
 @State(org.openjdk.jmh.annotations.Scope.Benchmark)
 public class Ours {
+    private static final Duration SECOND = Duration.ofSeconds(1);
+
+    private final TokenBucket bucket = new TokenBucket(Load.HUGE_RATE, SECOND, Load.HUGE_RATE);
+    private final TokenBucket tightBucket =
+            new TokenBucket(Load.EVERYDAY_RATE, SECOND, Load.EVERYDAY_RATE);
     private Engine engine;
     private Engine sharedEngine;
     private Options sharedOptions;
@@ -60,6 +66,16 @@ public class Ours {
     @Benchmark
     public long floor() {
         return Native.nowNs(engine.handle);
+    }
+
+    @Benchmark
+    public void bucket() {
+        Load.require(bucket.tryAcquire());
+    }
+
+    @Benchmark
+    public boolean bucketRefused() {
+        return tightBucket.tryAcquire();
     }
 
     @Benchmark

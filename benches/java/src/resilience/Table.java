@@ -36,8 +36,8 @@ public final class Table {
     }
 
     private void everyday(int threads) throws RunnerException {
-        limiter("limiter", "", threads);
-        limiter("limiter, 1,000/s, nearly all refused", "Refused", threads);
+        limiter("", "", threads);
+        limiter(", 1,000/s, nearly all refused", "Refused", threads);
         row("guarded call", threads, "Ours.guarded", "resilience4j", "Resilience4j.guarded", 2, 2);
         row("guarded call, 1,000/s, nearly all refused", threads, "Ours.guardedRefused",
                 "resilience4j", "Resilience4j.guardedRefused", 2, 1);
@@ -60,12 +60,17 @@ public final class Table {
         add("guarded call, p99.9", 2, tail("Ours.guarded"), "resilience4j", tail("Resilience4j.guarded"), 1, null);
     }
 
-    private void limiter(String name, String suffix, int threads) throws RunnerException {
+    private void limiter(String traffic, String suffix, int threads) throws RunnerException {
         String guava = "Limiters.guava" + suffix;
         String bucket4j = "Limiters.bucket4j" + suffix;
         boolean isGuavaFaster = mean(guava, threads) < mean(bucket4j, threads);
-        row(name, threads, "Ours.limiter" + suffix, isGuavaFaster ? "Guava" : "Bucket4j",
-                isGuavaFaster ? guava : bucket4j, 2, 1);
+        String name = isGuavaFaster ? "Guava" : "Bucket4j";
+        String peer = isGuavaFaster ? guava : bucket4j;
+        row("token bucket" + traffic, threads, "Ours.bucket" + suffix, name, peer, 2, 1);
+        if (threads <= 2) {
+            row("limit in a guard, with statistics" + traffic, threads, "Ours.limiter" + suffix,
+                    name, peer, 2, 1);
+        }
     }
 
     /** The floor is one JNI call that reads the clock, for each crossing that the case needs. */

@@ -51,8 +51,7 @@ jbyteArray to_bytes(JNIEnv *env, const char *data, size_t length) {
     return array;
 }
 
-bool throws(JNIEnv *env, jclass native, rsl_error *error) {
-    if (!error) return false;
+void raise_error(JNIEnv *env, jclass native, const rsl_error *error) {
     jbyteArray message, file, cause;
     jmethodID raise;
     if ((message = to_bytes(env, error->message.data, error->message.length)) &&
@@ -62,6 +61,11 @@ bool throws(JNIEnv *env, jclass native, rsl_error *error) {
         (*env)->CallStaticVoidMethod(env, native, raise, error->status, message, file,
                                      (jint)error->line, cause);
     }
+}
+
+bool throws(JNIEnv *env, jclass native, rsl_error *error) {
+    if (!error) return false;
+    raise_error(env, native, error);
     rsl_error_free(error);
     return true;
 }

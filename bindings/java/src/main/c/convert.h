@@ -30,7 +30,10 @@ typedef struct {
 // Like calloc, but NULL always means that an OutOfMemoryError has been thrown.
 void *allocate(JNIEnv *env, size_t count, size_t size);
 
-// Throws the exception for an error, and frees it. False if there is none.
+// Throws the exception for an error.
+void raise_error(JNIEnv *env, jclass native, const rsl_error *error);
+
+// The same for an error of the library's, which is freed. False if there is none.
 bool throws(JNIEnv *env, jclass native, rsl_error *error);
 
 // A new array, or NULL with an exception thrown.

@@ -142,6 +142,13 @@ final class Native {
     /** Null if the resource has no such rule. */
     static native byte[] label(long guard, int rule, boolean wantsMessage);
 
+    static native long newBucket(long count, long periodNs, long burst, long maxWaitNs, long warmUpNs);
+    static native void freeBucket(long bucket);
+    static native boolean takeTokens(long bucket, int cost);
+
+    /** The wait, or a negative number if it is refused. */
+    static native long reserveTokens(long bucket, int cost);
+
     static native int httpStatus(int reason);
     static native long httpRetryAfterSeconds(long retryAfterNs);
     static native boolean httpIsFailure(int status);
