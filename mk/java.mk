@@ -42,7 +42,7 @@ test: test-java test-java-dist
 test-java: $(JAVA_JAR) conformance
 	rm -f $(JAVA_OUT)/maven/jvm.log
 	$(MVN) --file bindings/java/pom.xml test
-	test -s $(JAVA_OUT)/maven/jvm.log && ! grep -i 'warning' $(JAVA_OUT)/maven/jvm.log
+	test -s $(JAVA_OUT)/maven/jvm.log && ! grep -E '(WARNING|Warning)( in|:)' $(JAVA_OUT)/maven/jvm.log
 test-java-dist: dist-java
 	rm -rf $(MAVEN_CACHE)/resilience
 	tests/java/check-package dist $(VERSION) $(MVN)

@@ -1,22 +1,40 @@
 // Guards, and the calls that go through them.
+#include <endian.h>
+
 #include "convert.h"
 
 enum { KEYS_ON_STACK = 8 };
 
-typedef rsl_quick (*ask_with_bytes)(const rsl_guard *, const char *, int32_t);
-typedef rsl_quick (*ask_with_call)(const rsl_guard *, const rsl_call *);
+METHOD(jlong, enter, jlong guard) { return rsl_guard_enter_quick(HANDLE(guard)); }
 
-static inline jlong with_bytes(JNIEnv *env, ask_with_bytes ask, jlong guard, jbyteArray key,
-                               jint length) {
+METHOD(jlong, allow, jlong guard) { return rsl_guard_allow_quick(HANDLE(guard)); }
+
+METHOD(jlong, askInteger, jlong guard, jboolean wants_permit, jlong key) {
+    return wants_permit ? rsl_guard_enter_integer_quick(HANDLE(guard), key)
+                        : rsl_guard_allow_integer_quick(HANDLE(guard), key);
+}
+
+static inline rsl_quick ask_bytes(jlong guard, bool wants_permit, const char *key, jint length) {
+    return wants_permit ? rsl_guard_enter_bytes_quick(HANDLE(guard), key, length)
+                        : rsl_guard_allow_bytes_quick(HANDLE(guard), key, length);
+}
+
+METHOD(jlong, askShortText, jlong guard, jboolean wants_permit, jlong head, jlong tail,
+       jint length) {
+    uint64_t key[] = {htole64((uint64_t)head), htole64((uint64_t)tail)};
+    return ask_bytes(guard, wants_permit, (const char *)key, length);
+}
+
+METHOD(jlong, askBytes, jlong guard, jboolean wants_permit, jbyteArray key, jint length) {
     packet in;
     if (!open_packet(env, key, length, &in)) return RSL_ERROR_INTERNAL;
-    rsl_quick answer = ask(HANDLE(guard), in.next, length);
+    rsl_quick answer = ask_bytes(guard, wants_permit, in.next, length);
     close_packet(&in);
     return answer;
 }
 
-static inline jlong with_call(JNIEnv *env, ask_with_call ask, jlong guard, jbyteArray array,
-                              jint length, jlong max_wait_ns) {
+METHOD(jlong, askCall, jlong guard, jboolean wants_permit, jbyteArray array, jint length,
+       jlong max_wait_ns) {
     packet in;
     if (!open_packet(env, array, length, &in)) return RSL_ERROR_INTERNAL;
     rsl_call call = rsl_default_call();
@@ -36,7 +54,9 @@ static inline jlong with_call(JNIEnv *env, ask_with_call ask, jlong guard, jbyte
         if (keys[at].kind == RSL_KEY_BYTES) keys[at].text = read_text(&in);
     }
     call.keys = keys;
-    rsl_quick answer = keys ? ask(HANDLE(guard), &call) : RSL_ERROR_INTERNAL;
+    rsl_quick answer = !keys         ? RSL_ERROR_INTERNAL
+                       : wants_permit ? rsl_guard_enter_call_quick(HANDLE(guard), &call)
+                                      : rsl_guard_allow_call_quick(HANDLE(guard), &call);
     if (keys != few) free(keys);
     close_packet(&in);
     return answer;
@@ -54,26 +74,6 @@ METHOD(jlong, newGuard, jlong engine, jbyteArray resource) {
 }
 
 METHOD(void, freeGuard, jlong guard) { rsl_guard_free(HANDLE(guard)); }
-
-METHOD(jlong, enter, jlong guard) { return rsl_guard_enter_quick(HANDLE(guard)); }
-
-METHOD(jlong, enterCall, jlong guard, jbyteArray call, jint length, jlong max_wait_ns) {
-    return with_call(env, rsl_guard_enter_call_quick, guard, call, length, max_wait_ns);
-}
-
-METHOD(jlong, allow, jlong guard) { return rsl_guard_allow_quick(HANDLE(guard)); }
-
-METHOD(jlong, allowInteger, jlong guard, jlong key) {
-    return rsl_guard_allow_integer_quick(HANDLE(guard), key);
-}
-
-METHOD(jlong, allowBytes, jlong guard, jbyteArray key, jint length) {
-    return with_bytes(env, rsl_guard_allow_bytes_quick, guard, key, length);
-}
-
-METHOD(jlong, allowCall, jlong guard, jbyteArray call, jint length) {
-    return with_call(env, rsl_guard_allow_call_quick, guard, call, length, INT64_MAX);
-}
 
 METHOD(jlong, exit, jlong guard, jint permit, jint outcome) {
     return rsl_guard_exit_quick(HANDLE(guard), permit, outcome);

@@ -33,7 +33,7 @@ public final class Call {
 
     /** The default call with one key. See {@link #withKeys}. */
     public static Call key(Object key) {
-        return DEFAULT.withKeys(new Object[] {key});
+        return new Call("", "", new Object[] {toKey(key)}, 1, false, Nanos.NEVER);
     }
 
     /** The default call with an origin. */
@@ -91,8 +91,23 @@ public final class Call {
         return value instanceof byte[] bytes ? bytes.clone() : value.toString();
     }
 
+    /** Puts the call to a guard by the cheapest way that can carry it. */
+    long ask(long guard, boolean wantsPermit, Scope scope, long withinNs) {
+        if (keys.length == 1 && cost == 1 && !isInbound && origin.isEmpty() && entrance.isEmpty()
+                && scope == Scope.NONE && withinNs == Nanos.NEVER) {
+            if (keys[0] instanceof Long number) {
+                return Native.askInteger(guard, wantsPermit, number);
+            }
+            if (keys[0] instanceof String text) {
+                return TextKey.ask(guard, wantsPermit, text);
+            }
+        }
+        byte[] packet = pack(scope);
+        return Native.askCall(guard, wantsPermit, packet, packet.length, withinNs);
+    }
+
     /** What guard.c reads. */
-    byte[] pack(Scope scope) {
+    private byte[] pack(Scope scope) {
         Packed last = unscoped;
         if (last != null && scope == Scope.NONE) {
             return last.bytes;

@@ -1,7 +1,5 @@
 package resilience;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.Optional;
@@ -45,23 +43,20 @@ public final class Guard {
     /** Like {@link #allow()}, with one key. */
     public boolean allow(long key) {
         return Scope.current() == Scope.NONE
-                ? isAllowed(Native.allowInteger(handle, key))
+                ? isAllowed(Native.askInteger(handle, false, key))
                 : allow(Call.key(key));
     }
 
     /** Like {@link #allow()}, with one key. Null is no key. */
     public boolean allow(String key) {
-        if (key == null || Scope.current() != Scope.NONE) {
-            return allow(Call.key(key));
-        }
-        byte[] bytes = key.getBytes(UTF_8);
-        return isAllowed(Native.allowBytes(handle, bytes, bytes.length));
+        return key != null && Scope.current() == Scope.NONE
+                ? isAllowed(TextKey.ask(handle, false, key))
+                : allow(Call.key(key));
     }
 
     /** Like {@link #allow()}, for any call. */
     public boolean allow(Call call) {
-        byte[] packet = call.pack(Scope.current());
-        return isAllowed(Native.allowCall(handle, packet, packet.length));
+        return isAllowed(call.ask(handle, false, Scope.current(), call.maxWaitNs));
     }
 
     /** {@link #acquire(Call)} for the default call. */
@@ -163,13 +158,9 @@ public final class Guard {
 
     /** A short permit with its flags, or a refusal. */
     long ask(Call call, Scope scope, long maxWaitNs) {
-        long answer;
-        if (call == Call.DEFAULT && scope == Scope.NONE && maxWaitNs == Nanos.NEVER) {
-            answer = Native.enter(handle);
-        } else {
-            byte[] packet = call.pack(scope);
-            answer = Native.enterCall(handle, packet, packet.length, maxWaitNs);
-        }
+        long answer = call == Call.DEFAULT && scope == Scope.NONE && maxWaitNs == Nanos.NEVER
+                ? Native.enter(handle)
+                : call.ask(handle, true, scope, maxWaitNs);
         notice(answer);
         if ((answer & (Native.QUICK_REFUSED | Native.QUICK_RULES_CHANGED))
                 == Native.QUICK_RULES_CHANGED) {

@@ -18,7 +18,7 @@ final class Listeners<T> {
         try {
             listener.accept(news);
         } catch (Throwable error) {
-            log().log(Level.WARNING, "a listener failed", error);
+            log().log(Level.WARNING, "a callback failed", error);
         }
     }
 

@@ -116,11 +116,11 @@ final class Native {
     static native long newGuard(long engine, byte[] resource);
     static native void freeGuard(long guard);
     static native long enter(long guard);
-    static native long enterCall(long guard, byte[] call, int length, long maxWaitNs);
     static native long allow(long guard);
-    static native long allowInteger(long guard, long key);
-    static native long allowBytes(long guard, byte[] key, int length);
-    static native long allowCall(long guard, byte[] call, int length);
+    static native long askInteger(long guard, boolean wantsPermit, long key);
+    static native long askShortText(long guard, boolean wantsPermit, long head, long tail, int length);
+    static native long askBytes(long guard, boolean wantsPermit, byte[] key, int length);
+    static native long askCall(long guard, boolean wantsPermit, byte[] call, int length, long maxWaitNs);
     static native long exit(long guard, int permit, int outcome);
     static native long waitNs(long guard, int permit);
     static native long timeoutNs(long guard, int permit);

@@ -44,7 +44,6 @@ final class Pool {
         };
     }
 
-    /** The task must not throw. */
     void execute(Runnable task) {
         synchronized (this) {
             if (running >= size) {
@@ -77,7 +76,9 @@ final class Pool {
         try {
             threads.execute(() -> {
                 for (Runnable task = first; task != null; task = next(1)) {
-                    task.run();
+                    // Neither an Error nor an interrupt may cost the pool a thread or a task.
+                    Listeners.tell(Runnable::run, task);
+                    Thread.interrupted();
                 }
             });
         } catch (OutOfMemoryError noThread) {

@@ -27,6 +27,15 @@ final class Time {
             CLOCKWORK.setKeepAliveTime(Pool.IDLE_SECONDS, TimeUnit.SECONDS);
             CLOCKWORK.allowCoreThreadTimeOut(true);
         }
+
+        /** A slow fallback on the timer's own thread would delay every other timeout. */
+        static void handOver(Runnable action) {
+            try {
+                ACTIONS.execute(action);
+            } catch (OutOfMemoryError noThread) {
+                action.run();
+            }
+        }
     }
 
     private final ManualClock manual;
@@ -85,7 +94,7 @@ final class Time {
         }
         Runnable check = () -> {
             if (remainingNs(deadlineNs) == 0) {
-                Timer.ACTIONS.execute(action);
+                Timer.handOver(action);
             } else {
                 alarm(deadlineNs, moot, action);
             }
@@ -96,7 +105,7 @@ final class Time {
 
     /** Runs an action after some real time. */
     static void later(Duration delay, Runnable action) {
-        Runnable handOver = () -> Timer.ACTIONS.execute(action);
+        Runnable handOver = () -> Timer.handOver(action);
         Timer.CLOCKWORK.schedule(handOver, delay.toNanos(), TimeUnit.NANOSECONDS);
     }
 }

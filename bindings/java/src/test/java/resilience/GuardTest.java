@@ -103,7 +103,7 @@ class GuardTest extends Rig {
     void everySpellingOfAKeyIsOneKey() {
         Guard guard = guard(ONE_PER_KEY);
         assertTrue(guard.allow((1L << 40) + 1));
-        assertTrue(guard.allow(1));
+        guard.enter(Call.key(1)).succeed();
         assertFalse(guard.allow("1099511627777"));
         for (Object key : List.of(1, 1L, (short) 1, "1", new byte[] {'1'}, new StringBuilder("1"))) {
             assertFalse(guard.allow(Call.key(key)));
@@ -121,6 +121,11 @@ class GuardTest extends Rig {
                 assertFalse(guard.allow(Call.key(key.getBytes(UTF_8))), key);
                 assertNull(guard.tryEnter(Call.key(key)), key);
             }
+        }
+        for (int length = 1; length <= 17; length++) {
+            String key = "0123456789abcdefg".substring(17 - length);
+            guard.enter(Call.key(key)).succeed();
+            assertFalse(guard.allow(Call.key(key.getBytes(UTF_8))), key);
         }
         assertTrue(guard.allow(""));
         assertFalse(guard.allow(Call.key("")));
