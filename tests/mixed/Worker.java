@@ -14,7 +14,8 @@ public final class Worker {
 
     public static void main(String[] arguments) throws IOException {
         try (Engine engine = Engine.options().shared(arguments[0]).open()) {
-            var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+            var input =
+                    new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
             System.out.println("ready");
             for (String line; (line = input.readLine()) != null; ) {
                 String[] words = line.split(" ");

@@ -10,7 +10,7 @@ import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Commands with no request log or cache. With a semaphore they have no timeout, as ours has none. */
+/** Commands with no request log or cache, and a timeout only where ours has one. */
 @State(org.openjdk.jmh.annotations.Scope.Benchmark)
 public class Hystrix {
     private final HystrixCommand.Setter semaphore = setter("semaphore", lean()
@@ -32,10 +32,12 @@ public class Hystrix {
     }
 
     private static HystrixCommandProperties.Setter lean() {
-        return HystrixCommandProperties.Setter().withRequestLogEnabled(false).withRequestCacheEnabled(false);
+        return HystrixCommandProperties.Setter().withRequestLogEnabled(false)
+                .withRequestCacheEnabled(false);
     }
 
-    private static HystrixCommand.Setter setter(String name, HystrixCommandProperties.Setter properties) {
+    private static HystrixCommand.Setter setter(String name,
+            HystrixCommandProperties.Setter properties) {
         // Without a queue it refuses a call whenever its last thread has not yet gone back to wait.
         return HystrixCommand.Setter.withGroupKey(HystrixCommandGroupKey.Factory.asKey(name))
                 .andCommandKey(HystrixCommandKey.Factory.asKey(name))

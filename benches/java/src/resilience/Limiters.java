@@ -20,7 +20,8 @@ public class Limiters {
 
     private static Bucket bucket(int perSecond) {
         return Bucket.builder()
-                .addLimit(limit -> limit.capacity(perSecond).refillGreedy(perSecond, Duration.ofSeconds(1)))
+                .addLimit(
+                limit -> limit.capacity(perSecond).refillGreedy(perSecond, Duration.ofSeconds(1)))
                 .build();
     }
 
@@ -46,6 +47,7 @@ public class Limiters {
 
     @Benchmark
     public void bucket4jKeyed(Load load) {
-        Load.require(buckets.computeIfAbsent(load.nextKey(), key -> bucket(Load.HUGE_RATE)).tryConsume(1));
+        Load.require(buckets.computeIfAbsent(load.nextKey(), key -> bucket(Load.HUGE_RATE))
+                .tryConsume(1));
     }
 }

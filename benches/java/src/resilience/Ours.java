@@ -30,6 +30,10 @@ public class Ours {
         return Rule.limit(resource, perSecond + "/s").with("burst", perSecond);
     }
 
+    private static Rule seats(String resource) {
+        return Rule.bulkhead(resource, Load.SEATS);
+    }
+
     private static Rule breaker(String resource) {
         return Rule.breaker(resource).with("error_ratio", 0.5);
     }
@@ -39,10 +43,10 @@ public class Ours {
         Rules rules = Rules.of(
                 bucket("limit", Load.HUGE_RATE), bucket("tight limit", Load.EVERYDAY_RATE),
                 bucket("keyed", Load.HUGE_RATE).with("per", "key"),
-                bucket("three", Load.HUGE_RATE), Rule.bulkhead("three", Load.SEATS), breaker("three"),
-                bucket("tight", Load.EVERYDAY_RATE), Rule.bulkhead("tight", Load.SEATS), breaker("tight"),
-                Rule.bulkhead("pool", Load.POOL_THREADS).with("isolation", "thread"), breaker("pool"),
-                Rule.timeout("pool", Load.TIMEOUT));
+                bucket("three", Load.HUGE_RATE), seats("three"), breaker("three"),
+                bucket("tight", Load.EVERYDAY_RATE), seats("tight"), breaker("tight"),
+                Rule.bulkhead("pool", Load.POOL_THREADS).with("isolation", "thread"),
+                breaker("pool"), Rule.timeout("pool", Load.TIMEOUT));
         engine = Engine.open(rules);
         limit = engine.guard("limit");
         tightLimit = engine.guard("tight limit");

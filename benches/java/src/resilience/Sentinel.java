@@ -21,7 +21,8 @@ public class Sentinel {
         FlowRuleManager.loadRules(List.of(new FlowRule("r").setCount(Load.HUGE_RATE),
                 new FlowRule("r").setGrade(RuleConstant.FLOW_GRADE_THREAD).setCount(Load.SEATS)));
         DegradeRuleManager.loadRules(List.of(new DegradeRule("r")
-                .setGrade(RuleConstant.DEGRADE_GRADE_EXCEPTION_RATIO).setCount(0.5).setTimeWindow(5)));
+                .setGrade(RuleConstant.DEGRADE_GRADE_EXCEPTION_RATIO).setCount(0.5)
+                .setTimeWindow(5)));
     }
 
     @Benchmark

@@ -43,7 +43,8 @@ public final class Table {
                 "resilience4j", "Resilience4j.guardedRefused", 2, 1);
         if (threads <= 2) {
             row("guarded call", threads, "Ours.guarded", "Sentinel", "Sentinel.guarded", 8, 2);
-            row("guarded call", threads, "Ours.guarded", "Hystrix, semaphore", "Hystrix.guarded", 20, 2);
+            row("guarded call", threads, "Ours.guarded", "Hystrix, semaphore", "Hystrix.guarded",
+                    20, 2);
         }
     }
 
@@ -54,10 +55,13 @@ public final class Table {
         }
         row("guarded call, 10% fail", 1, "Ours.guardedFailing",
                 "resilience4j", "Resilience4j.guardedFailing", 2, 2);
-        row("guarded call, with a permit", 1, "Ours.permit", "resilience4j", "Resilience4j.guarded", 2, 2);
-        row("guarded call, shared", 1, "Ours.guardedShared", "resilience4j", "Resilience4j.guarded", 2, 2);
+        row("guarded call, with a permit", 1, "Ours.permit", "resilience4j", "Resilience4j.guarded",
+                2, 2);
+        row("guarded call, shared", 1, "Ours.guardedShared", "resilience4j", "Resilience4j.guarded",
+                2, 2);
         row("command in a pool", 1, "Ours.pooled", "Hystrix, thread", "Hystrix.pooled", 2, 0);
-        add("guarded call, p99.9", 2, tail("Ours.guarded"), "resilience4j", tail("Resilience4j.guarded"), 1, null);
+        add("guarded call, p99.9", 2, tail("Ours.guarded"), "resilience4j",
+                tail("Resilience4j.guarded"), 1, null);
     }
 
     private void limiter(String traffic, String suffix, int threads) throws RunnerException {
@@ -87,7 +91,8 @@ public final class Table {
                 "peer_ns": %s, "goal": %s, "floor_ns": %s}"""
                 .formatted(name, threads, oursNs, peer, peerNs, goal, floorNs);
         rows.add(row);
-        System.out.printf("%s, %d threads: %.1f ns; %s %.1f ns%n", name, threads, oursNs, peer, peerNs);
+        System.out.printf("%s, %d threads: %.1f ns; %s %.1f ns%n", name, threads, oursNs, peer,
+                peerNs);
     }
 
     /** The median of the iterations' means, which one disturbed iteration does not move. */
@@ -107,14 +112,16 @@ public final class Table {
 
     private static Statistics run(String benchmark, int threads, Mode mode) throws RunnerException {
         // These two have far more code to compile before they reach their speed.
-        int warmUps = benchmark.startsWith("Hystrix") ? 30 : benchmark.startsWith("Sentinel") ? 12 : 4;
+        int warmUps = benchmark.startsWith("Hystrix") ? 30 : benchmark.startsWith("Sentinel")
+                ? 12 : 4;
         return new Runner(new OptionsBuilder().include("\\." + benchmark + "$")
                 .mode(mode).timeUnit(TimeUnit.NANOSECONDS).threads(threads).forks(1)
                 .warmupIterations(warmUps).warmupTime(ITERATION)
                 .measurementIterations(MEASUREMENTS).measurementTime(ITERATION)
                 // A small heap that is touched first keeps page faults out of the peers' times.
                 // Busy threads would starve a background compiler for longer than the warm-up.
-                .jvmArgsAppend("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch", "-XX:+UseParallelGC", "-Xbatch")
+                .jvmArgsAppend("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch", "-XX:+UseParallelGC",
+                "-Xbatch")
                 .shouldFailOnError(true).verbosity(VerboseMode.SILENT).build())
                 .runSingle().getPrimaryResult().getStatistics();
     }

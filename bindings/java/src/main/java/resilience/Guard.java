@@ -37,7 +37,9 @@ public final class Guard {
 
     /** Enters and succeeds in one step, as a rate limiter does. True if the call may go now. */
     public boolean allow() {
-        return Scope.current() == Scope.NONE ? isAllowed(Native.allow(handle)) : allow(Call.DEFAULT);
+        return Scope.current() == Scope.NONE
+                ? isAllowed(Native.allow(handle))
+                : allow(Call.DEFAULT);
     }
 
     /** Like {@link #allow()}, with one key. */
@@ -186,7 +188,8 @@ public final class Guard {
     RejectedException explain(long refusal) {
         Reason reason = Reason.ofStatus((int) (refusal >> Native.QUICK_REASON_SHIFT) & 7);
         int rule = (int) (refusal >> Native.QUICK_RULE_SHIFT);
-        return new RejectedException(resource, reason, rule == 0 ? Label.NONE : label(rule), refusal);
+        Label label = rule == 0 ? Label.NONE : label(rule);
+        return new RejectedException(resource, reason, label, refusal);
     }
 
     private Label label(int rule) {

@@ -118,9 +118,11 @@ final class Native {
     static native long enter(long guard);
     static native long allow(long guard);
     static native long askInteger(long guard, boolean wantsPermit, long key);
-    static native long askShortText(long guard, boolean wantsPermit, long head, long tail, int length);
+    static native long askShortText(long guard, boolean wantsPermit, long head, long tail,
+            int length);
     static native long askBytes(long guard, boolean wantsPermit, byte[] key, int length);
-    static native long askCall(long guard, boolean wantsPermit, byte[] call, int length, long maxWaitNs);
+    static native long askCall(long guard, boolean wantsPermit, byte[] call, int length,
+            long maxWaitNs);
     static native long exit(long guard, int permit, int outcome);
     static native long waitNs(long guard, int permit);
     static native long timeoutNs(long guard, int permit);
@@ -142,7 +144,8 @@ final class Native {
     /** Null if the resource has no such rule. */
     static native byte[] label(long guard, int rule, boolean wantsMessage);
 
-    static native long newBucket(long count, long periodNs, long burst, long maxWaitNs, long warmUpNs);
+    static native long newBucket(long count, long periodNs, long burst, long maxWaitNs,
+            long warmUpNs);
     static native void freeBucket(long bucket);
     static native boolean takeTokens(long bucket, int cost);
 

@@ -12,7 +12,8 @@ import java.util.function.Predicate;
  */
 final class Policy<T> {
     /** A fallback, and the causes that it is for. */
-    record Recovery<E extends Exception, T>(Class<E> type, Fallback<? super E, ? extends T> fallback) {
+    record Recovery<E extends Exception, T>(Class<E> type,
+            Fallback<? super E, ? extends T> fallback) {
         T recover(Exception cause) throws Exception {
             return fallback.recover(type.cast(cause));
         }

@@ -54,7 +54,8 @@ public final class TokenBucket {
 
     private static long checked(String name, long number) {
         if (number < 0) {
-            throw new IllegalArgumentException("a " + name + " must not be negative, but is " + number);
+            throw new IllegalArgumentException("a " + name + " must not be negative, but is "
+                    + number);
         }
         return number;
     }

@@ -75,7 +75,8 @@ class CommandTest extends Rig {
             return interruptible.call();
         };
         assertInstanceOf(TimedOutException.class, protection.command(hangsOnce).queue().get());
-        assertEquals("second", protection.retryOn(TimedOutException.class).command(hangsOnce).execute());
+        assertEquals("second",
+                protection.retryOn(TimedOutException.class).command(hangsOnce).execute());
         eventually(() -> guard.stats().inFlight() == 0);
         assertEquals(2, guard.stats().timedOut());
     }
@@ -115,7 +116,8 @@ class CommandTest extends Rig {
         guard(Rule.of("bulkhead").with("resources", List.of("r", "s")).with("max", 1)
                 .with("isolation", "thread").with("queue", 1));
         CompletableFuture<Object> first = engine.guard("r").protect().command(stubborn).queue();
-        CompletableFuture<Object> second = engine.guard("s").protect().command(first::isDone).queue();
+        CompletableFuture<Object> second =
+                engine.guard("s").protect().command(first::isDone).queue();
         eventually(() -> started.get() == 1);
         release.release();
         assertEquals(true, second.join());
@@ -155,7 +157,8 @@ class CommandTest extends Rig {
             return interruptible.call();
         }).queue().join());
         eventually(() -> guard.stats().inFlight() == 0);
-        assertEquals(List.of(3L, 1L), List.of(guard.stats().cancelled(), guard.stats().fallbacks()));
+        assertEquals(List.of(3L, 1L),
+                List.of(guard.stats().cancelled(), guard.stats().fallbacks()));
     }
 
     @Test

@@ -53,12 +53,14 @@ class ConformanceTest {
         private String perform(String[] words) {
             switch (words[0]) {
                 case "open" -> engine =
-                        Engine.options().rules(Rules.files(SUITE.resolve(words[1]))).clock(clock).open();
+                        Engine.options().rules(Rules.files(SUITE.resolve(words[1]))).clock(clock)
+                                .open();
                 case "clock" -> clock.set(time(words[1]));
                 case "time_out" -> assertTrue(permits.get(words[1]).timeOut());
                 case "exit" -> exit(permits.remove(words[1]), words[2]);
                 case "force" ->
-                        engine.guard(words[1]).force(Force.valueOf(words[2].toUpperCase(Locale.ROOT)));
+                        engine.guard(words[1])
+                                .force(Force.valueOf(words[2].toUpperCase(Locale.ROOT)));
                 default -> {
                     return ask(words);
                 }

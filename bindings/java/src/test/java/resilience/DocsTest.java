@@ -48,7 +48,8 @@ class DocsTest {
         for (Matcher block = BLOCK.matcher(Files.readString(page)); block.find(); ) {
             String text = block.group(2);
             switch (block.group(1)) {
-                case "java" -> (text.matches("(?s)(@|class ).*") ? classes : statements).append(text);
+                case "java" -> (text.matches("(?s)(@|class ).*") ? classes : statements)
+                        .append(text);
                 case "text" -> expected.append(text);
                 case "toml" -> Files.writeString(folder.resolve("rules.toml"), text);
                 default -> assertEquals("sh", block.group(1));
@@ -56,12 +57,15 @@ class DocsTest {
         }
         assertFalse(expected.isEmpty());
 
-        Path source = Files.writeString(folder.resolve("Page.java"), PROGRAM.formatted(classes, statements));
+        Path source = Files.writeString(folder.resolve("Page.java"),
+                PROGRAM.formatted(classes, statements));
         String classPath = System.getProperty("java.class.path");
         assertEquals(0, ToolProvider.getSystemJavaCompiler().run(null, null, null,
-                "-proc:none", "-Xlint:all,-try,-path,-classfile", "-Werror", "-cp", classPath, source.toString()));
+                "-proc:none", "-Xlint:all,-try,-path,-classfile", "-Werror", "-cp", classPath,
+                        source.toString()));
         Path errors = folder.resolve("errors");
-        Process program = new ProcessBuilder(Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+        Process program = new ProcessBuilder(
+                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
                 "-XX:TieredStopAtLevel=1", "-cp", ".:" + classPath, "Page")
                 .directory(folder.toFile()).redirectError(errors.toFile()).start();
         String output = new String(program.getInputStream().readAllBytes());

@@ -43,7 +43,8 @@ class EngineTest extends Rig {
         guard(Rule.limit("r", "5/min").with("per", "key")
                         .with("overrides", Map.of("a\"b", Map.of("rate", "9/s", "burst", 3))),
                 Rule.of("breaker").with("pattern", "up/.+").with("except", List.of("up/x"))
-                        .with("error_ratio", 0.1f).with("strict", true).with("open_for", millis(1500)),
+                        .with("error_ratio", 0.1f).with("strict", true)
+                        .with("open_for", millis(1500)),
                 Rule.system().with("max_in_flight", 7));
         String built = engine.rules();
         engine.load(Rules.text("""
@@ -82,7 +83,8 @@ class EngineTest extends Rig {
 
     @Test
     void aLoadReplacesOnlyItsSource() {
-        engine.load(Rules.text("[{\"resource\": \"r\", \"count\": 0}]").format("flow").source("flow"));
+        engine.load(
+                Rules.text("[{\"resource\": \"r\", \"count\": 0}]").format("flow").source("flow"));
         long version = engine.version();
         Guard guard = guard(Rule.bulkhead("r", 5));
         assertFalse(guard.allow());
@@ -136,7 +138,8 @@ class EngineTest extends Rig {
     @Test
     void statisticsComeAsPrometheusTextAndJson() {
         engine.guard("支付\"🐢").allow();
-        assertTrue(engine.prometheus().contains("resilience_admissions_total{resource=\"支付\\\"🐢\"} 1"));
+        assertTrue(engine.prometheus()
+                .contains("resilience_admissions_total{resource=\"支付\\\"🐢\"} 1"));
         assertTrue(engine.statsJson().contains("\"name\":\"支付\\\"🐢\""));
         assertTrue(Engine.libraryVersion().matches("\\d+\\.\\d+\\.\\d+"));
     }
@@ -144,7 +147,8 @@ class EngineTest extends Rig {
     @Test
     void enginesOnOneSegmentShareTheirState() {
         String segment = folder.resolve("segment").toString();
-        assertEquals(Kind.SEGMENT, kindOf(() -> Engine.options().shared(segment).attachOnly().open()));
+        assertEquals(Kind.SEGMENT,
+                kindOf(() -> Engine.options().shared(segment).attachOnly().open()));
         Options options = Engine.options().shared(segment).rules(Rules.of(Rule.limit("r", "2/h")));
         try (Engine first = options.open();
                 Engine second = Engine.options().shared(segment).attachOnly().open();
@@ -164,7 +168,8 @@ class EngineTest extends Rig {
         Rule breaker = Rule.breaker("r").with("error_count", 1);
         Options options = Engine.options().capacity(Capacity.HOLDS, 1)
                 .rules(Rules.of(breaker, Rule.bulkhead("r", 1)));
-        assertTrue(assertThrows(EngineException.class, options::open).getMessage().contains("holds"));
+        assertTrue(
+                assertThrows(EngineException.class, options::open).getMessage().contains("holds"));
         assertThrows(IllegalArgumentException.class, () -> options.capacity(Capacity.KEYS, 0));
     }
 
@@ -193,7 +198,8 @@ class EngineTest extends Rig {
         }));
         for (Executable use : List.<Executable>of(guard::allow, guard::enter, guard::tryEnter,
                 guard::stats, () -> guard.allow("k"), () -> guard.force(Force.OPEN), ended::timeOut,
-                ended::succeed, () -> guard.retry(1, null, null), () -> guard.protect().get(() -> 1),
+                ended::succeed, () -> guard.retry(1, null, null),
+                        () -> guard.protect().get(() -> 1),
                 () -> engine.guard("r"), () -> engine.load(Rules.NONE), () -> engine.events(0),
                 engine::prometheus, engine::rules, engine::version)) {
             assertEquals(Kind.CLOSED, kindOf(use));
@@ -234,8 +240,10 @@ class EngineTest extends Rig {
         for (int call = 0; call < 10_000; call++) {
             permits.add(guard.enter());
         }
-        CompletableFuture<?> timer = CompletableFuture.runAsync(() -> permits.forEach(Permit::timeOut));
-        CompletableFuture<?> rival = CompletableFuture.runAsync(() -> permits.forEach(Permit::close));
+        CompletableFuture<?> timer =
+                CompletableFuture.runAsync(() -> permits.forEach(Permit::timeOut));
+        CompletableFuture<?> rival =
+                CompletableFuture.runAsync(() -> permits.forEach(Permit::close));
         permits.forEach(Permit::close);
         CompletableFuture.allOf(timer, rival).join();
         assertEquals(10_000, guard.stats().failed() + guard.stats().timedOut());

@@ -35,7 +35,8 @@ class GuardTest extends Rig {
         assertEquals(429, Http.status(refusal));
         assertEquals(OptionalLong.of(2), Http.retryAfterSeconds(refusal));
 
-        refusal = assertThrows(RejectedException.class, () -> guard.enter(Call.DEFAULT.withCost(2)));
+        refusal = assertThrows(RejectedException.class,
+                () -> guard.enter(Call.DEFAULT.withCost(2)));
         assertEquals(Optional.empty(), refusal.retryAfter());
         assertEquals(OptionalLong.empty(), Http.retryAfterSeconds(refusal));
     }
@@ -59,7 +60,8 @@ class GuardTest extends Rig {
             assertEquals(1, guard.stats().inFlight());
         }
         Stats stats = guard.stats();
-        assertEquals(List.of(1L, 1L, 0L), List.of(stats.succeeded(), stats.failed(), stats.inFlight()));
+        assertEquals(List.of(1L, 1L, 0L),
+                List.of(stats.succeeded(), stats.failed(), stats.inFlight()));
     }
 
     @Test
@@ -82,7 +84,8 @@ class GuardTest extends Rig {
         guard.acquire().succeed();
         guard.acquire().succeed();
         assertEquals(millis(100), clock.now());
-        assertEquals(Reason.LIMIT, reasonOf(() -> guard.acquire(Call.DEFAULT.withMaxWait(millis(99)))));
+        assertEquals(Reason.LIMIT,
+                reasonOf(() -> guard.acquire(Call.DEFAULT.withMaxWait(millis(99)))));
         Thread.currentThread().interrupt();
         assertThrows(InterruptedException.class, guard::acquire);
         assertEquals(List.of(1L, 0L), List.of(guard.stats().cancelled(), guard.stats().inFlight()));
@@ -105,7 +108,8 @@ class GuardTest extends Rig {
         assertTrue(guard.allow((1L << 40) + 1));
         guard.enter(Call.key(1)).succeed();
         assertFalse(guard.allow("1099511627777"));
-        for (Object key : List.of(1, 1L, (short) 1, "1", new byte[] {'1'}, new StringBuilder("1"))) {
+        for (Object key : List.of(1, 1L, (short) 1, "1", new byte[] {'1'},
+                new StringBuilder("1"))) {
             assertFalse(guard.allow(Call.key(key)));
         }
         assertTrue(guard.allow((String) null) && guard.allow(Call.key(null)) && guard.allow());
@@ -115,7 +119,8 @@ class GuardTest extends Rig {
     void textKeysOfAnyLengthAreRealUtf8() {
         Guard guard = guard(ONE_PER_KEY);
         for (String unit : List.of("a", "\0", "é", "键", "🐢")) {
-            for (int length : IntStream.concat(IntStream.range(1, 70), IntStream.of(257, 5000)).toArray()) {
+            for (int length : IntStream.concat(IntStream.range(1, 70), IntStream.of(257, 5000))
+                    .toArray()) {
                 String key = unit.repeat(length - 1) + unit.replace('a', 'b');
                 assertTrue(guard.allow(key), key);
                 assertFalse(guard.allow(Call.key(key.getBytes(UTF_8))), key);
@@ -133,7 +138,8 @@ class GuardTest extends Rig {
 
     @Test
     void aCallMayHaveManyKeys() {
-        Guard guard = guard(ONE_PER_KEY.with("key_index", 19).with("overrides", Map.of("19", "2/min")));
+        Guard guard =
+                guard(ONE_PER_KEY.with("key_index", 19).with("overrides", Map.of("19", "2/min")));
         Call call = Call.DEFAULT.withKeys(IntStream.range(0, 20).boxed().toArray());
         assertEquals(2, IntStream.range(0, 5).filter(each -> guard.allow(call)).count());
     }
@@ -178,7 +184,8 @@ class GuardTest extends Rig {
                 stats.succeeded(), stats.failed(), stats.cancelled(), stats.inFlight(),
                 stats.refusedBy().get(Reason.LIMIT), stats.refused(), stats.shadowed()));
         assertEquals(new Stats.Second(10, 6, 4, 3), stats.lastSecond());
-        assertEquals(List.of(BreakerState.OPEN, Force.OPEN), List.of(stats.breaker(), stats.forced()));
+        assertEquals(List.of(BreakerState.OPEN, Force.OPEN),
+                List.of(stats.breaker(), stats.forced()));
         assertEquals(millis(70), stats.totalTime());
         assertEquals(Optional.of(millis(10)), stats.mean());
         assertEquals(10e6, stats.p99().orElseThrow().toNanos(), 0.0625 * 10e6);

@@ -25,7 +25,8 @@ import org.junit.jupiter.params.provider.EnumSource;
 /** What every way of running a protected call has in common. */
 @SuppressWarnings("try")
 class ProtectionTest extends Rig {
-    private static final Rule RETRY = Rule.retry("r", 3).with("backoff", "100ms").with("jitter", false);
+    private static final Rule RETRY =
+            Rule.retry("r", 3).with("backoff", "100ms").with("jitter", false);
     private static final Work<String> BROKEN = attempt -> {
         throw new IOException("attempt " + attempt.number());
     };
@@ -66,7 +67,8 @@ class ProtectionTest extends Rig {
     void onlyNamedErrorsAreRetried(Way way) throws Exception {
         Guard guard = guard(RETRY);
         Protection<String> plain = guard.protect();
-        assertEquals("attempt 1", assertThrows(IOException.class, () -> way.run(plain, BROKEN)).getMessage());
+        assertEquals("attempt 1",
+                assertThrows(IOException.class, () -> way.run(plain, BROKEN)).getMessage());
         assertEquals("attempt 3",
                 way.run(plain.retryOn(IOException.class).fallback(Exception::getMessage), BROKEN));
         assertEquals(millis(300), clock.now());
@@ -84,7 +86,8 @@ class ProtectionTest extends Rig {
                 .fallback(IOException.class, cause -> "other");
         assertEquals(Reason.LIMIT, reasonOf(() -> way.run(protection, BROKEN)));
         assertEquals("limit", way.run(
-                protection.fallback(RejectedException.class, cause -> cause.reason().label()), BROKEN));
+                protection.fallback(RejectedException.class, cause -> cause.reason().label()),
+                        BROKEN));
         assertEquals(List.of(2L, 1L), List.of(guard.stats().refused(), guard.stats().fallbacks()));
     }
 
@@ -101,7 +104,8 @@ class ProtectionTest extends Rig {
             throw new LinkageError();
         }));
         Stats stats = guard.stats();
-        assertEquals(List.of(2L, 1L, 1L), List.of(stats.admitted(), stats.cancelled(), stats.failed()));
+        assertEquals(List.of(2L, 1L, 1L),
+                List.of(stats.admitted(), stats.cancelled(), stats.failed()));
     }
 
     @ParameterizedTest
@@ -141,10 +145,13 @@ class ProtectionTest extends Rig {
     @ParameterizedTest
     @EnumSource
     void theTimeoutStartsAfterTheTurn(Way way) throws Exception {
-        Guard guard = guard(Rule.limit("r", "1/s").with("max_wait", "5s"), Rule.timeout("r", millis(300)));
+        Guard guard = guard(Rule.limit("r", "1/s").with("max_wait", "5s"),
+                Rule.timeout("r", millis(300)));
         Protection<Optional<Duration>> protection = guard.protect();
-        assertEquals(Optional.of(millis(200)), way.run(protection.within(millis(200)), Attempt::remaining));
-        assertEquals(Reason.LIMIT, reasonOf(() -> way.run(protection.within(millis(1000)), Attempt::remaining)));
+        assertEquals(Optional.of(millis(200)),
+                way.run(protection.within(millis(200)), Attempt::remaining));
+        assertEquals(Reason.LIMIT,
+                reasonOf(() -> way.run(protection.within(millis(1000)), Attempt::remaining)));
         assertEquals(Optional.of(millis(300)), way.run(protection, Attempt::remaining));
         assertEquals(millis(1000), clock.now());
     }
@@ -191,13 +198,16 @@ class ProtectionTest extends Rig {
 
     @Test
     void decoratorsGuardEachCall() throws Exception {
-        Protection<String> protection = guard(Rule.limit("r", "3/s")).<String>protect().fallback(cause -> "no");
+        Protection<String> protection =
+                guard(Rule.limit("r", "3/s")).<String>protect().fallback(cause -> "no");
         Callable<String> callable = protection.decorateCallable(() -> "yes");
         var supplier = protection.decorateSupplier(() -> "yes");
-        var stage = protection.decorateCompletionStage(() -> CompletableFuture.completedStage("yes"));
+        var stage =
+                protection.decorateCompletionStage(() -> CompletableFuture.completedStage("yes"));
         List<String> answers = new ArrayList<>();
         for (int round = 0; round < 2; round++) {
-            answers.addAll(List.of(callable.call(), supplier.get(), stage.get().toCompletableFuture().get()));
+            answers.addAll(List.of(callable.call(), supplier.get(),
+                    stage.get().toCompletableFuture().get()));
         }
         assertEquals(List.of("yes", "yes", "yes", "no", "no", "no"), answers);
     }
@@ -205,7 +215,8 @@ class ProtectionTest extends Rig {
     @Test
     void anInterruptedSupplierIsCancelledAndStaysInterrupted() {
         Protection<String> protection =
-                guard(RETRY).<String>protect().retryOn(Exception.class).fallback(cause -> "fallback");
+                guard(RETRY).<String>protect().retryOn(Exception.class)
+                        .fallback(cause -> "fallback");
         Throwable cause = assertThrows(CancellationException.class, () -> protection.get(() -> {
             Thread.currentThread().interrupt();
             throw new IllegalStateException();

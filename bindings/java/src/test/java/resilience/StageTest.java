@@ -35,13 +35,15 @@ class StageTest extends Rig {
     @Test
     void aStageThatTimesOutKeepsItsSeatUntilItCompletes() {
         Guard guard = guard(Rule.bulkhead("r", 1), Rule.timeout("r", millis(100)));
-        CompletableFuture<Object> call = guard.protect().fallback(cause -> cause).callAsync(() -> stage);
+        CompletableFuture<Object> call =
+                guard.protect().fallback(cause -> cause).callAsync(() -> stage);
         clock.advance(millis(100));
         assertInstanceOf(TimedOutException.class, call.join());
         assertEquals(Reason.BULKHEAD, reasonOf(guard::enter));
         stage.complete("late");
         Stats stats = guard.stats();
-        assertEquals(List.of(1L, 0L, 0L), List.of(stats.timedOut(), stats.succeeded(), stats.inFlight()));
+        assertEquals(List.of(1L, 0L, 0L),
+                List.of(stats.timedOut(), stats.succeeded(), stats.inFlight()));
     }
 
     @Test
@@ -74,7 +76,8 @@ class StageTest extends Rig {
     @Test
     void aSupplierThatThrowsOrGivesNoStageIsAFailure() {
         Guard guard = guard();
-        assertInstanceOf(NullPointerException.class, causeOf(guard.protect().callAsync(() -> null)));
+        assertInstanceOf(NullPointerException.class,
+                causeOf(guard.protect().callAsync(() -> null)));
         assertInstanceOf(IOException.class, causeOf(guard.protect().callAsync(attempt -> {
             throw new IOException();
         })));

@@ -17,7 +17,8 @@ class TokenBucketTest {
         TokenBucket bucket = new TokenBucket(1, DAY, 5000);
         assertTrue(bucket.tryAcquire(1000));
         assertFalse(bucket.tryAcquire(4001));
-        assertEquals(4000, IntStream.range(0, 50_000).parallel().filter(each -> bucket.tryAcquire()).count());
+        assertEquals(4000,
+                IntStream.range(0, 50_000).parallel().filter(each -> bucket.tryAcquire()).count());
         assertFalse(bucket.acquire(1));
     }
 
@@ -38,10 +39,12 @@ class TokenBucketTest {
 
     @Test
     void badSettingsNameTheirFault() {
-        String message = assertThrows(EngineException.class, () -> new TokenBucket(1, DAY, 0)).getMessage();
+        String message =
+                assertThrows(EngineException.class, () -> new TokenBucket(1, DAY, 0)).getMessage();
         assertTrue(message.contains("burst"), message);
         assertThrows(EngineException.class, () -> new TokenBucket(1, Duration.ZERO, 1));
         assertThrows(IllegalArgumentException.class, () -> new TokenBucket(-1, DAY, 1));
-        assertThrows(IllegalArgumentException.class, () -> new TokenBucket(1, DAY, 1).tryAcquire(-1));
+        assertThrows(IllegalArgumentException.class,
+                () -> new TokenBucket(1, DAY, 1).tryAcquire(-1));
     }
 }

@@ -54,10 +54,12 @@ final class GuardMeters {
 
         gauge("inflight", Stats::inFlight);
         for (var state : List.of(BreakerState.CLOSED, BreakerState.HALF_OPEN, BreakerState.OPEN)) {
-            gauge("breaker.state", stats -> stats.breaker() == state ? 1 : 0, "state", label(state));
+            gauge("breaker.state", stats -> stats.breaker() == state ? 1 : 0, "state",
+                    label(state));
         }
         for (Force force : List.of(Force.OPEN, Force.CLOSED)) {
-            gauge("breaker.forced", stats -> stats.forced() == force ? 1 : 0, "state", label(force));
+            gauge("breaker.forced", stats -> stats.forced() == force ? 1 : 0, "state",
+                    label(force));
         }
         meters.add(FunctionTimer.builder(PREFIX + "call.duration", this,
                         own -> timedCalls(own.read()), own -> own.read().totalTime().toNanos(),
@@ -78,7 +80,8 @@ final class GuardMeters {
     }
 
     private void counter(String name, ToLongFunction<Stats> figure, String... tags) {
-        meters.add(FunctionCounter.builder(PREFIX + name, this, own -> figure.applyAsLong(own.read()))
+        meters.add(
+                FunctionCounter.builder(PREFIX + name, this, own -> figure.applyAsLong(own.read()))
                 .tags(resource.and(tags)).register(registry));
     }
 

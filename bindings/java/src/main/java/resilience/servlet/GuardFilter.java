@@ -93,8 +93,8 @@ public final class GuardFilter implements Filter {
             return;
         }
         // A later dispatch is part of a call that has been admitted.
-        Scope scope =
-                request.getAttribute(SCOPE_ATTRIBUTE) instanceof Scope kept ? kept : Scope.current();
+        Object kept = request.getAttribute(SCOPE_ATTRIBUTE);
+        Scope scope = kept instanceof Scope admitted ? admitted : Scope.current();
         try (Scope.Opened opened = scope.open()) {
             chain.doFilter(request, response);
         }
@@ -109,7 +109,8 @@ public final class GuardFilter implements Filter {
             return;
         }
         Object keys = key.apply(request);
-        Call call = INBOUND.withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
+        Call call =
+                INBOUND.withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
         Scope scope = new Scope(name, origin.apply(request));
         request.setAttribute(SCOPE_ATTRIBUTE, scope);
         try (Scope.Opened opened = scope.open()) {

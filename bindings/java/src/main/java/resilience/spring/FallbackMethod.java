@@ -41,9 +41,12 @@ record FallbackMethod(Method method, Class<? extends Exception> causeType, boole
         Class<?> last = types[types.length - 1];
         Class<?> cause = last == Throwable.class ? Exception.class : last;
         Class<?>[] rest = Arrays.copyOf(types, types.length - 1);
-        return Exception.class.isAssignableFrom(cause) && (rest.length == 0 || Arrays.equals(rest, wanted))
-                ? new FallbackMethod(method, cause.asSubclass(Exception.class), rest.length != 0, true)
-                : null;
+        boolean takesArguments = rest.length != 0;
+        if (!Exception.class.isAssignableFrom(cause)
+                || takesArguments && !Arrays.equals(rest, wanted)) {
+            return null;
+        }
+        return new FallbackMethod(method, cause.asSubclass(Exception.class), takesArguments, true);
     }
 
     private int depth() {

@@ -36,7 +36,7 @@ public @interface Guarded {
     /** Marks its calls as coming from outside, so that system rules apply. */
     boolean inbound() default false;
 
-    /** Opens a {@link resilience.Scope} with this entrance, for the call and those that it makes. */
+    /** Opens a {@link resilience.Scope} with this entrance, for the call and those it makes. */
     String entrance() default "";
 
     /** Marks a parameter as one of the call's keys, which are numbered in order from 0. */

@@ -28,7 +28,8 @@ import resilience.Work;
 final class GuardedMethod {
     /** Types whose work goes on after the method returns, with no end that can be seen here. */
     private static final Set<String> UNOBSERVABLE = Set.of(
-            Future.class.getName(), Flow.Publisher.class.getName(), "org.reactivestreams.Publisher");
+            Future.class.getName(), Flow.Publisher.class.getName(),
+                    "org.reactivestreams.Publisher");
 
     /** The stage that a fallback returned, told apart from any result of the work. */
     private record Pending(CompletionStage<?> stage) {}
@@ -56,7 +57,8 @@ final class GuardedMethod {
                 : settings.value();
         common = SingletonSupplier.of(() -> protect(engine.get(), resource));
 
-        require((method.getModifiers() & (Modifier.PRIVATE | Modifier.STATIC | Modifier.FINAL)) == 0,
+        require((method.getModifiers() & (
+                Modifier.PRIVATE | Modifier.STATIC | Modifier.FINAL)) == 0,
                 "a proxy cannot guard a private, static or final method");
         require(isAsync || !isUnobservable(returned),
                 "work that ends later must be a CompletionStage or a CompletableFuture");
@@ -64,7 +66,7 @@ final class GuardedMethod {
         require(originPositions.length <= 1, "only one parameter can be the origin");
         require(settings.fallback().isEmpty() || !fallbacks.isEmpty(), "no method `"
                 + settings.fallback() + "` returns " + returned.getSimpleName()
-                + " and takes the same parameters or none, with or without an exception after them");
+                + " and takes the same parameters or none, and then an exception or nothing");
     }
 
     private static int[] positionsOf(AnnotatedMethod method, Class<? extends Annotation> mark) {
@@ -99,8 +101,8 @@ final class GuardedMethod {
     @SuppressWarnings("try")
     Object invoke(ProxyMethodInvocation invocation) throws Exception {
         Object[] arguments = invocation.getArguments();
-        String origin =
-                originPositions.length == 0 ? "" : Objects.toString(arguments[originPositions[0]], "");
+        Object caller = originPositions.length == 0 ? null : arguments[originPositions[0]];
+        String origin = Objects.toString(caller, "");
         Protection<Object> protection = common.get().with(callOf(arguments, origin));
         for (FallbackMethod fallback : fallbacks) {
             protection = protection.fallback(fallback.causeType(), cause -> {
@@ -120,7 +122,8 @@ final class GuardedMethod {
     private Call callOf(Object[] arguments, String origin) {
         Call call = settings.inbound() ? Call.DEFAULT.withInbound(true) : Call.DEFAULT;
         if (keyPositions.length != 0) {
-            call = call.withKeys(Arrays.stream(keyPositions).mapToObj(at -> arguments[at]).toArray());
+            call = call.withKeys(
+                    Arrays.stream(keyPositions).mapToObj(at -> arguments[at]).toArray());
         }
         return origin.isEmpty() ? call : call.withOrigin(origin);
     }
@@ -143,7 +146,8 @@ final class GuardedMethod {
             Protection<Object> protection, ProxyMethodInvocation invocation) {
         CompletableFuture<Object> call =
                 protection.callAsync(attempt -> (CompletionStage<?>) proceed(invocation));
-        CompletableFuture<Object> result = call.thenCompose(value -> value instanceof Pending pending
+        CompletableFuture<Object> result =
+                call.thenCompose(value -> value instanceof Pending pending
                 ? pending.stage.thenApply(recovered -> (Object) recovered)
                 : CompletableFuture.completedFuture(value));
         // Cancelling a dependent future does not reach the one that it depends on.

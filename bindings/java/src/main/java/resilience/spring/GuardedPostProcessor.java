@@ -27,9 +27,11 @@ final class GuardedPostProcessor extends AbstractBeanFactoryAwareAdvisingPostPro
         // Outside a transaction: a refused call opens none, and each attempt has its own.
         setBeforeExistingAdvisors(true);
         setProxyTargetClass(true);
-        MethodInterceptor interceptor = invocation ->
-                describe(invocation.getMethod(), AopProxyUtils.ultimateTargetClass(invocation.getThis()))
-                        .invoke((ProxyMethodInvocation) invocation);
+        MethodInterceptor interceptor = invocation -> {
+            Class<?> type = AopProxyUtils.ultimateTargetClass(invocation.getThis());
+            return describe(invocation.getMethod(), type)
+                    .invoke((ProxyMethodInvocation) invocation);
+        };
         advisor = new DefaultPointcutAdvisor(
                 new AnnotationMatchingPointcut(null, Guarded.class, true), interceptor);
     }
@@ -55,6 +57,7 @@ final class GuardedPostProcessor extends AbstractBeanFactoryAwareAdvisingPostPro
 
     private GuardedMethod describe(Method method, Class<?> type) {
         return methods.computeIfAbsent(new MethodClassKey(method, type),
-                key -> new GuardedMethod(AopUtils.getMostSpecificMethod(method, type), type, engine));
+                key -> new GuardedMethod(AopUtils.getMostSpecificMethod(method, type), type,
+                        engine));
     }
 }

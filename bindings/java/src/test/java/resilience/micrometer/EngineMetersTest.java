@@ -37,23 +37,28 @@ class EngineMetersTest extends Rig {
         int compared = 0;
         for (Meter meter : registry.getMeters()) {
             if (meter instanceof FunctionCounter || meter instanceof Gauge) {
-                String name = meter.getId().getName().replace('.', '_') + (meter instanceof Gauge ? "{" : "_total{");
+                String name = meter.getId().getName().replace('.', '_')
+                        + (meter instanceof Gauge ? "{" : "_total{");
                 String value = "} " + (long) meter.measure().iterator().next().getValue();
-                assertTrue(lines.stream().anyMatch(line -> line.startsWith(name) && line.endsWith(value)
+                assertTrue(lines.stream()
+                        .anyMatch(line -> line.startsWith(name) && line.endsWith(value)
                         && meter.getId().getTags().stream().allMatch(
-                                tag -> line.contains(tag.getKey() + "=\"" + tag.getValue() + "\""))),
+                                tag -> line.contains(tag.getKey() + "=\"" + tag.getValue()
+                                        + "\""))),
                         meter.getId() + value);
                 compared++;
             }
         }
         assertEquals(25, compared);
         var timer = registry.get("resilience.call.duration").functionTimer();
-        assertEquals(List.of(2.0, 30.0), List.of(timer.count(), timer.totalTime(TimeUnit.MILLISECONDS)));
+        assertEquals(List.of(2.0, 30.0),
+                List.of(timer.count(), timer.totalTime(TimeUnit.MILLISECONDS)));
     }
 
     @Test
     void laterGuardsGetMetersThatOutlastTheEngineUntilClosed() {
-        try (EngineMeters meters = new EngineMeters(engine, resource -> !resource.startsWith("user/"))) {
+        try (EngineMeters meters =
+                new EngineMeters(engine, resource -> !resource.startsWith("user/"))) {
             meters.bindTo(registry);
             engine.guard("later").allow();
             engine.guard("user/7").allow();

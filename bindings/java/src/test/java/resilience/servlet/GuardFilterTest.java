@@ -36,7 +36,8 @@ import resilience.Stats;
 
 /** The filter in a real Tomcat, on loopback. */
 class GuardFilterTest extends Rig {
-    private static final HttpClient CLIENT = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+    private static final HttpClient CLIENT =
+            HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
 
     private final Tomcat tomcat = new Tomcat();
     private final BlockingQueue<AsyncContext> suspended = new LinkedBlockingQueue<>();
@@ -47,7 +48,8 @@ class GuardFilterTest extends Rig {
     @SuppressWarnings("serial")
     private final class Application extends HttpServlet {
         @Override
-        protected void doGet(HttpServletRequest request, HttpServletResponse response) throws IOException {
+        protected void doGet(HttpServletRequest request,
+                HttpServletResponse response) throws IOException {
             switch (request.getRequestURI()) {
                 case "/throw" -> throw new IllegalStateException("thrown on purpose");
                 case "/status" -> response.setStatus(Integer.parseInt(request.getQueryString()));
@@ -111,7 +113,8 @@ class GuardFilterTest extends Rig {
         HttpResponse<String> refused = send("/b").join();
         assertEquals(List.of(429, "<b>慢</b>\n"), List.of(refused.statusCode(), refused.body()));
         assertEquals(Optional.of("60"), refused.headers().firstValue("Retry-After"));
-        assertTrue(refused.headers().firstValue("Content-Type").orElseThrow().startsWith("text/plain"));
+        assertTrue(refused.headers().firstValue("Content-Type").orElseThrow()
+                .startsWith("text/plain"));
     }
 
     @Test
@@ -125,7 +128,8 @@ class GuardFilterTest extends Rig {
                 .resource(request -> request.getRequestURI().equals("/health") ? null : "r")
                 .key(request -> new Object[] {"first", request.getHeader("User")})
                 .origin(request -> request.getHeader("Caller"))
-                .onRefusal((request, response, refusal) -> response.getWriter().print(refusal.reason())));
+                .onRefusal(
+                (request, response, refusal) -> response.getWriter().print(refusal.reason())));
         assertEquals(403, status("/", "Caller", "crawler"));
         assertEquals("false", send("/", "Caller", "batch").join().body());
         assertEquals("false", send("/redispatch", "Caller", "batch").join().body());
@@ -143,13 +147,17 @@ class GuardFilterTest extends Rig {
     void serverErrorsAreFailuresAndAClientThatLeavesIsNot() throws Exception {
         serve(new GuardFilter(engine));
         assertEquals(List.of(404, 502, 500, 500),
-                List.of(status("/status?404"), status("/status?502"), status("/throw"), status("/expire")));
-        try (Socket client = new Socket(InetAddress.getByName("127.0.0.1"), tomcat.getConnector().getLocalPort())) {
-            client.getOutputStream().write("GET /endless HTTP/1.0\r\n\r\n".getBytes(StandardCharsets.US_ASCII));
+                List.of(status("/status?404"), status("/status?502"), status("/throw"),
+                        status("/expire")));
+        try (Socket client = new Socket(InetAddress.getByName("127.0.0.1"),
+                tomcat.getConnector().getLocalPort())) {
+            client.getOutputStream()
+                    .write("GET /endless HTTP/1.0\r\n\r\n".getBytes(StandardCharsets.US_ASCII));
             assertEquals('H', client.getInputStream().read());
         }
         Stats stats = settled(engine.guard("http"));
-        assertEquals(List.of(1L, 3L, 1L), List.of(stats.succeeded(), stats.failed(), stats.cancelled()));
+        assertEquals(List.of(1L, 3L, 1L),
+                List.of(stats.succeeded(), stats.failed(), stats.cancelled()));
     }
 
     @Test

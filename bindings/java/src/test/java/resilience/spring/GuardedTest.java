@@ -32,7 +32,8 @@ class GuardedTest extends Rig {
 
     interface Search {
         @Guarded("r")
-        String find(@Guarded.Key String user, int page, @Guarded.Key long item, @Guarded.Origin String caller);
+        String find(@Guarded.Key String user, int page, @Guarded.Key long item,
+                @Guarded.Origin String caller);
     }
 
     static class Shop implements Search {
@@ -107,7 +108,8 @@ class GuardedTest extends Rig {
     @Test
     void anEntranceAndItsOriginReachTheCallsInside() {
         Guard guard = guard(Rule.limit("r", "1/min").with("entrance", "checkout"),
-                Rule.access("r").with("deny", List.of("batch")), Rule.system().with("max_rate", "3/min"));
+                Rule.access("r").with("deny", List.of("batch")),
+                        Rule.system().with("max_rate", "3/min"));
         Shop shop = bean(Shop.class);
         assertEquals(List.of(false, true, false), List.of(shop.checkout("batch", guard::allow),
                 shop.checkout("web", guard::allow), shop.checkout("web", guard::allow)));
@@ -131,7 +133,8 @@ class GuardedTest extends Rig {
         })).getMessage());
         assertEquals("refused: limit", shop.run(() -> "ran"));
         assertEquals(List.of(3L, 1L, 3L),
-                List.of(guard.stats().failed(), guard.stats().cancelled(), guard.stats().fallbacks()));
+                List.of(guard.stats().failed(), guard.stats().cancelled(),
+                        guard.stats().fallbacks()));
     }
 
     @Test
@@ -203,7 +206,8 @@ class GuardedTest extends Rig {
     }
 
     private void assertRefused(Class<?> type, String words) {
-        String message = assertThrows(BeanCreationException.class, () -> bean(type)).getCause().getMessage();
+        String message =
+                assertThrows(BeanCreationException.class, () -> bean(type)).getCause().getMessage();
         assertTrue(message.contains(words), message);
     }
 }
