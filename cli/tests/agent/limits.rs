@@ -10,41 +10,60 @@ use crate::support::*;
 
 /// A window of one second holds in every span of this.
 pub const WINDOW_SPAN: Duration = Duration::from_millis(960);
+/// Between the reports of a busy host.
+const TICK: Duration = Duration::from_millis(50);
 
-/// Ten seconds of demand on four hosts. Returns each host's admissions.
-fn hold_window(limit: usize, per_second: [u64; 4]) -> Vec<usize> {
+/// Ten seconds of demand on four hosts, of which at least `floor` calls must pass. Returns each
+/// host's admissions.
+///
+/// Tokens expire while the machine runs none of the fleet. So a run that falls short after this
+/// thread has been held up for a tick is made again. The upper bounds must hold in every run.
+fn hold_window(limit: usize, floor: usize, per_second: [u64; 4]) -> Vec<usize> {
+    for _ in 0..5 {
+        let (shares, longest_stall) = run_window(limit, per_second);
+        if shares.iter().sum::<usize>() >= floor {
+            return shares;
+        }
+        assert!(longest_stall > TICK, "fewer than {floor} passed, with no stall to blame");
+    }
+    panic!("fewer than {floor} passed in every run");
+}
+
+fn run_window(limit: usize, per_second: [u64; 4]) -> (Vec<usize>, Duration) {
     let redis = Redis::start();
     let hosts = fleet(&redis, 4, &cluster_limit(&format!("rate = '{limit}/s'")));
     let (start, commands) = (Instant::now(), redis.commands());
-    let mut calls = offer(&demand(&hosts, &per_second), |time| time < 10 * SECOND);
+    let (mut last, mut longest_stall) = (Duration::ZERO, Duration::ZERO);
+    let mut calls = offer(&demand(&hosts, &per_second), |time| {
+        longest_stall = longest_stall.max(time - std::mem::replace(&mut last, time));
+        time < 10 * SECOND
+    });
     let commands = (redis.commands() - commands) as f64 / start.elapsed().as_secs_f64() / 4.0;
     calls.retain(|call| call.began < 10 * SECOND);
     let (shares, most) = (by_host(&calls, 4), most_in(WINDOW_SPAN, &calls));
     println!("{} = {shares:?}, {most} in a span, {commands:.0} commands/s a host", calls.len());
+    println!("the longest stall was {longest_stall:?}");
     assert!(most <= limit);
     assert!(commands <= 100.0);
     assert!(calls.len() * 10 <= limit * 101);
-    shares
+    (shares, longest_stall)
 }
 
 #[test]
 fn four_hosts_with_even_demand_share_the_limit_evenly() {
-    let shares = hold_window(10_000, [5_000; 4]);
-    assert!(shares.iter().sum::<usize>() >= 95_000);
+    let shares = hold_window(10_000, 95_000, [5_000; 4]);
     assert!(shares.iter().all(|share| *share >= 17_000));
 }
 
 #[test]
 fn a_host_with_nine_tenths_of_the_demand_gets_most_of_the_limit() {
-    let shares = hold_window(10_000, [18_000, 667, 667, 666]);
-    assert!(shares.iter().sum::<usize>() >= 95_000);
+    let shares = hold_window(10_000, 95_000, [18_000, 667, 667, 666]);
     assert!(shares[0] >= 70_000 && shares.iter().all(|share| *share >= 3_000));
 }
 
 #[test]
 fn five_a_second_holds_and_starves_no_host() {
-    let shares = hold_window(5, [1_000, 100, 10, 2]);
-    assert!(shares.iter().sum::<usize>() >= 35);
+    let shares = hold_window(5, 35, [1_000, 100, 10, 2]);
     assert!(shares.iter().all(|share| *share >= 4));
 }
 
