@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use resilience::{Call, Key};
+use unicode_normalization::UnicodeNormalization;
 
 use super::numbers::{self, DecimalMark};
 use super::replay::Arrival;
@@ -19,9 +20,9 @@ const MAX_PREAMBLE_BYTES: u64 = 64 << 10;
 const MAX_ROW_BYTES: u64 = 1 << 20;
 const MAX_KEYS: usize = 16;
 
-/// A name without case, spaces or punctuation, so that "Time (ms)" is `time_ms`.
+/// A name without case, accents, spaces or punctuation, so that "Time (ms)" is `time_ms`.
 pub fn squash(title: &str) -> String {
-    title.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    title.nfkd().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {

@@ -76,3 +76,11 @@ fn what_has_no_effect_gets_a_note() {
     assert_has(&notes, "ignoring the columns [\"duration\"]");
     assert_has(&notes, "the rules of \"api\" do not cover \"API\"");
 }
+
+#[test]
+fn a_name_whose_accents_are_encoded_another_way_gets_a_note() {
+    let folder = with_calls("time_ms,resource\n0,cafe\u{301}\n");
+    folder.write("rules.toml", "[[limit]]\nresource = 'caf\u{e9}'\nrate = '1/s'");
+    let notes = String::from_utf8(folder.run(SIMULATE).stderr).unwrap();
+    assert_has(&notes, r#"the rules of "café" do not cover "cafe\u{301}""#);
+}
