@@ -1,0 +1,8 @@
+//! Rule files whose format is not named: TOML with its rates and durations, above all.
+#![no_main]
+
+mod rules;
+
+use resilience::rules::Format;
+
+libfuzzer_sys::fuzz_target!(|text: &str| rules::load_in_turn(text, Format::Auto));
