@@ -67,6 +67,37 @@
 // Every primitive must lie at a multiple of this. The compiler sees to it, except on 32-bit x86.
 #define RSL_ALIGNMENT 8
 
+// The 64-bit words that a bucket adds to `RSL_FIXED_WORDS`. Any rule takes one more for each
+// resource after its first.
+#define RSL_BUCKET_WORDS 17
+
+// A window of 20 buckets, which are two words each.
+#define RSL_WINDOW_WORDS 57
+
+// A bulkhead.
+#define RSL_BULKHEAD_WORDS 10
+
+// A breaker of 10 buckets, which are two words each. One that counts errors in a row has none.
+#define RSL_BREAKER_WORDS 33
+
+// A timeout.
+#define RSL_TIMEOUT_WORDS 11
+
+// A retry rule.
+#define RSL_RETRY_WORDS 57
+
+// The most that a rule adds by being per key, by warming up, or both.
+#define RSL_EXTRA_WORDS 19
+
+// The parts of `RSL_FIXED_WORDS`.
+#define RSL_ENGINE_WORDS 17
+
+// See `RSL_ENGINE_WORDS`.
+#define RSL_RESOURCE_WORDS 37
+
+// See `RSL_ENGINE_WORDS`.
+#define RSL_PERMIT_WORDS 4
+
 // A clock that moves only when told to, for tests and simulations.
 typedef struct rsl_clock rsl_clock;
 
@@ -420,6 +451,110 @@ typedef struct rsl_retry_budget {
     uint64_t opaque[49];
 } rsl_retry_budget;
 
+// An `rsl_bucket` with no warm-up and no wait, for the least flash and RAM.
+typedef struct rsl_small_bucket {
+    uint64_t opaque[7];
+} rsl_small_bucket;
+
+// An `rsl_breaker` that counts errors in a row, and so needs no window.
+typedef struct rsl_small_breaker {
+    uint64_t opaque[12];
+} rsl_small_breaker;
+
+// Turns a 32-bit counter that wraps into nanoseconds that do not. Give it a reading at least every
+// 2^31 ticks: 24 days at 1 kHz. A reading may be up to 2^29 ticks older than the latest.
+typedef struct rsl_tick_clock {
+    uint64_t opaque[4];
+} rsl_tick_clock;
+
+// An engine whose rules are fixed when it starts. It uses no heap, clock or operating system.
+typedef struct rsl_fixed {
+    uint64_t opaque[2];
+    size_t more_opaque[22];
+} rsl_fixed;
+
+// What a rule does, and so which of its settings is read.
+typedef int32_t rsl_fixed_kind;
+
+// A retry rule's settings. None has a default.
+typedef struct rsl_retry_config {
+    // `sizeof(rsl_retry_config)`.
+    uint32_t struct_size;
+    // Attempts in all.
+    uint32_t attempts;
+    // The first pause, which doubles up to `max_backoff_ns`.
+    uint64_t backoff_ns;
+    uint64_t max_backoff_ns;
+    // The budget, as for `rsl_retry_budget_init`.
+    uint64_t share_ppb;
+    uint32_t min_retries;
+    // Not zero to draw each pause evenly from zero up to its length.
+    uint32_t jitter;
+} rsl_retry_config;
+
+// One rule of a fixed engine. A refusal names it by its position, counted from 1.
+typedef struct rsl_fixed_rule {
+    // `RSL_ON(resource)`, or several joined by `|`, which then share one state.
+    uint32_t resources;
+    rsl_fixed_kind kind;
+    const struct rsl_limit_config *limit;
+    const struct rsl_breaker_config *breaker;
+    const struct rsl_retry_config *retry;
+    // Calls in flight.
+    uint32_t max;
+    // The buckets of a window, or of a breaker's window. Zero means 20 and 10.
+    uint32_t buckets;
+    // Not zero to give each value of the call's key at `key_index` a bucket or bulkhead of its
+    // own. A call without that key skips the rule. A microcontroller needs the feature `keys`.
+    uint16_t per_key;
+    // From 0; -1 is the last.
+    int16_t key_index;
+    uint64_t timeout_ns;
+} rsl_fixed_rule;
+
+// What a fixed engine is made of. Only `memory` is used after `rsl_fixed_init`.
+typedef struct rsl_fixed_config {
+    // `sizeof(rsl_fixed_config)`.
+    uint32_t struct_size;
+    // From 1 to 32. They are numbered from 0.
+    uint32_t resources;
+    // Calls that may be in flight or being decided at once. One more is refused for capacity.
+    uint32_t permits;
+    // Entries for rules that are per key: two for each key.
+    uint32_t key_entries;
+    // Keys the hash of keys. Keep it random and secret where outsiders choose them.
+    uint64_t seed;
+    // At most 32.
+    const struct rsl_fixed_rule *rules;
+    size_t rule_count;
+    // The engine's state, at a multiple of `RSL_ALIGNMENT`. See `RSL_FIXED_WORDS` for its size.
+    uint64_t *memory;
+    size_t memory_words;
+} rsl_fixed_config;
+
+// Why `rsl_fixed_init` failed.
+typedef struct rsl_fixed_error {
+    // Empty if the status says it all.
+    struct rsl_cause cause;
+    // The position of the rule at fault, counted from 1, or zero.
+    uint32_t rule;
+    // With `RSL_ERROR_CAPACITY`, the `memory_words` that are needed.
+    size_t needed_words;
+} rsl_fixed_error;
+
+// What one resource of a fixed engine has seen since it started.
+typedef struct rsl_fixed_stats {
+    uint64_t admitted;
+    uint64_t refused;
+    uint64_t succeeded;
+    uint64_t failed;
+    uint64_t cancelled;
+    uint64_t timed_out;
+    uint32_t in_flight;
+    // The most open of its breakers, with any force applied.
+    rsl_breaker_state breaker;
+} rsl_fixed_stats;
+
 // It is done, or the call is admitted.
 #define RSL_OK 0
 
@@ -584,6 +719,24 @@ typedef struct rsl_retry_budget {
 
 // This many billionths of the window's calls took longer than `slow_after_ns`.
 #define RSL_TRIP_SLOW_RATIO 4
+
+// A token bucket or a pacer: `limit`.
+#define RSL_FIXED_BUCKET 1
+
+// A sliding window: `limit`.
+#define RSL_FIXED_WINDOW 2
+
+// A bulkhead: `max`.
+#define RSL_FIXED_BULKHEAD 3
+
+// A breaker: `breaker`.
+#define RSL_FIXED_BREAKER 4
+
+// A timeout: `timeout_ns`.
+#define RSL_FIXED_TIMEOUT 5
+
+// Retries: `retry`.
+#define RSL_FIXED_RETRY 6
 
 #ifdef __cplusplus
 extern "C" {
@@ -991,6 +1144,100 @@ rsl_status rsl_retry_budget_record(struct rsl_retry_budget *budget, uint64_t now
 // Takes one retry from the budget, or gives `RSL_GAVE_UP_BUDGET`.
 rsl_status rsl_retry_budget_take(struct rsl_retry_budget *budget, uint64_t now_ns);
 
+// Makes a full bucket that holds `burst` tokens and gains `count` in each `period_ns`. It gives
+// `RSL_ERROR_INVALID` if one of them is zero, the rate is above 10^9 a second, or a refill takes
+// over 31 years.
+rsl_status rsl_small_bucket_init(struct rsl_small_bucket *bucket,
+                                 uint32_t count,
+                                 uint64_t period_ns,
+                                 uint32_t burst);
+
+// As `rsl_bucket_take`.
+rsl_status rsl_small_bucket_take(struct rsl_small_bucket *bucket,
+                                 uint64_t now_ns,
+                                 uint32_t cost,
+                                 uint64_t *retry_after_ns);
+
+// Makes a closed breaker with one probe, which has 30 s to report. It gives `RSL_ERROR_INVALID`
+// if `consecutive_errors` is zero, or `open_for_ns` is not between 1 ms and 31 years.
+rsl_status rsl_small_breaker_init(struct rsl_small_breaker *breaker,
+                                  uint32_t consecutive_errors,
+                                  uint64_t open_for_ns);
+
+// As `rsl_breaker_enter`.
+rsl_status rsl_small_breaker_enter(struct rsl_small_breaker *breaker,
+                                   uint64_t now_ns,
+                                   struct rsl_token *token,
+                                   uint64_t *retry_after_ns);
+
+// As `rsl_breaker_exit`.
+rsl_status rsl_small_breaker_exit(struct rsl_small_breaker *breaker,
+                                  struct rsl_token *token,
+                                  rsl_outcome outcome,
+                                  uint64_t now_ns);
+
+// Makes a clock for a counter that runs at `ticks_per_second`, and now stands at `tick`.
+rsl_status rsl_tick_clock_init(struct rsl_tick_clock *clock,
+                               uint32_t ticks_per_second,
+                               uint32_t tick,
+                               struct rsl_cause *cause);
+
+// Writes the time, given the counter's value. It takes no critical section.
+rsl_status rsl_tick_clock_read(struct rsl_tick_clock *clock, uint32_t tick, uint64_t *now_ns);
+
+// Checks the rules, clears the memory and writes them into it. After a failure the engine and the
+// memory are as they were, and `error`, which may be NULL, says why.
+rsl_status rsl_fixed_init(struct rsl_fixed *engine,
+                          const struct rsl_fixed_config *config,
+                          struct rsl_fixed_error *error);
+
+// Asks to make a call, as `rsl_guard_enter` does. A resource that the engine does not have gives
+// `RSL_ERROR_INVALID`.
+rsl_status rsl_fixed_enter(struct rsl_fixed *engine,
+                           uint32_t resource,
+                           uint64_t now_ns,
+                           const struct rsl_call *call,
+                           struct rsl_verdict *verdict);
+
+// Ends a call at `now_ns`, as `rsl_guard_exit` does.
+rsl_status rsl_fixed_exit(struct rsl_fixed *engine,
+                          rsl_permit permit,
+                          uint64_t now_ns,
+                          rsl_outcome outcome,
+                          rsl_outcome *counted);
+
+// Counts a call as timed out while its work still runs, as `rsl_guard_time_out` does. Without this,
+// a call that overruns is counted when it exits.
+rsl_status rsl_fixed_time_out(struct rsl_fixed *engine, rsl_permit permit, uint64_t now_ns);
+
+// Decides whether to repeat a call, as `rsl_guard_retry` does. `entropy` draws the jitter: any
+// number that differs between devices and between calls, such as a serial number plus the time.
+rsl_status rsl_fixed_retry(struct rsl_fixed *engine,
+                           uint32_t resource,
+                           uint64_t now_ns,
+                           uint32_t attempts,
+                           uint64_t retry_after_ns,
+                           uint64_t remaining_ns,
+                           uint64_t entropy,
+                           uint64_t *pause_ns);
+
+// Holds a resource's breakers open or closed, or lets them go.
+rsl_status rsl_fixed_force(struct rsl_fixed *engine, uint32_t resource, rsl_force force);
+
+// Writes a resource's statistics.
+rsl_status rsl_fixed_get_stats(struct rsl_fixed *engine,
+                               uint32_t resource,
+                               uint64_t now_ns,
+                               struct rsl_fixed_stats *stats);
+
+// You define this for a microcontroller; elsewhere nothing calls it. It keeps out every
+// interrupt and core that uses the library, and returns what `rsl_critical_exit` needs to
+// undo that. It may be called with interrupts already masked.
+extern uint32_t rsl_critical_enter(void);
+
+// You define this too. It ends the critical section that returned `saved`.
+extern void rsl_critical_exit(uint32_t saved);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
@@ -1005,6 +1252,15 @@ rsl_status rsl_retry_budget_take(struct rsl_retry_budget *budget, uint64_t now_n
 #else
 #define RSL_ZERO {0}
 #endif
+
+// The bit of a resource in `rsl_fixed_rule.resources`.
+#define RSL_ON(resource) (UINT32_C(1) << (resource))
+
+// The words of a fixed engine without its rules: add an RSL_..._WORDS for each. `holds` is the most
+// breakers and bulkheads that one resource has.
+#define RSL_FIXED_WORDS(resources, permits, holds, key_entries) \
+    (RSL_ENGINE_WORDS + RSL_RESOURCE_WORDS * (resources) + \
+     (RSL_PERMIT_WORDS + 2 * (holds)) * (permits) + 2 * (key_entries))
 
 // The text of a NUL-terminated string. NULL gives an absent text.
 static inline rsl_text rsl_str(const char *string) {

@@ -1,9 +1,30 @@
 //! Wide arithmetic that cannot panic, and bit fields.
 
 /// `value` times a fraction given in units of 2^-64, rounded down.
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
+#[cfg_attr(not(target_has_atomic = "64"), inline(never))]
 pub(crate) const fn scale(value: u64, fraction: u64) -> u64 {
     ((value as u128 * fraction as u128) >> 64) as u64
+}
+
+/// `saturating_mul`, which on a microcontroller is a hundred bytes wherever it is used.
+#[cfg_attr(target_has_atomic = "64", inline(always))]
+#[cfg_attr(not(target_has_atomic = "64"), inline(never))]
+pub(crate) const fn times(left: u64, right: u64) -> u64 {
+    if cfg!(target_has_atomic = "64") {
+        left.saturating_mul(right)
+    } else if scale(left, right) == 0 {
+        left.wrapping_mul(right)
+    } else {
+        u64::MAX
+    }
+}
+
+/// `saturating_add`, likewise.
+#[cfg_attr(target_has_atomic = "64", inline(always))]
+#[cfg_attr(not(target_has_atomic = "64"), inline(never))]
+pub(crate) const fn plus(left: u64, right: u64) -> u64 {
+    left.saturating_add(right)
 }
 
 /// `dividend / divisor` rounded down, or `u64::MAX` if that does not fit.
@@ -29,6 +50,17 @@ pub(crate) const fn divide_wide(dividend: u128, divisor: u64) -> u64 {
     quotient
 }
 
+/// `dividend / divisor` rounded up. On a microcontroller the compiler's routine is about 1 KB,
+/// which a breaker would link for this alone.
+#[inline(always)]
+pub(crate) const fn divide_up(dividend: u64, divisor: u32) -> u64 {
+    if cfg!(target_has_atomic = "64") {
+        dividend.div_ceil(divisor as u64)
+    } else {
+        divide_wide(dividend as u128 + divisor as u128 - 1, divisor as u64)
+    }
+}
+
 /// `value * numerator / denominator` rounded down, or `u64::MAX` if that does not fit.
 pub(crate) fn mul_div(value: u64, numerator: u64, denominator: u64) -> u64 {
     let product = u128::from(value) * u128::from(numerator);
@@ -41,7 +73,7 @@ pub(crate) fn mul_div(value: u64, numerator: u64, denominator: u64) -> u64 {
 }
 
 /// Spreads every bit of `value` over the result, differently for each `seed`.
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
 pub(crate) const fn mix(value: u64, seed: u64) -> u64 {
     const fn fold(left: u64, right: u64) -> u64 {
         scale(left, right) ^ left.wrapping_mul(right)

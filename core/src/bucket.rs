@@ -2,7 +2,7 @@
 //!
 //! The word holds the time at which the bucket is full again. A refusal writes nothing.
 
-use crate::arithmetic::mul_div;
+use crate::arithmetic::{mul_div, plus, times};
 use crate::limits::{MAX_DURATION_NS, MAX_TIME_NS};
 use crate::rate::{Ticks, halves};
 use crate::sync::{Acquire, Word, compete};
@@ -63,12 +63,13 @@ record! {
 
 impl BucketPolicy {
     /// A bucket that holds `burst` tokens, where a call may be told to wait up to `max_wait_ns`.
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub const fn new(rate: Rate, burst: u64, max_wait_ns: u64) -> Result<Self, ConfigError> {
         let interval_ticks = match rate.interval_ticks() {
             Ok(ticks) => ticks,
             Err(error) => return Err(error),
         };
-        let capacity_ticks = interval_ticks.saturating_mul(burst);
+        let capacity_ticks = times(interval_ticks, burst);
         if burst == 0 || capacity_ticks > 2 * MAX_DURATION_NS {
             return Err(ConfigError::Burst);
         }
@@ -88,13 +89,13 @@ impl BucketPolicy {
     pub(crate) fn decide(&self, word: u64, request: Request) -> Result<(u64, u64), Denied> {
         let ticks = self.ticks();
         let now = ticks.at(halves(request.now_ns));
-        let price = self.interval_ticks.saturating_mul(request.cost.into());
-        let full = ticks.at(full_at(word)).max(now).saturating_add(price);
+        let price = times(self.interval_ticks, request.cost.into());
+        let full = plus(ticks.at(full_at(word)).max(now), price);
         let mut wait_ns = 0;
         if full - now > self.capacity_ticks {
             wait_ns = self.wait_ns(full - self.capacity_ticks, price, request)?;
         }
-        let full = full.saturating_add(request.surcharge_ticks);
+        let full = plus(full, request.surcharge_ticks);
         Ok((word_for(ticks.start_of(full)), wait_ns))
     }
 
@@ -108,8 +109,8 @@ impl BucketPolicy {
         }
         // A cost above the burst waits even in a full bucket, and that wait alone may be too long.
         if price > self.capacity_ticks {
-            let retry_ns = now_ns.saturating_add(wait_ns - allowed_ns).min(MAX_TIME_NS);
-            let turn = ticks.at(halves(retry_ns)).saturating_add(price - self.capacity_ticks);
+            let retry_ns = plus(now_ns, wait_ns - allowed_ns).min(MAX_TIME_NS);
+            let turn = plus(ticks.at(halves(retry_ns)), price - self.capacity_ticks);
             if ticks.start_ns(turn).saturating_sub(retry_ns) > allowed_ns {
                 return Err(Denied::NEVER);
             }
@@ -213,6 +214,7 @@ impl Pacer {
     const_fn! {
         /// A pacer that lets `burst` calls go at once after a pause, and refuses a call that
         /// would wait longer than `max_wait_ns`.
+        #[inline(always)]
         pub fn new(rate: Rate, burst: u64, max_wait_ns: u64) -> Result<Self, ConfigError> {
             match BucketPolicy::new(rate, burst, max_wait_ns) {
                 Ok(policy) => Ok(Self { policy, state: Word::new(0) }),
@@ -228,7 +230,8 @@ impl Pacer {
     }
 
     /// Like [`reserve`](Self::reserve), for a call that can wait no longer than `max_wait_ns`.
-    #[inline]
+    #[cfg_attr(target_has_atomic = "64", inline)]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub fn reserve_within(&self, now_ns: u64, cost: u32, max_wait_ns: u64) -> Result<u64, Denied> {
         self.policy.take(&self.state, Request::new(now_ns, cost, max_wait_ns))
     }

@@ -18,7 +18,7 @@ pub enum Key<'a> {
 
 impl Key<'_> {
     /// A seeded hash, so that outsiders cannot choose keys that collide. Never zero.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn hash(self, seed: u64) -> Option<u64> {
         let number =
             |negative: bool, magnitude| mix(magnitude, if negative { !seed } else { seed });

@@ -127,7 +127,7 @@ pub(crate) struct KeyTable<'a> {
 }
 
 impl<'a> KeyTable<'a> {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn reach(&self, address: Address) -> impl Iterator<Item = (usize, &'a Pair)> + use<'a> {
         let len = self.entries.len().min(REACH);
         let home = scale((self.entries.len() - len + 1) as u64, address.hash) as usize;
@@ -142,7 +142,7 @@ impl<'a> KeyTable<'a> {
             .take_while(move |entry| !core::mem::replace(&mut ended, entry.is_unused()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn find(&self, address: Address) -> Option<Entry<'a>> {
         for (position, pair @ [name, state]) in self.reach(address) {
             let name = name.load(Acquire);
@@ -186,7 +186,7 @@ impl<'a> KeyTable<'a> {
     }
 
     /// A key's entry, made if need be. `settle` sees a bulkhead's word before it is evicted.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn entry(
         &self,
         address: Address,

@@ -32,6 +32,8 @@ mod bucket;
 mod bulkhead;
 pub mod engine;
 mod error;
+#[cfg(not(target_has_atomic = "64"))]
+mod guarded_word;
 pub mod histogram;
 mod key;
 mod key_table;
@@ -72,7 +74,7 @@ macro_rules! checked {
         const {
             match $constructed {
                 Ok(value) => value,
-                Err(error) => panic!("{}", $crate::ConfigError::message(error)),
+                Err(error) => panic!("{}", error.message()),
             }
         }
     };

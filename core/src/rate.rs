@@ -30,6 +30,7 @@ impl Rate {
     }
 
     /// The time between calls in whole half-nanoseconds, which is also its length in ticks.
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub(crate) const fn interval_ticks(self) -> Result<u64, ConfigError> {
         if self.count == 0 || self.count > self.period_ns || self.period_ns > MAX_DURATION_NS {
             return Err(ConfigError::Rate);
@@ -39,7 +40,8 @@ impl Rate {
 }
 
 /// A time in half-nanoseconds, the unit of every stored bucket.
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
+#[cfg_attr(not(target_has_atomic = "64"), inline(never))]
 pub(crate) fn halves(time_ns: u64) -> u64 {
     2 * time_ns.min(MAX_TIME_NS)
 }
@@ -59,6 +61,7 @@ pub(crate) struct Ticks {
 }
 
 impl Ticks {
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub(crate) const fn new(rate: Rate, interval_ticks: u64) -> Self {
         let period = 2 * rate.period_ns;
         let left_over = period - interval_ticks * rate.count;
@@ -72,13 +75,14 @@ impl Ticks {
     }
 
     /// The tick that a half-nanosecond falls in.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(never))]
     pub(crate) const fn at(self, halves: u64) -> u64 {
         if self.skip == 0 { halves } else { halves - scale(halves, self.skip) }
     }
 
     /// The first half-nanosecond of a tick.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) const fn start_of(self, tick: u64) -> u64 {
         if self.skip == 0 {
             return tick;
@@ -88,7 +92,7 @@ impl Ticks {
     }
 
     /// The first whole nanosecond at or after the start of a tick.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) const fn start_ns(self, tick: u64) -> u64 {
         self.start_of(tick).div_ceil(2)
     }

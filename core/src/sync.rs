@@ -1,7 +1,11 @@
 //! The one source of atomics, so that loom runs the shipped code.
 
+#[cfg(not(target_has_atomic = "64"))]
+pub(crate) use crate::guarded_word::AtomicU64;
+#[cfg(all(target_has_atomic = "64", not(resilience_loom)))]
+pub(crate) use core::sync::atomic::AtomicU64;
 #[cfg(not(resilience_loom))]
-pub(crate) use portable_atomic::{AtomicU64, fence};
+pub(crate) use core::sync::atomic::fence;
 #[cfg(resilience_loom)]
 pub(crate) use {loom::sync::atomic::fence, watched::AtomicU64};
 
@@ -67,25 +71,29 @@ macro_rules! record {
         }
 
         impl $name {
-            #[inline(always)]
+            #[cfg_attr(target_has_atomic = "64", inline(always))]
             pub(crate) fn load(words: &[$crate::Word]) -> Option<Self> {
                 let [$($field),*] = words.first_chunk::<$len>()?;
                 Some(Self { $($field: $field.load($crate::sync::Relaxed)),* })
             }
 
             pub(crate) fn store(&self, words: &[$crate::Word]) {
-                for (word, value) in words.iter().zip([$(self.$field),*]) {
-                    word.store(value, $crate::sync::Relaxed);
-                }
+                $crate::sync::store_all(words, &[$(self.$field),*]);
             }
         }
     };
 }
 
+/// One copy of the loop serves every record, which matters on a microcontroller.
+#[inline(never)]
+pub(crate) fn store_all(words: &[Word], values: &[u64]) {
+    words.iter().zip(values).for_each(|(word, value)| word.store(*value, Relaxed));
+}
+
 /// Replaces `seen` with `next`, and tells whether it did.
 ///
 /// AcqRel: the partner of every Acquire load of the same word, and of the next replacement.
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
 pub(crate) fn replace(word: &Word, seen: u64, next: u64) -> bool {
     word.compare_exchange(seen, next, AcqRel, Acquire).is_ok()
 }

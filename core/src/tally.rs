@@ -37,7 +37,7 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) const fn count(self) -> u64 {
         self.total.wrapping_sub(self.expired)
     }
@@ -102,7 +102,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Makes room for an event at `now_ns`. It comes before every addition to the total.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn advance(&self, now_ns: u64, stamping: Stamping) {
         if self.is_behind(now_ns, stamping) {
             self.restamp(now_ns.min(MAX_TIME_NS), stamping);

@@ -75,7 +75,7 @@ pub(crate) struct Window<'a> {
 
 impl Window<'_> {
     /// A reading with room for `cost`, and whether it took a scan to find the room.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn check(&self, now_ns: u64, cost: u32) -> Result<(Reading, bool), Denied> {
         let room = self.limit.checked_sub(cost.into()).ok_or(Denied::NEVER)?;
         let reading = self.tally.read();
@@ -89,7 +89,7 @@ impl Window<'_> {
     }
 
     /// Checks and counts in one atomic step.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn take(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
         while !self.try_count(self.check(now_ns, cost)?, now_ns, cost) {}
         Ok(())

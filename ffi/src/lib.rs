@@ -4,7 +4,7 @@
 //! function has the same contract, which the safety comments call "the pointer contract": a pointer
 //! is NULL, misaligned, or valid during the call for what its type and length say.
 //!
-//! Without the feature `host` the crate is `no_std`, and has only the primitives.
+//! Without the feature `host` the crate is `no_std`, and has only the primitives and the fixed engine.
 #![cfg_attr(not(feature = "host"), no_std)]
 #![allow(non_camel_case_types, reason = "the types have their C names")]
 
@@ -13,16 +13,15 @@ mod status;
 mod boundary;
 mod values;
 
-#[cfg_attr(not(feature = "host"), expect(dead_code, reason = "only an engine takes calls"))]
 mod call;
 #[cfg(feature = "host")]
 mod hosted;
 mod primitives;
 
+mod fixed;
+
 #[cfg(not(feature = "host"))]
-#[panic_handler]
-fn halt(_: &core::panic::PanicInfo<'_>) -> ! {
-    loop {
-        core::hint::spin_loop();
-    }
-}
+mod bare_metal;
+/// cbindgen:ignore
+#[cfg(all(target_arch = "arm", not(feature = "host")))]
+mod small_builtins;

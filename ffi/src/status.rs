@@ -85,7 +85,6 @@ pub(crate) fn to_reason(status: rsl_status) -> Result<Reason, rsl_status> {
     Reason::ALL.into_iter().find(|reason| of_reason(*reason) == status).ok_or(RSL_ERROR_ENUM)
 }
 
-#[cfg_attr(not(feature = "host"), expect(dead_code, reason = "only an engine retries"))]
 pub(crate) const fn of_give_up(give_up: GiveUp) -> rsl_status {
     match give_up {
         GiveUp::Attempts => RSL_GAVE_UP_ATTEMPTS,
@@ -94,7 +93,6 @@ pub(crate) const fn of_give_up(give_up: GiveUp) -> rsl_status {
     }
 }
 
-#[cfg_attr(not(feature = "host"), expect(dead_code, reason = "only an engine has permits"))]
 pub(crate) const fn of_exit_error(error: ExitError) -> rsl_status {
     match error {
         ExitError::Stale => RSL_ERROR_STALE,

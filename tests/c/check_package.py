@@ -44,7 +44,7 @@ class Package(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
         self.header = (PREFIX / "include/resilience.h").read_text()
-        self.functions = set(re.findall(r"^(?!static|//| ).*\b(rsl_\w+)\(", self.header, re.M))
+        self.functions = set(re.findall(r"^(?!static|extern|//| ).*\b(rsl_\w+)\(", self.header, re.M))
 
     def test_the_libraries_export_the_header_and_nothing_else(self):
         shared = symbols("--dynamic", "--defined-only", LIB / "libresilience.so")

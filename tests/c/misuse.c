@@ -32,6 +32,16 @@ static void every_use_of_a_primitive_gives(void *storage, rsl_status status) {
     EQUAL(rsl_bulkhead_in_flight(storage, &count), status);
     EQUAL(rsl_retry_budget_record(storage, 0), status);
     EQUAL(rsl_retry_budget_take(storage, 0), status);
+    EQUAL(rsl_small_bucket_take(storage, 0, 1, NULL), status);
+    EQUAL(rsl_small_breaker_enter(storage, 0, &token, NULL), status);
+    EQUAL(rsl_small_breaker_exit(storage, &token, RSL_SUCCESS, 0), status);
+    EQUAL(rsl_tick_clock_read(storage, 0, &number), status);
+    EQUAL(rsl_fixed_enter(storage, 0, 0, NULL, &verdict), status);
+    EQUAL(rsl_fixed_exit(storage, 1, 0, RSL_SUCCESS, NULL), status);
+    EQUAL(rsl_fixed_retry(storage, 0, 0, 1, 0, 0, 0, &number), status);
+    EQUAL(rsl_fixed_time_out(storage, 1, 0), status);
+    EQUAL(rsl_fixed_force(storage, 0, RSL_FORCE_OPEN), status);
+    EQUAL(rsl_fixed_get_stats(storage, 0, 0, &(rsl_fixed_stats){0}), status);
 }
 
 static void storage_is_turned_down(void *storage, rsl_status status) {
@@ -46,7 +56,40 @@ static void storage_is_turned_down(void *storage, rsl_status status) {
     EQUAL(rsl_breaker_init(storage, &BREAKER, NULL), status);
     EQUAL(rsl_bulkhead_init(storage, 1, NULL), status);
     EQUAL(rsl_retry_budget_init(storage, 0, 0), status);
+    EQUAL(rsl_small_bucket_init(storage, 1, SECOND, 1), status);
+    EQUAL(rsl_small_breaker_init(storage, 1, SECOND), status);
+    EQUAL(rsl_tick_clock_init(storage, 1000, 0, NULL), status);
+    EQUAL(rsl_fixed_init(storage, NULL, NULL), status);
     every_use_of_a_primitive_gives(storage, status);
+}
+
+static void what_firmware_uses_checks_its_other_arguments(void) {
+    EQUAL(rsl_small_bucket_init(&(rsl_small_bucket){{0}}, 1, SECOND, 0), RSL_ERROR_INVALID);
+    EQUAL(rsl_small_breaker_init(&(rsl_small_breaker){{0}}, 0, SECOND), RSL_ERROR_INVALID);
+    EQUAL(rsl_tick_clock_init(&(rsl_tick_clock){{0}}, 0, 0, NULL), RSL_ERROR_INVALID);
+
+    rsl_fixed engine;
+    uint64_t memory[RSL_FIXED_WORDS(1, 1, 1, 0) + RSL_BULKHEAD_WORDS];
+    rsl_fixed_config config = {sizeof config, .rule_count = 1, .memory_words = COUNT(memory)};
+    IS_NULL(rsl_fixed_init(&engine, NULL, NULL));
+    IS_NULL(rsl_fixed_init(&engine, &config, NULL));
+    config.rules = &(rsl_fixed_rule){RSL_ON(0), RSL_FIXED_BULKHEAD, .max = 1};
+    EQUAL(rsl_fixed_init(&engine, &config, NULL), RSL_ERROR_INVALID);
+    config.resources = config.permits = UINT32_MAX;
+    EQUAL(rsl_fixed_init(&engine, &config, NULL), RSL_ERROR_INVALID);
+    config.resources = 1;
+    EQUAL(rsl_fixed_init(&engine, &config, NULL), RSL_ERROR_INVALID);
+    config.permits = 1;
+    IS_NULL(rsl_fixed_init(&engine, &config, NULL));
+    config.memory = memory;
+    OK(rsl_fixed_init(&engine, &config, NULL));
+    IS_NULL(rsl_fixed_enter(&engine, 0, 0, NULL, NULL));
+    IS_NULL(rsl_fixed_retry(&engine, 0, 0, 1, 0, 0, 0, NULL));
+    IS_NULL(rsl_fixed_get_stats(&engine, 0, 0, NULL));
+    IS_ENUM(rsl_fixed_force(&engine, 0, 3));
+    OK(rsl_fixed_enter(&engine, 0, 0, NULL, &verdict));
+    IS_ENUM(rsl_fixed_exit(&engine, verdict.permit, 0, 4, NULL));
+    OK(rsl_fixed_exit(&engine, verdict.permit, 0, RSL_SUCCESS, NULL));
 }
 
 static void primitives_check_their_other_arguments(void) {
@@ -276,6 +319,7 @@ int main(void) {
     storage_is_turned_down(zeros + 4, RSL_ERROR_MISALIGNED);
     every_use_of_a_primitive_gives(zeros, RSL_ERROR_UNINITIALIZED);
     primitives_check_their_other_arguments();
+    what_firmware_uses_checks_its_other_arguments();
     no_handle_is_an_error();
     an_engine_checks_its_other_arguments();
     options_can_grow();

@@ -9,7 +9,7 @@
 
 use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome};
 use crate::Denied;
-use crate::arithmetic::Field;
+use crate::arithmetic::{Field, divide_up};
 use crate::limits::MAX_TIME_NS;
 use crate::sync::{Acquire, Pair, Word, compete, replace};
 use crate::tally::{Span, Stamping, Tally};
@@ -113,9 +113,10 @@ impl<'a> Circuit<'a> {
     }
 
     /// The word after one more probe joins an open or half-open breaker.
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub(crate) fn with_probe(&self, word: u64, now_ns: u64) -> Result<u64, Denied> {
         let now_ns = now_ns.min(MAX_TIME_NS);
-        let now_us = now_ns.div_ceil(1000);
+        let now_us = divide_up(now_ns, 1000);
         let new_round = |round_us| TAG.put(HALF_OPEN) | ROUND_US.put(round_us) | IN_FLIGHT.put(1);
         if TAG.get(word) != HALF_OPEN {
             let ready_ns = SINCE_NS.get(word).saturating_add(self.policy.open_for_ns);
@@ -138,7 +139,8 @@ impl<'a> Circuit<'a> {
     }
 
     /// Admits a call, and returns its ticket.
-    #[inline]
+    #[cfg_attr(target_has_atomic = "64", inline)]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub(crate) fn admit(&self, now_ns: u64) -> Result<(u64, Option<Transition>), Denied> {
         loop {
             let word = self.state.load(Acquire);
@@ -161,9 +163,22 @@ impl<'a> Circuit<'a> {
         now_ns: u64,
         elapsed_ns: u64,
     ) -> Option<Transition> {
+        self.report_over::<true>(ticket, outcome, now_ns, elapsed_ns)
+    }
+
+    /// Like [`report`](Self::report). A caller that knows that there are no buckets says so, and
+    /// links none of the window's code.
+    #[inline(always)]
+    pub(crate) fn report_over<const BUCKETS: bool>(
+        &self,
+        ticket: u64,
+        outcome: Outcome,
+        now_ns: u64,
+        elapsed_ns: u64,
+    ) -> Option<Transition> {
         let is_bad = self.policy.is_bad(outcome, elapsed_ns);
         if is_closed(ticket) {
-            self.sample(ticket, is_bad?, now_ns)
+            self.sample::<BUCKETS>(ticket, is_bad?, now_ns)
         } else {
             self.end_probe(ticket, is_bad, now_ns)
         }
@@ -190,8 +205,15 @@ impl<'a> Circuit<'a> {
         }
     }
 
-    fn sample(&self, ticket: u64, is_bad: bool, now_ns: u64) -> Option<Transition> {
-        self.samples.advance(now_ns, Stamping::BucketStart);
+    fn sample<const BUCKETS: bool>(
+        &self,
+        ticket: u64,
+        is_bad: bool,
+        now_ns: u64,
+    ) -> Option<Transition> {
+        if BUCKETS {
+            self.samples.advance(now_ns, Stamping::BucketStart);
+        }
         loop {
             match self.weigh(ticket, is_bad) {
                 Effect::None => return None,
@@ -200,7 +222,7 @@ impl<'a> Circuit<'a> {
                     return None;
                 }
                 Effect::Add { total, next, trips } if compete(self.samples.total, total, next) => {
-                    return trips.then(|| self.trip(ticket, now_ns))?;
+                    return trips.then(|| self.trip::<BUCKETS>(ticket, now_ns))?;
                 }
                 Effect::Add { .. } => {}
             }
@@ -230,14 +252,16 @@ impl<'a> Circuit<'a> {
     }
 
     #[cold]
-    fn trip(self, ticket: u64, now_ns: u64) -> Option<Transition> {
+    fn trip<const BUCKETS: bool>(self, ticket: u64, now_ns: u64) -> Option<Transition> {
         // The quick count may include a bucket that a paused thread has yet to drop.
-        let confirmed = self.policy.buckets() == 0 || self.policy.trips(self.samples.count(now_ns));
+        let confirmed =
+            !BUCKETS || self.policy.buckets() == 0 || self.policy.trips(self.samples.count(now_ns));
         let open = began(OPEN, now_ns, SINCE_NS.get(ticket));
         (confirmed && replace(self.state, ticket, open)).then(|| transition(ticket, open))?
     }
 
     #[cold]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     fn end_probe(self, ticket: u64, is_bad: Option<bool>, now_ns: u64) -> Option<Transition> {
         loop {
             let total = self.samples.read().total;

@@ -93,6 +93,7 @@ impl Breaker {
 impl<const BUCKETS: usize> Breaker<Pairs<BUCKETS>> {
     const_fn! {
         /// A closed breaker with as many buckets as its type has.
+        #[inline(always)]
         pub fn with_buckets(config: BreakerConfig) -> Result<Self, ConfigError> {
             match BreakerPolicy::new(config, BUCKETS) {
                 Ok(policy) => Ok(Self::assemble(policy, zero_pairs())),
@@ -137,7 +138,8 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
     }
 
     /// Reports how a call ended at `now_ns`, after running for `elapsed_ns`.
-    #[inline]
+    #[cfg_attr(target_has_atomic = "64", inline)]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     pub fn report(
         &self,
         ticket: Ticket,
@@ -145,14 +147,18 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
         now_ns: u64,
         elapsed_ns: u64,
     ) -> Option<Transition> {
-        if self.circuit().try_count(ticket.0, outcome, now_ns, elapsed_ns) {
+        // A shortcut, which is not worth its flash on a microcontroller.
+        if cfg!(target_has_atomic = "64")
+            && self.circuit().try_count(ticket.0, outcome, now_ns, elapsed_ns)
+        {
             return None;
         }
         self.report_in_full(ticket, outcome, now_ns, elapsed_ns)
     }
 
     /// Apart, so that the routine case builds no circuit in memory.
-    #[inline(never)]
+    #[cfg_attr(target_has_atomic = "64", inline(never))]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     fn report_in_full(
         &self,
         ticket: Ticket,
@@ -160,7 +166,11 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
         now_ns: u64,
         elapsed_ns: u64,
     ) -> Option<Transition> {
-        self.circuit().report(ticket.0, outcome, now_ns, elapsed_ns)
+        if self.buckets.as_ref().is_empty() {
+            self.circuit().report_over::<false>(ticket.0, outcome, now_ns, elapsed_ns)
+        } else {
+            self.circuit().report(ticket.0, outcome, now_ns, elapsed_ns)
+        }
     }
 
     /// The state that calls meet.

@@ -103,6 +103,7 @@ record! {
 
 impl BreakerPolicy {
     /// Checks `config` for a window of `buckets` parts.
+    #[inline(always)]
     pub const fn new(config: BreakerConfig, buckets: usize) -> Result<Self, ConfigError> {
         let (threshold, is_ratio, slow_after_ns) = match config.trip {
             Trip::ErrorRatio(ratio_ppb) => (ratio_ppb, true, NEVER_SLOW),

@@ -300,7 +300,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
     }
 
     /// The word of a breaker that is closed or has a probe to give.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn breaker_word(&self, link: Link) -> Result<u64, Stop> {
         let word = self.engine.state_word(link).ok_or(Stop::Damaged)?;
         if !is_closed(word) {
@@ -343,7 +343,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn seats(&self, link: Link) -> Result<u64, Stop> {
         let policy = self
             .engine
@@ -448,7 +448,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         error
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn refuse(&self, link: Option<Link>, reason: Reason, denied: Denied) -> Option<EnterError> {
         if self.engine.recovers_for(reason, self.now_ns, self.platform) {
             return None;

@@ -3,6 +3,7 @@
 //! An entry carries a checksum over its number and contents, so one that is half written, or
 //! written by two threads at once, is recognised, and every access can be Relaxed.
 
+use super::built_in::HOSTED;
 use super::step::Step;
 use super::{Counter, Engine, ResourceId};
 use crate::arithmetic::{Field, mix};
@@ -62,7 +63,7 @@ const fn state_from(bits: u64) -> BreakerState {
 }
 
 impl<'a> Engine<'a> {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn log_transition(
         &self,
         index: u32,
@@ -83,6 +84,9 @@ impl<'a> Engine<'a> {
             BreakerState::Open => Counter::BreakerOpened,
         };
         self.common_row(index).add(counter, 1);
+        if !HOSTED {
+            return;
+        }
         let generation = self.resource_at(index).map_or(0, |(id, _)| id.generation);
         let subject = LOW.put(index.into()) | HIGH.put(generation.into());
         self.log([

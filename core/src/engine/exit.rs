@@ -1,5 +1,6 @@
 //! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
 
+use super::built_in::HOSTED;
 use super::express;
 use super::permit::{BUSY, FREE, IN_FLIGHT, Record, STATUS, TIMED_OUT, TIMING_OUT};
 use super::plan::RESOURCE;
@@ -182,7 +183,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn report_ticket(
         &self,
         record: &Record<'a>,
@@ -216,7 +217,7 @@ impl<'a> Engine<'a> {
             self.roll_recent(summary.resource(), resource, now_ns);
         }
         self.row(record.index, summary.resource()).add_end(outcome, elapsed_ns);
-        if outcome != Outcome::Neutral && IS_OBSERVED.get(summary.0) != 0 {
+        if HOSTED && outcome != Outcome::Neutral && IS_OBSERVED.get(summary.0) != 0 {
             self.observe(record.plan(), summary, outcome, now_ns, elapsed_ns);
         }
     }

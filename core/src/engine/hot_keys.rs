@@ -5,6 +5,7 @@
 //! checksum, which shows when it is half written, so every access is Relaxed.
 
 use super::book::{pack, unpack};
+use super::built_in::HOSTED;
 use super::{Book, Engine};
 use crate::Key;
 use crate::arithmetic::Field;
@@ -59,6 +60,9 @@ impl<'a> Engine<'a> {
 
     #[inline(never)]
     pub(super) fn note_refused_key(&self, book_at: usize, key: Key<'_>) {
+        if !HOSTED {
+            return;
+        }
         let hash = self.hash(key);
         let Some([tally, seal, text @ ..]) =
             self.places(book_at).get((hash >> 8) as usize % PLACES)

@@ -44,7 +44,7 @@ pub struct StepReport {
 
 impl Engine<'_> {
     /// The first word of a step's state. Acquire pairs with the `replace` that wrote it.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn state_word(&self, link: Link) -> Option<u64> {
         self.state::<1>(link).map(|[word]| word.load(Acquire))
     }

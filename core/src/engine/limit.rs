@@ -1,6 +1,7 @@
 //! The steps that count calls over time: buckets, windows and the retry budget.
 
 use super::admit::{Attempt, Stop};
+use super::built_in::HOSTED;
 use super::select::Selected;
 use super::step::{Kind, LimitWords, Link};
 use super::{Engine, Platform};
@@ -22,7 +23,7 @@ pub(super) const fn tuning_of(link: Link) -> u64 {
 }
 
 impl<'a> Engine<'a> {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn bucket(&self, link: Link) -> Option<BucketPolicy> {
         BucketPolicy::load(self.step(link)?.policy())
     }
@@ -41,7 +42,7 @@ impl<'a> Engine<'a> {
         Some(self.bucket(link)?.reprice(&self.step(link)?.prior()?, word, now_ns) | tuning_of(link))
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn window(&self, link: Link) -> Option<Window<'a>> {
         let step = self.step(link)?;
         Some(WindowPolicy::load(step.policy())?.over(self.state(link)?, step.ring()?))
@@ -64,7 +65,7 @@ impl<'a> Engine<'a> {
 
 impl<'a, P: Platform> Attempt<'_, 'a, P> {
     /// Checks a limit without changing anything. Shadows are judged only when they are taken.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn check_limit(&self, link: Link) -> Result<(), Stop> {
         if link.has(Link::SHADOW | Link::METER) {
             return Ok(());
@@ -146,7 +147,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         self.engine.warmth(link).ok_or(Stop::Damaged)
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn window(&self, link: Link) -> Result<Window<'a>, Stop> {
         let mut window = self.engine.window(link).ok_or(Stop::Damaged)?;
         if link.has(Link::WARMS) {
@@ -156,7 +157,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
     }
 
     /// A window's refusal. The limit of one that warms up changes while the caller waits.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn window_stop(&self, link: Link, denied: Denied) -> Stop {
         let retry = || {
             let warmth = link.has(Link::WARMS).then(|| self.engine.warmth(link))??;
@@ -167,7 +168,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
 
     /// `word` must be loaded before this is called: a word that newer settings have written is
     /// then always seen together with their version.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn decide(
         &self,
         link: Link,
@@ -175,7 +176,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         word: u64,
         request: Request,
     ) -> Result<(u64, u64), Stop> {
-        if self.engine.version() != self.pin.version {
+        if HOSTED && self.engine.version() != self.pin.version {
             return Err(Stop::Reloaded);
         }
         let word = self.engine.priced(link, word, self.now_ns).ok_or(Stop::Damaged)?;

@@ -30,12 +30,14 @@
 mod admit;
 mod advice;
 mod book;
+mod built_in;
 mod call;
 mod card;
 mod cluster;
 mod events;
 mod exit;
 mod express;
+mod fixed;
 mod hot_keys;
 mod inspect;
 mod layout;
@@ -49,6 +51,7 @@ mod select;
 mod stats;
 mod step;
 mod verdict;
+#[cfg_attr(not(target_has_atomic = "64"), allow(dead_code, reason = "it is not exported"))]
 mod writer;
 
 pub use advice::{Advice, Pool};
@@ -56,6 +59,7 @@ pub use book::{Book, BookStats, Label};
 pub use call::{Alone, Call, KeyList, Keys, Platform};
 pub use cluster::{ClusterReport, LeasePolicy};
 pub use events::{Event, EventKind};
+pub use fixed::{FixedError, FixedLayout, FixedRule, FixedRules, FixedSizes, MAX_FIXED};
 pub use hot_keys::HotKey;
 pub use inspect::{Gauge, StepReport};
 pub use layout::{Capacities, MAX_OWNER};
@@ -64,6 +68,8 @@ pub use plan::{Plan, ResourceId};
 pub use stats::{Counter, Counts, Recent};
 pub use step::{Link, Per};
 pub use verdict::{Admission, EnterError, ExitError, Reason, Refusal};
+// Elsewhere only fixed rules are written, since the code for other steps is not built in.
+#[cfg(target_has_atomic = "64")]
 pub use writer::{Action, Allocator, ArenaFull, Bump, Origins, Role, Selectors, StepSpec, Writer};
 
 use crate::key_table::KeyTable;

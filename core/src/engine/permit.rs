@@ -4,6 +4,7 @@
 //! last set the head has the rest of the record to itself, so those words are Relaxed; the head's
 //! Release stores and Acquire reads hand them over.
 
+use super::built_in::HOSTED;
 use super::plan::{Plan, ResourceWords, Sighting};
 use super::seat::Hold;
 use super::{Engine, EnterError, ExitError, Platform, Refusal, ResourceId};
@@ -103,18 +104,18 @@ impl<'a> Record<'a> {
     }
 
     /// Release pairs with the next Acquire read of the head.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn set_status(&self, status: u64) {
         self.head().store(STATUS.with(self.seen, status), Release);
     }
 
     /// Changes the status if the head is still as it was seen.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn try_status(&self, status: u64) -> bool {
         crate::sync::replace(self.head(), self.seen, STATUS.with(self.seen, status))
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn claim(mut self, claim: u64) -> Option<Self> {
         let next = claim | SERIAL.put(SERIAL.get(self.seen) + 1);
         // SeqCst: see `Sighting::still_holds`. It also acquires the last holder's writes.
@@ -134,7 +135,7 @@ pub(super) struct Pin<'a> {
 }
 
 impl<'a> Engine<'a> {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn record(&self, index: usize) -> Option<Record<'a>> {
         let at = index * self.shape.permit_words;
         let (fixed, holds) =
@@ -149,7 +150,7 @@ impl<'a> Engine<'a> {
             .filter(|record| record.status() != FREE)
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn pin(
         &self,
         id: ResourceId,
@@ -194,7 +195,7 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn stripe(&self, id: ResourceId, hint: usize) -> Option<Record<'a>> {
-        let stripes = self.shape.stripes;
+        let stripes = if HOSTED { self.shape.stripes } else { 0 };
         self.record(id.index as usize * stripes + (hint & stripes.checked_sub(1)?))
     }
 
@@ -203,6 +204,11 @@ impl<'a> Engine<'a> {
     #[inline(never)]
     fn claim_any(&self, id: ResourceId, hint: usize, claim: u64) -> Option<usize> {
         const NEARBY: usize = 4;
+        if !HOSTED {
+            return (0..self.shape.all_permits).find(|index| {
+                self.record(*index).and_then(|record| record.claim(claim)).is_some()
+            });
+        }
         let first = self.shape.striped_permits;
         let pool = self.shape.all_permits - first;
         let pooled = |offset: usize| self.record(first + offset.checked_rem(pool)?)?.claim(claim);
@@ -220,7 +226,7 @@ impl<'a> Engine<'a> {
     }
 
     /// The serial is masked with the seed, so that another engine's permit is stale here.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) const fn permit_of(&self, record: &Record<'_>) -> PermitId {
         let serial = SERIAL.get(record.seen) ^ self.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 39;
         PermitId(

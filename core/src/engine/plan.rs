@@ -1,6 +1,7 @@
 //! Resources, and the plan that each one follows.
 
 use super::Engine;
+use super::built_in::HOSTED;
 use super::card::{CARD_WORDS, IS_BUILT};
 use super::step::{Kind, Link, PLACE};
 use crate::Force;
@@ -107,7 +108,7 @@ impl Sighting<'_> {
     /// after claiming a permit, either a caller sees the plan replaced or the writer sees the pin.
     #[inline(always)]
     pub(super) fn still_holds(&self, engine: &Engine<'_>) -> bool {
-        self.plan_word.load(SeqCst) == self.seen && engine.version() == self.version
+        !HOSTED || self.plan_word.load(SeqCst) == self.seen && engine.version() == self.version
     }
 }
 
@@ -117,7 +118,7 @@ fn plan_word(resource: &ResourceWords, version: u64) -> &Word {
 }
 
 /// Relaxed: it guards no other word.
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
 pub(super) fn force_of(resource: &ResourceWords) -> Force {
     Force::from_bits(resource[2].load(Relaxed))
 }
@@ -126,7 +127,7 @@ impl<'a> Engine<'a> {
     /// The number of reloads so far. SeqCst pairs with the store in `publish`.
     #[inline(always)]
     pub fn version(&self) -> u64 {
-        self.version_word().load(SeqCst)
+        if HOSTED { self.version_word().load(SeqCst) } else { 0 }
     }
 
     #[inline(always)]
@@ -138,7 +139,7 @@ impl<'a> Engine<'a> {
         Some(Sighting { resource, version, plan_word, seen: plan_word.load(SeqCst) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn view(&self, plan: Plan) -> Option<PlanView<'a>> {
         let (head, rest) = self.arena.get(plan.0..)?.split_first()?;
         let head = head.load(Relaxed);

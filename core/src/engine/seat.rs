@@ -9,6 +9,7 @@
 //! who sees a signature sees its hold's mark, and one who sees it replaced sees the hold settled.
 
 use super::Engine;
+use super::built_in::{HOSTED, KEYS};
 use super::permit::{Record, SERIAL};
 use super::step::Link;
 use crate::arithmetic::Field;
@@ -86,7 +87,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Gives back the seat in a hold. False if there is none.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn return_hold(&self, record: &Record<'a>, position: usize) -> bool {
         let Some(seat) = self.seat(record, position) else { return false };
         let mark = seat.mark.load(Acquire);
@@ -114,6 +115,10 @@ impl<'a> Engine<'a> {
     /// Makes sure that the hold which signed `word` shows the change that it made.
     #[inline(never)]
     pub(super) fn settle(&self, word: u64) {
+        if !HOSTED {
+            // Nobody dies in the middle of a call, so no hold is ever recovered.
+            return;
+        }
         let Some(mark) = self.signer(word) else { return };
         let (before, after) = match IS_RETURN.get(word) {
             0 => (SEAT_WANTED, SEAT_HELD),
@@ -167,9 +172,10 @@ impl<'a> Engine<'a> {
 
     #[inline(always)]
     fn counter_of(&self, mark: u64) -> Option<&'a Word> {
-        match IS_KEYED.get(mark) {
-            0 => self.arena.get(TARGET.index(mark)),
-            _ => self.keys.entries.get(TARGET.index(mark)).map(|[_, state]| state),
+        if KEYS && IS_KEYED.get(mark) != 0 {
+            self.keys.entries.get(TARGET.index(mark)).map(|[_, state]| state)
+        } else {
+            self.arena.get(TARGET.index(mark))
         }
     }
 

@@ -1,6 +1,7 @@
 //! Whether a step applies to a call, and to which of its allowances.
 
 use super::admit::{Attempt, Stop};
+use super::built_in::HOSTED;
 use super::step::{Kind, Link, Per, SALT_AT, Scope};
 use super::{Call, Engine, Platform};
 use crate::Key;
@@ -16,7 +17,7 @@ pub(super) struct Selected {
 }
 
 /// The value that a step divides calls by.
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
 pub(super) fn divider<'c>(call: &Call<'c>, per: u64) -> Option<Key<'c>> {
     match Per::from_word(per) {
         Per::Rule => None,
@@ -57,7 +58,7 @@ impl Engine<'_> {
 
 impl<P: Platform> Attempt<'_, '_, P> {
     /// `None` if the step does not apply to this call.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn select(&self, link: Link) -> Result<Option<Selected>, Stop> {
         if !link.has(Link::SELECTS | Link::SYSTEM) {
             Ok(Some(Selected { link, address: None }))
@@ -71,17 +72,18 @@ impl<P: Platform> Attempt<'_, '_, P> {
     fn select_scoped(&self, link: Link) -> Option<Option<Selected>> {
         let step = self.engine.step(link)?;
         let scope = if link.has(Link::SELECTS) { step.scope()? } else { Scope::default() };
-        let differs = |wanted: u64, name| wanted != 0 && wanted != self.hash_name(name);
+        let differs = |wanted: u64, name| HOSTED && wanted != 0 && wanted != self.hash_name(name);
         if differs(scope.origin, self.call.origin) || differs(scope.entrance, self.call.entrance) {
             return Some(None);
         }
         let mut selected = Selected { link, address: None };
         if let Some(key) = divider(self.call, scope.per) {
             let hash = self.engine.hash(key);
-            if hash == 0 || self.is_listed(&scope)? {
+            if hash == 0 || HOSTED && self.is_listed(&scope)? {
                 return Some(None);
             }
-            match search(self.engine.list(scope.overrides)?, hash) {
+            let overrides = if HOSTED { self.engine.list(scope.overrides)? } else { &[] };
+            match search(overrides, hash) {
                 Some([_, own_step]) => {
                     selected.link = Link(own_step.load(Relaxed));
                     // Seats are counted in the key's entry with or without an override, so that

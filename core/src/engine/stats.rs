@@ -3,6 +3,7 @@
 //! A resource has a row for each stripe, which only the holder of that stripe's permit record
 //! writes, and one row for everybody else. No decision reads them, so every access is Relaxed.
 
+use super::built_in::HOSTED;
 use super::exit::Summary;
 use super::permit::BUSY;
 use super::plan::ResourceWords;
@@ -135,7 +136,7 @@ pub(super) struct Row<'a> {
 }
 
 impl Row<'_> {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn add(&self, counter: Counter, amount: u64) {
         if let Some(word) = self.words.get(counter as usize) {
             add(word, amount, self.is_exclusive);
@@ -146,7 +147,7 @@ impl Row<'_> {
     #[inline(always)]
     pub(super) fn add_end(&self, outcome: Outcome, elapsed_ns: u64) {
         // Two copies, so that each addition need not ask again.
-        if self.is_exclusive {
+        if HOSTED && self.is_exclusive {
             add_end(self.words, outcome, elapsed_ns, true);
         } else {
             add_end(self.words, outcome, elapsed_ns, false);
@@ -154,9 +155,9 @@ impl Row<'_> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(target_has_atomic = "64", inline(always))]
 fn add(word: &Word, amount: u64, is_exclusive: bool) {
-    if is_exclusive {
+    if HOSTED && is_exclusive {
         word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
     } else {
         word.fetch_add(amount, Relaxed);
@@ -171,22 +172,23 @@ fn add_end(row: &[Word], outcome: Outcome, elapsed_ns: u64, is_exclusive: bool) 
         if elapsed_ns != 0 {
             add(counters.get(Counter::TotalTimeNs as usize)?, elapsed_ns, is_exclusive);
         }
-        add(bins.first_chunk::<BINS>()?.get(bin_of(elapsed_ns))?, 1, is_exclusive);
+        let bins = bins.first_chunk::<BINS>().filter(|_| HOSTED)?;
+        add(bins.get(bin_of(elapsed_ns))?, 1, is_exclusive);
     }
     Some(())
 }
 
 impl<'a> Engine<'a> {
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     fn row_words(&self, row: usize) -> &'a [Word] {
         let at = row * self.shape.row_words;
         self.rows.get(at..at + self.shape.row_words).unwrap_or_default()
     }
 
     /// The row that the holder of a permit record writes to.
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn row(&self, record_index: usize, resource: u32) -> Row<'a> {
-        let is_exclusive = record_index < self.shape.striped_permits;
+        let is_exclusive = HOSTED && record_index < self.shape.striped_permits;
         let row = if is_exclusive {
             record_index
         } else {
@@ -272,7 +274,7 @@ impl<'a> Engine<'a> {
     /// The first call of each second notes where the counters stand.
     #[inline(always)]
     pub(super) fn roll_recent(&self, index: u32, resource: &ResourceWords, now_ns: u64) {
-        if self.is_new_second(resource, now_ns) {
+        if HOSTED && self.is_new_second(resource, now_ns) {
             self.begin_second(index, resource, now_ns);
         }
     }

@@ -3,6 +3,7 @@
 //! A step never changes once a plan names it. Its words are published with that plan, so every
 //! load here is Relaxed.
 
+use super::built_in::{HOSTED, KEYS, WARM_UP};
 use super::{Engine, Reason};
 use crate::arithmetic::Field;
 use crate::breaker::{Circuit, CircuitWords};
@@ -82,6 +83,10 @@ impl Link {
         | Self::ALLOWS
         | Self::WARMS;
     pub(super) const EXTENDED: u64 = Self::SELECTS | Self::WARMS | Self::RETUNED;
+    /// The flags that a step can have on this target.
+    const BUILT_IN: u64 = if HOSTED { u64::MAX } else { 0 }
+        | if KEYS { Self::SELECTS | Self::KEYED } else { 0 }
+        | if WARM_UP { Self::WARMS } else { 0 };
 
     pub(super) const fn new(kind: Kind, flags: u64, step: usize, state: usize) -> Self {
         Self(KIND.put(kind as u64) | flags | STEP.put(step as u64) | STATE.put(state as u64))
@@ -94,10 +99,11 @@ impl Link {
             1 => Kind::Bulkhead,
             2 => Kind::Bucket,
             3 => Kind::Window,
+            7 => Kind::Timeout,
+            _ if !HOSTED => Kind::Retry,
             4 => Kind::Access,
             5 => Kind::Shed,
             6 => Kind::Load,
-            7 => Kind::Timeout,
             8 => Kind::Retry,
             _ => Kind::Lease,
         }
@@ -106,7 +112,8 @@ impl Link {
     /// Whether it has any of `flags`.
     #[inline(always)]
     pub(super) const fn has(self, flags: u64) -> bool {
-        self.0 & flags != 0
+        let possible = flags & Self::BUILT_IN;
+        self.0 & possible != 0
     }
 
     #[inline(always)]
@@ -239,7 +246,7 @@ impl<'a> Engine<'a> {
         self.arena.get(at..at + LIST_WORDS.index(list))
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn rule_of(&self, link: Link) -> u32 {
         self.step(link).map_or(0, Step::rule)
     }
@@ -268,7 +275,7 @@ impl<'a> Step<'_, 'a> {
         (RING.index(word), RING_PAIRS.index(word))
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn ring(self) -> Option<&'a [Pair]> {
         let (at, pairs) = self.ring_extent();
         Some(self.engine.arena.get(at..at + 2 * pairs)?.as_chunks().0)
@@ -279,7 +286,7 @@ impl<'a> Step<'_, 'a> {
         self.engine.arena.get(self.at + offset..)
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn scope(self) -> Option<Scope> {
         Scope::load(self.part(SCOPE_AT)?)
     }
@@ -292,7 +299,7 @@ impl<'a> Step<'_, 'a> {
         BucketPolicy::load(self.part(PRIOR_AT)?)
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn circuit(self) -> Option<Circuit<'a>> {
         let words: &CircuitWords = self.engine.block(PLACE.index(self.words[1].load(Relaxed)))?;
         Some(Circuit::new(BreakerPolicy::load(self.policy())?, words, self.ring()?))

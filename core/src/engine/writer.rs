@@ -432,7 +432,7 @@ impl<'a, A: Allocator> Writer<'a, A> {
 }
 
 /// An action's kind of step, and the pairs of words that its buckets take.
-fn shape_of(action: &Action<'_>) -> (Kind, usize) {
+pub(super) const fn shape_of(action: &Action<'_>) -> (Kind, usize) {
     match action {
         Action::Bucket(_) | Action::RefuseAll => (Kind::Bucket, 0),
         Action::Window(policy) => (Kind::Window, RING_PAIRS.index(RING_PAIRS.put(policy.buckets))),

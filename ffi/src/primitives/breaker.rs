@@ -1,6 +1,6 @@
 //! The circuit breaker.
 
-use resilience_core::{Breaker, BreakerConfig, Ticket, Trip};
+use resilience_core::{Breaker, BreakerConfig, Pairs, Ticket, Trip};
 
 use super::storage::{Storage, explain, init, refuse, rsl_cause, rsl_token, value};
 use crate::boundary::{Checked, Optional, output, run, sized};
@@ -41,7 +41,7 @@ pub struct rsl_breaker_config {
     pub probe_timeout_ns: u64,
 }
 
-fn or_default<T: Default + PartialEq>(given: T, default: T) -> T {
+pub(crate) fn or_default<T: Default + PartialEq>(given: T, default: T) -> T {
     if given == T::default() { default } else { given }
 }
 
@@ -101,6 +101,17 @@ pub unsafe extern "C" fn rsl_breaker_enter(
     retry_after_ns: *mut u64,
 ) -> rsl_status {
     // SAFETY: the pointer contract.
+    unsafe { enter(breaker, now_ns, token, retry_after_ns) }
+}
+
+#[inline(always)]
+pub(super) unsafe fn enter<const BUCKETS: usize>(
+    breaker: *mut impl Storage<Value = Breaker<Pairs<BUCKETS>>>,
+    now_ns: u64,
+    token: *mut rsl_token,
+    retry_after_ns: *mut u64,
+) -> rsl_status {
+    // SAFETY: the pointer contract.
     run(|| unsafe {
         let token = output(token)?.write(rsl_token::default());
         let (breaker, retry) = (value(breaker)?, Optional::new(retry_after_ns)?);
@@ -115,6 +126,17 @@ pub unsafe extern "C" fn rsl_breaker_enter(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rsl_breaker_exit(
     breaker: *mut rsl_breaker,
+    token: *mut rsl_token,
+    outcome: rsl_outcome,
+    now_ns: u64,
+) -> rsl_status {
+    // SAFETY: the pointer contract.
+    unsafe { exit(breaker, token, outcome, now_ns) }
+}
+
+#[inline(always)]
+pub(super) unsafe fn exit<const BUCKETS: usize>(
+    breaker: *mut impl Storage<Value = Breaker<Pairs<BUCKETS>>>,
     token: *mut rsl_token,
     outcome: rsl_outcome,
     now_ns: u64,

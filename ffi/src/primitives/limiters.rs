@@ -25,12 +25,21 @@ pub struct rsl_limit_config {
 }
 
 impl rsl_limit_config {
-    pub(super) const fn rate(&self) -> Rate {
+    pub(crate) const fn rate(&self) -> Rate {
         Rate::new(self.count, self.period_ns)
     }
 
+    pub(crate) const fn cold_factor(&self) -> u32 {
+        if self.cold_factor == 0 { 3 } else { self.cold_factor }
+    }
+
+    /// What is wrong with these as a window's settings.
+    pub(crate) fn window_fault(&self) -> Option<&'static str> {
+        (self.burst != 0 || self.max_wait_ns != 0).then_some("a window has no burst and no wait")
+    }
+
     fn warm<L>(&self, limiter: Result<L, ConfigError>) -> Result<Limiter<L>, ConfigError> {
-        let cold_factor = if self.cold_factor == 0 { 3 } else { self.cold_factor };
+        let cold_factor = self.cold_factor();
         Ok(match self.warm_up_ns {
             0 => Limiter::Steady(limiter?),
             period_ns => {
@@ -40,7 +49,7 @@ impl rsl_limit_config {
     }
 }
 
-pub(super) enum Limiter<L> {
+pub(crate) enum Limiter<L> {
     Steady(L),
     Warming(Warming<L>),
 }
@@ -171,8 +180,8 @@ pub unsafe extern "C" fn rsl_window_init(
     // SAFETY: the pointer contract.
     run(|| unsafe {
         let (config, cause) = (sized(config)?, Optional::new(cause)?);
-        if config.burst != 0 || config.max_wait_ns != 0 {
-            return Err(rsl_cause::tell("a window has no burst and no wait", cause));
+        if let Some(fault) = config.window_fault() {
+            return Err(rsl_cause::tell(fault, cause));
         }
         init(window, || explain(config.warm(SlidingWindow::new(config.rate())), cause))
     })

@@ -1,10 +1,12 @@
 //! The primitives, each in storage that the caller provides.
 
-mod storage;
+pub(crate) mod storage;
 
-mod limiters;
+pub(crate) mod limiters;
 
-mod breaker;
+pub(crate) mod breaker;
 mod bulkhead;
 mod keyed;
 mod retry;
+mod small;
+mod tick_clock;

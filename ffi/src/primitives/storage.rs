@@ -19,7 +19,7 @@ struct Tagged<T> {
 }
 
 /// A C struct that has room for a Rust value.
-pub(super) trait Storage: Sized {
+pub(crate) trait Storage: Sized {
     type Value;
     /// Marks storage that holds a value of this type.
     const TAG: [u8; 4];
@@ -36,7 +36,7 @@ fn tagged<S: Storage>(storage: *const S) -> Checked<*mut Tagged<S::Value>> {
 }
 
 /// Puts a value in its storage, which is left alone after an error.
-pub(super) unsafe fn init<S: Storage>(
+pub(crate) unsafe fn init<S: Storage>(
     storage: *mut S,
     build: impl FnOnce() -> Checked<S::Value>,
 ) -> Checked<()> {
@@ -47,7 +47,7 @@ pub(super) unsafe fn init<S: Storage>(
 }
 
 #[inline(always)]
-pub(super) unsafe fn value<'a, S: Storage>(storage: *mut S) -> Checked<&'a S::Value> {
+pub(crate) unsafe fn value<'a, S: Storage>(storage: *mut S) -> Checked<&'a S::Value> {
     let place = tagged(storage)?;
     // SAFETY: the pointer contract, and the tag shows that `init` has written the value.
     unsafe {
@@ -75,8 +75,12 @@ pub struct rsl_cause {
 }
 
 impl rsl_cause {
+    pub(crate) const fn new(text: &'static str) -> Self {
+        Self { data: text.as_ptr().cast(), length: text.len() as i32 }
+    }
+
     pub(super) fn tell(text: &'static str, cause: Optional<'_, Self>) -> rsl_status {
-        cause.write(Self { data: text.as_ptr().cast(), length: text.len() as i32 });
+        cause.write(Self::new(text));
         RSL_ERROR_INVALID
     }
 }

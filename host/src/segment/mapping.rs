@@ -9,7 +9,7 @@ use resilience_core::Word;
 use super::sys::check;
 
 // A word that is emulated with a lock would not be atomic between processes.
-const _: () = assert!(Word::is_always_lock_free(), "this crate needs native 64-bit atomics");
+const _: () = assert!(cfg!(target_has_atomic = "64"), "this crate needs native 64-bit atomics");
 
 const READ_WRITE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
 const PRIVATE: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
