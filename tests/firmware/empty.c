@@ -1,0 +1,4 @@
+// The board alone. Sizes are what the other programs add to this one.
+#include "board.h"
+
+int main(void) { return 0; }
