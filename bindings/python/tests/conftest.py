@@ -1,0 +1,39 @@
+import threading
+
+import pytest
+from support import Dependency
+
+import resilience
+
+
+@pytest.fixture
+def clock():
+    return resilience.ManualClock()
+
+
+@pytest.fixture
+def guard_with(clock):
+    """Makes the guard of "work" on the manual clock, given each kind of rule's settings."""
+
+    def make(resource="work", **kinds):
+        rules = [resilience.Rule(kind, resource=resource, **kinds[kind]) for kind in kinds]
+        return resilience.Engine(rules, clock=clock, seed=1).guard(resource)
+
+    return make
+
+
+@pytest.fixture
+def release():
+    """An event for work to hang on. It is set when the test ends."""
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+@pytest.fixture
+def dependency():
+    with Dependency() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.released.set()
+        server.shutdown()

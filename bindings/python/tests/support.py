@@ -1,0 +1,130 @@
+"""What the tests share: waiting, forking, servers and a dependency on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+PATIENCE_SECONDS = 60
+
+
+def eventually(condition):
+    """Waits until `condition` gives something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return value
+
+
+def counts(guard):
+    """The counts that are not zero, of those that say how calls ended."""
+    names = ("succeeded", "failed", "cancelled", "timed_out", "refused", "in_flight")
+    stats = vars(guard.stats())
+    return {name: stats[name] for name in names if stats[name]}
+
+
+def in_child(work):
+    """Runs `work` in a forked child, and fails if it raises or hangs."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            signal.alarm(PATIENCE_SECONDS)
+            work()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    assert os.waitpid(pid, 0)[1] == 0
+
+
+def run_python(*arguments, **options):
+    """The output of a Python process that must succeed."""
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def get(port, path):
+    """The status and the body of a request to a port on loopback."""
+    connection = HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+    try:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    finally:
+        connection.close()
+
+
+@contextmanager
+def serving(command, folder, **environment):
+    """Runs a server module on a listening socket, whose descriptor is `{fd}`, and gives its port."""
+    with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+        server = subprocess.Popen(
+            [sys.executable, "-m", *command.format(fd=listener.fileno()).split()],
+            cwd=folder,
+            env=os.environ | {name: str(value) for name, value in environment.items()},
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+        port = listener.getsockname()[1]
+    try:
+        yield port
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        dependency = self.server
+        length = int(self.headers.get("Content-Length", 0))
+        dependency.requests.append((self.command, self.path, self.rfile.read(length)))
+        while self.headers.get("Transfer-Encoding") and self.rfile.readline() != b"0\r\n":
+            pass
+        if self.headers.get("Transfer-Encoding"):
+            self.rfile.readline()
+        step = dependency.script.pop(0) if dependency.script else dependency.usual
+        if step == "hang" and self.path != "/well":
+            dependency.released.wait()
+        if step == "drop":
+            return
+        status, headers = step if isinstance(step, tuple) else (step, {})
+        with suppress(ConnectionError):
+            self.send_response_only(status if isinstance(status, int) else 200)
+            for name, value in {"Content-Length": 2, **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"4")
+            if step == "stall":
+                dependency.released.wait()
+            if step != "cut":
+                self.wfile.write(b"2")
+
+    do_GET = do_PUT = do_POST = answer
+
+
+class Dependency(ThreadingHTTPServer):
+    """Answers "42" with each step of `script`, and then as `usual` says.
+
+    A step is a status, a status with headers, "hang" until `released` (but for the path /well),
+    "drop" the connection, or "stall" or "cut" half-way through the body.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script, self.usual, self.requests = [], 200, []
+        self.released = threading.Event()
+        self.resource = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.resource}/"

@@ -1,0 +1,123 @@
+"""Generators are guarded until they end."""
+
+import asyncio
+
+import pytest
+from support import counts
+
+from resilience import Rejected
+
+
+class Driven:
+    """Gives an async generator that never really waits the methods of a plain one."""
+
+    def __init__(self, generator):
+        self.generator = generator
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return self.send(None)
+
+    def finish(self, step):
+        try:
+            step.send(None)
+        except StopIteration as stop:
+            return stop.value
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def send(self, value):
+        return self.finish(self.generator.asend(value))
+
+    def throw(self, error):
+        return self.finish(self.generator.athrow(error))
+
+    def close(self):
+        self.finish(self.generator.aclose())
+
+
+@pytest.fixture(params=["def", "async def"])
+def rows(request):
+    """Starts a protected generator that echoes what it is sent, and then raises `error`."""
+
+    def plain(error, log):
+        try:
+            yield (yield 1)
+        except KeyError:
+            yield "caught"
+        finally:
+            log.append("closed")
+        if error:
+            raise error
+
+    async def awaiting(error, log):
+        try:
+            yield (yield 1)
+        except KeyError:
+            yield "caught"
+        finally:
+            log.append("closed")
+        if error:
+            raise error
+
+    def start(guard, error=None, log=None, **options):
+        function, drive = (plain, iter) if request.param == "def" else (awaiting, Driven)
+        return drive(guard.protect(**options)(function)(error, [] if log is None else log))
+
+    return start
+
+
+def test_the_permit_lasts_from_the_first_item_to_the_end(guard_with, rows):
+    guard = guard_with(bulkhead={"max": 1})
+    first = rows(guard)
+    assert counts(guard) == {}
+    assert (next(first), first.send("echo"), first.throw(KeyError())) == (1, "echo", "caught")
+    with pytest.raises(Rejected):
+        next(rows(guard))
+    assert list(first) == []
+    assert counts(guard) == {"succeeded": 1, "refused": 1}
+
+
+def test_an_error_fails_closing_cancels_and_an_overrun_times_out(guard_with, rows, clock):
+    guard, log = guard_with(timeout={"after": "1s"}), []
+    with pytest.raises(OSError):
+        list(rows(guard, OSError()))
+    closed, slow = rows(guard, log=log), rows(guard)
+    next(closed), next(slow)
+    closed.close()
+    assert log == ["closed"]
+    clock.advance(2)
+    list(slow)
+    assert counts(guard) == {"failed": 1, "cancelled": 1, "timed_out": 1}
+
+
+def test_the_fallbacks_items_follow(guard_with, rows):
+    guard = guard_with(breaker={"error_count": 1})
+    options = {"fallback": lambda cause: [type(cause)]}
+    assert list(rows(guard, OSError(), **options)) == [1, None, OSError]
+    assert list(rows(guard, **options)) == [Rejected]
+
+
+def test_a_generator_returns_its_value(guard_with):
+    @guard_with()
+    def total():
+        yield
+        return 42
+
+    def outer():
+        yield (yield from total())
+
+    assert list(outer()) == [None, 42]
+
+
+def test_an_async_generator_may_fall_back_on_another(guard_with):
+    async def cached(cause=None):
+        yield cause.reason
+
+    async def main():
+        protected = guard_with(bulkhead={"max": 0}).protect(fallback=cached)(cached)
+        return [item async for item in protected()]
+
+    assert asyncio.run(main()) == ["bulkhead"]
