@@ -20,8 +20,11 @@ impl Key<'_> {
     /// A seeded hash, so that outsiders cannot choose keys that collide. Never zero.
     #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn hash(self, seed: u64) -> Option<u64> {
-        let number =
-            |negative: bool, magnitude| mix(magnitude, if negative { !seed } else { seed });
+        // Not `!seed`, with which the keys `seed` and `-seed` would have one hash.
+        const NEGATIVE: u64 = 0x5555_5555_5555_5555;
+        let number = |negative: bool, magnitude| {
+            mix(magnitude, if negative { seed ^ NEGATIVE } else { seed })
+        };
         let hash = match self {
             Self::Absent => return None,
             Self::Signed(value) => number(value < 0, value.unsigned_abs()),

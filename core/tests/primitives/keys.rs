@@ -128,3 +128,11 @@ fn the_limit_holds_at_the_end_of_time() {
     assert_eq!((0..9).filter(|key| table.take(key % 3, u64::MAX, 1).is_ok()).count(), 2);
     assert!(KeyedBucket::<Pairs<0>>::new(FIVE, 1, 0).unwrap().take(1, 0, 1).is_err());
 }
+
+#[test]
+fn a_number_and_its_negative_are_two_keys_under_any_seed() {
+    for seed in 1..100_i64 {
+        let table = KeyedBucket::with_storage(FIVE, 1, seed as u64, pairs(64)).unwrap();
+        assert_eq!((table.take(seed, 0, 1), table.take(-seed, 0, 1)), (Ok(()), Ok(())));
+    }
+}
