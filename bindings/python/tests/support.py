@@ -67,7 +67,7 @@ def get(port, path):
 
 @contextmanager
 def serving(command, folder, **environment):
-    """Runs a server module on a listening socket, whose descriptor is `{fd}`, and gives its port."""
+    """Runs a server module on a socket whose descriptor is `{fd}`, and gives its port."""
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         server = subprocess.Popen(
             [sys.executable, "-m", *command.format(fd=listener.fileno()).split()],

@@ -1,0 +1,30 @@
+"""The least that any binding on ctypes could cost: crossings that do nothing but read the clock."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+
+from timing import Measure, mean
+
+_read_clock = ctypes.PyDLL(os.environ["RESILIENCE_LIBRARY"]).rsl_now_ns
+_read_clock.restype = ctypes.c_uint64
+# The function ignores its arguments, which are there for what passing them costs.
+_handle = ctypes.c_void_p.from_param(1)
+
+
+def one_crossing(threads: int) -> Measure:
+    """A bare call into the library."""
+    return mean("cross(handle)", threads, cross=_read_clock, handle=_handle)
+
+
+def decorated(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator that crosses before the work and after it."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        _read_clock(_handle)
+        result = function(*args, **kwargs)
+        _read_clock(_handle, 1)
+        return result
+
+    return wrapper

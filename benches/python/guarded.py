@@ -1,0 +1,131 @@
+"""The decorator beside pybreaker, circuitbreaker and tenacity."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import cycle
+from typing import Any
+
+import circuitbreaker
+import floors
+import pybreaker
+import tenacity
+from timing import Row, best, compare, mean, row, tail
+
+from resilience import Engine, Guard, Rule
+
+GOALS = {"pybreaker": 3, "circuitbreaker": 1}
+TRY_CALL = "try: call()\nexcept Exception: pass"
+TRY_AWAIT = "try: call().send(None)\nexcept StopIteration: pass"
+
+
+def rules_of(resource: str, **bulkhead: object) -> list[Rule]:
+    """A limit, a bulkhead and a breaker. The peers have only the breaker."""
+    return [
+        Rule("limit", resource=resource, rate="1000000000/s"),
+        Rule("bulkhead", resource=resource, **{"max": 64} | bulkhead),
+        Rule("breaker", resource=resource, error_ratio=0.5, open_for="1h"),
+    ]
+
+
+def ours(*more: Rule, **bulkhead: object) -> Guard:
+    """A guard with those rules."""
+    return Engine([*rules_of("work", **bulkhead), *more]).guard("work")
+
+
+def decorators() -> dict[str, Any]:
+    """A fresh decorator of ours, and one of each peer."""
+    return {
+        "ours": ours(),
+        "pybreaker": pybreaker.CircuitBreaker(fail_max=20, reset_timeout=3600),
+        "circuitbreaker": circuitbreaker.CircuitBreaker(20, recovery_timeout=3600),
+    }
+
+
+def succeed() -> None:
+    """Work that takes no time."""
+
+
+async def succeed_async() -> None:
+    """The same, as a coroutine."""
+
+
+def failing_one_in(period: int) -> Callable[[], None]:
+    """Work that raises once in each `period` calls."""
+    turns = cycle(range(period))
+
+    def work() -> None:
+        if not next(turns):
+            raise ConnectionError
+
+    return work
+
+
+def against_each(case: str, work: Callable[[], None], threads: int) -> Iterator[Row]:
+    """A row for each peer."""
+    calls = {name: decorate(work) for name, decorate in decorators().items()}
+    for call in [*calls.values()] * 30:
+        # This opens the breakers of work that always fails.
+        with suppress(Exception):
+            call()
+    if work is succeed:
+        calls["floor"] = floors.decorated(work)
+    measures = (mean(TRY_CALL, threads, call=call) for call in calls.values())
+    times_ns = dict(zip(calls, best(*measures), strict=True))
+    for peer, goal in GOALS.items():
+        peer_ns = {peer: times_ns[peer]}
+        yield row(case, times_ns["ours"], peer_ns, goal, threads, times_ns.get("floor"))
+
+
+def breakers() -> Iterator[Row]:
+    """A limit, a bulkhead, a breaker and statistics, against a breaker."""
+    for threads in (1, 2, 16):
+        yield from against_each("guarded call", succeed, threads)
+    for threads in (1, 2):
+        yield from against_each("guarded call, 10% failures", failing_one_in(10), threads)
+        yield from against_each("guarded call, breaker open", failing_one_in(1), threads)
+    for threads in (2, 16):
+        tails = {name: tail(wrap(succeed), threads) for name, wrap in decorators().items()}
+        yield compare("guarded call, p99.9", tails.pop("ours"), tails, 1, threads)
+
+    made = decorators()
+    awaited, peer = (
+        mean(TRY_AWAIT, call=made[name](succeed_async)) for name in ("ours", "circuitbreaker")
+    )
+    yield compare("guarded coroutine", awaited, {"circuitbreaker": peer}, 1)
+    block = mean("with guard: pass", guard=made["ours"])
+    peer = mean("with breaker.calling(): pass", breaker=made["pybreaker"])
+    yield compare("guarded `with` block", block, {"pybreaker": peer}, 3)
+
+    names = [f"service-{number}" for number in range(10_000)]
+    engine = Engine([rule for name in names for rule in rules_of(name)])
+    calls = cycle([engine.guard(name)(succeed) for name in names])
+    others = cycle([pybreaker.CircuitBreaker()(succeed) for _ in names])
+    for _ in names:
+        next(calls)(), next(others)()
+    many, peer = (mean("next(calls)()", calls=each) for each in (calls, others))
+    yield compare("guarded call, 10,000 resources", many, {"pybreaker": peer}, 3)
+
+
+def retries() -> Iterator[Row]:
+    """The success path of a call that would be retried."""
+    protect = ours(Rule("retry", resource="work")).protect(retry_on=ConnectionError, fallback=repr)
+    retry = tenacity.retry(
+        retry=tenacity.retry_if_exception_type(ConnectionError),
+        stop=tenacity.stop_after_attempt(3),
+        wait=tenacity.wait_random_exponential(0.05),
+    )
+    peer = {"tenacity": mean("call()", call=retry(succeed))}
+    yield compare("retrying decorator, success", mean("call()", call=protect(succeed)), peer, 10)
+
+
+def pools() -> Iterator[Row]:
+    """A call that goes to another thread and back, with a timeout."""
+    timeout = Rule("timeout", resource="work", after="10s")
+    call = ours(timeout, max=8, isolation="thread")(succeed)
+    with ThreadPoolExecutor(8) as pool:
+        other = pybreaker.CircuitBreaker()(lambda: pool.submit(succeed).result(10))
+        for threads in (1, 2):
+            peer = {"ThreadPoolExecutor + pybreaker": mean("call()", threads, call=other)}
+            pooled = mean("call()", threads, call=call)
+            yield compare("guarded call in a thread pool", pooled, peer, 1, threads)

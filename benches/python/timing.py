@@ -1,0 +1,98 @@
+"""Times statements side by side, and makes the rows of the table."""
+
+import gc
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from timeit import Timer
+from typing import Any, TypeAlias
+
+Row: TypeAlias = dict[str, Any]
+Measure: TypeAlias = Callable[[], float]
+"""Takes one sample, in nanoseconds."""
+
+ROUNDS = 7
+SAMPLE_SECONDS = 0.03
+TAIL_CALLS = 40_000
+
+
+def mean(statement: str, threads: int = 1, /, **names: object) -> Measure:
+    """A statement's time as each of `threads` sees it. No wrapper function is timed with it."""
+    timer = Timer(statement, "gc.enable()", globals={"gc": gc, **names})
+    count = 1
+    while min(timer.repeat(2, count)) < SAMPLE_SECONDS / 4:
+        count *= 2
+    # Threads need several of the GIL's turns to meet each other.
+    count *= 4 if threads <= 2 else 1
+
+    def measure() -> float:
+        if threads == 1:
+            return timer.timeit(count) / count * 1e9
+        with ThreadPoolExecutor(threads) as pool:
+            start_ns = time.perf_counter_ns()
+            list(pool.map(timer.timeit, [count] * threads))
+            return (time.perf_counter_ns() - start_ns) / count
+
+    return measure
+
+
+def tail(call: Callable[[], object], threads: int) -> Measure:
+    """The p99.9 of a call's time, with one reading of the clock in it."""
+
+    def times_ns(count: int) -> list[int]:
+        times, now_ns = [], time.perf_counter_ns
+        for _ in range(count):
+            start_ns = now_ns()
+            call()
+            times.append(now_ns() - start_ns)
+        return times
+
+    def measure() -> float:
+        with ThreadPoolExecutor(threads) as pool:
+            parts = pool.map(times_ns, [TAIL_CALLS // threads] * threads)
+            times = sorted(time_ns for part in parts for time_ns in part)
+        return times[len(times) * 999 // 1000]
+
+    return measure
+
+
+def best(*measures: Measure, rounds: int = ROUNDS) -> list[float]:
+    """The least sample of each. They take turns, so that all meet the same machine."""
+    samples = [[measure() for measure in measures] for _ in range(rounds)]
+    return [min(column) for column in zip(*samples, strict=True)]
+
+
+def row(
+    case: str,
+    ours_ns: float,
+    peers_ns: Mapping[str, float],
+    goal: float | None,
+    threads: int = 1,
+    floor_ns: float | None = None,
+) -> Row:
+    """A row that holds ours against the fastest of the peers."""
+    peer = min(peers_ns, key=peers_ns.__getitem__, default=None)
+    return {
+        "case": case,
+        "interface": "python",
+        "threads": threads,
+        "ours_ns": ours_ns,
+        "peer": peer,
+        "peer_ns": peer and peers_ns[peer],
+        "goal": goal,
+        "floor_ns": floor_ns,
+    }
+
+
+def compare(
+    case: str,
+    ours: Measure,
+    peers: Mapping[str, Measure],
+    goal: float | None,
+    threads: int = 1,
+    floor: Measure | None = None,
+) -> Row:
+    """Measures a row."""
+    ours_ns, *others_ns = best(ours, *peers.values(), *([floor] if floor else []))
+    floor_ns = others_ns.pop() if floor else None
+    return row(case, ours_ns, dict(zip(peers, others_ns, strict=True)), goal, threads, floor_ns)
