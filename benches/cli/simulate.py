@@ -56,8 +56,7 @@ def main(program: Path, result: Path) -> None:
         (folder / "rules.toml").write_text(RULES)
         write_calls(folder / "calls.csv")
         rounds = [
-            {case: call_ns(words, folder) for case, words in cases.items()}
-            for _ in range(ROUNDS)
+            {case: call_ns(words, folder) for case, words in cases.items()} for _ in range(ROUNDS)
         ]
     rows = [
         {

@@ -40,7 +40,9 @@ def get(port, path):
 
 class Server(unittest.TestCase):
     def test_workers_share_one_limit(self):
-        with serving("[[limit]]\nresource='hello'\nrate='20/h'\nper='key'\nmessage='Slow down.'") as port:
+        with serving(
+            "[[limit]]\nresource='hello'\nrate='20/h'\nper='key'\nmessage='Slow down.'"
+        ) as port:
             _, first, _ = get(port, "/")
             # The others must take over, and must know of the call that this one admitted.
             os.kill(int(first["X-Worker"]), signal.SIGSTOP)
@@ -63,13 +65,15 @@ class Server(unittest.TestCase):
             self.assertEqual(get(port, "/")[0], 200)
 
     def test_its_own_rules_serve_a_request_that_comes_in_pieces(self):
-        with serving((EXAMPLES / "c/rules.toml").read_text()) as port:
-            with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
-                client.sendall(b"GET / HT")
-                self.assertEqual(get(port, "/missing")[0], 404)
-                client.sendall(b"TP/1.1\r\n\r\n")
-                with client.makefile("rb") as response:
-                    self.assertTrue(response.read().endswith(b"\r\n\r\nHello.\n"))
+        with (
+            serving((EXAMPLES / "c/rules.toml").read_text()) as port,
+            socket.create_connection(("127.0.0.1", port), timeout=60) as client,
+        ):
+            client.sendall(b"GET / HT")
+            self.assertEqual(get(port, "/missing")[0], 404)
+            client.sendall(b"TP/1.1\r\n\r\n")
+            with client.makefile("rb") as response:
+                self.assertTrue(response.read().endswith(b"\r\n\r\nHello.\n"))
 
 
 class Quotes(unittest.TestCase):

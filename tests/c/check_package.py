@@ -44,7 +44,9 @@ class Package(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
         self.header = (PREFIX / "include/resilience.h").read_text()
-        self.functions = set(re.findall(r"^(?!static|extern|//| ).*\b(rsl_\w+)\(", self.header, re.M))
+        self.functions = set(
+            re.findall(r"^(?!static|extern|//| ).*\b(rsl_\w+)\(", self.header, re.M)
+        )
 
     def test_the_libraries_export_the_header_and_nothing_else(self):
         shared = symbols("--dynamic", "--defined-only", LIB / "libresilience.so")
@@ -62,8 +64,18 @@ class Package(unittest.TestCase):
 
     def test_the_archive_links_beside_another_rust_archive(self):
         neighbour, program = self.folder / "libneighbour.a", self.folder / "program"
-        run("rustc", "--edition=2024", "--crate-type=staticlib", "-o", neighbour, HERE / "neighbour.rs")
-        ours = [flag.replace("-lresilience", "-l:libresilience.a") for flag in flags("--static", "--libs")]
+        run(
+            "rustc",
+            "--edition=2024",
+            "--crate-type=staticlib",
+            "-o",
+            neighbour,
+            HERE / "neighbour.rs",
+        )
+        ours = [
+            flag.replace("-lresilience", "-l:libresilience.a")
+            for flag in flags("--static", "--libs")
+        ]
         for archives in ([neighbour, *ours], [*ours, neighbour]):
             run("cc", *WARNINGS, *flags("--cflags"), "-o", program, HERE / "neighbour.c", *archives)
             run(program)
@@ -74,7 +86,7 @@ class Package(unittest.TestCase):
             page = (HERE.parents[1] / f"docs/{language}.md").read_text()
             blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S)
             self.assertIn(language, dict(blocks))
-            for (kind, text), following in zip(blocks, [*blocks[1:], None]):
+            for (kind, text), following in zip(blocks, [*blocks[1:], None], strict=False):
                 if kind == "toml":
                     (self.folder / "rules.toml").write_text(text)
                 elif kind == language:

@@ -61,7 +61,10 @@ class Firmware(unittest.TestCase):
         self.passes("uplink-rust", output)
 
     def test_the_manuals_code_is_that_of_the_examples(self):
-        sources = [*ROOT.glob("examples/firmware/c/*.c"), *ROOT.glob("examples/firmware/*/src/*.rs")]
+        sources = [
+            *ROOT.glob("examples/firmware/c/*.c"),
+            *ROOT.glob("examples/firmware/*/src/*.rs"),
+        ]
         code = " ".join(" ".join(source.read_text() for source in sources).split())
         blocks = re.findall(r"^```(?:c|rust)\n(.*?)^```", MANUAL, re.M | re.S)
         self.assertTrue(blocks)
@@ -69,7 +72,10 @@ class Firmware(unittest.TestCase):
             self.assertIn(" ".join(paragraph.split()), code)
 
     def test_the_size_budgets_on_a_cortex_m0(self):
-        for program, flash_budget, ram_budget in ("small", 4 * KIB, 256), ("engine", 24 * KIB, 4 * KIB):
+        for program, flash_budget, ram_budget in (
+            ("small", 4 * KIB, 256),
+            ("engine", 24 * KIB, 4 * KIB),
+        ):
             with self.subTest(program=program):
                 self.passes(program)
                 flash, ram = footprint(program, "m0")
