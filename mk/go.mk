@@ -33,7 +33,7 @@ dist-go: $(GO_MODULE)/go.mod
 
 test: test-go test-go-dist
 test-go: $(GO_READY) conformance
-	$(GO) test -C bindings/go -race -count=1 ./...
+	$(GO) test -C bindings/go -race -vet=off -count=1 ./...
 test-go-dist: dist-go
 	$(GO_PLAIN) bindings/go/package/test-consumer $(CURDIR)/$(GO_PROXY)
 

@@ -76,9 +76,9 @@ func breakers(t *table) {
 		contest
 		work job
 	}{
-		{contest{name: "breaker", threads: allThreads, floor: twoCrossings, hasTail: true}, succeeds},
-		{contest{name: "breaker, 10% fail", threads: fewThreads, floor: twoCrossings}, failsOneInTen},
-		{contest{name: "breaker, open", threads: fewThreads, floor: oneCrossing, isRefused: true}, fails},
+		{contest{name: "breaker", threads: allThreads, crossings: 2, hasTail: true}, succeeds},
+		{contest{name: "breaker, 10% fail", threads: fewThreads, crossings: 2}, failsOneInTen},
+		{contest{name: "breaker, open", threads: fewThreads, crossings: 1, isRefused: true}, fails},
 	} {
 		peer := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{
 			Interval: 10 * time.Second, BucketPeriod: time.Second, Timeout: time.Hour,
@@ -102,17 +102,17 @@ func guardedCalls(t *table) {
 		c.peers = throughFailsafe(failsafe.With(threePolicies(uint(perSecond))...), work)
 		t.run(c)
 	}
-	run(contest{name: "guarded call", threads: allThreads, floor: twoCrossings, hasTail: true},
+	run(contest{name: "guarded call", threads: allThreads, crossings: 2, hasTail: true},
 		huge, nil, succeeds)
-	run(contest{name: "guarded call, 10% fail", threads: fewThreads, floor: twoCrossings},
+	run(contest{name: "guarded call, 10% fail", threads: fewThreads, crossings: 2},
 		huge, nil, failsOneInTen)
 	run(contest{
-		name: "guarded call, 1,000/s, nearly all refused", threads: allThreads, floor: oneCrossing,
+		name: "guarded call, 1,000/s, nearly all refused", threads: allThreads, crossings: 1,
 		isRefused: true,
 	}, everyday, nil, succeeds)
 
 	shared := resilience.Options{Shared: fmt.Sprint("bench-go-", os.Getpid())}
-	run(contest{name: "guarded call, shared", threads: fewThreads, floor: twoCrossings},
+	run(contest{name: "guarded call, shared", threads: fewThreads, crossings: 2},
 		huge, &shared, succeeds)
 	check(resilience.RemoveSegment(shared))
 }
@@ -132,12 +132,12 @@ func wholeCalls(t *table) {
 
 	t.run(contest{
 		name: "guarded call with timeout, retry and fallback", threads: fewThreads, goal: 2,
-		floor: twoCrossings,
-		ours:  func(int) bool { return must(resilience.DoWith(background, guard, policy, work)) == 1 },
-		peers: map[string]call{"failsafe-go": func(int) bool { return must(executor.Get(peerWork)) == 1 }},
+		crossings: 2,
+		ours:      func(int) bool { return must(resilience.DoWith(background, guard, policy, work)) == 1 },
+		peers:     map[string]call{"failsafe-go": func(int) bool { return must(executor.Get(peerWork)) == 1 }},
 	})
 	t.run(contest{
-		name: "the same on another goroutine", threads: fewThreads, goal: 2,
+		name: "isolated call with timeout, retry and fallback", threads: fewThreads, goal: 2,
 		ours: func(int) bool { return must(resilience.DoIsolated(background, guard, policy, work)) == 1 },
 		peers: map[string]call{
 			"failsafe-go": func(int) bool { return must(executor.GetAsync(peerWork).Get()) == 1 },
@@ -165,7 +165,7 @@ func many(t *table) {
 		return func(number int) bool { return calls[scatter(number, count)](number) }
 	}
 	t.run(contest{
-		name: name, threads: fewThreads, floor: twoCrossings, goal: 2,
+		name: name, threads: fewThreads, crossings: 2, goal: 2,
 		ours: anyOf(ours), peers: map[string]call{"failsafe-go": anyOf(peers)},
 	})
 }

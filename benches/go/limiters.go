@@ -21,7 +21,7 @@ func limiters(t *table) {
 		ours := guardOf(limitRule(0, perSecond, ""), nil)
 		peer := rate.NewLimiter(rate.Limit(perSecond), perSecond)
 		c := contest{
-			name: "limiter", threads: allThreads, floor: oneCrossing, goal: 1.5, hasTail: true,
+			name: "limiter", threads: allThreads, crossings: 1, goal: 1.5, hasTail: true,
 			ours:  func(int) bool { return ours.Allow() },
 			peers: map[string]call{"x/time/rate": func(int) bool { return peer.Allow() }},
 		}
@@ -33,7 +33,7 @@ func limiters(t *table) {
 
 	ours, peer := guardOf(limitRule(0, huge, "max_wait = '1s'"), nil), rate.NewLimiter(huge, huge)
 	t.run(contest{
-		name: "limiter, Wait", threads: fewThreads, floor: oneCrossing, goal: 1.5,
+		name: "limiter, Wait", threads: fewThreads, crossings: 1, goal: 1.5,
 		ours:  func(int) bool { return ours.Wait(background) == nil },
 		peers: map[string]call{"x/time/rate": func(int) bool { return peer.Wait(background) == nil }},
 	})
@@ -42,9 +42,13 @@ func limiters(t *table) {
 func keyed(t *table) {
 	const perSecond = 100_000_000
 	for _, size := range []struct {
-		name  string
-		count int
-	}{{"keyed limiter, 100 keys", 100}, {"keyed limiter, 1,000,000 keys", 1_000_000}} {
+		name, sample string
+		count        int
+	}{
+		{"keyed limiter, 100 keys", usualSample, 100},
+		// Each step of a search for the count would start by collecting the peers' huge heap.
+		{"keyed limiter, 1,000,000 keys", "200000x", 1_000_000},
+	} {
 		if !t.only.MatchString(size.name) {
 			continue
 		}
@@ -64,7 +68,7 @@ func keyed(t *table) {
 			store.Take(background, key)
 		}
 		t.run(contest{
-			name: size.name, threads: fewThreads, floor: oneCrossing, goal: 2,
+			name: size.name, sample: size.sample, threads: fewThreads, crossings: 1, goal: 2,
 			ours: func(number int) bool { return ours.Allow(key(number)) },
 			peers: map[string]call{
 				"x/time/rate in a sync.Map": func(number int) bool {

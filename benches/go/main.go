@@ -6,7 +6,6 @@ import (
 	"flag"
 	"log"
 	"os"
-	"regexp"
 	"runtime/pprof"
 	"testing"
 
@@ -46,7 +45,6 @@ func scatter(number, count int) int {
 
 func main() {
 	testing.Init()
-	check(flag.Set("test.benchtime", "80ms"))
 	only := flag.String("only", "", "run only the cases that match")
 	profile := flag.String("profile", "", "write a CPU profile to this file")
 	flag.Parse()
@@ -54,7 +52,7 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	t := &table{only: regexp.MustCompile(*only)}
+	t := newTable(*only)
 	for _, cases := range []func(*table){limiters, breakers, guardedCalls, wholeCalls, many, keyed} {
 		cases(t)
 	}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"flag"
 	"fmt"
 	"log"
 	"regexp"
@@ -13,8 +15,9 @@ import (
 )
 
 const (
-	rounds    = 5
-	tailCalls = 200_000
+	rounds      = 5
+	usualSample = "80ms"
+	tailCalls   = 160_000
 )
 
 // A call is given a running number, and reports whether it was admitted.
@@ -27,8 +30,11 @@ type contest struct {
 	ours    call
 	// peers maps names to calls. The row shows the fastest.
 	peers map[string]call
-	floor call
 	goal  float64
+	// crossings into C that a call needs, for the floor.
+	crossings float64
+	// sample is the length of one sample, as -benchtime takes it, if not the usual.
+	sample string
 	// isRefused says that nearly all calls must be refused. Otherwise none may be.
 	isRefused bool
 	// hasTail adds a row for p99.9 under contention.
@@ -49,6 +55,21 @@ type row struct {
 type table struct {
 	only *regexp.Regexp
 	rows []row
+	// crossingNs is the floor of one crossing, by the number of threads.
+	crossingNs map[int]float64
+}
+
+func newTable(only string) *table {
+	t := &table{only: regexp.MustCompile(only), crossingNs: map[int]float64{}}
+	check(flag.Set("test.benchtime", usualSample))
+	for _, threads := range allThreads {
+		var samples []float64
+		for range rounds {
+			samples = append(samples, meanNs(threads, crossAndReadClock, false))
+		}
+		t.crossingNs[threads] = median(samples)
+	}
+	return t
 }
 
 // race runs work on so many goroutines at once. Each counts from a different place.
@@ -101,7 +122,7 @@ func tailNs(threads int, do call, _ bool) float64 {
 
 // compare lets the contenders take turns, so that a noisy spell hits them alike.
 func (t *table) compare(c contest, threads int, measure func(int, call, bool) float64) {
-	var ours, floor []float64
+	var ours []float64
 	peers := map[string][]float64{}
 	for range rounds {
 		ours = append(ours, measure(threads, c.ours, c.isRefused))
@@ -115,12 +136,7 @@ func (t *table) compare(c contest, threads int, measure func(int, call, bool) fl
 			found.Peer, found.PeerNs = name, median(times)
 		}
 	}
-	if c.floor != nil {
-		for range 3 {
-			floor = append(floor, measure(threads, c.floor, false))
-		}
-		found.FloorNs = median(floor)
-	}
+	found.FloorNs = c.crossings * t.crossingNs[threads]
 	t.rows = append(t.rows, found)
 	fmt.Printf("%-48s %2d  %7.1f ns  floor %5.1f  %5.2fx %s (%.1f ns)\n", c.name, threads,
 		found.OursNs, found.FloorNs, found.PeerNs/found.OursNs, found.Peer, found.PeerNs)
@@ -132,11 +148,12 @@ func (t *table) run(c contest) {
 	if !t.only.MatchString(c.name) {
 		return
 	}
+	check(flag.Set("test.benchtime", cmp.Or(c.sample, usualSample)))
 	for _, threads := range c.threads {
 		t.compare(c, threads, meanNs)
 	}
 	if c.hasTail {
-		c.name, c.goal, c.floor = c.name+", p99.9", 1, nil
+		c.name, c.goal, c.crossings = c.name+", p99.9", 1, 0
 		for _, threads := range c.threads[1:] {
 			t.compare(c, threads, tailNs)
 		}
