@@ -90,7 +90,25 @@ def test_g5_calls_keep_the_gil(guard_with):
     assert after == before
 
 
-def test_g1_a_thread_may_use_the_library_as_the_process_exits():
+def test_g1_threads_may_load_and_unload_the_library():
+    program = """
+import _ctypes, ctypes, os, threading
+def use():
+    library = ctypes.CDLL(os.environ["RESILIENCE_LIBRARY"])
+    library.rsl_now_ns()
+    _ctypes.dlclose(library._handle)
+    rounds.append(1)
+rounds = []
+for _ in range(2000):
+    thread = threading.Thread(target=use)
+    thread.start()
+    thread.join()
+print(len(rounds))
+"""
+    assert run_python("-c", program) == "2000\n"
+
+
+def test_a_thread_may_use_the_library_as_the_process_exits():
     program = """
 import resilience, threading, time
 engine = resilience.Engine([resilience.Rule("timeout", resource="hang", after="1ms")])

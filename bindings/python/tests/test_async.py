@@ -130,6 +130,17 @@ def test_a_timeout_cancels_the_work_which_keeps_its_seat_until_it_ends(guard_wit
     assert counts(guard) == {"timed_out": 1}
 
 
+def test_a_block_that_has_ended_its_permit_is_not_cancelled(guard_with, clock):
+    async def main():
+        async with guard_with(timeout={"after": "1s"}) as permit:
+            permit.succeed()
+            clock.advance(2)
+            await asyncio.sleep(0.01)
+            return "done"
+
+    assert asyncio.run(main()) == "done"
+
+
 def test_timeouts_on_the_real_clock_reach_the_fallback():
     engine = resilience.Engine([Rule("timeout", resource="ruled", after="20ms")])
     ruled, free = engine.guard("ruled"), engine.guard("free")

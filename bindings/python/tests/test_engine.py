@@ -230,6 +230,13 @@ def test_p2_a_child_forked_amid_calls_works_and_leaves_its_parents_permit(tmp_pa
     assert seat.allow()
 
 
+def test_forked_workers_draw_different_pauses(tmp_path):
+    guard = Engine([Rule("retry", resource="work", backoff="10s")]).guard("work")
+    for _ in range(4):
+        in_child(lambda: (tmp_path / str(guard.retry(1))).touch())
+    assert len(list(tmp_path.iterdir())) == 4
+
+
 def test_closing_is_safe_against_other_threads():
     def call_until_closed(call):
         with pytest.raises(EngineClosed):

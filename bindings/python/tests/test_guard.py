@@ -2,6 +2,7 @@
 
 import contextvars
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -147,3 +148,31 @@ def test_an_exit_stack_ends_its_own_blocks(guard_with):
         assert [guard.allow(origin) for origin in ("a", "b", "outer")] == [True, True, False]
     with pytest.raises(RuntimeError, match="not entered here"):
         guard.__exit__(None, None, None)
+
+
+def test_threads_in_one_context_keep_their_own_keys(guard_with):
+    guard = guard_with(limit={"rate": "1/min", "per": "key"})
+    interval = sys.getswitchinterval()
+
+    def admitted(context, thread):
+        keys = (f"{thread}-{'é' * (number % 9)}-{number}" for number in range(2000))
+        return sum(context.run(guard.allow, key=key) for key in keys)
+
+    with resilience.context(entrance="shop"), ThreadPoolExecutor(4) as threads:
+        contexts = [contextvars.copy_context() for _ in range(4)]
+        sys.setswitchinterval(1e-6)
+        try:
+            assert list(threads.map(admitted, contexts, range(4))) == [2000] * 4
+        finally:
+            sys.setswitchinterval(interval)
+    assert not guard.allow(key="0-é-1") and not guard.allow(key="3--0")
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.3, 7, 86_400, 86_400 * 365])
+def test_retry_times_of_every_size_are_never_early(guard_with, seconds):
+    guard = guard_with(limit={"rate": f"1/{seconds}s", "burst": 1})
+    assert guard.allow()
+    for _ in range(2):
+        with pytest.raises(Rejected) as raised:
+            guard.enter()
+        assert seconds <= raised.value.retry_after <= seconds * 1.00001

@@ -50,10 +50,10 @@ class Alarm:
 
     def _look(self) -> None:
         # The loop's clock is not the engine's, so its timer only says when to look.
-        left_ns = self._permit._remaining_ns()
+        left_ns = self._permit._remaining_ns() if self._permit._live else NEVER
         if left_ns == 0:
             self._scope.reschedule(0)
-        elif left_ns != NEVER and self._permit._live:
+        elif left_ns != NEVER:
             nap = self._permit._guard.engine._nap_seconds(left_ns)
             self._timer = asyncio.get_running_loop().call_later(nap, self._look)
 

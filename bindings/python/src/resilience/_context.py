@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from ._abi import NEVER
-from ._call import describe
+from ._call import Form
 from ._convert import to_seconds, utf8
 
 if TYPE_CHECKING:
@@ -39,19 +39,19 @@ class Deadline:
 class Chain:
     """What the calls of one thread or task inherit."""
 
-    __slots__ = ("_call", "deadline", "entrance", "origin")
+    __slots__ = ("deadline", "entrance", "form", "origin")
 
-    def __init__(self, origin: bytes, entrance: bytes, deadline: Deadline | None) -> None:
+    def __init__(
+        self, origin: bytes, entrance: bytes, deadline: Deadline | None, form: Form | None = None
+    ) -> None:
         self.origin = origin
         self.entrance = entrance
         self.deadline = deadline
-        self._call: object = None
+        self.form = form or Form(origin, entrance, inbound=False)
 
-    def plain_call(self) -> object:
-        """The `rsl_call` of a call that adds nothing of its own."""
-        if self._call is None:
-            self._call = describe(self.origin, self.entrance)
-        return self._call
+    def under(self, deadline: Deadline) -> Chain:
+        """The same chain with another deadline."""
+        return Chain(self.origin, self.entrance, deadline, self.form)
 
 
 NO_CHAIN = Chain(b"", b"", None)
@@ -71,7 +71,7 @@ class Within:
     def __enter__(self) -> None:
         outer = current_chain()
         self._deadline = Deadline(self._engine, self._after_ns, outer.deadline)
-        self._token = CHAIN.set(Chain(outer.origin, outer.entrance, self._deadline))
+        self._token = CHAIN.set(outer.under(self._deadline))
 
     def __exit__(self, *_: object) -> None:
         self._deadline.lift()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from inspect import isawaitable
 from typing import Any
 
-from ._abi import FAILURE, NEVER, QUICK_PERMIT
+from ._abi import FAILURE, NEVER, QUICK_PERMIT, QUICK_REFUSED
 from ._aio import Alarm, sleep, take_turn
 from ._context import NO_CHAIN, Within, current_chain
 from ._errors import Rejected, Timeout
@@ -30,9 +30,11 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
             with Within(guard.engine, policy.within_ns):
                 return await _run(policy, function, args, kwargs, None)
         if answer > QUICK_PERMIT:
+            if answer >= QUICK_REFUSED and policy.fallback is None:
+                raise guard._rejection(answer)
             return await _run(policy, function, args, kwargs, answer)
         try:
-            result = await function(*args, **kwargs)
+            result = await (function(*args, **kwargs) if kwargs else function(*args))
         except BaseException as error:
             outcome = policy.outcome_of(error)
             guard._end(answer, outcome)

@@ -33,7 +33,8 @@ def protect_function(policy: Policy, function: Function) -> Function:
                 raise guard._rejection(answer)
             return _run(policy, function, args, kwargs, answer)
         try:
-            result = function(*args, **kwargs)
+            # Passing keywords on copies them, even if there are none.
+            result = function(*args, **kwargs) if kwargs else function(*args)
         except BaseException as error:
             outcome = policy.outcome_of(error)
             guard._end(answer, outcome)

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from ctypes import byref, c_uint64, sizeof
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from . import _abi, _blocks, _native
-from ._abi import NEVER, QUICK_EVENTS, QUICK_PERMIT, QUICK_REFUSED
+from ._abi import NEVER, QUICK_EVENTS, QUICK_PERMIT, QUICK_REFUSED, SUCCESS
 from ._call import Keys, describe, key_bytes
 from ._context import NO_CHAIN, current_chain, remaining_ns
 from ._convert import (
@@ -37,7 +37,7 @@ from ._native import (
     enter_quick,
     exit_quick,
 )
-from ._permit import Permit
+from ._permit import Permit, outcome_of
 from ._policy import Errors, Policy
 from ._stats import FORCES, Stats, read_stats
 
@@ -53,20 +53,24 @@ _GIVE_UP_REASONS = {
     _abi.GAVE_UP_BUDGET: "budget",
 }
 # The fields of a refusal, which the header gives with RSL_QUICK_REFUSED.
-_DIGITS_MASK, _POWER_SHIFT, _NO_TIME_POWER, _REASON_SHIFT = 2**22 - 1, 22, 15, 26
-_MAX_LABELS = 64
+_POWER_SHIFT, _REASON_SHIFT, _RULE_SHIFT = 22, 26, 29
+_DIGITS_MASK, _NO_TIME_POWER = 2**_POWER_SHIFT - 1, 15
+_REFUSED_WITH_EVENTS = QUICK_REFUSED | QUICK_EVENTS
+# All of a refusal but its digits: the reason, the digits in a second, the rule and its message.
+_Refusal: TypeAlias = tuple[str, float | None, str | None, str | None]
+_MAX_REFUSALS = 128
 
 
 class Guard(Owner):
     """The way in to one resource: a decorator, a context manager, and a source of permits."""
 
-    __slots__ = ("__weakref__", "_advice", "_labels", "_plain_max", "engine", "resource")
+    __slots__ = ("__weakref__", "_advice", "_plain_max", "_refusals", "engine", "resource")
     _free = _native.guard_free
 
     def __init__(self, engine: Engine, resource: str) -> None:
         self.engine = engine
         self.resource = resource
-        self._labels: dict[int, tuple[str, str | None, str | None]] = {}
+        self._refusals: dict[int, _Refusal] = {}
         self._advice: _abi.Advice | None = None
         # An answer up to this is a permit for work that simply runs on its caller's thread.
         self._plain_max = 0
@@ -81,18 +85,19 @@ class Guard(Owner):
     ) -> bool:
         """Enters and succeeds in one step. True only if the call may go now."""
         if origin is not None or cost != 1 or inbound or current_chain() is not NO_CHAIN:
-            answer = allow_call_quick(self._handle, _describe(origin, key, cost, inbound, NEVER))
+            answer = self._ask_in_full(allow_call_quick, origin, key, cost, inbound, NEVER)
         elif key is None:
             answer = allow_quick(self._handle)
+        elif type(key) is str and key.isascii():
+            answer = allow_bytes_quick(self._handle, key.encode(), len(key))
         elif isinstance(key, tuple):
-            answer = allow_call_quick(self._handle, describe(b"", b"", key))
+            answer = NO_CHAIN.form.ask(allow_call_quick, self._handle, key)
         else:
             data = key_bytes(key)
             answer = allow_bytes_quick(self._handle, data, len(data))
         if not answer:
             return True
-        # A negative status has this bit too.
-        if answer & QUICK_EVENTS:
+        if not QUICK_REFUSED <= answer < _REFUSED_WITH_EVENTS:
             self._attend(answer)
         return answer < QUICK_REFUSED
 
@@ -159,12 +164,13 @@ class Guard(Owner):
         ).apply
 
     def __enter__(self) -> Permit:
-        return _blocks.begin(sys._getframe(1), self.enter().__enter__())
+        permit = Permit(self, self._ask(None, None, 1, False))
+        return _blocks.begin(sys._getframe(1), permit.__enter__() if permit._wait_ns else permit)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        _blocks.end(sys._getframe(1), self).__exit__(kind, error, None)
+        _blocks.end(sys._getframe(1), self)._end(SUCCESS if error is None else outcome_of(error))
 
     def __aenter__(self) -> Awaitable[Permit]:
         return _blocks.begin_async(sys._getframe(1), self)
@@ -212,36 +218,59 @@ class Guard(Owner):
             if not isinstance(key, tuple):
                 data = key_bytes(key)
                 return enter_bytes_quick(self._handle, data, len(data))
-        max_wait_ns = NEVER if chain.deadline is None else chain.deadline.remaining_ns()
-        if max_wait_ns == 0:
+        left_ns = NEVER if chain.deadline is None else chain.deadline.remaining_ns()
+        if left_ns == 0:
             raise self._timeout()
-        return enter_call_quick(self._handle, _describe(origin, key, cost, inbound, max_wait_ns))
+        # A wait must leave some time for the work.
+        max_wait_ns = NEVER if left_ns == NEVER else left_ns - 1
+        return self._ask_in_full(enter_call_quick, origin, key, cost, inbound, max_wait_ns)
+
+    def _ask_in_full(
+        self,
+        decide: Callable[..., int],
+        origin: str | None,
+        key: Keys,
+        cost: int,
+        inbound: bool,
+        max_wait_ns: int,
+    ) -> int:
+        chain = current_chain()
+        if origin is None and cost == 1 and not inbound and max_wait_ns == NEVER:
+            return chain.form.ask(decide, self._handle, key)
+        name = chain.origin if origin is None else utf8("origin", origin)
+        call = describe(name, chain.entrance, key, whole("cost", cost), inbound, max_wait_ns)
+        return decide(self._handle, byref(call))
 
     def _attend(self, answer: int) -> None:
-        """Raises the error in an answer that has the bit `QUICK_EVENTS`, or logs its events."""
+        """Raises the error in an answer, or logs the events that it tells of."""
         if answer >= QUICK_ERROR:
             raise error_of(answer - 2**64)
         self.engine._log_events()
 
     def _rejection(self, answer: int) -> Rejected:
         """The exception for an answer from `QUICK_REFUSED` up."""
-        if answer & QUICK_EVENTS:
-            self._attend(answer)
-        rule_and_reason = (answer & QUICK_EVENTS - 1) >> _REASON_SHIFT
-        reason, rule, message = self._labels.get(rule_and_reason) or self._label(rule_and_reason)
-        power = answer >> _POWER_SHIFT & 15
-        seconds = None if power == _NO_TIME_POWER else (answer & _DIGITS_MASK) * 10**power / 1e9
+        refusal = self._refusals.get(answer >> _POWER_SHIFT) or self._read_refusal(answer)
+        reason, per_second, rule, message = refusal
+        seconds = per_second and (answer & _DIGITS_MASK) / per_second
         return Rejected(self.resource, reason, seconds, rule, message)
 
-    def _label(self, rule_and_reason: int) -> tuple[str, str | None, str | None]:
-        native = _abi.Label()
-        _native.guard_label(self._handle, rule_and_reason >> 3, byref(native))
-        name, message = inline_text(native, "name"), inline_text(native, "message")
-        label = _abi.REASONS[(rule_and_reason & 7) - 1], name or None, message or None
-        if len(self._labels) >= _MAX_LABELS:
-            self._labels.clear()
-        self._labels[rule_and_reason] = label
-        return label
+    def _read_refusal(self, answer: int) -> _Refusal:
+        if answer >= _REFUSED_WITH_EVENTS:
+            self._attend(answer)
+            answer -= QUICK_EVENTS
+        label = _abi.Label()
+        _native.guard_label(self._handle, answer - QUICK_REFUSED >> _RULE_SHIFT, byref(label))
+        power = answer >> _POWER_SHIFT & 15
+        refusal = (
+            _abi.REASONS[(answer >> _REASON_SHIFT & 7) - 1],
+            None if power == _NO_TIME_POWER else 1e9 / 10**power,
+            inline_text(label, "name") or None,
+            inline_text(label, "message") or None,
+        )
+        if len(self._refusals) >= _MAX_REFUSALS:
+            self._refusals.clear()
+        self._refusals[answer >> _POWER_SHIFT] = refusal
+        return refusal
 
     def _timeout(self) -> Timeout:
         return Timeout(f"the call of {self.resource!r} ran out of time")
@@ -279,11 +308,3 @@ class Guard(Owner):
         if checked(status):
             raise GaveUp(_GIVE_UP_REASONS[status])
         return pause_ns.value
-
-
-def _describe(origin: str | None, key: Keys, cost: int, inbound: bool, max_wait_ns: int) -> object:
-    chain = current_chain()
-    if origin is None and key is None and cost == 1 and not inbound and max_wait_ns == NEVER:
-        return chain.plain_call()
-    name = chain.origin if origin is None else utf8("origin", origin)
-    return describe(name, chain.entrance, key, whole("cost", cost), inbound, max_wait_ns)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Generic, NamedTuple, TypeVar
 
 from . import _abi, _native
-from ._call import Keys, describe
+from ._call import Form, Keys
 from ._context import Chain, Deadline
 from ._convert import to_ns, utf8
 from ._engine import Engine
@@ -43,21 +44,29 @@ def problem_response(rejected: Rejected) -> Response:
     return Response(status, headers, json.dumps(problem).encode())
 
 
+@lru_cache(maxsize=1024)
+def _way_in(origin: str | None, resource: str) -> tuple[Form, Chain]:
+    """The form of a request's own call, and the chain of the calls made to serve it."""
+    names = utf8("origin", origin or ""), resource.encode()
+    return Form(*names, inbound=True), Chain(*names, None)
+
+
 class Visit:
     """An admitted request."""
 
     __slots__ = ("chain", "permit", "status")
 
-    def __init__(self, permit: Permit, origin: bytes, entrance: bytes) -> None:
+    def __init__(self, permit: Permit, chain: Chain) -> None:
         self.permit = permit
         self.status = 0
-        deadline = None
         if permit._timeout_ns:
-            deadline = Deadline(permit._guard.engine, permit._rule_remaining_ns(), None)
-        self.chain = Chain(origin, entrance, deadline)
+            chain = chain.under(Deadline(permit._guard.engine, permit._rule_remaining_ns(), None))
+        self.chain = chain
 
     def end(self, outcome: int) -> None:
         """Ends it, unless it has ended. A status that counts against a server is a failure."""
+        if not self.permit._live:
+            return
         if self.chain.deadline is not None:
             self.chain.deadline.lift()
         if outcome == _abi.SUCCESS and _native.http_is_failure(self.status):
@@ -110,13 +119,11 @@ class Gate(Generic[App, Request]):
         raise NotImplementedError
 
     def _admit(self, guard: Guard, request: Request) -> Visit | Response:
-        origin = b"" if self._origin is None else utf8("origin", self._origin(request) or "")
-        entrance = guard.resource.encode()
-        call = describe(origin, entrance, self._key(request), 1, True)
-        answer = _native.enter_call_quick(guard._handle, call)
+        form, chain = _way_in(self._origin and self._origin(request), guard.resource)
+        answer = form.ask(_native.enter_call_quick, guard._handle, self._key(request))
         if answer >= _abi.QUICK_REFUSED:
             return self._refuse(guard._rejection(answer))
-        return Visit(Permit(guard, answer), origin, entrance)
+        return Visit(Permit(guard, answer), chain)
 
     def _refuse(self, rejected: Rejected) -> Response:
         status, headers, body = self._respond(rejected)

@@ -58,9 +58,10 @@ class Middleware(Gate[Application, Scope]):
         else:
             return await self.app(scope, receive, send)
         visit = self._admit(guard, scope)
-        if isinstance(visit, Response):
+        if not isinstance(visit, Visit):
             return await _send(visit, send)
-        await take_turn(visit.permit)
+        if visit.permit._wait_ns:
+            await take_turn(visit.permit)
         return await self._serve(visit, scope, receive, send)
 
     async def _serve(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from http.client import responses
-from typing import Any, Self
+from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ._abi import NEUTRAL, SUCCESS
@@ -29,18 +29,20 @@ class _Body:
         self._chunks: Iterator[bytes] = iter(body)
         self._visit = visit
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> bytes:
-        token = CHAIN.set(self._visit.chain)
-        try:
-            return next(self._chunks)
-        except BaseException as error:
-            self._visit.end(SUCCESS if isinstance(error, StopIteration) else outcome_of(error))
-            raise
-        finally:
-            CHAIN.reset(token)
+    def __iter__(self) -> Iterator[bytes]:
+        visit = self._visit
+        while True:
+            token = CHAIN.set(visit.chain)
+            try:
+                chunk = next(self._chunks, None)
+            except BaseException as error:
+                visit.end(outcome_of(error))
+                raise
+            finally:
+                CHAIN.reset(token)
+            if chunk is None:
+                return visit.end(SUCCESS)
+            yield chunk
 
     def close(self) -> None:
         try:
@@ -78,7 +80,7 @@ class Middleware(Gate[WSGIApplication, WSGIEnvironment]):
                 return self.app(environ, start_response)
             guard = found
         visit = self._admit(guard, environ)
-        if isinstance(visit, Response):
+        if not isinstance(visit, Visit):
             return _send(visit, start_response)
 
         def note_status(status: str, *args: Any, **kwargs: Any) -> Any:
