@@ -19,9 +19,9 @@ public class Limiters {
     private final Map<String, Bucket> buckets = new ConcurrentHashMap<>();
 
     private static Bucket bucket(int perSecond) {
+        Duration second = Duration.ofSeconds(1);
         return Bucket.builder()
-                .addLimit(
-                limit -> limit.capacity(perSecond).refillGreedy(perSecond, Duration.ofSeconds(1)))
+                .addLimit(limit -> limit.capacity(perSecond).refillGreedy(perSecond, second))
                 .build();
     }
 

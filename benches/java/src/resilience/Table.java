@@ -112,16 +112,16 @@ public final class Table {
 
     private static Statistics run(String benchmark, int threads, Mode mode) throws RunnerException {
         // These two have far more code to compile before they reach their speed.
-        int warmUps = benchmark.startsWith("Hystrix") ? 30 : benchmark.startsWith("Sentinel")
-                ? 12 : 4;
+        int warmUps =
+                benchmark.startsWith("Hystrix") ? 30 : benchmark.startsWith("Sentinel") ? 12 : 4;
         return new Runner(new OptionsBuilder().include("\\." + benchmark + "$")
                 .mode(mode).timeUnit(TimeUnit.NANOSECONDS).threads(threads).forks(1)
                 .warmupIterations(warmUps).warmupTime(ITERATION)
                 .measurementIterations(MEASUREMENTS).measurementTime(ITERATION)
                 // A small heap that is touched first keeps page faults out of the peers' times.
                 // Busy threads would starve a background compiler for longer than the warm-up.
-                .jvmArgsAppend("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch", "-XX:+UseParallelGC",
-                "-Xbatch")
+                .jvmArgsAppend("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch",
+                        "-XX:+UseParallelGC", "-Xbatch")
                 .shouldFailOnError(true).verbosity(VerboseMode.SILENT).build())
                 .runSingle().getPrimaryResult().getStatistics();
     }

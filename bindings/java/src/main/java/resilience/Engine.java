@@ -90,9 +90,8 @@ public final class Engine implements AutoCloseable {
 
     /** Loads a file now and after each change. A bad change is logged, and changes nothing. */
     public Subscription watch(Path file) {
-        return watch(Rules.files(file), error ->
-                Listeners.log()
-                        .log(Level.ERROR, "the rules were not loaded: " + error.getMessage()));
+        return watch(Rules.files(file), error -> Listeners.log()
+                .log(Level.ERROR, "the rules were not loaded: " + error.getMessage()));
     }
 
     /** Like {@link #watch(Path)} for {@link Rules#files} of one file, and tells of bad changes. */

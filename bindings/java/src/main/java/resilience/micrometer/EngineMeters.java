@@ -46,9 +46,8 @@ public final class EngineMeters implements MeterBinder, AutoCloseable {
     }
 
     private synchronized void bind(Guard guard, MeterRegistry registry) {
-        bound.computeIfAbsent(
-                new Binding(registry, guard.resource()),
-                        binding -> new GuardMeters(guard, registry));
+        bound.computeIfAbsent(new Binding(registry, guard.resource()),
+                binding -> new GuardMeters(guard, registry));
     }
 
     /** Removes the meters, and adds no more. */

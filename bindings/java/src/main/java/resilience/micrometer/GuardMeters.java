@@ -80,8 +80,8 @@ final class GuardMeters {
     }
 
     private void counter(String name, ToLongFunction<Stats> figure, String... tags) {
-        meters.add(
-                FunctionCounter.builder(PREFIX + name, this, own -> figure.applyAsLong(own.read()))
+        meters.add(FunctionCounter
+                .builder(PREFIX + name, this, own -> figure.applyAsLong(own.read()))
                 .tags(resource.and(tags)).register(registry));
     }
 

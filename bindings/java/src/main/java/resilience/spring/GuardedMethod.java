@@ -27,9 +27,9 @@ import resilience.Work;
 /** What one method's annotations ask for. */
 final class GuardedMethod {
     /** Types whose work goes on after the method returns, with no end that can be seen here. */
-    private static final Set<String> UNOBSERVABLE = Set.of(
-            Future.class.getName(), Flow.Publisher.class.getName(),
-                    "org.reactivestreams.Publisher");
+    private static final Set<String> UNOBSERVABLE = Set.of(Future.class.getName(),
+            Flow.Publisher.class.getName(), "org.reactivestreams.Publisher");
+    private static final int UNREACHABLE = Modifier.PRIVATE | Modifier.STATIC | Modifier.FINAL;
 
     /** The stage that a fallback returned, told apart from any result of the work. */
     private record Pending(CompletionStage<?> stage) {}
@@ -57,8 +57,7 @@ final class GuardedMethod {
                 : settings.value();
         common = SingletonSupplier.of(() -> protect(engine.get(), resource));
 
-        require((method.getModifiers() & (
-                Modifier.PRIVATE | Modifier.STATIC | Modifier.FINAL)) == 0,
+        require((method.getModifiers() & UNREACHABLE) == 0,
                 "a proxy cannot guard a private, static or final method");
         require(isAsync || !isUnobservable(returned),
                 "work that ends later must be a CompletionStage or a CompletableFuture");
@@ -146,13 +145,16 @@ final class GuardedMethod {
             Protection<Object> protection, ProxyMethodInvocation invocation) {
         CompletableFuture<Object> call =
                 protection.callAsync(attempt -> (CompletionStage<?>) proceed(invocation));
-        CompletableFuture<Object> result =
-                call.thenCompose(value -> value instanceof Pending pending
-                ? pending.stage.thenApply(recovered -> (Object) recovered)
-                : CompletableFuture.completedFuture(value));
+        CompletableFuture<Object> result = call.thenCompose(GuardedMethod::toStage);
         // Cancelling a dependent future does not reach the one that it depends on.
         result.whenComplete((value, error) -> call.cancel(true));
         return result;
+    }
+
+    private static CompletionStage<Object> toStage(Object value) {
+        return value instanceof Pending pending
+                ? pending.stage.thenApply(recovered -> recovered)
+                : CompletableFuture.completedFuture(value);
     }
 
     /** An invocation can go down its chain of advice only once, so each attempt has a copy. */
