@@ -7,12 +7,10 @@ import com.netflix.hystrix.HystrixCommandProperties;
 import com.netflix.hystrix.HystrixCommandProperties.ExecutionIsolationStrategy;
 import com.netflix.hystrix.HystrixThreadPoolProperties;
 import org.openjdk.jmh.annotations.Benchmark;
-import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 
 /** Commands with no request log or cache, and a timeout only where ours has one. */
-@State(org.openjdk.jmh.annotations.Scope.Benchmark)
-public class Hystrix {
+public class Hystrix extends Warmed {
     private final HystrixCommand.Setter semaphore = setter("semaphore", lean()
             .withExecutionIsolationStrategy(ExecutionIsolationStrategy.SEMAPHORE)
             .withExecutionIsolationSemaphoreMaxConcurrentRequests(Load.SEATS)

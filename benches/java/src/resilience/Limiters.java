@@ -6,11 +6,9 @@ import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.openjdk.jmh.annotations.Benchmark;
-import org.openjdk.jmh.annotations.State;
 
 /** Guava's and Bucket4j's token buckets. */
-@State(org.openjdk.jmh.annotations.Scope.Benchmark)
-public class Limiters {
+public class Limiters extends Warmed {
     private final RateLimiter guava = RateLimiter.create(Load.HUGE_RATE);
     private final RateLimiter tightGuava = RateLimiter.create(Load.EVERYDAY_RATE);
     private final Bucket bucket = bucket(Load.HUGE_RATE);

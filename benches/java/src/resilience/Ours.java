@@ -3,12 +3,10 @@ package resilience;
 import java.time.Duration;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Setup;
-import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 
 /** Our side of each row. It is in the library's package only to time the bare crossing. */
-@State(org.openjdk.jmh.annotations.Scope.Benchmark)
-public class Ours {
+public class Ours extends Warmed {
     private static final Duration SECOND = Duration.ofSeconds(1);
 
     private final TokenBucket bucket = new TokenBucket(Load.HUGE_RATE, SECOND, Load.HUGE_RATE);

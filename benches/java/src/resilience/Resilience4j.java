@@ -10,11 +10,9 @@ import java.time.Duration;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.openjdk.jmh.annotations.Benchmark;
-import org.openjdk.jmh.annotations.State;
 
 /** The same three policies, decorated once, with no stack traces and an unfair semaphore. */
-@State(org.openjdk.jmh.annotations.Scope.Benchmark)
-public class Resilience4j {
+public class Resilience4j extends Warmed {
     private final Function<Supplier<Integer>, Integer> guarded = stack(Load.HUGE_RATE);
     private final Function<Supplier<Integer>, Integer> tight = stack(Load.EVERYDAY_RATE);
 

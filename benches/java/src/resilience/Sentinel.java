@@ -11,11 +11,9 @@ import com.alibaba.csp.sentinel.slots.block.flow.FlowRuleManager;
 import java.util.List;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Setup;
-import org.openjdk.jmh.annotations.State;
 
 /** A rate limit, a limit on threads and a breaker. */
-@State(org.openjdk.jmh.annotations.Scope.Benchmark)
-public class Sentinel {
+public class Sentinel extends Warmed {
     @Setup
     public void load() {
         FlowRuleManager.loadRules(List.of(new FlowRule("r").setCount(Load.HUGE_RATE),

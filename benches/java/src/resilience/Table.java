@@ -111,15 +111,13 @@ public final class Table {
     }
 
     private static Statistics run(String benchmark, int threads, Mode mode) throws RunnerException {
-        // These two have far more code to compile before they reach their speed.
-        int warmUps =
-                benchmark.startsWith("Hystrix") ? 30 : benchmark.startsWith("Sentinel") ? 12 : 4;
+        // JMH's own loop is still to be compiled, while these threads compete with the compiler.
+        TimeValue warmUp = TimeValue.milliseconds(threads > 2 ? 1000 : 400);
         return new Runner(new OptionsBuilder().include("\\." + benchmark + "$")
                 .mode(mode).timeUnit(TimeUnit.NANOSECONDS).threads(threads).forks(1)
-                .warmupIterations(warmUps).warmupTime(ITERATION)
+                .warmupIterations(1).warmupTime(warmUp)
                 .measurementIterations(MEASUREMENTS).measurementTime(ITERATION)
                 // A small heap that is touched first keeps page faults out of the peers' times.
-                // Busy threads would starve a background compiler for longer than the warm-up.
                 .jvmArgsAppend("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch",
                         "-XX:+UseParallelGC", "-Xbatch")
                 .shouldFailOnError(true).verbosity(VerboseMode.SILENT).build())
