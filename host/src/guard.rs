@@ -267,7 +267,11 @@ impl Guard {
         act: impl FnOnce(&Instance, &Process<'_>) -> Result<T, ExitError>,
     ) -> Result<Result<T, ExitError>, Fault> {
         let instance = self.instance();
-        Ok(act(instance, &instance.process()?))
+        match act(instance, &instance.process()?) {
+            // A close blanks the memory, and so makes a live permit look stale.
+            Err(error) => instance.check_open().map(|()| Err(error)),
+            done => Ok(done),
+        }
     }
 
     /// Ends a call of any guard of this engine, from any thread, and returns the outcome that was
