@@ -1,7 +1,7 @@
 //! Whether to repeat a failed attempt, and after how long.
 
 use crate::ConfigError;
-use crate::arithmetic::{mix, mul_div, scale};
+use crate::arithmetic::{mix, mul_div, scale, times};
 use crate::limits::{MAX_DURATION_NS, SECOND_NS, WHOLE_PPB};
 use crate::sync::{Pair, Pairs, Word, zero_pairs, zero_words};
 use crate::tally::{Span, Stamping, Tally};
@@ -32,7 +32,7 @@ impl Backoff {
             Some(factor) => factor,
             None => u64::MAX,
         };
-        let delay_ns = self.base_ns.saturating_mul(factor);
+        let delay_ns = times(self.base_ns, factor);
         if delay_ns < self.max_ns { delay_ns } else { self.max_ns }
     }
 

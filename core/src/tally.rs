@@ -5,6 +5,7 @@
 //! bucket is ever cleared and a thread paused in a rollover holds nobody up. The count is the
 //! total less the newest checkpoint that is a whole interval old.
 
+use crate::arithmetic::{plus, times};
 use crate::limits::MAX_TIME_NS;
 use crate::sync::{AcqRel, Acquire, Pair, Word};
 
@@ -72,7 +73,7 @@ impl<'a> Tally<'a> {
     /// Visits each checkpoint as its time of leaving the window and the count that then remains.
     #[inline(always)]
     fn checkpoints(&self, reading: Reading, mut visit: impl FnMut(u64, u64)) {
-        let leaves_at = |stamp: &Word| stamp.load(Acquire).saturating_add(self.span.interval_ns);
+        let leaves_at = |stamp: &Word| plus(stamp.load(Acquire), self.span.interval_ns);
         visit(leaves_at(self.latest), 0);
         for [stamp, total] in self.buckets {
             let remaining = reading.total.wrapping_sub(total.load(Acquire));
@@ -126,10 +127,9 @@ impl<'a> Tally<'a> {
         let stamp_ns = match stamping {
             Stamping::BucketStart => start_ns,
             Stamping::RoundedUp(0 | 1) => now_ns,
-            Stamping::RoundedUp(step_ns) => now_ns
-                .div_ceil(step_ns)
-                .saturating_mul(step_ns)
-                .min(start_ns.saturating_add(bucket_ns - 1)),
+            Stamping::RoundedUp(step_ns) => {
+                times(now_ns.div_ceil(step_ns), step_ns).min(plus(start_ns, bucket_ns - 1))
+            }
         };
         let total = self.total.load(Acquire);
         let latest_ns = self.latest.load(Acquire);

@@ -7,7 +7,8 @@ enum { PERMITS = 4, HOLDS = 2 };
 
 static const rsl_fixed_rule rules[] = {
     {RSL_ON(UPLINK), RSL_FIXED_BUCKET, LIMIT(.count = 1, .period_ns = SECOND, .burst = 1)},
-    {RSL_ON(UPLINK), RSL_FIXED_BREAKER, BREAKER(.trip = RSL_TRIP_ERROR_RATIO, .threshold = 500000000)},
+    {RSL_ON(UPLINK), RSL_FIXED_BREAKER,
+     BREAKER(.trip = RSL_TRIP_ERROR_RATIO, .threshold = 500000000)},
     {RSL_ON(UPLINK), RSL_FIXED_BULKHEAD, .max = 1},
     {RSL_ON(UPLINK), RSL_FIXED_RETRY, RETRY(.attempts = 3, .min_retries = 10)},
     {RSL_ON(SENSOR), RSL_FIXED_TIMEOUT, .timeout_ns = 50 * MS},

@@ -72,7 +72,8 @@ static void a_rule_that_the_build_lacks_is_an_error(void) {
     const rsl_limit_config warming = {sizeof warming, 0, 9, SECOND, .warm_up_ns = SECOND};
     rejects((rsl_fixed_rule){1, RSL_FIXED_WINDOW, .limit = &warming}, RSL_ERROR_INVALID, "feature");
     rsl_fixed_rule keyed[] = {{1, RSL_FIXED_BULKHEAD, .per_key = 1}};
-    rsl_fixed_config with_keys = CONFIG(keyed, memory, .resources = 1, .permits = 1, .key_entries = 2);
+    rsl_fixed_config with_keys =
+        CONFIG(keyed, memory, .resources = 1, .permits = 1, .key_entries = 2);
     rsl_fixed_error error;
     CHECK(rsl_fixed_init(&engine, &with_keys, &error) == RSL_ERROR_INVALID);
     CHECK(says(error.cause, "feature"));
@@ -119,7 +120,8 @@ static void retries_back_off_within_their_budget(void) {
     CHECK(rsl_fixed_retry(&engine, RADIO, 0, 2, 0, MS, 0, &pause_ns) == RSL_GAVE_UP_DEADLINE);
     OK(rsl_fixed_retry(&engine, RADIO, 0, 2, 0, RSL_NEVER, 0, &pause_ns));
     CHECK(pause_ns == 2 * MS);
-    CHECK(rsl_fixed_retry(&engine, RADIO, 0, 3, 0, RSL_NEVER, 0, &pause_ns) == RSL_GAVE_UP_ATTEMPTS);
+    CHECK(rsl_fixed_retry(&engine, RADIO, 0, 3, 0, RSL_NEVER, 0, &pause_ns) ==
+          RSL_GAVE_UP_ATTEMPTS);
     CHECK(rsl_fixed_retry(&engine, RADIO, 0, 1, 0, RSL_NEVER, 0, &pause_ns) == RSL_GAVE_UP_BUDGET);
 }
 

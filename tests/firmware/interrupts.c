@@ -67,7 +67,9 @@ static rsl_status take_engines_window(void) { return allow(WINDOW); }
 static rsl_status (*take)(void);
 static volatile int taken_by_interrupt;
 
-static void take_in_interrupt(void) { taken_by_interrupt += is_admitted(take(), RSL_REFUSED_LIMIT); }
+static void take_in_interrupt(void) {
+    taken_by_interrupt += is_admitted(take(), RSL_REFUSED_LIMIT);
+}
 
 static void share_limiter(rsl_status (*limiter)(void)) {
     int taken = 0;

@@ -79,7 +79,8 @@ static void end_calls_until(uint64_t now_ns) {
 static void plan_endings(rsl_verdict verdict, uint64_t now_ns, const traced_call *traced) {
     uint64_t start_ns = now_ns + verdict.wait_ns, duration_ns = traced->duration_ms * MS;
     if (verdict.timeout_ns && verdict.timeout_ns < duration_ns) {
-        endings[ending_count++] = (ending){verdict.permit, start_ns + verdict.timeout_ns, RSL_TIMEOUT};
+        endings[ending_count++] =
+            (ending){verdict.permit, start_ns + verdict.timeout_ns, RSL_TIMEOUT};
     }
     endings[ending_count++] = (ending){verdict.permit, start_ns + duration_ns, traced->outcome};
 }

@@ -9,7 +9,7 @@
 
 use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome};
 use crate::Denied;
-use crate::arithmetic::{Field, divide_up};
+use crate::arithmetic::{Field, divide_up, plus};
 use crate::limits::MAX_TIME_NS;
 use crate::sync::{Acquire, Pair, Word, compete, replace};
 use crate::tally::{Span, Stamping, Tally};
@@ -119,7 +119,7 @@ impl<'a> Circuit<'a> {
         let now_us = divide_up(now_ns, 1000);
         let new_round = |round_us| TAG.put(HALF_OPEN) | ROUND_US.put(round_us) | IN_FLIGHT.put(1);
         if TAG.get(word) != HALF_OPEN {
-            let ready_ns = SINCE_NS.get(word).saturating_add(self.policy.open_for_ns);
+            let ready_ns = plus(SINCE_NS.get(word), self.policy.open_for_ns);
             return if now_ns < ready_ns {
                 Err(Denied::until(ready_ns, now_ns))
             } else {
@@ -127,7 +127,7 @@ impl<'a> Circuit<'a> {
             };
         }
         let (in_flight, succeeded) = (IN_FLIGHT.get(word), SUCCEEDED.get(word));
-        let expiry_ns = round_began_ns(word).saturating_add(self.policy.probe_timeout_ns);
+        let expiry_ns = plus(round_began_ns(word), self.policy.probe_timeout_ns);
         if in_flight == 0 || now_ns >= expiry_ns {
             Ok(new_round(now_us.max(ROUND_US.get(word) + 1)) | SUCCEEDED.put(succeeded))
         } else if in_flight + succeeded < self.policy.probes() {

@@ -269,9 +269,11 @@ impl FixedLayout {
         let engine = Engine::new(memory, self.capacities, seed).map_err(FixedError::Setting)?;
         let mut writer = engine.writer(Bump::new(self.capacities), 0);
         let (mut steps, mut covered) = ([Link(0); MAX_FIXED], [0; MAX_FIXED]);
-        for (((step, covered), rule), id) in steps.iter_mut().zip(&mut covered).zip(rules).zip(1..)
-        {
-            let mut spec = StepSpec::new(id, rule.action.map_err(FixedError::Setting)?);
+        for (position, rule) in rules.enumerate() {
+            let (step, covered) =
+                steps.get_mut(position).zip(covered.get_mut(position)).ok_or(FixedError::Count)?;
+            let mut spec =
+                StepSpec::new(position as u32 + 1, rule.action.map_err(FixedError::Setting)?);
             (spec.selectors.per, spec.warm_up) = (rule.per, rule.warm_up);
             *step = writer.step(&spec, None).map_err(|_| FixedError::Memory)?;
             *covered = rule.resources as u32;
@@ -306,7 +308,10 @@ impl FixedLayout {
 /// let engine = RULES.start(&MEMORY, 0)?;
 /// let admission = engine.enter(RADIO, &Call::new(), 0, &Alone)?;
 /// engine.exit(admission.permit, Outcome::Success, 1_000, &Alone)?;
-/// assert!(engine.enter(RADIO, &Call::new(), 2_000, &Alone).is_err());
+///
+/// let elsewhere = RULES.attach(&MEMORY, 0)?;
+/// let refused = elsewhere.enter(RADIO, &Call::new(), 2_000, &Alone);
+/// assert!(matches!(refused, Err(EnterError::Refused(refusal)) if refusal.rule == 2));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, Debug)]

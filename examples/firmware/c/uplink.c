@@ -76,7 +76,8 @@ int main(void) {
         }
         sleep_ns(verdict.wait_ns);
         int is_sent = modem_send();
-        rsl_fixed_exit(&engine, verdict.permit, now_ns(), is_sent ? RSL_SUCCESS : RSL_FAILURE, NULL);
+        rsl_outcome outcome = is_sent ? RSL_SUCCESS : RSL_FAILURE;
+        rsl_fixed_exit(&engine, verdict.permit, now_ns(), outcome, NULL);
         report(is_sent ? "sent\n" : "failed\n");
         unsent -= is_sent;
     }
