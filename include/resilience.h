@@ -470,7 +470,7 @@ typedef struct rsl_tick_clock {
 // An engine whose rules are fixed when it starts. It uses no heap, clock or operating system.
 typedef struct rsl_fixed {
     uint64_t opaque[2];
-    size_t more_opaque[22];
+    size_t more_opaque[30];
 } rsl_fixed;
 
 // What a rule does, and so which of its settings is read.

@@ -16,7 +16,7 @@ use crate::values::*;
 #[repr(C)]
 pub struct rsl_fixed {
     pub opaque: [u64; 2],
-    pub more_opaque: [usize; 22],
+    pub more_opaque: [usize; 30],
 }
 
 impl Storage for rsl_fixed {
