@@ -18,7 +18,7 @@ const SIZES: Capacities = Capacities {
     permits: 6,
     holds: 3,
     stripes: 1,
-    histogram: false,
+    histogram: true,
     key_entries: 4,
     events: 4,
     arena_words: 3072,

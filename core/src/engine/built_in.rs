@@ -5,7 +5,7 @@
 //! Inlining that depends on it is for speed on the one and for flash on the other, where
 //! `make firmware` holds the library to its budgets.
 
-/// Reloads, other processes, and the rules and statistics that serve them.
+/// Reloads, other processes, the rules and statistics that serve them, and the express path.
 pub(super) const HOSTED: bool = cfg!(target_has_atomic = "64");
 /// Rules that are per key.
 pub(super) const KEYS: bool = HOSTED || cfg!(feature = "keys");

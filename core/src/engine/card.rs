@@ -4,6 +4,7 @@
 //! applies to every call. Its card follows its links, and holds copies of what its steps say.
 //! Like the rest of a plan it never changes, so every access is Relaxed.
 
+use super::built_in::HOSTED;
 use super::step::{Kind, Link, Per};
 use super::{Engine, Plan};
 use crate::sync::{Relaxed, Word};
@@ -11,9 +12,6 @@ use crate::{BulkheadPolicy, TimeoutPolicy};
 
 /// The words of a plan with a card: its head, room for four links, and the card.
 pub(super) const CARD_WORDS: usize = 24;
-
-/// Small targets do without, since they are shorter of flash than of cycles.
-pub(super) const IS_BUILT: bool = cfg!(target_pointer_width = "64");
 
 /// What kind of limit a card has. A plan's head holds this, or zero if it has no card.
 pub(super) const NO_LIMIT: u64 = 1;
@@ -112,7 +110,7 @@ impl<'a> Engine<'a> {
 
     /// The kind of limit and the words of the card for a plan of these steps, if it can have one.
     pub(super) fn draw_card(&self, steps: &[Link]) -> Option<(u64, [u64; CARD_WORDS])> {
-        if !IS_BUILT || self.shape.stripes == 0 || self.shape.holds < super::express::HOLDS {
+        if !HOSTED || self.full_rows.is_empty() {
             return None;
         }
         let (mut kind, mut card) = (NO_LIMIT, [0; CARD_WORDS]);

@@ -42,10 +42,9 @@ impl Summary {
         Self(record.summary().load(Relaxed))
     }
 
-    /// The resource, if the call took the express path.
     #[inline(always)]
-    pub(super) fn express_resource(self) -> Option<u32> {
-        (IS_EXPRESS.get(self.0) != 0).then_some(self.resource())
+    pub(super) const fn is_express(self) -> bool {
+        IS_EXPRESS.get(self.0) != 0
     }
 
     #[inline(always)]
@@ -65,11 +64,27 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Outcome, ExitError> {
+        match self.express_record(permit, platform) {
+            Some(record) if record.try_status(BUSY) => {
+                Ok(self.exit_express(&record, outcome, now_ns))
+            }
+            _ => self.exit_general(permit, outcome, now_ns, platform),
+        }
+    }
+
+    #[inline(never)]
+    fn exit_general(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
         loop {
             let record = self.redeem(permit, platform)?;
             match record.status() {
                 IN_FLIGHT | TIMED_OUT if record.try_status(BUSY) => {
-                    return Ok(self.finish(&record, outcome, now_ns));
+                    return Ok(self.finish(record.index, record.seen, outcome, now_ns));
                 }
                 // The thread that is reporting the timeout finds this, and finishes the exit.
                 TIMING_OUT if record.try_status(BUSY) => return Ok(Outcome::Timeout),
@@ -89,9 +104,13 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Outcome, ExitError> {
+        if let Some(record) = self.express_record(permit, platform) {
+            return Ok(self.exit_express(&record, outcome, now_ns));
+        }
+        express::unusual();
         let record = self.redeem(permit, platform)?;
         match record.status() {
-            IN_FLIGHT | TIMED_OUT => Ok(self.finish(&record, outcome, now_ns)),
+            IN_FLIGHT | TIMED_OUT => Ok(self.finish(record.index, record.seen, outcome, now_ns)),
             _ => Err(ExitError::Stale),
         }
     }
@@ -135,23 +154,9 @@ impl<'a> Engine<'a> {
         }
     }
 
-    #[inline(always)]
-    fn finish(&self, record: &Record<'a>, outcome: Outcome, now_ns: u64) -> Outcome {
-        if record.status() == IN_FLIGHT && self.exit_express(record, outcome, now_ns).is_some() {
-            return outcome;
-        }
-        self.finish_general(record.index, record.seen, outcome, now_ns)
-    }
-
     /// It takes the record's number and head, which fit registers where a record does not.
     #[inline(never)]
-    pub(super) fn finish_general(
-        &self,
-        index: usize,
-        head: u64,
-        outcome: Outcome,
-        now_ns: u64,
-    ) -> Outcome {
+    pub(super) fn finish(&self, index: usize, head: u64, outcome: Outcome, now_ns: u64) -> Outcome {
         let Some(mut record) = self.record(index) else { return outcome };
         record.seen = head;
         let (summary, elapsed_ns) = (Summary::of(&record), record.elapsed_ns(now_ns));

@@ -4,14 +4,15 @@
 //! functions, with no loop over steps and no second try. Whatever is unusual, such as an open
 //! breaker, a new key, a reload or a lost race, it leaves to the general path.
 
-use super::card::{self, Card, IS_BUILT};
+use super::built_in::HOSTED;
+use super::card::{self, Card};
 use super::exit::Summary;
 use super::limit::tuning_of;
 use super::permit::{FREE, Pin, Record};
 use super::plan::{CARD, force_of};
 use super::seat::Counter as SeatCounter;
 use super::select::{address, divider};
-use super::{Admission, Call, Counter, Engine, Platform, Reason, Refusal, ResourceId};
+use super::{Admission, Call, Counter, Engine, PermitId, Platform, Reason, Refusal, ResourceId};
 use crate::breaker::{Circuit, is_closed};
 use crate::bucket::{Request, TUNING_BIT};
 use crate::bulkhead::taken;
@@ -25,6 +26,10 @@ pub(super) const HOLDS: usize = 2;
 
 /// The wait of an admitted call, or its limit's refusal. `None` leaves it to the general path.
 type Verdict = Option<Result<u64, Denied>>;
+
+/// Marks a branch as rare, so that the compiler lays the others out first.
+#[cold]
+pub(super) const fn unusual() {}
 
 /// One call on its way through a card.
 #[derive(Clone, Copy)]
@@ -46,22 +51,31 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Option<Result<Admission, Refusal>> {
-        let sighting = self.sight(id.index).filter(|_| IS_BUILT)?;
-        let card = self.card(sighting.plan())?;
-        // Until the plan is pinned this is only a hint, and it is read again.
-        if CARD.get(card.head()) == 0 || self.is_new_second(sighting.resource, now_ns) {
+        if !HOSTED {
             return None;
         }
-        let mut pin = self.pin_sighting(id, sighting, platform).ok()??;
-        pin.record = pin.record.with_holds::<HOLDS>()?;
+        // First, since it may be a real call, round which few values should have to be saved.
+        let hint = platform.stripe_hint();
+        let sighting = self.sight(id.index)?;
+        let card = self.card(sighting.plan())?;
+        // Until the plan is pinned this is only a hint, and it is read again.
+        if CARD.get(card.head()) == 0
+            || self.is_new_second(sighting.resource, now_ns)
+            || force_of(sighting.resource) != Force::Auto
+        {
+            return None;
+        }
+        let pin =
+            self.pin_sighting(id, sighting, platform.owner(), hint, Self::short_record).ok()??;
         let request = Request::new(now_ns, call.cost, if STAYS { call.max_wait_ns } else { 0 });
         let (record, verdict) = (pin.record, Run { engine: self, pin, card, request }.decide(call));
-        let Some(Ok(wait_ns)) = verdict else {
+        let row = self.full_row(record.index, id.index);
+        let (Some(Ok(wait_ns)), Some(row)) = (verdict, row) else {
             self.return_hold(&record, SEAT_HOLD);
             let mut refusal = None;
-            if let Some(Err(denied)) = verdict {
+            if let (Some(Err(denied)), Some(row)) = (verdict, row) {
                 self.note_key(card.limit(), call);
-                self.row(record.index, id.index).add(Counter::RefusedLimit, 1);
+                row.add(Counter::RefusedLimit, 1);
                 refusal = Some(Refusal { reason: Reason::Limit, rule: card.limit_rule(), denied });
             }
             // A ticket of a closed breaker is not given back, only dropped.
@@ -70,13 +84,28 @@ impl<'a> Engine<'a> {
             return refusal.map(Err);
         };
         let summary = Summary::express(id.index);
-        let admission = self.admit(&record, summary, now_ns, wait_ns, card.timeout_ns());
+        let admission = self.admit(&record, summary, row, now_ns, wait_ns, card.timeout_ns());
         if !STAYS
             && self.end_express(&record, card, id.index, Outcome::Success, now_ns, 0).is_none()
         {
-            self.finish_general(record.index, record.seen, Outcome::Success, now_ns);
+            unusual();
+            self.finish(record.index, record.seen, Outcome::Success, now_ns);
         }
         Some(Ok(admission))
+    }
+
+    /// The record of a permit that the express path gave, if its call is still in flight.
+    #[inline(always)]
+    pub(super) fn express_record(
+        &self,
+        permit: PermitId,
+        platform: &impl Platform,
+    ) -> Option<Record<'a>> {
+        if !HOSTED || self.full_rows.is_empty() {
+            return None;
+        }
+        self.redeem_short(permit, platform.owner())
+            .filter(|record| Summary::of(record).is_express())
     }
 
     /// Ends an express call, or as much of it as is routine: the general path ends the rest.
@@ -86,22 +115,28 @@ impl<'a> Engine<'a> {
         record: &Record<'a>,
         outcome: Outcome,
         now_ns: u64,
-    ) -> Option<()> {
-        let index = Summary::of(record).express_resource().filter(|_| IS_BUILT)?;
-        let elapsed_ns = record.elapsed_ns(now_ns);
+    ) -> Outcome {
+        // Two copies, so that the commonest outcome is a constant in one.
+        let ended = match outcome {
+            Outcome::Success => self.try_exit(record, Outcome::Success, now_ns),
+            _ => self.try_exit(record, outcome, now_ns),
+        };
+        if ended.is_some() {
+            return outcome;
+        }
+        unusual();
+        self.finish(record.index, record.seen, outcome, now_ns)
+    }
+
+    #[inline(always)]
+    fn try_exit(&self, record: &Record<'a>, outcome: Outcome, now_ns: u64) -> Option<()> {
+        let (index, elapsed_ns) = (Summary::of(record).resource(), record.elapsed_ns(now_ns));
         if record.overran(elapsed_ns)
             || self.is_new_second(self.resources.get(index as usize)?, now_ns)
         {
             return None;
         }
-        self.end_express(
-            &record.with_holds::<HOLDS>()?,
-            self.card(record.plan())?,
-            index,
-            outcome,
-            now_ns,
-            elapsed_ns,
-        )
+        self.end_express(record, self.card(record.plan())?, index, outcome, now_ns, elapsed_ns)
     }
 
     #[inline(always)]
@@ -127,7 +162,7 @@ impl<'a> Engine<'a> {
             self.try_return(self.seat(record, SEAT_HOLD)?, self.arena.get(link.state_at())?)
                 .then_some(())?;
         }
-        self.row(record.index, index).add_end(outcome, elapsed_ns);
+        self.full_row(record.index, index)?.add_end(outcome, elapsed_ns);
         record.set_status(FREE);
         Some(())
     }
@@ -136,9 +171,6 @@ impl<'a> Engine<'a> {
 impl<'a> Run<'_, 'a> {
     #[inline(always)]
     fn decide(self, call: &Call<'_>) -> Verdict {
-        if force_of(self.pin.resource) != Force::Auto {
-            return None;
-        }
         let kind = CARD.get(self.card.head());
         if kind == 0 {
             return None;
@@ -147,14 +179,14 @@ impl<'a> Run<'_, 'a> {
             let ticket = self.engine.state_word(link).filter(|word| is_closed(*word))?;
             self.pin.record.hold_ticket(TICKET_HOLD, link, ticket)?;
         }
-        let seat = match self.card.bulkhead() {
-            Some(link) => Some(
-                self.engine
-                    .counter(link)
-                    .filter(|counter| taken(counter.seen, self.card.seats(), 0).is_some())?,
-            ),
-            None => None,
-        };
+        let Some(link) = self.card.bulkhead() else { return self.through_limit(kind, call, None) };
+        let counter = self.engine.counter(link)?;
+        taken(counter.seen, self.card.seats(), 0)?;
+        self.through_limit(kind, call, Some(counter))
+    }
+
+    #[inline(always)]
+    fn through_limit(self, kind: u64, call: &Call<'_>, seat: Option<SeatCounter<'a>>) -> Verdict {
         match kind {
             card::BUCKET => {
                 let state = self.engine.arena.get(self.card.limit().state_at())?;

@@ -1,6 +1,8 @@
 //! Capacities, and where each table lies in the engine's words.
 
+use super::built_in::HOSTED;
 use super::events::EVENT_WORDS;
+use super::express::HOLDS;
 use super::plan::RESOURCE_WORDS;
 use super::stats::COUNTERS;
 use super::{Engine, permit, seat, step};
@@ -13,7 +15,7 @@ pub const MAX_OWNER: u16 = permit::OWNER.max as u16;
 
 /// Two cache lines, since processors fetch them in pairs. It is the same on every target, because
 /// it is part of the shared layout.
-const PADDING_WORDS: usize = 16;
+pub(super) const PADDING_WORDS: usize = 16;
 const HEADER_WORDS: usize = 16;
 pub(super) type Header = [Word; HEADER_WORDS];
 
@@ -43,11 +45,13 @@ pub struct Capacities {
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) stripes: usize,
+    pub(super) stripe_mask: usize,
     /// Permit records that belong to a stripe. They come first.
     pub(super) striped_permits: usize,
     pub(super) all_permits: usize,
     pub(super) holds: usize,
     pub(super) permit_words: usize,
+    pub(super) permit_lines: usize,
     pub(super) row_words: usize,
 }
 
@@ -88,6 +92,11 @@ impl Capacities {
         header + resources + permits + rows + keys + events + arena
     }
 
+    /// Whether plans get [cards](super::card). The express path knows only the layout of a host.
+    const fn has_cards(&self) -> bool {
+        HOSTED && self.stripes != 0 && self.histogram && self.holds as usize >= HOLDS
+    }
+
     /// Without stripes there is one core, and nothing to keep apart.
     const fn padded(&self, words: usize) -> usize {
         if self.stripes == 0 { words } else { words.next_multiple_of(PADDING_WORDS) }
@@ -96,16 +105,15 @@ impl Capacities {
     const fn shape(&self) -> Shape {
         let striped_permits = self.resources as usize * self.stripes as usize;
         let permit_words = permit::FIXED_WORDS + 2 * self.holds as usize;
+        let permit_lines = permit_words.div_ceil(8);
         Shape {
             stripes: self.stripes as usize,
+            stripe_mask: self.stripes.saturating_sub(1) as usize,
             striped_permits,
             all_permits: striped_permits + self.permits as usize,
             holds: self.holds as usize,
-            permit_words: if self.stripes == 0 {
-                permit_words
-            } else {
-                permit_words.next_multiple_of(8)
-            },
+            permit_words: if self.stripes == 0 { permit_words } else { 8 * permit_lines },
+            permit_lines,
             row_words: self.padded(COUNTERS + if self.histogram { BINS } else { 0 }),
         }
     }
@@ -130,11 +138,14 @@ pub(super) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
     let mut table = || memory.split_off(..sizes.next()?);
     let header: &Header = table()?.first_chunk()?;
     let [_, _, _, _, _, _, _, _, _, _, _, evicted_up_to, ..] = header;
+    let (resources, permits, rows) = (table()?.as_chunks().0, table()?, table()?);
     Some(Engine {
         header,
-        resources: table()?.as_chunks().0,
-        permits: table()?,
-        rows: table()?,
+        resources,
+        permits,
+        permit_lines: permits.as_chunks().0,
+        rows,
+        full_rows: if capacities.has_cards() { rows.as_chunks().0 } else { &[] },
         keys: KeyTable {
             entries: table()?.as_chunks().0.get(..capacities.key_entries as usize)?,
             evicted_up_to,
@@ -143,6 +154,7 @@ pub(super) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
         arena: table()?,
         shape: capacities.shape(),
         seed,
+        serial_mask: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
     })
 }
 

@@ -81,12 +81,18 @@ pub struct Engine<'a> {
     header: &'a layout::Header,
     resources: &'a [plan::ResourceWords],
     permits: &'a [Word],
+    /// The permits again, in lines of eight words.
+    permit_lines: &'a [permit::Line],
     rows: &'a [Word],
+    /// The rows again, if they are padded and have histograms. Otherwise empty.
+    full_rows: &'a [stats::FullRow],
     keys: KeyTable<'a>,
     events: &'a [events::EventWords],
     arena: &'a [Word],
     shape: layout::Shape,
     seed: u64,
+    /// Masks the serial in a permit, so that another engine's permit is stale here.
+    serial_mask: u64,
 }
 
 impl<'a> Engine<'a> {

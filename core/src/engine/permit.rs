@@ -14,6 +14,9 @@ use crate::sync::{Acquire, Relaxed, Release, SeqCst, Word, seq_cst_order};
 /// The head, the start of the work, a summary and the timeout. Holds follow.
 pub(super) const FIXED_WORDS: usize = 4;
 
+/// The fixed words and the first two holds.
+pub(super) type Line = [Word; 8];
+
 /// The head's parts. The serial counts the record's uses.
 pub(super) const PLAN: Field = super::step::PLACE;
 pub(super) const STATUS: Field = Field::new(24, 3);
@@ -86,12 +89,6 @@ impl<'a> Record<'a> {
         Plan(PLAN.index(self.seen))
     }
 
-    /// The record with only its first holds, so that using them needs no more checks of bounds.
-    #[inline(always)]
-    pub(super) fn with_holds<const COUNT: usize>(self) -> Option<Self> {
-        Some(Self { holds: self.holds.first_chunk::<COUNT>()?, ..self })
-    }
-
     #[inline(always)]
     pub(super) fn elapsed_ns(&self, now_ns: u64) -> u64 {
         now_ns.saturating_sub(self.start_ns().load(Relaxed))
@@ -143,6 +140,14 @@ impl<'a> Engine<'a> {
         Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds: holds.as_chunks().0 })
     }
 
+    /// A record with only its first two holds, in an engine with cards.
+    #[inline(always)]
+    pub(super) fn short_record(&self, index: usize) -> Option<Record<'a>> {
+        let (fixed, holds) =
+            self.permit_lines.get(index * self.shape.permit_lines)?.split_first_chunk()?;
+        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds: holds.as_chunks().0 })
+    }
+
     /// Every record that is in use.
     pub(super) fn records(&self) -> impl Iterator<Item = Record<'a>> {
         (0..self.shape.all_permits)
@@ -158,7 +163,13 @@ impl<'a> Engine<'a> {
     ) -> Result<Pin<'a>, EnterError> {
         loop {
             let sighting = self.sight(id.index).ok_or(EnterError::Gone)?;
-            if let Some(pin) = self.pin_sighting(id, sighting, platform)? {
+            if let Some(pin) = self.pin_sighting(
+                id,
+                sighting,
+                platform.owner(),
+                platform.stripe_hint(),
+                Self::record,
+            )? {
                 return Ok(pin);
             }
         }
@@ -169,20 +180,20 @@ impl<'a> Engine<'a> {
         &self,
         id: ResourceId,
         sighting: Sighting<'a>,
-        platform: &impl Platform,
+        owner: u16,
+        hint: usize,
+        record_at: impl Fn(&Self, usize) -> Option<Record<'a>>,
     ) -> Result<Option<Pin<'a>>, EnterError> {
         if !sighting.is_of(id) {
             return if sighting.still_holds(self) { Err(EnterError::Gone) } else { Ok(None) };
         }
-        let claim = PLAN.put(sighting.plan().0 as u64)
-            | STATUS.put(BUSY)
-            | OWNER.put(platform.owner().into());
-        let hint = platform.stripe_hint();
-        let record = match self.stripe(id, hint).and_then(|record| record.claim(claim)) {
+        let claim = PLAN.put(sighting.plan().0 as u64) | STATUS.put(BUSY) | OWNER.put(owner.into());
+        let own = if HOSTED { record_at(self, self.stripe(id, hint)) } else { None };
+        let record = match own.and_then(|record| record.claim(claim)) {
             Some(record) => record,
             None => self
                 .claim_any(id, hint, claim)
-                .and_then(|index| self.record(index))
+                .and_then(|index| record_at(self, index))
                 .ok_or(EnterError::Refused(Refusal::capacity()))?,
         };
         seq_cst_order();
@@ -193,14 +204,15 @@ impl<'a> Engine<'a> {
         Ok(Some(Pin { record, resource: sighting.resource, version: sighting.version }))
     }
 
+    /// The record to try first. With no stripes it is the pool's first.
     #[inline(always)]
-    fn stripe(&self, id: ResourceId, hint: usize) -> Option<Record<'a>> {
-        let stripes = if HOSTED { self.shape.stripes } else { 0 };
-        self.record(id.index as usize * stripes + (hint & stripes.checked_sub(1)?))
+    fn stripe(&self, id: ResourceId, hint: usize) -> usize {
+        id.index as usize * self.shape.stripes + (hint & self.shape.stripe_mask)
     }
 
     /// Tries the pool's records that are likely to be in this CPU's cache, then the rest of the
     /// pool in a circle, where the oldest call is the next one, and then the other stripes.
+    #[cold]
     #[inline(never)]
     fn claim_any(&self, id: ResourceId, hint: usize, claim: u64) -> Option<usize> {
         const NEARBY: usize = 4;
@@ -220,15 +232,16 @@ impl<'a> Engine<'a> {
             self.permit_cursor_word().store((record.index - first + 1) as u64, Relaxed);
             Some(record)
         };
-        let striped =
-            || (0..self.shape.stripes).find_map(|stripe| self.stripe(id, stripe)?.claim(claim));
+        let striped = || {
+            (0..self.shape.stripes)
+                .find_map(|stripe| self.record(self.stripe(id, stripe))?.claim(claim))
+        };
         nearby().or_else(circle).or_else(striped).map(|record| record.index)
     }
 
-    /// The serial is masked with the seed, so that another engine's permit is stale here.
     #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) const fn permit_of(&self, record: &Record<'_>) -> PermitId {
-        let serial = SERIAL.get(record.seen) ^ self.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 39;
+        let serial = SERIAL.get(record.seen ^ self.serial_mask);
         PermitId(
             INDEX.put(record.index as u64)
                 | ID_OWNER.put(OWNER.get(record.seen))
@@ -242,6 +255,15 @@ impl<'a> Engine<'a> {
         let current =
             self.record(INDEX.index(short.into())).map_or(0, |record| self.permit_of(&record).0);
         PermitId(u64::from(short) | ID_SERIAL.put(ID_SERIAL.get(current)))
+    }
+
+    /// The short record of a call of this owner's that is in flight.
+    #[inline(always)]
+    pub(super) fn redeem_short(&self, permit: PermitId, owner: u16) -> Option<Record<'a>> {
+        let record = self.short_record(INDEX.index(permit.0))?;
+        let is_own = OWNER.get(record.seen) == owner.into();
+        (is_own && record.status() == IN_FLIGHT && self.permit_of(&record) == permit)
+            .then_some(record)
     }
 
     /// The record that a permit names, whatever its status.

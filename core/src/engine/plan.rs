@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::built_in::HOSTED;
-use super::card::{CARD_WORDS, IS_BUILT};
+use super::card::CARD_WORDS;
 use super::step::{Kind, Link, PLACE};
 use crate::Force;
 use crate::arithmetic::Field;
@@ -69,7 +69,7 @@ pub(super) const LAST_RANK: u8 = 9;
 
 /// The length of the plan that begins with `head`.
 pub(super) const fn plan_words(head: u64) -> usize {
-    if IS_BUILT && CARD.get(head) != 0 { CARD_WORDS } else { 1 + LINKS.index(head) }
+    if HOSTED && CARD.get(head) != 0 { CARD_WORDS } else { 1 + LINKS.index(head) }
 }
 
 /// A plan's words. They never change, and are published with the plan, so loads are Relaxed.

@@ -102,6 +102,7 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     fn settle_others(&self, word: u64, own: Seat<'a>) {
         if HOLD_NUMBER.get(word) != own.number {
+            super::express::unusual();
             self.settle(word);
         }
     }

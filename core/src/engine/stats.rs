@@ -5,6 +5,7 @@
 
 use super::built_in::HOSTED;
 use super::exit::Summary;
+use super::layout::PADDING_WORDS;
 use super::permit::BUSY;
 use super::plan::ResourceWords;
 use super::{Engine, Reason, ResourceId};
@@ -129,6 +130,8 @@ fn recent_words(resource: &ResourceWords) -> (&Word, &[Word], &[Word]) {
     (&resource[3], &resource[8..12], &resource[12..16])
 }
 
+pub(super) type FullRow = [Word; (COUNTERS + BINS).next_multiple_of(PADDING_WORDS)];
+
 #[derive(Clone, Copy)]
 pub(super) struct Row<'a> {
     words: &'a [Word],
@@ -185,16 +188,28 @@ impl<'a> Engine<'a> {
         self.rows.get(at..at + self.shape.row_words).unwrap_or_default()
     }
 
-    /// The row that the holder of a permit record writes to.
+    /// The place of the row that the holder of a permit record writes to, and whether only it does.
+    #[inline(always)]
+    fn row_of(&self, record_index: usize, resource: u32) -> (usize, bool) {
+        let striped = self.shape.striped_permits;
+        if HOSTED && record_index < striped {
+            (record_index, true)
+        } else {
+            (striped + resource as usize, false)
+        }
+    }
+
     #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn row(&self, record_index: usize, resource: u32) -> Row<'a> {
-        let is_exclusive = HOSTED && record_index < self.shape.striped_permits;
-        let row = if is_exclusive {
-            record_index
-        } else {
-            self.shape.striped_permits + resource as usize
-        };
+        let (row, is_exclusive) = self.row_of(record_index, resource);
         Row { words: self.row_words(row), is_exclusive }
+    }
+
+    /// The same row in an engine with cards, where its length is known.
+    #[inline(always)]
+    pub(super) fn full_row(&self, record_index: usize, resource: u32) -> Option<Row<'a>> {
+        let (row, is_exclusive) = self.row_of(record_index, resource);
+        Some(Row { words: self.full_rows.get(row)?, is_exclusive })
     }
 
     pub(super) fn common_row(&self, resource: u32) -> Row<'a> {

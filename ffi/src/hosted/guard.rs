@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use resilience::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
-use resilience::{Admission, Call, Declined, ExitError, Fault, Guard, Outcome, PermitId};
+use resilience::{Declined, ExitError, Fault, Guard, Outcome, PermitId};
 
 use super::engine::{free, rsl_engine};
 use super::error::{attempt, handle, of_error, of_fault, rsl_error};
@@ -25,27 +25,18 @@ pub struct rsl_guard {
     pub(super) next_event: Arc<AtomicU64>,
 }
 
-// The engine's call path is inlined here once, and not into each function of the ABI.
-impl rsl_guard {
-    #[inline(never)]
-    pub(super) fn admit(&self, call: &Call<'_>) -> Result<Admission, Declined> {
-        self.guard.admit(call)
-    }
-
-    #[inline(never)]
-    pub(super) fn allow(&self, call: &Call<'_>) -> Result<(), Declined> {
-        self.guard.allow_with(call)
-    }
-
-    #[inline(never)]
-    pub(super) fn exit_owned(&self, permit: PermitId, outcome: Outcome) -> Checked<rsl_outcome> {
-        redeemed(self.guard.exit_owned(permit, outcome)).map(of_outcome)
-    }
-}
-
 #[inline(always)]
 pub(super) fn redeemed<T>(result: Result<Result<T, ExitError>, Fault>) -> Checked<T> {
     result.map_err(of_fault)?.map_err(of_exit_error)
+}
+
+#[inline(always)]
+pub(super) fn end_owned(
+    guard: &rsl_guard,
+    permit: PermitId,
+    outcome: Outcome,
+) -> Checked<rsl_outcome> {
+    redeemed(guard.guard.exit_owned(permit, outcome)).map(of_outcome)
 }
 
 #[inline(always)]
@@ -100,7 +91,7 @@ pub unsafe extern "C" fn rsl_guard_enter(
     run(|| unsafe {
         let place = output(verdict)?;
         let (verdict, status) =
-            match handle(guard).and_then(|guard| with_call(call, |call| guard.admit(call))) {
+            match handle(guard).and_then(|guard| with_call(call, |call| guard.guard.admit(call))) {
                 Ok(Ok(admission)) => (rsl_verdict::admitted(admission), Ok(())),
                 Ok(Err(declined)) => decline(declined),
                 Err(status) => (rsl_verdict::default(), Err(status)),
@@ -121,7 +112,7 @@ pub unsafe extern "C" fn rsl_guard_allow(
     // SAFETY: the pointer contract.
     run(|| unsafe {
         let (guard, place) = (handle(guard)?, Optional::new(verdict)?);
-        with_call(call, |call| guard.allow(call))?.or_else(|declined| {
+        with_call(call, |call| guard.guard.allow_with(call))?.or_else(|declined| {
             let (verdict, status) = decline(declined);
             place.write(verdict);
             status
@@ -158,7 +149,7 @@ pub unsafe extern "C" fn rsl_guard_exit_owned(
     run(|| {
         // SAFETY: the pointer contract.
         let place = unsafe { Optional::new(counted) }?;
-        let counted = handle(guard)?.exit_owned(PermitId(permit), to_outcome(outcome)?)?;
+        let counted = end_owned(handle(guard)?, PermitId(permit), to_outcome(outcome)?)?;
         place.write(counted);
         Ok(())
     })

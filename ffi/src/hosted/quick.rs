@@ -8,7 +8,7 @@ use resilience::{Call, Declined, Key, Refusal};
 
 use super::engine::signed;
 use super::error::{handle, of_fault};
-use super::guard::{redeemed, rsl_guard};
+use super::guard::{end_owned, redeemed, rsl_guard};
 use crate::boundary::{Checked, answer, array, output};
 use crate::call::{rsl_call, rsl_verdict, with_call};
 use crate::status::*;
@@ -76,7 +76,7 @@ fn with_events(guard: &rsl_guard, answer: Result<rsl_quick, Declined>) -> Checke
 #[inline(always)]
 fn enter(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
-    let answer = guard.admit(call).map(|admission| {
+    let answer = guard.guard.admit(call).map(|admission| {
         let has_changed = guard.guard.engine().version() != guard.advised_version.load(Relaxed);
         i64::from(admission.permit.short())
             | flag(admission.wait_ns != 0, RSL_QUICK_WAIT)
@@ -89,7 +89,7 @@ fn enter(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
 #[inline(always)]
 fn allow(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
-    with_events(guard, guard.allow(call).map(|()| 0))
+    with_events(guard, guard.guard.allow_with(call).map(|()| 0))
 }
 
 #[inline(always)]
@@ -174,7 +174,7 @@ fn lengthen(guard: &rsl_guard, permit: i32) -> Checked<resilience::PermitId> {
 fn exit(guard: Option<&rsl_guard>, permit: i32, outcome: rsl_outcome) -> rsl_quick {
     answer(|| {
         let (guard, outcome) = (handle(guard)?, to_outcome(outcome)?);
-        with_events(guard, Ok(guard.exit_owned(lengthen(guard, permit)?, outcome)?.into()))
+        with_events(guard, Ok(end_owned(guard, lengthen(guard, permit)?, outcome)?.into()))
     })
 }
 
