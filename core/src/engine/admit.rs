@@ -9,7 +9,6 @@ use super::permit::{FREE, IN_FLIGHT, Pin, Record};
 use super::plan::{FIRST_LIMIT, OBSERVES, PlanView, force_of, links};
 use super::seat::{self, PHASE, PROBE_WANTED, TICKET_HELD};
 use super::select::{Selected, divider};
-use super::stats::Row;
 use super::step::{Kind, Link};
 use super::{Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal, ResourceId};
 use crate::breaker::is_closed;
@@ -143,7 +142,6 @@ impl<'a> Engine<'a> {
         &self,
         record: &Record<'a>,
         summary: Summary,
-        row: Row<'a>,
         now_ns: u64,
         wait_ns: u64,
         timeout_ns: u64,
@@ -151,7 +149,7 @@ impl<'a> Engine<'a> {
         record.start_ns().store(now_ns.saturating_add(wait_ns), Relaxed);
         record.summary().store(summary.0, Relaxed);
         record.timeout_ns().store(timeout_ns, Relaxed);
-        row.add(Counter::Admitted, 1);
+        self.row(record.index, summary.resource()).add(Counter::Admitted, 1);
         record.set_status(IN_FLIGHT);
         Admission { permit: self.permit_of(record), wait_ns, timeout_ns }
     }
@@ -258,11 +256,10 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         let record = &self.pin.record;
         let summary =
             Summary::new(self.index, self.held, self.call.inbound, OBSERVES.get(plan.head) != 0);
-        let row = self.engine.row(record.index, self.index);
         if self.is_shadowed {
-            row.add(Counter::Shadowed, 1);
+            self.engine.row(record.index, self.index).add(Counter::Shadowed, 1);
         }
-        self.engine.admit(record, summary, row, self.now_ns, wait_ns, self.timeout_ns)
+        self.engine.admit(record, summary, self.now_ns, wait_ns, self.timeout_ns)
     }
 
     /// Checks a step that is not a rate limit. A closed breaker's ticket is all it takes.

@@ -110,7 +110,7 @@ impl<'a> Engine<'a> {
 
     /// The kind of limit and the words of the card for a plan of these steps, if it can have one.
     pub(super) fn draw_card(&self, steps: &[Link]) -> Option<(u64, [u64; CARD_WORDS])> {
-        if !HOSTED || self.full_rows.is_empty() {
+        if !HOSTED || !self.shape.has_cards {
             return None;
         }
         let (mut kind, mut card) = (NO_LIMIT, [0; CARD_WORDS]);

@@ -69,11 +69,11 @@ impl<'a> Engine<'a> {
             self.pin_sighting(id, sighting, platform.owner(), hint, Self::short_record).ok()??;
         let request = Request::new(now_ns, call.cost, if STAYS { call.max_wait_ns } else { 0 });
         let (record, verdict) = (pin.record, Run { engine: self, pin, card, request }.decide(call));
-        let row = self.full_row(record.index, id.index);
-        let (Some(Ok(wait_ns)), Some(row)) = (verdict, row) else {
+        let row = self.row(record.index, id.index);
+        let Some(Ok(wait_ns)) = verdict else {
             self.return_hold(&record, SEAT_HOLD);
             let mut refusal = None;
-            if let (Some(Err(denied)), Some(row)) = (verdict, row) {
+            if let Some(Err(denied)) = verdict {
                 self.note_key(card.limit(), call);
                 row.add(Counter::RefusedLimit, 1);
                 refusal = Some(Refusal { reason: Reason::Limit, rule: card.limit_rule(), denied });
@@ -84,7 +84,7 @@ impl<'a> Engine<'a> {
             return refusal.map(Err);
         };
         let summary = Summary::express(id.index);
-        let admission = self.admit(&record, summary, row, now_ns, wait_ns, card.timeout_ns());
+        let admission = self.admit(&record, summary, now_ns, wait_ns, card.timeout_ns());
         if !STAYS
             && self.end_express(&record, card, id.index, Outcome::Success, now_ns, 0).is_none()
         {
@@ -101,7 +101,7 @@ impl<'a> Engine<'a> {
         permit: PermitId,
         platform: &impl Platform,
     ) -> Option<Record<'a>> {
-        if !HOSTED || self.full_rows.is_empty() {
+        if !HOSTED || !self.shape.has_cards {
             return None;
         }
         self.redeem_short(permit, platform.owner())
@@ -162,7 +162,7 @@ impl<'a> Engine<'a> {
             self.try_return(self.seat(record, SEAT_HOLD)?, self.arena.get(link.state_at())?)
                 .then_some(())?;
         }
-        self.full_row(record.index, index)?.add_end(outcome, elapsed_ns);
+        self.row(record.index, index).add_end(outcome, elapsed_ns);
         record.set_status(FREE);
         Some(())
     }

@@ -1,6 +1,5 @@
 //! Capacities, and where each table lies in the engine's words.
 
-use super::built_in::HOSTED;
 use super::events::EVENT_WORDS;
 use super::express::HOLDS;
 use super::plan::RESOURCE_WORDS;
@@ -15,7 +14,7 @@ pub const MAX_OWNER: u16 = permit::OWNER.max as u16;
 
 /// Two cache lines, since processors fetch them in pairs. It is the same on every target, because
 /// it is part of the shared layout.
-pub(super) const PADDING_WORDS: usize = 16;
+const PADDING_WORDS: usize = 16;
 const HEADER_WORDS: usize = 16;
 pub(super) type Header = [Word; HEADER_WORDS];
 
@@ -52,7 +51,10 @@ pub(super) struct Shape {
     pub(super) holds: usize,
     pub(super) permit_words: usize,
     pub(super) permit_lines: usize,
+    pub(super) rows: usize,
     pub(super) row_words: usize,
+    /// Whether plans get [cards](super::card). The express path needs records in whole lines.
+    pub(super) has_cards: bool,
 }
 
 impl Capacities {
@@ -88,13 +90,8 @@ impl Capacities {
         if !self.is_valid() {
             return 0;
         }
-        let [header, resources, permits, rows, keys, events, arena] = self.table_words();
-        header + resources + permits + rows + keys + events + arena
-    }
-
-    /// Whether plans get [cards](super::card). The express path knows only the layout of a host.
-    const fn has_cards(&self) -> bool {
-        HOSTED && self.stripes != 0 && self.histogram && self.holds as usize >= HOLDS
+        let [header, resources, permits, rows, bins, keys, events, arena] = self.table_words();
+        header + resources + permits + rows + bins + keys + events + arena
     }
 
     /// Without stripes there is one core, and nothing to keep apart.
@@ -114,18 +111,21 @@ impl Capacities {
             holds: self.holds as usize,
             permit_words: if self.stripes == 0 { permit_words } else { 8 * permit_lines },
             permit_lines,
-            row_words: self.padded(COUNTERS + if self.histogram { BINS } else { 0 }),
+            rows: striped_permits + self.resources as usize,
+            row_words: if self.stripes == 0 { COUNTERS } else { COUNTERS.next_multiple_of(8) },
+            has_cards: self.stripes != 0 && self.holds as usize >= HOLDS,
         }
     }
 
-    const fn table_words(&self) -> [usize; 7] {
+    const fn table_words(&self) -> [usize; 8] {
         let shape = self.shape();
         let resources = self.resources as usize;
         [
             HEADER_WORDS,
             resources * RESOURCE_WORDS,
             self.padded(shape.all_permits * shape.permit_words),
-            (shape.striped_permits + resources) * shape.row_words,
+            self.padded(shape.rows * shape.row_words),
+            self.padded(if self.histogram { shape.rows * BINS } else { 0 }),
             self.padded(2 * self.key_entries as usize),
             self.padded(self.events as usize * EVENT_WORDS),
             self.arena_words as usize,
@@ -145,7 +145,7 @@ pub(super) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
         permits,
         permit_lines: permits.as_chunks().0,
         rows,
-        full_rows: if capacities.has_cards() { rows.as_chunks().0 } else { &[] },
+        bins: table()?.as_chunks().0,
         keys: KeyTable {
             entries: table()?.as_chunks().0.get(..capacities.key_entries as usize)?,
             evicted_up_to,

@@ -84,8 +84,7 @@ pub struct Engine<'a> {
     /// The permits again, in lines of eight words.
     permit_lines: &'a [permit::Line],
     rows: &'a [Word],
-    /// The rows again, if they are padded and have histograms. Otherwise empty.
-    full_rows: &'a [stats::FullRow],
+    bins: &'a [stats::Bins],
     keys: KeyTable<'a>,
     events: &'a [events::EventWords],
     arena: &'a [Word],

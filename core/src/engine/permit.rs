@@ -188,7 +188,8 @@ impl<'a> Engine<'a> {
             return if sighting.still_holds(self) { Err(EnterError::Gone) } else { Ok(None) };
         }
         let claim = PLAN.put(sighting.plan().0 as u64) | STATUS.put(BUSY) | OWNER.put(owner.into());
-        let own = if HOSTED { record_at(self, self.stripe(id, hint)) } else { None };
+        let has_stripes = HOSTED && self.shape.stripes != 0;
+        let own = if has_stripes { record_at(self, self.stripe(id, hint)) } else { None };
         let record = match own.and_then(|record| record.claim(claim)) {
             Some(record) => record,
             None => self
@@ -204,10 +205,11 @@ impl<'a> Engine<'a> {
         Ok(Some(Pin { record, resource: sighting.resource, version: sighting.version }))
     }
 
-    /// The record to try first. With no stripes it is the pool's first.
+    /// The place of a resource's own record. One stripe's records lie together, away from those that
+    /// other CPUs write.
     #[inline(always)]
     fn stripe(&self, id: ResourceId, hint: usize) -> usize {
-        id.index as usize * self.shape.stripes + (hint & self.shape.stripe_mask)
+        (hint & self.shape.stripe_mask) * self.resources.len() + id.index as usize
     }
 
     /// Tries the pool's records that are likely to be in this CPU's cache, then the rest of the

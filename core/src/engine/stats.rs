@@ -5,7 +5,6 @@
 
 use super::built_in::HOSTED;
 use super::exit::Summary;
-use super::layout::PADDING_WORDS;
 use super::permit::BUSY;
 use super::plan::ResourceWords;
 use super::{Engine, Reason, ResourceId};
@@ -130,104 +129,102 @@ fn recent_words(resource: &ResourceWords) -> (&Word, &[Word], &[Word]) {
     (&resource[3], &resource[8..12], &resource[12..16])
 }
 
-pub(super) type FullRow = [Word; (COUNTERS + BINS).next_multiple_of(PADDING_WORDS)];
+/// Eight bins of one row's histogram. The table holds the first eight of every row, then the next
+/// eight, so that calls to many resources touch few pages.
+pub(super) type Bins = [Word; 8];
 
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
-    words: &'a [Word],
+pub(super) struct Row<'e, 'a> {
+    engine: &'e Engine<'a>,
+    number: usize,
     is_exclusive: bool,
 }
 
-impl Row<'_> {
+impl<'a> Row<'_, 'a> {
     #[cfg_attr(target_has_atomic = "64", inline(always))]
-    pub(super) fn add(&self, counter: Counter, amount: u64) {
-        if let Some(word) = self.words.get(counter as usize) {
-            add(word, amount, self.is_exclusive);
+    fn counters(self) -> Option<&'a [Word; COUNTERS]> {
+        let at = self.number * self.engine.shape.row_words;
+        self.engine.rows.get(at..)?.first_chunk()
+    }
+
+    /// `None` if the engine keeps no histogram.
+    #[inline(always)]
+    fn bin(self, bin: usize) -> Option<&'a Word> {
+        self.engine.bins.get(bin / 8 * self.engine.shape.rows + self.number)?.get(bin % 8)
+    }
+
+    fn bins(self) -> impl Iterator<Item = &'a Word> {
+        (0..BINS).map_while(move |bin| self.bin(bin))
+    }
+
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
+    fn add_to(self, word: Option<&Word>, amount: u64) {
+        match word {
+            Some(word) if HOSTED && self.is_exclusive => {
+                word.store(word.load(Relaxed).wrapping_add(amount), Relaxed)
+            }
+            Some(word) => _ = word.fetch_add(amount, Relaxed),
+            None => {}
         }
+    }
+
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
+    pub(super) fn add(self, counter: Counter, amount: u64) {
+        self.add_to(self.counters().and_then(|counters| counters.get(counter as usize)), amount);
     }
 
     /// Counts how a call ended, and how long it took.
     #[inline(always)]
-    pub(super) fn add_end(&self, outcome: Outcome, elapsed_ns: u64) {
+    pub(super) fn add_end(self, outcome: Outcome, elapsed_ns: u64) {
         // Two copies, so that each addition need not ask again.
         if HOSTED && self.is_exclusive {
-            add_end(self.words, outcome, elapsed_ns, true);
+            Self { is_exclusive: true, ..self }.count_end(outcome, elapsed_ns);
         } else {
-            add_end(self.words, outcome, elapsed_ns, false);
+            Self { is_exclusive: false, ..self }.count_end(outcome, elapsed_ns);
         }
     }
-}
 
-#[cfg_attr(target_has_atomic = "64", inline(always))]
-fn add(word: &Word, amount: u64, is_exclusive: bool) {
-    if HOSTED && is_exclusive {
-        word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
-    } else {
-        word.fetch_add(amount, Relaxed);
-    }
-}
-
-#[inline(always)]
-fn add_end(row: &[Word], outcome: Outcome, elapsed_ns: u64, is_exclusive: bool) -> Option<()> {
-    let (counters, bins) = row.split_first_chunk::<COUNTERS>()?;
-    add(counters.get(Counter::ended(outcome) as usize)?, 1, is_exclusive);
-    if outcome != Outcome::Neutral {
+    #[inline(always)]
+    fn count_end(self, outcome: Outcome, elapsed_ns: u64) {
+        let Some(counters) = self.counters() else { return };
+        self.add_to(counters.get(Counter::ended(outcome) as usize), 1);
+        if outcome == Outcome::Neutral {
+            return;
+        }
         if elapsed_ns != 0 {
-            add(counters.get(Counter::TotalTimeNs as usize)?, elapsed_ns, is_exclusive);
+            self.add_to(counters.get(Counter::TotalTimeNs as usize), elapsed_ns);
         }
-        let bins = bins.first_chunk::<BINS>().filter(|_| HOSTED)?;
-        add(bins.get(bin_of(elapsed_ns))?, 1, is_exclusive);
+        if HOSTED {
+            self.add_to(self.bin(bin_of(elapsed_ns)), 1);
+        }
     }
-    Some(())
+}
+
+fn accumulate<'a>(sums: &mut [u64], words: impl Iterator<Item = &'a Word>) {
+    for (sum, word) in sums.iter_mut().zip(words) {
+        *sum = sum.wrapping_add(word.load(Relaxed));
+    }
 }
 
 impl<'a> Engine<'a> {
-    #[cfg_attr(target_has_atomic = "64", inline(always))]
-    fn row_words(&self, row: usize) -> &'a [Word] {
-        let at = row * self.shape.row_words;
-        self.rows.get(at..at + self.shape.row_words).unwrap_or_default()
-    }
-
-    /// The place of the row that the holder of a permit record writes to, and whether only it does.
+    /// The row that the holder of a permit record writes to.
     #[inline(always)]
-    fn row_of(&self, record_index: usize, resource: u32) -> (usize, bool) {
+    pub(super) fn row(&self, record_index: usize, resource: u32) -> Row<'_, 'a> {
         let striped = self.shape.striped_permits;
-        if HOSTED && record_index < striped {
-            (record_index, true)
-        } else {
-            (striped + resource as usize, false)
-        }
+        let is_exclusive = HOSTED && record_index < striped;
+        let number = if is_exclusive { record_index } else { striped + resource as usize };
+        Row { engine: self, number, is_exclusive }
     }
 
-    #[cfg_attr(target_has_atomic = "64", inline(always))]
-    pub(super) fn row(&self, record_index: usize, resource: u32) -> Row<'a> {
-        let (row, is_exclusive) = self.row_of(record_index, resource);
-        Row { words: self.row_words(row), is_exclusive }
-    }
-
-    /// The same row in an engine with cards, where its length is known.
-    #[inline(always)]
-    pub(super) fn full_row(&self, record_index: usize, resource: u32) -> Option<Row<'a>> {
-        let (row, is_exclusive) = self.row_of(record_index, resource);
-        Some(Row { words: self.full_rows.get(row)?, is_exclusive })
-    }
-
-    pub(super) fn common_row(&self, resource: u32) -> Row<'a> {
+    pub(super) fn common_row(&self, resource: u32) -> Row<'_, 'a> {
         self.row(usize::MAX, resource)
     }
 
-    fn rows_of(&self, resource: u32) -> impl Iterator<Item = &'a [Word]> {
-        let first = resource as usize * self.shape.stripes;
-        let stripes = (first..first + self.shape.stripes).map(|row| self.row_words(row));
-        stripes.chain([self.common_row(resource).words])
-    }
-
-    fn sum_rows(&self, resource: u32, skip: usize, sums: &mut [u64]) {
-        for row in self.rows_of(resource) {
-            for (sum, word) in sums.iter_mut().zip(row.iter().skip(skip)) {
-                *sum = sum.wrapping_add(word.load(Relaxed));
-            }
-        }
+    /// A resource's rows: one for each stripe, and then the common one.
+    fn rows_of(&self, resource: u32) -> impl Iterator<Item = Row<'_, 'a>> {
+        let resources = self.resources.len();
+        let count = if (resource as usize) < resources { self.shape.stripes + 1 } else { 0 };
+        (0..count).map(move |stripe| self.row(stripe * resources + resource as usize, resource))
     }
 
     /// Adds one to a counter of something that happens outside the engine, such as a fallback.
@@ -241,8 +238,8 @@ impl<'a> Engine<'a> {
     /// The counters of the resource at `index`.
     pub fn counts(&self, index: u32) -> Counts {
         let mut counts = Counts::default();
-        if (index as usize) < self.resources.len() {
-            self.sum_rows(index, 0, &mut counts.0);
+        for counters in self.rows_of(index).filter_map(Row::counters) {
+            accumulate(&mut counts.0, counters.iter());
         }
         counts
     }
@@ -251,9 +248,7 @@ impl<'a> Engine<'a> {
     /// the engine keeps no histogram.
     pub fn histogram(&self, index: u32) -> [u64; BINS] {
         let mut bins = [0; BINS];
-        if (index as usize) < self.resources.len() {
-            self.sum_rows(index, COUNTERS, &mut bins);
-        }
+        self.rows_of(index).for_each(|row| accumulate(&mut bins, row.bins()));
         bins
     }
 
@@ -314,9 +309,11 @@ impl<'a> Engine<'a> {
     /// Readies a free place in the resource table for a new resource.
     pub fn clear_resource(&self, index: u32) {
         let Some([_, _, rest @ ..]) = self.resources.get(index as usize) else { return };
+        let rows = self
+            .rows_of(index)
+            .flat_map(|row| row.counters().into_iter().flatten().chain(row.bins()));
         // Reading first leaves pages that were never used untouched.
-        for word in self.rows_of(index).flatten().chain(rest).filter(|word| word.load(Relaxed) != 0)
-        {
+        for word in rows.chain(rest).filter(|word| word.load(Relaxed) != 0) {
             word.store(0, Relaxed);
         }
     }

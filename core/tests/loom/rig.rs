@@ -15,16 +15,9 @@ pub const SECOND: ResourceId = ResourceId::new(1, 1);
 pub const THIRD: ResourceId = ResourceId::new(2, 1);
 pub const SIZES: Capacities =
     Capacities { holds: 3, key_entries: 2, ..Capacities::small(3, 6, 128) };
-/// With stripes and histograms, plans get cards and calls take the express path.
-const EXPRESS_SIZES: Capacities = Capacities {
-    resources: 2,
-    stripes: 1,
-    histogram: true,
-    holds: 2,
-    permits: 3,
-    arena_words: 192,
-    ..SIZES
-};
+/// With stripes, plans get cards and calls take the express path.
+const EXPRESS_SIZES: Capacities =
+    Capacities { resources: 2, stripes: 1, holds: 2, permits: 3, arena_words: 192, ..SIZES };
 const GARBAGE: u64 = 0xdead_dead_dead_dead;
 
 /// A process, and those that it finds to be dead.
