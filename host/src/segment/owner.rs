@@ -79,7 +79,7 @@ impl Membership {
             return Ok(owner);
         }
         let claim = match &segment.file {
-            Some(segment) => claim_number(&segment.file, owners, self.files_tag)?,
+            Some(segment) => claim_number(&segment.file, owners, seen as u16, self.files_tag)?,
             None => Claim {
                 owner: (depth % u32::from(MAX_OWNER)) as u16 + 1,
                 anchor: None,
@@ -160,11 +160,20 @@ fn reopen(file: &File) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(path)
 }
 
-fn claim_number(file: &File, owners: &[Word], files_tag: u32) -> Result<Claim, Fault> {
+/// Takes the first free number after the `inherited` one, going round. Short permits that came
+/// through a fork carry an ancestor's number, under which they would name this process's calls.
+fn claim_number(
+    file: &File,
+    owners: &[Word],
+    inherited: u16,
+    files_tag: u32,
+) -> Result<Claim, Fault> {
+    let (numbered, passed) = (|| (1..).zip(owners), usize::from(inherited));
+    let candidates = || numbered().skip(passed).chain(numbered().take(passed));
     loop {
         let (claim, is_private) = without_fork(|| match reopen(file) {
             Ok(own_file) => {
-                let claim = claim_with(file, &own_file, Holder::OpenFile, owners, files_tag)?;
+                let claim = claim_with(file, &own_file, Holder::OpenFile, candidates(), files_tag)?;
                 Ok(Claim {
                     anchor: Some(Mapping::anchor(&own_file).map_err(|_| Fault::NoLifeLock)?),
                     ..claim
@@ -173,7 +182,7 @@ fn claim_number(file: &File, owners: &[Word], files_tag: u32) -> Result<Claim, F
             // A worker that has dropped its privileges or changed its root cannot open the file
             // again. Nor, then, can it close another descriptor of it, which loses such a lock.
             Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {
-                claim_with(file, file, Holder::Process, owners, files_tag)
+                claim_with(file, file, Holder::Process, candidates(), files_tag)
             }
             Err(_) => Err(Fault::NoLifeLock),
         });
@@ -188,15 +197,15 @@ fn claim_number(file: &File, owners: &[Word], files_tag: u32) -> Result<Claim, F
     }
 }
 
-fn claim_with(
+fn claim_with<'a>(
     probe: &File,
     file: &File,
     holder: Holder,
-    owners: &[Word],
+    candidates: impl Iterator<Item = (u16, &'a Word)>,
     files_tag: u32,
 ) -> Result<Claim, Fault> {
     let failed = |_| Fault::NoLifeLock;
-    for (owner, entry) in (1..).zip(owners) {
+    for (owner, entry) in candidates {
         // Two threads can both get a lock of their process. The entry decides between them, and
         // AcqRel pairs with this load.
         let seen = entry.load(Acquire);

@@ -87,6 +87,35 @@ fn a_child_does_not_keep_its_dead_parents_permits_alive() {
     is_over.store(1, SeqCst);
 }
 
+/// As when a program becomes a daemon in the middle of a call.
+#[test]
+fn an_orphan_cannot_end_its_own_call_with_its_parents_short_permit() {
+    let (place, [has_child, is_orphaned, calls_ended, is_over]) = (Place::new(), board());
+    let _first = place.open("[]");
+    let parent = Child::holding(|| {
+        let a = place.attach();
+        let inherited = a.enter().unwrap().into_id().short();
+        let orphan = Child::fork(|| {
+            // SAFETY: the call takes only numbers.
+            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, 0) };
+            has_child.store(1, SeqCst);
+            eventually(|| is_orphaned.load(SeqCst) != 0);
+            // Reading takes back the parent's record, and these calls then hold every record.
+            assert_eq!(a.stats().unwrap().in_flight, 0);
+            let own = fill(&a, Call::new());
+            _ = a.exit_owned(a.lengthen(inherited), Outcome::Success);
+            calls_ended.store(own.len() as u64 - a.stats().unwrap().in_flight, SeqCst);
+            is_over.store(1, SeqCst);
+        });
+        (a, orphan)
+    });
+    eventually(|| has_child.load(SeqCst) != 0);
+    parent.kill();
+    is_orphaned.store(1, SeqCst);
+    eventually(|| is_over.load(SeqCst) != 0);
+    assert_eq!(calls_ended.load(SeqCst), 0);
+}
+
 #[test]
 fn a_child_has_pools_and_jitter_of_its_own() {
     isolated(|| {
