@@ -192,7 +192,10 @@ impl<'a, T, E> Protected<'a, T, E> {
             let (engine, work) = (guard.engine().clone(), work.clone());
             let run = move || {
                 let attempt = Attempt { engine: &engine, number, deadline_ns };
-                catch_unwind(AssertUnwindSafe(|| work(attempt)))
+                let result = catch_unwind(AssertUnwindSafe(|| work(attempt)));
+                // If the caller has left, this drops what the work captured, which may panic.
+                _ = catch_unwind(AssertUnwindSafe(|| drop(work)));
+                result
             };
             let Some(task) = Task::start(guard, guard.advice()?.pool, run) else {
                 return Err(guard.explain(Declined::Refused(Refusal::capacity())).into());

@@ -161,6 +161,34 @@ fn await_in_flight(guard: &Guard, calls: u64) {
 }
 
 #[test]
+fn a_pool_keeps_its_thread_when_abandoned_work_panics_as_it_is_dropped() {
+    struct PanicsOnDrop;
+    impl Drop for PanicsOnDrop {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new("a bug"));
+        }
+    }
+    let (_, a, clock) =
+        manual(&format!("{TIMEOUT} [[bulkhead]]; resource='a'; max=1; isolation='thread'"));
+    let hanging = Hanging::default();
+    let gate = hanging.gate.write().unwrap();
+    let (guard, hang, captured) = (a.clone(), hanging.work(), PanicsOnDrop);
+    let work = move |attempt: Attempt<'_>| {
+        let _kept = &captured;
+        hang(attempt)
+    };
+    let caller = std::thread::spawn(move || describe(guard.call().run_pooled(work)));
+    hanging.await_started(1);
+    clock.advance(ms(100));
+    caller.join().unwrap();
+    drop(gate);
+    await_in_flight(&a, 0);
+    let next = hanging.call(&a);
+    hanging.await_started(2);
+    assert_eq!(next.join().unwrap(), "1");
+}
+
+#[test]
 fn y2_a_timeout_frees_the_caller_and_not_the_seat() {
     let (_, a, clock) = manual(&format!("{TIMEOUT} [[bulkhead]]; resource='a'; max=1"));
     let hanging = Hanging::default();
