@@ -23,7 +23,7 @@ pub(crate) struct Instance {
     /// When to see next whether the file is still there. Relaxed: it only elects a caller.
     deletion_check_due_ns: AtomicU64,
     deletion_warning: String,
-    /// AcqRel and Acquire pair up, so that the memory is given up exactly once.
+    /// AcqRel and Acquire pair up, so that only the first close does anything.
     is_closed: AtomicBool,
     is_read_only: bool,
     readings: Arc<dyn Readings + Send + Sync>,
@@ -119,7 +119,7 @@ impl Instance {
                 .recover_predecessor(self.clock.now_ns(), &Process { instance: self, owner });
         })?;
         // A close that ran meanwhile may have missed the new number.
-        self.check_open().inspect_err(|_| self.membership.leave(&self.segment))?;
+        self.check_open().inspect_err(|_| self.let_go())?;
         Ok(owner)
     }
 
@@ -133,9 +133,15 @@ impl Instance {
     }
 
     pub(crate) fn close(&self) {
-        // The number goes only after the memory, so that no call of this process is still
-        // changing a permit that another process has begun to recover.
-        if !self.is_closed.swap(true, AcqRel) && self.segment.abandon() {
+        if !self.is_closed.swap(true, AcqRel) {
+            self.let_go();
+        }
+    }
+
+    /// The number goes only after the memory, so that no call of this process is still changing
+    /// a permit that another process has begun to recover.
+    fn let_go(&self) {
+        if self.segment.abandon() {
             self.membership.leave(&self.segment);
         }
     }
