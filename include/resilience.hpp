@@ -115,15 +115,18 @@ private:
     friend class Guard;
 
     Permit(const rsl_guard *guard, const rsl_verdict &verdict) noexcept
-        : guard_(guard), id_(verdict.permit), wait_ns_(verdict.wait_ns), timeout_ns_(verdict.timeout_ns) {}
+        : timeout_ns_(verdict.timeout_ns), id_(verdict.permit), guard_(guard), wait_ns_(verdict.wait_ns) {}
 
     void abandon() noexcept {
         if (id_) end(std::uncaught_exceptions() ? Outcome::failure : Outcome::neutral);
     }
 
-    const rsl_guard *guard_ = nullptr;
+    // Not in the verdict's order: copying two of its fields with one load would stall on the stores
+    // that have just written them.
+    uint64_t timeout_ns_ = 0;
     rsl_permit id_ = 0;
-    uint64_t wait_ns_ = 0, timeout_ns_ = 0;
+    const rsl_guard *guard_ = nullptr;
+    uint64_t wait_ns_ = 0;
 };
 
 // What the work of Guard::call is told.
@@ -176,26 +179,19 @@ public:
     // exceptions of the types in RetryOn are retried. Error::ignored gets no fallback.
     template <class... RetryOn, class Work, class Fallback>
     WorkResult<Work> call(const Call &details, Work &&work, Fallback &&fallback) const {
-        auto result = call<RetryOn...>(details, work);
-        if (result || result.error().kind() == Error::Kind::ignored) return result;
-        rsl_guard_count_fallback(native());
-        return detail::result_of_calling<WorkResult<Work>>(fallback, result.error());
+        return protect<RetryOn...>(&details, work, fallback);
     }
     template <class... RetryOn, class Work, class Fallback>
     WorkResult<Work> call(Work &&work, Fallback &&fallback) const {
-        return call<RetryOn...>(Call(), work, fallback);
+        return protect<RetryOn...>(nullptr, work, fallback);
     }
     template <class... RetryOn, class Work>
     WorkResult<Work> call(Work &&work) const {
-        return call<RetryOn...>(Call(), work);
+        return retry<RetryOn...>(nullptr, work);
     }
     template <class... RetryOn, class Work>
     WorkResult<Work> call(const Call &details, Work &&work) const {
-        const uint64_t deadline_ns = after(details.within_ns_);
-        for (uint32_t number = 1;; number++) {
-            auto result = attempt<RetryOn...>(details.native(), number, deadline_ns, work);
-            if (result || !pause(result.error(), number, deadline_ns)) return result;
-        }
+        return retry<RetryOn...>(&details, work);
     }
 
     // The rule that refused a call, unless a reload has since removed it.
@@ -233,14 +229,39 @@ private:
         return static_cast<uint64_t>(rsl_engine_now_ns(engine_.get())) + time_ns;
     }
 
+    // `details` is a Call's address, or nullptr: as a type, that leaves no trace in the code.
+    template <class... RetryOn, class Details, class Work, class Fallback>
+    WorkResult<Work> protect(Details details, Work &work, Fallback &fallback) const {
+        auto result = retry<RetryOn...>(details, work);
+        if (result || result.error().kind() == Error::Kind::ignored) return result;
+        rsl_guard_count_fallback(native());
+        return detail::result_of_calling<WorkResult<Work>>(fallback, result.error());
+    }
+
+    template <class... RetryOn, class Details, class Work>
+    WorkResult<Work> retry([[maybe_unused]] Details details, Work &work) const {
+        [[maybe_unused]] rsl_call storage;
+        rsl_call *call = nullptr;
+        uint64_t deadline_ns = RSL_NEVER;
+        if constexpr (std::is_pointer_v<Details>) {
+            call = &(storage = details->native());
+            deadline_ns = after(details->within_ns_);
+        }
+        for (uint32_t number = 1;; number++) {
+            auto result = attempt<RetryOn...>(call, number, deadline_ns, work);
+            if (result || !pause(result.error(), number, deadline_ns)) return result;
+        }
+    }
+
+    // Only a call with details has a deadline.
     template <class... RetryOn, class Work>
-    WorkResult<Work> attempt(rsl_call call, uint32_t number, uint64_t deadline_ns, Work &work) const {
+    WorkResult<Work> attempt(rsl_call *call, uint32_t number, uint64_t deadline_ns, Work &work) const {
         if (const auto left = detail::time_left(engine_.get(), deadline_ns)) {
             if (left->count() == 0) return Error(Error::Kind::deadline, "the deadline has passed");
-            call.max_wait_ns = std::min(call.max_wait_ns, detail::to_ns(*left) - 1);
+            call->max_wait_ns = std::min(call->max_wait_ns, detail::to_ns(*left) - 1);
         }
         rsl_verdict verdict;
-        if (const rsl_status status = rsl_guard_enter(native(), &call, &verdict)) return Error(status, verdict);
+        if (const rsl_status status = rsl_guard_enter(native(), call, &verdict)) return Error(status, verdict);
         Permit permit(native(), verdict);
         if (verdict.timeout_ns) deadline_ns = std::min(deadline_ns, after(verdict.wait_ns + verdict.timeout_ns));
         if (verdict.wait_ns) rsl_engine_sleep(engine_.get(), verdict.wait_ns);

@@ -1,5 +1,6 @@
 // Times the C calls beside their floors, and the C++ wrapper beside the C calls. Prints JSON.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <functional>
@@ -10,7 +11,7 @@
 
 namespace {
 
-constexpr int ROUNDS = 101, CALLS = 50000;
+constexpr int ROUNDS = 201, CALLS = 25000;
 constexpr uint64_t SECOND_NS = 1000000000;
 constexpr auto WITHIN_5_PERCENT = "0.952", WITHIN_15_PERCENT = "0.870";
 
@@ -52,24 +53,19 @@ Round timed(Call call, int threads = 1) {
     };
 }
 
-// The median of each, from interleaved rounds.
-std::vector<double> medians(const std::vector<Round> &rounds) {
-    std::vector<std::vector<double>> times(rounds.size());
-    for (int round = 0; round < ROUNDS; round++) {
-        for (size_t at = 0; at < rounds.size(); at++) times[at].push_back(rounds[at]());
-    }
-    std::vector<double> middle;
-    for (auto &list : times) {
-        std::sort(list.begin(), list.end());
-        middle.push_back(list[ROUNDS / 2]);
-    }
-    return middle;
+// Of many short rounds, the one whose ratio of ours to theirs is the median. A machine's speed
+// drifts, and within one round it is nearly the same for both.
+std::array<double, 3> median_round(const Round &ours, const Round &theirs, const Round &floor) {
+    std::vector<std::array<double, 3>> rounds(ROUNDS);
+    for (auto &round : rounds) round = {ours(), theirs(), floor()};
+    std::sort(rounds.begin(), rounds.end(), [](auto &a, auto &b) { return a[0] / a[1] < b[0] / b[1]; });
+    return rounds[ROUNDS / 2];
 }
 
 void report(const char *name, const char *interface, int threads, const char *peer, const char *goal,
             Round ours, Round theirs, Round floor) {
     static const char *separator = "[";
-    const auto times = medians({ours, theirs, floor});
+    const auto times = median_round(ours, theirs, floor);
     std::printf(R"(%s{"case": "%s", "interface": "%s", "threads": %d, "ours_ns": %.2f, "peer": "%s", )"
                 R"("peer_ns": %.2f, "goal": %s, "floor_ns": %.2f})",
                 separator, name, interface, threads, times[0], peer, times[1], goal, times[2]);
