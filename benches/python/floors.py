@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from timing import Measure, mean
@@ -18,12 +18,18 @@ def one_crossing(threads: int) -> Measure:
     return mean("cross(handle)", threads, cross=_read_clock, handle=_handle)
 
 
+def keyed_crossing(keys: Iterator[str]) -> Measure:
+    """A bare call with the next key."""
+    statement = "key = next(keys).encode(); cross(handle, key, len(key))"
+    return mean(statement, cross=_read_clock, handle=_handle, keys=keys)
+
+
 def decorated(function: Callable[..., Any]) -> Callable[..., Any]:
     """A decorator that crosses before the work and after it."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         _read_clock(_handle)
-        result = function(*args, **kwargs)
+        result = function(*args, **kwargs) if kwargs else function(*args)
         _read_clock(_handle, 1)
         return result
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import limits
 import throttled
-from floors import one_crossing
+from floors import keyed_crossing, one_crossing
 from limits.storage import MemoryStorage, RedisStorage
 from limits.strategies import FixedWindowRateLimiter
 from timing import Measure, Row, compare, mean, tail
@@ -61,7 +61,7 @@ def in_memory() -> Iterator[Row]:
         keys = cycle([f"user-{number}" for number in range(count)])
         allow = mean("guard.allow(key=next(keys))", guard=ours(10**6, per="key"), keys=keys)
         others = peers(10**6, 1, "next(keys)", keys=keys)
-        yield compare(f"limiter, {count:,} keys", allow, others, GOAL)
+        yield compare(f"limiter, {count:,} keys", allow, others, GOAL, 1, keyed_crossing(keys))
 
 
 @contextmanager

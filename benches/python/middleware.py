@@ -17,7 +17,7 @@ from resilience import Engine, Rule, asgi, wsgi
 GOAL = 5
 RATE = "1000000/second"
 # The overhead is a small difference between large times.
-ROUNDS = 25
+ROUNDS = 60
 
 
 def engine() -> Engine:

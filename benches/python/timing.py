@@ -11,8 +11,8 @@ Row: TypeAlias = dict[str, Any]
 Measure: TypeAlias = Callable[[], float]
 """Takes one sample, in nanoseconds."""
 
-ROUNDS = 7
-SAMPLE_SECONDS = 0.03
+ROUNDS = 11
+SHORTEST_RUN_SECONDS = 0.002
 TAIL_CALLS = 40_000
 
 
@@ -20,14 +20,14 @@ def mean(statement: str, threads: int = 1, /, **names: object) -> Measure:
     """A statement's time as each of `threads` sees it. No wrapper function is timed with it."""
     timer = Timer(statement, "gc.enable()", globals={"gc": gc, **names})
     count = 1
-    while min(timer.repeat(2, count)) < SAMPLE_SECONDS / 4:
+    while min(timer.repeat(2, count)) < SHORTEST_RUN_SECONDS:
         count *= 2
-    # Threads need several of the GIL's turns to meet each other.
-    count *= 4 if threads <= 2 else 1
+    # Threads need several of the GIL's turns, of 5 ms each, to meet each other.
+    count *= {1: 1, 2: 12}.get(threads, 4)
 
     def measure() -> float:
         if threads == 1:
-            return timer.timeit(count) / count * 1e9
+            return min(timer.repeat(5, count)) / count * 1e9
         with ThreadPoolExecutor(threads) as pool:
             start_ns = time.perf_counter_ns()
             list(pool.map(timer.timeit, [count] * threads))

@@ -19,6 +19,13 @@ BUILD_SETTINGS = {
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def forget_earlier_builds():
+    """An sdist's files have an old date, so cargo would take an earlier run's work for theirs."""
+    command = ["cargo", "clean", "--quiet", "--locked", "--release", "--package", "resilience-core"]
+    subprocess.run(command, cwd=ROOT, env=os.environ | BUILD_SETTINGS, check=True)
+
+
 def built(pattern):
     (file,) = (ROOT / "dist").glob(f"libresilience-{resilience.__version__}{pattern}")
     return file

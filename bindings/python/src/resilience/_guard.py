@@ -288,11 +288,13 @@ class Guard(Owner):
 
     def _end(self, permit: int, outcome: int) -> None:
         answer = exit_quick(self._handle, permit, outcome)
+        if answer < QUICK_EVENTS:
+            return
         if answer == _abi.ERROR_NULL + 2**64:
             # The collector reached this guard before the abandoned call that it is now ending.
             with suppress(EngineError):
                 Guard(self.engine, self.resource)._end(permit, outcome)
-        elif answer >= QUICK_EVENTS:
+        else:
             self._ended(answer)
 
     def _ended(self, answer: int) -> None:

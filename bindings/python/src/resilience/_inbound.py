@@ -22,6 +22,8 @@ from ._routes import Routes
 App = TypeVar("App")
 Request = TypeVar("Request")
 
+_is_failure = lru_cache(maxsize=128)(_native.http_is_failure)
+
 
 class Response(NamedTuple):
     """The answer to a refused request. The middleware adds Content-Length."""
@@ -69,7 +71,7 @@ class Visit:
             return
         if self.chain.deadline is not None:
             self.chain.deadline.lift()
-        if outcome == _abi.SUCCESS and _native.http_is_failure(self.status):
+        if outcome == _abi.SUCCESS and _is_failure(self.status):
             outcome = _abi.FAILURE
         self.permit._end(outcome)
 

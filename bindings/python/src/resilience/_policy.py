@@ -126,8 +126,9 @@ class Policy:
 
     def outcome_of(self, error: BaseException) -> int:
         """Whether an error counts. Cancellation and interrupts never do."""
-        counts = isinstance(error, Exception) and isinstance(error, self.fail_on)
-        return FAILURE if counts and not isinstance(error, self.ignore) else NEUTRAL
+        if not isinstance(error, Exception) or isinstance(error, self.ignore):
+            return NEUTRAL
+        return FAILURE if self.fail_on is Exception or isinstance(error, self.fail_on) else NEUTRAL
 
     def raised(self, permit: Permit, error: BaseException) -> Miss | None:
         """Ends an attempt that raised. None means that the error goes straight to the caller."""

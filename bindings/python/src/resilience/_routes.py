@@ -39,8 +39,14 @@ class Routes(Generic[T]):
         # one newline through at the end, and Flask drops extra slashes at the start.
         choices = "|".join(map(_expression, ordered)) or "(?!)"
         self._match = re.compile(f"(?:{choices})$", re.DOTALL).match
+        # Most requests are for a route with no placeholder, and a dict finds those more quickly.
+        paths = (route[route.index("/") :] for route in ordered if not _PLACEHOLDER.search(route))
+        self._known: dict[tuple[str, str], T] = {}
+        self._known = {(m, path): self.find(m, path) for path in paths for m in ("GET", "POST")}
 
     def find(self, method: str, path: str) -> T:
         """The value of the first route that matches, or the default."""
+        if known := self._known.get((method, path)):
+            return known
         match = self._match(f"{method.upper()} /{path.lstrip('/')}")
         return self._values[(match and match.lastindex) or 0]

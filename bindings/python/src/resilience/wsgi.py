@@ -87,7 +87,8 @@ class Middleware(Gate[WSGIApplication, WSGIEnvironment]):
             visit.status = int(status[:3])
             return start_response(status, *args, **kwargs)
 
-        visit.permit.__enter__()
+        if visit.permit._wait_ns:
+            visit.permit.__enter__()
         token = CHAIN.set(visit.chain)
         try:
             return _Body(self.app(environ, note_status), visit)
