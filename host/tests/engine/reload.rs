@@ -68,7 +68,8 @@ fn a_warm_limit_stays_warm_and_a_cold_one_cold() {
     let one_second = || (0..100).map(|_| (clock.advance(ms(10)), passes(&a, 3)).1).sum::<usize>();
     reload(&engine, &text(100));
     assert!(one_second() < 50);
-    assert!((0..10).map(|_| one_second()).last() > Some(90));
+    let warming: Vec<_> = (0..10).map(|_| one_second()).collect();
+    assert!(warming[9] > 90, "{warming:?}");
     reload(&engine, &text(110));
     assert!(one_second() > 90);
 }

@@ -164,7 +164,8 @@ fn slow_inbound_calls_are_shed_in_part() {
     };
     let slow: Vec<_> = (0..20).map(|_| admitted_of_100(100)).collect();
     assert!(slow[0] == 100 && (1..60).contains(&slow[19]), "{slow:?}");
-    assert_eq!((0..200).map(|_| admitted_of_100(1)).last(), Some(100));
+    let quick: Vec<_> = (0..200).map(|_| admitted_of_100(1)).collect();
+    assert_eq!(quick[199], 100);
 }
 
 #[test]

@@ -111,7 +111,9 @@ fn a_stopped_process_keeps_its_permits_and_stalls_no_call() {
         let _held = [a.enter().unwrap(), a.enter().unwrap()];
         is_seated.store(1, SeqCst);
         let variants = [rules(&format!("{FOUR_SEATS}; message='full'")), rules(FOUR_SEATS)];
-        variants.iter().cycle().for_each(|rules| engine.load_rules("default", rules).unwrap());
+        for rules in variants.iter().cycle() {
+            engine.load_rules("default", rules).unwrap();
+        }
     });
     eventually(|| is_seated.load(SeqCst) != 0);
     let impatient = place.options().lock_timeout(ms(300)).open().unwrap();
