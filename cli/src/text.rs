@@ -3,17 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-/// Escapes whatever could steer a terminal or hide other text. Names and keys come from outside.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '"' | '\'' | '\\' => safe.push(character),
-            _ => safe.extend(character.escape_debug()),
-        }
-    }
-    safe
-}
+pub use resilience::printable;
 
 /// Writes one printable line to standard error. If that is closed there is nobody left to tell.
 pub fn warn(line: impl Display) {

@@ -62,6 +62,7 @@ pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Readings};
 pub use rule_set::RuleSet;
 pub use segment::remove_segment;
 pub use stats::{ResourceStats, RuleStats, Stats};
+pub use text::printable;
 pub use watch::Watcher;
 
 /// Runs the code in the manual's pages.

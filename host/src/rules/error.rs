@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::printable;
+
 /// Why rules were refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RuleError {
@@ -60,17 +62,6 @@ impl Fault {
         let cause = cause.into();
         Self { line: None, cause }
     }
-}
-
-fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '"' | '\'' | '\\' => safe.push(character),
-            _ => safe.extend(character.escape_debug()),
-        }
-    }
-    safe
 }
 
 /// A user's text for a message: quoted, escaped, and cut short if it is long.
