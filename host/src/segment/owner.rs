@@ -25,9 +25,9 @@ pub(crate) struct Membership {
     /// The fork depth at which the number was taken, above the number. The number is zero if there
     /// is none. Loads are Acquire and pair with the swap that follows recovery.
     standing: AtomicU64,
-    /// The fork depth and the address of the mapping that holds the lock. Release pairs with the
-    /// Acquire swap in `leave`.
-    anchor_depth: AtomicU64,
+    /// The standing whose lock is yet to be released, and the address of the mapping that holds
+    /// that lock. Release pairs with the Acquire swap in `leave`.
+    locked: AtomicU64,
     anchor: AtomicUsize,
     opened_at_depth: u32,
     /// Stands for the rule files that this program opened the engine with.
@@ -46,7 +46,7 @@ impl Membership {
     pub(crate) fn new(files_tag: u32) -> Self {
         Self {
             standing: AtomicU64::new(0),
-            anchor_depth: AtomicU64::new(0),
+            locked: AtomicU64::new(0),
             anchor: AtomicUsize::new(0),
             opened_at_depth: fork_depth(),
             files_tag,
@@ -89,28 +89,25 @@ impl Membership {
         if claim.had_predecessor {
             recover(claim.owner);
         }
-        if let Err(winner) = self.standing.compare_exchange(
-            seen,
-            u64::from(depth) << 32 | u64::from(claim.owner),
-            AcqRel,
-            Acquire,
-        ) {
+        let standing = u64::from(depth) << 32 | u64::from(claim.owner);
+        if let Err(winner) = self.standing.compare_exchange(seen, standing, AcqRel, Acquire) {
             release(segment, claim.owner, claim.anchor);
             return Ok(winner as u16);
         }
         self.anchor.store(claim.anchor.unwrap_or(0), Relaxed);
-        self.anchor_depth.store(u64::from(depth) + 1, Release);
+        self.locked.store(standing, Release);
         Ok(claim.owner)
     }
 
     /// Gives the number up, after which the other processes end this one's calls.
     pub(crate) fn leave(&self, segment: &Segment) {
-        let owner = self.standing.swap(0, AcqRel) as u16;
+        self.standing.store(0, Release);
+        let locked = self.locked.swap(0, Acquire);
         // A forked child has neither its parent's lock nor the mapping that holds it.
-        if self.anchor_depth.swap(0, Acquire) == u64::from(fork_depth()) + 1 {
+        if locked != 0 && locked >> 32 == u64::from(fork_depth()) {
             release(
                 segment,
-                owner,
+                locked as u16,
                 Some(self.anchor.load(Relaxed)).filter(|address| *address != 0),
             );
         }
