@@ -51,6 +51,17 @@ def test_n1_a_second_end_is_an_error_with_no_effect(guard_with):
     assert counts(guard) == {"succeeded": 1, "in_flight": 2, "refused": 1}
 
 
+def test_an_end_that_can_race_with_a_time_out_takes_the_checked_exit(guard_with, monkeypatch):
+    """With no GIL to keep the two apart, the quick exit would leak the seat."""
+    guard = guard_with(bulkhead={"max": 1})
+    permit = guard.enter()
+    permit.time_out()
+    permit.time_out()
+    monkeypatch.delattr("resilience._guard.exit_quick")
+    permit.succeed()
+    assert counts(guard) == {"timed_out": 1}
+
+
 def test_a_dropped_permit_is_cancelled(guard_with):
     guard = guard_with(bulkhead={"max": 1})
     guard.enter()

@@ -297,6 +297,14 @@ class Guard(Owner):
         else:
             self._ended(answer)
 
+    def _end_whole(self, permit: int, outcome: int) -> None:
+        status = _native.guard_exit(self._handle, permit, outcome, None)
+        if status == _abi.ERROR_NULL:
+            with suppress(EngineError):
+                Guard(self.engine, self.resource)._end_whole(permit, outcome)
+        elif status == 0:
+            self.engine._log_events()
+
     def _ended(self, answer: int) -> None:
         # An error here means a closed engine or a forked child. The work's result still stands.
         if QUICK_EVENTS <= answer < QUICK_ERROR:

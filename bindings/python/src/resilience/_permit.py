@@ -62,7 +62,8 @@ class Permit:
         if answer >= QUICK_REFUSED:
             self._live = []
             raise guard._rejection(answer)
-        # A short permit must be ended exactly once. Of threads that race, one pops it.
+        # A short permit must be ended exactly once. Of threads that race, one pops it. `time_out`
+        # leaves the whole permit here, negated: with no GIL, only that can end while it runs.
         self._live = [answer & QUICK_PERMIT]
         self._guard = guard
         self._wait_ns = self._timeout_ns = 0
@@ -115,12 +116,17 @@ class Permit:
     def time_out(self) -> None:
         """Counts a timeout while the work goes on. The call keeps its seats until it is ended."""
         guard = self._guard
-        for short in self._live[:]:
-            whole = _native.lengthen_quick(guard._handle, short)
-            # Had it ended meanwhile, the short permit might have named a later call.
-            if whole > 0 and self._live:
-                _native.guard_time_out(guard._handle, whole)
-                guard.engine._log_events()
+        try:
+            held = self._live[0]
+            whole = -held if held < 0 else _native.lengthen_quick(guard._handle, held)
+            if whole <= 0:
+                return
+            # This fails if it has ended meanwhile, when the short permit may name a later call.
+            self._live[0] = -whole
+        except IndexError:
+            return
+        _native.guard_time_out(guard._handle, whole)
+        guard.engine._log_events()
 
     def __enter__(self) -> Self:
         if self._wait_ns:
@@ -177,10 +183,13 @@ class Permit:
     def _end(self, outcome: int) -> bool:
         """Ends the call, unless it has ended already."""
         try:
-            short = self._live.pop()
+            held = self._live.pop()
         except IndexError:
             return False
-        self._guard._end(short, outcome)
+        if held > 0:
+            self._guard._end(held, outcome)
+        else:
+            self._guard._end_whole(-held, outcome)
         return True
 
     def _end_once(self, outcome: int) -> None:
