@@ -42,13 +42,9 @@ func limiters(t *table) {
 func keyed(t *table) {
 	const perSecond = 100_000_000
 	for _, size := range []struct {
-		name, sample string
-		count        int
-	}{
-		{"keyed limiter, 100 keys", usualSample, 100},
-		// Each step of a search for the count would start by collecting the peers' huge heap.
-		{"keyed limiter, 1,000,000 keys", "200000x", 1_000_000},
-	} {
+		name  string
+		count int
+	}{{"keyed limiter, 100 keys", 100}, {"keyed limiter, 1,000,000 keys", 1_000_000}} {
 		if !t.only.MatchString(size.name) {
 			continue
 		}
@@ -68,8 +64,9 @@ func keyed(t *table) {
 			store.Take(background, key)
 		}
 		t.run(contest{
-			name: size.name, sample: size.sample, threads: fewThreads, crossings: 1, goal: 2,
-			ours: func(number int) bool { return ours.Allow(key(number)) },
+			name: size.name, threads: fewThreads, crossings: 1, goal: 2,
+			hasHugeHeap: size.count > 100,
+			ours:        func(number int) bool { return ours.Allow(key(number)) },
 			peers: map[string]call{
 				"x/time/rate in a sync.Map": func(number int) bool {
 					limiter, _ := byKey.Load(key(number))

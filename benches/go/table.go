@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"log"
@@ -33,8 +32,9 @@ type contest struct {
 	goal  float64
 	// crossings into C that a call needs, for the floor.
 	crossings float64
-	// sample is the length of one sample, as -benchtime takes it, if not the usual.
-	sample string
+	// hasHugeHeap asks for few samples of a fixed count, since testing.B collects garbage before each
+	// run, also those that search for a count.
+	hasHugeHeap bool
 	// isRefused says that nearly all calls must be refused. Otherwise none may be.
 	isRefused bool
 	// hasTail adds a row for p99.9 under contention.
@@ -124,7 +124,12 @@ func tailNs(threads int, do call, _ bool) float64 {
 func (t *table) compare(c contest, threads int, measure func(int, call, bool) float64) {
 	var ours []float64
 	peers := map[string][]float64{}
-	for range rounds {
+	count, sample := rounds, usualSample
+	if c.hasHugeHeap {
+		count, sample = 3, "300000x"
+	}
+	check(flag.Set("test.benchtime", sample))
+	for range count {
 		ours = append(ours, measure(threads, c.ours, c.isRefused))
 		for name, peer := range c.peers {
 			peers[name] = append(peers[name], measure(threads, peer, c.isRefused))
@@ -148,7 +153,6 @@ func (t *table) run(c contest) {
 	if !t.only.MatchString(c.name) {
 		return
 	}
-	check(flag.Set("test.benchtime", cmp.Or(c.sample, usualSample)))
 	for _, threads := range c.threads {
 		t.compare(c, threads, meanNs)
 	}
