@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	rounds      = 5
-	usualSample = "80ms"
-	tailCalls   = 160_000
+	rounds           = 5
+	uncollectedCalls = 500_000
+	tailCalls        = 160_000
 )
 
 // A call is given a running number, and reports whether it was admitted.
@@ -32,8 +32,7 @@ type contest struct {
 	goal  float64
 	// crossings into C that a call needs, for the floor.
 	crossings float64
-	// hasHugeHeap asks for few samples of a fixed count, since testing.B collects garbage before each
-	// run, also those that search for a count.
+	// hasHugeHeap leaves out testing.B, which would spend seconds collecting before each run.
 	hasHugeHeap bool
 	// isRefused says that nearly all calls must be refused. Otherwise none may be.
 	isRefused bool
@@ -61,7 +60,7 @@ type table struct {
 
 func newTable(only string) *table {
 	t := &table{only: regexp.MustCompile(only), crossingNs: map[int]float64{}}
-	check(flag.Set("test.benchtime", usualSample))
+	check(flag.Set("test.benchtime", "80ms"))
 	for _, threads := range allThreads {
 		var samples []float64
 		for range rounds {
@@ -81,28 +80,41 @@ func race(threads int, work func(thread, first int)) {
 	running.Wait()
 }
 
-// meanNs is the time of one call, as one of the calling goroutines sees it.
-func meanNs(threads int, do call, isRefused bool) float64 {
+// repeat makes so many calls on each goroutine, and gives the share that was admitted.
+func repeat(threads, calls int, do call) float64 {
 	var admitted atomic.Int64
-	result := testing.Benchmark(func(b *testing.B) {
-		admitted.Store(0)
-		race(threads, func(_, first int) {
-			var count int64
-			for number := range b.N {
-				if do(first + number) {
-					count++
-				}
+	race(threads, func(_, first int) {
+		var count int64
+		for number := range calls {
+			if do(first + number) {
+				count++
 			}
-			admitted.Add(count)
-		})
+		}
+		admitted.Add(count)
 	})
-	share := float64(admitted.Load()) / float64(result.N*threads)
+	return float64(admitted.Load()) / float64(calls*threads)
+}
+
+// eachNs is the time of one call, as one of the calling goroutines sees it.
+func eachNs(took time.Duration, threads, calls int, share float64, isRefused bool) float64 {
 	if (isRefused && share > 0.2) || (!isRefused && share != 1) {
 		log.Fatalf("%.2f%% of the calls were admitted, which is not the case to time", 100*share)
 	}
 	// More goroutines than cores take turns, which is not the call's cost.
 	cores := runtime.GOMAXPROCS(0)
-	return float64(result.T) / float64(result.N*((threads+cores-1)/cores))
+	return float64(took) / float64(calls*((threads+cores-1)/cores))
+}
+
+func meanNs(threads int, do call, isRefused bool) float64 {
+	var share float64
+	result := testing.Benchmark(func(b *testing.B) { share = repeat(threads, b.N, do) })
+	return eachNs(result.T, threads, result.N, share, isRefused)
+}
+
+func uncollectedMeanNs(threads int, do call, isRefused bool) float64 {
+	start := time.Now()
+	share := repeat(threads, uncollectedCalls, do)
+	return eachNs(time.Since(start), threads, uncollectedCalls, share, isRefused)
 }
 
 // tailNs is p99.9 of single calls, with one reading of Go's clock in each.
@@ -124,12 +136,7 @@ func tailNs(threads int, do call, _ bool) float64 {
 func (t *table) compare(c contest, threads int, measure func(int, call, bool) float64) {
 	var ours []float64
 	peers := map[string][]float64{}
-	count, sample := rounds, usualSample
-	if c.hasHugeHeap {
-		count, sample = 3, "300000x"
-	}
-	check(flag.Set("test.benchtime", sample))
-	for range count {
+	for range rounds {
 		ours = append(ours, measure(threads, c.ours, c.isRefused))
 		for name, peer := range c.peers {
 			peers[name] = append(peers[name], measure(threads, peer, c.isRefused))
@@ -153,8 +160,13 @@ func (t *table) run(c contest) {
 	if !t.only.MatchString(c.name) {
 		return
 	}
+	mean := meanNs
+	if c.hasHugeHeap {
+		runtime.GC()
+		mean = uncollectedMeanNs
+	}
 	for _, threads := range c.threads {
-		t.compare(c, threads, meanNs)
+		t.compare(c, threads, mean)
 	}
 	if c.hasTail {
 		c.name, c.goal, c.crossings = c.name+", p99.9", 1, 0
