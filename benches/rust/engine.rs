@@ -81,6 +81,19 @@ pub fn guarded_call(table: &mut Table, threads: u64) {
     let peer = table.time("stack, 1,000/s", threads, |_| stack.call(false));
     table.compare("guarded call, 1,000/s, nearly all refused", refused, (STACK, peer), None, None);
 
+    let (tripped, stack) = (
+        guard(
+            Options::new(),
+            &three_rules("0", HUGE, true).replace("= 0.5", "= 0.5\nopen_for = '1h'"),
+        ),
+        peers::Stack::new(HUGE, SEATS),
+    );
+    while call(&tripped, true) {}
+    while stack.call(true) {}
+    let refused = table.time("guarded call, open", threads, |_| assert!(!call(&tripped, false)));
+    let peer = table.time("stack, open", threads, |_| assert!(!stack.call(false)));
+    table.compare("guarded call, breaker open", refused, (STACK, peer), None, None);
+
     let segment = || Options::new().shared(format!("bench-{}", std::process::id()));
     let shared = guard(segment(), &three_rules("0", HUGE, true));
     let in_segment = table.time("guarded call, shared", threads, |_| call(&shared, false));

@@ -102,6 +102,11 @@ fn limits_spread_over_a_redis_cluster_and_follow_a_failover() {
         replica.run::<String>(&["CLUSTER", "INFO"]).contains("cluster_slots_ok:16384")
     });
     replica.run::<()>(&["CLUSTER", "REPLICATE", &primary]);
+    // A node that has not heard of the replica when its primary dies never will.
+    eventually("the cluster knows the replica", || {
+        let replicas = |node: &Redis| node.run::<String>(&["CLUSTER", "NODES"]);
+        nodes.iter().all(|node| replicas(node).contains(&format!("slave {primary}")))
+    });
     let limit = |index| format!("[[limit]]\nresource = 'r{index}'\nrate = '9/s'\ncluster = true\n");
     let url = format!("redis://ops:s3cr3t@127.0.0.1:{}", nodes[0].port);
     let host =

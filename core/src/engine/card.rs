@@ -26,7 +26,6 @@ const SEATS: usize = 7;
 const LIMIT: usize = 8;
 const LIMIT_POLICY: usize = 9;
 const TIMEOUT_NS: usize = 14;
-const LIMIT_RULE: usize = 15;
 const BREAKER_POLICY: usize = 16;
 const PER: usize = 22;
 const SALT: usize = 23;
@@ -78,11 +77,6 @@ impl<'a> Card<'a> {
     #[inline(always)]
     pub(super) fn limit_policy(self) -> &'a [Word] {
         &self.0[LIMIT_POLICY..]
-    }
-
-    #[inline(always)]
-    pub(super) fn limit_rule(self) -> u32 {
-        self.get(LIMIT_RULE) as u32
     }
 
     #[inline(always)]
@@ -138,7 +132,7 @@ impl<'a> Engine<'a> {
                         .max_ns;
                 }
                 Kind::Bucket | Kind::Window if kind == NO_LIMIT => {
-                    (card[LIMIT], card[LIMIT_RULE]) = (link.0, step.rule().into());
+                    card[LIMIT] = link.0;
                     copy_policy(&mut card[LIMIT_POLICY..TIMEOUT_NS]);
                     kind = if link.kind() == Kind::Window { WINDOW } else { BUCKET };
                     if !is_plain {

@@ -1,8 +1,8 @@
 //! A straight run through a plan that has a [card](super::card).
 //!
 //! It makes the same checks and takes in the same order as the general path, through the same
-//! functions, with no loop over steps and no second try. Whatever is unusual, such as an open
-//! breaker, a new key, a reload or a lost race, it leaves to the general path.
+//! functions, with no loop over steps and no second try. Whatever is unusual, such as a
+//! probe, a new key, a reload or a lost race, it leaves to the general path.
 
 use super::built_in::HOSTED;
 use super::card::{self, Card};
@@ -12,7 +12,8 @@ use super::permit::{FREE, Pin, Record};
 use super::plan::{CARD, force_of};
 use super::seat::Counter as SeatCounter;
 use super::select::{address, divider};
-use super::{Admission, Call, Counter, Engine, PermitId, Platform, Reason, Refusal, ResourceId};
+use super::step::Link;
+use super::{Admission, Call, Counter, Engine, PermitId, Platform, Refusal, ResourceId};
 use crate::breaker::{Circuit, is_closed};
 use crate::bucket::{Request, TUNING_BIT};
 use crate::bulkhead::taken;
@@ -24,8 +25,8 @@ const TICKET_HOLD: usize = 0;
 const SEAT_HOLD: usize = 1;
 pub(super) const HOLDS: usize = 2;
 
-/// The wait of an admitted call, or its limit's refusal. `None` leaves it to the general path.
-type Verdict = Option<Result<u64, Denied>>;
+/// The wait of an admitted call, or the step that refuses it. `None` leaves it to the general path.
+type Verdict = Option<Result<u64, (Link, Denied)>>;
 
 /// Marks a branch as rare, so that the compiler lays the others out first.
 #[cold]
@@ -69,14 +70,15 @@ impl<'a> Engine<'a> {
             self.pin_sighting(id, sighting, platform.owner(), hint, Self::short_record).ok()??;
         let request = Request::new(now_ns, call.cost, if STAYS { call.max_wait_ns } else { 0 });
         let (record, verdict) = (pin.record, Run { engine: self, pin, card, request }.decide(call));
-        let row = self.row(record.index, id.index);
         let Some(Ok(wait_ns)) = verdict else {
             self.return_hold(&record, SEAT_HOLD);
             let mut refusal = None;
-            if let Some(Err(denied)) = verdict {
-                self.note_key(card.limit(), call);
-                row.add(Counter::RefusedLimit, 1);
-                refusal = Some(Refusal { reason: Reason::Limit, rule: card.limit_rule(), denied });
+            if let Some(Err((link, denied))) = verdict
+                && !self.recovers_for(link.reason(), now_ns, platform)
+            {
+                self.note_key(link, call);
+                self.row(record.index, id.index).add(Counter::refused(link.reason()), 1);
+                refusal = Some(Refusal { reason: link.reason(), rule: self.rule_of(link), denied });
             }
             // A ticket of a closed breaker is not given back, only dropped.
             record.clear_hold(TICKET_HOLD);
@@ -176,12 +178,19 @@ impl<'a> Run<'_, 'a> {
             return None;
         }
         if let Some(link) = self.card.breaker() {
-            let ticket = self.engine.state_word(link).filter(|word| is_closed(*word))?;
+            let ticket = self.engine.state_word(link)?;
+            if !is_closed(ticket) {
+                unusual();
+                let denied = self.engine.check_probe(link, ticket, self.request.now_ns)?.err()?;
+                return Some(Err((link, denied)));
+            }
             self.pin.record.hold_ticket(TICKET_HOLD, link, ticket)?;
         }
         let Some(link) = self.card.bulkhead() else { return self.through_limit(kind, call, None) };
         let counter = self.engine.counter(link)?;
-        taken(counter.seen, self.card.seats(), 0)?;
+        if taken(counter.seen, self.card.seats(), 0).is_none() {
+            return Some(Err((link, Denied::NEVER)));
+        }
         self.through_limit(kind, call, Some(counter))
     }
 
@@ -216,7 +225,7 @@ impl<'a> Run<'_, 'a> {
         let (next, wait_ns) =
             match BucketPolicy::load(self.card.limit_policy())?.decide(word, self.request) {
                 Ok(decision) => decision,
-                Err(denied) => return Some(Err(denied)),
+                Err(denied) => return Some(Err((self.card.limit(), denied))),
             };
         self.take_seat(seat)?;
         compete(state, word, next | tuning).then_some(Ok(wait_ns))
@@ -238,7 +247,7 @@ impl<'a> Run<'_, 'a> {
         let window = policy.over(self.engine.state(link)?, self.engine.step(link)?.ring()?);
         let room = match window.check(now_ns, cost) {
             Ok(room) => room,
-            Err(denied) => return Some(Err(denied)),
+            Err(denied) => return Some(Err((link, denied))),
         };
         self.take_seat(seat)?;
         window.try_count(room, now_ns, cost).then_some(Ok(0))
