@@ -161,13 +161,6 @@ pub fn slow_paths(table: &mut Table) {
         engine.load_text(&texts[engine.version() as usize % 2]).unwrap()
     });
 
-    let busy = guard(Options::new(), &rules_for(1000)).engine().clone();
-    (0..1000)
-        .for_each(|resource| assert!(call(&busy.guard(&resource.to_string()).unwrap(), false)));
-    alone(table, "scrape the metrics of 1,000 resources", |_| {
-        busy.stats().unwrap().to_prometheus()
-    });
-
     let bulkhead = guard(Options::new(), "[[bulkhead]]\nresource = '0'\nmax = 10000");
     let held: Vec<_> = (0..9999).map(|_| bulkhead.enter().unwrap()).collect();
     alone(table, "bulkhead of 10,000 with one seat free", |_| assert!(call(&bulkhead, false)));

@@ -18,6 +18,8 @@ pub(super) const NO_LIMIT: u64 = 1;
 pub(super) const BUCKET: u64 = 2;
 pub(super) const WINDOW: u64 = 3;
 pub(super) const KEYED_BUCKET: u64 = 4;
+/// The card holds the lease, and its local limit as the limit.
+pub(super) const LEASED: u64 = 5;
 
 /// Where each value lies. A link is zero if the plan has no such step.
 const BREAKER: usize = 5;
@@ -26,6 +28,7 @@ const SEATS: usize = 7;
 const LIMIT: usize = 8;
 const LIMIT_POLICY: usize = 9;
 const TIMEOUT_NS: usize = 14;
+const LEASE: usize = 15;
 const BREAKER_POLICY: usize = 16;
 const PER: usize = 22;
 const SALT: usize = 23;
@@ -80,6 +83,11 @@ impl<'a> Card<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn lease(self) -> Link {
+        Link(self.get(LEASE))
+    }
+
+    #[inline(always)]
     pub(super) fn timeout_ns(self) -> u64 {
         self.get(TIMEOUT_NS)
     }
@@ -108,7 +116,13 @@ impl<'a> Engine<'a> {
             return None;
         }
         let (mut kind, mut card) = (NO_LIMIT, [0; CARD_WORDS]);
-        for link in steps.iter().copied() {
+        for mut link in steps.iter().copied() {
+            if link.kind() == Kind::Lease
+                && kind == NO_LIMIT
+                && !link.has(Link::UNUSUAL | Link::SELECTS)
+            {
+                (card[LEASE], link) = (link.0, self.local_of(link)?);
+            }
             let step = self.step(link).filter(|_| !link.has(Link::UNUSUAL))?;
             let is_plain = !link.has(Link::SELECTS);
             let copy_policy = |place: &mut [u64]| {
@@ -148,6 +162,6 @@ impl<'a> Engine<'a> {
                 _ => return None,
             }
         }
-        Some((kind, card))
+        Some((if card[LEASE] == 0 { kind } else { LEASED }, card))
     }
 }

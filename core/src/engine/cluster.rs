@@ -43,7 +43,7 @@ pub struct ClusterReport {
 
 impl<'a> Engine<'a> {
     #[inline(always)]
-    fn leased(&self, link: Link) -> Option<(Lease<'a>, LeasePolicy)> {
+    pub(super) fn leased(&self, link: Link) -> Option<(Lease<'a>, LeasePolicy)> {
         if link.kind() != Kind::Lease {
             return None;
         }

@@ -12,7 +12,7 @@ use super::permit::{FREE, Pin, Record};
 use super::plan::{CARD, force_of};
 use super::seat::Counter as SeatCounter;
 use super::select::{address, divider};
-use super::step::Link;
+use super::step::{Kind, Link};
 use super::{Admission, Call, Counter, Engine, PermitId, Platform, Refusal, ResourceId};
 use crate::breaker::{Circuit, is_closed};
 use crate::bucket::{Request, TUNING_BIT};
@@ -197,15 +197,39 @@ impl<'a> Run<'_, 'a> {
     #[inline(always)]
     fn through_limit(self, kind: u64, call: &Call<'_>, seat: Option<SeatCounter<'a>>) -> Verdict {
         match kind {
-            card::BUCKET => {
-                let state = self.engine.arena.get(self.card.limit().state_at())?;
-                // Acquire pairs with `compete`.
-                self.through_bucket(state, state.load(Acquire), seat)
-            }
+            card::BUCKET => self.through_own_bucket(seat),
             card::WINDOW => self.through_window(seat),
             card::KEYED_BUCKET => self.through_key(call, seat),
+            card::LEASED => self.through_lease(seat),
             _ => self.take_seat(seat).map(|()| Ok(0)),
         }
+    }
+
+    #[inline(always)]
+    fn through_lease(self, seat: Option<SeatCounter<'a>>) -> Verdict {
+        let (link, Request { now_ns, cost, .. }) = (self.card.lease(), self.request);
+        let (lease, _) =
+            self.engine.leased(link).filter(|(_, policy)| u64::from(cost) <= policy.max_cost)?;
+        let verdict = if !lease.is_running(now_ns) {
+            let local = match self.card.limit().kind() {
+                Kind::Window => self.through_window(seat),
+                _ => self.through_own_bucket(seat),
+            };
+            local?.map(|_| lease.note_local(cost)).map_err(|(_, denied)| denied)
+        } else if let Err(denied) = lease.check(now_ns, cost) {
+            Err(denied)
+        } else {
+            self.take_seat(seat)?;
+            lease.take(now_ns, cost)
+        };
+        Some(verdict.map(|()| 0).map_err(|denied| (link, denied)))
+    }
+
+    #[inline(always)]
+    fn through_own_bucket(self, seat: Option<SeatCounter<'a>>) -> Verdict {
+        let state = self.engine.arena.get(self.card.limit().state_at())?;
+        // Acquire pairs with `compete`.
+        self.through_bucket(state, state.load(Acquire), seat)
     }
 
     #[inline(always)]

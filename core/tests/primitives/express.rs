@@ -6,6 +6,7 @@ use resilience_core::*;
 use crate::support::{MS, Random, SECOND};
 
 const ID: ResourceId = ResourceId::new(0, 0);
+const LEASE_RULE: u32 = 5;
 
 fn sizes(stripes: u32) -> Capacities {
     Capacities { stripes, histogram: true, key_entries: 4, ..Capacities::small(1, 16, 4096) }
@@ -52,10 +53,16 @@ fn history(seed: u64, stripes: u32) -> Vec<String> {
         now_ns += random.pick(&[0, 1, MS, MS, 9 * MS, 30 * MS]);
         if turn % 150 == 0 {
             let mut writer = engine.writer(&mut allocator, now_ns);
-            for (link, spec) in links.iter_mut().zip(rules(&mut random)) {
+            let specs = rules(&mut random);
+            let is_undivided = specs[0].is_some_and(|limit| limit.selectors.per == Per::Rule);
+            for (link, spec) in links.iter_mut().zip(specs) {
                 *link = spec.map(|spec| writer.step(&spec, *link).unwrap());
             }
-            let steps: Vec<_> = links.into_iter().flatten().collect();
+            let mut steps: Vec<_> = links.into_iter().flatten().collect();
+            if let Some(local) = links[0].filter(|_| is_undivided && random.one_in(2)) {
+                let lease = Action::Lease(LeasePolicy::new(local, 9, 2));
+                steps[0] = writer.step(&StepSpec::new(LEASE_RULE, lease), None).unwrap();
+            }
             engine.stage(ID, Some(writer.plan(ID, &steps).unwrap()));
             engine.publish(now_ns);
             let keyed_step = |space| links[0].filter(|link| link.key_space() == space);
@@ -80,6 +87,12 @@ fn history(seed: u64, stripes: u32) -> Vec<String> {
             }
             14 if !permits.is_empty() => {
                 format!("{:?}", engine.time_out(permits[0], now_ns, &Alone))
+            }
+            16 if random.one_in(2) => {
+                let report = engine.report_lease(ID, LEASE_RULE, now_ns, &Alone);
+                let (change, until_ns) = (random.up_to(20) as i64, now_ns + random.up_to(400 * MS));
+                let renewal = Renewal { change, until_ns, ready_ns: 0, hosts: 2 };
+                format!("{report:?} {}", engine.renew_lease(ID, LEASE_RULE, renewal, &Alone))
             }
             15 => {
                 let force = random.pick(&[Force::Open, Force::Closed]);
