@@ -97,8 +97,9 @@ class Guard(Owner):
             answer = allow_bytes_quick(self._handle, data, len(data))
         if not answer:
             return True
-        if not QUICK_REFUSED <= answer < _REFUSED_WITH_EVENTS:
-            self._attend(answer)
+        if QUICK_REFUSED <= answer < _REFUSED_WITH_EVENTS:
+            return False
+        self._attend(answer)
         return answer < QUICK_REFUSED
 
     def enter(
