@@ -121,12 +121,11 @@ private:
         if (id_) end(std::uncaught_exceptions() ? Outcome::failure : Outcome::neutral);
     }
 
-    // Not in the verdict's order: copying two of its fields with one load would stall on the stores
-    // that have just written them.
-    uint64_t timeout_ns_ = 0;
-    rsl_permit id_ = 0;
-    const rsl_guard *guard_ = nullptr;
-    uint64_t wait_ns_ = 0;
+    // Apart, or the compiler moves them in pairs through vector registers, which delays the exit.
+    alignas(16) uint64_t timeout_ns_ = 0;
+    alignas(16) rsl_permit id_ = 0;
+    alignas(16) const rsl_guard *guard_ = nullptr;
+    alignas(16) uint64_t wait_ns_ = 0;
 };
 
 // What the work of Guard::call is told.
