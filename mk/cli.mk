@@ -1,6 +1,5 @@
 # The `resilience` command, and the conformance suite that its simulator helps to write.
 .PHONY: build-cli install-cli conformance test-conformance-c bench-cli tools-cli
-PREFIX ?= /usr/local
 
 build: build-cli
 build-cli:

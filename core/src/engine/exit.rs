@@ -4,12 +4,12 @@ use super::built_in::HOSTED;
 use super::express;
 use super::permit::{BUSY, FREE, IN_FLIGHT, Record, STATUS, TIMED_OUT, TIMING_OUT};
 use super::plan::RESOURCE;
-use super::seat::{DONE, PHASE, TARGET, TICKET_HELD};
+use super::seat::{PHASE, TARGET, TICKET_HELD};
 use super::step::{Kind, Link};
 use super::{Engine, ExitError, PermitId, Platform};
 use crate::arithmetic::Field;
 use crate::shed::{LoadGate, Shedder};
-use crate::sync::{Relaxed, Release};
+use crate::sync::Relaxed;
 use crate::{Outcome, TimeoutPolicy};
 
 const HELD: Field = Field::new(20, 8);
@@ -201,8 +201,7 @@ impl<'a> Engine<'a> {
         let [mark, ticket] = record.holds.get(position)?;
         let held = Some(mark.load(Relaxed)).filter(|mark| PHASE.get(*mark) == TICKET_HELD)?;
         // Cleared first: dying here leaves a probe to expire, and never gives it back twice.
-        // Release pairs with the Acquire load of a recovering process.
-        mark.store(DONE, Release);
+        record.clear_hold(position);
         let (step, ticket) = (self.step_at(TARGET.index(held))?, ticket.load(Relaxed));
         let transition = step.circuit()?.report(ticket, outcome, now_ns, elapsed_ns);
         self.log_transition(summary.resource(), step, transition, now_ns);
