@@ -14,11 +14,11 @@
 
 use crate::Denied;
 use crate::arithmetic::{Field, scale};
-use crate::bucket::{full_at, word_for};
-use crate::bulkhead::COUNT;
+use crate::atomic::{AcqRel, Acquire, Pair, SeqCst, Word, fence, replace};
 use crate::limits::SECOND_NS;
-use crate::rate::halves;
-use crate::sync::{AcqRel, Acquire, Pair, SeqCst, Word, fence, replace};
+use crate::primitives::bucket::{full_at, word_for};
+use crate::primitives::bulkhead::COUNT;
+use crate::primitives::rate::halves;
 
 /// Entries that a key may live in.
 const REACH: usize = 32;
@@ -281,7 +281,7 @@ impl<'a> KeyTable<'a> {
             let (next, result) = decide(entry.seen)?;
             // Another key's bucket can happen to have the same word. If the entry changed hands, that key
             // has lost a token, and this one has yet to pay.
-            if crate::sync::compete(entry.state, entry.seen, next) && entry.keeps_its_name() {
+            if crate::atomic::compete(entry.state, entry.seen, next) && entry.keeps_its_name() {
                 return Ok(result);
             }
         }

@@ -24,48 +24,34 @@
 )]
 
 #[macro_use]
-mod sync;
+mod atomic;
 
 mod arithmetic;
-mod breaker;
-mod bucket;
-mod bulkhead;
 pub mod engine;
 mod error;
-#[cfg(not(target_has_atomic = "64"))]
-mod guarded_word;
 pub mod histogram;
 mod key;
 mod key_table;
-mod keyed;
-mod lease;
 pub mod limits;
-mod rate;
-mod retry;
-mod shed;
-mod tally;
-mod tick_clock;
-mod timeout;
-mod warm_up;
-mod window;
+mod primitives;
 
-pub use breaker::{
-    Breaker, BreakerConfig, BreakerPolicy, BreakerState, Force, Outcome, Ticket, Transition, Trip,
-};
-pub use bucket::{BucketLevel, BucketPolicy, Pacer, TokenBucket};
-pub use bulkhead::{Bulkhead, BulkheadPolicy, Seat};
+pub use atomic::{Pair, Pairs, Word};
 pub use error::{ConfigError, Denied};
 pub use key::Key;
-pub use keyed::{KeyDenied, KeyedBucket};
-pub use lease::{Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
-pub use rate::Rate;
-pub use retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
-pub use shed::{Readings, Signal};
-pub use sync::{Pair, Pairs, Word};
-pub use tick_clock::TickClock;
-pub use timeout::TimeoutPolicy;
-pub use warm_up::{WarmUp, Warming};
-pub use window::{SlidingWindow, WindowPolicy};
+pub use primitives::breaker::{
+    Breaker, BreakerConfig, BreakerPolicy, BreakerState, Force, Outcome, Ticket, Transition, Trip,
+};
+pub use primitives::bucket::{BucketLevel, BucketPolicy, Pacer, TokenBucket};
+pub use primitives::bulkhead::{Bulkhead, BulkheadPolicy, Seat};
+pub use primitives::keyed::{KeyDenied, KeyedBucket};
+pub use primitives::lease::{Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
+pub use primitives::rate::Rate;
+pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
+pub use primitives::shed::{Readings, Signal};
+pub use primitives::tick_clock::TickClock;
+pub use primitives::timeout::TimeoutPolicy;
+pub use primitives::warm_up::{WarmUp, Warming};
+pub use primitives::window::{SlidingWindow, WindowPolicy};
 
 /// Unwraps a constructor's result while compiling, so that a bad setting fails the build.
 #[macro_export]

@@ -8,9 +8,9 @@ use resilience_core::Renewal;
 use resilience_core::engine::{ClusterReport, Platform};
 use serde_json::json;
 
+use crate::compile::{self, WriteLock};
 use crate::rules::{Kind, Origins, Rate, Target};
-use crate::store::{self, WriteLock};
-use crate::{Engine, Error, segment};
+use crate::{Engine, Error, os};
 
 /// What a cluster limit is holding this host to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Engine {
         }
         // Relaxed: only the agent uses it.
         if tables.control.host_id.load(Relaxed) == 0 {
-            tables.control.host_id.store(segment::random() | 1, Relaxed);
+            tables.control.host_id.store(os::random() | 1, Relaxed);
         }
         Ok(Leases { engine: self.clone(), claim })
     }
@@ -128,7 +128,7 @@ impl Leases {
     /// no permit to spare.
     pub fn report(&self, limit: &ClusterLimit, now_ns: u64) -> Option<ClusterReport> {
         let instance = &self.engine.0;
-        let id = store::find(instance.tables(), &limit.resource)?;
+        let id = compile::find(instance.tables(), &limit.resource)?;
         instance.core().report_lease(id, limit.rule, now_ns, &instance.process().ok()?)
     }
 
@@ -136,7 +136,7 @@ impl Leases {
     /// server right.
     pub fn renew(&self, limit: &ClusterLimit, renewal: Renewal) {
         let instance = &self.engine.0;
-        if let Some(id) = store::find(instance.tables(), &limit.resource)
+        if let Some(id) = compile::find(instance.tables(), &limit.resource)
             && let Ok(process) = instance.process()
             && instance.core().renew_lease(id, limit.rule, renewal, &process)
         {

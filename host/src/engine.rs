@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::compile::{Purpose, WriteLock};
 use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
 use crate::rules::{Rule, RuleError};
-use crate::store::{Purpose, WriteLock};
 use crate::{Capacities, Error, Guard, Options, RuleSet};
 
 /// The source that rules belong to unless another is named.
@@ -95,7 +95,7 @@ impl Engine {
         if source.contains('\0') {
             return Err(Error::Invalid("a source's name cannot hold a NUL character".to_owned()));
         }
-        let load = |rules: &RuleSet| match WriteLock::take(&self.0, self.0.patience)?
+        let load = |rules: &RuleSet| match WriteLock::take(&self.0, self.0.lock_timeout)?
             .load(source, rules, purpose)
         {
             Err(Error::Capacity(cause) | Error::Invalid(cause)) => Err(rules.error(cause).into()),

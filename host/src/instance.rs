@@ -10,9 +10,10 @@ use resilience_core::engine::{Engine as Core, Platform};
 use resilience_core::limits::SECOND_NS;
 
 use crate::clock::Clock;
+use crate::compile::{self, CatalogueCache};
 use crate::options::Access;
-use crate::segment::{self, Membership, Segment, Tables};
-use crate::store::{self, CatalogueCache};
+use crate::os;
+use crate::segment::{Membership, Segment, Tables};
 use crate::{DEFAULT_SOURCE, Error, Fault, Machine, Options};
 
 pub(crate) struct Instance {
@@ -29,7 +30,7 @@ pub(crate) struct Instance {
     readings: Arc<dyn Readings + Send + Sync>,
     /// The next jitter of a seeded engine. Relaxed: any value will do.
     seeded_entropy: Option<AtomicU64>,
-    pub(crate) patience: Duration,
+    pub(crate) lock_timeout: Duration,
     pub(crate) catalogue: CatalogueCache,
     pub(crate) segment: Segment,
 }
@@ -55,7 +56,7 @@ impl Instance {
         let files_tag = options
             .rules
             .as_ref()
-            .map_or(0, |rules| store::files_tag(&tables.core, source, &rules.files));
+            .map_or(0, |rules| compile::files_tag(&tables.core, source, &rules.files));
         let instance = Self {
             tables,
             clock,
@@ -68,7 +69,7 @@ impl Instance {
             is_read_only: options.access == Access::Look,
             readings: options.readings.clone().unwrap_or_else(|| Arc::new(Machine::new())),
             seeded_entropy: options.seed.map(AtomicU64::new),
-            patience: options.patience(),
+            lock_timeout: options.wait_for_lock(),
             catalogue: CatalogueCache::default(),
             segment,
         };
@@ -114,7 +115,7 @@ impl Instance {
             return Err(Fault::ReadOnly);
         }
         let owner = self.membership.join(&self.segment, self.tables.owners, |owner| {
-            store::free_lock_of(self.tables(), owner);
+            compile::free_lock_of(self.tables(), owner);
             self.core()
                 .recover_predecessor(self.clock.now_ns(), &Process { instance: self, owner });
         })?;
@@ -164,12 +165,12 @@ impl Instance {
             && self.segment.is_deleted()
             && due.swap(u64::MAX, Relaxed) != u64::MAX
         {
-            segment::warn(&self.deletion_warning);
+            os::warn(&self.deletion_warning);
         }
     }
 
     pub(crate) fn entropy(&self) -> u64 {
-        self.seeded_entropy.as_ref().map_or_else(segment::random, |next| next.fetch_add(1, Relaxed))
+        self.seeded_entropy.as_ref().map_or_else(os::random, |next| next.fetch_add(1, Relaxed))
     }
 
     /// Ends the calls of dead processes now, so that statistics do not show them as in flight.

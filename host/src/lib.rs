@@ -22,47 +22,39 @@
 mod call;
 mod clock;
 mod cluster;
+mod compile;
 mod engine;
 mod error;
-mod events;
-mod guard;
+mod export;
 pub mod http;
 mod instance;
-mod json;
-mod machine;
-mod metrics;
 mod options;
-mod permit;
-mod pool;
-mod rule_set;
+mod os;
 pub mod rules;
 mod segment;
-mod stats;
-mod store;
-mod text;
 mod watch;
 
-pub use call::{Attempt, CallError, Protected};
+pub use call::guard::Guard;
+pub use call::permit::Permit;
+pub use call::protected::{Attempt, CallError, Protected};
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
 pub use cluster::{ClusterLimit, ClusterMode, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine};
 pub use error::{Declined, Error, Fault, Rejected};
-pub use events::{Change, Event};
-pub use guard::Guard;
-pub use machine::Machine;
-pub use metrics::PROMETHEUS_CONTENT_TYPE;
+pub use export::events::{Change, Event};
+pub use export::metrics::PROMETHEUS_CONTENT_TYPE;
+pub use export::stats::{ResourceStats, RuleStats, Stats};
+pub use export::text::printable;
 pub use options::{Capacities, Options};
-pub use permit::Permit;
+pub use os::machine::Machine;
 pub use resilience_core as primitives;
 pub use resilience_core::engine::{
     Admission, Advice, Call, Counter, Counts, ExitError, Gauge, KeyList, Keys, PermitId, Pool,
     Reason, Recent, Refusal,
 };
 pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Readings};
-pub use rule_set::RuleSet;
+pub use rules::set::RuleSet;
 pub use segment::remove_segment;
-pub use stats::{ResourceStats, RuleStats, Stats};
-pub use text::printable;
 pub use watch::Watcher;
 
 /// Runs the code in the manual's pages.

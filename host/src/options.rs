@@ -239,7 +239,7 @@ impl Options {
         Self { lock_timeout: Some(timeout), ..self }
     }
 
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn wait_for_lock(&self) -> Duration {
         self.lock_timeout.unwrap_or(Duration::from_secs(5))
     }
 

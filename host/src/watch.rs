@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::compile::Purpose;
+use crate::os::fork_depth;
 use crate::rules::Format;
-use crate::segment::fork_depth;
-use crate::store::Purpose;
 use crate::{Engine, Error, Fault, RuleSet};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

@@ -11,10 +11,10 @@ use super::seat::{self, PHASE, PROBE_WANTED, TICKET_HELD};
 use super::select::{Selected, divider};
 use super::step::{Kind, Link};
 use super::{Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal, ResourceId};
-use crate::breaker::is_closed;
-use crate::bulkhead::taken;
-use crate::shed::{LoadGate, ShedPolicy, Shedder};
-use crate::sync::{Acquire, Relaxed, Release};
+use crate::atomic::{Acquire, Relaxed, Release};
+use crate::primitives::breaker::is_closed;
+use crate::primitives::bulkhead::taken;
+use crate::primitives::shed::{LoadGate, ShedPolicy, Shedder};
 use crate::{BulkheadPolicy, Denied, Force, Outcome, TimeoutPolicy};
 
 /// Why one step did not pass a call.

@@ -7,7 +7,7 @@ use super::step::Link;
 use super::writer::{Allocator, ArenaFull, Writer};
 use super::{Engine, ResourceId};
 use crate::arithmetic::Field;
-use crate::sync::{Relaxed, Word};
+use crate::atomic::{Relaxed, Word};
 
 /// Whether a call has matched, shadow refusals, the place of the hot keys, the identity and the
 /// label's lengths. The name and the message follow, eight bytes to a word.

@@ -7,7 +7,7 @@
 use super::built_in::HOSTED;
 use super::step::{Kind, Link, Per};
 use super::{Engine, Plan};
-use crate::sync::{Relaxed, Word};
+use crate::atomic::{Relaxed, Word};
 use crate::{BulkheadPolicy, TimeoutPolicy};
 
 /// The words of a plan with a card: its head, room for four links, and the card.

@@ -5,9 +5,9 @@ use super::limit::tuning_of;
 use super::permit::FREE;
 use super::step::{Kind, Link};
 use super::{Engine, Gauge, Platform, ResourceId};
-use crate::bucket::Request;
-use crate::lease::MAX_STOCK;
-use crate::sync::{Acquire, replace};
+use crate::atomic::{Acquire, replace};
+use crate::primitives::bucket::Request;
+use crate::primitives::lease::MAX_STOCK;
 use crate::{Denied, Lease, LeaseReport, Renewal};
 
 record! {

@@ -7,8 +7,8 @@ use super::built_in::HOSTED;
 use super::step::Step;
 use super::{Counter, Engine, ResourceId};
 use crate::arithmetic::{Field, mix};
+use crate::atomic::{Relaxed, Word};
 use crate::limits::SECOND_NS;
-use crate::sync::{Relaxed, Word};
 use crate::{BreakerState, Transition};
 
 pub(super) const EVENT_WORDS: usize = 4;

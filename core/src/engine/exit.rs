@@ -8,8 +8,8 @@ use super::seat::{PHASE, TARGET, TICKET_HELD};
 use super::step::{Kind, Link};
 use super::{Engine, ExitError, PermitId, Platform};
 use crate::arithmetic::Field;
-use crate::shed::{LoadGate, Shedder};
-use crate::sync::Relaxed;
+use crate::atomic::Relaxed;
+use crate::primitives::shed::{LoadGate, Shedder};
 use crate::{Outcome, TimeoutPolicy};
 
 const HELD: Field = Field::new(20, 8);

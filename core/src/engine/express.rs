@@ -14,10 +14,10 @@ use super::seat::Counter as SeatCounter;
 use super::select::{address, divider};
 use super::step::{Kind, Link};
 use super::{Admission, Call, Counter, Engine, PermitId, Platform, Refusal, ResourceId};
-use crate::breaker::{Circuit, is_closed};
-use crate::bucket::{Request, TUNING_BIT};
-use crate::bulkhead::taken;
-use crate::sync::{Acquire, Relaxed, Word, compete};
+use crate::atomic::{Acquire, Relaxed, Word, compete};
+use crate::primitives::breaker::{Circuit, is_closed};
+use crate::primitives::bucket::{Request, TUNING_BIT};
+use crate::primitives::bulkhead::taken;
 use crate::{BreakerPolicy, BucketPolicy, Denied, Force, Outcome, WindowPolicy};
 
 /// The holds that an express call uses, whichever steps it has.

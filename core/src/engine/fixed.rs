@@ -6,7 +6,7 @@ use super::built_in::{KEYS, WARM_UP};
 use super::step::{Kind, Link};
 use super::writer::{Action, Bump, StepSpec, shape_of};
 use super::{Capacities, Engine, Per, ResourceId};
-use crate::sync::{Relaxed, Word};
+use crate::atomic::{Relaxed, Word};
 use crate::{
     BreakerConfig, BreakerPolicy, BucketPolicy, BulkheadPolicy, ConfigError, Force, Rate,
     RetryPolicy, TimeoutPolicy, WarmUp, WindowPolicy,

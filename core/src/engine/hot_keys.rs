@@ -9,8 +9,8 @@ use super::built_in::HOSTED;
 use super::{Book, Engine};
 use crate::Key;
 use crate::arithmetic::Field;
+use crate::atomic::{Relaxed, Word};
 use crate::key::hash_bytes;
-use crate::sync::{Relaxed, Word};
 
 const PLACES: usize = 16;
 const TEXT_BYTES: usize = 48;

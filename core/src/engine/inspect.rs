@@ -3,8 +3,8 @@
 use super::plan::links;
 use super::step::{Kind, Link};
 use super::{Book, Engine, ResourceId};
-use crate::bulkhead::COUNT;
-use crate::sync::Acquire;
+use crate::atomic::Acquire;
+use crate::primitives::bulkhead::COUNT;
 use crate::{BreakerState, BulkheadPolicy, Force};
 
 /// Where a step stands.

@@ -5,11 +5,11 @@ use super::built_in::HOSTED;
 use super::select::Selected;
 use super::step::{Kind, LimitWords, Link};
 use super::{Engine, Platform};
-use crate::bucket::{Request, TUNING_BIT};
-use crate::retry::Budget;
-use crate::sync::{Acquire, compete};
-use crate::warm_up::{Warmth, WarmthWords};
-use crate::window::Window;
+use crate::atomic::{Acquire, compete};
+use crate::primitives::bucket::{Request, TUNING_BIT};
+use crate::primitives::retry::Budget;
+use crate::primitives::warm_up::{Warmth, WarmthWords};
+use crate::primitives::window::Window;
 use crate::{BucketPolicy, Denied, WindowPolicy};
 
 pub(super) fn warmth_words(state: &LimitWords) -> &WarmthWords {

@@ -9,7 +9,7 @@ use super::plan::{Plan, ResourceWords, Sighting};
 use super::seat::Hold;
 use super::{Engine, EnterError, ExitError, Platform, Refusal, ResourceId};
 use crate::arithmetic::Field;
-use crate::sync::{Acquire, Relaxed, Release, SeqCst, Word, seq_cst_order};
+use crate::atomic::{Acquire, Relaxed, Release, SeqCst, Word, seq_cst_order};
 
 /// The head, the start of the work, a summary and the timeout. Holds follow.
 pub(super) const FIXED_WORDS: usize = 4;
@@ -109,7 +109,7 @@ impl<'a> Record<'a> {
     /// Changes the status if the head is still as it was seen.
     #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(super) fn try_status(&self, status: u64) -> bool {
-        crate::sync::replace(self.head(), self.seen, STATUS.with(self.seen, status))
+        crate::atomic::replace(self.head(), self.seen, STATUS.with(self.seen, status))
     }
 
     #[cfg_attr(target_has_atomic = "64", inline(always))]

@@ -6,7 +6,7 @@ use super::card::CARD_WORDS;
 use super::step::{Kind, Link, PLACE};
 use crate::Force;
 use crate::arithmetic::Field;
-use crate::sync::{Relaxed, SeqCst, Word, fence};
+use crate::atomic::{Relaxed, SeqCst, Word, fence};
 
 /// Two plan words, of which the engine's version picks one; the operator's force; recent counts.
 pub(super) type ResourceWords = [Word; RESOURCE_WORDS];

@@ -4,8 +4,8 @@ use super::exit::Summary;
 use super::permit::{BUSY, FREE, OWNER, Record, SERIAL, STATUS};
 use super::{Counter, Engine, MAX_OWNER, Platform};
 use crate::Outcome;
-use crate::shed::UPKEEP_NS;
-use crate::sync::{replace, win_period};
+use crate::atomic::{replace, win_period};
+use crate::primitives::shed::UPKEEP_NS;
 
 impl<'a> Engine<'a> {
     /// Lets one caller in 250 ms look for dead owners. True if it got anything back.

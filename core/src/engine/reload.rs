@@ -10,9 +10,9 @@ use super::plan::RESOURCE;
 use super::plan::plan_words;
 use super::step::{Kind, LIST_WORDS, Link, PLACE};
 use super::{Engine, Plan, ResourceId};
-use crate::bucket::{full_at, word_for};
-use crate::rate::halves;
-use crate::sync::{Acquire, Relaxed, SeqCst, Word, fence, replace};
+use crate::atomic::{Acquire, Relaxed, SeqCst, Word, fence, replace};
+use crate::primitives::bucket::{full_at, word_for};
+use crate::primitives::rate::halves;
 
 impl<'a> Engine<'a> {
     /// Gives a resource its plan at once: for a new resource, or one that was just retired.

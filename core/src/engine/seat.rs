@@ -13,9 +13,9 @@ use super::built_in::{HOSTED, KEYS};
 use super::permit::{Record, SERIAL};
 use super::step::Link;
 use crate::arithmetic::Field;
-use crate::breaker::is_closed;
-use crate::bulkhead::{returned, taken};
-use crate::sync::{Acquire, Pair, Relaxed, Release, Word, compete, replace};
+use crate::atomic::{Acquire, Pair, Relaxed, Release, Word, compete, replace};
+use crate::primitives::breaker::is_closed;
+use crate::primitives::bulkhead::{returned, taken};
 
 /// A mark, and a breaker's ticket.
 pub(super) type Hold = Pair;

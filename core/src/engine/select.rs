@@ -6,8 +6,8 @@ use super::step::{Kind, Link, Per, SALT_AT, Scope};
 use super::{Call, Engine, Platform};
 use crate::Key;
 use crate::arithmetic::mix;
+use crate::atomic::{Relaxed, Word};
 use crate::key_table::Address;
-use crate::sync::{Relaxed, Word};
 
 /// The step that decides a call, and the key's place in the key table if it has one.
 #[derive(Clone, Copy)]

@@ -9,9 +9,9 @@ use super::permit::BUSY;
 use super::plan::ResourceWords;
 use super::{Engine, Reason, ResourceId};
 use crate::Outcome;
+use crate::atomic::{Relaxed, Word, replace};
 use crate::histogram::{BINS, bin_of};
 use crate::limits::SECOND_NS;
-use crate::sync::{Relaxed, Word, replace};
 
 /// Something that is counted for each resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

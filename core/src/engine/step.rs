@@ -6,8 +6,8 @@
 use super::built_in::{HOSTED, KEYS, WARM_UP};
 use super::{Engine, Reason};
 use crate::arithmetic::Field;
-use crate::breaker::{Circuit, CircuitWords};
-use crate::sync::{Pair, Relaxed, Word};
+use crate::atomic::{Pair, Relaxed, Word};
+use crate::primitives::breaker::{Circuit, CircuitWords};
 use crate::{BreakerPolicy, BucketPolicy, Force, WarmUp};
 
 /// A position in the arena. Zero names nothing.

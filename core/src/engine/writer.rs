@@ -10,11 +10,11 @@ use super::plan::{
 };
 use super::step::*;
 use super::{Book, Capacities, Engine, LeasePolicy, Plan, ResourceId};
+use crate::atomic::{Relaxed, Word};
 use crate::histogram::BINS;
-use crate::retry::BUDGET_BUCKETS;
-use crate::shed::ShedPolicy;
-use crate::sync::{Relaxed, Word};
-use crate::warm_up::set_warm;
+use crate::primitives::retry::BUDGET_BUCKETS;
+use crate::primitives::shed::ShedPolicy;
+use crate::primitives::warm_up::set_warm;
 use crate::{
     BreakerPolicy, BucketPolicy, BulkheadPolicy, Force, RetryPolicy, Signal, TimeoutPolicy, WarmUp,
     WindowPolicy,

@@ -34,6 +34,7 @@ mod hystrix;
 mod model;
 mod pattern;
 mod sentinel;
+pub(crate) mod set;
 mod toml_read;
 mod toml_write;
 mod units;

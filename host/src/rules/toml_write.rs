@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::model::*;
 use super::units::format_duration;
-use crate::text::steers_terminal;
+use crate::export::text::steers_terminal;
 
 /// Writes rules in their order, with defaults left out. No rules are written as `[]`.
 ///

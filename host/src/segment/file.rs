@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use resilience_core::engine::MAX_OWNER;
 
 use super::layout::{PREAMBLE_WORDS, Preamble, UNFINISHED, Unusable};
-use super::mapping::Mapping;
-use super::sys::{self, Holder};
 use crate::options::Access;
+use crate::os::mapping::Mapping;
+use crate::os::sys::{self, Holder};
 use crate::{Error, Options};
 
 const SET_UP_BYTE: u16 = 0;
@@ -120,7 +120,7 @@ impl SegmentFile {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => {
                     return Err(refusal(&path, error));
                 }
-                _ if began.elapsed() >= options.patience() => return Err(Error::Busy),
+                _ if began.elapsed() >= options.wait_for_lock() => return Err(Error::Busy),
                 _ => {}
             }
             std::thread::sleep(Duration::from_micros(500));

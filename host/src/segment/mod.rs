@@ -1,24 +1,20 @@
 //! An engine's memory: a private mapping, or a file that several processes map.
 
 mod file;
-mod fork;
 mod layout;
-mod mapping;
 mod owner;
-mod sys;
 
 pub use file::remove_segment;
-pub(crate) use fork::fork_depth;
 pub(crate) use layout::{NAME_WORDS, Tables};
 pub(crate) use owner::Membership;
-pub(crate) use sys::{random, warn};
 
 use std::path::Path;
 
 use self::file::SegmentFile;
 use self::layout::Preamble;
-use self::mapping::Mapping;
 use crate::clock::TimeBase;
+use crate::os::mapping::Mapping;
+use crate::os::{fork, random};
 use crate::{Capacities, Error, Options};
 
 /// The memory, and what it was created with.

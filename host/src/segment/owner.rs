@@ -15,10 +15,10 @@ use resilience_core::Word;
 use resilience_core::engine::MAX_OWNER;
 
 use super::Segment;
-use super::fork::{fork_depth, without_fork};
-use super::mapping::Mapping;
-use super::sys::{Holder, is_locked};
 use crate::Fault;
+use crate::os::fork::{fork_depth, without_fork};
+use crate::os::mapping::Mapping;
+use crate::os::sys::{Holder, is_locked};
 
 /// This process's standing in one engine.
 pub(crate) struct Membership {

@@ -7,11 +7,11 @@
 //! Warmth only ever slows a limit down, so its words are advisory and every access is Relaxed.
 
 use crate::arithmetic::mul_div;
-use crate::bucket::Request;
+use crate::atomic::{Pair, Relaxed, Word, replace, zero_words};
 use crate::limits::{MAX_BUCKETS, MAX_COLD_FACTOR, MAX_TIME_NS, SECOND_NS, is_duration};
-use crate::rate::halves;
-use crate::sync::{Pair, Relaxed, Word, replace, zero_words};
-use crate::window::Window;
+use crate::primitives::bucket::Request;
+use crate::primitives::rate::halves;
+use crate::primitives::window::Window;
 use crate::{BucketPolicy, ConfigError, Denied, Pacer, SlidingWindow, TokenBucket, WindowPolicy};
 
 /// Warmth when the current period began, when that was, and the calls admitted since.

@@ -15,7 +15,7 @@ pub(crate) fn fork_depth() -> u32 {
     DEPTH.load(Relaxed)
 }
 
-pub(super) fn watch_forks() {
+pub(crate) fn watch_forks() {
     // Relaxed, and no lock: threads that race here install the handlers twice, which is harmless.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     extern "C" fn before() {
@@ -36,7 +36,7 @@ pub(super) fn watch_forks() {
 }
 
 /// Runs `work`, and tells whether it was spared from any fork by another thread.
-pub(super) fn without_fork<T>(work: impl FnOnce() -> T) -> (T, bool) {
+pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> (T, bool) {
     let ended = ENDED.load(SeqCst);
     (work(), BEGUN.load(SeqCst) == ended)
 }

@@ -3,7 +3,7 @@
 use crate::ConfigError;
 use crate::arithmetic::Field;
 use crate::limits::{MAX_PROBES, SECOND_NS, WHOLE_PPB, is_duration};
-use crate::window::bucket_ns;
+use crate::primitives::window::bucket_ns;
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

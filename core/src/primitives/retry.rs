@@ -2,10 +2,10 @@
 
 use crate::ConfigError;
 use crate::arithmetic::{mix, mul_div, scale, times};
+use crate::atomic::{Pair, Pairs, Word, zero_pairs, zero_words};
 use crate::limits::{MAX_DURATION_NS, SECOND_NS, WHOLE_PPB};
-use crate::sync::{Pair, Pairs, Word, zero_pairs, zero_words};
-use crate::tally::{Span, Stamping, Tally};
-use crate::window::Window;
+use crate::primitives::tally::{Span, Stamping, Tally};
+use crate::primitives::window::Window;
 
 /// The heads of two windows: attempts, and the retries among them.
 pub(crate) type BudgetWords = [Word; 6];

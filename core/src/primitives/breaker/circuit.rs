@@ -10,9 +10,9 @@
 use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome};
 use crate::Denied;
 use crate::arithmetic::{Field, divide_up, plus};
+use crate::atomic::{Acquire, Pair, Word, compete, replace};
 use crate::limits::MAX_TIME_NS;
-use crate::sync::{Acquire, Pair, Word, compete, replace};
-use crate::tally::{Span, Stamping, Tally};
+use crate::primitives::tally::{Span, Stamping, Tally};
 
 /// The state word, then the window's head.
 pub(crate) type CircuitWords = [Word; 4];

@@ -6,8 +6,8 @@
 
 use crate::Denied;
 use crate::arithmetic::Field;
+use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
 use crate::limits::MILLISECOND_NS;
-use crate::sync::{Acquire, Relaxed, Release, Word, compete, replace};
 
 /// The stock is one word, so a token leaves it and counts as spent in one step.
 const HELD: Field = Field::new(0, 31);

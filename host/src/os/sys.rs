@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-pub(super) fn check(result: libc::c_int) -> io::Result<()> {
+pub(crate) fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Who holds a lock on a file's bytes.
 #[derive(Clone, Copy)]
-pub(super) enum Holder {
+pub(crate) enum Holder {
     /// The open file, until its last descriptor and mapping are gone.
     OpenFile,
     /// The process, until it closes any descriptor of the file.
@@ -40,7 +40,7 @@ impl Holder {
     }
 
     /// Locks one byte without waiting. False if another holder has it.
-    pub(super) fn try_lock(self, file: &File, byte: u16) -> io::Result<bool> {
+    pub(crate) fn try_lock(self, file: &File, byte: u16) -> io::Result<bool> {
         match lock_call(file, self.command(), libc::F_WRLCK, byte, 1) {
             Ok(_) => Ok(true),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
@@ -50,20 +50,20 @@ impl Holder {
         }
     }
 
-    pub(super) fn unlock(self, file: &File, byte: u16) {
+    pub(crate) fn unlock(self, file: &File, byte: u16) {
         // It fails only for a bad descriptor, which holds no lock.
         let _ = lock_call(file, self.command(), libc::F_UNLCK, byte, 1);
     }
 }
 
 /// Whether any holder but `file` itself has a lock on one of `len` bytes.
-pub(super) fn is_locked(file: &File, start: u16, len: u16) -> io::Result<bool> {
+pub(crate) fn is_locked(file: &File, start: u16, len: u16) -> io::Result<bool> {
     lock_call(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, len)
         .map(|lock| libc::c_int::from(lock.l_type) != libc::F_UNLCK)
 }
 
 /// Gives a file real blocks, so that writing to its mapping can never raise SIGBUS.
-pub(super) fn reserve(file: &File, bytes: usize) -> io::Result<()> {
+pub(crate) fn reserve(file: &File, bytes: usize) -> io::Result<()> {
     let len = bytes.try_into().map_err(io::Error::other)?;
     loop {
         // SAFETY: the descriptor is open, and the call takes no pointer.
@@ -75,7 +75,7 @@ pub(super) fn reserve(file: &File, bytes: usize) -> io::Result<()> {
     }
 }
 
-pub(super) fn user_id() -> u32 {
+pub(crate) fn user_id() -> u32 {
     // SAFETY: the call takes nothing and cannot fail.
     unsafe { libc::geteuid() }
 }

@@ -2,7 +2,7 @@
 
 use resilience_core::engine::EventKind;
 
-use crate::{BreakerState, Engine, Guard, store};
+use crate::{BreakerState, Engine, Guard, compile};
 
 /// Something that happened, in any process of the engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Engine {
                         core.label(resource, rule, &mut buffer).unwrap_or_default().name,
                     )
                     .into_owned();
-                    let resource = store::name_of(self.0.tables(), resource).unwrap_or_default();
+                    let resource = compile::name_of(self.0.tables(), resource).unwrap_or_default();
                     Change::Breaker { resource, rule, from: change.from, to: change.to }
                 }
             };

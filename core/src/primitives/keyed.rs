@@ -1,8 +1,8 @@
 //! A token bucket for each key, in fixed memory.
 
-use crate::bucket::Request;
+use crate::atomic::{Pair, Pairs, Word, zero_pairs};
 use crate::key_table::{Address, KeyTable};
-use crate::sync::{Pair, Pairs, Word, zero_pairs};
+use crate::primitives::bucket::Request;
 use crate::{BucketPolicy, ConfigError, Denied, Key, Rate};
 
 /// Why a [`KeyedBucket`] refused.

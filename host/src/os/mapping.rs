@@ -15,7 +15,7 @@ const READ_WRITE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
 const PRIVATE: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
 /// Pages that are unmapped on drop.
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     address: usize,
     bytes: usize,
 }
@@ -45,11 +45,11 @@ impl Mapping {
     }
 
     /// Zeroed words, which take memory only once they are written.
-    pub(super) fn private(words: usize) -> io::Result<Self> {
+    pub(crate) fn private(words: usize) -> io::Result<Self> {
         Self::new(words, READ_WRITE, PRIVATE, None)
     }
 
-    pub(super) fn shared(file: &File, words: usize, writable: bool) -> io::Result<Self> {
+    pub(crate) fn shared(file: &File, words: usize, writable: bool) -> io::Result<Self> {
         Self::new(
             words,
             if writable { READ_WRITE } else { libc::PROT_READ },
@@ -60,7 +60,7 @@ impl Mapping {
 
     /// Keeps an open file, and so its locks, alive with no descriptor that a child could inherit
     /// or that the program could close. Returns a value for [`drop_anchor`](Self::drop_anchor).
-    pub(super) fn anchor(file: &File) -> io::Result<usize> {
+    pub(crate) fn anchor(file: &File) -> io::Result<usize> {
         let anchor = Self::new(1, libc::PROT_NONE, libc::MAP_SHARED, Some(file))?;
         // SAFETY: the range is this mapping's.
         check(unsafe { libc::madvise(anchor.start(), anchor.bytes, libc::MADV_DONTFORK) })?;
@@ -69,7 +69,7 @@ impl Mapping {
 
     /// # Safety
     /// `address` came from [`anchor`](Self::anchor) in this very process, and is used once.
-    pub(super) unsafe fn drop_anchor(address: usize) {
+    pub(crate) unsafe fn drop_anchor(address: usize) {
         drop(Self { address, bytes: size_of::<Word>() });
     }
 
@@ -77,14 +77,14 @@ impl Mapping {
         std::ptr::with_exposed_provenance_mut(self.address)
     }
 
-    pub(super) fn words(&self) -> &[Word] {
+    pub(crate) fn words(&self) -> &[Word] {
         // SAFETY: the pages are aligned and stay mapped as long as `self`. Any bits are a valid
         // word, and atomics allow other threads and processes to write to them.
         unsafe { std::slice::from_raw_parts(self.start().cast(), self.bytes / size_of::<Word>()) }
     }
 
     /// Puts fresh zeroed pages at the same addresses, which frees the old ones.
-    pub(super) fn blank(&self) -> bool {
+    pub(crate) fn blank(&self) -> bool {
         // SAFETY: the range is this mapping's, and it is replaced in one step. To a thread that is
         // using the words, it is as if another had stored zeros in them.
         unsafe {

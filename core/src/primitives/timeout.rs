@@ -3,9 +3,9 @@
 //! The result is always held between the rule's bounds, so the words are advisory and every
 //! access is Relaxed.
 
+use crate::atomic::{Relaxed, Word, win_period};
 use crate::histogram::{bin_of, bin_start_ns, quantile_bin};
 use crate::limits::{MAX_DURATION_NS, SECOND_NS, WHOLE_PPB};
-use crate::sync::{Relaxed, Word, win_period};
 use crate::{ConfigError, Outcome};
 
 /// The timeout in force, or zero before the first estimate, and when the next estimate is due.

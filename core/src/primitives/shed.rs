@@ -5,9 +5,9 @@
 
 use crate::Denied;
 use crate::arithmetic::mul_div;
-use crate::bulkhead::COUNT;
+use crate::atomic::{Relaxed, Word, win_period};
 use crate::limits::{MAX_DURATION_NS, MAX_IN_FLIGHT, MILLISECOND_NS};
-use crate::sync::{Relaxed, Word, win_period};
+use crate::primitives::bulkhead::COUNT;
 
 /// How often upkeep runs.
 pub(crate) const UPKEEP_NS: u64 = 250 * MILLISECOND_NS;

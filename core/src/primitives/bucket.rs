@@ -3,9 +3,9 @@
 //! The word holds the time at which the bucket is full again. A refusal writes nothing.
 
 use crate::arithmetic::{mul_div, plus, times};
+use crate::atomic::{Acquire, Word, compete};
 use crate::limits::{MAX_DURATION_NS, MAX_TIME_NS};
-use crate::rate::{Ticks, halves};
-use crate::sync::{Acquire, Word, compete};
+use crate::primitives::rate::{Ticks, halves};
 use crate::{ConfigError, Denied, Rate};
 
 /// The word's lowest bit tells which of two successive policies its debt was priced under.

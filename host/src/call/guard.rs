@@ -10,10 +10,10 @@ use resilience_core::RetryRequest;
 use resilience_core::engine::{Engine as Core, EnterError, ResourceId};
 
 use crate::clock::as_ns;
+use crate::compile::{self, WriteLock};
 use crate::engine::check_name;
 use crate::instance::{Instance, Process};
 use crate::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
-use crate::store::{self, WriteLock};
 use crate::{
     Admission, Advice, Call, Counter, Declined, Engine, Error, ExitError, Fault, Force, GiveUp,
     Outcome, Permit, PermitId, Refusal, Rejected,
@@ -21,7 +21,7 @@ use crate::{
 
 /// How long a call waits for another writer when its idle resource was reclaimed and must be
 /// added again. Past that it is refused for capacity.
-const REVIVAL_PATIENCE: Duration = Duration::from_millis(20);
+const REVIVAL_LOCK_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// The way in to one resource. It is cheap to clone, follows every reload, and may be used from
 /// any thread.
@@ -39,10 +39,10 @@ const fn to_bits(id: ResourceId) -> u64 {
     (id.generation as u64) << 32 | id.index as u64
 }
 
-fn resolve(instance: &Instance, name: &str, patience: Duration) -> Result<ResourceId, Error> {
+fn resolve(instance: &Instance, name: &str, lock_timeout: Duration) -> Result<ResourceId, Error> {
     instance.check_open()?;
-    store::find(instance.tables(), name)
-        .map_or_else(|| WriteLock::take(instance, patience)?.resource(name), Ok)
+    compile::find(instance.tables(), name)
+        .map_or_else(|| WriteLock::take(instance, lock_timeout)?.resource(name), Ok)
 }
 
 impl Guard {
@@ -51,7 +51,7 @@ impl Guard {
 
     pub(crate) fn new(engine: Engine, name: &str) -> Result<Self, Error> {
         check_name("resource", name)?;
-        let id = resolve(&engine.0, name, engine.0.patience)?;
+        let id = resolve(&engine.0, name, engine.0.lock_timeout)?;
         Ok(Self(Arc::new(Inner { engine, id: AtomicU64::new(to_bits(id)), name: name.into() })))
     }
 
@@ -78,8 +78,8 @@ impl Guard {
     }
 
     #[cold]
-    fn revive(&self, patience: Duration) -> Result<(), Error> {
-        resolve(self.instance(), self.resource(), patience)
+    fn revive(&self, lock_timeout: Duration) -> Result<(), Error> {
+        resolve(self.instance(), self.resource(), lock_timeout)
             .map(|id| self.0.id.store(to_bits(id), Relaxed))
     }
 
@@ -93,7 +93,7 @@ impl Guard {
             if let Some(result) = act(id) {
                 return Ok(result);
             }
-            self.revive(self.instance().patience)?;
+            self.revive(self.instance().lock_timeout)?;
             if self.id() == id {
                 return act(id).ok_or(self.instance().unreadable().into());
             }
@@ -140,7 +140,7 @@ impl Guard {
             EnterError::Damaged => return Err(Declined::Fault(self.instance().unreadable())),
             EnterError::Gone => {}
         }
-        self.revive(REVIVAL_PATIENCE).map_err(|error| match error {
+        self.revive(REVIVAL_LOCK_TIMEOUT).map_err(|error| match error {
             Error::Fault(fault) => Declined::Fault(fault),
             _ => Declined::Refused(Refusal::capacity()),
         })
@@ -179,7 +179,7 @@ impl Guard {
     /// Holds the resource's breakers open or closed for every process, through reloads and restarts.
     pub fn force(&self, force: Force) -> Result<(), Error> {
         // The lock keeps the resource from being reclaimed between finding and forcing it.
-        let lock = WriteLock::take(self.instance(), self.instance().patience)?;
+        let lock = WriteLock::take(self.instance(), self.instance().lock_timeout)?;
         self.instance().core().force(lock.resource(self.resource())?, force);
         Ok(())
     }

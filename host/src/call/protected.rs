@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::call::pool::{Task, Waited};
 use crate::clock::as_ns;
-use crate::pool::{Task, Waited};
 use crate::{Admission, Call, Declined, Engine, Error, Guard, Outcome, Permit, Refusal, Rejected};
 
 /// Why a protected call gave no value.

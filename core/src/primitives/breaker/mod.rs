@@ -7,7 +7,7 @@ pub use circuit::{BreakerState, Transition};
 pub(crate) use circuit::{Circuit, CircuitWords, is_closed};
 pub use policy::{BreakerConfig, BreakerPolicy, Outcome, Trip};
 
-use crate::sync::{Acquire, Pair, Pairs, Relaxed, Word, zero_pairs, zero_words};
+use crate::atomic::{Acquire, Pair, Pairs, Relaxed, Word, zero_pairs, zero_words};
 use crate::{ConfigError, Denied};
 
 /// Holds a breaker in one state. Its own state rests meanwhile, and resumes afterwards.

@@ -1,9 +1,9 @@
 //! The sliding window limit: at most N in any span of its interval, wherever that starts.
 
 use crate::arithmetic::divide_wide;
+use crate::atomic::{Pair, Pairs, compete, zero_pairs, zero_words};
 use crate::limits::{MAX_BUCKETS, MILLISECOND_NS, is_duration};
-use crate::sync::{Pair, Pairs, compete, zero_pairs, zero_words};
-use crate::tally::{Head, Reading, Span, Stamping, Tally};
+use crate::primitives::tally::{Head, Reading, Span, Stamping, Tally};
 use crate::{ConfigError, Denied, Rate};
 
 /// From 100,000 calls a second up, stamps are rounded up to a millisecond, which saves most calls

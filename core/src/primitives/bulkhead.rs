@@ -5,8 +5,8 @@
 
 use crate::ConfigError;
 use crate::arithmetic::Field;
+use crate::atomic::{Acquire, Word, compete};
 use crate::limits::MAX_IN_FLIGHT;
-use crate::sync::{Acquire, Word, compete};
 
 /// The signature lies below it. Bit 63 stays clear, since a key table marks its claims there.
 pub(crate) const COUNT: Field = Field::new(43, 20);

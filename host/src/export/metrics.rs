@@ -7,8 +7,8 @@ use std::ops::Range;
 use resilience_core::histogram::bin_start_ns;
 use resilience_core::limits::SECOND_NS;
 
-use crate::json::{force_name, state_name};
-use crate::text::steers_terminal;
+use crate::export::json::{force_name, state_name};
+use crate::export::text::steers_terminal;
 use crate::{
     BreakerState, ClusterMode, Counter, Force, Gauge, Reason, ResourceStats, RuleStats, Stats,
 };

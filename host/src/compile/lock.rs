@@ -24,7 +24,7 @@ pub(crate) struct WriteLock<'a> {
 }
 
 impl<'a> WriteLock<'a> {
-    pub(crate) fn take(instance: &'a Instance, patience: Duration) -> Result<Self, Error> {
+    pub(crate) fn take(instance: &'a Instance, lock_timeout: Duration) -> Result<Self, Error> {
         let (tables, mut began) = (instance.tables(), None);
         loop {
             let process = instance.process()?;
@@ -41,7 +41,7 @@ impl<'a> WriteLock<'a> {
                 continue;
             }
             let waited = began.get_or_insert_with(Instant::now).elapsed();
-            if waited >= patience {
+            if waited >= lock_timeout {
                 return Err(Error::Busy);
             }
             std::thread::sleep(

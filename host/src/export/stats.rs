@@ -8,8 +8,8 @@ use resilience_core::engine::{Engine as Core, HotKey, ResourceId, StepReport};
 use resilience_core::histogram::{self, BINS};
 use resilience_core::limits::WHOLE_PPB;
 
+use crate::compile::{self, CATALOGUE};
 use crate::rules::Kind;
-use crate::store::{self, CATALOGUE};
 use crate::{
     BreakerState, ClusterMode, Counter, Counts, Engine, Error, Force, Gauge, Guard, Key, Recent,
 };
@@ -168,7 +168,7 @@ impl Engine {
         core.in_flight().for_each(|index| *in_flight.entry(index).or_default() += 1);
 
         let (mut resources, mut books) = (Vec::new(), HashMap::<u32, Seen>::new());
-        for (id, _) in store::all_resources(tables) {
+        for (id, _) in compile::all_resources(tables) {
             let was_called = id != CATALOGUE && core.last_used_ns(id.index) != 0;
             let read = |step: StepReport| {
                 let book = core.book_stats(step.book);
@@ -192,7 +192,7 @@ impl Engine {
             }
             let in_flight = in_flight.get(&id.index).copied().unwrap_or(0);
             resources.extend(
-                store::name_of(tables, id)
+                compile::name_of(tables, id)
                     .and_then(|name| resource_stats(core, id, name, in_flight, now_ns)),
             );
         }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::clock::Clock;
-use crate::segment::fork_depth;
+use crate::os::fork_depth;
 use crate::{Guard, Permit, Pool};
 
 /// The threads of a resource whose rules ask for no pool.

@@ -6,8 +6,8 @@
 //! total less the newest checkpoint that is a whole interval old.
 
 use crate::arithmetic::{plus, times};
+use crate::atomic::{AcqRel, Acquire, Pair, Word};
 use crate::limits::MAX_TIME_NS;
-use crate::sync::{AcqRel, Acquire, Pair, Word};
 
 /// A tally's words besides its buckets.
 pub(crate) type Head = [Word; 3];

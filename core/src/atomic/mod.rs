@@ -1,11 +1,14 @@
 //! The one source of atomics, so that loom runs the shipped code.
 
 #[cfg(not(target_has_atomic = "64"))]
-pub(crate) use crate::guarded_word::AtomicU64;
+mod guarded_word;
+
 #[cfg(all(target_has_atomic = "64", not(resilience_loom)))]
 pub(crate) use core::sync::atomic::AtomicU64;
 #[cfg(not(resilience_loom))]
 pub(crate) use core::sync::atomic::fence;
+#[cfg(not(target_has_atomic = "64"))]
+pub(crate) use guarded_word::AtomicU64;
 #[cfg(resilience_loom)]
 pub(crate) use {loom::sync::atomic::fence, watched::AtomicU64};
 
@@ -74,11 +77,11 @@ macro_rules! record {
             #[cfg_attr(target_has_atomic = "64", inline(always))]
             pub(crate) fn load(words: &[$crate::Word]) -> Option<Self> {
                 let [$($field),*] = words.first_chunk::<$len>()?;
-                Some(Self { $($field: $field.load($crate::sync::Relaxed)),* })
+                Some(Self { $($field: $field.load($crate::atomic::Relaxed)),* })
             }
 
             pub(crate) fn store(&self, words: &[$crate::Word]) {
-                $crate::sync::store_all(words, &[$(self.$field),*]);
+                $crate::atomic::store_all(words, &[$(self.$field),*]);
             }
         }
     };

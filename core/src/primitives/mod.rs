@@ -1,0 +1,15 @@
+//! The algorithms. Each works alone, and the engine runs the same code over its own words.
+
+pub(crate) mod breaker;
+pub(crate) mod bucket;
+pub(crate) mod bulkhead;
+pub(crate) mod keyed;
+pub(crate) mod lease;
+pub(crate) mod rate;
+pub(crate) mod retry;
+pub(crate) mod shed;
+pub(crate) mod tally;
+pub(crate) mod tick_clock;
+pub(crate) mod timeout;
+pub(crate) mod warm_up;
+pub(crate) mod window;
