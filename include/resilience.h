@@ -217,6 +217,9 @@ typedef struct rsl_key {
     struct rsl_text text;
 } rsl_key;
 
+// Which calls a bulkhead or a system rule refuses first.
+typedef int32_t rsl_priority;
+
 // What rules may ask about a call. Start from `rsl_default_call()`.
 typedef struct rsl_call {
     // `sizeof(rsl_call)`.
@@ -234,6 +237,10 @@ typedef struct rsl_call {
     uint32_t key_count;
     // Not zero if it comes from outside, so that system rules apply.
     uint32_t inbound;
+    // How much it matters when there is not room for all.
+    rsl_priority priority;
+    // Zero.
+    uint32_t reserved;
 } rsl_call;
 
 // Names one admitted call. It is never zero, and fits in 56 bits.
@@ -359,6 +366,10 @@ typedef struct rsl_stats {
     uint64_t p90_ns;
     uint64_t p99_ns;
     uint64_t p999_ns;
+    // The total of calls that a throttle held back.
+    uint64_t refused_throttle;
+    // The present size of its smallest bulkhead with `max = "auto"`. Zero if it has none.
+    uint64_t auto_max;
 } rsl_stats;
 
 // A token bucket, which admits at most burst + rate x time. With a `max_wait_ns` it is also a
@@ -576,6 +587,9 @@ typedef struct rsl_fixed_stats {
 // One of the library's own tables is full.
 #define RSL_REFUSED_CAPACITY 6
 
+// The server has been refusing calls, or has asked for a pause.
+#define RSL_REFUSED_THROTTLE 7
+
 // The attempts are used up, or no rule allows a retry.
 #define RSL_GAVE_UP_ATTEMPTS 16
 
@@ -686,6 +700,21 @@ typedef struct rsl_fixed_stats {
 
 // `integer`, read as a `uint64_t`.
 #define RSL_KEY_UNSIGNED 3
+
+// That of the thread, which is normal unless `rsl_thread_set_priority` has changed it.
+#define RSL_PRIORITY_INHERITED 0
+
+// Refused last.
+#define RSL_PRIORITY_CRITICAL 1
+
+// Ahead of ordinary calls.
+#define RSL_PRIORITY_HIGH 2
+
+// An ordinary call.
+#define RSL_PRIORITY_NORMAL 3
+
+// Refused first.
+#define RSL_PRIORITY_LOW 4
 
 // `text`: a name, a rate such as "100/s" or a duration such as "250ms".
 #define RSL_VALUE_TEXT 0
@@ -988,6 +1017,21 @@ int32_t rsl_http_is_retryable(int32_t status);
 
 // 1 if a request with this method may be sent twice, else 0. Text that cannot be read gives 0.
 int32_t rsl_http_is_idempotent(struct rsl_text method);
+
+// Sets the priority that this thread's calls inherit, and returns the one to put back afterwards,
+// or a negative status. `RSL_PRIORITY_INHERITED` only asks. A thread starts at normal.
+rsl_priority rsl_thread_set_priority(rsl_priority priority);
+
+// Tells the resource's throttles that the server refused this call for its load, as with 429 or
+// 503. `retry_after_ns` is the pause that it asked for, or zero. End the permit afterwards.
+rsl_status rsl_guard_push_back(const struct rsl_guard *guard,
+                               rsl_permit permit,
+                               uint64_t retry_after_ns);
+
+// `rsl_guard_push_back` for a short permit.
+rsl_status rsl_guard_push_back_quick(const struct rsl_guard *guard,
+                                     int32_t permit,
+                                     uint64_t retry_after_ns);
 
 // Writes what a resource has seen. Reading takes no lock and stalls no call.
 rsl_status rsl_guard_stats(const struct rsl_guard *guard,

@@ -30,6 +30,27 @@ inline std::optional<Duration> time_left(const rsl_engine *engine, uint64_t dead
 
 }  // namespace detail
 
+// Which calls a bulkhead or a system rule refuses first.
+enum class Priority : rsl_priority {
+    critical = RSL_PRIORITY_CRITICAL,
+    high = RSL_PRIORITY_HIGH,
+    normal = RSL_PRIORITY_NORMAL,
+    low = RSL_PRIORITY_LOW,
+};
+
+// While it lives, this thread's calls that state no priority have this one. Do not hold it across
+// a coroutine's suspension.
+class [[nodiscard]] PriorityScope {
+public:
+    explicit PriorityScope(Priority priority) noexcept : previous_(rsl_thread_set_priority(rsl_priority(priority))) {}
+    PriorityScope(const PriorityScope &) = delete;
+    PriorityScope &operator=(const PriorityScope &) = delete;
+    ~PriorityScope() { rsl_thread_set_priority(previous_); }
+
+private:
+    rsl_priority previous_;
+};
+
 // What rules may ask about a call. It borrows the text that it is given.
 class Call {
 public:
@@ -37,6 +58,8 @@ public:
     Call &entrance(std::string_view name) noexcept { return call_.entrance = text(name), *this; }
     Call &cost(uint32_t calls) noexcept { return call_.cost = calls, *this; }
     Call &inbound() noexcept { return call_.inbound = 1, *this; }
+    // Calls that the work of Guard::call makes inherit it.
+    Call &priority(Priority level) noexcept { return call_.priority = rsl_priority(level), *this; }
     Call &max_wait(Duration time) noexcept { return call_.max_wait_ns = detail::to_ns(time), *this; }
     // The caller's deadline, from the start of Guard::call. No wait or pause outlasts it.
     Call &within(Duration time) noexcept { return within_ns_ = detail::to_ns(time), *this; }
@@ -97,6 +120,12 @@ public:
     // How long the work may take once the wait is over, if a rule says.
     std::optional<Duration> timeout() const noexcept {
         return detail::from_ns(timeout_ns_ ? timeout_ns_ : RSL_NEVER);
+    }
+
+    // Tells the resource's throttles that the server refused this call for its load, as with 429 or
+    // 503, and how long a pause it asked for. End the permit afterwards, as usual.
+    void push_back(Duration retry_after = Duration::zero()) const noexcept {
+        rsl_guard_push_back(guard_, id_, detail::to_ns(retry_after));
     }
 
     // Each returns the outcome that was counted, which is a timeout for a call that overran.
@@ -265,6 +294,8 @@ private:
         if (verdict.timeout_ns) deadline_ns = std::min(deadline_ns, after(verdict.wait_ns + verdict.timeout_ns));
         if (verdict.wait_ns) rsl_engine_sleep(engine_.get(), verdict.wait_ns);
 
+        std::optional<PriorityScope> inherited;
+        if (call && call->priority) inherited.emplace(Priority(call->priority));
         auto result = run<RetryOn...>(work, Attempt(engine_.get(), number, deadline_ns));
         permit.end(result                                          ? Outcome::success
                    : result.error().kind() == Error::Kind::ignored ? Outcome::neutral

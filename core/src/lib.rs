@@ -34,6 +34,7 @@ mod key;
 mod key_table;
 pub mod limits;
 mod primitives;
+mod priority;
 
 pub use atomic::{Pair, Pairs, Word};
 pub use error::{ConfigError, Denied};
@@ -52,6 +53,7 @@ pub use primitives::tick_clock::TickClock;
 pub use primitives::timeout::TimeoutPolicy;
 pub use primitives::warm_up::{WarmUp, Warming};
 pub use primitives::window::{SlidingWindow, WindowPolicy};
+pub use priority::Priority;
 
 /// Unwraps a constructor's result while compiling, so that a bad setting fails the build.
 #[macro_export]

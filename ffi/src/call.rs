@@ -1,10 +1,41 @@
 //! What an engine is told of a call, and what it answers.
 
 use resilience_core::engine::{Admission, Call, KeyList, Keys, Refusal};
-use resilience_core::{Key, Outcome};
+use resilience_core::{Key, Outcome, Priority};
 
 use crate::boundary::{Checked, array, sized};
+use crate::status::{RSL_ERROR_ENUM, RSL_ERROR_STRUCT_SIZE};
 use crate::values::*;
+
+/// Which calls a bulkhead or a system rule refuses first.
+pub type rsl_priority = i32;
+/// That of the thread, which is normal unless `rsl_thread_set_priority` has changed it.
+pub const RSL_PRIORITY_INHERITED: rsl_priority = 0;
+/// Refused last.
+pub const RSL_PRIORITY_CRITICAL: rsl_priority = 1;
+/// Ahead of ordinary calls.
+pub const RSL_PRIORITY_HIGH: rsl_priority = 2;
+/// An ordinary call.
+pub const RSL_PRIORITY_NORMAL: rsl_priority = 3;
+/// Refused first.
+pub const RSL_PRIORITY_LOW: rsl_priority = 4;
+
+#[inline(always)]
+pub(crate) const fn to_priority(priority: rsl_priority) -> Checked<Option<Priority>> {
+    match priority {
+        RSL_PRIORITY_INHERITED => Ok(None),
+        RSL_PRIORITY_CRITICAL => Ok(Some(Priority::Critical)),
+        RSL_PRIORITY_HIGH => Ok(Some(Priority::High)),
+        RSL_PRIORITY_NORMAL => Ok(Some(Priority::Normal)),
+        RSL_PRIORITY_LOW => Ok(Some(Priority::Low)),
+        _ => Err(RSL_ERROR_ENUM),
+    }
+}
+
+#[cfg(feature = "host")]
+pub(crate) const fn of_priority(priority: Priority) -> rsl_priority {
+    RSL_PRIORITY_CRITICAL + priority as rsl_priority
+}
 
 /// What rules may ask about a call. Start from `rsl_default_call()`.
 #[repr(C)]
@@ -24,6 +55,10 @@ pub struct rsl_call {
     pub key_count: u32,
     /// Not zero if it comes from outside, so that system rules apply.
     pub inbound: u32,
+    /// How much it matters when there is not room for all.
+    pub priority: rsl_priority,
+    /// Zero.
+    pub reserved: u32,
 }
 
 /// Names one admitted call. It is never zero, and fits in 56 bits.
@@ -107,6 +142,10 @@ pub(crate) unsafe fn with_call<T>(
             converted.cost = call.cost;
             converted.inbound = call.inbound != 0;
             converted.max_wait_ns = call.max_wait_ns;
+            converted.priority = to_priority(call.priority)?;
+            if call.reserved != 0 {
+                return Err(RSL_ERROR_STRUCT_SIZE);
+            }
         }
     }
     Ok(decide(&converted))

@@ -25,6 +25,8 @@ pub const RSL_REFUSED_BULKHEAD: rsl_status = 4;
 pub const RSL_REFUSED_LIMIT: rsl_status = 5;
 /// One of the library's own tables is full.
 pub const RSL_REFUSED_CAPACITY: rsl_status = 6;
+/// The server has been refusing calls, or has asked for a pause.
+pub const RSL_REFUSED_THROTTLE: rsl_status = 7;
 /// The attempts are used up, or no rule allows a retry.
 pub const RSL_GAVE_UP_ATTEMPTS: rsl_status = 16;
 /// The pause before a retry would pass the deadline.
@@ -78,6 +80,7 @@ pub(crate) const fn of_reason(reason: Reason) -> rsl_status {
         Reason::Bulkhead => RSL_REFUSED_BULKHEAD,
         Reason::Limit => RSL_REFUSED_LIMIT,
         Reason::Capacity => RSL_REFUSED_CAPACITY,
+        Reason::Throttle => RSL_REFUSED_THROTTLE,
     }
 }
 
@@ -121,6 +124,7 @@ pub(crate) const fn message(status: rsl_status) -> &'static core::ffi::CStr {
         RSL_REFUSED_BULKHEAD => c"too many calls are in flight",
         RSL_REFUSED_LIMIT => c"calls come too fast",
         RSL_REFUSED_CAPACITY => c"one of the library's own tables is full",
+        RSL_REFUSED_THROTTLE => c"the server has been refusing calls, or has asked for a pause",
         RSL_GAVE_UP_ATTEMPTS => c"the attempts are used up, or no rule allows a retry",
         RSL_GAVE_UP_DEADLINE => c"the pause before a retry would pass the deadline",
         RSL_GAVE_UP_BUDGET => c"retries already make up their share of the load",
@@ -170,6 +174,7 @@ pub extern "C" fn rsl_reason_name(status: rsl_status) -> *const c_char {
         Ok(Reason::Bulkhead) => c"bulkhead",
         Ok(Reason::Limit) => c"limit",
         Ok(Reason::Capacity) => c"capacity",
+        Ok(Reason::Throttle) => c"throttle",
         Err(_) => c"",
     };
     name.as_ptr()

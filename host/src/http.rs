@@ -9,7 +9,11 @@ pub const fn status_for(reason: Reason) -> u16 {
     match reason {
         Reason::Access => 403,
         Reason::Limit => 429,
-        Reason::System | Reason::Breaker | Reason::Bulkhead | Reason::Capacity => 503,
+        Reason::System
+        | Reason::Breaker
+        | Reason::Bulkhead
+        | Reason::Capacity
+        | Reason::Throttle => 503,
     }
 }
 

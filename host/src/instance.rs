@@ -211,6 +211,11 @@ impl Platform for Process<'_> {
         (unsafe { libc::sched_getcpu() }) as u16 as usize
     }
 
+    #[inline(always)]
+    fn priority(&self) -> crate::Priority {
+        crate::current_priority()
+    }
+
     #[inline]
     fn patrol_time_ns(&self) -> Option<u64> {
         let instance = self.instance;

@@ -36,6 +36,7 @@ mod watch;
 
 pub use call::guard::Guard;
 pub use call::permit::Permit;
+pub use call::priority::{current_priority, prioritized, replace_priority, with_priority};
 pub use call::protected::{Attempt, CallError, Protected};
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
 pub use cluster::{ClusterLimit, ClusterMode, Leases};
@@ -52,7 +53,7 @@ pub use resilience_core::engine::{
     Admission, Advice, Call, Counter, Counts, ExitError, Gauge, KeyList, Keys, PermitId, Pool,
     Reason, Recent, Refusal,
 };
-pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Readings};
+pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Priority, Readings};
 pub use rules::set::RuleSet;
 pub use segment::remove_segment;
 pub use watch::Watcher;

@@ -18,8 +18,8 @@ const MAX_BARS: usize = 128;
 const MIN_BARS: usize = 10;
 const MAX_TITLE_CHARACTERS: usize = 40;
 /// Okabe and Ito's colours, which colour-blind readers can tell apart, in the order of a cell.
-const COLOURS: [&str; 7] =
-    ["#0072b2", "#444444", "#cc79a7", "#d55e00", "#56b4e9", "#e69f00", "#999999"];
+const COLOURS: [&str; 1 + Reason::ALL.len()] =
+    ["#0072b2", "#444444", "#cc79a7", "#d55e00", "#56b4e9", "#e69f00", "#999999", "#009e73"];
 
 fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")

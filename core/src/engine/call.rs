@@ -1,6 +1,6 @@
 //! What the engine is told: of a call, and of the place where it runs.
 
-use crate::{Key, Readings};
+use crate::{Key, Priority, Readings};
 
 /// A call's keys, fetched by position.
 pub trait KeyList {
@@ -54,6 +54,8 @@ pub struct Call<'a> {
     pub inbound: bool,
     /// The longest that it will wait for a turn, if a limit allows as much.
     pub max_wait_ns: u64,
+    /// How much it matters. `None` inherits [`Platform::priority`].
+    pub priority: Option<Priority>,
 }
 
 impl Default for Call<'_> {
@@ -73,6 +75,7 @@ impl<'a> Call<'a> {
             cost: 1,
             inbound: false,
             max_wait_ns: u64::MAX,
+            priority: None,
         }
     }
 
@@ -107,6 +110,11 @@ impl<'a> Call<'a> {
         Self { inbound: true, ..self }
     }
 
+    /// Sets the priority, in place of the one that the call would inherit.
+    pub const fn priority(self, priority: Priority) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
     /// Refuses the call, at no cost, if it would have to wait longer than this.
     pub fn max_wait(self, max_wait: core::time::Duration) -> Self {
         Self { max_wait_ns: max_wait.as_nanos().try_into().unwrap_or(u64::MAX), ..self }
@@ -124,6 +132,11 @@ pub trait Platform: Readings {
     /// A number that tends to differ between threads that run at once, such as the CPU's.
     fn stripe_hint(&self) -> usize {
         0
+    }
+
+    /// The priority of a call that states none.
+    fn priority(&self) -> Priority {
+        Priority::Normal
     }
 
     /// The time that paces the search for dead owners, on a clock that all of them share.

@@ -3,7 +3,7 @@
 use super::events::EVENT_WORDS;
 use super::express::HOLDS;
 use super::plan::RESOURCE_WORDS;
-use super::stats::COUNTERS;
+use super::stats::{COUNTERS, FIXED_COUNTERS};
 use super::{Engine, permit, seat, step};
 use crate::Word;
 use crate::histogram::BINS;
@@ -112,7 +112,11 @@ impl Capacities {
             permit_words: if self.stripes == 0 { permit_words } else { 8 * permit_lines },
             permit_lines,
             rows: striped_permits + self.resources as usize,
-            row_words: if self.stripes == 0 { COUNTERS } else { COUNTERS.next_multiple_of(8) },
+            row_words: if self.stripes == 0 {
+                FIXED_COUNTERS
+            } else {
+                COUNTERS.next_multiple_of(8)
+            },
             has_cards: self.stripes != 0 && self.holds as usize >= HOLDS,
         }
     }

@@ -56,9 +56,13 @@ pub enum Counter {
     BreakerHalfOpened,
     /// Times that a breaker closed.
     BreakerClosed,
+    /// Calls refused for [`Reason::Throttle`].
+    RefusedThrottle,
 }
 
-pub(super) const COUNTERS: usize = Counter::BreakerClosed as usize + 1;
+pub(super) const COUNTERS: usize = Counter::RefusedThrottle as usize + 1;
+/// Fixed rules include no throttle.
+pub(super) const FIXED_COUNTERS: usize = Counter::RefusedThrottle as usize;
 
 impl Counter {
     /// The counter of calls refused for `reason`.
@@ -71,6 +75,7 @@ impl Counter {
             Reason::Bulkhead => Self::RefusedBulkhead,
             Reason::Limit => Self::RefusedLimit,
             Reason::Capacity => Self::RefusedCapacity,
+            Reason::Throttle => Self::RefusedThrottle,
         }
     }
 
@@ -142,9 +147,9 @@ pub(super) struct Row<'e, 'a> {
 
 impl<'a> Row<'_, 'a> {
     #[cfg_attr(target_has_atomic = "64", inline(always))]
-    fn counters(self) -> Option<&'a [Word; COUNTERS]> {
+    fn counters(self) -> Option<&'a [Word]> {
         let at = self.number * self.engine.shape.row_words;
-        self.engine.rows.get(at..)?.first_chunk()
+        self.engine.rows.get(at..at + self.engine.shape.row_words)
     }
 
     /// `None` if the engine keeps no histogram.

@@ -17,7 +17,7 @@ pub struct Admission {
     pub timeout_ns: u64,
 }
 
-/// The kind of rule that refused a call. Where several would, the earliest here is given.
+/// The kind of rule that refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
 pub enum Reason {
@@ -33,12 +33,21 @@ pub enum Reason {
     Limit,
     /// One of the engine's own tables is full.
     Capacity,
+    /// The server has been refusing calls, or has asked for a pause.
+    Throttle,
 }
 
 impl Reason {
     /// Every reason, in order.
-    pub const ALL: [Self; 6] =
-        [Self::Access, Self::System, Self::Breaker, Self::Bulkhead, Self::Limit, Self::Capacity];
+    pub const ALL: [Self; 7] = [
+        Self::Access,
+        Self::System,
+        Self::Breaker,
+        Self::Bulkhead,
+        Self::Limit,
+        Self::Capacity,
+        Self::Throttle,
+    ];
 
     /// The reason as rule files and metrics spell it.
     pub const fn name(self) -> &'static str {
@@ -49,6 +58,7 @@ impl Reason {
             Self::Bulkhead => "bulkhead",
             Self::Limit => "limit",
             Self::Capacity => "capacity",
+            Self::Throttle => "throttle",
         }
     }
 }

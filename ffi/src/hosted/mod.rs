@@ -16,5 +16,6 @@ mod quick;
 
 mod events;
 mod http;
+mod overload;
 mod stats;
 mod watcher;

@@ -58,6 +58,10 @@ pub struct rsl_stats {
     pub p90_ns: u64,
     pub p99_ns: u64,
     pub p999_ns: u64,
+    /// The total of calls that a throttle held back.
+    pub refused_throttle: u64,
+    /// The present size of its smallest bulkhead with `max = "auto"`. Zero if it has none.
+    pub auto_max: u64,
 }
 
 fn nanoseconds(time: Option<Duration>) -> u64 {
@@ -104,6 +108,8 @@ fn convert(stats: &ResourceStats) -> rsl_stats {
         p90_ns: nanoseconds(stats.quantile(0.9)),
         p99_ns: nanoseconds(stats.quantile(0.99)),
         p999_ns: nanoseconds(stats.quantile(0.999)),
+        refused_throttle: count(Counter::RefusedThrottle),
+        auto_max: 0,
     }
 }
 

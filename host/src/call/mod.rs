@@ -3,4 +3,6 @@
 pub(crate) mod guard;
 pub(crate) mod permit;
 pub(crate) mod pool;
+pub(crate) mod priority;
 pub(crate) mod protected;
+mod push_back;

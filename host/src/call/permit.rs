@@ -47,6 +47,13 @@ impl<G: Borrow<Guard>> Permit<G> {
         Permit::new(guard, Admission { permit: self.into_id(), ..admission })
     }
 
+    /// Tells the resource's throttles that the server refused this call for its load, as with 429
+    /// or 503, and how long a pause it asked for. End the permit afterwards, as usual.
+    pub fn push_back(&self, retry_after: Option<Duration>) {
+        // Nothing counts in a closed engine, or in a forked child.
+        _ = self.guard.borrow().push_back(self.admission.permit, retry_after);
+    }
+
     /// The call worked.
     #[inline]
     pub fn succeed(self) {

@@ -167,6 +167,8 @@ class Call(Structure):
         ("keys", POINTER(Key)),
         ("key_count", c_uint32),
         ("inbound", c_uint32),
+        ("priority", c_int32),
+        ("reserved", c_uint32),
     )
 
 
@@ -211,7 +213,7 @@ class Event(Structure):
     )
 
 
-REASONS = ("access", "system", "breaker", "bulkhead", "limit", "capacity")
+REASONS = ("access", "system", "breaker", "bulkhead", "limit", "capacity", "throttle")
 
 
 class Stats(Structure):
@@ -226,11 +228,12 @@ class Stats(Structure):
             (name, c_uint64)
             for name in (
                 *("admitted", "succeeded", "failed", "cancelled", "timed_out"),
-                *(f"refused_{reason}" for reason in REASONS),
+                *(f"refused_{reason}" for reason in REASONS[:REFUSED_CAPACITY]),
                 *("shadowed", "retries", "retries_denied", "fallbacks", "recovered"),
                 *("breaker_opened", "breaker_half_opened", "breaker_closed", "total_time_ns"),
                 *("recent_admitted", "recent_refused", "recent_succeeded", "recent_failed"),
                 *("mean_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns"),
+                *("refused_throttle", "auto_max"),
             )
         ),
     )
