@@ -6,9 +6,6 @@ use crate::status::*;
 
 pub(crate) type Checked<T> = Result<T, rsl_status>;
 
-/// No struct will grow past this, so a larger `struct_size` was never set.
-const MAX_STRUCT_BYTES: usize = 1024;
-
 /// Runs the body of a function whose result is a number or a status.
 #[inline(always)]
 pub(crate) fn answer<T: From<rsl_status>>(body: impl FnOnce() -> Checked<T>) -> T {
@@ -79,24 +76,4 @@ pub(crate) unsafe fn array<'a, T>(first: *const T, count: usize) -> Checked<&'a 
     }
     // SAFETY: the pointer contract, and the checks above.
     Ok(unsafe { core::slice::from_raw_parts(first, count) })
-}
-
-/// The `struct_size` that a struct starts with, if it has room for all of a `T`.
-#[inline(always)]
-pub(crate) unsafe fn struct_size<T>(pointer: *const T) -> Checked<usize> {
-    check(pointer)?;
-    // SAFETY: the pointer contract; every version of the struct starts with its size.
-    let size = unsafe { pointer.cast::<u32>().read() } as usize;
-    (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size).then_some(size).ok_or(RSL_ERROR_STRUCT_SIZE)
-}
-
-/// A struct that starts with its size. One from a newer header must leave its new fields zero.
-#[inline(always)]
-pub(crate) unsafe fn sized<'a, T>(pointer: *const T) -> Checked<&'a T> {
-    // SAFETY: the pointer contract, for as many bytes as the struct says that it has.
-    unsafe {
-        let newer_bytes = struct_size(pointer)? - size_of::<T>();
-        let newer = core::slice::from_raw_parts(pointer.add(1).cast::<u8>(), newer_bytes);
-        newer.iter().all(|byte| *byte == 0).then_some(&*pointer).ok_or(RSL_ERROR_STRUCT_SIZE)
-    }
 }

@@ -1,9 +1,12 @@
 //! What an engine is told of a call, and what it answers.
 
+use core::mem::MaybeUninit;
+
 use resilience_core::engine::{Admission, Call, KeyList, Keys, Refusal};
 use resilience_core::{Key, Outcome, Priority};
 
-use crate::boundary::{Checked, array, sized};
+use crate::boundary::{Checked, array};
+use crate::growth::{growing, sized_in_place};
 use crate::status::{RSL_ERROR_ENUM, RSL_ERROR_STRUCT_SIZE};
 use crate::values::*;
 
@@ -59,6 +62,11 @@ pub struct rsl_call {
     pub priority: rsl_priority,
     /// Zero.
     pub reserved: u32,
+}
+
+growing! {
+    rsl_call: cost = 1, max_wait_ns = RSL_NEVER, origin, entrance, keys, key_count, inbound,
+    priority, reserved
 }
 
 /// Names one admitted call. It is never zero, and fits in 56 bits.
@@ -124,10 +132,11 @@ pub(crate) unsafe fn with_call<T>(
     decide: impl FnOnce(&Call<'_>) -> T,
 ) -> Checked<T> {
     let (mut converted, list) = (Call::new(), &mut CheckedKeys(&[]));
+    let mut copy = MaybeUninit::uninit();
     if !call.is_null() {
         // SAFETY: the pointer contract.
         unsafe {
-            let call = sized(call)?;
+            let call = sized_in_place(call, &mut copy)?;
             converted.keys = match array(call.keys, call.key_count as usize)? {
                 [] => converted.keys,
                 [key] => Keys::One(key.read()?),

@@ -1,8 +1,9 @@
 //! The C ABI. It converts arguments and decides nothing.
 //!
-//! Doc comments on public items become `include/resilience.h`, so they speak C. Every `unsafe`
-//! function has the same contract, which the safety comments call "the pointer contract": a pointer
-//! is NULL, misaligned, or valid during the call for what its type and length say.
+//! Doc comments on public items become `include/resilience.h`, so they speak C. Each
+//! module is a topic there, in the order of the `mod` lines. Every `unsafe` function has the same
+//! contract, which the safety comments call "the pointer contract": a pointer is NULL, misaligned,
+//! or valid during the call for what its type and length say.
 //!
 //! Without the feature `host` the crate is `no_std`, and has only the primitives and the fixed engine.
 #![cfg_attr(not(feature = "host"), no_std)]
@@ -11,6 +12,8 @@
 mod status;
 
 mod boundary;
+/// cbindgen:ignore
+mod growth;
 mod values;
 
 mod call;

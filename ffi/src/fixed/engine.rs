@@ -6,8 +6,9 @@ use resilience_core::engine::{
 use resilience_core::{RetryRequest, Word};
 
 use super::rules::{Rejection, rsl_fixed_rule};
-use crate::boundary::{Checked, Optional, array, output, run, sized};
+use crate::boundary::{Checked, Optional, array, output, run};
 use crate::call::{of_outcome, rsl_call, rsl_permit, rsl_verdict, with_call};
+use crate::growth::{growing, sized};
 use crate::primitives::storage::{Storage, init, rsl_cause, value};
 use crate::status::*;
 use crate::values::*;
@@ -45,6 +46,10 @@ pub struct rsl_fixed_config {
     pub memory_words: usize,
 }
 
+growing! {
+    rsl_fixed_config: resources, permits, key_entries, seed, rules, rule_count, memory, memory_words
+}
+
 /// Why `rsl_fixed_init` failed.
 #[repr(C)]
 pub struct rsl_fixed_error {
@@ -75,7 +80,7 @@ unsafe fn start(
         let config = sized(config).map_err(unexplained)?;
         let rules = array(config.rules, config.rule_count).map_err(unexplained)?;
         let memory = array(config.memory.cast::<Word>(), config.memory_words);
-        let rsl_fixed_config { resources, permits, key_entries, seed, .. } = *config;
+        let rsl_fixed_config { resources, permits, key_entries, seed, .. } = config;
         let mut layout =
             FixedLayout::new(FixedSizes { resources, permits, key_entries }).map_err(reject)?;
         for rule in rules {

@@ -3,7 +3,7 @@
 use resilience_core::engine::{FixedLayout, FixedRule, FixedSizes, ResourceId};
 use resilience_core::{Backoff, BreakerConfig, Rate, RetryPolicy, Trip};
 
-use crate::boundary::sized;
+use crate::growth::{growing, sized};
 use crate::primitives::breaker::{or_default, rsl_breaker_config};
 use crate::primitives::limiters::rsl_limit_config;
 use crate::status::*;
@@ -87,6 +87,10 @@ pub struct rsl_retry_config {
     pub jitter: u32,
 }
 
+growing! {
+    rsl_retry_config: attempts, backoff_ns, max_backoff_ns, share_ppb, min_retries, jitter
+}
+
 /// One rule of a fixed engine. A refusal names it by its position, counted from 1.
 #[repr(C)]
 pub struct rsl_fixed_rule {
@@ -120,12 +124,12 @@ impl rsl_fixed_rule {
         let rule = match self.kind {
             RSL_FIXED_BUCKET | RSL_FIXED_WINDOW => {
                 // SAFETY: the pointer contract.
-                self.read_limit(first, unsafe { sized(self.limit) }.map_err(unreadable)?)?
+                self.read_limit(first, &unsafe { sized(self.limit) }.map_err(unreadable)?)?
             }
             RSL_FIXED_BULKHEAD => FixedRule::bulkhead(first, self.max),
             RSL_FIXED_BREAKER => {
                 // SAFETY: the pointer contract.
-                let config = unsafe { sized(self.breaker) }.and_then(rsl_breaker_config::read);
+                let config = unsafe { sized(self.breaker) }.and_then(|config| config.read());
                 let buckets = or_default(self.buckets, BREAKER_BUCKETS) as usize;
                 FixedRule::breaker(first, config.map_err(unreadable)?, buckets)
             }

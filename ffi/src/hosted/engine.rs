@@ -9,7 +9,8 @@ use resilience::{Engine, RuleSet};
 use super::error::{Failure, attempt, handle, rsl_error, rsl_string};
 use super::options::rsl_options;
 use super::rules::{read_files, read_format, read_source};
-use crate::boundary::{answer, array, output, run, sized};
+use crate::boundary::{answer, array, output, run};
+use crate::growth::sized;
 use crate::status::*;
 use crate::values::rsl_text;
 

@@ -8,6 +8,7 @@ use super::clock::rsl_clock;
 use super::error::Failure;
 use super::rules::{read_files, read_format, read_source};
 use crate::boundary::array;
+use crate::growth::growing;
 use crate::status::*;
 use crate::values::rsl_text;
 
@@ -63,6 +64,11 @@ pub struct rsl_options {
     pub holds: u32,
     /// Calls of one resource that update its statistics without atomic instructions: 2.
     pub stripes: u32,
+}
+
+growing! {
+    rsl_options: flags, files, file_count, text, format, source, shared, clock, seed,
+    lock_timeout_ns, group, resources, rules, keys, permits, processes, holds, stripes
 }
 
 impl rsl_options {

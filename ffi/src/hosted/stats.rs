@@ -7,7 +7,8 @@ use resilience::{Counter, Force, ResourceStats};
 use super::engine::{rsl_engine, write_string};
 use super::error::{Failure, attempt, handle, rsl_error, rsl_string};
 use super::guard::rsl_guard;
-use crate::boundary::{output, struct_size};
+use crate::boundary::output;
+use crate::growth::write_sized;
 use crate::status::*;
 use crate::values::*;
 
@@ -121,13 +122,7 @@ pub unsafe extern "C" fn rsl_guard_stats(
     error: *mut *mut rsl_error,
 ) -> rsl_status {
     // SAFETY: the pointer contract.
-    unsafe {
-        attempt(error, || {
-            struct_size(stats)?;
-            output(stats)?.write(convert(&handle(guard)?.guard.stats()?));
-            Ok(())
-        })
-    }
+    unsafe { attempt(error, || write_sized(stats, || Ok(convert(&handle(guard)?.guard.stats()?)))) }
 }
 
 /// Writes any quantile, from 0 to 1, of a resource's response times, or `RSL_NEVER` if no call has

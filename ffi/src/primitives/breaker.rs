@@ -3,7 +3,8 @@
 use resilience_core::{Breaker, BreakerConfig, Pairs, Ticket, Trip};
 
 use super::storage::{Storage, explain, init, refuse, rsl_cause, rsl_token, value};
-use crate::boundary::{Checked, Optional, output, run, sized};
+use crate::boundary::{Checked, Optional, output, run};
+use crate::growth::{growing, sized};
 use crate::status::*;
 use crate::values::*;
 
@@ -39,6 +40,11 @@ pub struct rsl_breaker_config {
     pub open_for_ns: u64,
     /// When probes that have not reported give up their places: 30 s.
     pub probe_timeout_ns: u64,
+}
+
+growing! {
+    rsl_breaker_config: trip, threshold, strict, slow_after_ns, min_calls, probes, window_ns,
+    open_for_ns, probe_timeout_ns
 }
 
 pub(crate) fn or_default<T: Default + PartialEq>(given: T, default: T) -> T {

@@ -4,7 +4,8 @@ use resilience_core::{KeyDenied, KeyedBucket, Pair};
 
 use super::limiters::rsl_limit_config;
 use super::storage::{Storage, explain, init, refuse, rsl_cause, value};
-use crate::boundary::{Optional, array, input, run, sized};
+use crate::boundary::{Optional, array, input, run};
+use crate::growth::sized;
 use crate::status::*;
 use crate::values::rsl_key;
 

@@ -3,7 +3,8 @@
 use resilience_core::{ConfigError, Pacer, Rate, SlidingWindow, WarmUp, Warming};
 
 use super::storage::{Storage, explain, init, refuse, rsl_cause, value};
-use crate::boundary::{Optional, output, run, sized};
+use crate::boundary::{Optional, output, run};
+use crate::growth::{growing, sized};
 use crate::status::*;
 
 /// The settings of a rate limiter.
@@ -23,6 +24,8 @@ pub struct rsl_limit_config {
     /// How long the ramp from cold takes under full load. Zero for no warm-up.
     pub warm_up_ns: u64,
 }
+
+growing! { rsl_limit_config: cold_factor, count, period_ns, burst, max_wait_ns, warm_up_ns }
 
 impl rsl_limit_config {
     pub(crate) const fn rate(&self) -> Rate {
