@@ -6,6 +6,18 @@
 // - A pointer may be NULL only where that is said, and so may every `error`.
 // - Any thread may call any function. A handle must not be in use while it is freed.
 
+// A server needs these ten functions, which come first:
+//   rsl_engine_open   reads the rules, once
+//   rsl_engine_guard  names a resource, once
+//   rsl_guard_enter   asks to make a call
+//   rsl_engine_sleep  waits for the call's turn
+//   rsl_guard_exit    says how the call ended
+//   rsl_guard_retry   decides whether to try again
+//   rsl_http_status   turns a refusal into a response
+//   rsl_error_free    frees an error
+//   rsl_guard_free    frees a guard
+//   rsl_engine_free   frees the engine
+
 #ifndef RESILIENCE_H
 #define RESILIENCE_H
 
@@ -14,131 +26,32 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Changes whenever a program built with an older header could break. It is in the soname.
-#define RSL_ABI_VERSION 1
+#ifdef __cplusplus
+extern "C" {
+#endif
 
-// No time: waiting will not help, or there is no bound.
-#define RSL_NEVER 18446744073709551615ull
-
-// Fail if the shared segment does not exist yet.
-#define RSL_OPEN_ATTACH_ONLY 1
-
-// Open an existing segment to read its statistics, rules and events, and change nothing.
-#define RSL_OPEN_READ_ONLY 2
-
-// Use the option `group`.
-#define RSL_OPEN_GROUP 4
-
-// Use the option `seed`.
-#define RSL_OPEN_SEED 8
-
-// Room for any name and a NUL.
-#define RSL_NAME_SIZE 513
-
-// Room for any rule's message and a NUL.
-#define RSL_MESSAGE_SIZE 1025
-
-// Admitted by an enter function: the mask of the short permit, which is never zero. End it exactly
-// once, from one thread: used again, it may end a later call.
-#define RSL_QUICK_PERMIT 2147483647
-
-// Admitted: the call must wait for `rsl_guard_wait_quick`.
-#define RSL_QUICK_WAIT 2147483648
-
-// Admitted: the call has a timeout, which `rsl_guard_timeout_quick` gives.
-#define RSL_QUICK_TIMEOUT 4294967296
-
-// Admitted by an enter function: `rsl_guard_advice` has not been read since the rules changed, or
-// ever.
-#define RSL_QUICK_RULES_CHANGED 8589934592
-
-// Ended: the mask of the `rsl_outcome` that was counted.
-#define RSL_QUICK_OUTCOME 3
-
-// In any answer: `rsl_engine_take_event` has something to give.
-#define RSL_QUICK_EVENTS 2305843009213693952
-
-// The call is refused, and every bit below `RSL_QUICK_EVENTS` has another meaning. Bits 29 to 60
-// are the rule's id, and bits 26 to 28 the `RSL_REFUSED_` status. The retry time in nanoseconds
-// is bits 0 to 21, times ten to the power of bits 22 to 25; a power of 15 means that there is
-// none. It is exact to six digits, and rounded up.
-#define RSL_QUICK_REFUSED 4611686018427387904
-
-// Every primitive must lie at a multiple of this. The compiler sees to it, except on 32-bit x86.
-#define RSL_ALIGNMENT 8
-
-// The 64-bit words that a bucket adds to `RSL_FIXED_WORDS`. Any rule takes one more for each
-// resource after its first.
-#define RSL_BUCKET_WORDS 17
-
-// A window of 20 buckets, which are two words each.
-#define RSL_WINDOW_WORDS 57
-
-// A bulkhead.
-#define RSL_BULKHEAD_WORDS 10
-
-// A breaker of 10 buckets, which are two words each. One that counts errors in a row has none.
-#define RSL_BREAKER_WORDS 33
-
-// A timeout.
-#define RSL_TIMEOUT_WORDS 11
-
-// A retry rule.
-#define RSL_RETRY_WORDS 57
-
-// The most that a rule adds by being per key, by warming up, or both.
-#define RSL_EXTRA_WORDS 19
-
-// The parts of `RSL_FIXED_WORDS`.
-#define RSL_ENGINE_WORDS 17
-
-// See `RSL_ENGINE_WORDS`.
-#define RSL_RESOURCE_WORDS 37
-
-// See `RSL_ENGINE_WORDS`.
-#define RSL_PERMIT_WORDS 4
-
-// A clock that moves only when told to, for tests and simulations.
-typedef struct rsl_clock rsl_clock;
-
-// A set of rules and their state.
-typedef struct rsl_engine rsl_engine;
-
-// The way in to one resource. It follows every reload.
-typedef struct rsl_guard rsl_guard;
-
-// A thread that reloads a file whenever it changes. A forked child does not inherit the thread.
-typedef struct rsl_watcher rsl_watcher;
+// -------------------------------------------------------------------------------------------------
+// What a server needs
+// -------------------------------------------------------------------------------------------------
 
 // Zero for yes, positive for a refusal or another plain no, and negative for an error.
 typedef int32_t rsl_status;
-
-// UTF-8 that the library allocated, with a NUL after its `length` bytes.
-typedef struct rsl_string {
-    char *data;
-    size_t length;
-} rsl_string;
-
-// Why a function failed. A function that takes an `rsl_error **` sets it to a new error when its
-// status is negative, and to NULL otherwise.
-typedef struct rsl_error {
-    // What the function returned.
-    rsl_status status;
-    // For `RSL_ERROR_RULES`: the line, counted from 1, or zero if no one line is at fault.
-    uint32_t line;
-    // All that there is to say, for people.
-    struct rsl_string message;
-    // For `RSL_ERROR_RULES`: the file. Otherwise empty.
-    struct rsl_string file;
-    // The message without the file and the line.
-    struct rsl_string cause;
-} rsl_error;
 
 // Borrowed bytes, which need no NUL at the end. `data` may be NULL if `length` is zero.
 typedef struct rsl_text {
     const char *data;
     size_t length;
 } rsl_text;
+
+// The text of a NUL-terminated string. NULL gives an absent text.
+static inline rsl_text rsl_str(const char *string) {
+    rsl_text text = {string, 0};
+    while (string && string[text.length]) text.length++;
+    return text;
+}
+
+// A clock that moves only when told to, for tests and simulations.
+typedef struct rsl_clock rsl_clock;
 
 // How to open an engine. Start from `rsl_default_options()`: zero always means the default.
 typedef struct rsl_options {
@@ -184,31 +97,73 @@ typedef struct rsl_options {
     uint32_t stripes;
 } rsl_options;
 
-// The type of a setting's value.
-typedef int32_t rsl_value_kind;
 
-// One key of a rule and its value, as in a rule file.
-typedef struct rsl_setting {
-    struct rsl_text key;
-    rsl_value_kind kind;
-    struct rsl_text text;
-    double number;
-    const struct rsl_text *items;
-    const struct rsl_setting *entries;
-    // How many `items` or `entries` there are.
-    size_t count;
-} rsl_setting;
+#ifdef __cplusplus
+#define RSL_ZERO {}
+#else
+#define RSL_ZERO {0}
+#endif
 
-// A rule built in code.
-typedef struct rsl_rule {
-    // "limit", "bulkhead", "breaker", "timeout", "retry", "access" or "system".
-    struct rsl_text kind;
-    const struct rsl_setting *settings;
-    size_t setting_count;
-} rsl_rule;
+// The options of a private engine with no rules.
+static inline rsl_options rsl_default_options(void) {
+    rsl_options options = RSL_ZERO;
+    options.struct_size = sizeof options;
+    return options;
+}
+
+// A set of rules and their state.
+typedef struct rsl_engine rsl_engine;
+
+// UTF-8 that the library allocated, with a NUL after its `length` bytes.
+typedef struct rsl_string {
+    char *data;
+    size_t length;
+} rsl_string;
+
+// Why a function failed. A function that takes an `rsl_error **` sets it to a new error when its
+// status is negative, and to NULL otherwise.
+typedef struct rsl_error {
+    // What the function returned.
+    rsl_status status;
+    // For `RSL_ERROR_RULES`: the line, counted from 1, or zero if no one line is at fault.
+    uint32_t line;
+    // All that there is to say, for people.
+    struct rsl_string message;
+    // For `RSL_ERROR_RULES`: the file. Otherwise empty.
+    struct rsl_string file;
+    // The message without the file and the line.
+    struct rsl_string cause;
+} rsl_error;
+
+// Opens an engine. After a failure `*engine` is NULL.
+rsl_status rsl_engine_open(const struct rsl_options *options,
+                           struct rsl_engine **engine,
+                           struct rsl_error **error);
+
+// The way in to one resource. It follows every reload.
+typedef struct rsl_guard rsl_guard;
+
+// Makes the guard of a resource. A resource that no rule covers is admitted and measured. After
+// a failure `*guard` is NULL.
+rsl_status rsl_engine_guard(const struct rsl_engine *engine,
+                            struct rsl_text resource,
+                            struct rsl_guard **guard,
+                            struct rsl_error **error);
 
 // Which field of an `rsl_key` holds its value.
 typedef int32_t rsl_key_kind;
+
+// Neither: the call has no key at this position.
+#define RSL_KEY_ABSENT 0
+
+// `text`.
+#define RSL_KEY_BYTES 1
+
+// `integer`.
+#define RSL_KEY_SIGNED 2
+
+// `integer`, read as a `uint64_t`.
+#define RSL_KEY_UNSIGNED 3
 
 // A user, tenant or argument that calls are told apart by. 2 and "2" are one key.
 typedef struct rsl_key {
@@ -219,6 +174,21 @@ typedef struct rsl_key {
 
 // Which calls a bulkhead or a system rule refuses first.
 typedef int32_t rsl_priority;
+
+// That of the thread, which is normal unless `rsl_thread_set_priority` has changed it.
+#define RSL_PRIORITY_INHERITED 0
+
+// Refused last.
+#define RSL_PRIORITY_CRITICAL 1
+
+// Ahead of ordinary calls.
+#define RSL_PRIORITY_HIGH 2
+
+// An ordinary call.
+#define RSL_PRIORITY_NORMAL 3
+
+// Refused first.
+#define RSL_PRIORITY_LOW 4
 
 // What rules may ask about a call. Start from `rsl_default_call()`.
 typedef struct rsl_call {
@@ -243,6 +213,18 @@ typedef struct rsl_call {
     uint32_t reserved;
 } rsl_call;
 
+// No time: waiting will not help, or there is no bound.
+#define RSL_NEVER 18446744073709551615ull
+
+// An outbound call of cost 1 that waits as long as the rules allow.
+static inline rsl_call rsl_default_call(void) {
+    rsl_call call = RSL_ZERO;
+    call.struct_size = sizeof call;
+    call.cost = 1;
+    call.max_wait_ns = RSL_NEVER;
+    return call;
+}
+
 // Names one admitted call. It is never zero, and fits in 56 bits.
 typedef uint64_t rsl_permit;
 
@@ -260,311 +242,68 @@ typedef struct rsl_verdict {
     uint32_t rule;
 } rsl_verdict;
 
+// Asks to make a call, and never sleeps. `RSL_OK` admits it: wait for `wait_ns`, do the work, and
+// give the permit to `rsl_guard_exit`. `call` may be NULL for the default call.
+rsl_status rsl_guard_enter(const struct rsl_guard *guard,
+                           const struct rsl_call *call,
+                           struct rsl_verdict *verdict);
+
+// Sleeps, or moves a manual clock on.
+rsl_status rsl_engine_sleep(const struct rsl_engine *engine, uint64_t duration_ns);
+
 // How a call ended.
 typedef int32_t rsl_outcome;
 
-// How the rules want a resource's calls run.
-typedef struct rsl_advice {
-    // It holds while `rsl_engine_version` is this.
-    uint64_t version;
-    // The timeout now in force, or zero. It may follow response times, so use each verdict's.
-    uint64_t timeout_ns;
-    // Attempts in all. Zero if there is no retry rule.
-    uint32_t attempts;
-    // The threads of the pool to run the work in. Zero if the caller runs it.
-    uint32_t pool_threads;
-    // Calls that may wait for a thread. Admission already holds them to this.
-    uint32_t pool_queue;
-    // The same for all resources that share the pool, and across reloads that resize it.
-    uint32_t pool_id;
-} rsl_advice;
+// It worked.
+#define RSL_SUCCESS 0
 
-// The state that an operator holds a breaker in.
-typedef int32_t rsl_force;
+// It failed.
+#define RSL_FAILURE 1
 
-// A rule's words, as UTF-8 with a NUL after each.
-typedef struct rsl_label {
-    uint32_t name_length;
-    // Zero if the rule has no message.
-    uint32_t message_length;
-    char name[RSL_NAME_SIZE];
-    char message[RSL_MESSAGE_SIZE];
-} rsl_label;
+// It was cancelled, or its error says nothing of the dependency.
+#define RSL_NEUTRAL 2
 
-// The answer of a `_quick` function, which is made for bindings. A negative one is a status. Any
-// other is made of the `RSL_QUICK_` fields; one up to `RSL_QUICK_PERMIT` needs no more attention.
-typedef int64_t rsl_quick;
+// It ran out of time, which counts as both failed and slow.
+#define RSL_TIMEOUT 3
 
-// What an event tells of.
-typedef int32_t rsl_event_kind;
+// Ends a call, from any thread. `counted`, which may be NULL, gets the outcome that was counted:
+// a call that overran its timeout is a timeout however it ended. A permit that has already ended
+// gives `RSL_ERROR_STALE` and changes nothing.
+rsl_status rsl_guard_exit(const struct rsl_guard *guard,
+                          rsl_permit permit,
+                          rsl_outcome outcome,
+                          rsl_outcome *counted);
 
-// Whether a breaker admits calls.
-typedef int32_t rsl_breaker_state;
+// Decides whether to repeat a call that has failed `attempts` times: `RSL_OK` and the pause before
+// doing so, or an `RSL_GAVE_UP_` status. Ask only for errors that are safe to retry.
+// `retry_after_ns` is the pause that the server asked for, or zero. `remaining_ns` is the time
+// until the caller's deadline, or `RSL_NEVER`.
+rsl_status rsl_guard_retry(const struct rsl_guard *guard,
+                           uint32_t attempts,
+                           uint64_t retry_after_ns,
+                           uint64_t remaining_ns,
+                           uint64_t *pause_ns);
 
-// Something that happened, in any process of the engine. Fields that do not apply are zero.
-typedef struct rsl_event {
-    // How many events came before it. The log keeps the last 256, so a slow reader sees a gap.
-    uint64_t number;
-    // When, on the engine's clock.
-    uint64_t time_ns;
-    // A reload: the engine's version from then on.
-    uint64_t version;
-    rsl_event_kind kind;
-    // A breaker: its states before and after.
-    rsl_breaker_state before;
-    rsl_breaker_state after;
-    uint32_t resource_length;
-    uint32_t rule_length;
-    // A breaker: the names of its resource and its rule, each with a NUL after it.
-    char resource[RSL_NAME_SIZE];
-    char rule[RSL_NAME_SIZE];
-} rsl_event;
+// The HTTP status to answer an `RSL_REFUSED_` status with: 403 for access, 429 for a limit and 503
+// for the rest. Any other status gives `RSL_ERROR_ENUM`.
+int32_t rsl_http_status(rsl_status refusal);
 
-// What one resource has seen, over all the processes of its engine.
-typedef struct rsl_stats {
-    // Set it to `sizeof(rsl_stats)` before the call. It comes back as the bytes that were written.
-    uint32_t struct_size;
-    // The most open of its breakers, with any force applied.
-    rsl_breaker_state breaker;
-    // The operator's force.
-    rsl_force forced;
-    uint32_t in_flight;
-    // Totals since the resource was added.
-    uint64_t admitted;
-    uint64_t succeeded;
-    uint64_t failed;
-    uint64_t cancelled;
-    uint64_t timed_out;
-    uint64_t refused_access;
-    uint64_t refused_system;
-    uint64_t refused_breaker;
-    uint64_t refused_bulkhead;
-    uint64_t refused_limit;
-    uint64_t refused_capacity;
-    // Admitted calls that a shadow rule would have refused.
-    uint64_t shadowed;
-    // Retries granted, and those that the budget did not allow.
-    uint64_t retries;
-    uint64_t retries_denied;
-    uint64_t fallbacks;
-    // Calls ended on behalf of a dead process.
-    uint64_t recovered;
-    // Times that a breaker changed to each state.
-    uint64_t breaker_opened;
-    uint64_t breaker_half_opened;
-    uint64_t breaker_closed;
-    // The sum of the response times of all ended calls but the cancelled ones.
-    uint64_t total_time_ns;
-    // Calls in the last whole second. Timeouts count as failed.
-    uint64_t recent_admitted;
-    uint64_t recent_refused;
-    uint64_t recent_succeeded;
-    uint64_t recent_failed;
-    // Response times, or `RSL_NEVER` if no call has ended. Quantiles are within 6.25%.
-    uint64_t mean_ns;
-    uint64_t p50_ns;
-    uint64_t p90_ns;
-    uint64_t p99_ns;
-    uint64_t p999_ns;
-    // The total of calls that a throttle held back.
-    uint64_t refused_throttle;
-    // The present size of its smallest bulkhead with `max = "auto"`. Zero if it has none.
-    uint64_t auto_max;
-} rsl_stats;
+// Frees an error and its strings. NULL is left alone.
+void rsl_error_free(struct rsl_error *error);
 
-// A token bucket, which admits at most burst + rate x time. With a `max_wait_ns` it is also a
-// pacer (a leaky bucket), which spaces calls evenly.
-typedef struct rsl_bucket {
-    uint64_t opaque[13];
-} rsl_bucket;
+// Frees a guard. Any guard of its engine can end its permits. NULL is left alone.
+void rsl_guard_free(struct rsl_guard *guard);
 
-// The settings of a rate limiter.
-typedef struct rsl_limit_config {
-    // `sizeof(rsl_limit_config)`.
-    uint32_t struct_size;
-    // With a warm-up, a cold limiter runs at its rate divided by this. Zero means 3.
-    uint32_t cold_factor;
-    // The rate is `count` calls in each `period_ns`.
-    uint64_t count;
-    uint64_t period_ns;
-    // The tokens that a bucket holds: at least 1. A window needs zero.
-    uint64_t burst;
-    // The longest that `rsl_bucket_reserve` tells a call to wait. The others need zero.
-    uint64_t max_wait_ns;
-    // How long the ramp from cold takes under full load. Zero for no warm-up.
-    uint64_t warm_up_ns;
-} rsl_limit_config;
+// Frees the handle. The engine lives on until its guards and watchers are freed too, in any
+// order. NULL is left alone.
+void rsl_engine_free(struct rsl_engine *engine);
 
-// Why an init function gave `RSL_ERROR_INVALID`: static text with no NUL, to print with "%.*s".
-typedef struct rsl_cause {
-    const char *data;
-    int32_t length;
-} rsl_cause;
+// -------------------------------------------------------------------------------------------------
+// Statuses, and the version of the ABI
+// -------------------------------------------------------------------------------------------------
 
-// A sliding window of 20 buckets, which admits at most `count` calls in any span of `period_ns`.
-typedef struct rsl_window {
-    uint64_t opaque[55];
-} rsl_window;
-
-// A circuit breaker whose window has 10 buckets.
-typedef struct rsl_breaker {
-    uint64_t opaque[32];
-} rsl_breaker;
-
-// What opens a breaker, and so what its `threshold` means.
-typedef int32_t rsl_trip;
-
-// A breaker's settings. From `min_calls` on, zero means the default.
-typedef struct rsl_breaker_config {
-    // `sizeof(rsl_breaker_config)`.
-    uint32_t struct_size;
-    rsl_trip trip;
-    uint32_t threshold;
-    // Not zero to open above the threshold, not at it.
-    uint32_t strict;
-    // For `RSL_TRIP_SLOW_RATIO`.
-    uint64_t slow_after_ns;
-    // Calls that the window must hold before it can open: 20 for a ratio, else 1.
-    uint32_t min_calls;
-    // Calls admitted while half-open, which must all succeed: 1.
-    uint32_t probes;
-    // How far back it looks: 10 s.
-    uint64_t window_ns;
-    // How long it stays open before it probes: 5 s.
-    uint64_t open_for_ns;
-    // When probes that have not reported give up their places: 30 s.
-    uint64_t probe_timeout_ns;
-} rsl_breaker_config;
-
-// One call's admission by a breaker or a bulkhead. Ending the call empties the token, so that
-// ending it again gives `RSL_ERROR_STALE`. Keep one copy of it.
-typedef struct rsl_token {
-    uint64_t opaque[3];
-} rsl_token;
-
-// A bound on the calls in flight.
-typedef struct rsl_bulkhead {
-    uint64_t opaque[3];
-} rsl_bulkhead;
-
-// A token bucket for each key. An entry is reused only once its bucket is full again.
-typedef struct rsl_keyed_bucket {
-    uint64_t opaque[10];
-} rsl_keyed_bucket;
-
-// Room for one key of an `rsl_keyed_bucket`.
-typedef struct rsl_key_entry {
-    uint64_t opaque[2];
-} rsl_key_entry;
-
-// Holds retries to a share of the calls in the last ten seconds.
-typedef struct rsl_retry_budget {
-    uint64_t opaque[49];
-} rsl_retry_budget;
-
-// An `rsl_bucket` with no warm-up and no wait, for the least flash and RAM.
-typedef struct rsl_small_bucket {
-    uint64_t opaque[7];
-} rsl_small_bucket;
-
-// An `rsl_breaker` that counts errors in a row, and so needs no window.
-typedef struct rsl_small_breaker {
-    uint64_t opaque[12];
-} rsl_small_breaker;
-
-// Turns a 32-bit counter that wraps into nanoseconds that do not. Give it a reading at least every
-// 2^31 ticks: 24 days at 1 kHz. A reading may be up to 2^29 ticks older than the latest.
-typedef struct rsl_tick_clock {
-    uint64_t opaque[4];
-} rsl_tick_clock;
-
-// An engine whose rules are fixed when it starts. It uses no heap, clock or operating system.
-typedef struct rsl_fixed {
-    uint64_t opaque[2];
-    size_t more_opaque[30];
-} rsl_fixed;
-
-// What a rule does, and so which of its settings is read.
-typedef int32_t rsl_fixed_kind;
-
-// A retry rule's settings. None has a default.
-typedef struct rsl_retry_config {
-    // `sizeof(rsl_retry_config)`.
-    uint32_t struct_size;
-    // Attempts in all.
-    uint32_t attempts;
-    // The first pause, which doubles up to `max_backoff_ns`.
-    uint64_t backoff_ns;
-    uint64_t max_backoff_ns;
-    // The budget, as for `rsl_retry_budget_init`.
-    uint64_t share_ppb;
-    uint32_t min_retries;
-    // Not zero to draw each pause evenly from zero up to its length.
-    uint32_t jitter;
-} rsl_retry_config;
-
-// One rule of a fixed engine. A refusal names it by its position, counted from 1.
-typedef struct rsl_fixed_rule {
-    // `RSL_ON(resource)`, or several joined by `|`, which then share one state.
-    uint32_t resources;
-    rsl_fixed_kind kind;
-    const struct rsl_limit_config *limit;
-    const struct rsl_breaker_config *breaker;
-    const struct rsl_retry_config *retry;
-    // Calls in flight.
-    uint32_t max;
-    // The buckets of a window, or of a breaker's window. Zero means 20 and 10.
-    uint32_t buckets;
-    // Not zero to give each value of the call's key at `key_index` a bucket or bulkhead of its
-    // own. A call without that key skips the rule. A microcontroller needs the feature `keys`.
-    uint16_t per_key;
-    // From 0; -1 is the last.
-    int16_t key_index;
-    uint64_t timeout_ns;
-} rsl_fixed_rule;
-
-// What a fixed engine is made of. Only `memory` is used after `rsl_fixed_init`.
-typedef struct rsl_fixed_config {
-    // `sizeof(rsl_fixed_config)`.
-    uint32_t struct_size;
-    // From 1 to 32. They are numbered from 0.
-    uint32_t resources;
-    // Calls that may be in flight or being decided at once. One more is refused for capacity.
-    uint32_t permits;
-    // Entries for rules that are per key: two for each key.
-    uint32_t key_entries;
-    // Keys the hash of keys. Keep it random and secret where outsiders choose them.
-    uint64_t seed;
-    // At most 32.
-    const struct rsl_fixed_rule *rules;
-    size_t rule_count;
-    // The engine's state, at a multiple of `RSL_ALIGNMENT`. See `RSL_FIXED_WORDS` for its size.
-    uint64_t *memory;
-    size_t memory_words;
-} rsl_fixed_config;
-
-// Why `rsl_fixed_init` failed.
-typedef struct rsl_fixed_error {
-    // Empty if the status says it all.
-    struct rsl_cause cause;
-    // The position of the rule at fault, counted from 1, or zero.
-    uint32_t rule;
-    // With `RSL_ERROR_CAPACITY`, the `memory_words` that are needed.
-    size_t needed_words;
-} rsl_fixed_error;
-
-// What one resource of a fixed engine has seen since it started.
-typedef struct rsl_fixed_stats {
-    uint64_t admitted;
-    uint64_t refused;
-    uint64_t succeeded;
-    uint64_t failed;
-    uint64_t cancelled;
-    uint64_t timed_out;
-    uint32_t in_flight;
-    // The most open of its breakers, with any force applied.
-    rsl_breaker_state breaker;
-} rsl_fixed_stats;
+// Changes whenever a program built with an older header could break. It is in the soname.
+#define RSL_ABI_VERSION 1
 
 // It is done, or the call is admitted.
 #define RSL_OK 0
@@ -656,121 +395,6 @@ typedef struct rsl_fixed_stats {
 // The library has met a bug of its own.
 #define RSL_ERROR_INTERNAL -18
 
-// It worked.
-#define RSL_SUCCESS 0
-
-// It failed.
-#define RSL_FAILURE 1
-
-// It was cancelled, or its error says nothing of the dependency.
-#define RSL_NEUTRAL 2
-
-// It ran out of time, which counts as both failed and slow.
-#define RSL_TIMEOUT 3
-
-// The resource has no breaker.
-#define RSL_STATE_NONE 0
-
-// It admits every call.
-#define RSL_STATE_CLOSED 1
-
-// It admits only its probes.
-#define RSL_STATE_HALF_OPEN 2
-
-// It admits no call.
-#define RSL_STATE_OPEN 3
-
-// Follow the outcomes of calls.
-#define RSL_FORCE_AUTO 0
-
-// Refuse every call.
-#define RSL_FORCE_OPEN 1
-
-// Admit every call.
-#define RSL_FORCE_CLOSED 2
-
-// Neither: the call has no key at this position.
-#define RSL_KEY_ABSENT 0
-
-// `text`.
-#define RSL_KEY_BYTES 1
-
-// `integer`.
-#define RSL_KEY_SIGNED 2
-
-// `integer`, read as a `uint64_t`.
-#define RSL_KEY_UNSIGNED 3
-
-// That of the thread, which is normal unless `rsl_thread_set_priority` has changed it.
-#define RSL_PRIORITY_INHERITED 0
-
-// Refused last.
-#define RSL_PRIORITY_CRITICAL 1
-
-// Ahead of ordinary calls.
-#define RSL_PRIORITY_HIGH 2
-
-// An ordinary call.
-#define RSL_PRIORITY_NORMAL 3
-
-// Refused first.
-#define RSL_PRIORITY_LOW 4
-
-// `text`: a name, a rate such as "100/s" or a duration such as "250ms".
-#define RSL_VALUE_TEXT 0
-
-// `number`.
-#define RSL_VALUE_NUMBER 1
-
-// True unless `number` is zero.
-#define RSL_VALUE_FLAG 2
-
-// `items`: a list of names.
-#define RSL_VALUE_LIST 3
-
-// `entries`: a table, as `overrides` is.
-#define RSL_VALUE_TABLE 4
-
-// A breaker changed state.
-#define RSL_EVENT_BREAKER 1
-
-// New rules came into force.
-#define RSL_EVENT_RELOAD 2
-
-// This many billionths of the window's calls failed.
-#define RSL_TRIP_ERROR_RATIO 1
-
-// This many of the window's calls failed.
-#define RSL_TRIP_ERROR_COUNT 2
-
-// This many calls in a row failed.
-#define RSL_TRIP_CONSECUTIVE_ERRORS 3
-
-// This many billionths of the window's calls took longer than `slow_after_ns`.
-#define RSL_TRIP_SLOW_RATIO 4
-
-// A token bucket or a pacer: `limit`.
-#define RSL_FIXED_BUCKET 1
-
-// A sliding window: `limit`.
-#define RSL_FIXED_WINDOW 2
-
-// A bulkhead: `max`.
-#define RSL_FIXED_BULKHEAD 3
-
-// A breaker: `breaker`.
-#define RSL_FIXED_BREAKER 4
-
-// A timeout: `timeout_ns`.
-#define RSL_FIXED_TIMEOUT 5
-
-// Retries: `retry`.
-#define RSL_FIXED_RETRY 6
-
-#ifdef __cplusplus
-extern "C" {
-#endif // __cplusplus
-
 // The `RSL_ABI_VERSION` that the library was built with. Compare the two after loading it.
 uint32_t rsl_abi_version(void);
 
@@ -784,11 +408,47 @@ const char *rsl_status_message(rsl_status status);
 // string. It is empty for any other status.
 const char *rsl_reason_name(rsl_status status);
 
+// -------------------------------------------------------------------------------------------------
+// The small values that the engine and the primitives both take
+// -------------------------------------------------------------------------------------------------
+
+// Whether a breaker admits calls.
+typedef int32_t rsl_breaker_state;
+
+// The resource has no breaker.
+#define RSL_STATE_NONE 0
+
+// It admits every call.
+#define RSL_STATE_CLOSED 1
+
+// It admits only its probes.
+#define RSL_STATE_HALF_OPEN 2
+
+// It admits no call.
+#define RSL_STATE_OPEN 3
+
+// The state that an operator holds a breaker in.
+typedef int32_t rsl_force;
+
+// Follow the outcomes of calls.
+#define RSL_FORCE_AUTO 0
+
+// Refuse every call.
+#define RSL_FORCE_OPEN 1
+
+// Admit every call.
+#define RSL_FORCE_CLOSED 2
+
+// -------------------------------------------------------------------------------------------------
+// Text that the library hands over, and errors with their causes
+// -------------------------------------------------------------------------------------------------
+
 // Frees a string's text and empties it. NULL and an empty string are left alone.
 void rsl_string_free(struct rsl_string *string);
 
-// Frees an error and its strings. NULL is left alone.
-void rsl_error_free(struct rsl_error *error);
+// -------------------------------------------------------------------------------------------------
+// The machine's clocks, and manual ones
+// -------------------------------------------------------------------------------------------------
 
 // Nanoseconds on a monotonic clock, for the primitives. The first call in a process may take 2 ms.
 uint64_t rsl_now_ns(void);
@@ -812,18 +472,29 @@ rsl_status rsl_clock_advance(const struct rsl_clock *clock, uint64_t step_ns);
 // The time, or a negative status.
 int64_t rsl_clock_now_ns(const struct rsl_clock *clock);
 
-// Opens an engine. After a failure `*engine` is NULL.
-rsl_status rsl_engine_open(const struct rsl_options *options,
-                           struct rsl_engine **engine,
-                           struct rsl_error **error);
+// -------------------------------------------------------------------------------------------------
+// How an engine is opened
+// -------------------------------------------------------------------------------------------------
+
+// Fail if the shared segment does not exist yet.
+#define RSL_OPEN_ATTACH_ONLY 1
+
+// Open an existing segment to read its statistics, rules and events, and change nothing.
+#define RSL_OPEN_READ_ONLY 2
+
+// Use the option `group`.
+#define RSL_OPEN_GROUP 4
+
+// Use the option `seed`.
+#define RSL_OPEN_SEED 8
+
+// -------------------------------------------------------------------------------------------------
+// Opening, loading and closing an engine
+// -------------------------------------------------------------------------------------------------
 
 // Gives up the engine's memory now. It is safe while other threads make calls: its handle and
 // its guards stay valid until they are freed, and give `RSL_ERROR_CLOSED`.
 rsl_status rsl_engine_close(const struct rsl_engine *engine);
-
-// Frees the handle. The engine lives on until its guards and watchers are freed too, in any
-// order. NULL is left alone.
-void rsl_engine_free(struct rsl_engine *engine);
 
 // Replaces one source's rules with those in some files, keeping the state of each rule that
 // stays. No files clear the source. `source` and `format` are as in `rsl_options`.
@@ -858,11 +529,50 @@ int64_t rsl_engine_version(const struct rsl_engine *engine);
 // The time on the engine's clock, or a negative status.
 int64_t rsl_engine_now_ns(const struct rsl_engine *engine);
 
-// Sleeps, or moves a manual clock on.
-rsl_status rsl_engine_sleep(const struct rsl_engine *engine, uint64_t duration_ns);
-
 // Deletes the shared segment that `options` names, unless a process is attached to it.
 rsl_status rsl_segment_remove(const struct rsl_options *options, struct rsl_error **error);
+
+// -------------------------------------------------------------------------------------------------
+// Rules built in code, and the arguments that name rules
+// -------------------------------------------------------------------------------------------------
+
+// The type of a setting's value.
+typedef int32_t rsl_value_kind;
+
+// `text`: a name, a rate such as "100/s" or a duration such as "250ms".
+#define RSL_VALUE_TEXT 0
+
+// `number`.
+#define RSL_VALUE_NUMBER 1
+
+// True unless `number` is zero.
+#define RSL_VALUE_FLAG 2
+
+// `items`: a list of names.
+#define RSL_VALUE_LIST 3
+
+// `entries`: a table, as `overrides` is.
+#define RSL_VALUE_TABLE 4
+
+// One key of a rule and its value, as in a rule file.
+typedef struct rsl_setting {
+    struct rsl_text key;
+    rsl_value_kind kind;
+    struct rsl_text text;
+    double number;
+    const struct rsl_text *items;
+    const struct rsl_setting *entries;
+    // How many `items` or `entries` there are.
+    size_t count;
+} rsl_setting;
+
+// A rule built in code.
+typedef struct rsl_rule {
+    // "limit", "bulkhead", "breaker", "timeout", "retry", "access" or "system".
+    struct rsl_text kind;
+    const struct rsl_setting *settings;
+    size_t setting_count;
+} rsl_rule;
 
 // Checks rules that were built in code, and writes them as TOML, ready to open or load.
 rsl_status rsl_rules_build(const struct rsl_rule *rules,
@@ -870,35 +580,15 @@ rsl_status rsl_rules_build(const struct rsl_rule *rules,
                            struct rsl_string *toml,
                            struct rsl_error **error);
 
-// Makes the guard of a resource. A resource that no rule covers is admitted and measured. After
-// a failure `*guard` is NULL.
-rsl_status rsl_engine_guard(const struct rsl_engine *engine,
-                            struct rsl_text resource,
-                            struct rsl_guard **guard,
-                            struct rsl_error **error);
-
-// Frees a guard. Any guard of its engine can end its permits. NULL is left alone.
-void rsl_guard_free(struct rsl_guard *guard);
-
-// Asks to make a call, and never sleeps. `RSL_OK` admits it: wait for `wait_ns`, do the work, and
-// give the permit to `rsl_guard_exit`. `call` may be NULL for the default call.
-rsl_status rsl_guard_enter(const struct rsl_guard *guard,
-                           const struct rsl_call *call,
-                           struct rsl_verdict *verdict);
+// -------------------------------------------------------------------------------------------------
+// Guards, and the calls that go through them
+// -------------------------------------------------------------------------------------------------
 
 // Enters and succeeds in one step. `RSL_OK` only if the call may go now. `verdict` is written
 // only when it is refused. `call` and `verdict` may be NULL.
 rsl_status rsl_guard_allow(const struct rsl_guard *guard,
                            const struct rsl_call *call,
                            struct rsl_verdict *verdict);
-
-// Ends a call, from any thread. `counted`, which may be NULL, gets the outcome that was counted:
-// a call that overran its timeout is a timeout however it ended. A permit that has already ended
-// gives `RSL_ERROR_STALE` and changes nothing.
-rsl_status rsl_guard_exit(const struct rsl_guard *guard,
-                          rsl_permit permit,
-                          rsl_outcome outcome,
-                          rsl_outcome *counted);
 
 // Like `rsl_guard_exit` and cheaper, if no other thread can be using the permit at that moment.
 rsl_status rsl_guard_exit_owned(const struct rsl_guard *guard,
@@ -910,18 +600,24 @@ rsl_status rsl_guard_exit_owned(const struct rsl_guard *guard,
 // may race with `rsl_guard_exit`, and gives `RSL_ERROR_STALE` if that came first.
 rsl_status rsl_guard_time_out(const struct rsl_guard *guard, rsl_permit permit);
 
-// Decides whether to repeat a call that has failed `attempts` times: `RSL_OK` and the pause before
-// doing so, or an `RSL_GAVE_UP_` status. Ask only for errors that are safe to retry.
-// `retry_after_ns` is the pause that the server asked for, or zero. `remaining_ns` is the time
-// until the caller's deadline, or `RSL_NEVER`.
-rsl_status rsl_guard_retry(const struct rsl_guard *guard,
-                           uint32_t attempts,
-                           uint64_t retry_after_ns,
-                           uint64_t remaining_ns,
-                           uint64_t *pause_ns);
-
 // Counts a fallback that was run in place of a call.
 rsl_status rsl_guard_count_fallback(const struct rsl_guard *guard);
+
+// How the rules want a resource's calls run.
+typedef struct rsl_advice {
+    // It holds while `rsl_engine_version` is this.
+    uint64_t version;
+    // The timeout now in force, or zero. It may follow response times, so use each verdict's.
+    uint64_t timeout_ns;
+    // Attempts in all. Zero if there is no retry rule.
+    uint32_t attempts;
+    // The threads of the pool to run the work in. Zero if the caller runs it.
+    uint32_t pool_threads;
+    // Calls that may wait for a thread. Admission already holds them to this.
+    uint32_t pool_queue;
+    // The same for all resources that share the pool, and across reloads that resize it.
+    uint32_t pool_id;
+} rsl_advice;
 
 // Writes the advice, and clears this guard's `RSL_QUICK_RULES_CHANGED`.
 rsl_status rsl_guard_advice(const struct rsl_guard *guard, struct rsl_advice *advice);
@@ -931,10 +627,60 @@ rsl_status rsl_guard_force(const struct rsl_guard *guard,
                            rsl_force force,
                            struct rsl_error **error);
 
+// Room for any name and a NUL.
+#define RSL_NAME_SIZE 513
+
+// Room for any rule's message and a NUL.
+#define RSL_MESSAGE_SIZE 1025
+
+// A rule's words, as UTF-8 with a NUL after each.
+typedef struct rsl_label {
+    uint32_t name_length;
+    // Zero if the rule has no message.
+    uint32_t message_length;
+    char name[RSL_NAME_SIZE];
+    char message[RSL_MESSAGE_SIZE];
+} rsl_label;
+
 // Writes the name and the message of the rule that a refusal names, without allocating. An id
 // always stands for the same words. If the resource has no such rule, they are empty and the
 // status is `RSL_NOT_FOUND`.
 rsl_status rsl_guard_label(const struct rsl_guard *guard, uint32_t rule, struct rsl_label *label);
+
+// -------------------------------------------------------------------------------------------------
+// The call path with one number for each answer, for languages in which an output pointer or a
+// 64-bit argument costs as much as the decision
+// -------------------------------------------------------------------------------------------------
+
+// The answer of a `_quick` function, which is made for bindings. A negative one is a status. Any
+// other is made of the `RSL_QUICK_` fields; one up to `RSL_QUICK_PERMIT` needs no more attention.
+typedef int64_t rsl_quick;
+
+// Admitted by an enter function: the mask of the short permit, which is never zero. End it exactly
+// once, from one thread: used again, it may end a later call.
+#define RSL_QUICK_PERMIT 2147483647
+
+// Admitted: the call must wait for `rsl_guard_wait_quick`.
+#define RSL_QUICK_WAIT 2147483648
+
+// Admitted: the call has a timeout, which `rsl_guard_timeout_quick` gives.
+#define RSL_QUICK_TIMEOUT 4294967296
+
+// Admitted by an enter function: `rsl_guard_advice` has not been read since the rules changed, or
+// ever.
+#define RSL_QUICK_RULES_CHANGED 8589934592
+
+// Ended: the mask of the `rsl_outcome` that was counted.
+#define RSL_QUICK_OUTCOME 3
+
+// In any answer: `rsl_engine_take_event` has something to give.
+#define RSL_QUICK_EVENTS 2305843009213693952
+
+// The call is refused, and every bit below `RSL_QUICK_EVENTS` has another meaning. Bits 29 to 60
+// are the rule's id, and bits 26 to 28 the `RSL_REFUSED_` status. The retry time in nanoseconds
+// is bits 0 to 21, times ten to the power of bits 22 to 25; a power of 15 means that there is
+// none. It is exact to six digits, and rounded up.
+#define RSL_QUICK_REFUSED 4611686018427387904
 
 // `rsl_guard_enter` for the default call: a short permit and its flags, or a refusal.
 rsl_quick rsl_guard_enter_quick(const struct rsl_guard *guard);
@@ -989,6 +735,38 @@ int64_t rsl_guard_lengthen_quick(const struct rsl_guard *guard, int32_t permit);
 // Unpacks an answer that has `RSL_QUICK_REFUSED`, and returns its `RSL_REFUSED_` status.
 rsl_status rsl_quick_refusal(rsl_quick refusal, struct rsl_verdict *verdict);
 
+// -------------------------------------------------------------------------------------------------
+// The log of breaker transitions and reloads
+// -------------------------------------------------------------------------------------------------
+
+// What an event tells of.
+typedef int32_t rsl_event_kind;
+
+// A breaker changed state.
+#define RSL_EVENT_BREAKER 1
+
+// New rules came into force.
+#define RSL_EVENT_RELOAD 2
+
+// Something that happened, in any process of the engine. Fields that do not apply are zero.
+typedef struct rsl_event {
+    // How many events came before it. The log keeps the last 256, so a slow reader sees a gap.
+    uint64_t number;
+    // When, on the engine's clock.
+    uint64_t time_ns;
+    // A reload: the engine's version from then on.
+    uint64_t version;
+    rsl_event_kind kind;
+    // A breaker: its states before and after.
+    rsl_breaker_state before;
+    rsl_breaker_state after;
+    uint32_t resource_length;
+    uint32_t rule_length;
+    // A breaker: the names of its resource and its rule, each with a NUL after it.
+    char resource[RSL_NAME_SIZE];
+    char rule[RSL_NAME_SIZE];
+} rsl_event;
+
 // How many events there have been, or a negative status. It costs one load.
 int64_t rsl_engine_event_count(const struct rsl_engine *engine);
 
@@ -1001,9 +779,9 @@ rsl_status rsl_engine_event(const struct rsl_engine *engine,
 // handle, or gives `RSL_NOT_FOUND`. Threads that race get different events.
 rsl_status rsl_engine_take_event(const struct rsl_engine *engine, struct rsl_event *event);
 
-// The HTTP status to answer an `RSL_REFUSED_` status with: 403 for access, 429 for a limit and 503
-// for the rest. Any other status gives `RSL_ERROR_ENUM`.
-int32_t rsl_http_status(rsl_status refusal);
+// -------------------------------------------------------------------------------------------------
+// What HTTP's statuses and methods mean for a protected call
+// -------------------------------------------------------------------------------------------------
 
 // The value of a Retry-After header: whole seconds, rounded up. Zero means that there is to be no
 // such header, and is the answer only for `RSL_NEVER`.
@@ -1017,6 +795,10 @@ int32_t rsl_http_is_retryable(int32_t status);
 
 // 1 if a request with this method may be sent twice, else 0. Text that cannot be read gives 0.
 int32_t rsl_http_is_idempotent(struct rsl_text method);
+
+// -------------------------------------------------------------------------------------------------
+// Priorities that nested calls inherit, and servers that push back
+// -------------------------------------------------------------------------------------------------
 
 // Sets the priority that this thread's calls inherit, and returns the one to put back afterwards,
 // or a negative status. `RSL_PRIORITY_INHERITED` only asks. A thread starts at normal.
@@ -1032,6 +814,62 @@ rsl_status rsl_guard_push_back(const struct rsl_guard *guard,
 rsl_status rsl_guard_push_back_quick(const struct rsl_guard *guard,
                                      int32_t permit,
                                      uint64_t retry_after_ns);
+
+// -------------------------------------------------------------------------------------------------
+// Statistics: one resource's as a struct, and a whole engine's as text
+// -------------------------------------------------------------------------------------------------
+
+// What one resource has seen, over all the processes of its engine.
+typedef struct rsl_stats {
+    // Set it to `sizeof(rsl_stats)` before the call. It comes back as the bytes that were written.
+    uint32_t struct_size;
+    // The most open of its breakers, with any force applied.
+    rsl_breaker_state breaker;
+    // The operator's force.
+    rsl_force forced;
+    uint32_t in_flight;
+    // Totals since the resource was added.
+    uint64_t admitted;
+    uint64_t succeeded;
+    uint64_t failed;
+    uint64_t cancelled;
+    uint64_t timed_out;
+    uint64_t refused_access;
+    uint64_t refused_system;
+    uint64_t refused_breaker;
+    uint64_t refused_bulkhead;
+    uint64_t refused_limit;
+    uint64_t refused_capacity;
+    // Admitted calls that a shadow rule would have refused.
+    uint64_t shadowed;
+    // Retries granted, and those that the budget did not allow.
+    uint64_t retries;
+    uint64_t retries_denied;
+    uint64_t fallbacks;
+    // Calls ended on behalf of a dead process.
+    uint64_t recovered;
+    // Times that a breaker changed to each state.
+    uint64_t breaker_opened;
+    uint64_t breaker_half_opened;
+    uint64_t breaker_closed;
+    // The sum of the response times of all ended calls but the cancelled ones.
+    uint64_t total_time_ns;
+    // Calls in the last whole second. Timeouts count as failed.
+    uint64_t recent_admitted;
+    uint64_t recent_refused;
+    uint64_t recent_succeeded;
+    uint64_t recent_failed;
+    // Response times, or `RSL_NEVER` if no call has ended. Quantiles are within 6.25%.
+    uint64_t mean_ns;
+    uint64_t p50_ns;
+    uint64_t p90_ns;
+    uint64_t p99_ns;
+    uint64_t p999_ns;
+    // The total of calls that a throttle held back.
+    uint64_t refused_throttle;
+    // The present size of its smallest bulkhead with `max = "auto"`. Zero if it has none.
+    uint64_t auto_max;
+} rsl_stats;
 
 // Writes what a resource has seen. Reading takes no lock and stalls no call.
 rsl_status rsl_guard_stats(const struct rsl_guard *guard,
@@ -1055,6 +893,13 @@ rsl_status rsl_engine_stats_prometheus(const struct rsl_engine *engine,
                                        struct rsl_string *text,
                                        struct rsl_error **error);
 
+// -------------------------------------------------------------------------------------------------
+// Following a rule file
+// -------------------------------------------------------------------------------------------------
+
+// A thread that reloads a file whenever it changes. A forked child does not inherit the thread.
+typedef struct rsl_watcher rsl_watcher;
+
 // Loads a file into a source now, and starts a thread that does so after each change. A bad file
 // leaves the rules as they were. `source` and `format` are as in `rsl_options`. After a failure
 // `*watcher` is NULL.
@@ -1071,6 +916,52 @@ rsl_status rsl_watcher_poll(const struct rsl_watcher *watcher, struct rsl_error 
 
 // Stops the thread, waits for it, and frees the watcher. NULL is left alone.
 void rsl_watcher_free(struct rsl_watcher *watcher);
+
+// -------------------------------------------------------------------------------------------------
+// Keeping a Rust value in a C program's memory, and the tokens that such values give out
+// -------------------------------------------------------------------------------------------------
+
+// Every primitive must lie at a multiple of this. The compiler sees to it, except on 32-bit x86.
+#define RSL_ALIGNMENT 8
+
+// Why an init function gave `RSL_ERROR_INVALID`: static text with no NUL, to print with "%.*s".
+typedef struct rsl_cause {
+    const char *data;
+    int32_t length;
+} rsl_cause;
+
+// One call's admission by a breaker or a bulkhead. Ending the call empties the token, so that
+// ending it again gives `RSL_ERROR_STALE`. Keep one copy of it.
+typedef struct rsl_token {
+    uint64_t opaque[3];
+} rsl_token;
+
+// -------------------------------------------------------------------------------------------------
+// The token bucket, the pacer and the sliding window, each with or without a warm-up
+// -------------------------------------------------------------------------------------------------
+
+// The settings of a rate limiter.
+typedef struct rsl_limit_config {
+    // `sizeof(rsl_limit_config)`.
+    uint32_t struct_size;
+    // With a warm-up, a cold limiter runs at its rate divided by this. Zero means 3.
+    uint32_t cold_factor;
+    // The rate is `count` calls in each `period_ns`.
+    uint64_t count;
+    uint64_t period_ns;
+    // The tokens that a bucket holds: at least 1. A window needs zero.
+    uint64_t burst;
+    // The longest that `rsl_bucket_reserve` tells a call to wait. The others need zero.
+    uint64_t max_wait_ns;
+    // How long the ramp from cold takes under full load. Zero for no warm-up.
+    uint64_t warm_up_ns;
+} rsl_limit_config;
+
+// A token bucket, which admits at most burst + rate x time. With a `max_wait_ns` it is also a
+// pacer (a leaky bucket), which spaces calls evenly.
+typedef struct rsl_bucket {
+    uint64_t opaque[13];
+} rsl_bucket;
 
 // Makes a full bucket. `cause` may be NULL, as in every init function.
 rsl_status rsl_bucket_init(struct rsl_bucket *bucket,
@@ -1099,6 +990,11 @@ rsl_status rsl_bucket_level(struct rsl_bucket *bucket,
                             uint64_t *remaining,
                             uint64_t *reset_after_ns);
 
+// A sliding window of 20 buckets, which admits at most `count` calls in any span of `period_ns`.
+typedef struct rsl_window {
+    uint64_t opaque[55];
+} rsl_window;
+
 // Makes an empty window.
 rsl_status rsl_window_init(struct rsl_window *window,
                            const struct rsl_limit_config *config,
@@ -1112,6 +1008,52 @@ rsl_status rsl_window_take(struct rsl_window *window,
 
 // Writes the calls that still count at `now_ns`.
 rsl_status rsl_window_count(struct rsl_window *window, uint64_t now_ns, uint64_t *count);
+
+// -------------------------------------------------------------------------------------------------
+// The circuit breaker
+// -------------------------------------------------------------------------------------------------
+
+// What opens a breaker, and so what its `threshold` means.
+typedef int32_t rsl_trip;
+
+// This many billionths of the window's calls failed.
+#define RSL_TRIP_ERROR_RATIO 1
+
+// This many of the window's calls failed.
+#define RSL_TRIP_ERROR_COUNT 2
+
+// This many calls in a row failed.
+#define RSL_TRIP_CONSECUTIVE_ERRORS 3
+
+// This many billionths of the window's calls took longer than `slow_after_ns`.
+#define RSL_TRIP_SLOW_RATIO 4
+
+// A breaker's settings. From `min_calls` on, zero means the default.
+typedef struct rsl_breaker_config {
+    // `sizeof(rsl_breaker_config)`.
+    uint32_t struct_size;
+    rsl_trip trip;
+    uint32_t threshold;
+    // Not zero to open above the threshold, not at it.
+    uint32_t strict;
+    // For `RSL_TRIP_SLOW_RATIO`.
+    uint64_t slow_after_ns;
+    // Calls that the window must hold before it can open: 20 for a ratio, else 1.
+    uint32_t min_calls;
+    // Calls admitted while half-open, which must all succeed: 1.
+    uint32_t probes;
+    // How far back it looks: 10 s.
+    uint64_t window_ns;
+    // How long it stays open before it probes: 5 s.
+    uint64_t open_for_ns;
+    // When probes that have not reported give up their places: 30 s.
+    uint64_t probe_timeout_ns;
+} rsl_breaker_config;
+
+// A circuit breaker whose window has 10 buckets.
+typedef struct rsl_breaker {
+    uint64_t opaque[32];
+} rsl_breaker;
 
 // Makes a closed breaker.
 rsl_status rsl_breaker_init(struct rsl_breaker *breaker,
@@ -1136,6 +1078,15 @@ rsl_status rsl_breaker_get_state(struct rsl_breaker *breaker, rsl_breaker_state 
 // Holds the breaker open or closed, or lets it go.
 rsl_status rsl_breaker_force(struct rsl_breaker *breaker, rsl_force force);
 
+// -------------------------------------------------------------------------------------------------
+// The bulkhead
+// -------------------------------------------------------------------------------------------------
+
+// A bound on the calls in flight.
+typedef struct rsl_bulkhead {
+    uint64_t opaque[3];
+} rsl_bulkhead;
+
 // Makes a bulkhead with `max` free seats.
 rsl_status rsl_bulkhead_init(struct rsl_bulkhead *bulkhead, uint32_t max, struct rsl_cause *cause);
 
@@ -1147,6 +1098,20 @@ rsl_status rsl_bulkhead_exit(struct rsl_bulkhead *bulkhead, struct rsl_token *to
 
 // Writes how many seats are taken.
 rsl_status rsl_bulkhead_in_flight(struct rsl_bulkhead *bulkhead, uint32_t *in_flight);
+
+// -------------------------------------------------------------------------------------------------
+// A token bucket for each key
+// -------------------------------------------------------------------------------------------------
+
+// Room for one key of an `rsl_keyed_bucket`.
+typedef struct rsl_key_entry {
+    uint64_t opaque[2];
+} rsl_key_entry;
+
+// A token bucket for each key. An entry is reused only once its bucket is full again.
+typedef struct rsl_keyed_bucket {
+    uint64_t opaque[10];
+} rsl_keyed_bucket;
 
 // Makes a table with no keys. `entries` is cleared, and must live as long as the table: give it
 // two for each key that can be in debt at once. Keep `seed` random and secret where outsiders
@@ -1166,6 +1131,10 @@ rsl_status rsl_keyed_bucket_take(struct rsl_keyed_bucket *bucket,
                                  uint32_t cost,
                                  uint64_t *retry_after_ns);
 
+// -------------------------------------------------------------------------------------------------
+// Backoff and the retry budget
+// -------------------------------------------------------------------------------------------------
+
 // The pause after attempt number `attempt`, counted from 1: `base_ns`, doubled up to `max_ns`.
 uint64_t rsl_backoff_ns(uint64_t base_ns, uint64_t max_ns, uint32_t attempt);
 
@@ -1175,6 +1144,11 @@ uint64_t rsl_backoff_jittered_ns(uint64_t base_ns,
                                  uint64_t max_ns,
                                  uint32_t attempt,
                                  uint64_t entropy);
+
+// Holds retries to a share of the calls in the last ten seconds.
+typedef struct rsl_retry_budget {
+    uint64_t opaque[49];
+} rsl_retry_budget;
 
 // Allows `share_ppb` billionths of a retry for each call, and `min_retries` in ten seconds
 // however few the calls are.
@@ -1187,6 +1161,15 @@ rsl_status rsl_retry_budget_record(struct rsl_retry_budget *budget, uint64_t now
 
 // Takes one retry from the budget, or gives `RSL_GAVE_UP_BUDGET`.
 rsl_status rsl_retry_budget_take(struct rsl_retry_budget *budget, uint64_t now_ns);
+
+// -------------------------------------------------------------------------------------------------
+// A bucket and a breaker for chips with a few kilobytes
+// -------------------------------------------------------------------------------------------------
+
+// An `rsl_bucket` with no warm-up and no wait, for the least flash and RAM.
+typedef struct rsl_small_bucket {
+    uint64_t opaque[7];
+} rsl_small_bucket;
 
 // Makes a full bucket that holds `burst` tokens and gains `count` in each `period_ns`. It gives
 // `RSL_ERROR_INVALID` if one of them is zero, the rate is above 10^9 a second, or a refill takes
@@ -1201,6 +1184,11 @@ rsl_status rsl_small_bucket_take(struct rsl_small_bucket *bucket,
                                  uint64_t now_ns,
                                  uint32_t cost,
                                  uint64_t *retry_after_ns);
+
+// An `rsl_breaker` that counts errors in a row, and so needs no window.
+typedef struct rsl_small_breaker {
+    uint64_t opaque[12];
+} rsl_small_breaker;
 
 // Makes a closed breaker with one probe, which has 30 s to report. It gives `RSL_ERROR_INVALID`
 // if `consecutive_errors` is zero, or `open_for_ns` is not between 1 ms and 31 years.
@@ -1220,6 +1208,16 @@ rsl_status rsl_small_breaker_exit(struct rsl_small_breaker *breaker,
                                   rsl_outcome outcome,
                                   uint64_t now_ns);
 
+// -------------------------------------------------------------------------------------------------
+// Time from a 32-bit counter that wraps
+// -------------------------------------------------------------------------------------------------
+
+// Turns a 32-bit counter that wraps into nanoseconds that do not. Give it a reading at least every
+// 2^31 ticks: 24 days at 1 kHz. A reading may be up to 2^29 ticks older than the latest.
+typedef struct rsl_tick_clock {
+    uint64_t opaque[4];
+} rsl_tick_clock;
+
 // Makes a clock for a counter that runs at `ticks_per_second`, and now stands at `tick`.
 rsl_status rsl_tick_clock_init(struct rsl_tick_clock *clock,
                                uint32_t ticks_per_second,
@@ -1228,6 +1226,138 @@ rsl_status rsl_tick_clock_init(struct rsl_tick_clock *clock,
 
 // Writes the time, given the counter's value. It takes no critical section.
 rsl_status rsl_tick_clock_read(struct rsl_tick_clock *clock, uint32_t tick, uint64_t *now_ns);
+
+// -------------------------------------------------------------------------------------------------
+// A fixed engine's rules, and the memory that they take
+// -------------------------------------------------------------------------------------------------
+
+// What a rule does, and so which of its settings is read.
+typedef int32_t rsl_fixed_kind;
+
+// A token bucket or a pacer: `limit`.
+#define RSL_FIXED_BUCKET 1
+
+// A sliding window: `limit`.
+#define RSL_FIXED_WINDOW 2
+
+// A bulkhead: `max`.
+#define RSL_FIXED_BULKHEAD 3
+
+// A breaker: `breaker`.
+#define RSL_FIXED_BREAKER 4
+
+// A timeout: `timeout_ns`.
+#define RSL_FIXED_TIMEOUT 5
+
+// Retries: `retry`.
+#define RSL_FIXED_RETRY 6
+
+// The 64-bit words that a bucket adds to `RSL_FIXED_WORDS`. Any rule takes one more for each
+// resource after its first.
+#define RSL_BUCKET_WORDS 17
+
+// A window of 20 buckets, which are two words each.
+#define RSL_WINDOW_WORDS 57
+
+// A bulkhead.
+#define RSL_BULKHEAD_WORDS 10
+
+// A breaker of 10 buckets, which are two words each. One that counts errors in a row has none.
+#define RSL_BREAKER_WORDS 33
+
+// A timeout.
+#define RSL_TIMEOUT_WORDS 11
+
+// A retry rule.
+#define RSL_RETRY_WORDS 57
+
+// The most that a rule adds by being per key, by warming up, or both.
+#define RSL_EXTRA_WORDS 19
+
+// The parts of `RSL_FIXED_WORDS`.
+#define RSL_ENGINE_WORDS 17
+
+// See `RSL_ENGINE_WORDS`.
+#define RSL_RESOURCE_WORDS 37
+
+// See `RSL_ENGINE_WORDS`.
+#define RSL_PERMIT_WORDS 4
+
+// A retry rule's settings. None has a default.
+typedef struct rsl_retry_config {
+    // `sizeof(rsl_retry_config)`.
+    uint32_t struct_size;
+    // Attempts in all.
+    uint32_t attempts;
+    // The first pause, which doubles up to `max_backoff_ns`.
+    uint64_t backoff_ns;
+    uint64_t max_backoff_ns;
+    // The budget, as for `rsl_retry_budget_init`.
+    uint64_t share_ppb;
+    uint32_t min_retries;
+    // Not zero to draw each pause evenly from zero up to its length.
+    uint32_t jitter;
+} rsl_retry_config;
+
+// One rule of a fixed engine. A refusal names it by its position, counted from 1.
+typedef struct rsl_fixed_rule {
+    // `RSL_ON(resource)`, or several joined by `|`, which then share one state.
+    uint32_t resources;
+    rsl_fixed_kind kind;
+    const struct rsl_limit_config *limit;
+    const struct rsl_breaker_config *breaker;
+    const struct rsl_retry_config *retry;
+    // Calls in flight.
+    uint32_t max;
+    // The buckets of a window, or of a breaker's window. Zero means 20 and 10.
+    uint32_t buckets;
+    // Not zero to give each value of the call's key at `key_index` a bucket or bulkhead of its
+    // own. A call without that key skips the rule. A microcontroller needs the feature `keys`.
+    uint16_t per_key;
+    // From 0; -1 is the last.
+    int16_t key_index;
+    uint64_t timeout_ns;
+} rsl_fixed_rule;
+
+// -------------------------------------------------------------------------------------------------
+// Starting a fixed engine, and the calls that go through it
+// -------------------------------------------------------------------------------------------------
+
+// An engine whose rules are fixed when it starts. It uses no heap, clock or operating system.
+typedef struct rsl_fixed {
+    uint64_t opaque[2];
+    size_t more_opaque[30];
+} rsl_fixed;
+
+// What a fixed engine is made of. Only `memory` is used after `rsl_fixed_init`.
+typedef struct rsl_fixed_config {
+    // `sizeof(rsl_fixed_config)`.
+    uint32_t struct_size;
+    // From 1 to 32. They are numbered from 0.
+    uint32_t resources;
+    // Calls that may be in flight or being decided at once. One more is refused for capacity.
+    uint32_t permits;
+    // Entries for rules that are per key: two for each key.
+    uint32_t key_entries;
+    // Keys the hash of keys. Keep it random and secret where outsiders choose them.
+    uint64_t seed;
+    // At most 32.
+    const struct rsl_fixed_rule *rules;
+    size_t rule_count;
+    // The engine's state, at a multiple of `RSL_ALIGNMENT`. See `RSL_FIXED_WORDS` for its size.
+    uint64_t *memory;
+    size_t memory_words;
+} rsl_fixed_config;
+
+// Why `rsl_fixed_init` failed.
+typedef struct rsl_fixed_error {
+    // Empty if the status says it all.
+    struct rsl_cause cause;
+    // The position of the rule at fault, counted from 1, or zero.
+    uint32_t rule;
+    // With `RSL_ERROR_CAPACITY`, the `memory_words` that are needed.
+    size_t needed_words;
+} rsl_fixed_error;
 
 // Checks the rules, clears the memory and writes them into it. After a failure the engine and the
 // memory are as they were, and `error`, which may be NULL, says why.
@@ -1268,11 +1398,28 @@ rsl_status rsl_fixed_retry(struct rsl_fixed *engine,
 // Holds a resource's breakers open or closed, or lets them go.
 rsl_status rsl_fixed_force(struct rsl_fixed *engine, uint32_t resource, rsl_force force);
 
+// What one resource of a fixed engine has seen since it started.
+typedef struct rsl_fixed_stats {
+    uint64_t admitted;
+    uint64_t refused;
+    uint64_t succeeded;
+    uint64_t failed;
+    uint64_t cancelled;
+    uint64_t timed_out;
+    uint32_t in_flight;
+    // The most open of its breakers, with any force applied.
+    rsl_breaker_state breaker;
+} rsl_fixed_stats;
+
 // Writes a resource's statistics.
 rsl_status rsl_fixed_get_stats(struct rsl_fixed *engine,
                                uint32_t resource,
                                uint64_t now_ns,
                                struct rsl_fixed_stats *stats);
+
+// -------------------------------------------------------------------------------------------------
+// What a build with no operating system has in place of one
+// -------------------------------------------------------------------------------------------------
 
 // You define this for a microcontroller; elsewhere nothing calls it. It keeps out every
 // interrupt and core that uses the library, and returns what `rsl_critical_exit` needs to
@@ -1282,20 +1429,9 @@ extern uint32_t rsl_critical_enter(void);
 // You define this too. It ends the critical section that returned `saved`.
 extern void rsl_critical_exit(uint32_t saved);
 
-#ifdef __cplusplus
-}  // extern "C"
-#endif  // __cplusplus
-
-#endif  /* RESILIENCE_H */
-
-#ifndef RESILIENCE_INLINE_H
-#define RESILIENCE_INLINE_H
-
-#ifdef __cplusplus
-#define RSL_ZERO {}
-#else
-#define RSL_ZERO {0}
-#endif
+// -------------------------------------------------------------------------------------------------
+// Helpers
+// -------------------------------------------------------------------------------------------------
 
 // The bit of a resource in `rsl_fixed_rule.resources`.
 #define RSL_ON(resource) (UINT32_C(1) << (resource))
@@ -1305,29 +1441,6 @@ extern void rsl_critical_exit(uint32_t saved);
 #define RSL_FIXED_WORDS(resources, permits, holds, key_entries) \
     (RSL_ENGINE_WORDS + RSL_RESOURCE_WORDS * (resources) + \
      (RSL_PERMIT_WORDS + 2 * (holds)) * (permits) + 2 * (key_entries))
-
-// The text of a NUL-terminated string. NULL gives an absent text.
-static inline rsl_text rsl_str(const char *string) {
-    rsl_text text = {string, 0};
-    while (string && string[text.length]) text.length++;
-    return text;
-}
-
-// The options of a private engine with no rules.
-static inline rsl_options rsl_default_options(void) {
-    rsl_options options = RSL_ZERO;
-    options.struct_size = sizeof options;
-    return options;
-}
-
-// An outbound call of cost 1 that waits as long as the rules allow.
-static inline rsl_call rsl_default_call(void) {
-    rsl_call call = RSL_ZERO;
-    call.struct_size = sizeof call;
-    call.cost = 1;
-    call.max_wait_ns = RSL_NEVER;
-    return call;
-}
 
 // A key made of text or other bytes.
 static inline rsl_key rsl_text_key(rsl_text text) {
@@ -1341,4 +1454,8 @@ static inline rsl_key rsl_integer_key(int64_t integer) {
     return key;
 }
 
-#endif  // RESILIENCE_INLINE_H
+#ifdef __cplusplus
+}  // extern "C"
+#endif
+
+#endif  // RESILIENCE_H

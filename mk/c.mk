@@ -52,7 +52,8 @@ $(CBINDGEN):
 	$(CARGO) install --quiet --locked --debug --root $(@D)/.. cbindgen@$(CBINDGEN_VERSION)
 
 target/resilience.h: $(CBINDGEN) FORCE
-	$(CBINDGEN) --quiet --config ffi/cbindgen.toml ffi/src/lib.rs > $@
+	$(CBINDGEN) --quiet --config ffi/cbindgen.toml ffi/src/lib.rs > $@.plain
+	$(PYTHON) ffi/order_header.py ffi/src/lib.rs < $@.plain > $@
 
 header: target/resilience.h
 	cp $< include/resilience.h

@@ -26,6 +26,10 @@ $(C_OUT)/%: tests/c/%.c tests/c/check.h $(C_OUT)/installed
 	$(C_COMPILE) $(C_LINK)
 $(C_OUT)/unload: tests/c/unload.c tests/c/check.h $(C_OUT)/installed
 	$(C_COMPILE) $(call C_PACKAGE,--cflags) -rdynamic -pthread -ldl
+# Its header is that of version 0.1.0, and never changes.
+$(C_OUT)/released: tests/c/released/program.c tests/c/released/resilience.h tests/c/check.h \
+		$(C_OUT)/installed
+	$(C_COMPILE) -Itests/c/released $(call C_PACKAGE,--libs) -Wl,-rpath,$(C_PREFIX)/lib
 $(C_OUT)/server: examples/c/server.c $(C_OUT)/installed
 	$(C_COMPILE) $(C_LINK)
 $(C_OUT)/wrapper: tests/cpp/wrapper.cpp tests/c/check.h $(C_OUT)/installed
@@ -38,7 +42,8 @@ $(C_OUT)/bench: benches/c/bench.cpp $(C_OUT)/installed
 	$(CXX_COMPILE) -O2 $(C_LINK)
 
 # Each runs alone, where its threads really race, and then under valgrind.
-C_TESTS := $(addprefix test-c-,primitives calls engine misuse races random wrapper wrapper-bare)
+C_TESTS := $(addprefix test-c-,primitives calls engine misuse sizes released races random \
+	wrapper wrapper-bare)
 .PHONY: $(C_TESTS) test-c-allocation
 $(C_TESTS): test-c-%: $(C_OUT)/%
 	timeout 300 $<

@@ -38,21 +38,27 @@ def needs_shared_library(program):
     return "libresilience.so." in run("readelf", "--dynamic", program)
 
 
+def functions(header):
+    return set(re.findall(r"^(?!static|extern|//| ).*\b(rsl_\w+)\(", header, re.M))
+
+
 class Package(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
         self.header = (PREFIX / "include/resilience.h").read_text()
-        self.functions = set(
-            re.findall(r"^(?!static|extern|//| ).*\b(rsl_\w+)\(", self.header, re.M)
-        )
+        self.functions = functions(self.header)
 
     def test_the_libraries_export_the_header_and_nothing_else(self):
         shared = symbols("--dynamic", "--defined-only", LIB / "libresilience.so")
         self.assertEqual(shared, self.functions)
         static = symbols("--extern-only", "--defined-only", LIB / "libresilience.a")
         self.assertEqual(static, self.functions)
+
+    def test_every_function_of_the_first_release_is_still_there(self):
+        released = functions((HERE / "released/resilience.h").read_text())
+        self.assertLessEqual(released, self.functions)
 
     def test_the_soname_has_the_abi_version(self):
         version = re.search(r"#define RSL_ABI_VERSION (\d+)", self.header)[1]
