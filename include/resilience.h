@@ -780,7 +780,7 @@ rsl_status rsl_engine_event(const struct rsl_engine *engine,
 rsl_status rsl_engine_take_event(const struct rsl_engine *engine, struct rsl_event *event);
 
 // -------------------------------------------------------------------------------------------------
-// What HTTP's statuses and methods mean for a protected call
+// What all HTTP adapters share
 // -------------------------------------------------------------------------------------------------
 
 // The value of a Retry-After header: whole seconds, rounded up. Zero means that there is to be no
@@ -795,6 +795,99 @@ int32_t rsl_http_is_retryable(int32_t status);
 
 // 1 if a request with this method may be sent twice, else 0. Text that cannot be read gives 0.
 int32_t rsl_http_is_idempotent(struct rsl_text method);
+
+// How a response counts, for its server and for its client: a failure as `rsl_http_is_failure`
+// says, neutral for 408, 429 and 499, and otherwise a success.
+rsl_outcome rsl_http_outcome(int32_t status);
+
+// 1 if a response asks its client to send less (429 and 503), else 0.
+int32_t rsl_http_is_overload(int32_t status);
+
+// The wait that a Retry-After header asks for, or zero if it is unreadable or already over. `date`
+// is the response's Date header, or empty.
+uint64_t rsl_http_retry_after_ns(const char *value,
+                                 size_t value_length,
+                                 const char *date,
+                                 size_t date_length);
+
+// The proxies whose word on a client's address is believed.
+typedef struct rsl_http_proxies rsl_http_proxies;
+
+// Reads addresses, networks such as "10.0.0.0/8", and the words "loopback" and "private", with
+// commas between them. After a failure `*proxies` is NULL.
+rsl_status rsl_http_proxies_new(struct rsl_text list,
+                                struct rsl_http_proxies **proxies,
+                                struct rsl_error **error);
+
+// Frees a list of proxies. NULL is left alone.
+void rsl_http_proxies_free(struct rsl_http_proxies *proxies);
+
+// Room for any client's key.
+#define RSL_HTTP_KEY_SIZE 64
+
+// Writes the key of a request's client to `key`, which has `RSL_HTTP_KEY_SIZE` bytes, with no NUL.
+// Gives its length, zero if nothing says who the client is, or an error. The key is an IPv4 address
+// or an IPv6 /64. `forwarded` is all the lines of the header that the proxies write, joined with
+// commas. It is read only if `peer` is one of `proxies`, which may be NULL, or is on a Unix socket.
+int32_t rsl_http_client_key(const struct rsl_http_proxies *proxies,
+                            const char *peer,
+                            size_t peer_length,
+                            const char *forwarded,
+                            size_t forwarded_length,
+                            char *key);
+
+// Writes the resource of an outgoing request to `name`, which has `RSL_NAME_SIZE` bytes, with no
+// NUL, and gives its length or an error. It is the URL's authority in lower case, with no user, no
+// final dot, and a port only if that is not the scheme's own.
+int32_t rsl_http_host(const char *scheme,
+                      size_t scheme_length,
+                      const char *authority,
+                      size_t authority_length,
+                      char *name);
+
+// Room for any problem document and a NUL.
+#define RSL_HTTP_BODY_SIZE 6400
+
+// The answer to a request that was not served. Send it with "Content-Type:
+// application/problem+json" and "X-Content-Type-Options: nosniff".
+typedef struct rsl_http_response {
+    int32_t status;
+    uint32_t body_length;
+    // The value of Retry-After. Zero if there is to be no such header.
+    uint64_t retry_after_seconds;
+    // A problem document (RFC 9457), with a NUL after it.
+    char body[RSL_HTTP_BODY_SIZE];
+} rsl_http_response;
+
+// Writes the answer to a request that was not admitted. `why` is an `RSL_REFUSED_` status, or an
+// error, which gives 503. `message` is the rule's, or empty.
+rsl_status rsl_http_refusal(rsl_status why,
+                            uint64_t retry_after_ns,
+                            const char *message,
+                            size_t message_length,
+                            struct rsl_http_response *response);
+
+// Writes the answer to a request whose handler gave up at its timeout and has sent nothing: 504.
+rsl_status rsl_http_timed_out(struct rsl_http_response *response);
+
+// -------------------------------------------------------------------------------------------------
+// What gRPC's status codes mean for a protected call
+// -------------------------------------------------------------------------------------------------
+
+// The gRPC code to answer a call that was not admitted with: PERMISSION_DENIED for access,
+// RESOURCE_EXHAUSTED for a limit, and UNAVAILABLE for any other refusal or error.
+int32_t rsl_grpc_code(rsl_status why);
+
+// How a call that ended with a code counts. UNKNOWN, INTERNAL, UNAVAILABLE and DATA_LOSS are
+// failures, DEADLINE_EXCEEDED is a timeout, and CANCELLED and RESOURCE_EXHAUSTED are neutral.
+rsl_outcome rsl_grpc_outcome(int32_t code);
+
+// 1 if a code asks the client to send less (RESOURCE_EXHAUSTED and UNAVAILABLE), else 0.
+int32_t rsl_grpc_is_overload(int32_t code);
+
+// 1 if the same call may do better later, else 0: after UNAVAILABLE, and after RESOURCE_EXHAUSTED
+// if the server sent the trailer grpc-retry-pushback-ms.
+int32_t rsl_grpc_is_retryable(int32_t code, int32_t has_pushback);
 
 // -------------------------------------------------------------------------------------------------
 // Priorities that nested calls inherit, and servers that push back

@@ -26,6 +26,7 @@ mod compile;
 mod engine;
 mod error;
 mod export;
+pub mod grpc;
 pub mod http;
 mod instance;
 mod options;

@@ -234,6 +234,24 @@ static void http_has_one_set_of_answers(void) {
     CHECK(rsl_http_is_failure(500) && !rsl_http_is_failure(501) && !rsl_http_is_failure(429));
     CHECK(rsl_http_is_retryable(429) && rsl_http_is_retryable(503) && !rsl_http_is_retryable(500));
     CHECK(rsl_http_is_idempotent(rsl_str("put")) && !rsl_http_is_idempotent(rsl_str("POST")));
+    EQUAL(rsl_http_outcome(429), RSL_NEUTRAL);
+    EQUAL(rsl_http_retry_after_ns("1.5", 3, NULL, 0), 3 * SECOND / 2);
+    EQUAL(rsl_grpc_code(RSL_REFUSED_LIMIT), 8);
+
+    rsl_http_proxies *proxies;
+    char key[RSL_HTTP_KEY_SIZE], host[RSL_NAME_SIZE];
+    EQUAL(rsl_http_proxies_new(rsl_str("*"), &proxies, NULL), RSL_ERROR_INVALID);
+    EQUAL(rsl_http_proxies_new(rsl_str("loopback"), &proxies, NULL), RSL_OK);
+    CHECK(rsl_http_client_key(proxies, "::1", 3, "192.0.2.7:1", 11, key) == 9 && !memcmp(key, "192.0.2.7", 9));
+    EQUAL(rsl_http_client_key(NULL, NULL, 0, NULL, 0, key), 0);
+    rsl_http_proxies_free(proxies);
+    CHECK(rsl_http_host("http", 4, "DB:80", 5, host) == 2 && !memcmp(host, "db", 2));
+
+    rsl_http_response response;
+    EQUAL(rsl_http_refusal(RSL_REFUSED_LIMIT, SECOND + 1, "slow", 4, &response), RSL_OK);
+    CHECK(response.status == 429 && response.retry_after_seconds == 2 && strstr(response.body, "slow"));
+    EQUAL(rsl_http_refusal(RSL_ERROR_CLOSED, RSL_NEVER, NULL, 0, &response), RSL_OK);
+    CHECK(response.status == 503 && response.retry_after_seconds == 0);
 }
 
 int main(void) {

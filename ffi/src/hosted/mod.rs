@@ -16,6 +16,8 @@ mod quick;
 
 mod events;
 mod http;
+
+mod grpc;
 mod overload;
 mod stats;
 mod watcher;

@@ -1,8 +1,18 @@
-//! What HTTP's statuses and methods mean for a protected call. Every binding asks here.
+//! What all HTTP adapters share. Every binding asks here, so that they all give the same answers.
+
+mod client_key;
+mod host;
+mod problem;
+mod retry_after;
 
 use std::time::Duration;
 
-use crate::Reason;
+pub use client_key::{ClientKey, FORWARDED_HEADER, TrustedProxies};
+pub use host::host_name;
+pub use problem::Problem;
+pub use retry_after::retry_after;
+
+use crate::{Outcome, Reason};
 
 /// The status that a server answers a refused request with.
 pub const fn status_for(reason: Reason) -> u16 {
@@ -26,6 +36,21 @@ pub fn retry_after_seconds(retry_after: Duration) -> u64 {
 /// gives them to a request that it does not support.
 pub const fn is_failure(status: u16) -> bool {
     matches!(status, 500..=599) && !matches!(status, 501 | 505)
+}
+
+/// How a response counts, for its server and for its client.
+pub const fn outcome(status: u16) -> Outcome {
+    match status {
+        // The client was slow, over its quota or gone, so the server's work was never tried.
+        408 | 429 | 499 => Outcome::Neutral,
+        _ if is_failure(status) => Outcome::Failure,
+        _ => Outcome::Success,
+    }
+}
+
+/// Whether a response asks its client to send less.
+pub const fn is_overload(status: u16) -> bool {
+    matches!(status, 429 | 503)
 }
 
 /// Whether the same request may get a better response later. Repeat it only if it
