@@ -167,7 +167,8 @@ impl Draw {
             _ => (self.text().into(), Vec::new()),
         };
         let (name, message) = (self.sometimes(Self::text), self.sometimes(Self::text));
-        Rule { target, except, name, message, shadow: self.flag(), kind }
+        let (shadow, outbound_only) = (self.flag(), self.flag() && target != Target::Inbound);
+        Rule { target, except, name, message, shadow, outbound_only, kind }
     }
 }
 

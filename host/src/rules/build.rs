@@ -13,6 +13,7 @@ impl Rule {
             name: None,
             message: None,
             shadow: false,
+            outbound_only: false,
             kind: kind.into(),
         }
     }
@@ -75,6 +76,12 @@ impl Rule {
     /// Makes it count what it would refuse, and refuse nothing.
     pub fn shadowed(mut self) -> Self {
         self.shadow = true;
+        self
+    }
+
+    /// Makes it skip inbound calls.
+    pub fn for_outbound_calls(mut self) -> Self {
+        self.outbound_only = true;
         self
     }
 

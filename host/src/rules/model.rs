@@ -15,6 +15,8 @@ pub struct Rule {
     pub message: Option<String>,
     /// Count what it would refuse, and refuse nothing.
     pub shadow: bool,
+    /// Skip calls that are marked inbound, as a server's middleware marks its requests.
+    pub outbound_only: bool,
     /// What it does.
     pub kind: Kind,
 }

@@ -15,7 +15,7 @@ type Reader = fn(&Node) -> Result<Kind, Fault>;
 
 // Each constant is a list of keys, separated by spaces.
 const COMMON: &str = "name message shadow";
-const TARGET: &str = "resource resources pattern except";
+const TARGET: &str = "resource resources pattern except outbound_only";
 const SCOPE: &str = "per key_index overrides origin other_origins entrance related";
 const LIMIT: &str = "rate burst max_wait warm_up cold_factor buckets cluster local_rate";
 const TRIPS: &str = "error_ratio error_count consecutive_errors slow_ratio";
@@ -140,6 +140,7 @@ fn rule(table: &Node, read_kind: Reader) -> Result<Rule, Fault> {
         name: table.optional("name", Node::text)?,
         message: table.optional("message", Node::text)?,
         shadow: table.or("shadow", Node::flag, false)?,
+        outbound_only: table.or("outbound_only", Node::flag, false)?,
         kind: read_kind(table)?,
     })
 }

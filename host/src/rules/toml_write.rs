@@ -109,6 +109,7 @@ fn table(rule: &Rule) -> String {
         Target::Inbound => {}
     }
     out.unless("except", &rule.except[..], &[]);
+    out.unless("outbound_only", rule.outbound_only, false);
     match &rule.kind {
         Kind::Limit(settings) => limit(&mut out, settings),
         Kind::Bulkhead(settings) => bulkhead(&mut out, settings),

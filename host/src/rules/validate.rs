@@ -130,6 +130,8 @@ impl Seen {
         let is_pattern = matches!(rule.target, Target::Pattern(_));
         forbid(!rule.except.is_empty() && !is_pattern, "except", "needs `pattern`")?;
         names("except", &rule.except)?;
+        let covers_nothing = rule.outbound_only && rule.target == Target::Inbound;
+        forbid(covers_nothing, "outbound_only", "needs `resource`, `resources` or `pattern`")?;
         match (&rule.target, &rule.kind) {
             (Target::Inbound, Kind::System(_)) => Ok(()),
             (_, Kind::System(_)) => {

@@ -32,8 +32,10 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
     if !import.commands.has(DEFAULT) && !import.pools.has(DEFAULT) {
         return Ok(());
     }
-    let others =
-        |kind: Kind| Rule::new(Target::pattern(".*"), kind).excepting(named.iter().copied());
+    // Hystrix's defaults are for commands, and a server's own requests are not commands.
+    let others = |kind: Kind| {
+        Rule::new(Target::pattern(".*"), kind).excepting(named.iter().copied()).for_outbound_calls()
+    };
     for kind in import.command_rules(DEFAULT)? {
         import.add(others(kind), DEFAULT)?;
     }
