@@ -1,6 +1,6 @@
 # `make fuzz` runs each target for FUZZ_SECONDS, and `make fuzz-NAME` runs one. An input that fails
 # is saved in target/fuzz/findings.
-FUZZ_TARGETS := $(addprefix fuzz-,toml sentinel hystrix calls sequences)
+FUZZ_TARGETS := $(addprefix fuzz-,toml sentinel hystrix yaml calls sequences)
 .PHONY: fuzz $(FUZZ_TARGETS) lint-fuzz clippy-fuzz
 
 FUZZ_SECONDS ?= 120

@@ -22,7 +22,7 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 
 #[derive(clap::Args)]
 pub struct RuleFiles {
-    /// Rule files: TOML, Sentinel JSON or Hystrix properties
+    /// Rule files: TOML, Sentinel JSON, or Hystrix properties or YAML
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     #[command(flatten)]

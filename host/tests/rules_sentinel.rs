@@ -69,6 +69,8 @@ fn breakers_keep_each_dialects_comparison() {
             "error_ratio = 1.0; window = '1s'"),
         (r#""grade": 2, "count": 0, "timeWindow": 60"#,
             "error_count = 0; strict = true; min_calls = 5; window = '1s'; open_for = '1min'"),
+        (r#""grade": 2, "count": 10, "passCount": 0, "timeWindow": 5"#,
+            "error_count = 10; strict = true; min_calls = 5; window = '1min'"),
         (r#""strategy": 1, "threshold": 0.4, "retryTimeoutMs": 300, "statIntervalMs": 10000,
             "probeNum": 2"#,
             "error_ratio = 0.4; min_calls = 1; open_for = '300ms'; probes = 2"),

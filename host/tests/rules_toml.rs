@@ -281,7 +281,7 @@ fn the_manuals_examples_load() {
         let blocks =
             page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
         let examples: Vec<_> = blocks
-            .filter(|(language, _)| ["toml", "json", "properties"].contains(language))
+            .filter(|(language, _)| ["toml", "json", "properties", "yaml"].contains(language))
             .map(|(language, text)| (language, parse(text, "example", Format::Auto).unwrap().rules))
             .collect();
         assert!(!examples.is_empty());

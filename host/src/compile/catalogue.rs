@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use regex::Regex;
 use resilience_core::Key;
 use resilience_core::engine::Engine as Core;
 
 use super::sources::{self, SourceText};
 use crate::instance::Instance;
-use crate::rules::{self, Format, Kind, Rule, Scope, System, Target};
+use crate::rules::{
+    self, Format, Kind, Patterns, Rule, RuleError, Scope, System, Target, ValueError,
+};
 use crate::{Error, Fault};
 
 /// One rule. A system rule makes one for each of its bounds.
@@ -20,7 +21,7 @@ pub(crate) struct Entry {
     pub(crate) identity: u64,
     /// Stands for the identity and the wording together, so that bindings can cache the wording.
     pub(crate) id: u32,
-    pattern: Option<(Regex, HashSet<String>)>,
+    except: HashSet<String>,
 }
 
 pub(super) const fn is_per_resource(identity: u64) -> bool {
@@ -81,6 +82,10 @@ pub(crate) struct Source {
     pub(crate) text: SourceText,
     pub(crate) rules: Vec<Rule>,
     pub(crate) entries: Vec<Entry>,
+    /// The patterns, if there are any, and the position of each one's entry.
+    patterns: Option<(Patterns, Vec<usize>)>,
+    /// The positions of the entries that cover every inbound call.
+    inbound: Vec<usize>,
 }
 
 impl Source {
@@ -90,18 +95,14 @@ impl Source {
         let mut namesakes = HashMap::<String, usize>::new();
         let mut entries = Vec::with_capacity(rules.len());
         for (part, rule) in rules.iter().flat_map(parts) {
-            let (covers, pattern) = match &rule.target {
+            let covers = match &rule.target {
                 Target::Resources(names) => {
                     let mut names: Vec<&str> = names.iter().map(String::as_str).collect();
                     names.sort_unstable();
-                    (names, None)
+                    names
                 }
-                Target::Pattern(pattern) => {
-                    let regex = rules::compile_pattern(pattern)
-                        .map_err(|error| Error::Invalid(error.to_string()))?;
-                    (vec![pattern.as_str()], Some((regex, rule.except.iter().cloned().collect())))
-                }
-                Target::Inbound => (vec![part], None),
+                Target::Pattern(pattern) => vec![pattern.as_str()],
+                Target::Inbound => vec![part],
             };
             let (source, kind, scope) = (&text.name, rule.kind_name(), scope_of(&rule));
             let likeness = hash(match &rule.name {
@@ -109,16 +110,48 @@ impl Source {
                 None => format!("{source:?} {kind} {covers:?} {scope:?}"),
             });
             let rank = *ranks.entry(likeness).and_modify(|rank| *rank += 1).or_default();
-            let has_own_states =
-                pattern.is_some() && scope.is_none_or(|scope| scope.related.is_none());
+            let has_own_states = matches!(rule.target, Target::Pattern(_))
+                && scope.is_none_or(|scope| scope.related.is_none());
             let identity = hash(format!("{likeness} {rank}")) & !1 | u64::from(has_own_states);
             let name =
                 rule.name.clone().unwrap_or_else(|| default_name(kind, &covers, &mut namesakes));
             let id = (hash(format!("{identity} {name:?} {:?}", rule.message)) >> 32).max(1) as u32;
-            entries.push(Entry { rule, name, identity, id, pattern });
+            let except = rule.except.iter().cloned().collect();
+            entries.push(Entry { rule, name, identity, id, except });
         }
-        Ok(Self { text, rules, entries })
+        let patterns = compile_patterns(&entries)
+            .map_err(|error| RuleError::new(&text.name, None, error.to_string()))?;
+        let inbound =
+            (0..entries.len()).filter(|at| entries[*at].rule.target == Target::Inbound).collect();
+        Ok(Self { text, rules, entries, patterns, inbound })
     }
+
+    /// The entries that cover a resource without naming it, in their order.
+    fn matching<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s Entry> {
+        let mut found = self.inbound.clone();
+        if let Some((patterns, positions)) = &self.patterns {
+            found.extend(patterns.matching(name).into_iter().map(|pattern| positions[pattern]));
+        }
+        found.sort_unstable();
+        found
+            .into_iter()
+            .map(|at| &self.entries[at])
+            .filter(move |entry| !entry.except.contains(name))
+    }
+}
+
+fn compile_patterns(entries: &[Entry]) -> Result<Option<(Patterns, Vec<usize>)>, ValueError> {
+    let (mut texts, mut positions) = (Vec::new(), Vec::new());
+    for (at, entry) in entries.iter().enumerate() {
+        if let Target::Pattern(text) = &entry.rule.target {
+            texts.push(text.as_str());
+            positions.push(at);
+        }
+    }
+    if texts.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some((Patterns::new(&texts)?, positions)))
 }
 
 /// Such as `limit:search`, `limit:search#2`, `bulkhead:read+2` or `system:max_cpu`.
@@ -188,13 +221,8 @@ impl Catalogue {
 
     /// The rules that cover a resource, those that name it first.
     pub(super) fn covering<'c>(&'c self, name: &'c str) -> impl Iterator<Item = &'c Entry> {
-        let matches = move |entry: &&Entry| {
-            entry
-                .pattern
-                .as_ref()
-                .is_none_or(|(regex, except)| regex.is_match(name) && !except.contains(name))
-        };
-        self.entries_at(self.naming.get(name)).chain(self.general().filter(matches))
+        let matching = self.sources.iter().flat_map(move |source| source.matching(name));
+        self.entries_at(self.naming.get(name)).chain(matching)
     }
 
     pub(super) fn measuring(&self, name: &str) -> impl Iterator<Item = &Entry> {

@@ -6,15 +6,15 @@ use std::time::Duration;
 use super::error::{Fault, quoted};
 
 /// Turns byte offsets into line numbers without scanning the text for each.
-pub(super) struct Lines(Vec<usize>);
+pub(super) struct Lines(Vec<u32>);
 
 impl Lines {
     pub fn new(text: &str) -> Self {
-        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+        Self(text.match_indices('\n').map(|(at, _)| at as u32).collect())
     }
 
     pub fn of(&self, offset: usize) -> usize {
-        self.0.partition_point(|newline| *newline < offset) + 1
+        self.0.partition_point(|newline| (*newline as usize) < offset) + 1
     }
 }
 

@@ -45,6 +45,9 @@ impl fmt::Display for ValueError {
 
 impl std::error::Error for ValueError {}
 
+/// Past this, notes are not worked out or kept.
+pub(super) const MAX_NOTES: usize = 1000;
+
 /// An error or a note that does not know its file yet.
 #[derive(Debug)]
 pub(super) struct Fault {

@@ -35,6 +35,7 @@ mod model;
 mod pattern;
 mod sentinel;
 pub(crate) mod set;
+mod size;
 mod toml_read;
 mod toml_write;
 mod units;
@@ -45,11 +46,11 @@ use std::io::Read;
 use std::path::Path;
 
 use bounds::MAX_FILE_BYTES;
-use error::Fault;
+use error::{Fault, MAX_NOTES};
 pub use error::{RuleError, ValueError};
 pub use format::Format;
 pub use model::*;
-pub use pattern::compile_pattern;
+pub use pattern::{Patterns, compile_pattern};
 pub use toml_write::to_toml;
 pub use units::{format_duration, parse_duration};
 pub use validate::validate;
@@ -69,9 +70,7 @@ pub struct Parsed {
 /// kind of a Sentinel file.
 pub fn parse(text: &str, origin: &str, format: Format) -> Result<Parsed, RuleError> {
     let locate = |fault: Fault| RuleError::new(origin, fault.line, fault.cause);
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(too_large(origin));
-    }
+    size::check_bytes(text.len() as u64).map_err(locate)?;
     let text = text.trim_start_matches('\u{feff}');
     if format::is_empty_set(text).map_err(locate)? {
         return Ok(Parsed::default());
@@ -79,33 +78,30 @@ pub fn parse(text: &str, origin: &str, format: Format) -> Result<Parsed, RuleErr
     let mut found = validate::Checked::default();
     match format.resolve(text, origin) {
         Format::Toml => toml_read::read(text, &mut found),
-        Format::Hystrix => hystrix::read(text, &mut found),
+        Format::Hystrix => hystrix::read(text, format::hystrix_syntax(text, origin), &mut found),
         kind => sentinel::read(text, origin, kind, &mut found),
     }
+    .and_then(|()| size::check_stored(&found.rules))
     .map_err(locate)?;
     found.notes.sort_by_key(|note| note.line);
+    if found.notes.len() > MAX_NOTES {
+        found.notes.truncate(MAX_NOTES);
+        found.notes.push(Fault::whole(format!("there are more than these {MAX_NOTES} notes")));
+    }
     let notes = found.notes.into_iter().map(|note| locate(note).to_string());
     Ok(Parsed { rules: found.rules, notes: notes.collect() })
 }
 
-/// Reads, parses and validates a UTF-8 rule file of at most 16 MiB.
+/// Reads, parses and validates a rule file of at most 16 MiB.
 pub fn read(path: &Path, format: Format) -> Result<Parsed, RuleError> {
     let origin = path.to_string_lossy();
     let unreadable = |error| RuleError::new(&*origin, None, format!("cannot read it: {error}"));
     let file = File::open(path).map_err(unreadable)?;
-    if file.metadata().map_err(unreadable)?.len() > MAX_FILE_BYTES {
-        return Err(too_large(&origin));
-    }
+    let locate = |fault: Fault| RuleError::new(&*origin, fault.line, fault.cause);
+    size::check_bytes(file.metadata().map_err(unreadable)?.len()).map_err(locate)?;
     // A pipe reports no length, so the read is bounded as well.
-    let mut text = String::new();
-    file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text).map_err(unreadable)?;
-    parse(&text, &origin, format)
-}
-
-fn too_large(origin: &str) -> RuleError {
-    let cause = format!(
-        "rule text is limited to {} MiB; split it into several sources",
-        MAX_FILE_BYTES >> 20
-    );
-    RuleError::new(origin, None, cause)
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    size::check_bytes(bytes.len() as u64).map_err(locate)?;
+    parse(&format::decode(bytes, &origin, format).map_err(locate)?, &origin, format)
 }

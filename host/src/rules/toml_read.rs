@@ -35,6 +35,7 @@ const KINDS: [(&str, &[&str], Reader); 7] = [
 ];
 
 pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
+    super::size::check_toml(text)?;
     let lines = Lines::new(text);
     let root = DeTable::parse(text).map_err(|error| {
         let line = error.span().map(|span| lines.of(span.start));

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::bounds::*;
 use super::error::{Fault, RuleError, quoted};
 use super::model::*;
-use super::pattern::compile_pattern;
 use super::units::format_duration;
+use super::{pattern, size};
 
 /// Checks rules that were built in code, as the parsers check the rules in a file.
 pub fn validate(rules: &[Rule]) -> Result<(), RuleError> {
@@ -20,7 +20,7 @@ pub fn validate(rules: &[Rule]) -> Result<(), RuleError> {
             RuleError::new("<code>", None, cause)
         })?;
     }
-    Ok(())
+    size::check_stored(rules).map_err(|fault| RuleError::new("<code>", None, fault.cause))
 }
 
 /// What a parser has found so far. A rule gets in only by passing the checks.
@@ -97,11 +97,17 @@ fn names<'a>(key: &'static str, values: impl IntoIterator<Item = &'a String>) ->
 #[derive(Default)]
 struct Seen {
     names: HashSet<String>,
-    patterns: HashSet<String>,
+    rules: usize,
+    pattern_steps: u64,
 }
 
 impl Seen {
     fn check(&mut self, rule: &Rule) -> Check {
+        self.rules += 1;
+        if self.rules > MAX_RULES {
+            let problem = format!("is past the {MAX_RULES} rules that one source may have");
+            return flaw(rule.kind_name(), problem);
+        }
         self.target(rule)?;
         names("name", &rule.name)?;
         if let Some(name) = &rule.name
@@ -145,11 +151,18 @@ impl Seen {
                 1 => names("resource", list),
                 _ => names("resources", list),
             },
-            (Target::Pattern(pattern), _) if self.patterns.insert(pattern.clone()) => {
-                compile_pattern(pattern).map_or_else(|error| flaw("pattern", error.0), |_| Ok(()))
-            }
-            (Target::Pattern(_), _) => Ok(()),
+            (Target::Pattern(pattern), _) => self.pattern(pattern),
         }
+    }
+
+    fn pattern(&mut self, text: &str) -> Check {
+        self.pattern_steps +=
+            pattern::steps(text).map_err(|error| Flaw { key: "pattern", problem: error.0 })?;
+        if self.pattern_steps <= MAX_TOTAL_PATTERN_STEPS {
+            return Ok(());
+        }
+        let most = MAX_TOTAL_PATTERN_STEPS;
+        flaw("pattern", format!("is past the {most} steps of one source's patterns; repeat less"))
     }
 }
 

@@ -1,24 +1,62 @@
-//! Translates Hystrix `.properties` files.
+//! Translates Hystrix's settings, from a properties file or from Spring's YAML.
 
+mod placeholders;
+mod profiles;
 mod properties;
 mod settings;
+mod yaml;
+mod zuul;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::bounds::{MAX_BUCKETS, MAX_IN_FLIGHT, MIN_SPAN};
-use super::document::Node;
+use super::document::{Node, Value};
 use super::error::{Fault, quoted};
 use super::model::*;
 use super::validate::Checked;
+use placeholders::Placeholders;
 use settings::*;
+use zuul::{SHARED_POOL, Zuul};
 
-pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
-    let properties = properties::parse(text)?;
-    let (commands, pools) = settings::sort(&properties, &mut found.notes)?;
-    let mut import = Import { commands, pools, found };
-    let named: Vec<&str> = import.commands.keys().collect();
-    let members = import.pool_members()?;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    Properties,
+    Yaml,
+}
+
+/// The properties that Spring would have from the text.
+fn properties_in_force(
+    text: &str,
+    syntax: Syntax,
+    notes: &mut Vec<Fault>,
+) -> Result<Vec<Node>, Fault> {
+    let documents = match syntax {
+        Syntax::Properties => properties::parse(text)?,
+        Syntax::Yaml => yaml::parse(text, notes)?,
+    };
+    let mut properties = profiles::select(documents, notes)?;
+    let mut placeholders = Placeholders::new(properties.iter());
+    let fill = |node: &Node| {
+        let may_count = is_ours(&node.key) || node.key.contains("ribbon.");
+        may_count.then(|| placeholders.fill(node, notes))
+    };
+    let filled: Vec<_> = properties.iter().map(fill).collect();
+    for (property, text) in properties.iter_mut().zip(filled) {
+        if let Some(text) = text {
+            property.value = Value::Text(text);
+        }
+    }
+    Ok(properties)
+}
+
+pub(super) fn read(text: &str, syntax: Syntax, found: &mut Checked) -> Result<(), Fault> {
+    let properties = properties_in_force(text, syntax, &mut found.notes)?;
+    let Sorted { commands, pools, zuul } = settings::sort(&properties, syntax, &mut found.notes)?;
+    let services = zuul.iter().flat_map(|zuul| zuul.services.keys());
+    let named: BTreeSet<&str> = commands.keys().chain(services).collect();
+    let mut import = Import { commands, pools, zuul, found };
+    let members = import.pool_members(&named)?;
     for command in &named {
         for kind in import.command_rules(command)? {
             import.add(Rule::new(*command, kind), command)?;
@@ -29,7 +67,7 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
         // The name keeps the pool's permits when a reload changes its members.
         import.add(rule.named(format!("threadpool.{pool}")), pool)?;
     }
-    if !import.commands.has(DEFAULT) && !import.pools.has(DEFAULT) {
+    if !import.commands.has(DEFAULT) && !import.pools.has(DEFAULT) && import.zuul.is_none() {
         return Ok(());
     }
     // Hystrix's defaults are for commands, and a server's own requests are not commands.
@@ -40,9 +78,10 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
         import.add(others(kind), DEFAULT)?;
     }
     if import.uses_threads(DEFAULT)? {
-        let mut rule = others(import.pool(DEFAULT)?.into());
+        let pool = if import.routes_share_a_pool()? { SHARED_POOL } else { DEFAULT };
+        let mut rule = others(import.pool(pool)?.into());
         let pooled = members.into_values().flatten();
-        rule.except.extend(pooled.filter(|name| !import.commands.has(name)));
+        rule.except.extend(pooled.filter(|name| !named.contains(name.as_str())));
         import.add(rule, DEFAULT)?;
     }
     Ok(())
@@ -51,12 +90,17 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
 struct Import<'a> {
     commands: Settings<'a>,
     pools: Settings<'a>,
+    zuul: Option<Zuul<'a>>,
     found: &'a mut Checked,
 }
 
 /// A size. People write a huge one to mean no bound, so it is lowered to what a bulkhead holds.
 fn size(property: &Node) -> Result<u32, Fault> {
     Ok(property.whole::<u32>()?.min(MAX_IN_FLIGHT))
+}
+
+fn is_thread(property: &Node) -> Result<bool, Fault> {
+    property.word(&[("THREAD", true), ("SEMAPHORE", false)])
 }
 
 fn positive_millis(property: &Node) -> Result<Duration, Fault> {
@@ -82,30 +126,88 @@ impl Import<'_> {
         })
     }
 
+    /// Zuul, if it runs this command. One with a `#` is a Feign client's.
+    fn zuul_of(&self, command: &str) -> Option<&Zuul<'_>> {
+        self.zuul.as_ref().filter(|_| !command.contains('#'))
+    }
+
+    /// Zuul, if it runs this command and the command has no such property of its own.
+    fn zuul_setting(&self, command: &str, name: &str) -> Option<&Zuul<'_>> {
+        let has_own = command != DEFAULT && self.commands.own(command, name).is_some();
+        self.zuul_of(command).filter(|_| !has_own)
+    }
+
     fn uses_threads(&self, command: &str) -> Result<bool, Fault> {
-        let read = |property: &Node| property.word(&[("THREAD", true), ("SEMAPHORE", false)]);
-        self.commands.value(command, STRATEGY, read, true)
+        match self.zuul_setting(command, STRATEGY) {
+            Some(zuul) => zuul.uses_threads(),
+            None => self.commands.value(command, STRATEGY, is_thread, true),
+        }
+    }
+
+    fn semaphore(&self, command: &str) -> Result<u32, Fault> {
+        match self.zuul_setting(command, SEMAPHORE_SIZE) {
+            Some(zuul) if !zuul.uses_threads()? => zuul.semaphore(command),
+            _ => self.commands.value(command, SEMAPHORE_SIZE, size, 10),
+        }
+    }
+
+    fn timeout(&self, command: &str) -> Result<Duration, Fault> {
+        let built_in = match self.zuul_of(command) {
+            Some(zuul) => zuul.timeout(command)?,
+            None => Duration::from_secs(1),
+        };
+        self.commands.value(command, TIMEOUT_MS, positive_millis, built_in)
+    }
+
+    fn pool_of(&self, command: &str) -> Result<String, Fault> {
+        if let Some(key) = POOL_KEYS.iter().find_map(|name| self.commands.own(command, name)) {
+            return filled(key, Node::text);
+        }
+        let Some(zuul) = self.zuul_of(command) else { return Ok(command.into()) };
+        Ok(zuul.pool_prefix()?.map_or_else(|| SHARED_POOL.into(), |prefix| prefix + command))
+    }
+
+    fn routes_share_a_pool(&self) -> Result<bool, Fault> {
+        let Some(zuul) = &self.zuul else { return Ok(false) };
+        Ok(zuul.uses_threads()? && zuul.pool_prefix()?.is_none())
     }
 
     /// The resources that run in each pool.
-    fn pool_members(&mut self) -> Result<BTreeMap<String, Vec<String>>, Fault> {
+    fn pool_members(
+        &mut self,
+        named: &BTreeSet<&str>,
+    ) -> Result<BTreeMap<String, Vec<String>>, Fault> {
+        let mut commands = named.clone();
+        let is_shared = self.routes_share_a_pool()?;
+        if is_shared {
+            commands.extend(self.zuul.iter().flat_map(Zuul::routed_services));
+            self.found.notes.push(Fault::whole(format!(
+                "Zuul runs all routes in the pool {SHARED_POOL}; a service that the file does not \
+                 name gets a pool of that size to itself"
+            )));
+        }
         let mut members = BTreeMap::<String, Vec<String>>::new();
-        for command in self.commands.keys() {
+        for command in &commands {
             if self.uses_threads(command)? {
-                let keys = POOL_KEYS.iter().filter_map(|name| self.commands.own(command, name));
-                let pool = keys.filter_map(Node::scalar).find(|pool| !pool.is_empty());
-                members.entry(pool.unwrap_or(command).into()).or_default().push(command.into());
+                members.entry(self.pool_of(command)?).or_default().push((*command).into());
             }
         }
+        let prefix = self.zuul.as_ref().map(Zuul::pool_prefix).transpose()?.flatten();
         for pool in self.pools.keys() {
-            if members.contains_key(pool) {
+            if members.contains_key(pool) || is_shared && pool == SHARED_POOL {
                 continue;
             }
-            let outcome = if !self.commands.has(pool) && self.uses_threads(DEFAULT)? {
-                members.insert(pool.into(), vec![pool.into()]);
-                "so it covers the resource of that name; add others with `hystrix.command.<key>.groupKey`"
-            } else {
-                "so it is ignored"
+            let resource = pool.strip_prefix(prefix.as_deref().unwrap_or_default());
+            let is_free = |name: &&str| !is_shared && !name.is_empty() && !commands.contains(name);
+            let outcome = match resource.filter(is_free) {
+                Some(resource) if self.uses_threads(DEFAULT)? => {
+                    members.insert(pool.into(), vec![resource.into()]);
+                    if prefix.is_some() {
+                        continue;
+                    }
+                    "so it covers the resource of that name; add others with `hystrix.command.<key>.groupKey`"
+                }
+                _ => "so it is ignored",
             };
             self.found.notes.push(Fault {
                 line: self.pools.line(pool),
@@ -123,12 +225,10 @@ impl Import<'_> {
             kinds.push(self.breaker(command)?.into());
         }
         if settings.value(command, TIMEOUT_ENABLED, Node::flag, true)? {
-            let after =
-                settings.value(command, TIMEOUT_MS, positive_millis, Duration::from_secs(1))?;
-            kinds.push(Timeout::Fixed(after).into());
+            kinds.push(Timeout::Fixed(self.timeout(command)?).into());
         }
         if !self.uses_threads(command)? {
-            kinds.push(Bulkhead::new(settings.value(command, SEMAPHORE_SIZE, size, 10)?).into());
+            kinds.push(Bulkhead::new(self.semaphore(command)?).into());
         }
         Ok(kinds)
     }

@@ -2,18 +2,25 @@
 
 use std::str::Chars;
 
+use crate::rules::bounds::MAX_PROPERTIES;
 use crate::rules::document::{Node, Value};
 use crate::rules::error::Fault;
+use crate::rules::size::at_most;
 
-/// Every property, in the file's order.
-pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
+/// The properties of each document, in the file's order. Spring starts a new one at `#---`.
+pub(super) fn parse(text: &str) -> Result<Vec<Vec<Node>>, Fault> {
     let text = text.replace("\r\n", "\n");
     let mut lines = text.split(['\n', '\r']).map(str::trim_start).zip(1..);
-    let mut properties = Vec::new();
+    let (mut documents, mut properties, mut count) = (Vec::new(), Vec::new(), 0);
     while let Some((mut part, line)) = lines.next() {
+        if matches!(part.trim_end(), "#---" | "!---") && !properties.is_empty() {
+            documents.push(std::mem::take(&mut properties));
+        }
         if part.is_empty() || part.starts_with(['#', '!']) {
             continue;
         }
+        count += 1;
+        at_most(count, MAX_PROPERTIES, "properties")?;
         let mut joined = String::new();
         while (part.len() - part.trim_end_matches('\\').len()) % 2 == 1 {
             joined += &part[..part.len() - 1];
@@ -32,7 +39,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
         let value = unescape(&mut unquoted.unwrap_or(value).chars(), |_| false, line)?;
         properties.push(Node { key: key.into(), line, value: Value::Text(value) });
     }
-    Ok(properties)
+    documents.push(properties);
+    Ok(documents)
 }
 
 /// Takes characters up to the first unescaped one that `ends`, which is left in `rest`.

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Syntax;
+use super::zuul::Zuul;
 use crate::rules::document::Node;
-use crate::rules::error::{Fault, nearest, quoted};
+use crate::rules::error::{Fault, MAX_NOTES, nearest, quoted};
 
 pub(super) const STRATEGY: &str = "execution.isolation.strategy";
 pub(super) const TIMEOUT_MS: &str = "execution.isolation.thread.timeoutInMilliseconds";
@@ -92,7 +94,24 @@ impl<'a> Settings<'a> {
         read: impl FnOnce(&Node) -> Result<T, Fault>,
         built_in: T,
     ) -> Result<T, Fault> {
-        self.find(key, name).map_or(Ok(built_in), read)
+        self.find(key, name).map_or(Ok(built_in), |property| filled(property, read))
+    }
+
+    /// Gives the property that it replaces.
+    pub fn set(
+        &mut self,
+        key: &'a str,
+        name: &'static str,
+        property: &'a Node,
+    ) -> Option<&'a Node> {
+        self.0.entry(key).or_default().insert(name, property)
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|_, properties| {
+            properties.remove(name);
+            !properties.is_empty()
+        });
     }
 
     /// Files `<key>.<name>`. Gives a note if the property, or one that it replaces, goes unused.
@@ -101,32 +120,68 @@ impl<'a> Settings<'a> {
         path: &'a str,
         property: &'a Node,
         names: &[&'static str],
+        wants_advice: bool,
     ) -> Option<Fault> {
+        let is_empty = property.scalar() == Some("");
         let Some((key, name)) = names.iter().find_map(|name| Some((key_of(path, name)?, *name)))
         else {
-            return Some(ignored(property, &advice(path, names)));
+            // In YAML, a heading with nothing under it is an empty property.
+            return (wants_advice && !is_empty).then(|| ignored(property, &advice(path, names)));
         };
+        if is_empty {
+            return Some(ignored(property, "it has no value"));
+        }
         let key = if key.eq_ignore_ascii_case(DEFAULT) { DEFAULT } else { key };
         if key == DEFAULT && POOL_KEYS.contains(&name) {
             return Some(ignored(property, "it is only for a named command"));
         }
-        let replaced = self.0.entry(key).or_default().insert(name, property)?;
+        let replaced = self.set(key, name, property)?;
         Some(ignored(replaced, &format!("line {} sets it again", property.line)))
     }
 }
 
-/// The `<key>` of `<key>.<name>`. It is found from the end, because a key may hold dots.
-fn key_of<'a>(path: &'a str, name: &str) -> Option<&'a str> {
-    let (key, tail) = path.split_at_checked(path.len().checked_sub(name.len())?)?;
-    key.strip_suffix('.').filter(|_| tail.eq_ignore_ascii_case(name))
+/// Reads a property whose placeholders must all have been filled.
+pub(super) fn filled<T>(
+    property: &Node,
+    read: impl FnOnce(&Node) -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    if !property.scalar().is_some_and(|text| text.contains("${")) {
+        return read(property);
+    }
+    let mut fault = read(property).err().unwrap_or_else(|| property.mismatch("a name"));
+    fault.cause += "; set the placeholder's property or variable, or write ${name:default}";
+    Err(fault)
 }
 
-fn after<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
-    let (head, rest) = path.split_at_checked(prefix.len())?;
-    head.eq_ignore_ascii_case(prefix).then_some(rest)
+/// Spring's relaxed names: `coreSize`, `core-size` and `CORE_SIZE` are one.
+fn is_same_word(one: &str, other: &str) -> bool {
+    let letters = |word| str::bytes(word).filter(|byte| !b"-_".contains(byte));
+    let lower = |byte: u8| byte.to_ascii_lowercase();
+    letters(one).map(lower).eq(letters(other).map(lower))
+}
+
+/// The `<key>` of `<key>.<name>`. It is found from the end, because a key may hold dots.
+pub(super) fn key_of<'a>(path: &'a str, name: &str) -> Option<&'a str> {
+    name.rsplit('.').try_fold(path, |path, word| {
+        path.rsplit_once('.').filter(|(_, last)| is_same_word(last, word)).map(|(rest, _)| rest)
+    })
+}
+
+/// The `<rest>` of `<prefix>.<rest>`, which is empty for the prefix alone.
+pub(super) fn after<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+    prefix.split('.').try_fold(path, |path, word| {
+        let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+        is_same_word(first, word).then_some(rest)
+    })
+}
+
+/// Whether a property is Hystrix's or Zuul's.
+pub(super) fn is_ours(name: &str) -> bool {
+    after(name, "hystrix").or_else(|| after(name, "zuul")).is_some()
 }
 
 const NO_MEANING: &str = "it has no meaning here";
+const NOT_HYSTRIXS: &str = "it does not start with `hystrix.`";
 
 fn advice(path: &str, names: &[&str]) -> String {
     if WITHOUT_MEANING.split(' ').any(|name| key_of(path, name).is_some()) {
@@ -143,27 +198,83 @@ fn ignored(property: &Node, why: &str) -> Fault {
     Fault::at(property.line, format!("ignored {}: {why}", quoted(&property.key)))
 }
 
-/// The settings of commands and of pools. Every other property gets a note.
+/// Whether a property outside `hystrix.` looks meant for it, as a wrong indent or a slip does.
+fn is_astray(name: &str) -> bool {
+    let is_section = |word| is_same_word(word, "command") || is_same_word(word, "threadpool");
+    let mut pairs = name.split('.').zip(name.split('.').skip(1));
+    pairs.any(|(word, next)| is_section(next) && nearest(word, &["hystrix"]).is_some())
+}
+
+fn is_resilience4j(property: &Node) -> bool {
+    after(&property.key, "resilience4j").is_some()
+}
+
+/// Why properties with none of Hystrix's or Zuul's among them are refused.
+fn refusal(properties: &[Node], notes: &[Fault]) -> Fault {
+    if let Some(property) = properties.iter().find(|property| is_resilience4j(property)) {
+        let cause = "these are resilience4j's settings, which are not supported; write them as \
+            [[breaker]], [[retry]], [[bulkhead]], [[limit]] and [[timeout]] rules in TOML";
+        return Fault::at(property.line, cause);
+    }
+    let mut cause = "no property starts with `hystrix.`; write [] to mean no rules".to_owned();
+    if let Some(note) = notes.iter().find(|note| note.cause.starts_with("ignored")) {
+        cause += &format!(". Line {}: {}", note.line.unwrap_or(1), note.cause);
+    }
+    Fault::whole(cause)
+}
+
+pub(super) struct Sorted<'a> {
+    pub commands: Settings<'a>,
+    pub pools: Settings<'a>,
+    /// Present if the file is a Zuul gateway's.
+    pub zuul: Option<Zuul<'a>>,
+}
+
+/// Sorts properties by what they belong to. Those that go unused get a note, except in YAML, which
+/// is a whole application's file, for those that are plainly about something else.
 pub(super) fn sort<'a>(
     properties: &'a [Node],
+    syntax: Syntax,
     notes: &mut Vec<Fault>,
-) -> Result<(Settings<'a>, Settings<'a>), Fault> {
+) -> Result<Sorted<'a>, Fault> {
     let (mut commands, mut pools) = (Settings::default(), Settings::default());
-    let mut any_hystrix = false;
+    let is_zuuls = |property: &Node| after(&property.key, "zuul").is_some();
+    let mut zuul = properties.iter().any(is_zuuls).then(Zuul::default);
+    if !properties.iter().any(|property| is_ours(&property.key) && property.scalar() != Some("")) {
+        let astray = properties.iter().find(|property| is_astray(&property.key));
+        notes.extend(astray.map(|property| ignored(property, NOT_HYSTRIXS)));
+        return Err(refusal(properties, notes));
+    }
     for property in properties {
-        let Some(path) = after(&property.key, "hystrix.") else {
-            notes.push(ignored(property, "it does not start with `hystrix.`"));
-            continue;
+        let (wants_notes, is_empty) = (notes.len() <= MAX_NOTES, property.scalar() == Some(""));
+        let note = if let Some(path) = after(&property.key, "hystrix") {
+            match (after(path, "command"), after(path, "threadpool")) {
+                (Some(path), _) => {
+                    commands.insert(path, property, &COMMAND_PROPERTIES, wants_notes)
+                }
+                (_, Some(path)) => pools.insert(path, property, &POOL_PROPERTIES, wants_notes),
+                _ => (!is_empty).then(|| ignored(property, NO_MEANING)),
+            }
+        } else if !is_empty && zuul.as_mut().is_some_and(|zuul| zuul.take(property)) || !wants_notes
+        {
+            None
+        } else if is_resilience4j(property) {
+            Some(ignored(property, "resilience4j's settings are not supported"))
+        } else if syntax == Syntax::Properties || is_astray(&property.key) {
+            Some(ignored(property, if is_zuuls(property) { NO_MEANING } else { NOT_HYSTRIXS }))
+        } else {
+            None
         };
-        any_hystrix = true;
-        notes.extend(match (after(path, "command."), after(path, "threadpool.")) {
-            (Some(path), _) => commands.insert(path, property, &COMMAND_PROPERTIES),
-            (_, Some(path)) => pools.insert(path, property, &POOL_PROPERTIES),
-            _ => Some(ignored(property, NO_MEANING)),
-        });
+        notes.extend(note.filter(|_| wants_notes));
     }
-    if !any_hystrix {
-        return Err(Fault::whole("no property starts with `hystrix.`; write [] to mean no rules"));
+    if let Some(zuul) = &mut zuul {
+        if commands.own(DEFAULT, TIMEOUT_MS).is_some() {
+            zuul.forget_timeouts();
+        }
+        let outranked = [Some(STRATEGY), (!zuul.uses_threads()?).then_some(SEMAPHORE_SIZE)];
+        for property in outranked.iter().flatten().filter_map(|name| commands.own(DEFAULT, name)) {
+            notes.push(ignored(property, "Zuul's own isolation settings outrank it"));
+        }
     }
-    Ok((commands, pools))
+    Ok(Sorted { commands, pools, zuul })
 }

@@ -35,6 +35,7 @@ pub(super) fn breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
 
 fn java_breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
     let (node, count) = (entry.node, entry.count()?);
+    let mut window = SECOND;
     let trip = match entry.code("grade", 0, &TRIPS)? {
         0 => {
             if node.get("passCount").is_some() && node.get("slowRatioThreshold").is_none() {
@@ -46,13 +47,19 @@ fn java_breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
             }
         }
         1 => Trip::ErrorRatio(ratio(count)?),
-        _ => Trip::ErrorCount(amount(count)? as u32),
+        _ => {
+            if node.get("passCount").is_some() && node.get("statIntervalMs").is_none() {
+                entry.note("it is from before Sentinel 1.8, so it counts the errors of a minute");
+                window = 60 * SECOND;
+            }
+            Trip::ErrorCount(amount(count)? as u32)
+        }
     };
     Ok(Breaker {
         // No share is above 1, so that threshold opens when it is reached.
         strict: !matches!(trip, Trip::ErrorRatio(1.0) | Trip::SlowRatio { ratio: 1.0, .. }),
         min_calls: node.or("minRequestAmount", Node::whole, 5)?,
-        window: node.or("statIntervalMs", Node::millis, SECOND)?,
+        window: node.or("statIntervalMs", Node::millis, window)?,
         ..Breaker::new(trip).with_open_for(node.required("timeWindow", seconds)?)
     })
 }

@@ -7,7 +7,7 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast, parse_to_ast};
 
 use crate::rules::document::{Lines, Node, Value, squash};
-use crate::rules::error::{Fault, nearest, quoted};
+use crate::rules::error::{Fault, MAX_NOTES, nearest, quoted};
 use crate::rules::format::NO_RULES;
 
 /// Fields of Java and Go rules, separated by spaces.
@@ -34,6 +34,7 @@ fn known_fields() -> impl Iterator<Item = &'static str> {
 
 /// Parses JSON with comments. A `null` is the same as a field that is not there.
 pub(super) fn parse(text: &str) -> Result<Node, Fault> {
+    crate::rules::size::check_json(text)?;
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
         let column = error.column_display();
@@ -97,7 +98,7 @@ pub(super) fn note_unknown_fields(rules: &[&Node], notes: &mut Vec<Fault>) {
     let known: Vec<&str> = known_fields().collect();
     let mut seen: HashSet<&str> = known.iter().copied().collect();
     for field in rules.iter().flat_map(|rule| rule.fields()) {
-        if seen.insert(&field.key) {
+        if notes.len() <= MAX_NOTES && seen.insert(&field.key) {
             let advice =
                 nearest(&field.key, &known).map(|name| format!("; did you mean `{name}`?"));
             let note =
