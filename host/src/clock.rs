@@ -1,30 +1,59 @@
 //! Time: the machine's monotonic clock, read as cheaply as it safely can be, or a manual one.
+//!
+//! The cycle counter is the cheapest, but a hibernation or a checkpoint and restore can move it
+//! either way. So a reading counts only if it falls shortly after one that was checked against the
+//! kernel's clock. Once the two disagree, every process of the engine goes on by the kernel's, from
+//! the time that the counter should have shown.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use resilience_core::limits::{MAX_TIME_NS, SECOND_NS};
+use resilience_core::Word;
+use resilience_core::limits::{MAX_TIME_NS, MILLISECOND_NS, SECOND_NS};
 
-use crate::Error;
+use crate::os::clock as system;
+
+/// How long after a checked reading others are taken on trust.
+pub(crate) const TRUST_NS: u64 = 100 * MILLISECOND_NS;
+/// How far two clocks that agree may seem apart, besides a thousandth of the time since they last did.
+const SLACK_NS: u64 = 10 * MILLISECOND_NS;
+
+/// The words in which an engine's processes keep one time: its lead over the kernel's clock, and
+/// the latest time that was checked. AcqRel and Acquire pair up, so that a lead is never older than
+/// the time that was read before it.
+pub(crate) type ClockWords = [Word; 2];
+/// Flags in the lead's lowest bits. With neither, nobody has read the clock yet.
+const BY_CYCLES: u64 = 1;
+const BY_KERNEL: u64 = 2;
+const FLAGS: u64 = BY_CYCLES | BY_KERNEL;
 
 /// Nanoseconds on a monotonic clock, for use with the [`primitives`](crate::primitives).
 ///
 /// The first call in a process may take 2 ms to measure the processor's cycle counter.
 #[inline]
 pub fn now_ns() -> u64 {
-    match TimeBase::of_process() {
-        TimeBase::MONOTONIC => read_ns(libc::CLOCK_MONOTONIC),
-        TimeBase(scale) => cycles_ns(scale),
+    static WORDS: ClockWords = [const { Word::new(0) }; 2];
+    static CLOCK: Clock = Clock::by_kernel(&WORDS, 0);
+    /// Release pairs with Acquire. Threads that race both start the clock, which is harmless.
+    static IS_STARTED: AtomicBool = AtomicBool::new(false);
+    #[cold]
+    fn start() {
+        CLOCK.start(TimeBase::of_process());
+        IS_STARTED.store(true, Release);
     }
+    if !IS_STARTED.load(Acquire) {
+        start();
+    }
+    CLOCK.now_ns()
 }
 
 /// Like [`now_ns`] and cheaper, but it moves in steps of up to 10 ms and has another zero. It suits
 /// a breaker that counts errors. Never give one primitive times from both.
 #[inline]
 pub fn coarse_now_ns() -> u64 {
-    read_ns(libc::CLOCK_MONOTONIC_COARSE)
+    system::coarse_ns()
 }
 
 pub(crate) fn as_ns(duration: Duration) -> u64 {
@@ -88,112 +117,182 @@ impl TimeBase {
     }
 }
 
-/// One engine's clock.
-#[derive(Clone, Debug)]
-pub(crate) enum Clock {
-    Cycles { scale: u64 },
-    Monotonic { namespace_offset_ns: u64 },
-    Manual(ManualClock),
+/// One engine's clock in one process.
+pub(crate) struct Clock {
+    /// As in [`TimeBase`], or zero if cycles are not counted. Release pairs with the Acquire before
+    /// `offset_ns` is read.
+    scale: AtomicU64,
+    /// The last reading that was checked. Relaxed: a stale one only causes another check.
+    checked_ns: AtomicU64,
+    /// What is added to the kernel's clock, once that is in use.
+    offset_ns: AtomicU64,
+    namespace_offset_ns: u64,
+    words: &'static ClockWords,
+    is_read_only: bool,
+    manual: Option<ManualClock>,
 }
 
 impl Clock {
-    pub(crate) fn new(base: TimeBase, manual: Option<&ManualClock>) -> Result<Self, Error> {
-        let mismatch = |cause: &str| Err(Error::Segment(cause.to_owned()));
+    const fn by_kernel(words: &'static ClockWords, namespace_offset_ns: u64) -> Self {
+        Self {
+            scale: AtomicU64::new(0),
+            checked_ns: AtomicU64::new(0),
+            offset_ns: AtomicU64::new(namespace_offset_ns.wrapping_neg()),
+            namespace_offset_ns,
+            words,
+            is_read_only: false,
+            manual: None,
+        }
+    }
+
+    /// The error says why this process cannot keep the engine's time.
+    pub(crate) fn new(
+        base: TimeBase,
+        manual: Option<&ManualClock>,
+        words: &'static ClockWords,
+        is_read_only: bool,
+    ) -> Result<Self, &'static str> {
         match (base, manual) {
-            (TimeBase::MANUAL, Some(clock)) => Ok(Self::Manual(clock.clone())),
+            (TimeBase::MANUAL, Some(_)) => {
+                Ok(Self { manual: manual.cloned(), ..Self::by_kernel(words, 0) })
+            }
             (TimeBase::MANUAL, None) => {
-                mismatch("it runs on a manual clock, so this engine needs one too")
+                Err("it runs on a manual clock, so this engine needs one too")
             }
             (_, Some(_)) => {
-                mismatch("it runs on the real clock, so this engine cannot have a manual one")
+                Err("it runs on the real clock, so this engine cannot have a manual one")
             }
-            (TimeBase::MONOTONIC, None) => {
-                Ok(Self::Monotonic { namespace_offset_ns: namespace_offset_ns() })
+            _ if base != TimeBase::MONOTONIC && !system::HAS_CYCLES => {
+                Err("it counts time in x86-64 cycles, which this process cannot read")
             }
-            (TimeBase(scale), None) if cfg!(target_arch = "x86_64") => Ok(Self::Cycles { scale }),
-            (_, None) => {
-                mismatch("it counts time in x86-64 cycles, which this process cannot read")
+            _ => {
+                let clock =
+                    Self { is_read_only, ..Self::by_kernel(words, system::namespace_offset_ns()) };
+                clock.start(base);
+                Ok(clock)
             }
         }
     }
 
+    fn start(&self, base: TimeBase) {
+        self.scale.store(if base == TimeBase::MONOTONIC { 0 } else { base.0 }, Release);
+        self.check();
+    }
+
+    pub(crate) fn is_manual(&self) -> bool {
+        self.manual.is_some()
+    }
+
     #[inline(always)]
     pub(crate) fn now_ns(&self) -> u64 {
-        if let Self::Cycles { scale } = self { cycles_ns(*scale) } else { self.other_now_ns() }
+        let now_ns = self.unchecked_ns();
+        if now_ns.wrapping_sub(self.checked_ns.load(Relaxed)) < TRUST_NS {
+            now_ns
+        } else {
+            self.check()
+        }
+    }
+
+    /// A reading that counts only within [`TRUST_NS`] after one from [`check`](Self::check).
+    #[inline(always)]
+    pub(crate) fn unchecked_ns(&self) -> u64 {
+        match self.scale.load(Acquire) {
+            0 => self.other_now_ns(),
+            scale => cycles_ns(scale),
+        }
     }
 
     /// Cold, so that the call path keeps its values in registers where it counts cycles.
     #[cold]
     #[inline(never)]
     fn other_now_ns(&self) -> u64 {
-        match self {
-            Self::Cycles { scale } => cycles_ns(*scale),
-            Self::Monotonic { namespace_offset_ns } => {
-                read_ns(libc::CLOCK_MONOTONIC).wrapping_sub(*namespace_offset_ns)
-            }
-            Self::Manual(clock) => clock.0.load(Acquire),
+        match &self.manual {
+            Some(clock) => clock.0.load(Acquire),
+            None => system::monotonic_ns().wrapping_add(self.offset_ns.load(Relaxed)),
         }
+    }
+
+    /// The time, made sure of.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn check(&self) -> u64 {
+        let now_ns = match &self.manual {
+            Some(clock) => clock.0.load(Acquire),
+            None => {
+                let copy = self.words.each_ref().map(|word| Word::new(word.load(Acquire)));
+                let words = if self.is_read_only { &copy } else { self.words };
+                self.check_cycles(words).unwrap_or_else(|| self.check_kernel(words))
+            }
+        };
+        self.checked_ns.store(now_ns, Relaxed);
+        now_ns
+    }
+
+    /// `None` if the engine does not count cycles, or has just stopped doing so.
+    fn check_cycles(&self, [lead, latest]: &ClockWords) -> Option<u64> {
+        let scale = Some(self.scale.load(Acquire)).filter(|scale| *scale != 0)?;
+        let on_host = |kernel_ns: u64| kernel_ns.wrapping_sub(self.namespace_offset_ns);
+        loop {
+            let (latest_ns, seen) = (latest.load(Acquire), lead.load(Acquire));
+            let lead_ns = seen & !FLAGS;
+            if seen & BY_KERNEL != 0 {
+                self.offset_ns.store(on_host(lead_ns), Relaxed);
+                self.scale.store(0, Release);
+                return None;
+            }
+            // Each reading of the kernel's comes first, so that a pause makes no time run back.
+            let (monotonic_ns, before_ns) = (on_host(system::monotonic_ns()), cycles_ns(scale));
+            let (kernel_ns, now_ns) = (on_host(system::unadjusted_ns()), cycles_ns(scale));
+            let expected_ns = if seen == 0 { now_ns } else { kernel_ns.wrapping_add(lead_ns) };
+            let slack_ns = SLACK_NS + expected_ns.saturating_sub(latest_ns) / 1000;
+            // A step forward that calls may have taken on trust cannot be taken back.
+            let is_steady = expected_ns.max(latest_ns).saturating_sub(now_ns) <= slack_ns
+                && before_ns.saturating_sub(expected_ns) <= slack_ns + TRUST_NS;
+            let is_new_second = now_ns / SECOND_NS != latest_ns / SECOND_NS;
+            if !is_steady || is_new_second && system::kernel_trusts_cycles() == Some(false) {
+                let next = expected_ns.wrapping_sub(monotonic_ns) & !FLAGS | BY_KERNEL;
+                _ = lead.compare_exchange(seen, next, AcqRel, Acquire);
+                continue;
+            }
+            let (next, is_precise) = (
+                now_ns.wrapping_sub(kernel_ns) & !FLAGS | BY_CYCLES,
+                now_ns.wrapping_sub(before_ns) < MILLISECOND_NS,
+            );
+            if is_precise && lead.compare_exchange(seen, next, AcqRel, Acquire).is_ok() {
+                latest.fetch_max(now_ns, AcqRel);
+            }
+            return Some(now_ns);
+        }
+    }
+
+    /// The kernel's clock goes back too, when a process is restored without its time namespace.
+    fn check_kernel(&self, [_, latest]: &ClockWords) -> u64 {
+        let (latest_ns, kernel_ns) = (latest.load(Acquire), system::monotonic_ns());
+        let mut now_ns = kernel_ns.wrapping_add(self.offset_ns.load(Relaxed));
+        if latest_ns.saturating_sub(now_ns) > 2 * TRUST_NS {
+            now_ns = latest_ns.saturating_add(TRUST_NS);
+            self.offset_ns.store(now_ns.wrapping_sub(kernel_ns), Relaxed);
+        }
+        latest.fetch_max(now_ns, AcqRel);
+        now_ns
     }
 
     /// Time that passes by itself, for upkeep that a manual clock must not hold up.
     pub(crate) fn real_ns(&self) -> u64 {
-        match self {
-            Self::Manual(_) => read_ns(libc::CLOCK_MONOTONIC),
-            _ => self.now_ns(),
-        }
+        if self.is_manual() { system::monotonic_ns() } else { self.now_ns() }
     }
 
     pub(crate) fn sleep(&self, duration: Duration) {
-        match self {
-            Self::Manual(clock) => clock.advance(duration),
-            _ => std::thread::sleep(duration),
+        match &self.manual {
+            Some(clock) => clock.advance(duration),
+            None => std::thread::sleep(duration),
         }
     }
-}
-
-#[inline]
-fn read_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec::default();
-    // SAFETY: `time` is a valid place for the result, and Linux always has these clocks.
-    unsafe { libc::clock_gettime(clock, &raw mut time) };
-    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
-}
-
-/// How far a time namespace has moved this process's monotonic clock from the host's.
-fn namespace_offset_ns() -> u64 {
-    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    let monotonic =
-        offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
-    let parts =
-        monotonic.split_whitespace().map(|part| part.parse::<i64>().unwrap_or(0).cast_unsigned());
-    parts
-        .zip([SECOND_NS, 1])
-        .fold(0, |sum, (part, unit_ns)| sum.wrapping_add(part.wrapping_mul(unit_ns)))
-}
-
-#[inline(always)]
-fn cycles() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
-    0
 }
 
 #[inline(always)]
 fn cycles_ns(scale: u64) -> u64 {
-    ((u128::from(cycles()) * u128::from(scale)) >> 32) as u64
-}
-
-/// The counter is used only where the kernel keeps its own time by it, and not on a machine that
-/// can suspend or hibernate, which resets it.
-fn trusts_cycles() -> bool {
-    let setting = |path| std::fs::read_to_string(path).unwrap_or_default();
-    cfg!(target_arch = "x86_64")
-        && setting("/sys/devices/system/clocksource/clocksource0/current_clocksource").trim()
-            == "tsc"
-        && !setting("/sys/power/mem_sleep").contains("deep")
-        && matches!(setting("/sys/power/resume").trim(), "" | "0:0")
+    ((u128::from(system::cycles()) * u128::from(scale)) >> 32) as u64
 }
 
 /// The length of a cycle. It errs on the short side, by at most 0.02%, so that time runs slow if
@@ -201,10 +300,11 @@ fn trusts_cycles() -> bool {
 fn measure_cycle() -> Option<u64> {
     // The cycles just before and after a reading of the clock, from the least disturbed of a few.
     let bracket = || {
-        let readings = (0..8).map(|_| (cycles(), read_ns(libc::CLOCK_MONOTONIC_RAW), cycles()));
+        let readings =
+            (0..8).map(|_| (system::cycles(), system::unadjusted_ns(), system::cycles()));
         readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before))
     };
-    let (first_before, first_ns, first_after) = trusts_cycles().then(bracket)??;
+    let (first_before, first_ns, first_after) = system::kernel_trusts_cycles()?.then(bracket)??;
     std::thread::sleep(Duration::from_millis(2));
     let (last_before, last_ns, last_after) = bracket()?;
     let (most, least) =

@@ -61,7 +61,7 @@ impl Engine {
         // wrote it before the claim, and a stale value only refuses a newcomer once more.
         let claim_of = |owner: u16| {
             let word = tables.owners.get(usize::from(owner).checked_sub(1)?)?.load(Relaxed);
-            Some(word & !u64::from(u16::MAX) | u64::from(owner))
+            Some(word & !u64::from(u32::MAX) | u64::from(owner))
         };
         let claim = claim_of(process.owner()).ok_or_else(|| self.0.unreadable())?;
         let is_held = |seen: u64| {

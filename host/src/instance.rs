@@ -1,4 +1,4 @@
-//! One open engine in one process: its memory, its clock and its standing among the others.
+//! One open engine in one process: its memory, its clock and its place among the others.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -7,27 +7,25 @@ use std::time::Duration;
 
 use resilience_core::Readings;
 use resilience_core::engine::{Engine as Core, Platform};
-use resilience_core::limits::SECOND_NS;
 
 use crate::clock::Clock;
 use crate::compile::{self, CatalogueCache};
 use crate::options::Access;
 use crate::os;
-use crate::segment::{Membership, Segment, Tables};
+use crate::segment::{Membership, Segment, Tables, refusal};
+use crate::upkeep::Upkeep;
 use crate::{DEFAULT_SOURCE, Error, Fault, Machine, Options};
 
 pub(crate) struct Instance {
     /// Borrowed from `segment`, and lent out only for as long as `self` is.
     tables: Tables<'static>,
     pub(crate) clock: Clock,
-    membership: Membership,
-    /// When to see next whether the file is still there. Relaxed: it only elects a caller.
-    deletion_check_due_ns: AtomicU64,
-    deletion_warning: String,
+    pub(crate) membership: Membership,
+    pub(crate) upkeep: Upkeep,
     /// AcqRel and Acquire pair up, so that only the first close does anything.
     is_closed: AtomicBool,
     is_read_only: bool,
-    readings: Arc<dyn Readings + Send + Sync>,
+    pub(crate) readings: Arc<dyn Readings + Send + Sync>,
     /// The next jitter of a seeded engine. Relaxed: any value will do.
     seeded_entropy: Option<AtomicU64>,
     pub(crate) lock_timeout: Duration,
@@ -60,11 +58,8 @@ impl Instance {
         let instance = Self {
             tables,
             clock,
-            membership: Membership::new(files_tag),
-            deletion_check_due_ns: AtomicU64::new(if segment.path().is_some() { 0 } else { u64::MAX }),
-            deletion_warning: segment.path().map_or_else(String::new, |path| {
-                format!("libresilience: the shared segment {path:?} has been deleted; processes that start from now on will not share this one's limits\n")
-            }),
+            membership: Membership::new(segment.capacities().processes),
+            upkeep: Upkeep::new(&segment),
             is_closed: AtomicBool::new(false),
             is_read_only: options.access == Access::Look,
             readings: options.readings.clone().unwrap_or_else(|| Arc::new(Machine::new())),
@@ -73,22 +68,21 @@ impl Instance {
             catalogue: CatalogueCache::default(),
             segment,
         };
+        instance.membership.set_brought(instance.tables(), files_tag);
         let joined = if instance.is_read_only { Ok(()) } else { instance.process().map(drop) };
         instance.segment.finish_opening();
         Ok(joined.map(|()| instance)?)
     }
 
     fn view(segment: &Segment, options: &Options) -> Result<(Tables<'static>, Clock), Error> {
-        let clock = Clock::new(segment.time_base(), options.clock.as_ref()).map_err(|cause| {
-            Error::Segment(format!(
-                "shared segment {:?}: {cause}",
-                segment.path().unwrap_or("".as_ref())
-            ))
-        })?;
         let tables = segment.tables().ok_or(Fault::Damaged)?;
         // SAFETY: the tables point into the segment's mapping, which stays where it is when the
         // segment moves, and is unmapped only when the instance that holds both is dropped.
-        Ok((unsafe { std::mem::transmute::<Tables<'_>, Tables<'static>>(tables) }, clock))
+        let tables = unsafe { std::mem::transmute::<Tables<'_>, Tables<'static>>(tables) };
+        let (base, is_read_only) = (segment.time_base(), options.access == Access::Look);
+        let clock = Clock::new(base, options.clock.as_ref(), tables.upkeep.clock, is_read_only)
+            .map_err(|cause| refusal(segment.path().unwrap_or("".as_ref()), cause))?;
+        Ok((tables, clock))
     }
 
     #[inline(always)]
@@ -114,11 +108,12 @@ impl Instance {
         if self.is_read_only {
             return Err(Fault::ReadOnly);
         }
-        let owner = self.membership.join(&self.segment, self.tables.owners, |owner| {
+        let owner = self.membership.join(&self.segment, &self.tables, |owner| {
             compile::free_lock_of(self.tables(), owner);
             self.core()
                 .recover_predecessor(self.clock.now_ns(), &Process { instance: self, owner });
         })?;
+        self.upkeep.make_due();
         // A close that ran meanwhile may have missed the new number.
         self.check_open().inspect_err(|_| self.let_go())?;
         Ok(owner)
@@ -142,30 +137,9 @@ impl Instance {
     /// The number goes only after the memory, so that no call of this process is still changing
     /// a permit that another process has begun to recover.
     fn let_go(&self) {
+        self.membership.prepare_to_leave(&self.tables);
         if self.segment.abandon() {
-            self.membership.leave(&self.segment);
-        }
-    }
-
-    /// The time of a call. Once a second it also sees whether the segment's file is still there.
-    #[inline(always)]
-    pub(crate) fn call_time_ns(&self) -> u64 {
-        let now_ns = self.clock.now_ns();
-        let due_ns = self.deletion_check_due_ns.load(Relaxed);
-        if now_ns >= due_ns {
-            self.check_deletion(due_ns, now_ns);
-        }
-        now_ns
-    }
-
-    #[cold]
-    fn check_deletion(&self, due_ns: u64, now_ns: u64) {
-        let due = &self.deletion_check_due_ns;
-        if due.compare_exchange(due_ns, now_ns.saturating_add(SECOND_NS), Relaxed, Relaxed).is_ok()
-            && self.segment.is_deleted()
-            && due.swap(u64::MAX, Relaxed) != u64::MAX
-        {
-            os::warn(&self.deletion_warning);
+            self.membership.leave(&self.segment, &self.tables);
         }
     }
 
@@ -185,13 +159,13 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.membership.leave(&self.segment);
+        self.membership.leave(&self.segment, &self.tables);
     }
 }
 
 impl Readings for Process<'_> {
     fn cpu_permille(&self) -> Option<u32> {
-        self.instance.readings.cpu_permille()
+        self.instance.cpu_permille()
     }
 
     fn load_permille(&self) -> Option<u32> {
@@ -207,8 +181,7 @@ impl Platform for Process<'_> {
 
     #[inline(always)]
     fn stripe_hint(&self) -> usize {
-        // SAFETY: the call takes nothing, and any result is a usable hint.
-        (unsafe { libc::sched_getcpu() }) as u16 as usize
+        os::cpu_hint()
     }
 
     #[inline(always)]
@@ -223,6 +196,6 @@ impl Platform for Process<'_> {
     }
 
     fn is_alive(&self, owner: u16) -> bool {
-        self.instance.segment.is_alive(owner)
+        self.instance.segment.is_alive(self.instance.tables(), owner)
     }
 }

@@ -31,8 +31,10 @@ pub mod http;
 mod instance;
 mod options;
 mod os;
+mod readings;
 pub mod rules;
 mod segment;
+mod upkeep;
 mod watch;
 
 pub use call::guard::Guard;

@@ -3,7 +3,6 @@
 //! The file is looked up by its path a few times a second. Unlike a subscription to its inode,
 //! that follows an editor's rename, a ConfigMap's swapped link and a network file system alike.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,6 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::compile::Purpose;
+use crate::os::file::fingerprint;
 use crate::os::fork_depth;
 use crate::rules::Format;
 use crate::{Engine, Error, Fault, RuleSet};
@@ -26,15 +26,6 @@ pub struct Watcher {
     is_stopped: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
     started_at_depth: u32,
-}
-
-/// What changes when a file is written or replaced. `None` if it is missing.
-type Fingerprint = Option<(u64, u64, u64, i64, i64)>;
-
-fn fingerprint(path: &Path) -> Fingerprint {
-    path.metadata()
-        .ok()
-        .map(|file| (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 impl Engine {

@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::clock::Clock;
 use crate::os::fork_depth;
 use crate::{Guard, Permit, Pool};
 
@@ -176,8 +175,7 @@ impl<'a, R: Send + 'static> Task<'a, R> {
         when_late: impl FnOnce(),
     ) -> Waited<R> {
         let ((handover, is_done), clock) = (&*self.handover, &self.guard.instance().clock);
-        let longest_nap =
-            if matches!(clock, Clock::Manual(_)) { MANUAL_CLOCK_POLL } else { Duration::MAX };
+        let longest_nap = if clock.is_manual() { MANUAL_CLOCK_POLL } else { Duration::MAX };
         let mut state = lock(handover);
         loop {
             if let Handover::Done(result) = std::mem::replace(&mut *state, Handover::Waiting) {

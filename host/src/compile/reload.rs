@@ -87,9 +87,7 @@ impl WriteLock<'_> {
             .map(|file| Path::new(file).file_name())
             .eq(files.iter().map(|file| Path::new(file).file_name()));
         let tag = files_tag(&self.tables.core, &before.name, theirs);
-        if same_names
-            && !self.instance.segment.members(self.tables.owners).any(|member| member == tag)
-        {
+        if same_names && !self.instance.segment.members(self.tables).any(|member| member == tag) {
             return Ok(());
         }
         let describe = |files: &[String]| {

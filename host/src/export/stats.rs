@@ -230,7 +230,7 @@ impl Engine {
             failed_loads: tables.control.failed_loads.load(Relaxed),
             resources_refused: tables.control.resources_refused.load(Relaxed),
             resources_reclaimed: tables.control.resources_reclaimed.load(Relaxed),
-            processes: instance.segment.members(tables.owners).count(),
+            processes: instance.segment.members(tables).count(),
             is_segment_deleted: self.is_segment_deleted(),
         };
         Ok(instance.check_open().map(|()| stats)?)

@@ -1,4 +1,4 @@
-//! Noticing forks. The handlers only count, so they are safe whatever other threads were doing.
+//! Noticing forks. The handlers take no lock, so they are safe whatever other threads were doing.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -27,16 +27,18 @@ pub(crate) fn watch_forks() {
     extern "C" fn in_child() {
         ENDED.store(BEGUN.load(SeqCst), SeqCst);
         DEPTH.fetch_add(1, Relaxed);
+        super::life::close_inherited_locks();
     }
     if !INSTALLED.load(Relaxed) {
-        // SAFETY: the handlers only touch atomics, and libc drops them if this library is unloaded.
+        // SAFETY: the handlers use only atomics and calls that are safe after a fork, and libc
+        // drops them if this library is unloaded.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         INSTALLED.store(true, Relaxed);
     }
 }
 
 /// Runs `work`, and tells whether it was spared from any fork by another thread.
-pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> (T, bool) {
+pub(super) fn without_fork<T>(work: impl FnOnce() -> T) -> (T, bool) {
     let ended = ENDED.load(SeqCst);
     (work(), BEGUN.load(SeqCst) == ended)
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use resilience_core::Word;
 
-use super::sys::check;
+use super::system::check;
 
 // A word that is emulated with a lock would not be atomic between processes.
 const _: () = assert!(cfg!(target_has_atomic = "64"), "this crate needs native 64-bit atomics");
@@ -59,18 +59,22 @@ impl Mapping {
     }
 
     /// Keeps an open file, and so its locks, alive with no descriptor that a child could inherit
-    /// or that the program could close. Returns a value for [`drop_anchor`](Self::drop_anchor).
-    pub(crate) fn anchor(file: &File) -> io::Result<usize> {
-        let anchor = Self::new(1, libc::PROT_NONE, libc::MAP_SHARED, Some(file))?;
+    /// or that the program could close.
+    pub(super) fn pin(file: &File) -> io::Result<Self> {
+        let pin = Self::new(1, libc::PROT_NONE, libc::MAP_SHARED, Some(file))?;
         // SAFETY: the range is this mapping's.
-        check(unsafe { libc::madvise(anchor.start(), anchor.bytes, libc::MADV_DONTFORK) })?;
-        Ok(std::mem::ManuallyDrop::new(anchor).address)
+        check(unsafe { libc::madvise(pin.start(), pin.bytes, libc::MADV_DONTFORK) })?;
+        Ok(pin)
+    }
+
+    pub(super) fn into_address(self) -> usize {
+        std::mem::ManuallyDrop::new(self).address
     }
 
     /// # Safety
-    /// `address` came from [`anchor`](Self::anchor) in this very process, and is used once.
-    pub(crate) unsafe fn drop_anchor(address: usize) {
-        drop(Self { address, bytes: size_of::<Word>() });
+    /// `address` is that of a [`pin`](Self::pin) of this very process, and is used once.
+    pub(super) unsafe fn pin_at(address: usize) -> Self {
+        Self { address, bytes: size_of::<Word>() }
     }
 
     fn start(&self) -> *mut libc::c_void {

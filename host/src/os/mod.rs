@@ -1,9 +1,17 @@
-//! What the library asks of the operating system.
+//! What the library asks of the operating system. No file outside this folder names one.
 
+pub(crate) mod clock;
+mod descriptor;
+pub(crate) mod file;
 pub(crate) mod fork;
+mod life;
 pub(crate) mod machine;
-pub(crate) mod mapping;
-pub(crate) mod sys;
+mod mapping;
+mod shared_file;
+mod system;
 
 pub(crate) use fork::fork_depth;
-pub(crate) use sys::{random, warn};
+pub(crate) use life::{LifeLock, ProcessMark};
+pub(crate) use mapping::Mapping;
+pub(crate) use shared_file::SharedFile;
+pub(crate) use system::{boot_id, cpu_hint, random, warn};

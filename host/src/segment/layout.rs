@@ -1,13 +1,14 @@
 //! What lies where in a segment. Change [`LAYOUT_VERSION`] with any change here or in the core's words.
 
 use resilience_core::Word;
-use resilience_core::engine::Engine as Core;
+use resilience_core::engine::{Engine as Core, MAX_OWNER};
 
+use super::UpkeepWords;
 use crate::Capacities;
 use crate::clock::TimeBase;
 use crate::rules::bounds::MAX_NAME_BYTES;
 
-const LAYOUT_VERSION: u64 = 1;
+pub(super) const LAYOUT_VERSION: u64 = 2;
 const MAGIC: u64 = u64::from_le_bytes(*b"rsl-segm");
 /// The first word while a segment is being set up. Whoever finds it starts again.
 pub(super) const UNFINISHED: u64 = u64::from_le_bytes(*b"rsl-init");
@@ -80,14 +81,16 @@ impl Preamble {
         }
     }
 
-    fn table_words(&self) -> [usize; 9] {
+    fn table_words(&self) -> [usize; 11] {
         let core = self.capacities.of_core();
         let resources = core.resources as usize;
         let text = 1 + self.capacities.text_bytes().div_ceil(8);
         let sizes = [
             PREAMBLE_WORDS,
             Control::WORDS,
-            self.capacities.processes as usize,
+            UpkeepWords::WORDS,
+            MAX_OWNER.into(),
+            MAX_OWNER.into(),
             (2 * resources).next_power_of_two(),
             resources * NAME_WORDS,
             (core.arena_words as usize).div_ceil(8 * 64),
@@ -167,8 +170,11 @@ pub(crate) struct Tables<'a> {
     pub(crate) core: Core<'a>,
     pub(crate) capacities: Capacities,
     pub(crate) control: Control<'a>,
-    /// For each owner's number, how often it was given out and which rule file its holder brought.
+    pub(crate) upkeep: UpkeepWords<'a>,
+    /// For each owner's number, how often it was given out and which rules its holder brought.
     pub(crate) owners: &'a [Word],
+    /// For each owner's number, its holder's second sign of life.
+    pub(crate) marks: &'a [Word],
     /// A hash table from names to resource indices. Its length is a power of two.
     pub(crate) index: &'a [Word],
     pub(crate) names: &'a [[Word; NAME_WORDS]],
@@ -181,13 +187,15 @@ pub(crate) struct Tables<'a> {
 impl<'a> Tables<'a> {
     pub(super) fn new(mut words: &'a [Word], preamble: &Preamble) -> Option<Self> {
         let capacities = preamble.capacities;
-        let [_, control, owners, index, names, heap, even_text, odd_text, core] =
+        let [_, control, upkeep, owners, marks, index, names, heap, even_text, odd_text, core] =
             preamble.table_words().map(|len| words.split_off(..len));
         Some(Self {
             core: Core::new(core?, capacities.of_core(), preamble.seed).ok()?,
             capacities,
             control: Control::new(control?)?,
-            owners: owners?.get(..capacities.processes as usize)?,
+            upkeep: UpkeepWords::new(upkeep?)?,
+            owners: owners?.get(..MAX_OWNER.into())?,
+            marks: marks?.get(..MAX_OWNER.into())?,
             index: index?,
             names: names?.as_chunks().0.get(..capacities.of_core().resources as usize)?,
             heap: heap?,

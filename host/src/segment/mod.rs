@@ -3,18 +3,21 @@
 mod file;
 mod layout;
 mod owner;
+mod upkeep_words;
 
+pub(crate) use file::refusal;
 pub use file::remove_segment;
 pub(crate) use layout::{NAME_WORDS, Tables};
 pub(crate) use owner::Membership;
 
+use std::io;
 use std::path::Path;
 
-use self::file::SegmentFile;
+use self::file::{SegmentFile, path_of};
 use self::layout::Preamble;
+use self::upkeep_words::UpkeepWords;
 use crate::clock::TimeBase;
-use crate::os::mapping::Mapping;
-use crate::os::{fork, random};
+use crate::os::{self, Mapping, SharedFile, fork, random};
 use crate::{Capacities, Error, Options};
 
 /// The memory, and what it was created with.
@@ -42,7 +45,7 @@ impl Segment {
             })?;
             return Ok(Self { preamble, mapping, file: None });
         };
-        let (file, preamble, mapping) = SegmentFile::open(name, options, fresh)?;
+        let (file, preamble, mapping) = SegmentFile::open(&path_of(name)?, options, fresh)?;
         Ok(Self { preamble, mapping, file: Some(file) })
     }
 
@@ -58,12 +61,29 @@ impl Segment {
         Tables::new(self.mapping.words(), &self.preamble)
     }
 
+    /// Ends the opening, once this process holds a number that keeps the file from being removed.
+    pub(crate) fn finish_opening(&self) {
+        self.file.iter().for_each(SegmentFile::unlock);
+    }
+
+    fn shared_file(&self) -> Option<&SharedFile> {
+        self.file.as_ref().map(|file| &file.0)
+    }
+
     pub(crate) fn path(&self) -> Option<&Path> {
-        self.file.as_ref().map(SegmentFile::path)
+        self.shared_file().map(SharedFile::path)
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
-        self.file.as_ref().is_some_and(SegmentFile::is_deleted)
+        self.shared_file().is_some_and(SharedFile::is_deleted)
+    }
+
+    /// Gives part of a shared segment real memory, so that using it cannot raise SIGBUS. What is
+    /// there stays as it is. It allocates nothing.
+    #[allow(dead_code, reason = "no table grows yet")]
+    pub(crate) fn back(&self, offset_bytes: usize, len_bytes: usize) -> io::Result<()> {
+        self.shared_file()
+            .map_or(Ok(()), |file| os::file::back(&*file.get()?, offset_bytes, len_bytes))
     }
 
     /// Lets go of the memory while other threads may still be using its addresses.

@@ -1,64 +1,75 @@
 //! This process's number among an engine's users, and whether the others are alive.
 //!
-//! In a shared segment, owner `n` is alive while byte `n` of the file is locked. The kernel drops
-//! the lock however the process ends, and it means the same in every PID namespace. In a private
-//! engine each forked child takes the next number, and every other owner is gone.
+//! In a shared segment, owner `n` is alive while byte `n` of the file is locked, or while its mark
+//! says so. In a private engine each forked child takes the next number, and every other owner is
+//! gone.
 
-use std::fs::{File, OpenOptions};
-use std::io::ErrorKind::{NotFound, PermissionDenied};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use resilience_core::Word;
 use resilience_core::engine::MAX_OWNER;
 
-use super::Segment;
+use super::{Segment, Tables};
 use crate::Fault;
-use crate::os::fork::{fork_depth, without_fork};
-use crate::os::mapping::Mapping;
-use crate::os::sys::{Holder, is_locked};
+use crate::os::file::is_locked;
+use crate::os::{LifeLock, ProcessMark, SharedFile, fork_depth};
 
-/// This process's standing in one engine.
+/// An owner's word counts how often its number was given out, above the id of the rules that its
+/// holder brought. Changes are AcqRel, and pair with each other and with Acquire loads.
+const BROUGHT: u64 = u32::MAX as u64;
+
+/// This process's place in one engine.
 pub(crate) struct Membership {
-    /// The fork depth at which the number was taken, above the number. The number is zero if there
-    /// is none. Loads are Acquire and pair with the swap that follows recovery.
-    standing: AtomicU64,
-    /// The standing whose lock is yet to be released, and the address of the mapping that holds
-    /// that lock. Release pairs with the Acquire swap in `leave`.
+    /// The fork depth at which the number was taken, above the number. Loads are Acquire, and pair
+    /// with the swap that follows recovery.
+    number: AtomicU64,
+    /// The value of `number` whose lock is yet to be released. Release pairs with the Acquire swap
+    /// of whoever releases it, which orders the two words below.
     locked: AtomicU64,
-    anchor: AtomicUsize,
+    /// A [`LifeLock`].
+    lock: AtomicUsize,
+    /// How often the number had been given out.
+    claim_count: AtomicU32,
+    /// The id of the rules that this process brought, which a forked child brings too. Relaxed:
+    /// upkeep repairs an owner's word that misses a change.
+    brought: AtomicU32,
     opened_at_depth: u32,
-    /// Stands for the rule files that this program opened the engine with.
-    files_tag: u32,
+    /// The highest number that this process may take.
+    last_number: u16,
 }
 
-/// A number and the lock that goes with it.
 struct Claim {
     owner: u16,
-    /// `None` if the process itself holds the lock.
-    anchor: Option<usize>,
-    had_predecessor: bool,
+    lock: Option<LifeLock>,
+    /// Above one, an earlier holder may have left calls behind.
+    count: u32,
+}
+
+/// An owner's word and its mark.
+fn words_of<'a>(tables: &Tables<'a>, owner: u16) -> Option<(&'a Word, &'a Word)> {
+    let at = usize::from(owner).checked_sub(1)?;
+    tables.owners.get(at).zip(tables.marks.get(at))
 }
 
 impl Membership {
-    pub(crate) fn new(files_tag: u32) -> Self {
+    pub(crate) fn new(last_number: u32) -> Self {
         Self {
-            standing: AtomicU64::new(0),
+            number: AtomicU64::new(0),
             locked: AtomicU64::new(0),
-            anchor: AtomicUsize::new(0),
+            lock: AtomicUsize::new(0),
+            claim_count: AtomicU32::new(0),
+            brought: AtomicU32::new(0),
             opened_at_depth: fork_depth(),
-            files_tag,
+            last_number: last_number.min(MAX_OWNER.into()) as u16,
         }
     }
 
     /// This process's number, unless it has yet to [`join`](Self::join).
     #[inline(always)]
     pub(crate) fn owner(&self) -> Option<u16> {
-        let standing = self.standing.load(Acquire);
-        (standing >> 32 == u64::from(fork_depth()) && standing as u16 != 0)
-            .then_some(standing as u16)
+        let number = self.number.load(Acquire);
+        (number >> 32 == u64::from(fork_depth()) && number as u16 != 0).then_some(number as u16)
     }
 
     pub(crate) fn may_have_others(&self, segment: &Segment) -> bool {
@@ -71,156 +82,220 @@ impl Membership {
     pub(crate) fn join(
         &self,
         segment: &Segment,
-        owners: &[Word],
+        tables: &Tables<'_>,
         recover: impl FnOnce(u16),
     ) -> Result<u16, Fault> {
-        let (seen, depth) = (self.standing.load(Acquire), fork_depth());
+        let (seen, depth) = (self.number.load(Acquire), fork_depth());
         if let Some(owner) = self.owner() {
             return Ok(owner);
         }
-        let claim = match &segment.file {
-            Some(segment) => claim_number(&segment.file, owners, seen as u16, self.files_tag)?,
-            None => Claim {
-                owner: (depth % u32::from(MAX_OWNER)) as u16 + 1,
-                anchor: None,
-                had_predecessor: false,
-            },
+        let Claim { owner, lock, count } = match segment.shared_file() {
+            Some(file) => self.claim(file, tables, seen as u16)?,
+            None => {
+                Claim { owner: (depth % u32::from(MAX_OWNER)) as u16 + 1, lock: None, count: 1 }
+            }
         };
-        if claim.had_predecessor {
-            recover(claim.owner);
+        if count > 1 {
+            recover(owner);
         }
-        let standing = u64::from(depth) << 32 | u64::from(claim.owner);
-        if let Err(winner) = self.standing.compare_exchange(seen, standing, AcqRel, Acquire) {
-            release(segment, claim.owner, claim.anchor);
+        let number = u64::from(depth) << 32 | u64::from(owner);
+        if let Err(winner) = self.number.compare_exchange(seen, number, AcqRel, Acquire) {
+            unmark(tables, owner);
+            segment.release(owner, lock);
             return Ok(winner as u16);
         }
-        self.anchor.store(claim.anchor.unwrap_or(0), Relaxed);
-        self.locked.store(standing, Release);
-        Ok(claim.owner)
+        self.claim_count.store(count, Relaxed);
+        self.lock.store(lock.map_or(0, LifeLock::into_word), Relaxed);
+        self.locked.store(number, Release);
+        Ok(owner)
+    }
+
+    /// Takes the first free number after the `inherited` one, going round. Short permits that came
+    /// through a fork carry an ancestor's number, under which they would name this process's calls.
+    fn claim(
+        &self,
+        file: &SharedFile,
+        tables: &Tables<'_>,
+        inherited: u16,
+    ) -> Result<Claim, Fault> {
+        let failed = |_| Fault::NoLifeLock;
+        let (probe, last) = (file.get().map_err(failed)?, self.last_number);
+        for owner in (inherited.min(last) + 1..=last).chain(1..=inherited.min(last)) {
+            let (word, mark) = words_of(tables, owner).ok_or(Fault::Damaged)?;
+            let seen = word.load(Acquire);
+            if is_locked(&probe, owner.into(), 1).map_err(failed)? || is_marked_alive(mark) {
+                continue;
+            }
+            let Some(lock) = LifeLock::take(file, owner.into()).map_err(failed)? else { continue };
+            let count = ((seen >> 32) as u32).checked_add(1).unwrap_or(2);
+            let claimed = u64::from(count) << 32 | u64::from(self.brought());
+            let is_unclaimed = |now: u64| (now >> 32 == seen >> 32).then_some(claimed);
+            if word.fetch_update(AcqRel, Acquire, is_unclaimed).is_ok() {
+                set_mark(mark, &lock);
+                return Ok(Claim { owner, lock: Some(lock), count });
+            }
+            // Either another thread has the same lock of this process, or another process has come
+            // and gone. That one would look alive, and its permits would never come back.
+            if !matches!(lock, LifeLock::Process) {
+                lock.release(file, owner.into());
+            }
+        }
+        Err(Fault::TooManyProcesses)
+    }
+
+    /// The number and its lock, for one caller at a time.
+    fn take_lock(&self) -> Option<(u64, Option<LifeLock>)> {
+        // A forked child has neither its parent's lock nor what holds it.
+        let locked = self.locked.swap(0, Acquire);
+        (locked != 0 && locked >> 32 == u64::from(fork_depth())).then(|| {
+            // SAFETY: this process stored the word along with `locked`, which only one swap gets.
+            (locked, unsafe { LifeLock::from_word(self.lock.load(Relaxed)) })
+        })
+    }
+
+    /// Whether the number that this process took has not gone to another since.
+    fn has_number(&self, word: &Word) -> bool {
+        word.load(Acquire) >> 32 == u64::from(self.claim_count.load(Relaxed))
+    }
+
+    /// Takes the life lock again if the program has closed what held it. If the number has gone to
+    /// another process meanwhile, the next call joins afresh.
+    pub(crate) fn mend(&self, segment: &Segment, tables: &Tables<'_>) {
+        let (Some(owner), Some(file)) = (self.owner(), segment.shared_file()) else { return };
+        let Some((word, mark)) = words_of(tables, owner) else { return };
+        if self.has_number(word) && segment.is_locked(owner) {
+            return;
+        }
+        let Some((number, lost)) = self.take_lock() else { return };
+        segment.release(owner, lost);
+        match LifeLock::take(file, owner.into()) {
+            Ok(Some(lock)) if self.has_number(word) => {
+                set_mark(mark, &lock);
+                self.lock.store(lock.into_word(), Relaxed);
+                self.locked.store(number, Release);
+                // A close that ran meanwhile found no lock to release.
+                if self.number.fetch_or(0, AcqRel) != number {
+                    self.leave(segment, tables);
+                }
+            }
+            taken => {
+                if self.has_number(word) {
+                    unmark(tables, owner);
+                }
+                segment.release(owner, taken.ok().flatten());
+                self.number.store(0, Release);
+            }
+        }
+    }
+
+    /// Takes back this process's mark and its rules, while the segment is still mapped.
+    pub(crate) fn prepare_to_leave(&self, tables: &Tables<'_>) {
+        self.set_brought(tables, 0);
+        if let Some(owner) = self.owner()
+            && words_of(tables, owner).is_some_and(|(word, _)| self.has_number(word))
+        {
+            unmark(tables, owner);
+        }
     }
 
     /// Gives the number up, after which the other processes end this one's calls.
-    pub(crate) fn leave(&self, segment: &Segment) {
-        self.standing.store(0, Release);
-        let locked = self.locked.swap(0, Acquire);
-        // A forked child has neither its parent's lock nor the mapping that holds it.
-        if locked != 0 && locked >> 32 == u64::from(fork_depth()) {
-            release(
-                segment,
-                locked as u16,
-                Some(self.anchor.load(Relaxed)).filter(|address| *address != 0),
-            );
+    pub(crate) fn leave(&self, segment: &Segment, tables: &Tables<'_>) {
+        self.prepare_to_leave(tables);
+        self.number.swap(0, AcqRel);
+        if let Some((number, lock)) = self.take_lock() {
+            segment.release(number as u16, lock);
         }
     }
+
+    /// The id of the rules that this process brought. Zero for none.
+    pub(crate) fn brought(&self) -> u32 {
+        self.brought.load(Relaxed)
+    }
+
+    pub(crate) fn set_brought(&self, tables: &Tables<'_>, id: u32) {
+        self.brought.store(id, Relaxed);
+        if let Some((word, _)) = self.owner().and_then(|owner| words_of(tables, owner)) {
+            let count = u64::from(self.claim_count.load(Relaxed));
+            let replace = |seen: u64| (seen >> 32 == count).then_some(count << 32 | u64::from(id));
+            _ = word.fetch_update(AcqRel, Acquire, replace);
+        }
+    }
+
+    /// Whether the others see the rules that this process brought.
+    pub(crate) fn is_brought_shown(&self, tables: &Tables<'_>) -> bool {
+        let words = self.owner().and_then(|owner| words_of(tables, owner));
+        words.is_none_or(|(word, _)| word.load(Acquire) as u32 == self.brought())
+    }
+}
+
+// Marks are Relaxed: each stands alone, and is written while its owner's lock is held.
+fn set_mark(mark: &Word, lock: &LifeLock) {
+    mark.store(if lock.is_fragile() { ProcessMark::own() } else { ProcessMark::NONE }.0, Relaxed);
+}
+
+fn unmark(tables: &Tables<'_>, owner: u16) {
+    words_of(tables, owner).inspect(|(_, mark)| mark.store(ProcessMark::NONE.0, Relaxed));
+}
+
+fn is_marked_alive(mark: &Word) -> bool {
+    ProcessMark(mark.load(Relaxed)).is_alive()
 }
 
 impl Segment {
-    /// Ends the opening, once this process holds a number that keeps the file from being removed.
-    pub(crate) fn finish_opening(&self) {
-        self.file.iter().for_each(|segment| segment.unlock());
+    fn release(&self, owner: u16, lock: Option<LifeLock>) {
+        if let Some((lock, file)) = lock.zip(self.shared_file()) {
+            lock.release(file, owner.into());
+        }
     }
 
-    /// Whether another process holds a number. In doubt, it does.
-    pub(crate) fn is_alive(&self, owner: u16) -> bool {
-        owner != 0
-            && self
-                .file
-                .as_ref()
-                .is_some_and(|segment| is_locked(&segment.file, owner, 1).unwrap_or(true))
+    /// In doubt, it is.
+    fn is_locked(&self, owner: u16) -> bool {
+        self.shared_file().is_some_and(|file| {
+            file.get().and_then(|file| is_locked(&file, owner.into(), 1)).unwrap_or(true)
+        })
     }
 
-    /// The tags of the rule files that the attached processes brought.
-    pub(crate) fn members(&self, owners: &[Word]) -> impl Iterator<Item = u32> {
-        // Acquire pairs with the swap in `claim_with`.
-        let entries = (1..).zip(owners).map(|(owner, entry)| (owner, entry.load(Acquire)));
-        entries
-            .filter(|(owner, entry)| *entry != 0 && self.is_alive(*owner))
-            .map(|(_, entry)| entry as u32)
+    /// Whether a process holds a number of a shared segment.
+    pub(crate) fn is_alive(&self, tables: &Tables<'_>, owner: u16) -> bool {
+        words_of(tables, owner)
+            .is_some_and(|(_, mark)| self.is_locked(owner) || is_marked_alive(mark))
+    }
+
+    /// For each attached process, the id of the rules that it brought.
+    pub(crate) fn members(&self, tables: &Tables<'_>) -> impl Iterator<Item = u32> {
+        let words = (1..).zip(tables.owners).map(|(owner, word)| (owner, word.load(Acquire)));
+        words
+            .filter(|(owner, word)| *word != 0 && self.is_alive(tables, *owner))
+            .map(|(_, word)| word as u32)
+    }
+
+    /// The ids of the rules that living processes brought, in order. It allocates nothing, and asks
+    /// after only one living process for each.
+    pub(crate) fn living_ids(&self, tables: &Tables<'_>) -> impl Iterator<Item = u32> {
+        let used = tables.owners.iter().rposition(|word| word.load(Acquire) != 0);
+        let owners = &tables.owners[..used.map_or(0, |last| last + 1)];
+        let ids = move || owners.iter().map(|word| word.load(Acquire) as u32);
+        let next_id = move |last: &u32| ids().filter(|id| id > last).min();
+        let is_living = move |id: &u32| {
+            (1..).zip(owners).any(|(owner, word)| {
+                let seen = word.load(Acquire);
+                let is_alive = seen as u32 == *id && self.is_alive(tables, owner);
+                if seen as u32 == *id && !is_alive {
+                    // Nobody need ask after this one again.
+                    _ = word.compare_exchange(seen, seen & !BROUGHT, AcqRel, Acquire);
+                }
+                is_alive
+            })
+        };
+        std::iter::successors(next_id(&0), next_id).filter(is_living)
     }
 }
 
-fn release(segment: &Segment, owner: u16, anchor: Option<usize>) {
-    match (anchor, &segment.file) {
-        // SAFETY: callers pass only an anchor that this process made, and forget it afterwards.
-        (Some(address), _) => unsafe { Mapping::drop_anchor(address) },
-        (None, Some(segment)) => Holder::Process.unlock(&segment.file, owner),
-        (None, None) => {}
+/// Wipes an id that stands for no rules from the owners' words. Each holder notices in its upkeep,
+/// and brings its rules again.
+pub(crate) fn forget_brought(tables: &Tables<'_>, id: u32) {
+    for word in tables.owners {
+        _ = word
+            .fetch_update(AcqRel, Acquire, |seen| (seen as u32 == id).then_some(seen & !BROUGHT));
     }
-}
-
-/// Opens the same file afresh, even if it has been deleted, without allocating.
-fn reopen(file: &File) -> io::Result<File> {
-    let mut buffer = io::Cursor::new([0_u8; 32]);
-    write!(buffer, "/proc/self/fd/{}", file.as_raw_fd())?;
-    let path = str::from_utf8(&buffer.get_ref()[..buffer.position() as usize])
-        .map_err(|_| io::ErrorKind::InvalidData)?;
-    OpenOptions::new().read(true).write(true).open(path)
-}
-
-/// Takes the first free number after the `inherited` one, going round. Short permits that came
-/// through a fork carry an ancestor's number, under which they would name this process's calls.
-fn claim_number(
-    file: &File,
-    owners: &[Word],
-    inherited: u16,
-    files_tag: u32,
-) -> Result<Claim, Fault> {
-    let (numbered, passed) = (|| (1..).zip(owners), usize::from(inherited));
-    let candidates = || numbered().skip(passed).chain(numbered().take(passed));
-    loop {
-        let (claim, is_private) = without_fork(|| match reopen(file) {
-            Ok(own_file) => {
-                let claim = claim_with(file, &own_file, Holder::OpenFile, candidates(), files_tag)?;
-                Ok(Claim {
-                    anchor: Some(Mapping::anchor(&own_file).map_err(|_| Fault::NoLifeLock)?),
-                    ..claim
-                })
-            }
-            // A worker that has dropped its privileges or changed its root cannot open the file
-            // again. Nor, then, can it close another descriptor of it, which loses such a lock.
-            Err(error) if matches!(error.kind(), PermissionDenied | NotFound) => {
-                claim_with(file, file, Holder::Process, candidates(), files_tag)
-            }
-            Err(_) => Err(Fault::NoLifeLock),
-        });
-        match claim {
-            // A child that was forked just now would keep the lock alive after this process dies.
-            // SAFETY: the anchor was made just above, and is forgotten here.
-            Ok(Claim { anchor: Some(address), .. }) if !is_private => unsafe {
-                Mapping::drop_anchor(address)
-            },
-            claim => return claim,
-        }
-    }
-}
-
-fn claim_with<'a>(
-    probe: &File,
-    file: &File,
-    holder: Holder,
-    candidates: impl Iterator<Item = (u16, &'a Word)>,
-    files_tag: u32,
-) -> Result<Claim, Fault> {
-    let failed = |_| Fault::NoLifeLock;
-    for (owner, entry) in candidates {
-        // Two threads can both get a lock of their process. The entry decides between them, and
-        // AcqRel pairs with this load.
-        let seen = entry.load(Acquire);
-        let next = ((seen >> 32).wrapping_add(1) as u32).max(1);
-        if is_locked(probe, owner, 1).map_err(failed)?
-            || !holder.try_lock(file, owner).map_err(failed)?
-        {
-            continue;
-        }
-        let claimed = u64::from(next) << 32 | u64::from(files_tag);
-        if entry.compare_exchange(seen, claimed, AcqRel, Acquire).is_ok() {
-            return Ok(Claim { owner, anchor: None, had_predecessor: seen != 0 });
-        }
-        // Another process has come and gone since the load. Keeping the lock would make it look
-        // alive, and its permits would never come back.
-        if let Holder::OpenFile = holder {
-            holder.unlock(file, owner);
-        }
-    }
-    Err(Fault::TooManyProcesses)
 }

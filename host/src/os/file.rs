@@ -1,0 +1,167 @@
+//! Opening a segment's file safely, and locks on its bytes.
+
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::system::check;
+
+/// Where the segment with a plain name lives.
+pub(crate) fn path_for_name(name: &OsStr) -> PathBuf {
+    let mut path = std::ffi::OsString::from("/dev/shm/resilience-");
+    path.push(name);
+    path.into()
+}
+
+/// Something that changes when a file is written or replaced. `None` if it is missing.
+pub(crate) fn fingerprint(path: &Path) -> Option<impl Copy + Eq + Send + use<>> {
+    let file = path.metadata().ok()?;
+    Some((file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+pub(super) fn opener(is_writable: bool) -> OpenOptions {
+    let mut opener = OpenOptions::new();
+    // Not blocking, in case the path is a pipe.
+    opener.read(true).write(is_writable).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    opener
+}
+
+/// Opens a file that only this user, or this `group`, can have written.
+pub(crate) fn open_trusted(path: &Path, is_writable: bool, group: Option<u32>) -> io::Result<File> {
+    match opener(is_writable).open(path) {
+        Ok(file) => check_trust(&file, group).map(|()| file),
+        Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+            Err(io::Error::other("it is a symbolic link"))
+        }
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(io::Error::new(
+            error.kind(),
+            format!("{error}; users that share a segment each set the `group` option"),
+        )),
+        Err(error) => Err(error),
+    }
+}
+
+/// Creates a file for this user, or this `group`, alone.
+pub(crate) fn create(path: &Path, group: Option<u32>) -> io::Result<File> {
+    let file = opener(true).mode(0o600).create_new(true).open(path)?;
+    set_access(&file, group).map(|()| file).inspect_err(|_| _ = std::fs::remove_file(path))
+}
+
+fn user_id() -> u32 {
+    // SAFETY: the call takes nothing and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+pub(crate) fn is_own(file: &File) -> io::Result<bool> {
+    Ok(file.metadata()?.uid() == user_id())
+}
+
+/// Set apart from the creation, where the umask would cut the mode down.
+pub(crate) fn set_access(file: &File, group: Option<u32>) -> io::Result<()> {
+    let mode = Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 });
+    std::os::unix::fs::fchown(file, None, group)
+        .and_then(|()| file.set_permissions(mode))
+        .map_err(|error| io::Error::other(format!("cannot set its group and mode: {error}")))
+}
+
+fn check_trust(file: &File, group: Option<u32>) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        Err(io::Error::other("it is not a regular file"))
+    } else if metadata.mode() & 0o002 != 0 {
+        Err(io::Error::other("every user can write to it"))
+    } else if metadata.uid() != user_id() && Some(metadata.gid()) != group {
+        let cause = format!(
+            "it belongs to user {} and group {}; set the `group` option to share it between users",
+            metadata.uid(),
+            metadata.gid()
+        );
+        Err(io::Error::new(ErrorKind::PermissionDenied, cause))
+    } else {
+        Ok(())
+    }
+}
+
+/// Reads as much of `bytes` as the file has, and returns how much that is.
+pub(crate) fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.read_at(bytes, offset)
+}
+
+pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    file.write_all_at(bytes, offset)
+}
+
+/// Gives part of a file real blocks, so that using its mapping can never raise SIGBUS. A file
+/// system that cannot do so is taken at its word that it has room.
+pub(crate) fn back(file: &File, offset_bytes: usize, len_bytes: usize) -> io::Result<()> {
+    let convert = |bytes: usize| bytes.try_into().map_err(|_| ErrorKind::FileTooLarge);
+    let (offset, len) = (convert(offset_bytes)?, convert(len_bytes.max(1))?);
+    loop {
+        // Not `posix_fallocate`, whose fallback writes zeros, and could undo another process's store.
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        match check(unsafe {
+            libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, offset, len)
+        }) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.raw_os_error() != Some(libc::EOPNOTSUPP) => return Err(error),
+            _ => return Ok(()),
+        }
+    }
+}
+
+/// A kind of lock on one byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lock {
+    /// Held by the open file, until its last descriptor and mapping are gone.
+    Exclusive,
+    /// The same, beside others of its kind.
+    Shared,
+    /// Held by the process, until it closes any descriptor of the file.
+    OfProcess,
+}
+
+fn lock_call(
+    file: &File,
+    command: libc::c_int,
+    kind: libc::c_int,
+    start: u32,
+    len: u32,
+) -> io::Result<libc::flock> {
+    // SAFETY: the struct holds only integers, for which zero is valid.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    (lock.l_type, lock.l_start, lock.l_len) = (kind as _, start.into(), len.into());
+    // SAFETY: the descriptor is open, and these commands take a pointer to a `flock`.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) }).map(|_| lock)
+}
+
+impl Lock {
+    fn command(self) -> libc::c_int {
+        if self == Self::OfProcess { libc::F_SETLK } else { libc::F_OFD_SETLK }
+    }
+
+    /// Locks one byte without waiting. False if another holder has it.
+    pub(crate) fn try_take(self, file: &File, byte: u32) -> io::Result<bool> {
+        let kind = if self == Self::Shared { libc::F_RDLCK } else { libc::F_WRLCK };
+        match lock_call(file, self.command(), kind, byte, 1) {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn release(self, file: &File, byte: u32) {
+        // It fails only for a bad descriptor, which holds no lock.
+        let _ = lock_call(file, self.command(), libc::F_UNLCK, byte, 1);
+    }
+}
+
+/// Whether any holder but `file` itself has a lock on one of `len` bytes.
+pub(crate) fn is_locked(file: &File, start: u32, len: u32) -> io::Result<bool> {
+    lock_call(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, len)
+        .map(|lock| libc::c_int::from(lock.l_type) != libc::F_UNLCK)
+}

@@ -1,0 +1,173 @@
+//! Showing other processes that this one is alive. Nothing here allocates.
+//!
+//! The sign is a lock on one byte of a file. The kernel drops it however the process ends, and it
+//! means the same in every PID namespace.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::descriptor::Descriptor;
+use super::file::{Lock, is_locked};
+use super::fork::without_fork;
+use super::system::{path_in, random, read_start};
+use super::{Mapping, SharedFile};
+
+/// The descriptors that hold life locks, and how many places have ever been used. Relaxed: a child
+/// that is forked while they change is noticed by [`without_fork`].
+static HOLDING: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
+static HOLDING_USED: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs in a new child, whose copies would keep its parent's locks alive after the parent's death.
+pub(super) fn close_inherited_locks() {
+    (0..HOLDING_USED.load(Relaxed)).for_each(|place| drop(take_holding(place)));
+}
+
+fn take_holding(place: usize) -> Option<File> {
+    Descriptor(HOLDING.get(place)?.swap(0, Relaxed)).file().map(ManuallyDrop::into_inner)
+}
+
+/// What holds a life lock, from the best to the last resort.
+pub(crate) enum LifeLock {
+    /// A mapping at this address, which no child inherits and the program cannot close.
+    Mapping(usize),
+    /// The descriptor at this place. On overlayfs a mapping keeps only the file underneath open.
+    Descriptor(usize),
+    /// The process itself. One that has dropped its privileges or changed its root cannot open the
+    /// file again, and the descriptor that it has is also its parent's.
+    Process,
+}
+
+impl LifeLock {
+    /// `None` if another holder has the byte. Threads of one process can each get a
+    /// [`Process`](Self::Process) lock on it.
+    pub(crate) fn take(shared: &SharedFile, byte: u32) -> io::Result<Option<Self>> {
+        loop {
+            match without_fork(|| Self::take_once(shared, byte)) {
+                // A child that was forked just now would keep the lock after this process dies.
+                (Ok(Some(lock @ (Self::Mapping(_) | Self::Descriptor(_)))), false) => {
+                    lock.release(shared, byte);
+                }
+                (taken, _) => return taken,
+            }
+        }
+    }
+
+    fn take_once(shared: &SharedFile, byte: u32) -> io::Result<Option<Self>> {
+        let file = match shared.open_again() {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) =>
+            {
+                shared.note_process_lock();
+                return Ok(Lock::OfProcess
+                    .try_take(&*shared.get()?, byte)?
+                    .then_some(Self::Process));
+            }
+            opened => opened?,
+        };
+        let is_mapped = mappings_hold_locks(shared)?;
+        if !Lock::Exclusive.try_take(&file, byte)? {
+            return Ok(None);
+        }
+        if is_mapped {
+            return Ok(Some(Self::Mapping(Mapping::pin(&file)?.into_address())));
+        }
+        let descriptor = Descriptor::keep(file)?;
+        let is_free =
+            |word: &AtomicU64| word.compare_exchange(0, descriptor.0, Relaxed, Relaxed).is_ok();
+        let Some(place) = HOLDING.iter().position(is_free) else {
+            drop(descriptor.file().map(ManuallyDrop::into_inner));
+            return Err(ErrorKind::OutOfMemory.into());
+        };
+        HOLDING_USED.fetch_max(place + 1, Relaxed);
+        Ok(Some(Self::Descriptor(place)))
+    }
+
+    /// Whether the program can lose it by closing a descriptor.
+    pub(crate) fn is_fragile(&self) -> bool {
+        !matches!(self, Self::Mapping(_))
+    }
+
+    pub(crate) fn release(self, shared: &SharedFile, byte: u32) {
+        match self {
+            // SAFETY: the address came from `into_address`, and `self` was its one holder.
+            Self::Mapping(address) => drop(unsafe { Mapping::pin_at(address) }),
+            Self::Descriptor(place) => {
+                take_holding(place).inspect(|file| Lock::Exclusive.release(file, byte));
+            }
+            Self::Process => _ = shared.get().map(|file| Lock::OfProcess.release(&file, byte)),
+        }
+    }
+
+    /// A word that is never zero. A mapping's address is even.
+    pub(crate) fn into_word(self) -> usize {
+        match self {
+            Self::Mapping(address) => address,
+            Self::Descriptor(place) => 2 * place + 3,
+            Self::Process => 1,
+        }
+    }
+
+    /// # Safety
+    /// The word is zero, or came from [`into_word`](Self::into_word) in this very process and is
+    /// used once.
+    pub(crate) unsafe fn from_word(word: usize) -> Option<Self> {
+        match word {
+            0 => None,
+            1 => Some(Self::Process),
+            _ if word % 2 == 1 => Some(Self::Descriptor((word - 3) / 2)),
+            _ => Some(Self::Mapping(word)),
+        }
+    }
+}
+
+/// Tries it on a byte that nobody else is after.
+fn mappings_hold_locks(shared: &SharedFile) -> io::Result<bool> {
+    let (file, byte) = (shared.open_again()?, random() as u32 | 1 << 31);
+    let is_taken = Lock::Exclusive.try_take(&file, byte)?;
+    let _pin = Mapping::pin(&file)?;
+    drop(file);
+    Ok(is_taken && is_locked(&*shared.get()?, byte, 1)?)
+}
+
+/// A second sign of life, for a process whose lock [can be lost](LifeLock::is_fragile). Only
+/// processes of its PID namespace can read it.
+///
+/// It holds the process's id, and the low bits of its start time and of its stack's address. Those
+/// tell it from a later process with the same id, and from a program that has replaced it by `exec`.
+#[derive(Clone, Copy)]
+pub(crate) struct ProcessMark(pub(crate) u64);
+
+impl ProcessMark {
+    pub(crate) const NONE: Self = Self(0);
+    const BITS: u32 = 21;
+    const STACK: u64 = (1 << Self::BITS) - 1;
+
+    fn read(path: &str) -> Option<u64> {
+        read_start(path, |stat| {
+            let id = stat.split(|byte| *byte == b' ').next()?;
+            let id: u64 = str::from_utf8(id).ok()?.parse().ok()?;
+            // The program's name comes in brackets, and may hold anything.
+            let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+            let field = |number: usize| fields.split_whitespace().nth(number - 3);
+            let number = |number| field(number)?.parse::<u64>().ok();
+            let (started, stack) = (number(22)? & Self::STACK, number(28)? >> 4 & Self::STACK);
+            let has_ended = matches!(field(3)?, "Z" | "X");
+            (!has_ended).then_some((id << Self::BITS | started) << Self::BITS | stack)
+        })
+    }
+
+    pub(crate) fn own() -> Self {
+        Self(Self::read("/proc/self/stat").unwrap_or(0))
+    }
+
+    pub(crate) fn is_alive(self) -> bool {
+        let (mut buffer, id) = ([0; 32], self.0 >> (2 * Self::BITS));
+        // The stack of another user's process reads as zero.
+        id != 0
+            && Self::read(path_in(&mut buffer, format_args!("/proc/{id}/stat")))
+                .is_some_and(|found| found == self.0 || found == self.0 & !Self::STACK)
+    }
+}

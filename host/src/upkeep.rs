@@ -1,0 +1,82 @@
+//! What a process does between calls. The library has no thread for it, so a call does it, about
+//! ten times a second at most. It allocates nothing unless the rules in force must change.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use resilience_core::limits::MILLISECOND_NS;
+
+use crate::clock::TRUST_NS;
+use crate::instance::Instance;
+use crate::os;
+use crate::segment::Segment;
+
+/// How often a process of a shared engine looks at the segment's file and at the other processes.
+const SEGMENT_CHECK_NS: u64 = 400 * MILLISECOND_NS;
+/// A time that no reading of a clock falls shortly after.
+const NEVER: u64 = 1 << 63;
+
+/// Relaxed throughout: the times only elect a caller.
+pub(crate) struct Upkeep {
+    /// A checked reading of the clock.
+    last_ns: AtomicU64,
+    segment_checked_ns: AtomicU64,
+    warnings: AtomicU64,
+    deletion_warning: String,
+}
+
+impl Upkeep {
+    pub(crate) fn new(segment: &Segment) -> Self {
+        Self {
+            last_ns: AtomicU64::new(NEVER),
+            segment_checked_ns: AtomicU64::new(NEVER),
+            warnings: AtomicU64::new(0),
+            deletion_warning: segment.path().map_or_else(String::new, |path| {
+                format!("libresilience: the shared segment {path:?} has been deleted; processes that start from now on will not share this one's limits\n")
+            }),
+        }
+    }
+
+    /// Leaves all of it to the next call.
+    pub(crate) fn make_due(&self) {
+        self.segment_checked_ns.store(NEVER, Relaxed);
+        self.last_ns.store(NEVER, Relaxed);
+    }
+}
+
+impl Instance {
+    /// The time of a call. One comparison tells that upkeep is due, or that the clock has jumped.
+    #[inline(always)]
+    pub(crate) fn call_time_ns(&self) -> u64 {
+        let now_ns = self.clock.unchecked_ns();
+        if now_ns.wrapping_sub(self.upkeep.last_ns.load(Relaxed)) < TRUST_NS {
+            now_ns
+        } else {
+            self.keep_up()
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep_up(&self) -> u64 {
+        let (upkeep, now_ns) = (&self.upkeep, self.clock.check());
+        upkeep.last_ns.store(now_ns, Relaxed);
+        if self.segment.path().is_none() {
+            return now_ns;
+        }
+        self.share_cpu_reading();
+        let is_due =
+            |last_ns: u64| (now_ns.abs_diff(last_ns) >= SEGMENT_CHECK_NS).then_some(now_ns);
+        if upkeep.segment_checked_ns.fetch_update(Relaxed, Relaxed, is_due).is_ok() {
+            self.check_segment();
+        }
+        self.clock.now_ns()
+    }
+
+    fn check_segment(&self) {
+        self.membership.mend(&self.segment, self.tables());
+        if self.segment.is_deleted() && self.upkeep.warnings.fetch_add(1, Relaxed) == 0 {
+            os::warn(&self.upkeep.deletion_warning);
+        }
+    }
+}
