@@ -305,13 +305,15 @@ fn measure_cycle() -> Option<u64> {
         readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before))
     };
     let (first_before, first_ns, first_after) = system::kernel_trusts_cycles()?.then(bracket)??;
-    std::thread::sleep(Duration::from_millis(2));
-    let (last_before, last_ns, last_after) = bracket()?;
-    let (most, least) =
-        (last_after.checked_sub(first_before)?, last_before.checked_sub(first_after)?);
-    let scale =
-        u64::try_from((u128::from(last_ns - first_ns) << 32).checked_div(most.into())?).ok()?;
-    let is_precise = most.checked_sub(least)? <= most / 5000;
-    (is_precise && scale > TimeBase::MANUAL.0 && cycles_ns(scale) < MAX_TIME_NS / 2)
-        .then_some(scale)
+    let measure = |pause_ms| {
+        std::thread::sleep(Duration::from_millis(pause_ms));
+        let (last_before, last_ns, last_after) = bracket()?;
+        let (most, least) =
+            (last_after.checked_sub(first_before)?, last_before.checked_sub(first_after)?);
+        let scale = (u128::from(last_ns.checked_sub(first_ns)?) << 32).checked_div(most.into())?;
+        u64::try_from(scale).ok().filter(|_| most.saturating_sub(least) <= most / 5000)
+    };
+    // A slow kernel clock needs a longer span.
+    let scale = [2, 20].into_iter().find_map(measure)?;
+    (scale > TimeBase::MANUAL.0 && cycles_ns(scale) < MAX_TIME_NS / 2).then_some(scale)
 }

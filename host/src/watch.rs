@@ -3,7 +3,7 @@
 //! The file is looked up by its path a few times a second. Unlike a subscription to its inode,
 //! that follows an editor's rename, a ConfigMap's swapped link and a network file system alike.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;

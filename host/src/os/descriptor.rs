@@ -32,8 +32,8 @@ impl Descriptor {
     pub(super) fn file(self) -> Option<ManuallyDrop<File>> {
         let (number, offset) = ((self.0 >> 32) as RawFd, self.0 as u32);
         // SAFETY: the call takes only numbers, and changes nothing whatever the descriptor is.
-        let is_ours =
-            self.0 != 0 && unsafe { libc::lseek(number, 0, libc::SEEK_CUR) } == offset.into();
+        let is_ours = self.0 != 0
+            && unsafe { libc::lseek(number, 0, libc::SEEK_CUR) } == libc::off_t::from(offset);
         // SAFETY: it is open, and is closed only by a caller that has taken it out of use.
         is_ours.then(|| ManuallyDrop::new(unsafe { File::from_raw_fd(number) }))
     }

@@ -18,6 +18,28 @@ pub(super) fn read_start<T>(
     parse(&buffer[..len])
 }
 
+/// The first thing that `find` makes of a line of a file, without allocating. A line too long for
+/// the buffer comes in pieces.
+pub(super) fn read_lines<T>(path: &Path, mut find: impl FnMut(&str) -> Option<T>) -> Option<T> {
+    let (mut file, mut buffer, mut kept) = (File::open(path).ok()?, [0; 2048], 0);
+    loop {
+        let len = kept + file.read(&mut buffer[kept..]).ok()?;
+        let is_last = len == kept;
+        let end = match buffer[..len].iter().rposition(|byte| *byte == b'\n') {
+            Some(last) if !is_last => last + 1,
+            _ if is_last || len == buffer.len() => len,
+            _ => 0,
+        };
+        let lines = buffer[..end].split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+        let found = lines.filter_map(|line| str::from_utf8(line).ok()).find_map(&mut find);
+        if found.is_some() || is_last {
+            return found;
+        }
+        buffer.copy_within(end..len, 0);
+        kept = len - end;
+    }
+}
+
 /// Formats a short path in `buffer`, without allocating.
 pub(super) fn path_in<'b>(buffer: &'b mut [u8; 32], path: std::fmt::Arguments<'_>) -> &'b str {
     let mut cursor = io::Cursor::new(&mut buffer[..]);

@@ -63,6 +63,49 @@ fn t2_cpu_is_a_share_of_the_quota() {
     assert_eq!(cpu_permille(&[], &[]), None);
 }
 
+/// A machine of 200 CPUs over one second, in which those in `busy` are so and the rest are idle.
+fn cpu_permille_with(
+    allowed: &str,
+    busy: std::ops::Range<u64>,
+    quota: &str,
+    used_ms: u64,
+) -> Option<u32> {
+    let stat = |ticks: u64| {
+        let line = |name: String, busy: u64, all: u64| {
+            format!(
+                "cpu{name} {} 0 0 {} 0 0 0 0 0 0\n",
+                9000 + busy * ticks,
+                9000 + (all - busy) * ticks
+            )
+        };
+        let cpus = (0..200).map(|cpu| line(cpu.to_string(), busy.contains(&cpu).into(), 1));
+        line(" ".into(), busy.end - busy.start, 200) + &cpus.collect::<String>() + "intr 1 2 3\n"
+    };
+    let status =
+        format!("Name:\tweb\nGroups:\t{}\nCpus_allowed_list:\t{allowed}\n", "1000 ".repeat(900));
+    let before = [
+        ("proc/stat", &*stat(0)),
+        ("proc/self/status", &status),
+        ("sys/fs/cgroup/cpu.max", quota),
+        ("sys/fs/cgroup/cpu.stat", "usage_usec 0\n"),
+    ];
+    let used = format!("usage_usec {}\n", used_ms * 1000);
+    cpu_permille(&before, &[("proc/stat", &stat(100)), ("sys/fs/cgroup/cpu.stat", &used)])
+}
+
+#[test]
+fn cpu_is_a_share_of_the_cpus_allowed_where_those_are_the_bound() {
+    let (none, two, too_many) = ("max 100000", "200000 100000", "80000000 100000");
+    assert_eq!(cpu_permille_with("0-199", 0..200, too_many, 200_000), Some(1000));
+    assert_eq!(cpu_permille_with("198-199", 198..200, none, 2000), Some(1000));
+    assert_eq!(cpu_permille_with("0,5-6,199", 5..8, none, 2000), Some(500));
+    assert_eq!(cpu_permille_with("7", 7..8, two, 1000), Some(1000));
+    assert_eq!(cpu_permille_with("0-1", 2..200, none, 0), Some(0));
+    // The neighbours of a container with a quota do not count against it.
+    assert_eq!(cpu_permille_with("0-199", 0..200, two, 500), Some(250));
+    assert_eq!(cpu_permille_with("300-301", 0..50, none, 0), Some(250));
+}
+
 #[test]
 fn the_load_average_is_read() {
     let root = tempfile::tempdir().unwrap();

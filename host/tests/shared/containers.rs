@@ -2,8 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
+use std::sync::Arc;
 
-use resilience::{Call, Counter, Options};
+use resilience::{Call, Counter, Guard, ManualClock, Options, Readings};
 
 use crate::process::*;
 use crate::support::*;
@@ -43,6 +44,37 @@ fn two_containers_and_a_restart() {
     assert_eq!((count(&a, Counter::Recovered), fill(&a, Call::new()).len()), (2, 1));
     second.wait().and(restarted.wait()).unwrap();
     assert_eq!((count(&a, Counter::Recovered), fill(&a, Call::new()).len()), (6, 5));
+}
+
+struct Cpu(u32);
+
+impl Readings for Cpu {
+    fn cpu_permille(&self) -> Option<u32> {
+        Some(self.0)
+    }
+}
+
+#[test]
+fn an_idle_container_does_not_hide_a_busy_one() {
+    let (place, clock) = (Place::new(), ManualClock::new());
+    let open = |permille| {
+        let options = place.options().rules(rules("[system]; max_cpu=0.8")).clock(clock.clone());
+        options.readings(Arc::new(Cpu(permille))).open().unwrap().guard("a").unwrap()
+    };
+    // The idle one always calls first, and so is the one that steers.
+    let admitted = |guards: &[&Guard], steps: usize| -> usize {
+        let step = |_| {
+            clock.advance(ms(10));
+            guards.iter().map(|guard| passes_with(guard, Call::new().inbound(), 5)).sum::<usize>()
+        };
+        (0..steps).map(step).sum()
+    };
+    let (idle, busy) = (open(20), open(1000));
+    admitted(&[&idle, &busy], 2000);
+    let of_1000 = admitted(&[&idle, &busy], 100);
+    assert!(of_1000 < 500, "{of_1000}");
+    admitted(&[&idle], 3000);
+    assert_eq!(admitted(&[&idle], 100), 500);
 }
 
 #[test]

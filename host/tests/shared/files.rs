@@ -126,7 +126,8 @@ fn t3_users_share_a_segment_only_through_a_group_whatever_the_umask() {
 fn t3_processes_carry_on_after_the_file_is_deleted_and_say_so() {
     if role().is_none() {
         let output = assert_passes(again(&[], "deleted"));
-        return assert_eq!(output.matches("has been deleted").count(), 1, "{output}");
+        // Once in the parent, and once in the child.
+        return assert_eq!(output.matches("has been deleted").count(), 2, "{output}");
     }
     let (place, clock) = (Place::new(), resilience::ManualClock::new());
     let options = place.options().rules(rules("[[limit]]; resource='a'; rate='3/h'"));

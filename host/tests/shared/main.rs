@@ -2,11 +2,13 @@
 //! as root, through `sudo` if need be.
 
 mod allocation;
+mod clock;
 mod containers;
 mod damage;
 mod files;
 mod forks;
 mod kills;
+mod life;
 mod process;
 mod sharing;
 mod single_step;
