@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
-use resilience::{Call, Key};
+use resilience::{Call, Key, Priority};
 use unicode_normalization::UnicodeNormalization;
 
 use super::numbers::{self, DecimalMark};
@@ -41,6 +41,7 @@ struct Columns {
     entrance: Option<usize>,
     inbound: Option<usize>,
     cost: Option<usize>,
+    priority: Option<usize>,
     duration: Option<usize>,
     error: Option<usize>,
     keys: [Option<usize>; MAX_KEYS],
@@ -69,6 +70,7 @@ impl Columns {
                 ("entrance", _) => &mut columns.entrance,
                 ("inbound", _) => &mut columns.inbound,
                 ("cost", _) => &mut columns.cost,
+                ("priority", _) => &mut columns.priority,
                 ("durationms", _) => &mut columns.duration,
                 ("error", _) => &mut columns.error,
                 ("key", _) => &mut columns.keys[0],
@@ -157,10 +159,13 @@ impl Columns {
             .keys(&keys[..key_count])
             .cost(self.parse(row, self.cost, Some(1), count)?);
         let inbound = self.parse(row, self.inbound, Some(false), numbers::flag)?;
+        let priority = self.parse(row, self.priority, Some(Priority::Normal), |text| {
+            Priority::from_name(&squash(text)).context("write critical, high, normal or low")
+        })?;
         Ok(Arrival {
             time_ns: self.parse(row, self.time, None, nanoseconds)?,
             resource: cell(row, self.resource),
-            call: Call { inbound, ..call },
+            call: Call { inbound, ..call.priority(priority) },
             duration_ns: self.parse(row, self.duration, Some(0), nanoseconds)?,
             fails: self.parse(row, self.error, Some(false), numbers::flag)?,
         })

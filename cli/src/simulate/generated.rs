@@ -24,6 +24,8 @@ enum Shape {
     Burst,
     /// The full rate, and every call in the middle third fails
     Outage,
+    /// The full rate in the middle third, and a fifth of it before and after
+    Surge,
 }
 
 #[derive(clap::Args)]
@@ -73,6 +75,10 @@ impl Load {
             Some(Shape::Burst) => {
                 let slice = time_ns * BURSTS * BURST_DIVISOR / end_ns.max(1) % BURST_DIVISOR;
                 (slice == BURST_DIVISOR / 2 || call % BURST_DIVISOR == 0).then_some(time_ns)
+            }
+            Some(Shape::Surge) => {
+                let third = time_ns * 3 / end_ns.max(1);
+                (third == 1 || call % BURST_DIVISOR == 0).then_some(time_ns)
             }
             _ => Some(time_ns),
         });

@@ -5,6 +5,7 @@ mod generated;
 mod numbers;
 mod plot;
 mod replay;
+mod server;
 mod summary;
 mod timeline;
 
@@ -37,7 +38,7 @@ pub struct Args {
     /// Print `verdict,wait_ms` for each call, in place of the summary
     #[arg(long)]
     verdicts: bool,
-    /// Draw admitted calls, refused calls and breaker state over time
+    /// Draw admitted calls, refused calls, breaker state and a server's latency over time
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// Draw this resource; may be repeated [default: the first six that are called]
@@ -54,6 +55,8 @@ pub struct Args {
     max_permits: Option<u32>,
     #[command(flatten, next_help_heading = "Generated load")]
     generated: generated::Load,
+    #[command(flatten, next_help_heading = "Server")]
+    server: server::Settings,
 }
 
 /// Names are compared exactly, so a call of "API" gets past the rules of "api".
@@ -80,7 +83,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
         ..Capacities::default()
     };
     let timeline = args.plot.as_ref().map(|_| timeline::Timeline::new(&args.plot_resource));
-    let mut replay = Replay::new(rules.clone(), capacities, timeline)?;
+    let mut replay = Replay::new(rules.clone(), capacities, args.server, timeline)?;
     let mut header = args.verdicts.then_some("verdict,wait_ms\n");
     let mut play = |arrival: &Arrival<'_>| {
         let verdict = replay.enter(arrival)?;

@@ -1,4 +1,5 @@
-//! Draws a timeline as SVG: for each resource, stacked rates above a strip of breaker state.
+//! Draws a timeline as SVG: for each resource, stacked rates above a strip of breaker state, and
+//! with a server also its goodput and latency.
 
 use std::fmt::{self, Write};
 
@@ -13,6 +14,10 @@ const PLOT_WIDTH: f64 = WIDTH - LEFT - 24.0;
 const PLOT_HEIGHT: f64 = 130.0;
 const STRIP_HEIGHT: f64 = 12.0;
 const PANEL_HEIGHT: f64 = 212.0;
+const LATENCY_HEIGHT: f64 = 56.0;
+/// What a panel gains with latency, its label included.
+const LATENCY_ROOM: f64 = LATENCY_HEIGHT + 30.0;
+const LINE_COLOUR: &str = "#000";
 const MAX_BARS: usize = 128;
 /// Bars under a second wide show a limit's bursts and not its rate, so only short runs get them.
 const MIN_BARS: usize = 10;
@@ -40,6 +45,14 @@ fn ticks(step: f64, end: f64) -> impl Iterator<Item = (f64, String)> {
     })
 }
 
+fn has_answers(track: &Track) -> bool {
+    track.cells.iter().any(|cell| cell.answered > 0)
+}
+
+fn panel_height(track: &Track) -> f64 {
+    PANEL_HEIGHT + if has_answers(track) { LATENCY_ROOM } else { 0.0 }
+}
+
 struct Canvas {
     svg: String,
     cell_seconds: f64,
@@ -64,6 +77,43 @@ impl Canvas {
         LEFT + PLOT_WIDTH * cell as f64 / self.cells as f64
     }
 
+    /// A step for each bar, and a gap for one that has no height.
+    fn line(&mut self, heights: impl Iterator<Item = Option<f64>>) -> fmt::Result {
+        write!(self.svg, r#"<path fill="none" stroke="{LINE_COLOUR}" stroke-width="2" d=""#)?;
+        let mut is_drawing = false;
+        for (at, y) in heights.enumerate() {
+            let [left, right] =
+                [at, at + 1].map(|bar| self.x_of(self.cells.min(bar * self.cells_per_bar)));
+            match y {
+                Some(y) if is_drawing => write!(self.svg, "V{y:.1}H{right:.1}")?,
+                Some(y) => write!(self.svg, "M{left:.1} {y:.1}H{right:.1}")?,
+                None => {}
+            }
+            is_drawing = y.is_some();
+        }
+        writeln!(self.svg, r#""/>"#)
+    }
+
+    /// Draws the grid for values up to `peak`, and returns where a value lies on it.
+    fn grid(
+        &mut self,
+        [top, height]: [f64; 2],
+        peak: f64,
+        most_steps: f64,
+        unit: &str,
+    ) -> Result<impl Fn(f64) -> f64 + use<>, fmt::Error> {
+        let peak = if peak > 0.0 { peak } else { 1.0 };
+        let step = round_step(peak / most_steps);
+        let ceiling = (peak / step).ceil() * step;
+        let y_of = move |value: f64| top + height * (1.0 - value / ceiling);
+        for (value, label) in ticks(step, ceiling) {
+            self.rect([LEFT, y_of(value) - 0.5, PLOT_WIDTH, 1.0], "#e2e2e2")?;
+            self.text(LEFT - 8.0, y_of(value) + 4.0, "end", &label)?;
+        }
+        self.text(LEFT - 8.0, top - 12.0, "end", unit)?;
+        Ok(y_of)
+    }
+
     fn title_and_legend(&mut self, track: &Track, y: f64) -> fmt::Result {
         let mut title: String = track.resource.chars().take(MAX_TITLE_CHARACTERS).collect();
         if title.len() < track.resource.len() {
@@ -73,6 +123,11 @@ impl Canvas {
         let names = Reason::ALL.map(|reason| format!("refused: {reason}"));
         let names: Vec<_> = ["admitted".to_owned()].into_iter().chain(names).collect();
         let (total, mut x) = (Cell::merged(&track.cells), LEFT + PLOT_WIDTH);
+        if has_answers(track) {
+            x -= 74.0;
+            self.rect([x, y - 6.0, 10.0, 2.0], LINE_COLOUR)?;
+            self.text(x + 14.0, y, "start", "goodput")?;
+        }
         for at in (0..names.len()).rev().filter(|at| total.calls[*at] > 0) {
             x -= 30.0 + 6.2 * names[at].len() as f64;
             self.rect([x, y - 10.0, 10.0, 10.0], COLOURS[at])?;
@@ -89,15 +144,7 @@ impl Canvas {
         let bars: Vec<_> =
             track.cells[..self.cells].chunks(self.cells_per_bar).map(rates).collect();
         let peak = bars.iter().map(|bar| bar.iter().sum()).fold(0.0, f64::max);
-        let peak = if peak > 0.0 { peak } else { 1.0 };
-        let step = round_step(peak / 4.0);
-        let ceiling = (peak / step).ceil() * step;
-        let y_of = |rate: f64| top + PLOT_HEIGHT * (1.0 - rate / ceiling);
-        for (rate, label) in ticks(step, ceiling) {
-            self.rect([LEFT, y_of(rate) - 0.5, PLOT_WIDTH, 1.0], "#e2e2e2")?;
-            self.text(LEFT - 8.0, y_of(rate) + 4.0, "end", &label)?;
-        }
-        self.text(LEFT - 8.0, top - 12.0, "end", "calls/s")?;
+        let y_of = self.grid([top, PLOT_HEIGHT], peak, 4.0, "calls/s")?;
         // Each layer is drawn down to the axis, and the lower ones then cover it.
         for (layer, colour) in COLOURS.iter().enumerate().rev() {
             if bars.iter().all(|bar| bar[layer] == 0.0) {
@@ -111,7 +158,31 @@ impl Canvas {
             }
             writeln!(self.svg, r#"V{:.1}Z"/>"#, y_of(0.0))?;
         }
+        if has_answers(track) {
+            let cell_seconds = self.cell_seconds;
+            self.line(track.cells[..self.cells].chunks(self.cells_per_bar).map(|cells| {
+                Some(y_of(Cell::merged(cells).good as f64 / (cell_seconds * cells.len() as f64)))
+            }))?;
+        }
         Ok(())
+    }
+
+    /// Returns the height that it took.
+    fn latency(&mut self, track: &Track, top: f64) -> Result<f64, fmt::Error> {
+        if !has_answers(track) {
+            return Ok(0.0);
+        }
+        let bars = track.cells[..self.cells].chunks(self.cells_per_bar).map(Cell::merged);
+        let means: Vec<_> = bars
+            .map(|bar| (bar.answered > 0).then(|| bar.latency_seconds / bar.answered as f64))
+            .collect();
+        let peak = means.iter().flatten().copied().fold(0.0, f64::max);
+        let (scale, unit) = if peak < 1.0 { (1000.0, "ms") } else { (1.0, "s") };
+        let top = top + LATENCY_ROOM - LATENCY_HEIGHT;
+        let y_of = self.grid([top, LATENCY_HEIGHT], peak * scale, 2.0, unit)?;
+        self.text(LEFT, top - 12.0, "start", "mean latency")?;
+        self.line(means.into_iter().map(|mean| Some(y_of(mean? * scale))))?;
+        Ok(LATENCY_ROOM)
     }
 
     /// Returns the height that it took.
@@ -149,8 +220,9 @@ impl Canvas {
     fn panel(&mut self, track: &Track, top: f64) -> fmt::Result {
         self.title_and_legend(track, top + 22.0)?;
         self.rates(track, top + 38.0)?;
-        let bottom = top + 38.0 + PLOT_HEIGHT;
-        let labels_y = bottom + self.breaker(track, bottom + 7.0)? + 18.0;
+        let mut bottom = top + 38.0 + PLOT_HEIGHT;
+        bottom += self.breaker(track, bottom + 7.0)?;
+        let labels_y = bottom + self.latency(track, bottom)? + 18.0;
         let seconds = self.cell_seconds * self.cells as f64;
         let (unit_seconds, unit) = match seconds {
             ..600.0 => (1.0, "s"),
@@ -187,7 +259,7 @@ pub fn svg(timeline: &Timeline) -> Result<String, fmt::Error> {
         (_, true) => Some("More resources were called. Choose among them with --plot-resource."),
         _ => None,
     };
-    let panels_height = PANEL_HEIGHT * timeline.tracks.len() as f64;
+    let panels_height = timeline.tracks.iter().map(panel_height).sum::<f64>();
     let height = panels_height + if footnote.is_some() { 30.0 } else { 4.0 };
     writeln!(
         canvas.svg,
@@ -196,8 +268,10 @@ pub fn svg(timeline: &Timeline) -> Result<String, fmt::Error> {
 <style>text{{font:12px sans-serif;fill:#333}}.title{{font-size:14px;font-weight:bold}}.end{{text-anchor:end}}.middle,.state{{text-anchor:middle}}.state{{font-size:10px}}</style>"#
     )?;
     canvas.rect([0.0, 0.0, WIDTH, height], "#fff")?;
-    for (at, track) in timeline.tracks.iter().enumerate() {
-        canvas.panel(track, PANEL_HEIGHT * at as f64)?;
+    let mut top = 0.0;
+    for track in &timeline.tracks {
+        canvas.panel(track, top)?;
+        top += panel_height(track);
     }
     if let Some(footnote) = footnote {
         canvas.text(LEFT, panels_height + 18.0, "start", footnote)?;

@@ -12,6 +12,7 @@ use resilience::{
     Outcome, PermitId, Readings, Reason, RuleSet,
 };
 
+use super::server::{self, Server};
 use super::summary::Summary;
 use super::timeline::Timeline;
 
@@ -36,10 +37,24 @@ struct NoReadings;
 impl Readings for NoReadings {}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Ending {
+struct Work {
+    arrival_ns: u64,
+    duration_ns: u64,
+    timeout_ns: u64,
+    fails: bool,
+    /// Its resource's place in the timeline, if that is drawn.
+    track: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    /// Its wait for a turn is over.
+    Start(Work),
     TimeOut,
     Succeed,
     Fail,
+    /// The server's queue was full.
+    PushBack,
 }
 
 /// Something that will happen to a call in flight. Ties go to the call that entered first.
@@ -47,9 +62,17 @@ enum Ending {
 struct Due {
     time_ns: u64,
     serial: u64,
-    ending: Ending,
+    step: Step,
     permit: u64,
     row: usize,
+}
+
+fn check_end(end_ns: u64) -> anyhow::Result<()> {
+    ensure!(
+        Duration::from_nanos(end_ns) <= MAX_DURATION,
+        "the call ends more than 31 years after the first; are all times in milliseconds?"
+    );
+    Ok(())
 }
 
 pub struct Replay {
@@ -59,6 +82,9 @@ pub struct Replay {
     clock: ManualClock,
     /// The guards of the summary's rows. The last is replaced for each resource that has no row.
     guards: Vec<Option<Guard>>,
+    server: server::Settings,
+    /// One for each row.
+    servers: Vec<Server>,
     due: BinaryHeap<Reverse<Due>>,
     /// The midnight before the first call. Counting from it keeps the alignment of windows, and
     /// keeps epoch times far from the end of the engine's clock.
@@ -71,6 +97,7 @@ impl Replay {
     pub fn new(
         rules: RuleSet,
         capacities: Capacities,
+        server: server::Settings,
         timeline: Option<Timeline>,
     ) -> Result<Self, Error> {
         let clock = ManualClock::new();
@@ -81,6 +108,8 @@ impl Replay {
             timeline,
             clock,
             guards: Vec::new(),
+            server,
+            servers: Vec::new(),
             due: BinaryHeap::new(),
             zero_ns: None,
             calls: 0,
@@ -92,10 +121,7 @@ impl Replay {
     pub fn enter(&mut self, arrival: &Arrival<'_>) -> anyhow::Result<Verdict> {
         let zero_ns = *self.zero_ns.get_or_insert(arrival.time_ns / DAY_NS * DAY_NS);
         let now_ns = arrival.time_ns - zero_ns;
-        ensure!(
-            Duration::from_nanos(now_ns.saturating_add(arrival.duration_ns)) <= MAX_DURATION,
-            "the call ends more than 31 years after the first; are all times in milliseconds?"
-        );
+        check_end(now_ns.saturating_add(arrival.duration_ns))?;
         self.run_due(now_ns)?;
         self.clock.set(Duration::from_nanos(now_ns));
         self.calls += 1;
@@ -109,27 +135,56 @@ impl Replay {
             None => Err(Reason::Capacity),
         };
         let verdict = admitted.map(|admission| admission.wait_ns);
-        self.summary.count_entry(row, verdict);
-        if let Some(timeline) = &mut self.timeline {
-            timeline.count(&self.engine, arrival.resource, now_ns, verdict);
-        }
+        self.summary.count_entry(row, now_ns, verdict);
+        let timeline = self.timeline.as_mut();
+        let track = timeline
+            .and_then(|timeline| timeline.count(&self.engine, arrival.resource, now_ns, verdict));
         self.follow_breakers(now_ns);
         if let Ok(admission) = admitted {
-            let start_ns = now_ns + admission.wait_ns;
-            let exit = Due {
-                time_ns: start_ns + arrival.duration_ns,
+            let work = Work {
+                arrival_ns: now_ns,
+                duration_ns: arrival.duration_ns,
+                timeout_ns: admission.timeout_ns,
+                fails: arrival.fails,
+                track,
+            };
+            let due = Due {
+                time_ns: now_ns + admission.wait_ns,
                 serial: self.calls,
-                ending: if arrival.fails { Ending::Fail } else { Ending::Succeed },
+                step: Step::Start(work),
                 permit: admission.permit.0,
                 row,
             };
-            if (1..arrival.duration_ns).contains(&admission.timeout_ns) {
-                let time_ns = start_ns + admission.timeout_ns;
-                self.due.push(Reverse(Due { time_ns, ending: Ending::TimeOut, ..exit }));
+            match admission.wait_ns {
+                0 => self.start(due, work)?,
+                _ => self.due.push(Reverse(due)),
             }
-            self.due.push(Reverse(exit));
         }
         Ok(verdict)
+    }
+
+    /// Hands a call to its server, which settles how and when it will end.
+    fn start(&mut self, due: Due, work: Work) -> anyhow::Result<()> {
+        let (end_ns, step) =
+            match self.servers[due.row].accept(&self.server, due.time_ns, work.duration_ns) {
+                Some(end_ns) => (end_ns, if work.fails { Step::Fail } else { Step::Succeed }),
+                None => (due.time_ns, Step::PushBack),
+            };
+        check_end(end_ns)?;
+        let times_out = (1..end_ns - due.time_ns).contains(&work.timeout_ns);
+        if times_out {
+            let time_ns = due.time_ns + work.timeout_ns;
+            self.due.push(Reverse(Due { time_ns, step: Step::TimeOut, ..due }));
+        }
+        self.due.push(Reverse(Due { time_ns: end_ns, step, ..due }));
+        if self.server.is_given() && step != Step::PushBack {
+            let answer = self.server.answer(end_ns - work.arrival_ns, work.fails || times_out);
+            self.summary.count_answer(due.row, answer);
+            if let Some((timeline, track)) = self.timeline.as_mut().zip(work.track) {
+                timeline.count_answer(track, work.arrival_ns, answer);
+            }
+        }
+        Ok(())
     }
 
     /// Lets every call in flight end.
@@ -141,6 +196,7 @@ impl Replay {
     fn guard(&mut self, row: usize, resource: &str) -> Result<Option<&Guard>, Error> {
         if row == self.guards.len() {
             self.guards.push(None);
+            self.servers.push(Server::default());
         }
         let slot = &mut self.guards[row];
         if slot.as_ref().is_none_or(|guard| guard.resource() != resource) {
@@ -159,10 +215,15 @@ impl Replay {
             self.clock.set(Duration::from_nanos(due.time_ns));
             let guard = self.guards[due.row].as_ref().expect("an admitted call had a guard");
             let permit = PermitId(due.permit);
-            let counted = match due.ending {
-                Ending::TimeOut => guard.time_out(permit)?.map(|()| None),
-                Ending::Succeed => guard.exit_owned(permit, Outcome::Success)?.map(Some),
-                Ending::Fail => guard.exit_owned(permit, Outcome::Failure)?.map(Some),
+            let counted = match due.step {
+                Step::Start(work) => self.start(due, work).map(|()| Ok(None))?,
+                Step::TimeOut => guard.time_out(permit)?.map(|()| None),
+                Step::Succeed => guard.exit_owned(permit, Outcome::Success)?.map(Some),
+                Step::Fail => guard.exit_owned(permit, Outcome::Failure)?.map(Some),
+                Step::PushBack => guard
+                    .push_back(permit, None)?
+                    .and(guard.exit_owned(permit, Outcome::Failure)?)
+                    .map(Some),
             };
             if let Some(outcome) = counted.map_err(|error| anyhow!("{error}"))? {
                 self.summary.count_exit(due.row, outcome);

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use resilience::primitives::histogram::{BINS, bin_of, quantile_ns};
 use resilience::{Outcome, Reason, Stats};
 
 use super::replay::Verdict;
+use super::server::Answer;
 use crate::table::Align::{Left, Right};
-use crate::table::{Table, duration_cell, refusals_cell};
+use crate::table::{Table, duration_cell, or_dash, refusals_cell};
 use crate::text::printable;
 
 /// Later resources share one more row, so that memory stays bounded.
@@ -23,12 +25,18 @@ struct Row {
     timed_out: u64,
     longest_wait_ns: u64,
     openings: u64,
+    good: u64,
+    late: u64,
+    /// A histogram, or empty if no server has answered.
+    latencies: Vec<u64>,
 }
 
 #[derive(Default)]
 pub struct Summary {
     positions: HashMap<Box<str>, usize>,
     rows: Vec<Row>,
+    /// The times of the first call and the last.
+    span_ns: Option<(u64, u64)>,
 }
 
 impl Summary {
@@ -49,7 +57,8 @@ impl Summary {
         self.positions.keys().map(|name| &**name)
     }
 
-    pub fn count_entry(&mut self, row: usize, verdict: Verdict) {
+    pub fn count_entry(&mut self, row: usize, now_ns: u64, verdict: Verdict) {
+        self.span_ns.get_or_insert((now_ns, now_ns)).1 = now_ns;
         let row = &mut self.rows[row];
         match verdict {
             Ok(wait_ns) => {
@@ -65,6 +74,14 @@ impl Summary {
         self.rows[row].timed_out += u64::from(outcome == Outcome::Timeout);
     }
 
+    pub fn count_answer(&mut self, row: usize, answer: Answer) {
+        let row = &mut self.rows[row];
+        row.good += u64::from(answer.is_good);
+        row.late += u64::from(answer.is_late);
+        row.latencies.resize(BINS, 0);
+        row.latencies[bin_of(answer.latency_ns)] += 1;
+    }
+
     pub fn count_opening(&mut self, resource: &str) {
         let row = self.row_of(resource);
         self.rows[row].openings += 1;
@@ -75,7 +92,7 @@ impl Summary {
             self.positions.iter().map(|(name, row)| (&**name, &self.rows[*row])).collect();
         named.sort_unstable_by_key(|(name, _)| *name);
         named.extend(self.rows.get(MAX_ROWS).map(|row| ("(all others)", row)));
-        let rows = named.into_iter().map(|(name, row)| {
+        let rows = named.iter().map(|&(name, row)| {
             let refused: u64 = row.refused.iter().sum();
             let calls = row.admitted + refused;
             let counts = [calls, row.admitted, refused, row.failed, row.timed_out, row.openings];
@@ -96,9 +113,36 @@ impl Summary {
             ("REFUSED BY", Left),
         ];
         Table::new(columns, rows).write(out)?;
+        if self.rows.iter().any(|row| !row.latencies.is_empty()) {
+            writeln!(out)?;
+            self.write_answers(&named, out)?;
+        }
         for remark in crate::report::rule_remarks(stats) {
             writeln!(out, "{}", printable(&remark))?;
         }
         Ok(())
+    }
+
+    fn write_answers(&self, named: &[(&str, &Row)], out: &mut impl Write) -> io::Result<()> {
+        let (first_ns, last_ns) = self.span_ns.unwrap_or_default();
+        let seconds = Duration::from_nanos(last_ns - first_ns).as_secs_f64();
+        let rows = named.iter().map(|&(name, row)| {
+            let goodput = (seconds > 0.0).then(|| format!("{:.1}", row.good as f64 / seconds));
+            let quantile = |percent: u32| {
+                let time = quantile_ns(&row.latencies, percent * 10_000_000);
+                or_dash(time.map(Duration::from_nanos).map(duration_cell))
+            };
+            let [good, late] = [row.good, row.late].map(|count| count.to_string());
+            [name.to_owned(), good, late, or_dash(goodput), quantile(50), quantile(99)]
+        });
+        let columns = &[
+            ("RESOURCE", Left),
+            ("IN-TIME", Right),
+            ("LATE", Right),
+            ("GOODPUT/S", Right),
+            ("P50", Right),
+            ("P99", Right),
+        ];
+        Table::new(columns, rows).write(out)
     }
 }

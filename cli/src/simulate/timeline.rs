@@ -3,6 +3,7 @@
 use resilience::{BreakerState, Engine, Guard, Reason};
 
 use super::replay::Verdict;
+use super::server::Answer;
 
 const DEFAULT_TRACKS: usize = 6;
 const MAX_CELLS: u64 = 1024;
@@ -19,6 +20,11 @@ pub struct Cell {
     pub breaker: Option<BreakerState>,
     /// Whether they were seen open, however briefly.
     pub was_open: bool,
+    /// Of the calls that came in this time: those that a server answered, and well and in time.
+    pub answered: u64,
+    pub good: u64,
+    /// The sum of those answers' latencies.
+    pub latency_seconds: f64,
 }
 
 impl Cell {
@@ -27,6 +33,9 @@ impl Cell {
             calls: std::array::from_fn(|at| early.calls[at] + late.calls[at]),
             breaker: late.breaker.or(early.breaker),
             was_open: early.was_open || late.was_open,
+            answered: early.answered + late.answered,
+            good: early.good + late.good,
+            latency_seconds: early.latency_seconds + late.latency_seconds,
         })
     }
 }
@@ -88,26 +97,43 @@ impl Timeline {
         (elapsed_ns / self.cell_ns) as usize
     }
 
-    pub fn count(&mut self, engine: &Engine, resource: &str, now_ns: u64, verdict: Verdict) {
+    /// Returns the resource's track, if it has one.
+    pub fn count(
+        &mut self,
+        engine: &Engine,
+        resource: &str,
+        now_ns: u64,
+        verdict: Verdict,
+    ) -> Option<usize> {
         let at = self.cell_at(now_ns);
         self.cells_used = at + 1;
         let position = self.tracks.iter().position(|track| track.resource == resource);
-        let track = match position {
-            Some(position) => &mut self.tracks[position],
+        let position = match position {
+            Some(position) => position,
             None if self.is_chosen || self.tracks.len() == DEFAULT_TRACKS => {
                 self.is_partial = !self.is_chosen;
-                return;
+                return None;
             }
             None => {
                 self.tracks.push(Track::new(resource));
-                self.tracks.last_mut().expect("one was just added")
+                self.tracks.len() - 1
             }
         };
+        let track = &mut self.tracks[position];
         track.cells[at].calls[verdict.map_or_else(|reason| 1 + reason as usize, |_| 0)] += 1;
         if track.guard.is_none() {
             track.guard = engine.guard(resource).ok();
             track.read_breaker(at);
         }
+        Some(position)
+    }
+
+    pub fn count_answer(&mut self, track: usize, arrival_ns: u64, answer: Answer) {
+        let at = self.cell_at(arrival_ns);
+        let cell = &mut self.tracks[track].cells[at];
+        cell.answered += 1;
+        cell.good += u64::from(answer.is_good);
+        cell.latency_seconds += answer.latency_ns as f64 / SECOND_NS as f64;
     }
 
     /// Reads every track, because resources can share a breaker.

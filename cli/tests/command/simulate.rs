@@ -114,3 +114,30 @@ fn names_stay_text_in_the_summary_and_the_plot() {
     assert_has(&svg, ">&lt;script&gt;&amp;a\\u{1b}[2J");
     assert!(svg.len() < 20_000, "a long run must not make a large picture");
 }
+
+#[test]
+fn a_servers_queue_makes_answers_late() {
+    // Two workers end these at 100, 100, 200, 200 and 300 ms.
+    let calls = format!("time_ms,resource,duration_ms\n{}1000,a,100", "0,a,100\n".repeat(5));
+    let summary = simulate("[]", &calls, "--workers 2 --deadline 200ms");
+    assert_has(&summary, "\na 6 6 0 0 0 0 0 -\n");
+    assert_has(&summary, "\na 5 1 5.0 96ms 285ms\n");
+    let bounded = simulate("[]", &calls, "--workers 2 --queue 1");
+    assert_has(&bounded, "\na 6 6 0 2 0 0 0 -\n");
+    assert_has(&bounded, "\na 4 0 4.0 ");
+}
+
+#[test]
+fn time_in_a_servers_queue_counts_towards_a_timeout() {
+    let rules = "[[timeout]]\nresource = 'a'\nafter = '150ms'";
+    let summary = simulate(rules, "time_ms,resource,duration_ms\n0,a,100\n0,a,100", "--workers 1");
+    assert_has(&summary, "\na 2 2 0 0 1 0 0 -\n");
+    assert_has(&summary, "\na 1 0 - ");
+}
+
+#[test]
+fn a_call_that_waits_for_its_turn_holds_no_worker_meanwhile() {
+    let rules = "[[limit]]\nresource = 'a'\nrate = '1/s'\nmax_wait = '1s'\nper = 'key'";
+    let calls = "time_ms,resource,key,duration_ms\n0,a,x,10\n0,a,x,10\n500,a,y,10";
+    assert_has(&simulate(rules, calls, "--workers 1 --deadline 10ms"), "\na 2 1 4.0 ");
+}
