@@ -613,7 +613,7 @@ typedef struct rsl_advice {
     uint32_t attempts;
     // The threads of the pool to run the work in. Zero if the caller runs it.
     uint32_t pool_threads;
-    // Calls that may wait for a thread. Admission already holds them to this.
+    // Calls that may wait for a seat. They do so before admission, so the pool needs no queue.
     uint32_t pool_queue;
     // The same for all resources that share the pool, and across reloads that resize it.
     uint32_t pool_id;
@@ -734,6 +734,175 @@ int64_t rsl_guard_lengthen_quick(const struct rsl_guard *guard, int32_t permit);
 
 // Unpacks an answer that has `RSL_QUICK_REFUSED`, and returns its `RSL_REFUSED_` status.
 rsl_status rsl_quick_refusal(rsl_quick refusal, struct rsl_verdict *verdict);
+
+// -------------------------------------------------------------------------------------------------
+// The parts of a protected call: its beginning, and the decision at the end of each attempt
+// -------------------------------------------------------------------------------------------------
+
+// Admitted by a begin function: a bulkhead wants blocking work run on a pool's thread.
+#define RSL_QUICK_POOL 17179869184
+
+// From a begin function, with no permit: a bulkhead is full and lets calls wait. Nothing has been
+// taken or counted. See `rsl_guard_join_queue`.
+#define RSL_QUICK_QUEUE 34359738368
+
+// The most pooled calls of one resource to run at once without `RSL_QUICK_POOL`, so that a
+// dependency that hangs cannot take all of a process's threads.
+#define RSL_MAX_POOL_THREADS 1024
+
+// What is known of an attempt: one `RSL_END_` value, and any of the flags that follow those.
+typedef uint32_t rsl_facts;
+
+// The work returned a value.
+#define RSL_END_RETURNED 0
+
+// The work raised an error, or returned a result that the code calls bad.
+#define RSL_END_RAISED 1
+
+// The work raised an error that the code ignores.
+#define RSL_END_IGNORED 2
+
+// Another guard's refusal came out of the work.
+#define RSL_END_INNER_REFUSAL 3
+
+// The timeout rule's time ran out, or that of the work's own client.
+#define RSL_END_TIMED_OUT 4
+
+// The caller's deadline passed.
+#define RSL_END_DEADLINE 5
+
+// The caller cancelled the call, or dropped its permit.
+#define RSL_END_CANCELLED 6
+
+// The work never began: it was refused, or time ran out first.
+#define RSL_END_NOT_STARTED 7
+
+// The server declined the work in a way that says nothing of its health, as with 429.
+#define RSL_END_DECLINED 8
+
+// The code says that the work may be repeated after this.
+#define RSL_SAFE_TO_RETRY 16
+
+// There is a fallback to run.
+#define RSL_HAS_FALLBACK 32
+
+// The work goes on without its caller, and keeps its seats. When it ends, give its permit to
+// `rsl_guard_exit` with `RSL_NEUTRAL`.
+#define RSL_STILL_RUNNING 64
+
+// The server refused the call for its load, as with 429 or 503. A Retry-After implies it.
+#define RSL_PUSHED_BACK 128
+
+// After an attempt: pause, and make another.
+#define RSL_NEXT_RETRY 4
+
+// After an attempt: run the fallback, which has been counted.
+#define RSL_NEXT_FALL_BACK 8
+
+// After an attempt: its permit had already ended, or the engine is closed. Nothing was counted.
+#define RSL_QUICK_STALE 16
+
+// The pause in nanoseconds is `(answer & ~RSL_QUICK_EVENTS) >> RSL_NEXT_PAUSE_SHIFT`.
+#define RSL_NEXT_PAUSE_SHIFT 8
+
+// `rsl_guard_enter_quick` for a call that is willing to wait for a seat. It never blocks. It may
+// give `RSL_QUICK_POOL` or `RSL_QUICK_QUEUE`, and never gives `RSL_QUICK_RULES_CHANGED`.
+rsl_quick rsl_guard_begin_quick(const struct rsl_guard *guard);
+
+// `rsl_guard_begin_quick` with one key of text or other bytes.
+rsl_quick rsl_guard_begin_bytes_quick(const struct rsl_guard *guard,
+                                      const char *key,
+                                      int32_t length);
+
+// `rsl_guard_begin_quick` with one key that is a number.
+rsl_quick rsl_guard_begin_integer_quick(const struct rsl_guard *guard, int64_t key);
+
+// `rsl_guard_begin_quick` for any call. `call` may be NULL.
+rsl_quick rsl_guard_begin_call_quick(const struct rsl_guard *guard, const struct rsl_call *call);
+
+// Ends an attempt and says what follows: the outcome that was counted (`RSL_QUICK_OUTCOME`), with
+// `RSL_NEXT_RETRY`, `RSL_NEXT_FALL_BACK`, or neither if the attempt's result is the call's.
+//
+// `permit` is zero if it was not admitted. `attempts` counts from 1, `retry_after_ns` is the pause
+// that the server asked for or zero, and `remaining_ns` is the time until the caller's deadline or
+// `RSL_NEVER`. Only bad arguments give a negative status: see `RSL_QUICK_STALE`.
+rsl_quick rsl_guard_end_attempt(const struct rsl_guard *guard,
+                                rsl_permit permit,
+                                rsl_facts facts,
+                                uint32_t attempts,
+                                uint64_t retry_after_ns,
+                                uint64_t remaining_ns);
+
+// `rsl_guard_end_attempt` with a short permit, or zero.
+rsl_quick rsl_guard_end_attempt_quick(const struct rsl_guard *guard,
+                                      int32_t permit,
+                                      rsl_facts facts,
+                                      uint32_t attempts,
+                                      uint64_t retry_after_ns,
+                                      uint64_t remaining_ns);
+
+// Says that a call's work begins only now, as on a pool's thread. Its time and its timeout start
+// again.
+rsl_status rsl_guard_start_work(const struct rsl_guard *guard, rsl_permit permit);
+
+// Sets how long a call's work has run, to leave out time that was not the dependency's, such as that
+// between two reads of a response. `RSL_NEVER` stops the call's time until it is set again.
+rsl_status rsl_guard_set_elapsed(const struct rsl_guard *guard,
+                                 rsl_permit permit,
+                                 uint64_t elapsed_ns);
+
+// 1 the first time that it is asked of this resource and engine in this process, then 0, or a
+// negative status. It keeps the warning about a timeout that can interrupt nothing to one line.
+int32_t rsl_guard_should_warn(const struct rsl_guard *guard);
+
+// -------------------------------------------------------------------------------------------------
+// Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`
+// -------------------------------------------------------------------------------------------------
+
+// Tells an event loop, or one thread, which waiters have their answers. It serves any engines.
+typedef struct rsl_notifier rsl_notifier;
+
+// Like `rsl_guard_enter`, and it blocks while it waits for a seat in a bulkhead with a `queue` or a
+// `max_wait`. `remaining_ns` is the time until the caller's deadline, or `RSL_NEVER`.
+rsl_status rsl_guard_enter_waiting(const struct rsl_guard *guard,
+                                   const struct rsl_call *call,
+                                   uint64_t remaining_ns,
+                                   struct rsl_verdict *verdict);
+
+// Puts a call in line for a seat, without blocking, and answers with its waiter's id or a negative
+// status. The id is above zero, and is never used again in the process.
+//
+// The call is copied, and may be NULL. It waits no longer than the bulkhead, its `max_wait_ns` and
+// `remaining_ns` allow, and is then refused. `notifier`, which may be NULL, is given the id once
+// there is an answer, perhaps before this returns.
+int64_t rsl_guard_join_queue(const struct rsl_guard *guard,
+                             const struct rsl_call *call,
+                             uint64_t remaining_ns,
+                             const struct rsl_notifier *notifier);
+
+// Blocks for at most `block_ns` of real time, and answers as `rsl_guard_begin_quick` does:
+// `RSL_QUICK_QUEUE` means that the call still waits, and anything else ends the waiter. `guard` is
+// the one that it joined through.
+rsl_quick rsl_guard_await_seat(const struct rsl_guard *guard, int64_t waiter, uint64_t block_ns);
+
+// Ends a waiter, from any thread, and gives back any seat that it has been given meanwhile. One
+// that has already ended gives `RSL_ERROR_STALE`.
+rsl_status rsl_guard_leave_queue(const struct rsl_guard *guard, int64_t waiter);
+
+// Makes a notifier. A forked child needs one of its own. It gives `RSL_ERROR_CAPACITY`, and a NULL
+// `*notifier`, if the process has no descriptor to spare.
+rsl_status rsl_notifier_new(struct rsl_notifier **notifier);
+
+// Frees a notifier, which no thread may be blocked in. Its waiters stay. NULL is left alone.
+void rsl_notifier_free(struct rsl_notifier *notifier);
+
+// A descriptor that is readable while there are ids to take, or a negative status. Never read or
+// close it.
+int32_t rsl_notifier_fd(const struct rsl_notifier *notifier);
+
+// The id of a waiter whose answer is ready, zero if there is none within `block_ns`, or a negative
+// status. The waiter may have ended since.
+int64_t rsl_notifier_take(const struct rsl_notifier *notifier, uint64_t block_ns);
 
 // -------------------------------------------------------------------------------------------------
 // The log of breaker transitions and reloads

@@ -51,6 +51,7 @@ pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequ
 pub use primitives::shed::{Readings, Signal};
 pub use primitives::tick_clock::TickClock;
 pub use primitives::timeout::TimeoutPolicy;
+pub use primitives::waiters;
 pub use primitives::warm_up::{WarmUp, Warming};
 pub use primitives::window::{SlidingWindow, WindowPolicy};
 pub use priority::Priority;

@@ -1,11 +1,13 @@
 //! What can go wrong, and the refusal of a call.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use resilience_core::engine::{Reason, Refusal};
 
 use crate::Guard;
+use crate::call::live_refusals::Live;
 use crate::rules::RuleError;
 
 /// Any error of this crate.
@@ -123,9 +125,32 @@ pub enum Declined {
 pub struct Rejected {
     pub(crate) guard: Guard,
     pub(crate) refusal: Refusal,
+    cause: Option<Arc<Cause>>,
+    _live: Live,
 }
 
+/// The error that a refused retry was to follow, in words: its type need not be one that can be kept.
+#[derive(Debug)]
+struct Cause(String);
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Cause {}
+
 impl Rejected {
+    #[inline]
+    pub(crate) fn new(guard: Guard, refusal: Refusal) -> Self {
+        Self { guard, refusal, cause: None, _live: Live::new() }
+    }
+
+    pub(crate) fn set_cause(&mut self, cause: String) {
+        self.cause = Some(Arc::new(Cause(cause)));
+    }
+
     /// The kind of rule that refused it.
     pub fn reason(&self) -> Reason {
         self.refusal.reason
@@ -170,8 +195,15 @@ impl fmt::Display for Rejected {
 
 impl fmt::Debug for Rejected {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Rejected({self})")
+        match &self.cause {
+            Some(cause) => write!(out, "Rejected({self}, after {cause})"),
+            None => write!(out, "Rejected({self})"),
+        }
     }
 }
 
-impl std::error::Error for Rejected {}
+impl std::error::Error for Rejected {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use resilience_core::Readings;
 use resilience_core::engine::{Engine as Core, Platform};
+use resilience_core::waiters::{Line, LineId};
 
+use crate::call::queue::Turn;
 use crate::clock::Clock;
 use crate::compile::{self, CatalogueCache};
 use crate::options::Access;
@@ -36,8 +38,10 @@ pub(crate) struct Instance {
 /// This process, as the core sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct Process<'a> {
-    instance: &'a Instance,
+    pub(crate) instance: &'a Instance,
     owner: u16,
+    /// Set while it asks for a call that is willing to wait for a seat.
+    pub(crate) turn: Option<&'a Turn>,
 }
 
 impl Instance {
@@ -99,7 +103,7 @@ impl Instance {
     #[inline(always)]
     pub(crate) fn process(&self) -> Result<Process<'_>, Fault> {
         let owner = self.membership.owner().map_or_else(|| self.join(), Ok)?;
-        Ok(Process { instance: self, owner })
+        Ok(Process { instance: self, owner, turn: None })
     }
 
     #[cold]
@@ -110,8 +114,10 @@ impl Instance {
         }
         let owner = self.membership.join(&self.segment, &self.tables, |owner| {
             compile::free_lock_of(self.tables(), owner);
-            self.core()
-                .recover_predecessor(self.clock.now_ns(), &Process { instance: self, owner });
+            self.core().recover_predecessor(
+                self.clock.now_ns(),
+                &Process { instance: self, owner, turn: None },
+            );
         })?;
         self.upkeep.make_due();
         // A close that ran meanwhile may have missed the new number.
@@ -193,6 +199,18 @@ impl Platform for Process<'_> {
     fn patrol_time_ns(&self) -> Option<u64> {
         let instance = self.instance;
         instance.membership.may_have_others(&instance.segment).then(|| instance.clock.real_ns())
+    }
+
+    fn is_owed(&self, line: LineId, free: u64, priority: crate::Priority) -> bool {
+        self.owes_seats(line, free, priority)
+    }
+
+    fn will_wait(&self, line: Line, priority: crate::Priority) -> bool {
+        self.joins_line(line, priority)
+    }
+
+    fn seat_freed(&self, line: LineId) {
+        self.wake_first(line);
     }
 
     fn is_alive(&self, owner: u16) -> bool {

@@ -37,10 +37,15 @@ mod segment;
 mod upkeep;
 mod watch;
 
+pub use call::attempt::Ended;
 pub use call::guard::Guard;
 pub use call::permit::Permit;
+pub use call::pool::MAX_POOL_THREADS;
 pub use call::priority::{current_priority, prioritized, replace_priority, with_priority};
-pub use call::protected::{Attempt, CallError, Protected};
+#[cfg(feature = "tokio")]
+pub use call::protected::AsyncProtected;
+pub use call::protected::{Attempt, CallError, FuturesNeedCallAsync, Protected};
+pub use call::queue::{Begun, Notifier, Waiter, WaiterId};
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
 pub use cluster::{ClusterLimit, ClusterMode, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine};
@@ -53,8 +58,8 @@ pub use options::{Capacities, Options};
 pub use os::machine::Machine;
 pub use resilience_core as primitives;
 pub use resilience_core::engine::{
-    Admission, Advice, Call, Counter, Counts, ExitError, Gauge, KeyList, Keys, PermitId, Pool,
-    Reason, Recent, Refusal,
+    Admission, Advice, Call, Counter, Counts, Ending, ExitError, Facts, Gauge, KeyList, Keys, Next,
+    PermitId, Pool, Reason, Recent, Refusal,
 };
 pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Priority, Readings};
 pub use rules::set::RuleSet;

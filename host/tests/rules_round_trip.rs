@@ -128,9 +128,9 @@ impl Draw {
                 max: self.small(),
                 scope: self.scope(),
                 overrides: self.list(|this| (this.text(), this.small())),
-                isolation: self
-                    .sometimes(|this| Isolation::Thread { queue: this.small() })
-                    .unwrap_or_default(),
+                isolation: self.sometimes(|_| Isolation::Thread).unwrap_or_default(),
+                queue: self.sometimes(Self::small).unwrap_or(0),
+                max_wait: self.sometimes(Self::duration),
             }),
             9 if self.flag() => Timeout::Fixed(self.duration()).into(),
             9 | 10 => Kind::Timeout(Timeout::Quantile {

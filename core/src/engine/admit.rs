@@ -3,6 +3,7 @@
 //! Seats and probes go back if a later step refuses. Tokens never do, since a refund could let an
 //! extra call through; they are taken last, so only a lost race leaves one spent.
 
+use super::built_in::HOSTED;
 use super::exit::Summary;
 use super::express::unusual;
 use super::permit::{FREE, IN_FLIGHT, Pin, Record};
@@ -13,8 +14,9 @@ use super::step::{Kind, Link};
 use super::{Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal, ResourceId};
 use crate::atomic::{Acquire, Relaxed, Release};
 use crate::primitives::breaker::is_closed;
-use crate::primitives::bulkhead::taken;
+use crate::primitives::bulkhead::{COUNT, taken};
 use crate::primitives::shed::{LoadGate, ShedPolicy, Shedder};
+use crate::waiters::Line;
 use crate::{BulkheadPolicy, Denied, Force, Outcome, TimeoutPolicy};
 
 /// Why one step did not pass a call.
@@ -370,7 +372,40 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         let Some(selected) = self.select(link)? else { return Ok(()) };
         let seats = self.seats(selected.link)?;
         let admits = |word| taken(word, seats, 0).map(drop).ok_or(Stop::Denied(Denied::NEVER));
-        self.check_word(selected, admits)
+        self.check_word(selected, admits)?;
+        match self.line(link, selected) {
+            Some((line, taken))
+                if self.platform.is_owed(
+                    line.id,
+                    seats.saturating_sub(taken).max(1),
+                    self.priority(),
+                ) =>
+            {
+                Err(Stop::Denied(Denied::NEVER))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn priority(&self) -> crate::Priority {
+        self.call.priority.unwrap_or_else(|| self.platform.priority())
+    }
+
+    #[inline(always)]
+    fn queueing(&self, link: Link, selected: Selected) -> Option<BulkheadPolicy> {
+        if !HOSTED || link.kind() != Kind::Bulkhead || link.has(Link::SHADOW) {
+            return None;
+        }
+        BulkheadPolicy::load(self.engine.step(selected.link)?.policy())
+            .filter(|policy| policy.queue != 0)
+    }
+
+    /// The line of a bulkhead that lets calls wait, and its seats that are taken.
+    #[inline(always)]
+    fn line(&self, link: Link, selected: Selected) -> Option<(Line, u64)> {
+        let BulkheadPolicy { queue, max_wait_ns, .. } = self.queueing(link, selected)?;
+        let (counter, rule) = (self.counter(selected).ok()?, self.engine.rule_of(link));
+        Some((Line { id: counter.line(), rule, queue, max_wait_ns }, COUNT.get(counter.seen)))
     }
 
     /// Judges a limiter's or bulkhead's word without changing anything.
@@ -402,7 +437,8 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         let seat =
             self.engine.seat(&self.pin.record, self.held).ok_or(Stop::Full(Denied::NEVER))?;
         loop {
-            let counter = self.counter(selected)?;
+            let has_queue = self.queueing(link, selected).is_some();
+            let counter = seat::Counter { has_queue, ..self.counter(selected)? };
             if self
                 .engine
                 .try_seat(&self.pin.record, seat, counter, seats)
@@ -429,6 +465,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             seen: entry.seen,
             position: entry.position,
             is_keyed: true,
+            has_queue: false,
         })
     }
 
@@ -442,6 +479,7 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
             Outcome::Neutral,
             self.now_ns,
             0,
+            self.platform,
         );
         let error = match stop {
             Stop::Reloaded => None,
@@ -462,6 +500,14 @@ impl<'a, P: Platform> Attempt<'_, 'a, P> {
         }
         let mut refusal = Refusal { reason, rule: 0, denied };
         if let Some(link) = link {
+            if HOSTED
+                && reason == Reason::Bulkhead
+                && let Ok(Some(selected)) = self.select(link)
+                && let Some((line, _)) = self.line(link, selected)
+                && self.platform.will_wait(line, self.priority())
+            {
+                return Some(EnterError::Refused(refusal));
+            }
             let (link, denied) = self.longest_denial(link, reason, denied);
             refusal = Refusal { reason, rule: self.engine.rule_of(link), denied };
             if reason != Reason::Capacity {

@@ -13,7 +13,7 @@ pub struct Pool {
     pub id: u32,
     /// Threads.
     pub threads: u32,
-    /// Calls that may wait for a thread. Admission already holds them to this.
+    /// Calls that may wait for a seat. They do so before admission, so the pool needs no queue.
     pub queue: u32,
 }
 
@@ -43,9 +43,8 @@ impl Engine<'_> {
                     }
                     Kind::Retry => advice.attempts = RetryPolicy::load(policy)?.attempts as u32,
                     Kind::Bulkhead if advice.pool.is_none() => {
-                        let BulkheadPolicy { seats, threads } = BulkheadPolicy::load(policy)?;
-                        let (id, queue) =
-                            (link.state_at() as u32, seats.saturating_sub(threads) as u32);
+                        let BulkheadPolicy { threads, queue, .. } = BulkheadPolicy::load(policy)?;
+                        let (id, queue) = (link.state_at() as u32, queue as u32);
                         advice.pool =
                             (threads != 0).then_some(Pool { id, threads: threads as u32, queue });
                     }

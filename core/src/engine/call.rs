@@ -1,5 +1,10 @@
 //! What the engine is told: of a call, and of the place where it runs.
 
+mod policy;
+
+pub use policy::{Decision, Ending, Facts, History, Next, Timing};
+
+use crate::waiters::{Line, LineId};
 use crate::{Key, Priority, Readings};
 
 /// A call's keys, fetched by position.
@@ -144,6 +149,20 @@ pub trait Platform: Readings {
     fn patrol_time_ns(&self) -> Option<u64> {
         None
     }
+
+    /// Whether the `free` seats of a bulkhead with a queue are all due to waiting calls that come
+    /// before this one.
+    fn is_owed(&self, _line: LineId, _free: u64, _priority: Priority) -> bool {
+        false
+    }
+
+    /// Whether a call that such a bulkhead refuses will wait for it. The refusal is then not counted.
+    fn will_wait(&self, _line: Line, _priority: Priority) -> bool {
+        false
+    }
+
+    /// A seat of such a bulkhead has been given back.
+    fn seat_freed(&self, _line: LineId) {}
 
     /// Whether another owner is still there. In doubt, it is.
     fn is_alive(&self, _owner: u16) -> bool {

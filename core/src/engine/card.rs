@@ -137,8 +137,9 @@ impl<'a> Engine<'a> {
                     copy_policy(&mut card[BREAKER_POLICY..PER]);
                 }
                 Kind::Bulkhead if is_plain && card[BULKHEAD] == 0 => {
-                    (card[BULKHEAD], card[SEATS]) =
-                        (link.0, BulkheadPolicy::load(step.policy())?.seats);
+                    let policy =
+                        BulkheadPolicy::load(step.policy()).filter(|policy| policy.queue == 0);
+                    (card[BULKHEAD], card[SEATS]) = (link.0, policy?.seats);
                 }
                 Kind::Timeout if is_plain && card[TIMEOUT_NS] == 0 => {
                     card[TIMEOUT_NS] = TimeoutPolicy::load(step.policy())

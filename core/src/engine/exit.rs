@@ -84,7 +84,7 @@ impl<'a> Engine<'a> {
             let record = self.redeem(permit, platform)?;
             match record.status() {
                 IN_FLIGHT | TIMED_OUT if record.try_status(BUSY) => {
-                    return Ok(self.finish(record.index, record.seen, outcome, now_ns));
+                    return Ok(self.finish(record.index, record.seen, outcome, now_ns, platform));
                 }
                 // The thread that is reporting the timeout finds this, and finishes the exit.
                 TIMING_OUT if record.try_status(BUSY) => return Ok(Outcome::Timeout),
@@ -110,7 +110,9 @@ impl<'a> Engine<'a> {
         express::unusual();
         let record = self.redeem(permit, platform)?;
         match record.status() {
-            IN_FLIGHT | TIMED_OUT => Ok(self.finish(record.index, record.seen, outcome, now_ns)),
+            IN_FLIGHT | TIMED_OUT => {
+                Ok(self.finish(record.index, record.seen, outcome, now_ns, platform))
+            }
             _ => Err(ExitError::Stale),
         }
     }
@@ -135,9 +137,25 @@ impl<'a> Engine<'a> {
         self.measure(&record, summary, Outcome::Timeout, now_ns, elapsed_ns);
         record.seen = STATUS.with(record.seen, TIMING_OUT);
         if !record.try_status(TIMED_OUT) {
-            self.end_holds(&record, summary, Outcome::Neutral, now_ns, 0);
+            self.end_holds(&record, summary, Outcome::Neutral, now_ns, 0, platform);
             record.set_status(FREE);
         }
+        Ok(())
+    }
+
+    /// Moves the start of a call's work, and so of its timeout. No other thread may be
+    /// ending the call.
+    pub fn set_start(
+        &self,
+        permit: PermitId,
+        start_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<(), ExitError> {
+        let record = self.redeem(permit, platform)?;
+        if record.status() != IN_FLIGHT {
+            return Err(ExitError::Stale);
+        }
+        record.start_ns().store(start_ns, Relaxed);
         Ok(())
     }
 
@@ -156,14 +174,21 @@ impl<'a> Engine<'a> {
 
     /// It takes the record's number and head, which fit registers where a record does not.
     #[inline(never)]
-    pub(super) fn finish(&self, index: usize, head: u64, outcome: Outcome, now_ns: u64) -> Outcome {
+    pub(super) fn finish(
+        &self,
+        index: usize,
+        head: u64,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Outcome {
         let Some(mut record) = self.record(index) else { return outcome };
         record.seen = head;
         let (summary, elapsed_ns) = (Summary::of(&record), record.elapsed_ns(now_ns));
         let was_counted = record.status() == TIMED_OUT;
         let overran = record.overran(elapsed_ns) && outcome != Outcome::Neutral;
         let outcome = if was_counted || overran { Outcome::Timeout } else { outcome };
-        self.end_holds(&record, summary, outcome, now_ns, elapsed_ns);
+        self.end_holds(&record, summary, outcome, now_ns, elapsed_ns, platform);
         if !was_counted {
             self.measure(&record, summary, outcome, now_ns, elapsed_ns);
         }
@@ -180,10 +205,14 @@ impl<'a> Engine<'a> {
         outcome: Outcome,
         now_ns: u64,
         elapsed_ns: u64,
+        platform: &impl Platform,
     ) {
         for position in 0..HELD.index(summary.0) {
+            let line = record.holds.get(position).and_then(super::seat::line_of);
             if !self.return_hold(record, position) {
                 self.report_ticket(record, position, summary, outcome, now_ns, elapsed_ns);
+            } else if let Some(line) = line {
+                platform.seat_freed(line);
             }
         }
     }

@@ -91,7 +91,7 @@ impl<'a> Engine<'a> {
             && self.end_express(&record, card, id.index, Outcome::Success, now_ns, 0).is_none()
         {
             unusual();
-            self.finish(record.index, record.seen, Outcome::Success, now_ns);
+            self.finish(record.index, record.seen, Outcome::Success, now_ns, &super::Alone);
         }
         Some(Ok(admission))
     }
@@ -127,7 +127,7 @@ impl<'a> Engine<'a> {
             return outcome;
         }
         unusual();
-        self.finish(record.index, record.seen, outcome, now_ns)
+        self.finish(record.index, record.seen, outcome, now_ns, &super::Alone)
     }
 
     #[inline(always)]

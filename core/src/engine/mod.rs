@@ -56,7 +56,9 @@ mod writer;
 
 pub use advice::{Advice, Pool};
 pub use book::{Book, BookStats, Label};
-pub use call::{Alone, Call, KeyList, Keys, Platform};
+pub use call::{
+    Alone, Call, Decision, Ending, Facts, History, KeyList, Keys, Next, Platform, Timing,
+};
 pub use cluster::{ClusterReport, LeasePolicy};
 pub use events::{Event, EventKind};
 pub use fixed::{FixedError, FixedLayout, FixedRule, FixedRules, FixedSizes, MAX_FIXED};

@@ -47,18 +47,17 @@ impl<'a> Engine<'a> {
     ) -> usize {
         self.records()
             .filter(|record| {
-                is_dead(OWNER.get(record.seen) as u16)
-                    && self.take_over(*record, now_ns, platform.owner())
+                is_dead(OWNER.get(record.seen) as u16) && self.take_over(*record, now_ns, platform)
             })
             .count()
     }
 
     /// If this process dies too, the record is again a dead owner's, and its holds say what is left.
-    fn take_over(&self, mut record: Record<'a>, now_ns: u64, owner: u16) -> bool {
+    fn take_over(&self, mut record: Record<'a>, now_ns: u64, platform: &impl Platform) -> bool {
         let was_admitted = record.status() != BUSY;
         // The new serial changes the head even when the owner's number stays the same.
         let head = SERIAL.with(record.seen, SERIAL.get(record.seen) + 1);
-        let head = OWNER.with(STATUS.with(head, BUSY), owner.into());
+        let head = OWNER.with(STATUS.with(head, BUSY), platform.owner().into());
         if !replace(record.head(), record.seen, head) {
             return false;
         }
@@ -73,6 +72,7 @@ impl<'a> Engine<'a> {
             Outcome::Neutral,
             now_ns,
             0,
+            platform,
         );
         if was_admitted {
             self.row(record.index, resource).add(Counter::Recovered, 1);

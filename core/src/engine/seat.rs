@@ -16,6 +16,7 @@ use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, Word, compete, replace};
 use crate::primitives::breaker::is_closed;
 use crate::primitives::bulkhead::{returned, taken};
+use crate::waiters::LineId;
 
 /// A mark, and a breaker's ticket.
 pub(super) type Hold = Pair;
@@ -26,6 +27,9 @@ const MARK_SERIAL: Field = Field::new(3, 21);
 pub(super) const TARGET: Field = Field::new(24, 28);
 /// The target is an entry of the key table, not a place in the arena.
 const IS_KEYED: Field = Field::new(56, 1);
+
+/// Calls may wait for the seat.
+const HAS_QUEUE: Field = Field::new(57, 1);
 
 pub(super) const DONE: u64 = 0;
 pub(super) const SEAT_WANTED: u64 = 1;
@@ -47,6 +51,21 @@ pub(super) struct Counter<'a> {
     pub(super) seen: u64,
     pub(super) position: usize,
     pub(super) is_keyed: bool,
+    pub(super) has_queue: bool,
+}
+
+impl Counter<'_> {
+    pub(super) const fn line(&self) -> LineId {
+        LineId(TARGET.put(self.position as u64) | IS_KEYED.put(self.is_keyed as u64))
+    }
+}
+
+/// The line of the seat that a hold has, if calls may wait for it.
+#[inline(always)]
+pub(super) fn line_of([mark, _]: &Hold) -> Option<LineId> {
+    let mark = mark.load(Relaxed);
+    (HOSTED && HAS_QUEUE.get(mark) != 0)
+        .then(|| LineId(TARGET.put(TARGET.get(mark)) | IS_KEYED.put(IS_KEYED.get(mark))))
 }
 
 /// One hold of one record.
@@ -83,7 +102,13 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     pub(super) fn counter(&self, link: Link) -> Option<Counter<'a>> {
         let word = self.arena.get(link.state_at())?;
-        Some(Counter { word, seen: word.load(Acquire), position: link.state_at(), is_keyed: false })
+        Some(Counter {
+            word,
+            seen: word.load(Acquire),
+            position: link.state_at(),
+            is_keyed: false,
+            has_queue: false,
+        })
     }
 
     /// Gives back the seat in a hold. False if there is none.
@@ -163,7 +188,8 @@ impl<'a> Engine<'a> {
             taken(counter.seen, max, HOLD_NUMBER.put(seat.number) | SIGNED_SERIAL.put(serial))?;
         let mark = MARK_SERIAL.put(serial)
             | TARGET.put(counter.position as u64)
-            | IS_KEYED.put(counter.is_keyed.into());
+            | IS_KEYED.put(counter.is_keyed.into())
+            | HAS_QUEUE.put(counter.has_queue.into());
         self.settle_others(counter.seen, seat);
         seat.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
         let won = compete(counter.word, counter.seen, next);

@@ -463,7 +463,7 @@ fn store_policy(action: &Action<'_>, words: &[Word]) {
             ShedPolicy { watches_cpu: 0, threshold }.store(words)
         }
         Action::Shed(Signal::Load(permille)) => {
-            BulkheadPolicy { seats: permille.into(), threads: 0 }.store(words)
+            BulkheadPolicy { seats: permille.into(), ..Default::default() }.store(words)
         }
         Action::Access { .. } | Action::RefuseAll => {}
     }

@@ -29,11 +29,15 @@ pub(crate) const fn returned(word: u64, signature: u64) -> Option<u64> {
 
 record! {
     /// A bulkhead's settings, checked.
-    pub struct BulkheadPolicy[2] {
-        /// Calls that may be running or queued.
+    pub struct BulkheadPolicy[4] {
+        /// Calls that may run at once.
         seats,
         /// Threads in the pool that runs the work. Zero if the caller runs it.
         threads,
+        /// Calls that may wait for a seat.
+        queue,
+        /// The longest that one may wait.
+        max_wait_ns,
     }
 }
 
@@ -43,15 +47,18 @@ impl BulkheadPolicy {
         if max > MAX_IN_FLIGHT {
             return Err(ConfigError::InFlight);
         }
-        Ok(Self { seats: max as u64, threads: 0 })
+        Ok(Self { seats: max as u64, threads: 0, queue: 0, max_wait_ns: 0 })
     }
 
-    /// A pool of `threads`, with up to `queue` calls waiting for one.
-    pub const fn pool(threads: u32, queue: u32) -> Result<Self, ConfigError> {
-        match Self::new(if threads == 0 { 0 } else { threads.saturating_add(queue) }) {
-            Ok(policy) => Ok(Self { threads: threads as u64, ..policy }),
-            Err(error) => Err(error),
-        }
+    /// Asks for the work to run on a pool's threads.
+    pub const fn pooled(self) -> Self {
+        Self { threads: self.seats, ..self }
+    }
+
+    /// Lets up to `queue` calls wait for a seat, each for at most `max_wait_ns`. A bulkhead with no
+    /// seats has none to wait for.
+    pub const fn with_queue(self, queue: u32, max_wait_ns: u64) -> Self {
+        Self { queue: if self.seats == 0 { 0 } else { queue as u64 }, max_wait_ns, ..self }
     }
 }
 

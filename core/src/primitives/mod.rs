@@ -11,5 +11,6 @@ pub(crate) mod shed;
 pub(crate) mod tally;
 pub(crate) mod tick_clock;
 pub(crate) mod timeout;
+pub mod waiters;
 pub(crate) mod warm_up;
 pub(crate) mod window;

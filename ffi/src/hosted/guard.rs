@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use resilience::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
-use resilience::{Declined, ExitError, Fault, Guard, Outcome, PermitId};
+use resilience::{Admission, Call, Declined, ExitError, Fault, Guard, Outcome, PermitId};
 
 use super::engine::{free, rsl_engine};
 use super::error::{attempt, handle, of_error, of_fault, rsl_error};
@@ -21,6 +21,8 @@ pub struct rsl_guard {
     pub(super) guard: Guard,
     /// The version of the last advice that was read. Relaxed: it only prompts another reading.
     pub(super) advised_version: AtomicU64,
+    /// A version, above whether its rules ask for a pool. Relaxed: the word is the whole answer.
+    pub(super) pool_advice: AtomicU64,
     /// See [`rsl_engine::next_event`].
     pub(super) next_event: Arc<AtomicU64>,
 }
@@ -37,6 +39,10 @@ pub(super) fn end_owned(
     outcome: Outcome,
 ) -> Checked<rsl_outcome> {
     redeemed(guard.guard.exit_owned(permit, outcome)).map(of_outcome)
+}
+
+pub(super) fn time_or_never(time_ns: u64) -> Option<Duration> {
+    (time_ns != RSL_NEVER).then(|| Duration::from_nanos(time_ns))
 }
 
 #[inline(always)]
@@ -66,6 +72,7 @@ pub unsafe extern "C" fn rsl_engine_guard(
             *place = Box::into_raw(Box::new(rsl_guard {
                 guard: engine.engine.guard(resource.utf8("resource's name")?)?,
                 advised_version: AtomicU64::new(u64::MAX),
+                pool_advice: AtomicU64::new(u64::MAX),
                 next_event: engine.next_event.clone(),
             }));
             Ok(())
@@ -88,14 +95,26 @@ pub unsafe extern "C" fn rsl_guard_enter(
     verdict: *mut rsl_verdict,
 ) -> rsl_status {
     // SAFETY: the pointer contract.
+    unsafe { enter_with(guard, call, verdict, Guard::admit) }
+}
+
+#[inline(always)]
+pub(super) unsafe fn enter_with(
+    guard: Option<&rsl_guard>,
+    call: *const rsl_call,
+    verdict: *mut rsl_verdict,
+    admit: impl Fn(&Guard, &Call<'_>) -> Result<Admission, Declined>,
+) -> rsl_status {
+    // SAFETY: the pointer contract.
     run(|| unsafe {
         let place = output(verdict)?;
-        let (verdict, status) =
-            match handle(guard).and_then(|guard| with_call(call, |call| guard.guard.admit(call))) {
-                Ok(Ok(admission)) => (rsl_verdict::admitted(admission), Ok(())),
-                Ok(Err(declined)) => decline(declined),
-                Err(status) => (rsl_verdict::default(), Err(status)),
-            };
+        let (verdict, status) = match handle(guard)
+            .and_then(|guard| with_call(call, |call| admit(&guard.guard, call)))
+        {
+            Ok(Ok(admission)) => (rsl_verdict::admitted(admission), Ok(())),
+            Ok(Err(declined)) => decline(declined),
+            Err(status) => (rsl_verdict::default(), Err(status)),
+        };
         place.write(verdict);
         status
     })
@@ -177,7 +196,7 @@ pub unsafe extern "C" fn rsl_guard_retry(
     run(|| {
         // SAFETY: the pointer contract.
         let (guard, place) = (handle(guard)?, unsafe { output(pause_ns) }?);
-        let remaining = (remaining_ns != RSL_NEVER).then(|| Duration::from_nanos(remaining_ns));
+        let remaining = time_or_never(remaining_ns);
         let pause =
             guard.guard.retry(attempts, Some(Duration::from_nanos(retry_after_ns)), remaining);
         place.write(pause.map_err(of_give_up)?.as_nanos() as u64);
@@ -202,7 +221,7 @@ pub struct rsl_advice {
     pub attempts: u32,
     /// The threads of the pool to run the work in. Zero if the caller runs it.
     pub pool_threads: u32,
-    /// Calls that may wait for a thread. Admission already holds them to this.
+    /// Calls that may wait for a seat. They do so before admission, so the pool needs no queue.
     pub pool_queue: u32,
     /// The same for all resources that share the pool, and across reloads that resize it.
     pub pool_id: u32,

@@ -14,6 +14,10 @@ mod guard;
 
 mod quick;
 
+mod attempt;
+
+mod queue;
+
 mod events;
 mod http;
 

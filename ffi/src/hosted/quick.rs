@@ -4,7 +4,7 @@
 use std::ffi::c_char;
 use std::sync::atomic::Ordering::Relaxed;
 
-use resilience::{Call, Declined, Key, Refusal};
+use resilience::{Admission, Call, Declined, Key, Refusal};
 
 use super::engine::signed;
 use super::error::{handle, of_fault};
@@ -58,12 +58,15 @@ fn pack(refusal: Refusal) -> rsl_quick {
 }
 
 #[inline(always)]
-const fn flag(is_set: bool, flag: i64) -> i64 {
+pub(super) const fn flag(is_set: bool, flag: i64) -> i64 {
     if is_set { flag } else { 0 }
 }
 
 #[inline(always)]
-fn with_events(guard: &rsl_guard, answer: Result<rsl_quick, Declined>) -> Checked<rsl_quick> {
+pub(super) fn with_events(
+    guard: &rsl_guard,
+    answer: Result<rsl_quick, Declined>,
+) -> Checked<rsl_quick> {
     let has_events = guard.guard.engine().event_count() > guard.next_event.load(Relaxed);
     match answer {
         Ok(answer) => Ok(answer),
@@ -74,14 +77,18 @@ fn with_events(guard: &rsl_guard, answer: Result<rsl_quick, Declined>) -> Checke
 }
 
 #[inline(always)]
+pub(super) fn admitted(admission: Admission) -> rsl_quick {
+    i64::from(admission.permit.short())
+        | flag(admission.wait_ns != 0, RSL_QUICK_WAIT)
+        | flag(admission.timeout_ns != 0, RSL_QUICK_TIMEOUT)
+}
+
+#[inline(always)]
 fn enter(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     let answer = guard.guard.admit(call).map(|admission| {
         let has_changed = guard.guard.engine().version() != guard.advised_version.load(Relaxed);
-        i64::from(admission.permit.short())
-            | flag(admission.wait_ns != 0, RSL_QUICK_WAIT)
-            | flag(admission.timeout_ns != 0, RSL_QUICK_TIMEOUT)
-            | flag(has_changed, RSL_QUICK_RULES_CHANGED)
+        admitted(admission) | flag(has_changed, RSL_QUICK_RULES_CHANGED)
     });
     with_events(guard, answer)
 }
@@ -93,7 +100,7 @@ fn allow(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
 }
 
 #[inline(always)]
-unsafe fn keyed<'a>(key: *const c_char, length: i32) -> Checked<Call<'a>> {
+pub(super) unsafe fn keyed<'a>(key: *const c_char, length: i32) -> Checked<Call<'a>> {
     let length = length.try_into().map_err(|_| RSL_ERROR_INVALID)?;
     // SAFETY: the pointer contract.
     Ok(Call::new().key(Key::Bytes(unsafe { array(key.cast(), length) }?)))
@@ -166,7 +173,7 @@ pub unsafe extern "C" fn rsl_guard_allow_call_quick(
 }
 
 #[inline(always)]
-fn lengthen(guard: &rsl_guard, permit: i32) -> Checked<resilience::PermitId> {
+pub(super) fn lengthen(guard: &rsl_guard, permit: i32) -> Checked<resilience::PermitId> {
     permit.try_into().map(|short| guard.guard.lengthen(short)).map_err(|_| RSL_ERROR_STALE)
 }
 

@@ -72,7 +72,7 @@ impl Guard {
     }
 
     #[inline(always)]
-    fn id(&self) -> ResourceId {
+    pub(super) fn id(&self) -> ResourceId {
         let bits = self.0.id.load(Relaxed);
         ResourceId::new(bits as u32, (bits >> 32) as u32)
     }
@@ -101,7 +101,7 @@ impl Guard {
     }
 
     #[inline(always)]
-    fn decide<T>(
+    pub(super) fn decide<T>(
         &self,
         decide: impl Fn(&Core<'_>, ResourceId, u64, &Process<'_>) -> Result<T, EnterError> + Copy,
     ) -> Result<T, Declined> {
@@ -214,18 +214,13 @@ impl Guard {
 
     /// Counts a fallback that was run in place of a call.
     pub fn count_fallback(&self) {
-        let instance = self.instance();
-        if instance.process().is_ok() {
-            instance.core().count(self.id(), Counter::Fallbacks, instance.clock.now_ns());
-        }
+        self.count(Counter::Fallbacks);
     }
 
     /// The error that [`enter`](Self::enter) makes of a plain answer.
     pub fn explain(&self, declined: Declined) -> Error {
         match declined {
-            Declined::Refused(refusal) => {
-                Error::Rejected(Rejected { guard: self.clone(), refusal })
-            }
+            Declined::Refused(refusal) => Error::Rejected(Rejected::new(self.clone(), refusal)),
             Declined::Fault(fault) => fault.into(),
         }
     }
@@ -262,7 +257,7 @@ impl Guard {
     }
 
     #[inline(always)]
-    fn with_permit<T>(
+    pub(super) fn with_permit<T>(
         &self,
         act: impl FnOnce(&Instance, &Process<'_>) -> Result<T, ExitError>,
     ) -> Result<Result<T, ExitError>, Fault> {

@@ -1,8 +1,13 @@
 //! The call path: guards, permits and the protected call.
 
+pub(crate) mod attempt;
 pub(crate) mod guard;
+pub(crate) mod live_refusals;
+mod owned;
+mod per_process;
 pub(crate) mod permit;
 pub(crate) mod pool;
 pub(crate) mod priority;
 pub(crate) mod protected;
 mod push_back;
+pub(crate) mod queue;

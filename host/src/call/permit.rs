@@ -3,25 +3,28 @@
 use std::borrow::Borrow;
 use std::time::Duration;
 
-use crate::{Admission, Guard, Outcome, PermitId};
+use crate::{Admission, Ending, Facts, Guard, Outcome, PermitId};
 
 /// No permit has this id.
 const ENDED: PermitId = PermitId(0);
 
 /// The right to make one call. `G` is `&Guard`, or `Guard` after [`into_owned`](Self::into_owned).
 ///
-/// A permit that is dropped with no outcome is cancelled, or failed if the thread is panicking.
+/// A permit that is dropped with no outcome is [cancelled by its caller](Ending::Cancelled), or
+/// failed if a panic drops it.
 #[derive(Debug)]
 #[must_use = "dropping a permit cancels its call"]
 pub struct Permit<G: Borrow<Guard>> {
     guard: G,
     admission: Admission,
+    /// A panic that was already under way when the call began says nothing of it.
+    began_in_panic: bool,
 }
 
 impl<G: Borrow<Guard>> Permit<G> {
     #[inline]
     pub(crate) fn new(guard: G, admission: Admission) -> Self {
-        Self { guard, admission }
+        Self { guard, admission, began_in_panic: std::thread::panicking() }
     }
 
     /// How long to wait before starting the work. It is zero unless a limit has a `max_wait`.
@@ -72,6 +75,14 @@ impl<G: Borrow<Guard>> Permit<G> {
         self.end(Outcome::Neutral);
     }
 
+    /// Ends the call by what became of it, and returns the outcome that was counted. It suits a caller
+    /// that has given up, which counts against the dependency only if that looks hung.
+    pub fn report(mut self, ending: Ending) -> Outcome {
+        let permit = std::mem::replace(&mut self.admission.permit, ENDED);
+        let ended = self.guard.borrow().end_attempt(Some(permit), Facts::new(ending));
+        ended.counted.unwrap_or(Outcome::Neutral)
+    }
+
     /// Ends the call, and returns the outcome that was counted: one that overran its timeout is a
     /// timeout however it ended. Nothing counts in a closed engine, or in a forked child.
     #[inline(always)]
@@ -88,19 +99,17 @@ fn finish(guard: &Guard, permit: PermitId, outcome: Outcome) -> Outcome {
 }
 
 #[cold]
-fn abandon(guard: &Guard, permit: PermitId) {
-    finish(
-        guard,
-        permit,
-        if std::thread::panicking() { Outcome::Failure } else { Outcome::Neutral },
-    );
+fn abandon(guard: &Guard, permit: PermitId, began_in_panic: bool) {
+    let has_panicked = std::thread::panicking() && !began_in_panic;
+    let ending = if has_panicked { Ending::Raised } else { Ending::Cancelled };
+    guard.end_attempt(Some(permit), Facts::new(ending));
 }
 
 impl<G: Borrow<Guard>> Drop for Permit<G> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.admission.permit != ENDED {
-            abandon(self.guard.borrow(), self.admission.permit);
+            abandon(self.guard.borrow(), self.admission.permit, self.began_in_panic);
         }
     }
 }

@@ -63,13 +63,19 @@ pub(super) fn unbounded_seats() -> Lowered {
     seats(MAX_IN_FLIGHT)
 }
 
-pub(super) fn bulkhead(bulkhead: &Bulkhead) -> Lowered {
-    match bulkhead.isolation {
-        Isolation::Semaphore => seats(bulkhead.max),
-        Isolation::Thread { queue } => {
-            BulkheadPolicy::pool(bulkhead.max, queue).map(Action::Bulkhead)
-        }
-    }
+/// A bulkhead of `max` seats: its own, or one key's.
+pub(super) fn bulkhead(bulkhead: &Bulkhead, max: u32) -> Lowered {
+    let max_wait_ns = bulkhead.max_wait.map(as_ns);
+    let queue = match (bulkhead.queue, max_wait_ns) {
+        (_, Some(0)) => 0,
+        (0, Some(_)) => MAX_IN_FLIGHT,
+        (queue, _) => queue,
+    };
+    let policy = BulkheadPolicy::new(max)?.with_queue(queue, max_wait_ns.unwrap_or(u64::MAX));
+    Ok(Action::Bulkhead(match bulkhead.isolation {
+        Isolation::Semaphore => policy,
+        Isolation::Thread => policy.pooled(),
+    }))
 }
 
 pub(super) fn breaker(breaker: &Breaker) -> Lowered {

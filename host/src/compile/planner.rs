@@ -236,12 +236,12 @@ impl<'p> Planner<'p> {
                 let overrides = bulkhead
                     .overrides
                     .iter()
-                    .map(|(key, max)| Ok((key.as_str(), lower::seats(*max)?)));
+                    .map(|(key, max)| Ok((key.as_str(), lower::bulkhead(bulkhead, *max)?)));
                 let overrides = overrides.collect::<Result<_, ConfigError>>()?;
                 return self.write_scoped(
                     entry,
                     &bulkhead.scope,
-                    spec(lower::bulkhead(bulkhead)?),
+                    spec(lower::bulkhead(bulkhead, bulkhead.max)?),
                     overrides,
                     resource,
                     earlier,

@@ -9,6 +9,7 @@ pub(crate) mod machine;
 mod mapping;
 mod shared_file;
 mod system;
+pub(crate) mod wake;
 
 pub(crate) use fork::fork_depth;
 pub(crate) use life::{LifeLock, ProcessMark};

@@ -38,7 +38,7 @@ pub const MIN_COLD_FACTOR: u32 = 2;
 pub const MAX_COLD_FACTOR: u32 = limits::MAX_COLD_FACTOR;
 /// The most probes of a half-open breaker.
 pub const MAX_PROBES: u32 = limits::MAX_PROBES;
-/// The most calls that a bulkhead holds, running and queued together.
+/// The most calls that a bulkhead runs at once, and the most that wait for it.
 pub const MAX_IN_FLIGHT: u32 = limits::MAX_IN_FLIGHT;
 /// The highest `max_load`.
 pub const MAX_LOAD: f64 = 1_000_000.0;

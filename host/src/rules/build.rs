@@ -201,6 +201,8 @@ impl Bulkhead {
             scope: Scope::default(),
             overrides: Vec::new(),
             isolation: Isolation::Semaphore,
+            queue: 0,
+            max_wait: None,
         }
     }
 
@@ -212,7 +214,19 @@ impl Bulkhead {
 
     /// Runs the work in a pool of `max` threads, with up to `queue` calls waiting.
     pub fn in_threads(mut self, queue: u32) -> Self {
-        self.isolation = Isolation::Thread { queue };
+        self.isolation = Isolation::Thread;
+        self.with_queue(queue)
+    }
+
+    /// Lets up to `queue` calls wait for a seat.
+    pub fn with_queue(mut self, queue: u32) -> Self {
+        self.queue = queue;
+        self
+    }
+
+    /// Lets a call wait this long for a seat.
+    pub fn with_max_wait(mut self, max_wait: Duration) -> Self {
+        self.max_wait = Some(max_wait);
         self
     }
 }

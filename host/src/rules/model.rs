@@ -149,6 +149,11 @@ pub struct Bulkhead {
     pub overrides: Vec<(String, u32)>,
     /// Where the work runs.
     pub isolation: Isolation,
+    /// Calls that may wait for a seat. At zero none may, unless there is a `max_wait`, which is then
+    /// the only bound.
+    pub queue: u32,
+    /// The longest that a call waits for a seat.
+    pub max_wait: Option<Duration>,
 }
 
 /// Where a bulkhead's work runs.
@@ -157,11 +162,8 @@ pub enum Isolation {
     /// On the caller's thread.
     #[default]
     Semaphore,
-    /// In a pool of `max` threads.
-    Thread {
-        /// Calls that may wait for a thread.
-        queue: u32,
-    },
+    /// On a pool's threads.
+    Thread,
 }
 
 /// A circuit breaker.

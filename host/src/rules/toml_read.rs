@@ -26,7 +26,7 @@ const SYSTEM: &str = "max_rate max_in_flight max_avg_time max_cpu max_load";
 
 const KINDS: [(&str, &[&str], Reader); 7] = [
     ("limit", &[TARGET, LIMIT, SCOPE, COMMON], limit),
-    ("bulkhead", &[TARGET, "max isolation queue", SCOPE, COMMON], bulkhead),
+    ("bulkhead", &[TARGET, "max isolation queue max_wait", SCOPE, COMMON], bulkhead),
     ("breaker", &[TARGET, TRIPS, BREAKER, COMMON], breaker),
     ("timeout", &[TARGET, "after min max", COMMON], timeout),
     ("retry", &[TARGET, RETRY, COMMON], retry),
@@ -208,17 +208,20 @@ fn limit(table: &Node) -> Result<Kind, Fault> {
 }
 
 fn bulkhead(table: &Node) -> Result<Kind, Fault> {
+    let max_wait = table.optional("max_wait", duration)?;
     let queue = table.or("queue", Node::whole, 0)?;
-    let choices = [("semaphore", Isolation::Semaphore), ("thread", Isolation::Thread { queue })];
-    let isolation = table.or("isolation", |node| node.word(&choices), Isolation::Semaphore)?;
-    if isolation == Isolation::Semaphore {
-        reject(table, "queue", "needs `isolation = \"thread\"`")?;
+    if queue == 0 && max_wait.is_some() {
+        reject(table, "queue", "of 0 lets no call wait, so `max_wait` would have no effect")?;
     }
+    let choices = [("semaphore", Isolation::Semaphore), ("thread", Isolation::Thread)];
+    let isolation = table.or("isolation", |node| node.word(&choices), Isolation::Semaphore)?;
     Ok(Kind::Bulkhead(Bulkhead {
         max: table.required("max", Node::whole)?,
         scope: scope(table)?,
         overrides: overrides(table, |node| Ok((node.key.to_string(), node.whole()?)))?,
         isolation,
+        queue,
+        max_wait,
     }))
 }
 

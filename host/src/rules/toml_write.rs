@@ -189,10 +189,11 @@ fn limit(out: &mut Table, limit: &Limit) {
 
 fn bulkhead(out: &mut Table, bulkhead: &Bulkhead) {
     out.set("max", bulkhead.max);
-    if let Isolation::Thread { queue } = bulkhead.isolation {
+    if bulkhead.isolation == Isolation::Thread {
         out.set("isolation", "thread");
-        out.unless("queue", queue, 0);
     }
+    out.unless("queue", bulkhead.queue, 0);
+    out.optional("max_wait", bulkhead.max_wait);
     scope(out, &bulkhead.scope);
     out.overrides(bulkhead.overrides.iter().map(|(key, max)| (key, max.literal())));
 }

@@ -266,13 +266,16 @@ fn bulkhead(bulkhead: &Bulkhead) -> Check {
     for (_, max) in &bulkhead.overrides {
         within("overrides", *max, 0..=MAX_IN_FLIGHT)?;
     }
-    let Isolation::Thread { queue } = bulkhead.isolation else {
-        return Ok(());
-    };
-    within("queue", queue, 0..=MAX_IN_FLIGHT - bulkhead.max)?;
+    within("queue", bulkhead.queue, 0..=MAX_IN_FLIGHT)?;
+    bulkhead.max_wait.map_or(Ok(()), |max_wait| span("max_wait", max_wait, Duration::ZERO))?;
+    let problem = "cannot go with `related`, whose calls take no seat";
+    let is_related = bulkhead.scope.related.is_some();
+    forbid(is_related && bulkhead.queue != 0, "queue", problem)?;
+    forbid(is_related && bulkhead.max_wait.is_some(), "max_wait", problem)?;
     let problem =
         "= \"thread\" cannot go with `per`, `origin`, `other_origins`, `entrance` or `related`";
-    forbid(bulkhead.scope != Scope::default(), "isolation", problem)
+    let is_pooled = bulkhead.isolation == Isolation::Thread;
+    forbid(is_pooled && bulkhead.scope != Scope::default(), "isolation", problem)
 }
 
 /// Why `min_calls`, `window` and `buckets` are refused with `consecutive_errors`.

@@ -2,6 +2,7 @@
 
 use resilience_core::Word;
 use resilience_core::engine::{Engine as Core, MAX_OWNER};
+use resilience_core::waiters::Waiters;
 
 use super::UpkeepWords;
 use crate::Capacities;
@@ -14,6 +15,8 @@ const MAGIC: u64 = u64::from_le_bytes(*b"rsl-segm");
 pub(super) const UNFINISHED: u64 = u64::from_le_bytes(*b"rsl-init");
 
 pub(super) const PREAMBLE_WORDS: usize = 16;
+/// Each process needs one for each bulkhead, or key of one, at which it has calls waiting.
+const WAITER_GROUPS: usize = 512;
 /// A name's length, and its bytes.
 pub(crate) const NAME_WORDS: usize = 1 + MAX_NAME_BYTES / 8;
 
@@ -81,7 +84,7 @@ impl Preamble {
         }
     }
 
-    fn table_words(&self) -> [usize; 11] {
+    fn table_words(&self) -> [usize; 12] {
         let core = self.capacities.of_core();
         let resources = core.resources as usize;
         let text = 1 + self.capacities.text_bytes().div_ceil(8);
@@ -96,6 +99,7 @@ impl Preamble {
             (core.arena_words as usize).div_ceil(8 * 64),
             text,
             text,
+            Waiters::words(WAITER_GROUPS),
             core.words(),
         ];
         // Whole pairs of cache lines, which keeps the core's tables aligned.
@@ -182,13 +186,26 @@ pub(crate) struct Tables<'a> {
     pub(crate) heap: &'a [Word],
     /// The rules as text, for even and for odd versions.
     pub(crate) texts: [&'a [Word]; 2],
+    pub(crate) waiters: Waiters<'a>,
 }
 
 impl<'a> Tables<'a> {
     pub(super) fn new(mut words: &'a [Word], preamble: &Preamble) -> Option<Self> {
         let capacities = preamble.capacities;
-        let [_, control, upkeep, owners, marks, index, names, heap, even_text, odd_text, core] =
-            preamble.table_words().map(|len| words.split_off(..len));
+        let [
+            _,
+            control,
+            upkeep,
+            owners,
+            marks,
+            index,
+            names,
+            heap,
+            even_text,
+            odd_text,
+            waiters,
+            core,
+        ] = preamble.table_words().map(|len| words.split_off(..len));
         Some(Self {
             core: Core::new(core?, capacities.of_core(), preamble.seed).ok()?,
             capacities,
@@ -200,6 +217,7 @@ impl<'a> Tables<'a> {
             names: names?.as_chunks().0.get(..capacities.of_core().resources as usize)?,
             heap: heap?,
             texts: [even_text?, odd_text?],
+            waiters: Waiters::new(waiters?, WAITER_GROUPS)?,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, RwLock};
 
-use resilience::{Attempt, Call, CallError, Counter, Engine, Guard, Reason};
+use resilience::{Attempt, Call, CallError, Counter, Engine, Guard, MAX_POOL_THREADS, Reason};
 
 use crate::support::*;
 
@@ -57,6 +57,34 @@ fn a_refusal_is_not_retried_and_the_fallback_gets_the_cause() {
 }
 
 #[test]
+fn a_refusal_that_ends_the_retries_has_the_last_error_as_its_cause() {
+    let (_, a, _) = manual(&format!("{RETRY} [[breaker]]; resource='a'; consecutive_errors=2"));
+    let fail = |attempt: Attempt<'_>| {
+        Err::<(), _>(std::io::Error::other(format!("try {}", attempt.number())))
+    };
+    let error = a.call().retry_on(|_| true).run(fail).unwrap_err();
+    assert!(matches!(error, CallError::Rejected(_)));
+    assert!(std::error::Error::source(&error).unwrap().to_string().contains("try 2"));
+}
+
+#[test]
+fn an_inner_refusal_is_neutral_however_it_is_wrapped_unless_the_work_has_handled_it() {
+    type Wrapped = Box<dyn std::error::Error + Send + Sync>;
+    let (engine, a, _) = manual(&format!("{RETRY} [[bulkhead]]; resource='b'; max=0"));
+    let b = engine.guard("b").unwrap();
+    let handles = |_: Attempt<'_>| b.enter().map(drop).map_err(|_| "the cache is down too");
+    assert!(a.call().run(handles).is_err());
+    let lets_out = move |_: Attempt<'_>| -> Result<(), Wrapped> {
+        b.enter().map_err(std::io::Error::other)?.succeed();
+        Ok(())
+    };
+    let call = a.call().retry_on(|_| true);
+    assert!(call.run(lets_out.clone()).is_err() && call.run_pooled(lets_out).is_err());
+    let counters = [Counter::Failed, Counter::Cancelled, Counter::Retries];
+    assert_eq!(counters.map(|counter| count(&a, counter)), [1, 2, 0]);
+}
+
+#[test]
 fn an_ignored_error_is_neutral_and_goes_straight_to_the_caller() {
     let (_, a, _) = manual(&format!("{RETRY} [[breaker]]; resource='a'; consecutive_errors=1"));
     let call = a.call().ignore(|error| *error == "404").retry_on(|_| true).fallback(|_| Ok(0));
@@ -101,6 +129,8 @@ fn inline_work_that_overruns_counts_as_timed_out_and_keeps_its_result() {
     };
     assert_eq!(describe(a.call().run(slow)), "1");
     assert_eq!((count(&a, Counter::TimedOut), count(&a, Counter::Succeeded)), (1, 0));
+    assert!(!a.should_warn(), "the overrun has given the one warning");
+    assert!(manual(TIMEOUT).1.should_warn());
 }
 
 #[test]
@@ -213,13 +243,14 @@ fn a_pool_has_its_threads_and_its_queue_and_grows_on_reload() {
     let hanging = Hanging::default();
     let gate = hanging.gate.write().unwrap();
     let mut callers: Vec<_> = (0..3).map(|_| hanging.call(&a)).collect();
-    await_in_flight(&a, 3);
     hanging.await_started(2);
+    eventually(|| a.begin(&Call::new()).is_err());
     assert_eq!(hanging.call(&a).join().unwrap(), "bulkhead");
     assert_eq!(describe(engine.guard("b").unwrap().call().run_pooled(|_| Ok(2))), "2");
     assert_eq!(hanging.started.load(SeqCst), 2);
 
     reload(&engine, &pool(4));
+    hanging.await_started(3);
     callers.push(hanging.call(&a));
     hanging.await_started(4);
     drop(gate);
@@ -234,10 +265,10 @@ fn queued_work_whose_time_is_up_never_starts() {
     let gate = hanging.gate.write().unwrap();
     let first = hanging.call(&a);
     hanging.await_started(1);
-    reload(&engine, &format!("{TIMEOUT}{pool}"));
+    reload(&engine, &format!("{pool}; max_wait='100ms'"));
     let queued = hanging.call(&a);
     eventually(|| (engine.sleep(ms(100)), queued.is_finished()).1);
-    assert_eq!(queued.join().unwrap(), "the call timed out");
+    assert_eq!(queued.join().unwrap(), "bulkhead");
     assert_eq!(a.stats().unwrap().in_flight, 1);
     drop(gate);
     assert_eq!(first.join().unwrap(), "1");
@@ -246,15 +277,17 @@ fn queued_work_whose_time_is_up_never_starts() {
 }
 
 #[test]
-fn without_a_rule_the_pool_is_bounded_all_the_same() {
-    let (_, a, _) = manual("[]");
-    let hanging = Hanging::default();
+fn without_a_bulkhead_the_pool_is_bounded_all_the_same() {
+    let engine = Engine::new(rules("[[timeout]]; resource='a'; after='100us'")).unwrap();
+    let (a, hanging) = (engine.guard("a").unwrap(), Hanging::default());
     let gate = hanging.gate.write().unwrap();
-    let callers: Vec<_> = (0..64).map(|_| hanging.call(&a)).collect();
-    hanging.await_started(64);
-    assert_eq!(hanging.call(&a).join().unwrap(), "capacity");
+    for _ in 0..MAX_POOL_THREADS {
+        assert_eq!(describe(a.call().run_pooled(hanging.work())), "the call timed out");
+    }
+    assert_eq!(describe(a.call().run_pooled(hanging.work())), "capacity");
+    assert_eq!(describe(engine.guard("b").unwrap().call().run_pooled(|_| Ok(2))), "2");
     drop(gate);
-    assert!(callers.into_iter().all(|caller| caller.join().unwrap() == "1"));
+    await_in_flight(&a, 0);
 }
 
 #[test]

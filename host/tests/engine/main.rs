@@ -1,9 +1,12 @@
 //! The engine within one process.
 
 mod call;
+mod call_async;
 mod capacity;
+mod give_up;
 mod hazards;
 mod machine;
+mod queue;
 mod reload;
 mod selectors;
 mod stats;

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::VecDeque;
 
-use resilience::{Call, Counter, Guard, Key, Reason};
+use resilience::{Call, CallError, Counter, Guard, Key, Reason};
 
 use crate::process::*;
 use crate::support::*;
@@ -53,6 +53,7 @@ fn admitting_refusing_and_reading_the_machine_allocate_nothing() {
          [[timeout]]; resource='a'; after='p99'; min='1ms'; max='1s';
          [[retry]]; resource='a'; [[access]]; resource='a'; deny=['intruder']",
     );
+    let mut causes = 0;
     let calls = || {
         for turn in 0..2000_u64 {
             clock.advance(ms(5));
@@ -61,10 +62,13 @@ fn admitting_refusing_and_reading_the_machine_allocate_nothing() {
             let call = Call::new().keys(&keys).origin(origin).inbound();
             drop([(); 3].map(|()| a.enter_with(&call)));
             let work = |_: resilience::Attempt<'_>| if turn % 100 < 3 { Err(()) } else { Ok(()) };
-            _ = a.call().retry_on(|()| true).run(work);
+            if let Err(CallError::Rejected(rejected)) = a.call().retry_on(|()| true).run(work) {
+                causes += usize::from(std::error::Error::source(&rejected).is_some());
+            }
         }
     };
-    assert_eq!(allocations(calls), 0);
+    // Only a refused retry does: the last error's text, and the box that holds it.
+    assert_eq!(allocations(calls), 2 * causes);
     for reason in [Reason::Access, Reason::Breaker, Reason::Bulkhead, Reason::Limit] {
         assert!(count(&a, Counter::refused(reason)) > 0, "{reason}");
     }

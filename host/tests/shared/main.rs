@@ -10,6 +10,7 @@ mod forks;
 mod kills;
 mod life;
 mod process;
+mod queue;
 mod sharing;
 mod single_step;
 #[path = "../support/mod.rs"]

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use resilience::{Call, Capacities, Counter, Engine, Guard, ManualClock, Options, Permit};
-use resilience::{Reason, Rejected, RuleSet};
+use resilience::{Declined, PermitId, Priority, Reason, Rejected, RuleSet, Waiter};
 
 /// Far longer than anything takes, even on a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -75,6 +75,27 @@ pub fn refusal(guard: &Guard) -> (Reason, Option<Duration>) {
 
 pub fn count(guard: &Guard, counter: Counter) -> u64 {
     guard.stats().unwrap().counts.get(counter)
+}
+
+pub fn join(guard: &Guard, priority: Priority) -> Waiter {
+    guard.join_queue(&Call::new().priority(priority), None)
+}
+
+pub fn is_waiting(waiter: &Waiter) -> bool {
+    waiter.wait(Duration::ZERO).is_none()
+}
+
+#[track_caller]
+pub fn seated(waiter: &Waiter) -> PermitId {
+    waiter.wait(PATIENCE).expect("it still waits").unwrap().permit
+}
+
+#[track_caller]
+pub fn refused(waiter: &Waiter) -> Reason {
+    match waiter.wait(PATIENCE) {
+        Some(Err(Declined::Refused(refusal))) => refusal.reason,
+        other => panic!("it got {other:?}"),
+    }
 }
 
 #[track_caller]

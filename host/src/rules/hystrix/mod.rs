@@ -264,6 +264,6 @@ impl Import<'_> {
         let queue_fills = capacity == 0 || threshold > capacity;
         let grows = settings.value(pool, MAY_GROW, Node::flag, false)? && queue_fills;
         let max = if grows { maximum.max(core) } else { core };
-        Ok(Bulkhead::new(max).in_threads(capacity.min(threshold).min(MAX_IN_FLIGHT - max)))
+        Ok(Bulkhead::new(max).in_threads(capacity.min(threshold).min(MAX_IN_FLIGHT)))
     }
 }

@@ -1,0 +1,350 @@
+//! Who waits for a seat in which bulkhead, across processes.
+//!
+//! A process keeps its own waiting calls to itself. It publishes one *group* for each *line* that
+//! it has calls in: how many they are, and the rank of the first. Only its owner writes a group, so
+//! a process that is killed leaves nothing half-done that another would have to repair.
+//!
+//! No wake-up is lost. A waiter publishes its group and then tries for a seat; a call that ends
+//! gives its seat back and then looks for a group. Each has a SeqCst fence in between, so at least
+//! one of them sees the other.
+
+use crate::Priority;
+use crate::arithmetic::Field;
+use crate::atomic::{AcqRel, Acquire, Relaxed, Release, SeqCst, Word, fence, replace, win_period};
+
+const LEVELS: usize = Priority::ALL.len();
+/// Two cache lines, of which thirteen words are used.
+const GROUP_WORDS: usize = 16;
+/// The next ticket, and when dead owners may next be looked for.
+const HEADER_WORDS: usize = 2;
+const MAX_BELLS: usize = 64;
+/// A queue that stands lets new calls wait for only this fraction of its `max_wait`.
+const STANDING_WAIT_DIVISOR: u64 = 20;
+
+/// A group's head. No owner has the number zero, which marks a free place.
+const OWNER: Field = Field::new(0, 16);
+const SERIAL: Field = Field::new(16, 48);
+
+const TICKET: Field = Field::new(0, 61);
+const IS_IN_ORDER: Field = Field::new(61, 1);
+const LEVEL: Field = Field::new(62, 2);
+
+/// Names the calls that wait for the same seats: those of one bulkhead, or of one of its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LineId(pub u64);
+
+/// A full bulkhead that lets calls wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Line {
+    /// Which seats.
+    pub id: LineId,
+    /// The bulkhead's rule.
+    pub rule: u32,
+    /// The most calls that may wait.
+    pub queue: u64,
+    /// The longest that one may wait. `u64::MAX` if the rule does not say.
+    pub max_wait_ns: u64,
+}
+
+/// A call's place in a line. The least is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rank(u64);
+
+impl Rank {
+    /// Behind every waiting call of this priority.
+    pub const fn last(priority: Priority) -> Self {
+        Self(LEVEL.with(u64::MAX, priority as u64))
+    }
+
+    /// The priority of the call.
+    pub fn priority(self) -> Priority {
+        Priority::ALL.get(LEVEL.index(self.0)).copied().unwrap_or_default()
+    }
+}
+
+/// One process's waiting calls of one priority in one line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Level {
+    /// How many they are.
+    pub count: u64,
+    /// Since when the line has had calls of this priority without a break.
+    pub since_ns: u64,
+}
+
+/// One process's waiting calls in one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// The rank of the first.
+    pub first: Rank,
+    /// By priority, the highest first.
+    pub levels: [Level; LEVELS],
+    /// It is passed over after this time, so that a stopped process holds nobody up for long.
+    pub expires_ns: u64,
+}
+
+impl Group {
+    fn count_down_to(&self, priority: Priority) -> u64 {
+        let levels = self.levels.iter().take(priority as usize + 1);
+        levels.fold(0, |sum, level| sum.saturating_add(level.count))
+    }
+}
+
+/// Where a group is published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place(usize);
+
+/// A place in use, and the head that it was seen to have.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    place: Place,
+    head: u64,
+    words: &'a [Word; GROUP_WORDS],
+}
+
+impl Entry<'_> {
+    const fn owner(&self) -> u16 {
+        OWNER.get(self.head) as u16
+    }
+
+    /// Its group, if it is in this line. Each load is Acquire and pairs with the owner's Release
+    /// store, so a word of the place's next use shows as a changed head.
+    fn group_in(&self, line: LineId) -> Option<Group> {
+        let [head, id, _, first, expires_ns, levels @ ..] = self.words;
+        let expires_ns = expires_ns.load(Acquire);
+        if expires_ns == 0 || id.load(Acquire) != line.0 {
+            return None;
+        }
+        let mut group =
+            Group { first: Rank(first.load(Acquire)), levels: Default::default(), expires_ns };
+        for (level, [count, since_ns]) in group.levels.iter_mut().zip(levels.as_chunks().0) {
+            *level = Level { count: count.load(Acquire), since_ns: since_ns.load(Acquire) };
+        }
+        (head.load(Acquire) == self.head).then_some(group)
+    }
+}
+
+/// The table of waiting calls, over borrowed words.
+#[derive(Clone, Copy)]
+pub struct Waiters<'a> {
+    header: &'a [Word; HEADER_WORDS],
+    /// A bit for each place in use, so that a search reads no others.
+    used: &'a [Word],
+    bells: &'a [Word],
+    groups: &'a [[Word; GROUP_WORDS]],
+}
+
+impl<'a> Waiters<'a> {
+    const fn bell_count(groups: usize) -> usize {
+        if groups < MAX_BELLS { groups } else { MAX_BELLS }
+    }
+
+    /// The words of a table with room for this many groups.
+    pub const fn words(groups: usize) -> usize {
+        groups * GROUP_WORDS + groups.div_ceil(64) + Self::bell_count(groups) + HEADER_WORDS
+    }
+
+    /// A table in `words`, which are zeroed or hold a table of as many groups.
+    pub fn new(mut words: &'a [Word], groups: usize) -> Option<Self> {
+        Some(Self {
+            groups: words.split_off(..groups * GROUP_WORDS)?.as_chunks().0,
+            used: words.split_off(..groups.div_ceil(64))?,
+            bells: words.split_off(..Self::bell_count(groups))?,
+            header: words.first_chunk()?,
+        })
+    }
+
+    /// The word that an owner sleeps on. It reads it with Acquire before it tries for seats, and
+    /// sleeps only while the value stays.
+    pub fn bell(&self, owner: u16) -> Option<&'a Word> {
+        self.bells.get(usize::from(owner).checked_rem(self.bells.len())?)
+    }
+
+    /// Changes an owner's bell, and returns it so that its sleepers can be woken.
+    pub fn ring(&self, owner: u16) -> Option<&'a Word> {
+        self.bell(owner).inspect(|bell| _ = bell.fetch_add(1, Release))
+    }
+
+    fn entry(&self, index: usize) -> Option<Entry<'a>> {
+        // Acquire pairs with the `replace` that took the place, or the Release that freed it.
+        let words = self.groups.get(index)?;
+        Some(Entry { place: Place(index), head: words[0].load(Acquire), words })
+    }
+
+    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
+        let places = self.used.iter().enumerate().flat_map(|(at, word)| {
+            // Acquire pairs with the AcqRel in `open`.
+            let bits = Some(word.load(Acquire)).filter(|bits| *bits != 0);
+            core::iter::successors(bits, |bits| Some(bits & (bits - 1)).filter(|bits| *bits != 0))
+                .map(move |bits| at * 64 + bits.trailing_zeros() as usize)
+        });
+        places.filter_map(move |index| self.entry(index)).filter(|entry| entry.owner() != 0)
+    }
+
+    fn take(&self, entry: &Entry<'a>, owner: u16) -> bool {
+        let head = OWNER.put(owner.into()) | SERIAL.put(SERIAL.get(entry.head) + 1);
+        replace(&entry.words[0], entry.head, head)
+    }
+
+    /// Takes a place for a group in `line`. A rule gets none while it has as many as are free, so
+    /// that the keys or the matches of one leave room for others.
+    pub fn open(&self, line: &Line, owner: u16) -> Option<Place> {
+        // Relaxed: the rule only steers the shares, which need not be exact.
+        let (used, own) = self.entries().fold((0, 0), |(used, own), entry| {
+            (used + 1, own + usize::from(entry.words[2].load(Relaxed) == line.rule.into()))
+        });
+        if own >= self.groups.len().saturating_sub(used) {
+            return None;
+        }
+        let entry = (0..self.groups.len())
+            .filter_map(|index| self.entry(index))
+            .find(|entry| entry.owner() == 0 && self.take(entry, owner))?;
+        let [_, id, rule, ..] = entry.words;
+        id.store(line.id.0, Release);
+        rule.store(line.rule.into(), Relaxed);
+        self.used.get(entry.place.0 / 64)?.fetch_or(1 << (entry.place.0 % 64), AcqRel);
+        Some(entry.place)
+    }
+
+    /// Shows a group to all. Its owner then tries for a seat, which may have come free unseen.
+    pub fn publish(&self, place: Place, group: &Group) {
+        let Some([_, _, _, first, expires_ns, levels @ ..]) = self.groups.get(place.0) else {
+            return;
+        };
+        for (level, [count, since_ns]) in group.levels.iter().zip(levels.as_chunks().0) {
+            since_ns.store(level.since_ns, Release);
+            count.store(level.count, Release);
+        }
+        first.store(group.first.0, Release);
+        // Last, since the words of a new group mean nothing until this one is set.
+        expires_ns.store(group.expires_ns.max(1), Release);
+        fence(SeqCst);
+    }
+
+    /// Gives up a place.
+    pub fn close(&self, place: Place) {
+        let (Some(entry), Some(used)) = (self.entry(place.0), self.used.get(place.0 / 64)) else {
+            return;
+        };
+        let [head, _, _, _, expires_ns, ..] = entry.words;
+        expires_ns.store(0, Release);
+        used.fetch_and(!(1 << (place.0 % 64)), AcqRel);
+        head.store(OWNER.with(entry.head, 0), Release);
+    }
+
+    fn reclaim(&self, entry: &Entry<'a>, owner: u16) -> bool {
+        // If this process dies too, the place is again a dead owner's.
+        self.take(entry, owner).then(|| self.close(entry.place)).is_some()
+    }
+
+    /// Frees every place whose owner is gone, for `owner`. It reads all of the table, since one that
+    /// died while it opened or closed a place has left it unmarked.
+    pub fn reclaim_all(&self, owner: u16, is_gone: impl Fn(u16) -> bool) {
+        for entry in (0..self.groups.len()).filter_map(|index| self.entry(index)) {
+            if entry.owner() != 0 && is_gone(entry.owner()) {
+                self.reclaim(&entry, owner);
+            }
+        }
+    }
+
+    /// True for one caller in each period, which paces the search for dead owners.
+    pub fn is_search_due(&self, now_ns: u64, period_ns: u64) -> bool {
+        win_period(&self.header[1], now_ns, period_ns).is_some()
+    }
+
+    /// One line as it is at `now_ns`, on the clock of [`Group::expires_ns`].
+    pub fn line(self, id: LineId, now_ns: u64) -> LineView<'a> {
+        LineView { waiters: self, id, now_ns }
+    }
+
+    /// Whether any call may be waiting, asked after a seat has been given back.
+    #[inline]
+    pub fn any(&self) -> bool {
+        fence(SeqCst);
+        // Relaxed: the fence orders it.
+        self.used.iter().any(|word| word.load(Relaxed) != 0)
+    }
+}
+
+/// What a call is given when it joins a line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// Its place.
+    pub rank: Rank,
+    /// The longest that it may wait.
+    pub max_wait_ns: u64,
+}
+
+/// The groups of one line, but for those that have expired.
+#[derive(Clone, Copy)]
+pub struct LineView<'a> {
+    waiters: Waiters<'a>,
+    id: LineId,
+    now_ns: u64,
+}
+
+impl<'a> LineView<'a> {
+    fn groups(self) -> impl Iterator<Item = (Entry<'a>, Group)> {
+        self.waiters.entries().filter_map(move |entry| {
+            let group = entry.group_in(self.id).filter(|group| group.expires_ns > self.now_ns)?;
+            Some((entry, group))
+        })
+    }
+
+    /// The owner of the call that is served next.
+    pub fn first_owner(self) -> Option<u16> {
+        self.groups().min_by_key(|(_, group)| group.first).map(|(entry, _)| entry.owner())
+    }
+
+    /// At least as many as the calls that come before `rank`. Zero only if there is none.
+    pub fn ahead_of(self, rank: Rank) -> u64 {
+        let ahead = self.groups().filter(|(_, group)| group.first < rank);
+        ahead.fold(0, |sum, (_, group)| sum.saturating_add(group.count_down_to(rank.priority())))
+    }
+
+    /// The calls of this priority and higher ones.
+    pub fn count_down_to(self, priority: Priority) -> u64 {
+        self.groups().fold(0, |sum, (_, group)| sum.saturating_add(group.count_down_to(priority)))
+    }
+
+    /// Since when the line has had calls of this priority without a break.
+    pub fn since_ns(self, priority: Priority) -> Option<u64> {
+        let levels =
+            self.groups().filter_map(|(_, group)| group.levels.get(priority as usize).copied());
+        levels.filter(|level| level.count != 0).map(|level| level.since_ns).min()
+    }
+
+    /// The terms of a call that joins at `arrival_ns`. Calls of one priority are served in order of
+    /// arrival until their queue has not been empty for `max_wait`. It then *stands*: its oldest
+    /// calls are nearly out of time, so new ones go first, and wait only briefly.
+    pub fn terms(self, line: &Line, priority: Priority, arrival_ns: u64) -> Terms {
+        // Relaxed: the ticket only breaks ties.
+        let ticket = self.waiters.header[0].fetch_add(1, Relaxed);
+        let stands = self
+            .since_ns(priority)
+            .is_some_and(|since_ns| arrival_ns.saturating_sub(since_ns) >= line.max_wait_ns);
+        let (order, max_wait_ns) = if stands {
+            (TICKET.put(!ticket), line.max_wait_ns / STANDING_WAIT_DIVISOR)
+        } else {
+            (IS_IN_ORDER.put(1) | TICKET.put(ticket), line.max_wait_ns)
+        };
+        Terms { rank: Rank(LEVEL.put(priority as u64) | order), max_wait_ns }
+    }
+
+    /// The group that must give up its last call, if calls of a higher priority have joined a queue
+    /// that was full.
+    pub fn overflow(self, queue: u64) -> Option<(Place, u16)> {
+        if self.count_down_to(Priority::Low) <= queue {
+            return None;
+        }
+        let lowest = |group: &Group| group.levels.iter().rposition(|level| level.count != 0);
+        let last = self.groups().max_by_key(|(entry, group)| (lowest(group), entry.place));
+        last.map(|(entry, _)| (entry.place, entry.owner()))
+    }
+
+    /// Frees the places of owners that are gone, for `owner`, and tells whether there were any.
+    pub fn reclaim(self, owner: u16, is_gone: impl Fn(u16) -> bool) -> bool {
+        // Death is confirmed after each head is read, since a number can be given out again.
+        let gone = self.groups().filter(|(entry, _)| is_gone(entry.owner()));
+        gone.filter(|(entry, _)| self.waiters.reclaim(entry, owner)).count() != 0
+    }
+}

@@ -1,0 +1,137 @@
+//! The end of an attempt: the core's policy, with the engine's figures put in and its decision
+//! carried out.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use resilience_core::engine::{Decision, History, Timing};
+use resilience_core::histogram::{bin_start_ns, quantile_bin};
+use resilience_core::limits::MAX_TIME_NS;
+
+use crate::call::per_process::{PerProcess, lock};
+use crate::clock::as_ns;
+use crate::instance::Instance;
+use crate::{Counter, Ending, ExitError, Facts, Fault, Guard, Next, Outcome, PermitId};
+
+const P99_PPB: u32 = 990_000_000;
+
+/// What [`Guard::end_attempt`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ended {
+    /// How the attempt counted. `None` if it had no permit, or one that had already ended.
+    pub counted: Option<Outcome>,
+    /// What the caller does now.
+    pub next: Next,
+}
+
+/// The protected call's parts, for bindings. Rust programs want [`Guard::call`].
+impl Guard {
+    /// Ends an attempt, and says what follows. A retry is drawn from the budget and a fallback is
+    /// counted. `permit` is `None` for an attempt that was not admitted.
+    ///
+    /// Work that is [still running](Facts::is_still_running) keeps its permit, which must be given to
+    /// [`exit`](Self::exit), as neutral, when the work ends.
+    pub fn end_attempt(&self, permit: Option<PermitId>, facts: Facts) -> Ended {
+        let retry_after = Some(Duration::from_nanos(facts.retry_after_ns));
+        let retry = || {
+            let remaining = facts.remaining_ns.map(Duration::from_nanos);
+            self.retry(facts.attempts, retry_after, remaining).ok().map(as_ns)
+        };
+        let timing = permit.and_then(|permit| self.timing_of(permit, facts.ending));
+        let decision = Decision::of(facts, timing.unwrap_or_default(), || self.history(), retry);
+        let counted = permit.and_then(|permit| {
+            if facts.is_pushed_back || facts.retry_after_ns != 0 {
+                _ = self.push_back(permit, retry_after.filter(|pause| !pause.is_zero()));
+            }
+            self.settle(permit, decision.outcome, facts.is_still_running)
+        });
+        if decision.next == Next::FallBack {
+            self.count_fallback();
+        }
+        Ended { counted, next: decision.next }
+    }
+
+    /// `None` if the engine is closed, or the permit has already ended.
+    fn settle(&self, permit: PermitId, outcome: Outcome, is_running: bool) -> Option<Outcome> {
+        if !is_running {
+            return self.exit(permit, outcome).ok()?.ok();
+        }
+        // Counting fails if the engine has counted the overrun first, and the permit then still stands.
+        let is_counted = outcome == Outcome::Timeout && self.time_out(permit).ok()?.is_ok();
+        (is_counted || self.schedule_of(permit).ok()?.is_ok()).then_some(outcome)
+    }
+
+    fn timing_of(&self, permit: PermitId, ending: Ending) -> Option<Timing> {
+        // The exit itself turns an overrun into a timeout, so the usual ending reads no clock here.
+        if ending == Ending::Returned {
+            return None;
+        }
+        let (start_ns, timeout_ns) = self.schedule_of(permit).ok()?.ok()?;
+        Some(Timing { elapsed_ns: self.engine().now_ns().saturating_sub(start_ns), timeout_ns })
+    }
+
+    fn history(&self) -> History {
+        let (core, index) = (self.instance().core(), self.id().index);
+        let counts = core.counts(index);
+        if counts.get(Counter::Succeeded) == 0 {
+            return History::NoSuccess { give_ups: counts.get(Counter::Cancelled) };
+        }
+        // The histogram holds timeouts too, which are its longest times.
+        let (mut bins, mut timeouts) = (core.histogram(index), counts.get(Counter::TimedOut));
+        for count in bins.iter_mut().rev() {
+            let dropped = timeouts.min(*count);
+            (*count, timeouts) = (*count - dropped, timeouts - dropped);
+        }
+        let bin = quantile_bin(bins.into_iter(), P99_PPB);
+        History::Successes { p99_ns: bin.map_or(0, |bin| bin_start_ns(bin + 1)) }
+    }
+
+    /// Says that a call's work begins only now, as in a pool. Its time and its timeout start again.
+    pub fn start_work(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            // A paced call's start may still lie ahead.
+            let (start_ns, _) = instance.core().schedule_of(permit, process)?;
+            instance.core().set_start(permit, start_ns.max(instance.clock.now_ns()), process)
+        })
+    }
+
+    /// Sets how long a call's work has run, to leave out time that was not the dependency's, such as
+    /// that between two reads of a response. `None` stops the call's time until it is set again.
+    pub fn set_elapsed(
+        &self,
+        permit: PermitId,
+        elapsed: Option<Duration>,
+    ) -> Result<Result<(), ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            let start_ns = elapsed
+                .map_or(MAX_TIME_NS, |time| instance.clock.now_ns().saturating_sub(as_ns(time)));
+            instance.core().set_start(permit, start_ns, process)
+        })
+    }
+
+    /// True the first time that it is asked of this resource and engine in this process. It keeps the
+    /// warning about a timeout that can interrupt nothing to one line.
+    pub fn should_warn(&self) -> bool {
+        /// A pattern can give a timeout to any number of resources.
+        const MAX_WARNINGS: usize = 1024;
+        type Warned = Vec<(Weak<Instance>, HashSet<Box<str>>)>;
+        static WARNED: PerProcess<Mutex<Warned>> = PerProcess::new();
+
+        let (mut engines, engine) = (lock(WARNED.get()), Arc::downgrade(&self.engine().0));
+        engines.retain(|(engine, _)| engine.strong_count() != 0);
+        let at = engines.iter().position(|(other, _)| other.ptr_eq(&engine)).unwrap_or_else(|| {
+            engines.push((engine, HashSet::new()));
+            engines.len() - 1
+        });
+        let names = &mut engines[at].1;
+        names.len() < MAX_WARNINGS && names.insert(self.resource().into())
+    }
+
+    pub(super) fn count(&self, counter: Counter) {
+        let instance = self.instance();
+        if instance.process().is_ok() {
+            instance.core().count(self.id(), counter, instance.clock.now_ns());
+        }
+    }
+}

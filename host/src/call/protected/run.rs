@@ -1,0 +1,140 @@
+//! What every style of protected call shares: the facts of an attempt, and the decision on them.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Attempt, CallError};
+use crate::clock::as_ns;
+use crate::{Admission, Declined, Ending, Facts, Guard, Next, PermitId};
+
+/// What the code knows of a call, and the rules cannot. The closures' types differ by whether they
+/// must be `Send`.
+pub(super) struct Terms<E, Test: ?Sized, Read: ?Sized> {
+    pub(super) within: Option<Duration>,
+    pub(super) retries_timeouts: bool,
+    pub(super) has_fallback: bool,
+    pub(super) is_safe_to_retry: Box<Test>,
+    pub(super) is_ignored: Box<Test>,
+    pub(super) retry_after: Box<Read>,
+    /// Set along with `is_safe_to_retry`, so that only errors that are retried need be `Debug`.
+    pub(super) describe: fn(&E) -> String,
+}
+
+pub(super) fn describe(error: &impl fmt::Debug) -> String {
+    format!("{error:?}")
+}
+
+/// What follows an attempt that gave no value.
+pub(super) enum Step<E> {
+    Return(CallError<E>),
+    Retry(Duration),
+    FallBack(CallError<E>),
+}
+
+/// One run of a protected call, through all of its attempts.
+pub(super) struct Run<'r, 'g, E, Test: ?Sized, Read: ?Sized> {
+    pub(super) guard: &'g Guard,
+    terms: &'r Terms<E, Test, Read>,
+    pub(super) deadline_ns: Option<u64>,
+    pub(super) number: u32,
+    /// What the attempt before this one came to.
+    earlier: Option<CallError<E>>,
+}
+
+impl<'r, 'g, E, Test, Read> Run<'r, 'g, E, Test, Read>
+where
+    Test: Fn(&E) -> bool + ?Sized,
+    Read: Fn(&E) -> Option<Duration> + ?Sized,
+{
+    #[inline]
+    pub(super) fn new(guard: &'g Guard, terms: &'r Terms<E, Test, Read>) -> Self {
+        let deadline_ns =
+            terms.within.map(|time| guard.engine().now_ns().saturating_add(as_ns(time)));
+        Self { guard, terms, deadline_ns, number: 1, earlier: None }
+    }
+
+    #[inline]
+    pub(super) fn remaining(&self) -> Option<Duration> {
+        super::remaining(self.guard.engine(), self.deadline_ns)
+    }
+
+    #[inline]
+    pub(super) fn is_late(&self) -> bool {
+        self.remaining() == Some(Duration::ZERO)
+    }
+
+    /// The attempt whose work begins now.
+    #[inline]
+    pub(super) fn attempt(&self, admission: Admission) -> Attempt<'g> {
+        Attempt::begin(self.guard.engine(), self.number, admission.timeout_ns, self.deadline_ns)
+    }
+
+    /// Which of the two times it was that ran out at `at_ns`.
+    pub(super) fn late_ending(&self, at_ns: Option<u64>) -> Ending {
+        if at_ns == self.deadline_ns { Ending::Deadline } else { Ending::TimedOut }
+    }
+
+    fn facts(&self, ending: Ending) -> Facts {
+        Facts {
+            has_fallback: self.terms.has_fallback,
+            attempts: self.number,
+            remaining_ns: self.remaining().map(as_ns),
+            ..Facts::new(ending)
+        }
+    }
+
+    /// It runs the caller's closures, so call it while a panic would still end the permit.
+    pub(super) fn facts_of_error(&self, error: &E, holds_refusal: bool) -> Facts {
+        if (self.terms.is_ignored)(error) {
+            return self.facts(Ending::Ignored);
+        }
+        if holds_refusal {
+            return self.facts(Ending::InnerRefusal);
+        }
+        Facts {
+            is_safe_to_retry: (self.terms.is_safe_to_retry)(error),
+            retry_after_ns: (self.terms.retry_after)(error).map_or(0, as_ns),
+            ..self.facts(Ending::Raised)
+        }
+    }
+
+    pub(super) fn facts_of_lateness(&self, ending: Ending, is_still_running: bool) -> Facts {
+        Facts {
+            is_safe_to_retry: self.terms.retries_timeouts,
+            is_still_running,
+            ..self.facts(ending)
+        }
+    }
+
+    pub(super) fn declined(&mut self, permit: Option<PermitId>, declined: Declined) -> Step<E> {
+        let mut cause = CallError::from(self.guard.explain(declined));
+        let CallError::Rejected(rejected) = &mut cause else { return Step::Return(cause) };
+        match self.earlier.take() {
+            Some(CallError::Failed(error)) => rejected.set_cause((self.terms.describe)(&error)),
+            Some(CallError::TimedOut) => rejected.set_cause(super::TIMED_OUT.to_owned()),
+            Some(CallError::Rejected(_) | CallError::Engine(_)) | None => {}
+        }
+        self.end(permit, self.facts(Ending::NotStarted), cause)
+    }
+
+    /// The caller's deadline has passed before the work could begin.
+    pub(super) fn too_late(&mut self, permit: Option<PermitId>) -> Step<E> {
+        self.end(permit, self.facts(Ending::NotStarted), CallError::TimedOut)
+    }
+
+    pub(super) fn end(
+        &mut self,
+        permit: Option<PermitId>,
+        facts: Facts,
+        cause: CallError<E>,
+    ) -> Step<E> {
+        match self.guard.end_attempt(permit, facts).next {
+            Next::Return => Step::Return(cause),
+            Next::FallBack => Step::FallBack(cause),
+            Next::Retry { pause_ns } => {
+                (self.number, self.earlier) = (self.number + 1, Some(cause));
+                Step::Retry(Duration::from_nanos(pause_ns))
+            }
+        }
+    }
+}

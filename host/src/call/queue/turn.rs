@@ -1,0 +1,126 @@
+//! What admission asks about waiting calls, and the wake-up after a seat is given back.
+//!
+//! Nothing here takes a lock or allocates.
+
+use std::cell::Cell;
+
+use resilience_core::engine::Platform;
+use resilience_core::waiters::{Line, LineId, LineView, Rank, Waiters};
+
+use crate::instance::Process;
+use crate::os::wake;
+use crate::{Admission, Call, Declined, Guard, Priority};
+
+/// A storm of calls at a full queue asks the system about its owners only this often.
+const SEARCH_PERIOD_NS: u64 = 1_000_000;
+
+/// How a call that is willing to wait stands to the lines.
+#[derive(Clone, Copy)]
+pub(super) enum Stance {
+    /// It has no place yet.
+    Newcomer,
+    /// It has this place in this line.
+    InLine(LineId, Rank),
+    /// It can wait no longer, and only wants its refusal counted.
+    Leaving,
+}
+
+/// One try at admission by a call that is willing to wait.
+pub(crate) struct Turn {
+    stance: Stance,
+    /// Where it was told to wait.
+    line: Cell<Option<Line>>,
+}
+
+/// What such a try comes to.
+pub(super) enum Tried {
+    Answered(Result<Admission, Declined>),
+    /// Nothing has been taken or counted.
+    MustWait(Line),
+}
+
+impl Guard {
+    #[inline(always)]
+    pub(super) fn try_turn(&self, call: &Call<'_>, stance: Stance) -> Tried {
+        let turn = Turn { stance, line: Cell::new(None) };
+        let answer = self.decide(
+            #[inline(always)]
+            |core, id, now_ns, process| core.enter(id, call, now_ns, &process.in_turn(&turn)),
+        );
+        turn.line.get().map_or(Tried::Answered(answer), Tried::MustWait)
+    }
+}
+
+impl<'a> Process<'a> {
+    #[inline(always)]
+    fn in_turn(mut self, turn: &'a Turn) -> Self {
+        self.turn = Some(turn);
+        self
+    }
+
+    pub(super) fn waiters(&self) -> Waiters<'_> {
+        self.instance.tables().waiters
+    }
+
+    pub(super) fn line(&self, id: LineId) -> LineView<'_> {
+        self.waiters().line(id, self.instance.clock.real_ns())
+    }
+
+    pub(super) fn is_gone(&self, owner: u16) -> bool {
+        owner != self.owner() && !self.is_alive(owner)
+    }
+
+    fn reclaim(&self, line: LineView<'_>) -> bool {
+        line.reclaim(self.owner(), |owner| self.is_gone(owner))
+    }
+
+    /// Whether a sleeper was woken. If not, the owner is busy, stopped or dead.
+    pub(super) fn ring(&self, owner: u16) -> bool {
+        self.waiters().ring(owner).is_some_and(wake::wake_all)
+    }
+
+    /// See [`Platform::is_owed`].
+    pub(crate) fn owes_seats(&self, id: LineId, free: u64, priority: Priority) -> bool {
+        let rank = match self.turn.map(|turn| turn.stance) {
+            None | Some(Stance::Newcomer) => Rank::last(priority),
+            Some(Stance::InLine(_, rank)) => rank,
+            Some(Stance::Leaving) => return true,
+        };
+        if !self.waiters().any() {
+            return false;
+        }
+        let line = self.line(id);
+        line.ahead_of(rank) >= free && (!self.reclaim(line) || line.ahead_of(rank) >= free)
+    }
+
+    /// See [`Platform::will_wait`].
+    pub(crate) fn joins_line(&self, line: Line, priority: Priority) -> bool {
+        let Some(turn) = self.turn else { return false };
+        let may_wait = match turn.stance {
+            Stance::Leaving => false,
+            Stance::InLine(own, _) if own == line.id => true,
+            Stance::Newcomer | Stance::InLine(..) => {
+                let (view, now_ns) = (self.line(line.id), self.instance.clock.real_ns());
+                let has_room = || view.count_down_to(priority) < line.queue;
+                has_room()
+                    || self.waiters().is_search_due(now_ns, SEARCH_PERIOD_NS)
+                        && self.reclaim(view)
+                        && has_room()
+            }
+        };
+        turn.line.set(may_wait.then_some(line));
+        may_wait
+    }
+
+    /// Wakes the process whose call is first in a line.
+    pub(crate) fn wake_first(&self, id: LineId) {
+        if self.waiters().any() {
+            let line = self.line(id);
+            while let Some(owner) = line.first_owner()
+                && !self.ring(owner)
+                && self.is_gone(owner)
+                && self.reclaim(line)
+            {}
+        }
+    }
+}

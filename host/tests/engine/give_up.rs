@@ -1,0 +1,74 @@
+//! Callers that give up: the impatient never open a breaker, and a hang does.
+
+use resilience::{BreakerState, Counter, Ending, Guard, ManualClock, Outcome};
+
+use crate::support::*;
+
+const BREAKER: &str = "[[breaker]]; resource='a'; consecutive_errors=3;";
+
+fn end_after(guard: &Guard, clock: &ManualClock, millis: u64, ending: Ending) -> Outcome {
+    let permit = guard.enter().unwrap();
+    clock.advance(ms(millis));
+    permit.report(ending)
+}
+
+#[test]
+fn impatient_callers_leave_a_healthy_dependencys_breaker_closed() {
+    let (_, a, clock) = manual(BREAKER);
+    end_after(&a, &clock, 100, Ending::Returned);
+    for millis in (10..300).step_by(10) {
+        assert_eq!(end_after(&a, &clock, millis, Ending::Deadline), Outcome::Neutral);
+    }
+}
+
+#[test]
+fn dropped_permits_open_the_breaker_of_a_dependency_that_hangs() {
+    let (_, a, clock) = manual(BREAKER);
+    (0..30).for_each(|_| _ = end_after(&a, &clock, 2, Ending::Returned));
+    for _ in 0..3 {
+        let _permit = a.enter().unwrap();
+        clock.advance(ms(100));
+    }
+    assert_eq!(a.stats().unwrap().breaker, Some(BreakerState::Open));
+}
+
+#[test]
+fn an_explicit_cancel_is_neutral_however_late() {
+    let (_, a, clock) = manual(BREAKER);
+    end_after(&a, &clock, 2, Ending::Returned);
+    let permit = a.enter().unwrap();
+    clock.advance(ms(100));
+    permit.cancel();
+    assert_eq!(count(&a, Counter::Cancelled), 1);
+}
+
+#[test]
+fn a_permit_made_while_a_panic_unwinds_is_not_failed_by_it() {
+    struct CallsOnDrop<'a>(&'a Guard);
+    impl Drop for CallsOnDrop<'_> {
+        fn drop(&mut self) {
+            drop(self.0.enter().unwrap());
+        }
+    }
+    let (_, a, _) = manual("[]");
+    let panicked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        let _held = (a.enter().unwrap(), CallsOnDrop(&a));
+        std::panic::resume_unwind(Box::new("a bug"));
+    }));
+    assert!(panicked.is_err());
+    assert_eq!([Counter::Failed, Counter::Cancelled].map(|one| count(&a, one)), [1, 1]);
+}
+
+#[test]
+fn a_calls_time_can_start_again_and_be_stopped() {
+    let (_, a, clock) = manual("[[timeout]]; resource='a'; after='1s'");
+    let permit = a.enter().unwrap().into_id();
+    clock.advance(ms(900));
+    a.start_work(permit).unwrap().unwrap();
+    assert_eq!(a.schedule_of(permit), Ok(Ok((900_000_000, 1_000_000_000))));
+    a.set_elapsed(permit, None).unwrap().unwrap();
+    clock.advance(ms(60_000));
+    a.set_elapsed(permit, Some(ms(300))).unwrap().unwrap();
+    assert_eq!(a.exit(permit, Outcome::Success), Ok(Ok(Outcome::Success)));
+    assert_eq!(count(&a, Counter::TotalTimeNs), 300_000_000);
+}

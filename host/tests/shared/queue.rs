@@ -1,0 +1,105 @@
+//! Waiting for a seat across processes.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use resilience::Priority::{Critical, Low, Normal};
+use resilience::{Attempt, Counter, Outcome, Reason};
+
+use crate::process::*;
+use crate::support::*;
+
+#[test]
+fn max_is_the_most_that_run_on_the_host() {
+    let place = Place::new();
+    let (_engine, a) =
+        place.open("[[bulkhead]]; resource='a'; max=2; queue=20; isolation='thread'");
+    let [running, most] = board();
+    let work = |_: Attempt<'_>| {
+        most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
+        std::thread::sleep(ms(2));
+        Ok::<_, ()>(running.fetch_sub(1, SeqCst))
+    };
+    let caller = || (0..5).for_each(|_| _ = a.call().run_pooled(work).unwrap());
+    let worker = || std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(caller)));
+    [(); 4].map(|()| Child::fork(worker)).into_iter().for_each(Child::succeeds);
+    assert_eq!((most.load(SeqCst), count(&a, Counter::Succeeded)), (2, 80));
+}
+
+#[test]
+fn the_queue_has_one_length_and_one_order_for_all_who_share_it() {
+    let place = Place::new();
+    let (_engine, here) = place.open("[[bulkhead]]; resource='a'; max=1; queue=3");
+    let (there, holder) = (place.attach(), here.enter().unwrap());
+    let [low, first, second] = [(&there, Low), (&here, Normal), (&there, Normal)]
+        .map(|(guard, priority)| (guard, join(guard, priority)));
+    assert_eq!(refused(&join(&here, Low)), Reason::Bulkhead);
+    let critical = (&here, join(&here, Critical));
+    assert_eq!(refused(&low.1), Reason::Bulkhead);
+    holder.succeed();
+    for (guard, waiter) in [critical, first, second] {
+        guard.exit(seated(&waiter), Outcome::Success).unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_killed_waiter_loses_its_place_and_stalls_nobody() {
+    let place = Place::new();
+    let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=2");
+    let holder = a.enter().unwrap();
+    let victims = [(); 2].map(|()| Child::holding(|| join(&a, Normal)));
+    victims.into_iter().for_each(Child::kill);
+    let waiter = join(&a, Normal);
+    holder.succeed();
+    let holder = seated(&waiter);
+
+    Child::holding(|| join(&a, Normal)).kill();
+    a.exit(holder, Outcome::Success).unwrap().unwrap();
+    assert!(a.allow());
+}
+
+#[test]
+fn a_stopped_waiter_is_passed_over_and_is_served_when_it_resumes() {
+    let place = Place::new();
+    let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=2");
+    let (holder, [has_joined]) = (a.enter().unwrap(), board());
+    let stopped = Child::fork(|| {
+        let waiter = join(&a, Normal);
+        has_joined.store(1, SeqCst);
+        seated(&waiter);
+    });
+    eventually(|| has_joined.load(SeqCst) != 0);
+    stopped.stop();
+    let waiter = join(&a, Normal);
+    holder.succeed();
+    a.exit(seated(&waiter), Outcome::Success).unwrap().unwrap();
+    stopped.signal(libc::SIGCONT);
+    stopped.succeeds();
+}
+
+#[test]
+fn a_killed_holders_seat_reaches_a_waiter() {
+    let place = Place::new();
+    let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=1");
+    let holder = Child::holding(|| a.enter().unwrap());
+    let waiter = join(&a, Normal);
+    holder.kill();
+    seated(&waiter);
+}
+
+#[test]
+fn a_forked_child_waits_by_itself_and_leaves_its_parents_waiters_alone() {
+    let place = Place::new();
+    let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=2");
+    let (holder, [has_joined]) = (a.enter().unwrap(), board());
+    let mut waiter = Some(join(&a, Normal));
+    let child = Child::fork(|| {
+        drop(waiter.take());
+        let own = join(&a, Normal);
+        has_joined.store(1, SeqCst);
+        seated(&own);
+    });
+    eventually(|| has_joined.load(SeqCst) != 0);
+    holder.succeed();
+    a.exit(seated(&waiter.unwrap()), Outcome::Success).unwrap().unwrap();
+    child.succeeds();
+}
