@@ -85,7 +85,8 @@ fn specs<'s>(scale: u64, origins: &'s [u64], own: &'s [(u64, Link)]) -> Vec<(u32
     let buckets = 2 * scale as usize;
     let bucket = spec(Action::Bucket(BucketPolicy::new(rate, 3, SECOND_NS).unwrap()));
     let window = spec(Action::Window(WindowPolicy::new(rate, buckets).unwrap()));
-    let bulkhead = spec(Action::Bulkhead(BulkheadPolicy::pool(2, 1).unwrap()));
+    let bulkhead =
+        spec(Action::Bulkhead(BulkheadPolicy::new(2).unwrap().pooled().with_queue(1, 1000)));
     let breaker = |trip| {
         let config = BreakerConfig { min_calls: 1, probes: 2, ..BreakerConfig::new(trip) };
         spec(Action::Breaker(BreakerPolicy::new(config, buckets).unwrap(), Force::Auto))
