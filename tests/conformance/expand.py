@@ -3,6 +3,7 @@
 import csv
 import heapq
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from typing import Any
 HERE = Path(__file__).parent
 MS_NS = 1_000_000
 COLUMNS = "time_ms,resource,origin,entrance,key,inbound,duration_ms,error"
+TIMES = re.compile(r"^times (\d+) (.*\n)", re.MULTILINE)
 
 
 def simulate(simulator: str, rules: Path, calls: list[list[Any]]) -> list[list[str]]:
@@ -58,8 +60,10 @@ def operations(calls: list[list[Any]], verdicts: list[list[str]]) -> Iterator[st
 
 
 def main(simulator: str, folder: Path) -> None:
-    """Copies the cases, and adds a script and a rule file for each trace."""
+    """Copies the cases with their repeats written out, and adds a script and a rule file for each trace."""
     shutil.copytree(HERE / "cases", folder, dirs_exist_ok=True)
+    for path in folder.glob("*.calls"):
+        path.write_text(TIMES.sub(lambda line: line[2] * int(line[1]), path.read_text()))
     for path in sorted((HERE.parent / "traces").glob("*.json")):
         trace = json.loads(path.read_text())
         rules = f"rules/{path.name}"
