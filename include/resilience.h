@@ -374,7 +374,7 @@ void rsl_engine_free(struct rsl_engine *engine);
 // The shared segment cannot be used.
 #define RSL_ERROR_SEGMENT -11
 
-// Opening the engine would overwrite another program's rules.
+// Another agent already leases for the segment.
 #define RSL_ERROR_CONFLICT -12
 
 // Another writer has held the engine's lock for too long.

@@ -20,7 +20,7 @@ var (
 	ErrTooSmall error = status(C.RSL_ERROR_CAPACITY)
 	// ErrSegment means that the shared segment cannot be used.
 	ErrSegment error = status(C.RSL_ERROR_SEGMENT)
-	// ErrConflict means that opening would overwrite another program's rules.
+	// ErrConflict means that another agent already leases for the segment.
 	ErrConflict error = status(C.RSL_ERROR_CONFLICT)
 	// ErrBusy means that another writer has held the engine's lock for too long.
 	ErrBusy error = status(C.RSL_ERROR_BUSY)

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Context, ensure};
+use resilience::rules::{Difference, Rule, differences, to_toml};
 use resilience::{DEFAULT_SOURCE, Engine, RuleSet};
 
 use crate::fleet::{self, RedisArgs};
@@ -25,17 +26,63 @@ pub struct Args {
     redis: RedisArgs,
 }
 
+/// A rule on one line, as its kind and its TOML settings.
+fn line(rule: &Rule) -> String {
+    format!("{} {}", rule.kind_name(), settings(rule).join(", "))
+}
+
+fn settings(rule: &Rule) -> Vec<String> {
+    let toml = to_toml(std::slice::from_ref(rule));
+    toml.lines().skip(1).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+}
+
+fn describe(difference: &Difference) -> String {
+    match difference {
+        Difference::Added(rule) => format!("added    {}", line(rule)),
+        Difference::Removed(rule) => format!("removed  {}", line(rule)),
+        Difference::Changed { before, after } => {
+            let (mut old, new) = (settings(before), settings(after));
+            old.retain(|setting| !new.contains(setting));
+            let was = if old.is_empty() { "the default".to_owned() } else { old.join(", ") };
+            format!("changed  {} (was {was})", line(after))
+        }
+    }
+}
+
+fn load(
+    engine: &Engine,
+    source: &str,
+    rules: &RuleSet,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
+    let before = engine.rules(Some(source))?;
+    engine.load_rules(source, rules)?;
+    let differences = differences(&before, rules.rules());
+    for difference in &differences {
+        writeln!(out, "{}", describe(difference))?;
+    }
+    let (loaded, version) = (counted(rules.rules().len(), "rule"), engine.version());
+    let unchanged = if differences.is_empty() { ", as before" } else { "" };
+    writeln!(out, "source {source:?} has {loaded}{unchanged}, at version {version}")?;
+    Ok(match engine.source_state(source)?.map_or(0, |state| state.processes) {
+        0 => writeln!(
+            out,
+            "This lasts until the next load, or until a process starts with rules for this source."
+        ),
+        _ => writeln!(
+            out,
+            "This lasts until the service's own rules change, or all of its processes have stopped.\n\
+             To keep it, change the service's rule file, or load it under another --source."
+        ),
+    }?)
+}
+
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let (rules, source) = (args.rules.read()?, &args.source);
     let loaded = counted(rules.rules().len(), "rule");
     let Some(mut server) = args.redis.server()? else {
         let engine = args.segment.as_ref().context("give --shared or --redis")?.attach()?;
-        engine.load_rules(source, &rules)?;
-        return Ok(writeln!(
-            out,
-            "source {source:?} has {loaded}, at version {}",
-            engine.version()
-        )?);
+        return load(&engine, source, &rules, out);
     };
     // A segment that only the environment names is no part of this request.
     let usual = std::env::var_os("RESILIENCE_SHARED");

@@ -40,6 +40,6 @@ impl Segment {
 
     /// Opens the segment to change it, and never creates one.
     pub fn attach(&self) -> Result<Engine, Error> {
-        self.options().attach_only().open()
+        self.options().operator().open()
     }
 }

@@ -57,7 +57,7 @@ pub const RSL_ERROR_RULES: rsl_status = -9;
 pub const RSL_ERROR_CAPACITY: rsl_status = -10;
 /// The shared segment cannot be used.
 pub const RSL_ERROR_SEGMENT: rsl_status = -11;
-/// Opening the engine would overwrite another program's rules.
+/// Another agent already leases for the segment.
 pub const RSL_ERROR_CONFLICT: rsl_status = -12;
 /// Another writer has held the engine's lock for too long.
 pub const RSL_ERROR_BUSY: rsl_status = -13;
@@ -144,7 +144,7 @@ pub(crate) const fn message(status: rsl_status) -> &'static core::ffi::CStr {
         RSL_ERROR_RULES => c"the rules were not accepted, and nothing has changed",
         RSL_ERROR_CAPACITY => c"a table is too small",
         RSL_ERROR_SEGMENT => c"the shared segment cannot be used",
-        RSL_ERROR_CONFLICT => c"opening the engine would overwrite another program's rules",
+        RSL_ERROR_CONFLICT => c"another agent already leases for the segment",
         RSL_ERROR_BUSY => c"another writer has held the engine's lock for too long",
         RSL_ERROR_CLOSED => c"the engine is closed",
         RSL_ERROR_READ_ONLY => c"the engine is open for reading only",

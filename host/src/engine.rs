@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::compile::{Purpose, WriteLock};
 use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
 use crate::rules::{Rule, RuleError};
+use crate::sources::Change;
 use crate::{Capacities, Error, Guard, Options, RuleSet};
 
 /// The source that rules belong to unless another is named.
@@ -19,6 +19,16 @@ pub const DEFAULT_SOURCE: &str = "default";
 /// and the last of its guards are dropped.
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Instance>);
+
+/// Where a source's rules come from, in a shared engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceState {
+    /// Whether they come from a load, and not from what processes opened with or watch.
+    pub is_loaded: bool,
+    /// The living processes that opened with rules for it, or watch a file for it.
+    pub processes: usize,
+}
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
     match name.len() {
@@ -47,7 +57,7 @@ impl Engine {
             engine.apply(
                 options.source.as_deref().unwrap_or(DEFAULT_SOURCE),
                 Ok(&rules),
-                Purpose::Bring,
+                Change::Open,
             )?;
         }
         Ok(engine)
@@ -71,7 +81,7 @@ impl Engine {
 
     /// Replaces one source, and leaves the others as they are.
     pub fn load_rules(&self, source: &str, rules: &RuleSet) -> Result<(), Error> {
-        self.apply(source, Ok(rules), Purpose::Replace).map(drop)
+        self.apply(source, Ok(rules), Change::Load).map(drop)
     }
 
     /// Like [`load_rules`](Self::load_rules), and rules that cannot be read count in
@@ -81,23 +91,21 @@ impl Engine {
         source: &str,
         read: impl FnOnce() -> Result<RuleSet, RuleError>,
     ) -> Result<(), Error> {
-        self.apply(source, read().as_ref(), Purpose::Replace).map(drop)
+        self.apply(source, read().as_ref(), Change::Load).map(drop)
     }
 
     pub(crate) fn apply(
         &self,
         source: &str,
         rules: Result<&RuleSet, &RuleError>,
-        purpose: Purpose,
+        how: Change<'_>,
     ) -> Result<bool, Error> {
         self.0.process()?;
         check_name("source", source)?;
         if source.contains('\0') {
             return Err(Error::Invalid("a source's name cannot hold a NUL character".to_owned()));
         }
-        let load = |rules: &RuleSet| match WriteLock::take(&self.0, self.0.lock_timeout)?
-            .load(source, rules, purpose)
-        {
+        let load = |rules: &RuleSet| match self.0.change(source, rules, how) {
             Err(Error::Capacity(cause) | Error::Invalid(cause)) => Err(rules.error(cause).into()),
             loaded => loaded,
         };
@@ -111,16 +119,25 @@ impl Engine {
     pub fn sources(&self) -> Result<Vec<String>, Error> {
         Ok(self
             .0
-            .current_catalogue()?
+            .settled_catalogue()?
             .sources
             .iter()
             .map(|source| source.text.name.clone())
             .collect())
     }
 
+    /// `None` if there is no such source.
+    pub fn source_state(&self, source: &str) -> Result<Option<SourceState>, Error> {
+        Ok(self.0.settled_catalogue()?.source(source).map(|source| {
+            let declared = &source.text.declarations;
+            let processes = declared.processes(self.0.segment.members(self.0.tables()));
+            SourceState { is_loaded: declared.load.is_some(), processes }
+        }))
+    }
+
     /// The rules in force: those of one source, or of all.
     pub fn rules(&self, source: Option<&str>) -> Result<Vec<Rule>, Error> {
-        let catalogue = self.0.current_catalogue()?;
+        let catalogue = self.0.settled_catalogue()?;
         let sources = catalogue
             .sources
             .iter()

@@ -24,7 +24,7 @@ pub enum Error {
     Invalid(String),
     /// The shared segment cannot be used.
     Segment(String),
-    /// Opening the engine would overwrite another program's rules.
+    /// Another agent already leases for the segment.
     Conflict(String),
     /// Another process has held the writers' lock for too long. It may be stopped.
     Busy,
@@ -98,7 +98,9 @@ impl Fault {
             Self::TooManyProcesses => {
                 "the shared segment has no room for another process; create it with a larger `processes` option"
             }
-            Self::NoLifeLock => "cannot take a file lock on the shared segment",
+            Self::NoLifeLock => {
+                "cannot open or lock the shared segment's file, by which a process shows that it is alive"
+            }
         }
     }
 }

@@ -12,11 +12,16 @@ use resilience_core::waiters::{Line, LineId};
 use crate::call::queue::Turn;
 use crate::clock::Clock;
 use crate::compile::{self, CatalogueCache};
+use crate::fork_safe_cell::ForkSafeCell;
 use crate::options::Access;
 use crate::os;
 use crate::segment::{Membership, Segment, Tables, refusal};
+use crate::sources::OwnRules;
 use crate::upkeep::Upkeep;
-use crate::{DEFAULT_SOURCE, Error, Fault, Machine, Options};
+use crate::{Error, Fault, Machine, Options};
+
+/// How many operators' tools can attach when the `processes` are all taken.
+const OPERATORS: u32 = 8;
 
 pub(crate) struct Instance {
     /// Borrowed from `segment`, and lent out only for as long as `self` is.
@@ -32,6 +37,7 @@ pub(crate) struct Instance {
     seeded_entropy: Option<AtomicU64>,
     pub(crate) lock_timeout: Duration,
     pub(crate) catalogue: CatalogueCache,
+    pub(crate) own_rules: ForkSafeCell<OwnRules>,
     pub(crate) segment: Segment,
 }
 
@@ -54,15 +60,11 @@ impl Instance {
                 return Err(error);
             }
         };
-        let source = options.source.as_deref().unwrap_or(DEFAULT_SOURCE);
-        let files_tag = options
-            .rules
-            .as_ref()
-            .map_or(0, |rules| compile::files_tag(&tables.core, source, &rules.files));
+        let spare = if options.access == Access::Operate { OPERATORS } else { 0 };
         let instance = Self {
             tables,
             clock,
-            membership: Membership::new(segment.capacities().processes),
+            membership: Membership::new(segment.capacities().processes + spare),
             upkeep: Upkeep::new(&segment),
             is_closed: AtomicBool::new(false),
             is_read_only: options.access == Access::Look,
@@ -70,9 +72,9 @@ impl Instance {
             seeded_entropy: options.seed.map(AtomicU64::new),
             lock_timeout: options.wait_for_lock(),
             catalogue: CatalogueCache::default(),
+            own_rules: ForkSafeCell::default(),
             segment,
         };
-        instance.membership.set_brought(instance.tables(), files_tag);
         let joined = if instance.is_read_only { Ok(()) } else { instance.process().map(drop) };
         instance.segment.finish_opening();
         Ok(joined.map(|()| instance)?)
@@ -135,6 +137,7 @@ impl Instance {
     }
 
     pub(crate) fn close(&self) {
+        self.withdraw();
         if !self.is_closed.swap(true, AcqRel) {
             self.let_go();
         }
@@ -165,6 +168,7 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
+        self.withdraw();
         self.membership.leave(&self.segment, &self.tables);
     }
 }

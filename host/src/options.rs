@@ -170,6 +170,7 @@ pub(crate) enum Access {
     #[default]
     Create,
     Attach,
+    Operate,
     Look,
 }
 
@@ -179,14 +180,13 @@ impl Options {
         Self::default()
     }
 
-    /// The rules to start with. A shared engine applies them only if they differ from those that
-    /// the last opener brought, so a recycled worker does not undo an operator's change.
+    /// The rules to start with. In a shared engine the newest of the living processes' rules apply,
+    /// so a recycled worker undoes neither a release nor an operator's load.
     pub fn rules(self, rules: RuleSet) -> Self {
         Self { rules: Some(rules), ..self }
     }
 
-    /// The source that those rules belong to. Programs that share a segment and have different
-    /// rule files each name their own.
+    /// The source that those rules belong to.
     pub fn source(self, source: impl Into<String>) -> Self {
         Self { source: Some(source.into()), ..self }
     }
@@ -206,6 +206,11 @@ impl Options {
     /// Fails if the segment does not exist yet.
     pub fn attach_only(self) -> Self {
         Self { access: Access::Attach, ..self }
+    }
+
+    /// Attaches as an operator's tool, for which there is room beyond the segment's `processes`.
+    pub fn operator(self) -> Self {
+        Self { access: Access::Operate, ..self }
     }
 
     /// Opens an existing segment to read its statistics, rules and events, and changes nothing.

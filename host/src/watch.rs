@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::compile::Purpose;
 use crate::os::file::fingerprint;
 use crate::os::fork_depth;
 use crate::rules::Format;
+use crate::sources::{Change, WatchedFile};
 use crate::{Engine, Error, Fault, RuleSet};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -31,8 +31,9 @@ pub struct Watcher {
 impl Engine {
     /// Loads a file into `source` now, and starts a thread that does so after each change.
     ///
-    /// A shared engine, as when it is opened, applies the file only if its rules differ from those
-    /// last brought, so many workers can watch one file. A bad file leaves the rules as they were.
+    /// Each file that is watched under one source keeps its own rules. In a shared engine a change
+    /// reaches every process that had the same file, so one watcher serves all and many do no harm.
+    /// A bad file leaves the rules as they were.
     /// `report` hears, on the watcher's thread, of each change that it applies or refuses.
     pub fn watch(
         &self,
@@ -44,13 +45,15 @@ impl Engine {
         let path = path.into();
         let (engine, source, path) =
             (self.clone(), source.to_owned(), std::path::absolute(&path).unwrap_or(path));
-        // A private engine has no other program or operator to defer to.
-        let purpose = if self.segment_path().is_some() { Purpose::Bring } else { Purpose::Replace };
-        let mut loaded = fingerprint(&path);
-        engine.apply(&source, RuleSet::from_files([&path], format).as_ref(), purpose)?;
-
         let is_stopped = Arc::new(AtomicBool::new(false));
-        let stop = is_stopped.clone();
+        let (stop, mut loaded) = (is_stopped.clone(), fingerprint(&path));
+        let file = WatchedFile { path: path.clone(), watcher: Arc::downgrade(&stop) };
+        engine.apply(
+            &source,
+            RuleSet::from_files([&path], format).as_ref(),
+            Change::Watch(&file),
+        )?;
+
         let follow = move || {
             let mut seen = loaded;
             while !stop.load(Relaxed) && engine.0.check_open().is_ok() {
@@ -60,7 +63,7 @@ impl Engine {
                 let rules = (seen == before && seen != loaded)
                     .then(|| RuleSet::from_files([&path], format));
                 if let Some(rules) = rules.filter(|_| fingerprint(&path) == seen) {
-                    match engine.apply(&source, rules.as_ref(), purpose) {
+                    match engine.apply(&source, rules.as_ref(), Change::Watch(&file)) {
                         Err(Error::Busy | Error::Fault(Fault::Closed)) => {}
                         Ok(false) => loaded = seen,
                         result => {
@@ -69,6 +72,7 @@ impl Engine {
                         }
                     }
                 }
+                engine.0.settle();
                 std::thread::park_timeout(POLL_INTERVAL);
             }
         };

@@ -188,9 +188,9 @@ def test_processes_share_a_segment(file, tmp_path, monkeypatch):
         )
         assert run_python("-c", program) == "True\n"
         assert not engine.guard("work").allow()
-        with pytest.raises(EngineError) as raised:
-            Engine(text=limit("5/s"), shared="./segment")
-        assert raised.value.kind == "conflict"
+        with Engine(text=limit("5/s"), shared="./segment"):
+            assert engine.rules()[0].settings["rate"] == "5/s"
+        assert engine.rules()[0].settings["rate"] != "5/s"
         with Engine(shared="./segment", read_only=True) as viewer:
             assert viewer.stats()["resources"][0]["refused"] == 1
             with pytest.raises(EngineError, match="read"):

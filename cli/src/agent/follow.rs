@@ -1,6 +1,6 @@
 //! Applying the rules that are published on the server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use resilience::{Engine, Error};
@@ -17,9 +17,23 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 struct Seen {
     revision: Option<Vec<u8>>,
     sources: HashMap<String, Vec<u8>>,
+    loaded: HashSet<String>,
+}
+
+/// A restart or a release brings a service's own rules back, and the fleet's must then be loaded again.
+fn forget_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
+    for source in seen.loaded.clone() {
+        if engine.source_state(&source)?.is_some_and(|state| !state.is_loaded) {
+            seen.loaded.remove(&source);
+            seen.sources.remove(&source);
+            seen.revision = None;
+        }
+    }
+    Ok(())
 }
 
 fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result<()> {
+    forget_displaced(engine, seen)?;
     let revision = rules::revision(server)?;
     if revision == seen.revision {
         return Ok(());
@@ -29,7 +43,10 @@ fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result
             continue;
         }
         match engine.load_with(&source, || rules::parse(&stored)) {
-            Ok(()) => warn(format_args!("loaded source {source:?} from Redis")),
+            Ok(()) => {
+                warn(format_args!("loaded source {source:?} from Redis"));
+                seen.loaded.insert(source.clone());
+            }
             Err(Error::Busy) => return Err(Error::Busy.into()),
             Err(error) => warn(format_args!(
                 "keeping the last good rules of source {source:?}, not those in Redis: {error}"

@@ -76,6 +76,26 @@ fn the_last_good_rules_outlast_bad_ones_and_an_emptied_server() {
 }
 
 #[test]
+fn the_fleets_rules_come_back_after_a_restart() {
+    let (redis, mut host) = (Redis::start(), Host::new(""));
+    let start = |host: &Host| {
+        let rules = resilience::RuleSet::from_text(&limit("own")).unwrap();
+        let options = resilience::Options::new().shared(host.engine.segment_path().unwrap());
+        options.source("web").rules(rules).open().unwrap()
+    };
+    let service = start(&host);
+    host.start_agent(&["--redis", &redis.url()]);
+    assert!(load(&limit("fleet"), &["--redis", &redis.url(), "--source", "web"]).status.success());
+    eventually("it has them", || names(&host) == ["fleet"]);
+    let version = host.engine.version();
+    drop(service);
+    let _service = start(&host);
+    eventually("it has them again", || {
+        host.engine.version() >= version + 2 && names(&host) == ["fleet"]
+    });
+}
+
+#[test]
 fn load_refuses_what_no_agent_could_use() {
     let (redis, rules) = (Redis::start(), limit("any"));
     let url = redis.url();

@@ -78,6 +78,31 @@ fn load_replaces_one_source_and_a_bad_file_changes_nothing() {
 }
 
 #[test]
+fn load_says_what_it_changes_and_for_how_long() {
+    let folder = Folder::new();
+    let _engine = folder.serve(RULES);
+    folder.write(
+        "fix.toml",
+        "[[limit]]\nname = 'logins'\nresource = 'login'\nrate = '2/h'\nper = 'key'\n\
+         [[bulkhead]]\nresource = 'db'\nmax = 8",
+    );
+    let report = folder.ok("load --shared ./segment fix.toml");
+    for part in [
+        "changed limit name = \"logins\", resource = \"login\", rate = \"2/h\"",
+        "(was rate = \"1/h\")\n",
+        "added bulkhead resource = \"db\", max = 8\n",
+        "removed breaker resource = \"pay\"",
+        "until the service's own rules change, or all of its processes have stopped",
+    ] {
+        assert_has(&report, part);
+    }
+    assert_has(&folder.ok("load --shared ./segment fix.toml"), "2 rules, as before");
+    let report = folder.ok("load --shared ./segment --source oncall fix.toml");
+    assert_has(&report, "until the next load");
+    assert!(!report.contains("removed"), "{report}");
+}
+
+#[test]
 fn a_force_outlives_a_reload_and_a_restart() {
     let folder = Folder::new();
     let engine = folder.serve(RULES);

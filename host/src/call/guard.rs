@@ -23,6 +23,8 @@ use crate::{
 /// added again. Past that it is refused for capacity.
 const REVIVAL_LOCK_TIMEOUT: Duration = Duration::from_millis(20);
 
+const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+
 /// The way in to one resource. It is cheap to clone, follows every reload, and may be used from
 /// any thread.
 #[derive(Clone)]
@@ -178,9 +180,16 @@ impl Guard {
 
     /// Holds the resource's breakers open or closed for every process, through reloads and restarts.
     pub fn force(&self, force: Force) -> Result<(), Error> {
-        // The lock keeps the resource from being reclaimed between finding and forcing it.
-        let lock = WriteLock::take(self.instance(), self.instance().lock_timeout)?;
-        self.instance().core().force(lock.resource(self.resource())?, force);
+        let instance = self.instance();
+        // The lock keeps the resource from being reclaimed between finding and forcing it. A writer
+        // that holds it for long is most likely stopped, and must not keep an operator out.
+        match WriteLock::take(instance, instance.lock_timeout.min(FORCE_LOCK_TIMEOUT)) {
+            Ok(lock) => _ = instance.core().force(lock.resource(self.resource())?, force),
+            Err(Error::Busy) => {
+                self.with_resource(|id| instance.core().force(id, force).then_some(()))?
+            }
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 

@@ -7,11 +7,9 @@ use resilience_core::Key;
 use resilience_core::engine::Engine as Core;
 
 use super::sources::{self, SourceText};
+use crate::Error;
 use crate::instance::Instance;
-use crate::rules::{
-    self, Format, Kind, Patterns, Rule, RuleError, Scope, System, Target, ValueError,
-};
-use crate::{Error, Fault};
+use crate::rules::{Identified, Patterns, Rule, RuleError, Scope, Target, ValueError, identify};
 
 /// One rule. A system rule makes one for each of its bounds.
 pub(crate) struct Entry {
@@ -30,7 +28,7 @@ pub(super) const fn is_per_resource(identity: u64) -> bool {
 
 impl Entry {
     pub(super) fn scope(&self) -> Option<&Scope> {
-        scope_of(&self.rule)
+        self.rule.scope()
     }
 
     pub(super) fn related(&self) -> Option<&str> {
@@ -50,33 +48,6 @@ impl Entry {
     }
 }
 
-fn scope_of(rule: &Rule) -> Option<&Scope> {
-    match &rule.kind {
-        Kind::Limit(limit) => Some(&limit.scope),
-        Kind::Bulkhead(bulkhead) => Some(&bulkhead.scope),
-        _ => None,
-    }
-}
-
-/// A rule, or each bound of a system rule as a rule of its own with the bound's name.
-fn parts(rule: &Rule) -> Vec<(&'static str, Rule)> {
-    let Kind::System(System { max_rate, max_in_flight, max_avg_time, max_cpu, max_load }) =
-        rule.kind
-    else {
-        return vec![("", rule.clone())];
-    };
-    let none = System::default();
-    let bounds = [
-        ("max_rate", System { max_rate, ..none }),
-        ("max_in_flight", System { max_in_flight, ..none }),
-        ("max_avg_time", System { max_avg_time, ..none }),
-        ("max_cpu", System { max_cpu, ..none }),
-        ("max_load", System { max_load, ..none }),
-    ];
-    let set = bounds.into_iter().filter(|(_, bound)| *bound != none);
-    set.map(|(part, bound)| (part, Rule { kind: Kind::System(bound), ..rule.clone() })).collect()
-}
-
 /// One source's rules.
 pub(crate) struct Source {
     pub(crate) text: SourceText,
@@ -91,28 +62,14 @@ pub(crate) struct Source {
 impl Source {
     pub(super) fn new(core: &Core<'_>, text: SourceText, rules: Vec<Rule>) -> Result<Self, Error> {
         let hash = |text: String| core.hash(Key::Bytes(text.as_bytes()));
-        let mut ranks = HashMap::<u64, usize>::new();
         let mut namesakes = HashMap::<String, usize>::new();
         let mut entries = Vec::with_capacity(rules.len());
-        for (part, rule) in rules.iter().flat_map(parts) {
-            let covers = match &rule.target {
-                Target::Resources(names) => {
-                    let mut names: Vec<&str> = names.iter().map(String::as_str).collect();
-                    names.sort_unstable();
-                    names
-                }
-                Target::Pattern(pattern) => vec![pattern.as_str()],
-                Target::Inbound => vec![part],
-            };
-            let (source, kind, scope) = (&text.name, rule.kind_name(), scope_of(&rule));
-            let likeness = hash(match &rule.name {
-                Some(name) => format!("{source:?} {kind} {name:?} {part}"),
-                None => format!("{source:?} {kind} {covers:?} {scope:?}"),
-            });
-            let rank = *ranks.entry(likeness).and_modify(|rank| *rank += 1).or_default();
+        for Identified { rule, covers, identity } in identify(&rules) {
+            let (kind, scope) = (rule.kind_name(), rule.scope());
             let has_own_states = matches!(rule.target, Target::Pattern(_))
                 && scope.is_none_or(|scope| scope.related.is_none());
-            let identity = hash(format!("{likeness} {rank}")) & !1 | u64::from(has_own_states);
+            let identity =
+                hash(format!("{:?} {identity}", text.name)) & !1 | u64::from(has_own_states);
             let name =
                 rule.name.clone().unwrap_or_else(|| default_name(kind, &covers, &mut namesakes));
             let id = (hash(format!("{identity} {name:?} {:?}", rule.message)) >> 32).max(1) as u32;
@@ -124,6 +81,20 @@ impl Source {
         let inbound =
             (0..entries.len()).filter(|at| entries[*at].rule.target == Target::Inbound).collect();
         Ok(Self { text, rules, entries, patterns, inbound })
+    }
+
+    /// Takes what it can from an `earlier` catalogue.
+    pub(super) fn from_text(
+        core: &Core<'_>,
+        text: SourceText,
+        earlier: Option<&Catalogue>,
+    ) -> Result<Arc<Self>, Error> {
+        let rules = match earlier.and_then(|earlier| earlier.source(&text.name)) {
+            Some(source) if source.text == text => return Ok(source.clone()),
+            Some(source) if source.text.toml == text.toml => source.rules.clone(),
+            _ => crate::sources::parse(&text.toml)?,
+        };
+        Self::new(core, text, rules).map(Arc::new)
     }
 
     /// The entries that cover a resource without naming it, in their order.
@@ -155,7 +126,7 @@ fn compile_patterns(entries: &[Entry]) -> Result<Option<(Patterns, Vec<usize>)>,
 }
 
 /// Such as `limit:search`, `limit:search#2`, `bulkhead:read+2` or `system:max_cpu`.
-fn default_name(kind: &str, covers: &[&str], namesakes: &mut HashMap<String, usize>) -> String {
+fn default_name(kind: &str, covers: &[String], namesakes: &mut HashMap<String, usize>) -> String {
     let first: String = covers.iter().take(1).flat_map(|name| name.chars()).take(100).collect();
     let name = match covers.len() {
         0 | 1 => format!("{kind}:{first}"),
@@ -199,6 +170,14 @@ impl Catalogue {
             }
         }
         Self { version, sources, naming, measuring, general }
+    }
+
+    pub(crate) fn source(&self, name: &str) -> Option<&Arc<Source>> {
+        self.sources.iter().find(|source| source.text.name == name)
+    }
+
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &SourceText> {
+        self.sources.iter().map(|source| &source.text)
     }
 
     fn entries_at<'c>(
@@ -258,19 +237,7 @@ impl Instance {
             return Ok(kept.clone());
         }
         let (version, texts) = sources::read(self.tables()).ok_or_else(|| self.unreadable())?;
-        let compile = |text: SourceText| match kept
-            .iter()
-            .flat_map(|kept| &kept.sources)
-            .find(|source| source.text == text)
-        {
-            Some(source) => Ok(source.clone()),
-            None => {
-                let rules = rules::parse(&text.toml, &text.name, Format::Toml)
-                    .map_err(|_| Fault::Damaged)?
-                    .rules;
-                Source::new(self.core(), text, rules).map(Arc::new)
-            }
-        };
+        let compile = |text| Source::from_text(self.core(), text, kept.as_deref());
         let catalogue = Arc::new(Catalogue::new(
             version,
             texts.into_iter().map(compile).collect::<Result<_, _>>()?,

@@ -14,12 +14,12 @@ mod reload;
 mod resources;
 mod share;
 mod sources;
+mod store;
 
-pub(crate) use catalogue::CatalogueCache;
+pub(crate) use catalogue::{Catalogue, CatalogueCache};
 pub(crate) use directory::{find, name_of};
 pub(crate) use lock::{WriteLock, free_lock_of};
-pub(crate) use reload::Purpose;
-pub(crate) use sources::files_tag;
+pub(crate) use sources::SourceText;
 
 use resilience_core::engine::{Plan, ResourceId};
 use std::sync::atomic::Ordering::Acquire;

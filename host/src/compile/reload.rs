@@ -1,70 +1,20 @@
 //! Replacing one source's rules while calls run.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
-use resilience_core::Key;
 use resilience_core::engine::{Plan, ResourceId};
 
-use super::catalogue::{Catalogue, Source};
+use super::catalogue::Catalogue;
 use super::planner::{Failure, Planner, Steps};
-use super::sources::{self, SourceText, files_tag};
+use super::sources;
 use super::{CATALOGUE, WriteLock, all_resources, find, name_of, resources_used};
-use crate::rules::to_toml;
-use crate::{Error, RuleSet};
-
-/// Why rules are being loaded.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// Somebody asked for just these rules.
-    Replace,
-    /// A program brings its own file. That counts only if the file has changed, so that a recycled
-    /// worker does not undo what an operator loaded.
-    Bring,
-}
+use crate::Error;
 
 /// A resource's place in the next version, and its name if it is new there.
 type Staged<'c> = (ResourceId, Plan, Option<&'c str>);
 
 impl WriteLock<'_> {
-    /// Returns whether anything changed. After an error nothing has.
-    pub(crate) fn load(
-        &self,
-        source: &str,
-        rules: &RuleSet,
-        purpose: Purpose,
-    ) -> Result<bool, Error> {
-        let core = &self.tables.core;
-        let current = self.instance.current_catalogue()?;
-        let position =
-            current.sources.binary_search_by(|other| other.text.name.as_str().cmp(source));
-        let before = position.map(|at| current.sources[at].text.clone()).unwrap_or_default();
-        let mut text =
-            SourceText { name: source.to_owned(), toml: to_toml(&rules.rules), ..before.clone() };
-        if purpose == Purpose::Bring {
-            text.brought_digest = format!("{:x}", core.hash(Key::Bytes(text.toml.as_bytes())));
-            if text.brought_digest == before.brought_digest {
-                return Ok(false);
-            }
-            self.check_conflict(&before, &rules.files)?;
-            text.brought_files.clone_from(&rules.files);
-        }
-        if text == before {
-            return Ok(false);
-        }
-        let is_kept = !rules.rules.is_empty() || !text.brought_digest.is_empty();
-        let replacement = is_kept
-            .then(|| Source::new(core, text, rules.rules.clone()).map(Arc::new))
-            .transpose()?;
-        let mut sources = current.sources.clone();
-        sources.splice(position.map_or_else(|at| at..at, |at| at..at + 1), replacement);
-        let next = Arc::new(Catalogue::new(current.version.wrapping_add(1), sources));
-        self.with_index(|| self.publish(&current, &next))?;
-        self.instance.catalogue.keep(&next);
-        Ok(true)
-    }
-
     /// Writes the plans of the same rules again.
     pub(crate) fn replan(&self) -> Result<(), Error> {
         let current = self.instance.current_catalogue()?;
@@ -75,33 +25,7 @@ impl WriteLock<'_> {
         Ok(())
     }
 
-    /// The same file in another folder is taken for a new release of the same program, once no
-    /// process of the old one is left.
-    fn check_conflict(&self, before: &SourceText, files: &[String]) -> Result<(), Error> {
-        let theirs = &before.brought_files;
-        if before.brought_digest.is_empty() || theirs == files {
-            return Ok(());
-        }
-        let same_names = theirs
-            .iter()
-            .map(|file| Path::new(file).file_name())
-            .eq(files.iter().map(|file| Path::new(file).file_name()));
-        let tag = files_tag(&self.tables.core, &before.name, theirs);
-        if same_names && !self.instance.segment.members(self.tables).any(|member| member == tag) {
-            return Ok(());
-        }
-        let describe = |files: &[String]| {
-            if files.is_empty() { "text".to_owned() } else { format!("{:?}", files.join(", ")) }
-        };
-        Err(Error::Conflict(format!(
-            "the rules from {} would overwrite those that another program brought from {} as source {:?}; give each program a `source` of its own, or attach without rules and call load to replace them",
-            describe(files),
-            describe(theirs),
-            before.name
-        )))
-    }
-
-    fn publish(&self, current: &Catalogue, next: &Catalogue) -> Result<(), Error> {
+    pub(super) fn publish(&self, current: &Catalogue, next: &Catalogue) -> Result<(), Error> {
         let (core, capacity) = (&self.tables.core, self.tables.capacities.rules);
         let count: usize = next.sources.iter().map(|source| source.rules.len()).sum();
         if count > capacity as usize

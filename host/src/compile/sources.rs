@@ -3,31 +3,28 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use resilience_core::Key;
-use resilience_core::engine::Engine as Core;
-
 use super::bytes;
+use crate::rules::to_toml;
 use crate::segment::Tables;
+use crate::sources::Declarations;
 
-/// Parts the fields of the stored text. Our TOML escapes it, and no path or source name holds it.
+/// Parts the fields of the stored text. TOML and JSON escape it, and no source's name holds it.
 const SEPARATOR: char = '\0';
-const PATH_SEPARATOR: char = '\n';
 
 /// One source.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SourceText {
     pub(crate) name: String,
-    /// Its rules, in our TOML.
+    /// Its rules in force, in our TOML.
     pub(crate) toml: String,
-    /// A digest of the rules that the last opener brought. Empty if none has brought any.
-    pub(super) brought_digest: String,
-    /// The files that it brought them from.
-    pub(super) brought_files: Vec<String>,
+    pub(crate) declarations: Declarations,
 }
 
-/// Stands for a program's rule files in the table of processes.
-pub(crate) fn files_tag(core: &Core<'_>, source: &str, files: &[String]) -> u32 {
-    core.hash(Key::Bytes(format!("{source}{SEPARATOR}{}", files.join("\n")).as_bytes())) as u32
+impl SourceText {
+    /// A source that a load has cleared is forgotten, unless processes have declared rules for it.
+    pub(crate) fn is_kept(&self) -> bool {
+        self.declarations.is_used() || self.toml != to_toml(&[])
+    }
 }
 
 /// The sources at one version. `None` if the text is damaged.
@@ -43,13 +40,11 @@ pub(super) fn read(tables: &Tables<'_>) -> Option<(u64, Vec<SourceText>)> {
     };
     let fields: Vec<&str> = stored.split_terminator(SEPARATOR).collect();
     let (sources, []) = fields.as_chunks() else { return None };
-    let sources = sources.iter().map(|&[name, toml, digest, files]| SourceText {
-        name: name.to_owned(),
-        toml: toml.to_owned(),
-        brought_digest: digest.to_owned(),
-        brought_files: files.split_terminator(PATH_SEPARATOR).map(str::to_owned).collect(),
+    let sources = sources.iter().map(|&[name, toml, declarations]| {
+        let declarations = Declarations::decode(declarations, toml)?;
+        Some(SourceText { name: name.to_owned(), toml: toml.to_owned(), declarations })
     });
-    Some((version, sources.collect()))
+    Some((version, sources.collect::<Option<_>>()?))
 }
 
 /// Writes the text of the next version. False if it does not fit.
@@ -59,9 +54,7 @@ pub(super) fn stage<'s>(
 ) -> bool {
     let mut stored = String::new();
     for source in sources {
-        let files: String =
-            source.brought_files.iter().map(|file| format!("{file}{PATH_SEPARATOR}")).collect();
-        for field in [&source.name, &source.toml, &source.brought_digest, &files] {
+        for field in [&source.name, &source.toml, &source.declarations.encode(&source.toml)] {
             stored.push_str(field);
             stored.push(SEPARATOR);
         }

@@ -161,7 +161,7 @@ impl Engine {
     /// What every resource and rule has seen.
     pub fn stats(&self) -> Result<Stats, Error> {
         let (instance, tables, core) = (&*self.0, self.0.tables(), self.0.core());
-        let catalogue = instance.current_catalogue()?;
+        let catalogue = instance.settled_catalogue()?;
         instance.recover_dead();
         let now_ns = self.now_ns();
         let mut in_flight = HashMap::<u32, u64>::new();

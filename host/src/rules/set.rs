@@ -13,6 +13,8 @@ pub struct RuleSet {
     pub(crate) rules: Vec<Rule>,
     /// The absolute paths that they were read from, with links left as they are.
     pub(crate) files: Vec<String>,
+    /// How many of the rules each file gave.
+    file_lengths: Vec<usize>,
     notes: Vec<String>,
 }
 
@@ -31,6 +33,7 @@ impl RuleSet {
         for path in paths {
             let path = path.as_ref();
             let parsed = rules::read(path, format)?;
+            set.file_lengths.push(parsed.rules.len());
             set.rules.extend(parsed.rules);
             set.notes.extend(parsed.notes);
             set.files.push(
@@ -69,6 +72,15 @@ impl RuleSet {
     /// What an import ignored or changed, each as `file:line: text`.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// Each file with its rules, or all of the rules if they came from no file.
+    pub(crate) fn by_file(&self) -> impl Iterator<Item = (Option<&str>, &[Rule])> {
+        let mut rest = self.rules.as_slice();
+        let files = self.files.iter().zip(&self.file_lengths).map(move |(file, len)| {
+            (Some(file.as_str()), rest.split_off(..*len).unwrap_or_default())
+        });
+        files.chain(self.files.is_empty().then_some((None, self.rules.as_slice())))
     }
 
     pub(crate) fn error(&self, cause: impl AsRef<str>) -> RuleError {

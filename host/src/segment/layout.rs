@@ -175,7 +175,7 @@ pub(crate) struct Tables<'a> {
     pub(crate) capacities: Capacities,
     pub(crate) control: Control<'a>,
     pub(crate) upkeep: UpkeepWords<'a>,
-    /// For each owner's number, how often it was given out and which rules its holder brought.
+    /// For each owner's number, how often it was given out and which rules its holder declared.
     pub(crate) owners: &'a [Word],
     /// For each owner's number, its holder's second sign of life.
     pub(crate) marks: &'a [Word],

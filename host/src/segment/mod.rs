@@ -2,13 +2,15 @@
 
 mod file;
 mod layout;
+mod layout_1;
 mod owner;
 mod upkeep_words;
 
 pub(crate) use file::refusal;
 pub use file::remove_segment;
 pub(crate) use layout::{NAME_WORDS, Tables};
-pub(crate) use owner::Membership;
+pub(crate) use layout_1::Fingerprint;
+pub(crate) use owner::{Membership, forget_declaration};
 
 use std::io;
 use std::path::Path;

@@ -16,8 +16,8 @@ use crate::os::file::is_locked;
 use crate::os::{LifeLock, ProcessMark, SharedFile, fork_depth};
 
 /// An owner's word counts how often its number was given out, above the id of the rules that its
-/// holder brought. Changes are AcqRel, and pair with each other and with Acquire loads.
-const BROUGHT: u64 = u32::MAX as u64;
+/// holder declared. Changes are AcqRel, and pair with each other and with Acquire loads.
+const DECLARED: u64 = u32::MAX as u64;
 
 /// This process's place in one engine.
 pub(crate) struct Membership {
@@ -31,9 +31,9 @@ pub(crate) struct Membership {
     lock: AtomicUsize,
     /// How often the number had been given out.
     claim_count: AtomicU32,
-    /// The id of the rules that this process brought, which a forked child brings too. Relaxed:
+    /// The id of the rules that this process declared, which a forked child declares too. Relaxed:
     /// upkeep repairs an owner's word that misses a change.
-    brought: AtomicU32,
+    declared: AtomicU32,
     opened_at_depth: u32,
     /// The highest number that this process may take.
     last_number: u16,
@@ -59,7 +59,7 @@ impl Membership {
             locked: AtomicU64::new(0),
             lock: AtomicUsize::new(0),
             claim_count: AtomicU32::new(0),
-            brought: AtomicU32::new(0),
+            declared: AtomicU32::new(0),
             opened_at_depth: fork_depth(),
             last_number: last_number.min(MAX_OWNER.into()) as u16,
         }
@@ -128,7 +128,7 @@ impl Membership {
             }
             let Some(lock) = LifeLock::take(file, owner.into()).map_err(failed)? else { continue };
             let count = ((seen >> 32) as u32).checked_add(1).unwrap_or(2);
-            let claimed = u64::from(count) << 32 | u64::from(self.brought());
+            let claimed = u64::from(count) << 32 | u64::from(self.declared());
             let is_unclaimed = |now: u64| (now >> 32 == seen >> 32).then_some(claimed);
             if word.fetch_update(AcqRel, Acquire, is_unclaimed).is_ok() {
                 set_mark(mark, &lock);
@@ -190,7 +190,7 @@ impl Membership {
 
     /// Takes back this process's mark and its rules, while the segment is still mapped.
     pub(crate) fn prepare_to_leave(&self, tables: &Tables<'_>) {
-        self.set_brought(tables, 0);
+        self.declare(tables, 0);
         if let Some(owner) = self.owner()
             && words_of(tables, owner).is_some_and(|(word, _)| self.has_number(word))
         {
@@ -207,13 +207,13 @@ impl Membership {
         }
     }
 
-    /// The id of the rules that this process brought. Zero for none.
-    pub(crate) fn brought(&self) -> u32 {
-        self.brought.load(Relaxed)
+    /// The id of the rules that this process declared. Zero for none.
+    pub(crate) fn declared(&self) -> u32 {
+        self.declared.load(Relaxed)
     }
 
-    pub(crate) fn set_brought(&self, tables: &Tables<'_>, id: u32) {
-        self.brought.store(id, Relaxed);
+    pub(crate) fn declare(&self, tables: &Tables<'_>, id: u32) {
+        self.declared.store(id, Relaxed);
         if let Some((word, _)) = self.owner().and_then(|owner| words_of(tables, owner)) {
             let count = u64::from(self.claim_count.load(Relaxed));
             let replace = |seen: u64| (seen >> 32 == count).then_some(count << 32 | u64::from(id));
@@ -221,10 +221,10 @@ impl Membership {
         }
     }
 
-    /// Whether the others see the rules that this process brought.
-    pub(crate) fn is_brought_shown(&self, tables: &Tables<'_>) -> bool {
+    /// Whether the others see the rules that this process declared.
+    pub(crate) fn is_declaration_shown(&self, tables: &Tables<'_>) -> bool {
         let words = self.owner().and_then(|owner| words_of(tables, owner));
-        words.is_none_or(|(word, _)| word.load(Acquire) as u32 == self.brought())
+        words.is_none_or(|(word, _)| word.load(Acquire) as u32 == self.declared())
     }
 }
 
@@ -261,7 +261,7 @@ impl Segment {
             .is_some_and(|(_, mark)| self.is_locked(owner) || is_marked_alive(mark))
     }
 
-    /// For each attached process, the id of the rules that it brought.
+    /// For each attached process, the id of the rules that it declared.
     pub(crate) fn members(&self, tables: &Tables<'_>) -> impl Iterator<Item = u32> {
         let words = (1..).zip(tables.owners).map(|(owner, word)| (owner, word.load(Acquire)));
         words
@@ -269,20 +269,24 @@ impl Segment {
             .map(|(_, word)| word as u32)
     }
 
-    /// The ids of the rules that living processes brought, in order. It allocates nothing, and asks
-    /// after only one living process for each.
-    pub(crate) fn living_ids(&self, tables: &Tables<'_>) -> impl Iterator<Item = u32> {
+    /// The ids of the rules that living processes declared, in order, leaving one process out. It
+    /// allocates nothing, and asks after only one living process for each.
+    pub(crate) fn living_ids(
+        &self,
+        tables: &Tables<'_>,
+        except: Option<u16>,
+    ) -> impl Iterator<Item = u32> {
         let used = tables.owners.iter().rposition(|word| word.load(Acquire) != 0);
         let owners = &tables.owners[..used.map_or(0, |last| last + 1)];
         let ids = move || owners.iter().map(|word| word.load(Acquire) as u32);
         let next_id = move |last: &u32| ids().filter(|id| id > last).min();
         let is_living = move |id: &u32| {
-            (1..).zip(owners).any(|(owner, word)| {
+            (1..).zip(owners).filter(|(owner, _)| Some(*owner) != except).any(|(owner, word)| {
                 let seen = word.load(Acquire);
                 let is_alive = seen as u32 == *id && self.is_alive(tables, owner);
                 if seen as u32 == *id && !is_alive {
                     // Nobody need ask after this one again.
-                    _ = word.compare_exchange(seen, seen & !BROUGHT, AcqRel, Acquire);
+                    _ = word.compare_exchange(seen, seen & !DECLARED, AcqRel, Acquire);
                 }
                 is_alive
             })
@@ -292,10 +296,10 @@ impl Segment {
 }
 
 /// Wipes an id that stands for no rules from the owners' words. Each holder notices in its upkeep,
-/// and brings its rules again.
-pub(crate) fn forget_brought(tables: &Tables<'_>, id: u32) {
+/// and declares its rules again.
+pub(crate) fn forget_declaration(tables: &Tables<'_>, id: u32) {
     for word in tables.owners {
         _ = word
-            .fetch_update(AcqRel, Acquire, |seen| (seen as u32 == id).then_some(seen & !BROUGHT));
+            .fetch_update(AcqRel, Acquire, |seen| (seen as u32 == id).then_some(seen & !DECLARED));
     }
 }

@@ -11,6 +11,7 @@ mod kills;
 mod life;
 mod process;
 mod queue;
+mod releases;
 mod sharing;
 mod single_step;
 #[path = "../support/mod.rs"]

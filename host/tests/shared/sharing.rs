@@ -69,26 +69,10 @@ fn a_reload_reaches_all_and_a_recycled_worker_does_not_undo_it() {
     assert_eq!(fill(&a, Call::new()).len(), 5);
     assert_eq!(passes(&a.engine().guard("up/new").unwrap(), 9), 1);
     assert_eq!(a.engine().rules(None).unwrap(), rules(operator).rules());
-    Child::fork(|| drop(open(3))).succeeds();
+    let _release = Child::holding(|| open(3));
     assert_eq!(fill(&a, Call::new()).len(), 3);
     Child::fork(|| reload(place.attach().engine(), "[]")).succeeds();
     assert_eq!(a.engine().rules(None).unwrap(), []);
-}
-
-#[test]
-fn programs_with_different_files_need_a_source_each() {
-    let place = Place::new();
-    let open = |name, max, source| {
-        place.options().rules(rule_file(&place, name, max)).source(source).open()
-    };
-    let web = Child::holding(|| open("v1/web.toml", 2, "default").unwrap());
-    assert!(matches!(open("jobs.toml", 1, "default"), Err(Error::Conflict(_))));
-    assert_says(open("v2/web.toml", 3, "default"), "`source`");
-    assert_eq!(open("jobs.toml", 9, "jobs").unwrap().sources().unwrap(), ["default", "jobs"]);
-    web.kill();
-    assert_says(open("jobs.toml", 1, "default"), "web.toml");
-    let a = open("v2/web.toml", 3, "default").unwrap().guard("a").unwrap();
-    assert_eq!(fill(&a, Call::new()).len(), 3);
 }
 
 #[test]

@@ -14,7 +14,7 @@ public sealed class EngineException extends RuntimeException permits RuleExcepti
         CAPACITY,
         /** The shared segment cannot be used. */
         SEGMENT,
-        /** Opening the engine would overwrite another program's rules. */
+        /** Another agent already leases for the segment. */
         CONFLICT,
         /** Another writer has held the engine's lock for too long. */
         BUSY,

@@ -1,0 +1,109 @@
+//! What makes two rules of one source the same rule, and what follows for whole sets.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Kind, Rule, Scope, System, Target};
+
+impl Rule {
+    pub(crate) fn scope(&self) -> Option<&Scope> {
+        match &self.kind {
+            Kind::Limit(limit) => Some(&limit.scope),
+            Kind::Bulkhead(bulkhead) => Some(&bulkhead.scope),
+            _ => None,
+        }
+    }
+}
+
+/// A rule, or one bound of a system rule as a rule of its own.
+pub(crate) struct Identified {
+    pub(crate) rule: Rule,
+    /// Its resources in order, its pattern, or the bound's name.
+    pub(crate) covers: Vec<String>,
+    /// The same for every version of the rule, and for no other rule of its set.
+    pub(crate) identity: String,
+}
+
+fn parts(rule: &Rule) -> Vec<(&'static str, Rule)> {
+    let Kind::System(System { max_rate, max_in_flight, max_avg_time, max_cpu, max_load }) =
+        rule.kind
+    else {
+        return vec![("", rule.clone())];
+    };
+    let none = System::default();
+    let bounds = [
+        ("max_rate", System { max_rate, ..none }),
+        ("max_in_flight", System { max_in_flight, ..none }),
+        ("max_avg_time", System { max_avg_time, ..none }),
+        ("max_cpu", System { max_cpu, ..none }),
+        ("max_load", System { max_load, ..none }),
+    ];
+    let set = bounds.into_iter().filter(|(_, bound)| *bound != none);
+    set.map(|(part, bound)| (part, Rule { kind: Kind::System(bound), ..rule.clone() })).collect()
+}
+
+pub(crate) fn identify(rules: &[Rule]) -> Vec<Identified> {
+    let mut ranks = HashMap::<String, usize>::new();
+    let identify = |(part, rule): (&str, Rule)| {
+        let mut covers = match &rule.target {
+            Target::Resources(names) => names.clone(),
+            Target::Pattern(pattern) => vec![pattern.clone()],
+            Target::Inbound => vec![part.to_owned()],
+        };
+        covers.sort_unstable();
+        let likeness = match &rule.name {
+            Some(name) => format!("{} {name:?} {part}", rule.kind_name()),
+            None => format!("{} {covers:?} {:?}", rule.kind_name(), rule.scope()),
+        };
+        let rank = *ranks.entry(likeness.clone()).and_modify(|rank| *rank += 1).or_default();
+        Identified { rule, covers, identity: format!("{likeness} {rank}") }
+    };
+    rules.iter().flat_map(parts).map(identify).collect()
+}
+
+/// The rules of `older` that `newer` has no version of, and whose names it leaves free.
+pub(crate) fn not_replaced(older: &[Rule], newer: &[Rule]) -> Vec<Rule> {
+    let taken: HashSet<String> = identify(newer).into_iter().map(|part| part.identity).collect();
+    let names: HashSet<&String> = newer.iter().flat_map(|rule| &rule.name).collect();
+    let named =
+        older.iter().filter(|rule| rule.name.as_ref().is_some_and(|name| !names.contains(name)));
+    let unnamed = identify(older)
+        .into_iter()
+        .filter(|part| part.rule.name.is_none() && !taken.contains(&part.identity));
+    named.cloned().chain(unnamed.map(|part| part.rule)).collect()
+}
+
+/// What replacing one set of rules by another does to a rule.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "they are few, and only shown")]
+pub enum Difference {
+    /// It is new, and starts afresh.
+    Added(Rule),
+    /// Its settings change, and it keeps its state.
+    Changed {
+        /// The rule as it was.
+        before: Rule,
+        /// The rule as it becomes.
+        after: Rule,
+    },
+    /// It goes, and its state with it.
+    Removed(Rule),
+}
+
+/// The rules that differ between two sets. Each bound of a system rule counts as a rule.
+pub fn differences(before: &[Rule], after: &[Rule]) -> Vec<Difference> {
+    let (before, after) = (identify(before), identify(after));
+    let mut old: HashMap<_, _> = before.iter().map(|part| (&part.identity, &part.rule)).collect();
+    let mut differences: Vec<_> = after
+        .iter()
+        .filter_map(|part| match old.remove(&part.identity) {
+            None => Some(Difference::Added(part.rule.clone())),
+            Some(rule) if *rule == part.rule => None,
+            Some(rule) => {
+                Some(Difference::Changed { before: rule.clone(), after: part.rule.clone() })
+            }
+        })
+        .collect();
+    let removed = before.iter().filter(|part| old.contains_key(&part.identity));
+    differences.extend(removed.map(|part| Difference::Removed(part.rule.clone())));
+    differences
+}
