@@ -1,9 +1,11 @@
 //! `resilience agent`.
 
+mod dashboard;
 mod demand;
 mod follow;
 mod http;
 mod lease;
+mod metrics;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -23,7 +25,7 @@ use crate::text::warn;
 /// How long a stopping agent tries to give its tokens back. Its leases end by themselves anyway.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// Serve /metrics, follow a rule file, and join the fleet's limits and rules on Redis
+/// Serve /metrics, follow a rule file, join the fleet on Redis, and appear in Sentinel's dashboard
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -41,6 +43,8 @@ pub struct Args {
     format: FormatArg,
     #[command(flatten)]
     redis: RedisArgs,
+    #[command(flatten)]
+    dashboard: dashboard::DashboardArgs,
 }
 
 /// Logs a fault when it begins or changes and when it ends, and not at each try in between.
@@ -66,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     signals.thread_block()?;
 
     let server = args.redis.server()?;
-    let listener = Arc::new(http::listen(args.listen)?);
+    let listener = http::listen(args.listen, "--listen")?;
     let mut options = args.segment.options().source(&args.source);
     if let Some(path) = &args.rules {
         options = options.rules(rule_files::read(std::slice::from_ref(path), &args.format)?);
@@ -94,8 +98,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     } else {
         drop(leasing);
     }
-    warn(format_args!("serving http://{}/metrics", listener.server_addr()));
-    http::serve(&listener, &engine);
+    dashboard::start(&args.dashboard, &engine)?;
+    warn(format_args!("serving http://{}/metrics", listener.local_addr()?));
+    http::serve(listener, Arc::new(metrics::Metrics(engine.clone())))?;
 
     let signal = signals.wait().context("cannot wait for a signal")?;
     warn(format_args!("stopping on {signal}"));

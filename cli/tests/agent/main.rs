@@ -2,9 +2,11 @@
 //! what these tests run.
 
 mod connections;
+mod dashboard;
 mod limits;
 mod metrics;
 mod outages;
 mod redis_server;
 mod rules;
+mod server;
 mod support;
