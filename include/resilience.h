@@ -1039,6 +1039,12 @@ rsl_status rsl_http_refusal(rsl_status why,
 // Writes the answer to a request whose handler gave up at its timeout and has sent nothing: 504.
 rsl_status rsl_http_timed_out(struct rsl_http_response *response);
 
+// Writes the routes that rules name, such as "/search" and "GET /items/{id}", with a NUL between
+// each two. It is for middleware that cannot ask a router which route a request is for.
+rsl_status rsl_http_named_routes(const struct rsl_engine *engine,
+                                 struct rsl_string *routes,
+                                 struct rsl_error **error);
+
 // -------------------------------------------------------------------------------------------------
 // What gRPC's status codes mean for a protected call
 // -------------------------------------------------------------------------------------------------

@@ -5,6 +5,7 @@ mod host;
 mod problem;
 mod retry_after;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use client_key::{ClientKey, FORWARDED_HEADER, TrustedProxies};
@@ -12,6 +13,7 @@ pub use host::host_name;
 pub use problem::Problem;
 pub use retry_after::retry_after;
 
+use crate::rules::{Rule, Target};
 use crate::{Outcome, Reason};
 
 /// The status that a server answers a refused request with.
@@ -64,4 +66,19 @@ pub fn is_idempotent(method: &[u8]) -> bool {
     ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]
         .iter()
         .any(|known| method.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+/// The resources that rules for inbound calls name and that are spelled like a route: a path, with
+/// or without a method before it. Each is given once, in order.
+pub fn named_routes(rules: &[Rule]) -> Vec<&str> {
+    let names =
+        rules.iter().filter(|rule| !rule.outbound_only).flat_map(|rule| match &rule.target {
+            Target::Resources(names) => names.as_slice(),
+            Target::Pattern(_) | Target::Inbound => &[],
+        });
+    let is_route = |name: &&str| {
+        name.trim_start_matches(|c: char| c.is_ascii_uppercase()).starts_with(" /")
+            || name.starts_with('/')
+    };
+    names.map(String::as_str).filter(is_route).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -1,0 +1,138 @@
+//! A response's body, which holds its request's permits.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use resilience::{Ending, Facts, Guard, PermitId};
+
+/// The permits of one request. Dropping it reports its ending, which at first is that its client left.
+pub(crate) struct Held {
+    permits: Vec<(Guard, PermitId)>,
+    pub(crate) ending: Ending,
+    started_ns: u64,
+    /// The handler's time so far, while it is the client that is being waited for.
+    paused_after: Option<Duration>,
+}
+
+impl Held {
+    pub(crate) fn new() -> Self {
+        Self { permits: Vec::new(), ending: Ending::NotStarted, started_ns: 0, paused_after: None }
+    }
+
+    pub(crate) fn add(&mut self, guard: Guard, permit: PermitId) {
+        self.permits.push((guard, permit));
+    }
+
+    /// The handler begins. No permit counts the time that it took to get the later ones.
+    pub(crate) fn start(&mut self) {
+        (self.ending, self.started_ns) = (Ending::Cancelled, self.now_ns());
+        if self.permits.len() > 1 {
+            self.set_elapsed(Some(Duration::ZERO));
+        }
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.permits.first().map_or(0, |(guard, _)| guard.engine().now_ns())
+    }
+
+    fn set_elapsed(&self, elapsed: Option<Duration>) {
+        for (guard, permit) in &self.permits {
+            // Nothing counts in a closed engine.
+            _ = guard.set_elapsed(*permit, elapsed);
+        }
+    }
+
+    fn pause(&mut self) {
+        let elapsed = Duration::from_nanos(self.now_ns().saturating_sub(self.started_ns));
+        self.paused_after = Some(elapsed);
+        self.set_elapsed(None);
+    }
+
+    fn resume(&mut self) {
+        if let Some(elapsed) = self.paused_after.take() {
+            self.started_ns = self.now_ns().saturating_sub(elapsed.as_nanos() as u64);
+            self.set_elapsed(Some(elapsed));
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.resume();
+        let ending = if std::thread::panicking() { Ending::Raised } else { self.ending };
+        for (guard, permit) in &self.permits {
+            guard.end_attempt(Some(*permit), Facts::new(ending));
+        }
+    }
+}
+
+pin_project! {
+    /// The body of the inner service's response, or of a refusal.
+    pub struct GuardedBody<B> {
+        #[pin]
+        inner: Option<B>,
+        problem: Option<Bytes>,
+        held: Option<Held>,
+        // A server that has sent all of a stated length asks for no more.
+        unsent_bytes: Option<u64>,
+    }
+}
+
+impl<B> GuardedBody<B> {
+    pub(crate) fn new(inner: B, held: Option<Held>, length: Option<u64>) -> Self {
+        Self { inner: Some(inner), problem: None, held, unsent_bytes: length }
+    }
+
+    pub(crate) fn problem(document: String) -> Self {
+        Self { inner: None, problem: Some(document.into()), held: None, unsent_bytes: None }
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for GuardedBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        let Some(mut inner) = this.inner.as_pin_mut() else {
+            return Poll::Ready(this.problem.take().map(|document| Ok(Frame::data(document))));
+        };
+        let Some(held) = this.held else { return inner.poll_frame(context) };
+        held.resume();
+        let frame = ready!(inner.as_mut().poll_frame(context));
+        let ending = match &frame {
+            Some(Ok(frame)) => {
+                let length = frame.data_ref().map_or(0, Bytes::len) as u64;
+                *this.unsent_bytes = this.unsent_bytes.map(|left| left.saturating_sub(length));
+                let is_last = frame.is_trailers() || *this.unsent_bytes == Some(0);
+                (is_last || inner.is_end_stream()).then_some(Ending::Returned)
+            }
+            Some(Err(_)) => Some(Ending::Raised),
+            None => Some(Ending::Returned),
+        };
+        match ending {
+            // A bad status stands, whatever becomes of its body.
+            Some(ending) if held.ending == Ending::Cancelled => held.ending = ending,
+            Some(_) => {}
+            None => held.pause(),
+        }
+        this.held.take_if(|_| ending.is_some());
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.as_ref().map_or(self.problem.is_none(), Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let document = || SizeHint::with_exact(self.problem.as_ref().map_or(0, Bytes::len) as u64);
+        self.inner.as_ref().map_or_else(document, Body::size_hint)
+    }
+}

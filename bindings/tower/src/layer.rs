@@ -1,0 +1,138 @@
+//! The layer, and its settings.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{HeaderName, HeaderValue};
+use resilience::http::{ClientKey, FORWARDED_HEADER, TrustedProxies};
+use resilience::{Engine, Error, Priority};
+use tower_layer::Layer;
+
+use crate::Guarded;
+use crate::routes::Resources;
+
+type Reader<T> = Option<Arc<dyn Fn(&Parts) -> Option<T> + Send + Sync>>;
+
+/// Makes each request an inbound call, which holds its permit until its response's body ends.
+#[derive(Clone)]
+pub struct GuardLayer {
+    pub(crate) resources: Arc<Resources>,
+    pub(crate) settings: Arc<Settings>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) exempt: Vec<String>,
+    proxies: TrustedProxies,
+    forwarded_header: HeaderName,
+    peer: Reader<IpAddr>,
+    pub(crate) resource: Reader<String>,
+    pub(crate) key: Reader<String>,
+    pub(crate) origin: Reader<String>,
+    pub(crate) priority: Reader<Priority>,
+}
+
+impl GuardLayer {
+    /// Guards each request by its route, with its client's address as the key.
+    pub fn new(engine: &Engine) -> Self {
+        let settings = Settings {
+            exempt: Vec::new(),
+            proxies: TrustedProxies::default(),
+            forwarded_header: HeaderName::from_static(FORWARDED_HEADER),
+            peer: None,
+            resource: None,
+            key: None,
+            origin: None,
+            priority: None,
+        };
+        Self { resources: Arc::new(Resources::new(engine.clone())), settings: Arc::new(settings) }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+
+    /// Never guards these routes, such as `/health` or `GET /metrics`.
+    pub fn exempt(self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with(|settings| settings.exempt.extend(routes.into_iter().map(Into::into)))
+    }
+
+    /// Believes these peers' word on a client's address. See [`TrustedProxies::parse`].
+    pub fn trusted_proxies(self, list: &str) -> Result<Self, Error> {
+        let proxies = TrustedProxies::parse(list)?;
+        Ok(self.with(|settings| settings.proxies = proxies))
+    }
+
+    /// Names the header that those proxies write, in place of `X-Forwarded-For`.
+    pub fn forwarded_header(self, name: HeaderName) -> Self {
+        self.with(|settings| settings.forwarded_header = name)
+    }
+
+    /// Gives the address of a request's peer, in place of axum's `ConnectInfo<SocketAddr>`.
+    pub fn peer(self, read: impl Fn(&Parts) -> Option<IpAddr> + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.peer = Some(Arc::new(read)))
+    }
+
+    /// Names a request's resource, or leaves that to its route. Never give text that a client chose.
+    pub fn resource(self, read: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.resource = Some(Arc::new(read)))
+    }
+
+    /// Gives a request's key, or leaves it to be the client's address.
+    pub fn key(self, read: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.key = Some(Arc::new(read)))
+    }
+
+    /// Names a request's caller. A header is only as honest as its sender.
+    pub fn origin(self, read: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.origin = Some(Arc::new(read)))
+    }
+
+    /// Gives a request's priority, which the calls that its handler makes inherit.
+    pub fn priority(
+        self,
+        read: impl Fn(&Parts) -> Option<Priority> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.priority = Some(Arc::new(read)))
+    }
+}
+
+impl Settings {
+    pub(crate) fn client_key(&self, request: &Parts) -> Option<ClientKey> {
+        let peer = self.peer.as_ref().map_or_else(|| connected_peer(request), |read| read(request));
+        let lines: Vec<&[u8]> = (request.headers.get_all(&self.forwarded_header).iter())
+            .map(HeaderValue::as_bytes)
+            .collect();
+        Some(self.proxies.client_key_of(peer?, &lines.join(&b',')))
+    }
+}
+
+#[cfg(feature = "axum")]
+fn connected_peer(request: &Parts) -> Option<IpAddr> {
+    let info = request.extensions.get::<axum::extract::ConnectInfo<std::net::SocketAddr>>()?;
+    Some(info.ip())
+}
+
+#[cfg(not(feature = "axum"))]
+fn connected_peer(request: &Parts) -> Option<IpAddr> {
+    request.extensions.get().map(std::net::SocketAddr::ip)
+}
+
+impl<S> Layer<S> for GuardLayer {
+    type Service = Guarded<S>;
+
+    fn layer(&self, inner: S) -> Guarded<S> {
+        Guarded { inner, layer: self.clone() }
+    }
+}
+
+impl fmt::Debug for GuardLayer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("GuardLayer")
+            .field("exempt", &self.settings.exempt)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,166 @@
+//! A request's way through its guards and the inner service.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode};
+use http_body::Body;
+use resilience::http::{Problem, outcome};
+use resilience::{Call, Ending, Error, Key, Outcome, Priority, current_priority, prioritized};
+use tower_service::Service;
+
+use crate::body::Held;
+use crate::refusal::{Refused, response_of};
+use crate::routes::is_exempt;
+use crate::{GuardLayer, GuardedBody, Refusal};
+
+/// The service that a [`GuardLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Guarded<S> {
+    pub(crate) inner: S,
+    pub(crate) layer: GuardLayer,
+}
+
+/// The resources that outer layers have charged a request to.
+#[derive(Clone)]
+struct Charged(Vec<String>);
+
+/// What rules may ask about a request.
+struct Description {
+    key: Option<Vec<u8>>,
+    origin: String,
+    priority: Priority,
+}
+
+impl Description {
+    fn new(layer: &GuardLayer, request: &Parts) -> Self {
+        let settings = &layer.settings;
+        let key = settings.key.as_ref().and_then(|read| read(request)).map(String::into_bytes);
+        let priority = settings.priority.as_ref().and_then(|read| read(request));
+        Self {
+            key: key.or_else(|| Some(settings.client_key(request)?.as_bytes().to_vec())),
+            origin: settings.origin.as_ref().and_then(|read| read(request)).unwrap_or_default(),
+            priority: priority.unwrap_or_else(current_priority),
+        }
+    }
+
+    fn call(&self) -> Call<'_> {
+        let key = self.key.as_deref().map_or(Key::Absent, Key::Bytes);
+        Call::new().key(key).origin(&self.origin).priority(self.priority)
+    }
+}
+
+impl<S, RequestBody, B> Service<Request<RequestBody>> for Guarded<S>
+where
+    S: Service<Request<RequestBody>, Response = Response<B>, Future: Send> + Clone + Send + 'static,
+    RequestBody: Send + 'static,
+    B: Body<Data = Bytes>,
+{
+    type Response = Response<GuardedBody<B>>;
+    type Error = S::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, S::Error>> + Send>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
+        // The service that was found ready serves this request, and its clone the next.
+        let clone = self.clone();
+        let Self { mut inner, layer } = std::mem::replace(self, clone);
+        Box::pin(async move {
+            let (mut parts, body) = request.into_parts();
+            if is_exempt(&layer.settings.exempt, &parts) {
+                let response = inner.call(Request::from_parts(parts, body)).await?;
+                return Ok(response.map(|body| GuardedBody::new(body, None, None)));
+            }
+            let (description, mut held) = (Description::new(&layer, &parts), Held::new());
+            let timeout = match admit(&layer, &mut parts, &description, &mut held).await {
+                Ok(timeout) => timeout,
+                Err(error) => return Ok(Refusal(error).to_response().map(GuardedBody::problem)),
+            };
+
+            let is_head = parts.method == Method::HEAD;
+            let work = prioritized(description.priority, async move {
+                inner.call(Request::from_parts(parts, body)).await
+            });
+            held.start();
+            let finished = match timeout {
+                Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
+                None => Some(work.await),
+            };
+            match finished {
+                Some(Ok(response)) => Ok(hold_for_body(response, held, is_head)),
+                Some(Err(error)) => {
+                    held.ending = Ending::Raised;
+                    Err(error)
+                }
+                None => {
+                    held.ending = Ending::TimedOut;
+                    Ok(response_of(Problem::timed_out()).map(GuardedBody::problem))
+                }
+            }
+        })
+    }
+}
+
+/// Gets a permit of each of a request's resources, and gives the shortest of their timeouts.
+async fn admit(
+    layer: &GuardLayer,
+    request: &mut Parts,
+    description: &Description,
+    held: &mut Held,
+) -> Result<Option<Duration>, Error> {
+    let named = layer.settings.resource.as_ref().and_then(|read| read(request));
+    let resources = named.map_or_else(|| layer.resources.of(request), |name| Ok(vec![name]))?;
+    let Charged(mut charged) = request.extensions.remove().unwrap_or(Charged(Vec::new()));
+    let mut timeout: Option<Duration> = None;
+    for resource in resources {
+        if charged.contains(&resource) || layer.settings.exempt.contains(&resource) {
+            continue;
+        }
+        let guard = layer.resources.guard(&resource)?;
+        // A request that passes two guards counts once in the system rules.
+        let entering =
+            guard.enter_async(&Call { inbound: charged.is_empty(), ..description.call() }, None);
+        let permit = entering.await?;
+        let wait = permit.wait();
+        timeout = timeout.into_iter().chain(permit.timeout()).min();
+        held.add(guard, permit.into_id());
+        charged.push(resource);
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+    }
+    request.extensions.insert(Charged(charged));
+    Ok(timeout)
+}
+
+fn hold_for_body<B: Body>(
+    response: Response<B>,
+    mut held: Held,
+    is_head: bool,
+) -> Response<GuardedBody<B>> {
+    let status = response.status();
+    let length = response.headers().get(CONTENT_LENGTH);
+    let length = length.and_then(|length| length.to_str().ok()?.parse().ok());
+    // A server never asks for these bodies.
+    let is_over = is_head
+        || status.is_informational()
+        || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+        || length == Some(0)
+        || response.body().is_end_stream();
+    held.ending = match outcome(status.as_u16()) {
+        _ if response.extensions().get::<Refused>().is_some() => Ending::InnerRefusal,
+        Outcome::Failure | Outcome::Timeout => Ending::Raised,
+        Outcome::Neutral => Ending::Declined,
+        Outcome::Success if is_over => Ending::Returned,
+        // Until the body has ended, the only way for it to be dropped is that the client has left.
+        Outcome::Success => Ending::Cancelled,
+    };
+    response.map(|body| GuardedBody::new(body, (!is_over).then_some(held), length))
+}

@@ -1,0 +1,172 @@
+//! The layer around axum's router, without sockets.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::ConnectInfo;
+use axum::http::{Request, Response};
+use axum::routing::get;
+use resilience::{Counter, Engine, ManualClock, Options, Priority, RuleSet, current_priority};
+use resilience_tower::GuardLayer;
+use tower_layer::Layer;
+use tower_service::Service;
+
+fn open(rules: &str) -> (Engine, ManualClock) {
+    let (rules, clock) = (RuleSet::from_text(rules).unwrap(), ManualClock::new());
+    (Options::new().rules(rules).clock(clock.clone()).open().unwrap(), clock)
+}
+
+fn count(engine: &Engine, resource: &str, counter: Counter) -> u64 {
+    engine.guard(resource).unwrap().stats().unwrap().counts.get(counter)
+}
+
+async fn send<S, B>(app: &mut S, line: &str) -> Response<B>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible>,
+{
+    let (method, path) = line.split_once(' ').unwrap();
+    let peer = ConnectInfo(SocketAddr::from(([192, 0, 2, 7], 5000)));
+    let request = Request::builder().method(method).uri(path).extension(peer);
+    poll_fn(|context| app.poll_ready(context)).await.unwrap();
+    app.call(request.body(Body::empty()).unwrap()).await.unwrap()
+}
+
+async fn statuses<S, B>(app: &mut S, lines: &[&str]) -> Vec<u16>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible>,
+{
+    let mut statuses = Vec::new();
+    for line in lines {
+        statuses.push(send(app, line).await.status().as_u16());
+    }
+    statuses
+}
+
+#[tokio::test]
+async fn the_resource_that_is_charged_is_the_route_whose_handler_ran() {
+    let mut served = 0;
+    for seed in 0..25 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut path = |parts: &[&str]| -> String {
+            let segments = (0..random.usize(1..4))
+                .map(|at| random.choice(parts).unwrap().replace('N', &at.to_string()));
+            segments.map(|segment| format!("/{segment}")).collect()
+        };
+        let mut routes: Vec<String> = (0..6).map(|_| path(&["a", "b", "c", "{pN}"])).collect();
+        routes.sort();
+        routes.dedup();
+        let ran = Arc::new(Mutex::new(None));
+        let router = |prefix: &str| {
+            routes.iter().fold(Router::new(), |router, route| {
+                let (ran, name) = (ran.clone(), format!("{prefix}{route}"));
+                router.route(route, get(move || async move { *ran.lock().unwrap() = Some(name) }))
+            })
+        };
+        let app = || router("").nest("/nested", router("/nested"));
+        let names = routes.iter().flat_map(|route| [route.clone(), format!("/nested{route}")]);
+        let rule = |name| format!("[[bulkhead]]\nresource = '{name}'\nmax = 9\n");
+        let (engine, _) = open(&names.map(rule).collect::<String>());
+        let layer = GuardLayer::new(&engine);
+        let (mut inside, mut outside) = (app().layer(layer.clone()), layer.layer(app()));
+
+        let admitted = || -> Vec<(String, u64)> {
+            let resources = engine.stats().unwrap().resources.into_iter();
+            let routes = resources.filter(|resource| resource.name != "http");
+            routes.map(|route| (route.name, route.counts.get(Counter::Admitted))).collect()
+        };
+        let mut latest = admitted();
+        for round in 0..40 {
+            let line =
+                format!("GET {}", path(&["a", "b", "c", "nested", "%61", "a%2Fb", "", ".."]));
+            if round % 2 == 0 {
+                send(&mut inside, &line).await;
+            } else {
+                send(&mut outside, &line).await;
+            }
+            let before = std::mem::replace(&mut latest, admitted());
+            let Some(route) = ran.lock().unwrap().take() else { continue };
+            let charged = latest.iter().filter(|now| now.1 != 0 && !before.contains(now));
+            assert_eq!(
+                charged.map(|(name, _)| name).collect::<Vec<_>>(),
+                [&route],
+                "{seed}: {line}"
+            );
+            served += 1;
+        }
+    }
+    assert!(served > 80, "only {served} requests reached a handler");
+}
+
+#[tokio::test]
+async fn a_limit_holds_wherever_the_layer_is() {
+    let requests = ["GET /api/search", "HEAD /api/search", "GET /api/search", "POST /api/search"];
+    let api = || Router::new().route("/search", get("found").post("saved"));
+    for arrangement in 0..4 {
+        let (engine, _) =
+            open("limit = [{resource = 'GET /api/search', rate = '2/h', per = 'key'}]");
+        let layer = GuardLayer::new(&engine);
+        let mut app = match arrangement {
+            0 => Router::new().nest("/api", api()).layer(layer),
+            1 => Router::new().nest("/api", api().layer(layer)),
+            2 => Router::new().nest_service("/api", api()).layer(layer),
+            _ => Router::new().fallback_service(
+                layer.layer(Router::new().nest("/api", api().layer(layer.clone()))),
+            ),
+        };
+        assert_eq!(statuses(&mut app, &requests).await, [200, 200, 429, 200], "{arrangement}");
+    }
+}
+
+#[tokio::test]
+async fn an_exemption_wins_over_a_named_resource() {
+    let (engine, _) = open("limit = [{resource = 'free', rate = '0/s'}]");
+    let layer = GuardLayer::new(&engine).resource(|_| Some("free".into())).exempt(["GET /health"]);
+    let mut app = Router::new().route("/health", get("ok").post("ok")).layer(layer);
+    assert_eq!(statuses(&mut app, &["GET /health", "POST /health"]).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn a_body_holds_its_seat_and_a_slow_client_is_no_timeout() {
+    let (engine, clock) =
+        open("bulkhead = [{resource = '/', max = 1}]\ntimeout = [{resource = '/', after = '1h'}]");
+    let chunks = || async {
+        Body::from_stream(futures_util::stream::iter(["a", "b"].map(Ok::<_, Infallible>)))
+    };
+    let mut app = Router::new().route("/", get(chunks)).layer(GuardLayer::new(&engine));
+    let mut body = send(&mut app, "GET /").await.into_body();
+    while poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await.is_some() {
+        assert_eq!(send(&mut app, "GET /").await.status(), 503);
+        clock.advance(Duration::from_secs(7200));
+    }
+    assert_eq!(count(&engine, "/", Counter::Succeeded), 1);
+    assert_eq!(count(&engine, "/", Counter::TimedOut), 0);
+}
+
+#[tokio::test]
+async fn a_request_waits_for_a_seat() {
+    let (engine, _) = open("bulkhead = [{resource = '/', max = 1, queue = 1}]");
+    let mut app = Router::new().route("/", get(())).layer(GuardLayer::new(&engine));
+    let seat = engine.guard("/").unwrap().enter().unwrap().into_owned();
+    let mut waiting = Box::pin(send(&mut app, "GET /"));
+    assert!(futures_util::FutureExt::now_or_never(&mut waiting).is_none());
+    seat.succeed();
+    let response = tokio::time::timeout(Duration::from_secs(60), waiting).await.unwrap();
+    assert_eq!(response.status(), 200);
+}
+
+#[tokio::test]
+async fn a_handler_inherits_its_requests_priority() {
+    let (engine, _) = open("[]");
+    let layer =
+        GuardLayer::new(&engine).priority(|request| Priority::from_name(request.uri.query()?));
+    let handler = || async { [("priority", current_priority().name())] };
+    let mut app = Router::new().route("/", get(handler)).layer(layer);
+    assert_eq!(send(&mut app, "GET /?low").await.headers()["priority"], "low");
+    assert_eq!(send(&mut app, "GET /").await.headers()["priority"], "normal");
+}
