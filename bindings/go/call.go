@@ -1,7 +1,11 @@
 package resilience
 
+// #include <resilience.h>
+import "C"
+
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,18 +19,49 @@ type Call struct {
 	Entrance string
 	// Cost is how many calls it counts as in rate limits. Zero means 1.
 	Cost uint32
+	// Priority says which calls are refused first under overload. The calls that its work makes
+	// inherit it. It falls back as Origin does, and then to PriorityNormal.
+	Priority Priority
 	// Inbound marks a call from outside, so that system rules apply.
 	Inbound bool
-	// MaxWait is the longest that it will wait for a turn. Zero leaves that to the rules and the
-	// context's deadline, and a negative time means no wait.
+	// MaxWait is the longest that it will wait for a seat or a turn. Zero leaves that to the rules and
+	// the context's deadline, and a negative time means no wait.
 	MaxWait time.Duration
 }
+
+// A Priority says how much a call matters. Under a bulkhead or a system rule the lowest is refused
+// first. The zero value inherits.
+type Priority int32
+
+// The priorities, highest first.
+const (
+	PriorityCritical Priority = C.RSL_PRIORITY_CRITICAL
+	PriorityHigh     Priority = C.RSL_PRIORITY_HIGH
+	PriorityNormal   Priority = C.RSL_PRIORITY_NORMAL
+	PriorityLow      Priority = C.RSL_PRIORITY_LOW
+)
 
 // A chain is what a context tells of the calls that are made under it.
 type chain struct {
 	origin, entrance string
-	// isAdmitted is set once a middleware has put the request through the system rules.
-	isAdmitted bool
+	priority         Priority
+	// request is set once an adapter has put the request through the system rules.
+	request *request
+	// inferred is set if a middleware has charged routes that it did not hear of from a router.
+	inferred *inferredRoutes
+}
+
+// A request is what all the guards that one inbound request passes have in common.
+type request struct {
+	// isRefused holds if the latest call made for the request was refused, and got no fallback. An
+	// error that the request is then answered with is ours, and says nothing of its handler.
+	isRefused atomic.Bool
+}
+
+func (c *chain) noteRefusal(isRefused bool) {
+	if c.request != nil && c.request.isRefused.Load() != isRefused {
+		c.request.isRefused.Store(isRefused)
+	}
 }
 
 type chainKey struct{}
@@ -42,16 +77,23 @@ func chainOf(ctx context.Context) *chain {
 
 // WithOrigin names the caller of every call that is made under the context.
 func WithOrigin(ctx context.Context, origin string) context.Context {
-	links := *chainOf(ctx)
-	links.origin = origin
-	return context.WithValue(ctx, chainKey{}, &links)
+	changed := *chainOf(ctx)
+	changed.origin = origin
+	return context.WithValue(ctx, chainKey{}, &changed)
 }
 
 // WithEntrance names the entrance of every call that is made under the context.
 func WithEntrance(ctx context.Context, entrance string) context.Context {
-	links := *chainOf(ctx)
-	links.entrance = entrance
-	return context.WithValue(ctx, chainKey{}, &links)
+	changed := *chainOf(ctx)
+	changed.entrance = entrance
+	return context.WithValue(ctx, chainKey{}, &changed)
+}
+
+// WithPriority gives a priority to every call that is made under the context.
+func WithPriority(ctx context.Context, priority Priority) context.Context {
+	changed := *chainOf(ctx)
+	changed.priority = priority
+	return context.WithValue(ctx, chainKey{}, &changed)
 }
 
 // remaining is the time until the context's deadline.

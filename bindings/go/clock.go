@@ -4,9 +4,11 @@ package resilience
 import "C"
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -51,8 +53,9 @@ func (c *ManualClock) expire() {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	now := c.Now()
-	for timeout := range c.timeouts {
-		if now >= timeout.due {
+	byDue := func(a, b *manualTimeout) int { return cmp.Compare(a.due, b.due) }
+	for _, timeout := range slices.SortedFunc(maps.Keys(c.timeouts), byDue) {
+		if now >= timeout.due && timeout.Err() == nil {
 			timeout.cancel(timeout.cause)
 		}
 	}
@@ -61,17 +64,31 @@ func (c *ManualClock) expire() {
 // A manualTimeout is a context that ends at a time on a manual clock.
 type manualTimeout struct {
 	context.Context
+	parent context.Context
 	cancel context.CancelCauseFunc
 	cause  error
 	due    time.Duration
+	// With the channel of the context that it embeds, those made from it would end as cancelled.
+	done      chan struct{}
+	closeDone func()
 }
 
+func (t *manualTimeout) Done() <-chan struct{} { return t.done }
+
 func (t *manualTimeout) Err() error {
-	err := t.Context.Err()
-	if err != nil && errors.Is(context.Cause(t.Context), context.DeadlineExceeded) {
+	// The end of a parent that is itself manual is passed on only later, by a goroutine.
+	parentErr := t.parent.Err()
+	if parentErr != nil {
+		t.cancel(context.Cause(t.parent))
+	}
+	if t.Context.Err() == nil {
+		return nil
+	}
+	t.closeDone()
+	if context.Cause(t.Context) == t.cause {
 		return context.DeadlineExceeded
 	}
-	return err
+	return cmp.Or(t.parent.Err(), context.Canceled)
 }
 
 func (g *Guard) withTimeout(ctx context.Context, after time.Duration) (context.Context, func()) {
@@ -81,8 +98,10 @@ func (g *Guard) withTimeout(ctx context.Context, after time.Duration) (context.C
 	}
 	clock.lock.Lock()
 	defer clock.lock.Unlock()
-	timeout := &manualTimeout{cause: timeoutError{g}, due: clock.Now() + after}
+	timeout := &manualTimeout{parent: ctx, cause: timeoutError{g}, due: clock.Now() + after, done: make(chan struct{})}
 	timeout.Context, timeout.cancel = context.WithCancelCause(ctx)
+	timeout.closeDone = sync.OnceFunc(func() { close(timeout.done) })
+	context.AfterFunc(timeout.Context, timeout.closeDone)
 	clock.timeouts[timeout] = struct{}{}
 	return timeout, func() {
 		clock.lock.Lock()

@@ -17,23 +17,31 @@ import (
 const suite = "../../target/conformance"
 
 func TestConformance(t *testing.T) {
-	scripts := must(filepath.Glob(suite + "/*.script"))
+	replayAll(t, "*.script", func(t *testing.T) func([]string) string {
+		r := &replay{t: t, permits: map[string]resilience.Permit{}}
+		t.Cleanup(func() { equal(t, len(r.permits), 0) })
+		return r.perform
+	})
+}
+
+// replayAll gives the lines of each script to a performer of its own, and checks the results.
+func replayAll(t *testing.T, pattern string, newPerformer func(*testing.T) func([]string) string) {
+	scripts := must(filepath.Glob(filepath.Join(suite, pattern)))
 	if len(scripts) == 0 {
 		t.Fatal("there are no scripts: run `make conformance`")
 	}
 	for _, script := range scripts {
 		t.Run(filepath.Base(script), func(t *testing.T) {
-			r := replay{t: t, permits: map[string]resilience.Permit{}}
+			perform := newPerformer(t)
 			for at, line := range strings.Split(string(must(os.ReadFile(script))), "\n") {
 				if line == "" || line[0] == '#' {
 					continue
 				}
 				operation, want, _ := strings.Cut(line, " => ")
-				if got := r.perform(strings.Split(operation, " ")); got != want {
+				if got := perform(strings.Split(operation, " ")); got != want {
 					t.Fatalf("line %d: %s, but the result was %q", at+1, line, got)
 				}
 			}
-			equal(t, len(r.permits), 0)
 		})
 	}
 }

@@ -43,7 +43,7 @@ func stringOf[Length C.size_t | C.uint32_t](data *C.char, length Length) string 
 func readString(write func(*C.rsl_string, **C.rsl_error) C.rsl_status) (string, error) {
 	var text C.rsl_string
 	defer C.rsl_string_free(&text)
-	err := attempt(func(failure **C.rsl_error) C.rsl_status { return write(&text, failure) })
+	err := explaining(func(failure **C.rsl_error) C.rsl_status { return write(&text, failure) })
 	return stringOf(text.data, text.length), err
 }
 

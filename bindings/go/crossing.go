@@ -7,6 +7,8 @@ package resilience
 #cgo nocallback go_ask_default
 #cgo noescape go_ask_any
 #cgo nocallback go_ask_any
+#cgo noescape go_look
+#cgo nocallback go_look
 #include "crossing.h"
 */
 import "C"
@@ -14,6 +16,7 @@ import "C"
 import (
 	"math"
 	"runtime"
+	"time"
 	"unsafe"
 )
 
@@ -31,12 +34,13 @@ type (
 const (
 	toEnter mode = C.GO_ENTER
 	toAllow mode = C.GO_ALLOW
+	toBegin mode = C.GO_BEGIN
+	toJoin  mode = C.GO_JOIN
 	toWait  mode = C.GO_WAIT
 )
 
-// The handles are C's memory, so an integer can stand for each.
-func (e *Engine) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(e.handle))) }
-func (g *Guard) address() C.uintptr_t  { return C.uintptr_t(uintptr(unsafe.Pointer(g.handle))) }
+// The handle is C's memory, so an integer can stand for it.
+func (g *Guard) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(g.handle))) }
 
 // bytesOf lends a string to C, which only reads it.
 func bytesOf(text string) *C.char { return (*C.char)(unsafe.Pointer(unsafe.StringData(text))) }
@@ -60,12 +64,16 @@ func (g *Guard) allowKeys(keys []string) bool {
 }
 
 func (g *Guard) askDefault(how mode, given *answer) C.rsl_status {
-	code := C.go_ask_default(g.engine.address(), g.address(), how, given)
+	code := C.go_ask_default(g.address(), how, given)
 	runtime.KeepAlive(g)
 	return code
 }
 
+// ask puts a call to the engine. A nil call is the default one.
 func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
+	if call == nil {
+		return g.askDefault(how, given)
+	}
 	var oneRoom [1]C.go_key_room
 	rooms, keys := oneRoom[:], ""
 	if len(call.Keys) == 1 {
@@ -85,13 +93,25 @@ func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
 	if call.MaxWait != 0 {
 		maxWaitNs = nanoseconds(call.MaxWait)
 	}
-	code := C.go_ask_any(g.engine.address(), g.address(), how, C.uint32_t(max(call.Cost, 1)),
-		maxWaitNs, flag[C.uint32_t](call.Inbound, 1),
+	code := C.go_ask_any(g.address(), how, C.uint32_t(max(call.Cost, 1)),
+		maxWaitNs, flag[C.uint32_t](call.Inbound, 1), C.rsl_priority(call.Priority),
 		bytesOf(call.Origin), C.size_t(len(call.Origin)),
 		bytesOf(call.Entrance), C.size_t(len(call.Entrance)),
 		bytesOf(keys), C.uint32_t(len(call.Keys)), unsafe.SliceData(rooms), given)
 	runtime.KeepAlive(g)
 	return code
+}
+
+func (g *Guard) look(how mode, given *answer) C.rsl_status {
+	defer runtime.KeepAlive(g)
+	return C.go_look(g.address(), how, given)
+}
+
+// decide ends a permit, if there is one, and has the engine say what follows.
+func (g *Guard) decide(permit C.rsl_permit, told report, remaining time.Duration) decision {
+	defer runtime.KeepAlive(g)
+	return decision(C.go_end_attempt(g.address(), permit, told.facts, C.uint32_t(max(told.attempts, 1)),
+		nanoseconds(told.retryAfter), nanoseconds(remaining)))
 }
 
 func (g *Guard) exit(permit C.rsl_permit, how outcome) C.rsl_status {

@@ -7,13 +7,23 @@ typedef enum {
     GO_ENTER,
     // It succeeds in the same step, or is refused if it would have to wait.
     GO_ALLOW,
-    // It succeeds in the same step, or gets a permit if it has to wait.
+    // It gets a permit, or GO_QUEUE.
+    GO_BEGIN,
+    // It joins a bulkhead's queue.
+    GO_JOIN,
+    // It succeeds in the same step, gets a permit if it has to wait for its turn, or gets GO_QUEUE.
     GO_WAIT,
 } go_mode;
 
+// A status beside the library's: the call has to wait for a seat.
+#define GO_QUEUE INT32_MAX
+
 typedef struct {
     rsl_verdict verdict;
-    int64_t version;
+    // Only for GO_JOIN, which reads the first two and writes the third.
+    uint64_t remaining_ns;
+    uintptr_t notifier;
+    int64_t waiter;
 } go_answer;
 
 // Room for an rsl_key. It comes in with the key's length in its first word.
@@ -30,27 +40,53 @@ static inline rsl_quick go_allow_key(uintptr_t guard, const char *key, int32_t l
     return rsl_guard_allow_bytes_quick((rsl_guard *)guard, key, length);
 }
 
-static inline rsl_status go_ask(uintptr_t engine, uintptr_t guard, go_mode mode,
-                                const rsl_call *call, go_answer *answer) {
-    if (mode == GO_ALLOW) return rsl_guard_allow((rsl_guard *)guard, call, &answer->verdict);
-    rsl_status status = rsl_guard_enter((rsl_guard *)guard, call, &answer->verdict);
-    if (status != RSL_OK) return status;
-    if (mode == GO_WAIT && answer->verdict.wait_ns == 0) {
-        return rsl_guard_exit_owned((rsl_guard *)guard, answer->verdict.permit, RSL_SUCCESS, NULL);
+static inline rsl_status go_unpack(rsl_guard *guard, go_mode mode, rsl_quick quick,
+                                   rsl_verdict *verdict) {
+    if (quick < 0) return quick;
+    if (quick >= RSL_QUICK_REFUSED) return rsl_quick_refusal(quick, verdict);
+    if (quick & RSL_QUICK_QUEUE) return GO_QUEUE;
+    int32_t short_permit = quick & RSL_QUICK_PERMIT;
+    int64_t wait_ns = quick & RSL_QUICK_WAIT ? rsl_guard_wait_quick(guard, short_permit) : 0;
+    if (mode == GO_WAIT && wait_ns == 0) {
+        quick = rsl_guard_succeed_quick(guard, short_permit);
+        return quick < 0 ? quick : RSL_OK;
     }
-    answer->version = rsl_engine_version((rsl_engine *)engine);
-    return RSL_OK;
+    verdict->wait_ns = wait_ns;
+    if (quick & RSL_QUICK_TIMEOUT) verdict->timeout_ns = rsl_guard_timeout_quick(guard, short_permit);
+    // It comes last, because it also fails if an engine that has just closed spoiled the times.
+    int64_t permit = rsl_guard_lengthen_quick(guard, short_permit);
+    verdict->permit = permit;
+    return permit < 0 ? permit : RSL_OK;
 }
 
-static inline rsl_status go_ask_default(uintptr_t engine, uintptr_t guard, go_mode mode,
-                                        go_answer *answer) {
-    return go_ask(engine, guard, mode, NULL, answer);
+static inline rsl_status go_ask(uintptr_t address, go_mode mode, const rsl_call *call,
+                                go_answer *answer) {
+    rsl_guard *guard = (rsl_guard *)address;
+    if (mode == GO_ALLOW) return rsl_guard_allow(guard, call, &answer->verdict);
+    if (mode == GO_ENTER) return rsl_guard_enter(guard, call, &answer->verdict);
+    if (mode == GO_JOIN) {
+        rsl_notifier *notifier = (rsl_notifier *)answer->notifier;
+        answer->waiter = rsl_guard_join_queue(guard, call, answer->remaining_ns, notifier);
+        return answer->waiter < 0 ? answer->waiter : RSL_OK;
+    }
+    rsl_quick quick = call ? rsl_guard_begin_call_quick(guard, call) : rsl_guard_begin_quick(guard);
+    return go_unpack(guard, mode, quick, &answer->verdict);
+}
+
+static inline rsl_status go_ask_default(uintptr_t guard, go_mode mode, go_answer *answer) {
+    return go_ask(guard, mode, NULL, answer);
+}
+
+// Looks at a waiter's answer, and never blocks.
+static inline rsl_status go_look(uintptr_t address, go_mode mode, go_answer *answer) {
+    rsl_guard *guard = (rsl_guard *)address;
+    return go_unpack(guard, mode, rsl_guard_await_seat(guard, answer->waiter, 0), &answer->verdict);
 }
 
 // `keys` holds the keys' bytes end to end, since C may not be given a list of Go's pointers.
-static inline rsl_status go_ask_any(uintptr_t engine, uintptr_t guard, go_mode mode, uint32_t cost,
-                                    uint64_t max_wait_ns, uint32_t inbound, const char *origin,
-                                    size_t origin_length, const char *entrance,
+static inline rsl_status go_ask_any(uintptr_t guard, go_mode mode, uint32_t cost,
+                                    uint64_t max_wait_ns, uint32_t inbound, rsl_priority priority,
+                                    const char *origin, size_t origin_length, const char *entrance,
                                     size_t entrance_length, const char *keys, uint32_t key_count,
                                     go_key_room *rooms, go_answer *answer) {
     for (uint32_t at = 0; at < key_count; at++) {
@@ -67,7 +103,8 @@ static inline rsl_status go_ask_any(uintptr_t engine, uintptr_t guard, go_mode m
     call.keys = (rsl_key *)rooms;
     call.key_count = key_count;
     call.inbound = inbound;
-    return go_ask(engine, guard, mode, &call, answer);
+    call.priority = priority;
+    return go_ask(guard, mode, &call, answer);
 }
 
 static inline rsl_status go_exit(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
@@ -76,4 +113,11 @@ static inline rsl_status go_exit(uintptr_t guard, rsl_permit permit, rsl_outcome
 
 static inline void go_exit_owned(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
     rsl_guard_exit_owned((rsl_guard *)guard, permit, outcome, NULL);
+}
+
+static inline rsl_quick go_end_attempt(uintptr_t guard, rsl_permit permit, uint32_t facts,
+                                       uint32_t attempts, uint64_t retry_after_ns,
+                                       uint64_t remaining_ns) {
+    return rsl_guard_end_attempt((rsl_guard *)guard, permit, facts, attempts, retry_after_ns,
+                                 remaining_ns);
 }

@@ -14,7 +14,8 @@ type Policy[T any] struct {
 	// RetryOn names the errors after which the work is safe to repeat. No others are retried,
 	// whatever the rules say, and neither is a refusal or a cancelled call.
 	RetryOn func(error) bool
-	// RetryAfter reads from an error the pause that the server asked for, or gives zero.
+	// RetryAfter reads from an error the pause that the server asked for, or gives zero. A throttle
+	// rule heeds it too.
 	RetryAfter func(error) time.Duration
 	// Ignore names the errors that say nothing of the dependency, such as "not found". They count
 	// as cancelled and go straight to the caller.
@@ -36,16 +37,16 @@ func On(targets ...error) func(error) bool {
 	}
 }
 
-// Do runs work on this goroutine if the rules admit it, and counts how it ends. The work's context
+// Do runs work on this goroutine once the rules admit it, and counts how it ends. The work's context
 // carries the timeout of the rules, so the work must be done with it when it returns. A panic counts
 // as a failure and goes on up.
 func Do[T any](ctx context.Context, guard *Guard, work func(context.Context) (T, error)) (T, error) {
-	var t turn
-	if err := guard.begin(ctx, nil, &t); err != nil {
+	var a attempt
+	if err := guard.begin(ctx, nil, &a); err != nil {
 		var none T
 		return none, err
 	}
-	value, _, err := runHere(&t, nil, work)
+	value, _, err := runHere(&a, &Policy[T]{}, work)
 	return value, err
 }
 
@@ -60,71 +61,65 @@ func (g *Guard) Run(ctx context.Context, work func(context.Context) error) error
 func DoWith[T any](
 	ctx context.Context, guard *Guard, policy Policy[T], work func(context.Context) (T, error),
 ) (T, error) {
-	return policy.protect(ctx, guard, func() (value T, how outcome, err error) {
-		var t turn
-		if err := guard.begin(ctx, &policy.Call, &t); err != nil {
-			return value, notBegun(err), err
+	return repeat(ctx, guard, policy.Fallback, func(number uint32) (value T, next decision, err error) {
+		a := attempt{number: number}
+		if err := guard.begin(ctx, &policy.Call, &a); err != nil {
+			return value, guard.decideUnstarted(ctx, err, policy.Fallback != nil), err
 		}
-		return runHere(&t, policy.Ignore, work)
+		return runHere(&a, &policy, work)
 	})
 }
 
-// What an attempt can come to besides the library's outcomes.
-const (
-	notAdmitted outcome = -1 - iota
-	ignored
-)
-
-// notBegun tells an attempt that timed out in its pool's queue from one that was never admitted.
-func notBegun(err error) outcome {
-	if errors.Is(err, ErrTimeout) {
-		return timedOut
-	}
-	return notAdmitted
-}
-
 func runHere[T any](
-	t *turn, ignore func(error) bool, work func(context.Context) (T, error),
-) (value T, how outcome, err error) {
-	counted := failure
-	defer func() { t.end(counted) }()
-	if value, err = work(t.ctx); err == nil {
-		counted = success
-		return value, success, nil
+	a *attempt, policy *Policy[T], work func(context.Context) (T, error),
+) (value T, next decision, err error) {
+	// This stands if the work or one of the policy's functions panics.
+	told := report{facts: raised}
+	defer func() { next = a.end(told) }()
+	if value, err = work(a.ctx); err == nil {
+		told.facts = returned
+	} else if policy.Ignore != nil && policy.Ignore(err) {
+		told.facts = ignored
+	} else {
+		told, err = policy.describe(a.explain(err))
 	}
-	if ignore != nil && ignore(err) {
-		counted = neutral
-		return value, ignored, err
-	}
-	counted, err = t.judge(err)
-	return value, counted, err
+	return value, next, err
 }
 
-func (p *Policy[T]) protect(
-	ctx context.Context, guard *Guard, attempt func() (T, outcome, error),
+// describe adds what the policy says of an error to how it came about.
+func (p *Policy[T]) describe(ending facts, err error) (report, error) {
+	told := report{facts: ending | flag(p.Fallback != nil, hasFallback)}
+	if p.RetryOn != nil && p.RetryOn(err) {
+		told.facts |= safeToRetry
+	}
+	if p.RetryAfter != nil {
+		told.retryAfter = p.RetryAfter(err)
+	}
+	return told, err
+}
+
+// repeat makes attempts for as long as the engine says so, and then runs any fallback that it asks for.
+func repeat[T any](
+	ctx context.Context, guard *Guard, fallback func(context.Context, error) (T, error),
+	try func(number uint32) (T, decision, error),
 ) (T, error) {
-	for attempts := uint32(1); ; attempts++ {
-		value, how, err := attempt()
-		if err == nil || how == ignored {
+	var previous error
+	for number := uint32(1); ; number++ {
+		value, next, err := try(number)
+		if next.isRetry() {
+			if interrupted := guard.engine.sleep(ctx, next.pause()); interrupted != nil {
+				return value, errors.Join(interrupted, err)
+			}
+			previous = err
+			continue
+		}
+		if refusal, isRefusal := err.(*RejectedError); isRefusal && previous != nil {
+			err = &RejectedError{refusal.grounds, refusal.retryAfterNs, previous}
+		}
+		if !next.isFallback() {
 			return value, err
 		}
-		if how != notAdmitted && ctx.Err() == nil && p.RetryOn != nil && p.RetryOn(err) {
-			var retryAfter time.Duration
-			if p.RetryAfter != nil {
-				retryAfter = p.RetryAfter(err)
-			}
-			if pause, gaveUp := guard.Retry(attempts, retryAfter, remaining(ctx)); gaveUp == nil {
-				interrupted := guard.engine.sleep(ctx, pause)
-				if interrupted == nil {
-					continue
-				}
-				err = errors.Join(interrupted, err)
-			}
-		}
-		if p.Fallback == nil || errors.Is(ctx.Err(), context.Canceled) {
-			return value, err
-		}
-		guard.CountFallback()
-		return p.Fallback(ctx, err)
+		chainOf(ctx).noteRefusal(false)
+		return fallback(ctx, err)
 	}
 }

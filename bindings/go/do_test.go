@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -95,7 +96,7 @@ func TestARetryHeedsTheServerTheDeadlineAndTheBreaker(t *testing.T) {
 
 	r = newRig(t, fragile+`retry = [{resource = "r", attempts = 5}]`)
 	_, err := resilience.DoWith(background, r.Guard, policy{RetryOn: always}, fail)
-	is(t, err, resilience.ErrBreakerOpen)
+	is(t, err, resilience.ErrBreakerOpen, errDown)
 	equal(t, must(r.Stats()).Refused, 1)
 }
 
@@ -159,7 +160,7 @@ func TestNestedCallsEachCountTheirOwnTimeout(t *testing.T) {
 	for _, c := range []struct {
 		inner string
 		want  counts
-	}{{"50ms", counts{timedOut: 1}}, {"1h", counts{cancelled: 1}}} {
+	}{{"50ms", counts{timedOut: 1}}, {"1h", counts{cancelled: 1}}, {"200ms", counts{timedOut: 1}}} {
 		r := newRig(t, `timeout = [{resource = "r", after = "100ms"}, {resource = "s", after = "`+c.inner+`"}]`)
 		inner := must(r.engine.Guard("s"))
 		err := r.Run(background, func(ctx context.Context) error {
@@ -205,18 +206,35 @@ func (d deadlineAtWill) Err() error {
 	return nil
 }
 
-func TestTheCallersDeadlineCountsOnlyWhereNoRuleSetsOne(t *testing.T) {
+func TestAMissedDeadlineCountsOnlyIfTheWorkLooksHung(t *testing.T) {
 	bothWays(t, func(t *testing.T, do doer) {
-		for rules, want := range map[string]counts{"[]": {timedOut: 1}, timed: {cancelled: 1}} {
-			r := newRig(t, rules)
+		for allowed, want := range map[time.Duration]counts{
+			10 * time.Millisecond: {succeeded: 1, cancelled: 1},
+			5 * time.Second:       {succeeded: 1, timedOut: 1},
+		} {
+			r := newRig(t, "[]")
+			r.Run(background, func(context.Context) error { r.clock.Advance(100 * time.Millisecond); return nil })
 			ctx, expire := context.WithCancel(background)
 			p := policy{Fallback: func(context.Context, error) (int, error) { return -1, nil }}
 			equal(t, must(do(deadlineAtWill{ctx}, r.Guard, p, func(ctx context.Context) (int, error) {
+				r.clock.Advance(allowed)
 				expire()
 				return untilDone(ctx)
 			})), -1)
 			r.settlesAt(t, want)
 		}
+	})
+}
+
+func TestAnInnerRefusalIsNeutralAndNotRetried(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, fragile+retrying+`limit = [{resource = "inner", rate = "0/s"}]`)
+		_, err := do(background, r.Guard, policy{RetryOn: always}, func(ctx context.Context) (int, error) {
+			return 0, fmt.Errorf("wrapped: %w", must(r.engine.Guard("inner")).Wait(ctx))
+		})
+		is(t, err, resilience.ErrRateLimited)
+		is(t, must(r.Enter()).End(err), nil)
+		equal(t, r.counts(), counts{cancelled: 2})
 	})
 }
 
@@ -264,43 +282,86 @@ func TestWorkThatIsLeftBehindIsBounded(t *testing.T) {
 	equal(t, must(resilience.DoIsolated(background, r.Guard, policy{}, succeed)), 7)
 }
 
-func poolOf(threads, queue int) string {
-	const rule = `bulkhead = [{resources = ["r", "s"], isolation = "thread", max = %d, queue = %d}]`
-	return fmt.Sprintf(rule+"\n", threads, queue)
+func queueOf(seats, queue int) string {
+	return fmt.Sprintf(`bulkhead = [{resource = "r", max = %d, queue = %d}]`+"\n", seats, queue)
 }
 
-func TestAPoolQueuesAndGrowsOnReload(t *testing.T) {
-	bothWays(t, func(t *testing.T, do doer) {
-		r := newRig(t, poolOf(1, 1))
-		sibling := must(r.engine.Guard("s"))
-		first, letGo := r.hang(background, do)
-		queued := start(func() (int, error) { return do(background, sibling, policy{}, succeed) })
-		eventually(t, func() bool { return countsOf(sibling).inFlight == 1 })
-		_, err := do(background, r.Guard, policy{}, succeed)
-		is(t, err, resilience.ErrBulkheadFull)
-		equal(t, len(queued), 0)
+// waitInLine fills a queue of one place: of two calls one is refused, and this gives the other's result.
+func (r rig) waitInLine(t *testing.T, ctx context.Context, do doer) <-chan error {
+	results := make(chan error, 2)
+	for range 2 {
+		go func() {
+			_, err := do(ctx, r.Guard, policy{}, succeed)
+			results <- err
+		}()
+	}
+	is(t, <-results, resilience.ErrBulkheadFull)
+	return results
+}
 
-		is(t, r.engine.Load(resilience.Text(poolOf(3, 0))), nil)
-		equal(t, must(do(background, r.Guard, policy{}, succeed)), 7)
+func TestACallWaitsForASeatAndItsTimeoutStartsWithItsWork(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, queueOf(1, 1)+timed)
+		seat := must(r.Enter())
+		queued := r.waitInLine(t, background, do)
+		r.clock.Advance(90 * time.Millisecond)
+		equal(t, r.counts(), counts{inFlight: 1})
+		is(t, seat.Succeed(), nil)
 		is(t, <-queued, nil)
-		letGo()
-		is(t, <-first, nil)
+		equal(t, must(r.Stats()).TotalTime, 90*time.Millisecond)
 	})
 }
 
-func TestAQueuedCallTimesOutWithoutRunning(t *testing.T) {
-	r := newRig(t, poolOf(1, 1)+timed)
-	_, letGo := r.hang(background, resilience.DoWith[int])
-	queued := start(func() (int, error) { return resilience.Do(background, r.Guard, succeed) })
-	eventually(t, func() bool { r.clock.Advance(time.Second); return len(queued) == 1 })
-	is(t, <-queued, resilience.ErrTimeout)
-	letGo()
-	r.settlesAt(t, counts{timedOut: 2})
+func TestAWaitForASeatEndsWithItsRuleItsContextOrItsEngine(t *testing.T) {
+	r := newRig(t, `bulkhead = [{resource = "r", max = 1, queue = 1, max_wait = "1h"}]`)
+	must(r.Enter())
+	queued := r.waitInLine(t, background, resilience.DoWith[int])
+	r.clock.Advance(2 * time.Hour)
+	is(t, <-queued, resilience.ErrBulkheadFull)
+
+	ctx, cancel := context.WithCancel(background)
+	queued = r.waitInLine(t, ctx, resilience.DoWith[int])
+	cancel()
+	is(t, <-queued, context.Canceled)
+
+	queued = r.waitInLine(t, background, resilience.DoWith[int])
+	equal(t, r.counts(), counts{inFlight: 1})
+	r.engine.Close()
+	is(t, <-queued, resilience.ErrClosed)
 }
 
-func TestCancellingAnywhereHoldsNothingAndNeverOverfillsAPool(t *testing.T) {
+func TestAWaitForASeatKeepsToTheDeadline(t *testing.T) {
+	r := newRealRig(t, queueOf(1, 1))
+	must(r.Enter())
+	ctx, cancel := context.WithTimeout(background, 10*time.Millisecond)
+	defer cancel()
+	p := policy{Fallback: func(context.Context, error) (int, error) { return -1, nil }}
+	equal(t, must(resilience.DoWith(ctx, r.Guard, p, succeed)), -1)
+	equal(t, r.counts(), counts{inFlight: 1})
+}
+
+func TestWaitersBlockNoThreadsAndAllGetASeat(t *testing.T) {
+	r := newRealRig(t, queueOf(2, 500))
+	threads := pprof.Lookup("threadcreate").Count()
+	seats := []resilience.Permit{must(r.Enter()), must(r.Enter())}
+	results := make(chan error)
+	for range 501 {
+		go func() { results <- r.Wait(background) }()
+	}
+	is(t, <-results, resilience.ErrBulkheadFull)
+	equal(t, pprof.Lookup("threadcreate").Count()-threads < 250, true)
+	for _, seat := range seats {
+		is(t, seat.Succeed(), nil)
+	}
+	for range 500 {
+		is(t, <-results, nil)
+	}
+	equal(t, r.counts(), counts{succeeded: 502})
+}
+
+func TestCancellingAnywhereHoldsNothingAndNeverOverfillsABulkhead(t *testing.T) {
 	bothWays(t, func(t *testing.T, do doer) {
-		r := newRealRig(t, poolOf(2, 4)+`limit = [{resource = "r", rate = "50000/s", max_wait = "1s"}]`)
+		r := newRealRig(t, queueOf(2, 4)+`limit = [{resource = "r", rate = "50000/s", max_wait = "1s"}]`)
 		var running atomic.Int32
 		var callers sync.WaitGroup
 		for seed := range uint64(8) {
@@ -314,7 +375,7 @@ func TestCancellingAnywhereHoldsNothingAndNeverOverfillsAPool(t *testing.T) {
 					_, err := do(ctx, r.Guard, policy{}, func(ctx context.Context) (int, error) {
 						defer running.Add(-1)
 						if running.Add(1) > 2 {
-							t.Error("the pool is overfull")
+							t.Error("the bulkhead is overfull")
 						}
 						return untilDone(ctx)
 					})

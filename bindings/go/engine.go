@@ -24,9 +24,6 @@ type Engine struct {
 	// guards maps a resource's name to a weak.Pointer[Guard].
 	guards sync.Map
 
-	poolsLock sync.Mutex
-	pools     map[C.uint32_t]*pool
-
 	closeOnce sync.Once
 	closed    chan struct{}
 }
@@ -46,7 +43,7 @@ func Open(rules Rules, options *Options) (*Engine, error) {
 	var memory arena
 	defer memory.free()
 	var handle *C.rsl_engine
-	err := attempt(func(failure **C.rsl_error) C.rsl_status {
+	err := explaining(func(failure **C.rsl_error) C.rsl_status {
 		return C.rsl_engine_open(memory.options(rules, options), &handle, failure)
 	})
 	if err != nil {
@@ -55,7 +52,6 @@ func Open(rules Rules, options *Options) (*Engine, error) {
 	engine := &Engine{
 		handle: handle,
 		clock:  options.Clock,
-		pools:  map[C.uint32_t]*pool{},
 		closed: make(chan struct{}),
 	}
 	runtime.AddCleanup(engine, func(handle *C.rsl_engine) { C.rsl_engine_free(handle) }, handle)
@@ -67,7 +63,7 @@ func Open(rules Rules, options *Options) (*Engine, error) {
 func RemoveSegment(options Options) error {
 	var memory arena
 	defer memory.free()
-	return attempt(func(failure **C.rsl_error) C.rsl_status {
+	return explaining(func(failure **C.rsl_error) C.rsl_status {
 		segment := Options{Shared: options.Shared, Group: options.Group}
 		return C.rsl_segment_remove(memory.options(Rules{}, &segment), failure)
 	})
@@ -90,7 +86,7 @@ func (e *Engine) Load(rules Rules) error {
 	var memory arena
 	defer memory.free()
 	source, format := memory.text(rules.source), memory.text(rules.format)
-	return attempt(func(failure **C.rsl_error) C.rsl_status {
+	return explaining(func(failure **C.rsl_error) C.rsl_status {
 		if rules.isText {
 			return C.rsl_engine_load_text(e.handle, source, memory.text(rules.text), format, failure)
 		}
@@ -111,7 +107,7 @@ func (e *Engine) Watch(ctx context.Context, file Rules, report func(error)) erro
 	var memory arena
 	defer memory.free()
 	var watcher *C.rsl_watcher
-	err := attempt(func(failure **C.rsl_error) C.rsl_status {
+	err := explaining(func(failure **C.rsl_error) C.rsl_status {
 		return C.rsl_engine_watch(e.handle, memory.text(file.source), memory.text(file.files[0]),
 			memory.text(file.format), &watcher, failure)
 	})
@@ -122,7 +118,7 @@ func (e *Engine) Watch(ctx context.Context, file Rules, report func(error)) erro
 	go func() {
 		defer C.rsl_watcher_free(watcher)
 		for e.sleepReally(ctx, pollEvery) == nil {
-			if err := attempt(poll); err != nil {
+			if err := explaining(poll); err != nil {
 				report(err)
 			}
 		}

@@ -97,8 +97,8 @@ func errorOf(code C.rsl_status) error {
 	return status(code)
 }
 
-// attempt runs a function that explains its failures.
-func attempt(run func(**C.rsl_error) C.rsl_status) error {
+// explaining runs a function that explains its failures.
+func explaining(run func(**C.rsl_error) C.rsl_status) error {
 	var failure *C.rsl_error
 	code := run(&failure)
 	if failure == nil {

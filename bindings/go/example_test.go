@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,6 +21,7 @@ func TestTheManualsCodeIsRun(t *testing.T) {
 	var tested string
 	for _, file := range []string{
 		"example_test.go", "examples/quickstart/main.go", "examples/quickstart/output.txt",
+		"resiliencegin/example_test.go", "resiliencegrpc/example_test.go",
 	} {
 		tested += words(string(must(os.ReadFile(file))))
 	}
@@ -103,10 +103,8 @@ func ExampleEngine_Middleware() {
 	mux.HandleFunc("GET /search", func(w http.ResponseWriter, r *http.Request) {})
 	mux.Handle("GET /metrics", engine.MetricsHandler())
 	handler := engine.Middleware(&resilience.MiddlewareOptions{
-		Call: func(r *http.Request) resilience.Call {
-			address, _, _ := net.SplitHostPort(r.RemoteAddr)
-			return resilience.Call{Keys: []string{address}}
-		},
+		Exempt:         []string{"GET /metrics"},
+		TrustedProxies: []string{"10.0.0.0/8"},
 	})(mux)
 
 	client := &http.Client{Transport: &resilience.Transport{Engine: engine}}

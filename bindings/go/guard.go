@@ -18,7 +18,6 @@ type Guard struct {
 	handle   *C.rsl_guard
 	engine   *Engine
 	resource string
-	advice   atomic.Pointer[advice]
 
 	grounds      [8]atomic.Pointer[grounds]
 	groundsFound atomic.Uint32
@@ -41,7 +40,7 @@ func (e *Engine) newGuard(resource string) (*Guard, error) {
 	var memory arena
 	defer memory.free()
 	var handle *C.rsl_guard
-	err := attempt(func(failure **C.rsl_error) C.rsl_status {
+	err := explaining(func(failure **C.rsl_error) C.rsl_status {
 		return C.rsl_engine_guard(e.handle, memory.text(resource), &handle, failure)
 	})
 	if err != nil {
@@ -70,8 +69,8 @@ func (g *Guard) AllowWith(call Call) error {
 	return nil
 }
 
-// Wait blocks until a call may go, and counts it as a success. It waits for as long as a limit's
-// max_wait allows; a call whose turn would come later, or after the deadline, is refused at once.
+// Wait blocks until a call may go, and counts it as a success. It waits for a seat and for its turn
+// for as long as the rules allow. A call whose turn would come after the deadline is refused at once.
 func (g *Guard) Wait(ctx context.Context) error { return g.await(ctx, toWait, nil, new(answer)) }
 
 // WaitWith is [Guard.Wait] for any call.
@@ -97,37 +96,42 @@ func (g *Guard) Acquire(ctx context.Context) (Permit, error) { return g.AcquireW
 // AcquireWith is [Guard.Acquire] for any call.
 func (g *Guard) AcquireWith(ctx context.Context, call Call) (Permit, error) {
 	var given answer
-	if err := g.await(ctx, toEnter, &call, &given); err != nil {
+	if err := g.await(ctx, toBegin, &call, &given); err != nil {
 		return Permit{}, err
 	}
 	given.verdict.wait_ns = 0
 	return g.permitOf(C.RSL_OK, &given)
 }
 
-// await admits a call under a context and waits for its turn. A nil call is the default one.
+// await admits a call under a context, and waits for its seat and its turn. A nil call is the
+// default one.
 func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	links, left := chainOf(ctx), remaining(ctx)
-	var code C.rsl_status
-	switch {
-	case left <= 0:
+	inherited, left := chainOf(ctx), remaining(ctx)
+	if left <= 0 {
 		return context.DeadlineExceeded
-	case links != &noChain || left != Forever:
+	}
+	if inherited != &noChain || left != Forever {
 		var whole Call
 		if call != nil {
 			whole = *call
 		}
-		whole.Origin = cmp.Or(whole.Origin, links.origin)
-		whole.Entrance = cmp.Or(whole.Entrance, links.entrance)
+		whole.Origin = cmp.Or(whole.Origin, inherited.origin)
+		whole.Entrance = cmp.Or(whole.Entrance, inherited.entrance)
+		whole.Priority = cmp.Or(whole.Priority, inherited.priority)
 		whole.MaxWait = min(cmp.Or(whole.MaxWait, Forever), left)
-		code = g.ask(how, &whole, given)
-	case call != nil:
-		code = g.ask(how, call, given)
-	default:
-		code = g.askDefault(how, given)
+		call = &whole
 	}
+	code := g.ask(how, call, given)
+	if code == mustQueue {
+		var err error
+		if code, err = g.awaitSeat(ctx, how, call, given); err != nil {
+			return err
+		}
+	}
+	inherited.noteRefusal(code > C.RSL_OK)
 	if code != C.RSL_OK {
 		return g.declined(code, given)
 	}
@@ -180,7 +184,7 @@ func (g *Guard) Force(force Force) error {
 	defer runtime.KeepAlive(g)
 	for code, known := range forces {
 		if force == known {
-			return attempt(func(failure **C.rsl_error) C.rsl_status {
+			return explaining(func(failure **C.rsl_error) C.rsl_status {
 				return C.rsl_guard_force(g.handle, C.rsl_force(code), failure)
 			})
 		}

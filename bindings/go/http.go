@@ -1,13 +1,22 @@
 package resilience
 
-// #include <resilience.h>
+/*
+#cgo noescape rsl_http_host
+#cgo nocallback rsl_http_host
+#cgo noescape rsl_http_refusal
+#cgo nocallback rsl_http_refusal
+#cgo noescape rsl_http_timed_out
+#cgo nocallback rsl_http_timed_out
+#include <resilience.h>
+*/
 import "C"
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 )
@@ -26,37 +35,52 @@ func (e *Engine) MetricsHandler() http.Handler {
 }
 
 // Refuse answers a request that was not served, as application/problem+json. A [RejectedError] gives
-// its status, Retry-After, reason and message. Any other error gives 503, and is not shown.
-func Refuse(w http.ResponseWriter, _ *http.Request, err error) {
-	problem := struct {
-		Status int    `json:"status"`
-		Title  string `json:"title"`
-		Reason string `json:"reason,omitempty"`
-		Detail string `json:"detail,omitempty"`
-	}{Status: http.StatusServiceUnavailable}
+// its status, Retry-After, reason and message. A timeout gives 504. Any other error gives 503, and is
+// not shown. A handler may call it with the error of a guard of its own.
+func Refuse(w http.ResponseWriter, r *http.Request, err error) {
+	var response C.rsl_http_response
 	var rejected *RejectedError
-	if errors.As(err, &rejected) {
-		problem.Status = rejected.StatusCode()
-		problem.Reason, problem.Detail = rejected.reason, rejected.message
-		if seconds := C.rsl_http_retry_after_seconds(rejected.retryAfterNs); seconds != 0 {
-			w.Header().Set("Retry-After", strconv.FormatUint(uint64(seconds), 10))
+	switch {
+	case errors.As(err, &rejected):
+		C.rsl_http_refusal(rejected.status, rejected.retryAfterNs,
+			bytesOf(rejected.message), C.size_t(len(rejected.message)), &response)
+		if r != nil {
+			chainOf(r.Context()).noteRefusal(true)
 		}
+	case errors.Is(err, context.DeadlineExceeded):
+		C.rsl_http_timed_out(&response)
+	default:
+		fault := status(C.RSL_ERROR_INTERNAL)
+		errors.As(err, &fault)
+		C.rsl_http_refusal(C.rsl_status(min(fault, C.RSL_ERROR_NULL)), C.RSL_NEVER, nil, 0, &response)
 	}
-	problem.Title = http.StatusText(problem.Status)
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(problem.Status)
-	json.NewEncoder(w).Encode(problem)
+	header := w.Header()
+	if response.retry_after_seconds != 0 {
+		header.Set("Retry-After", strconv.FormatUint(uint64(response.retry_after_seconds), 10))
+	}
+	// A handler may have set it for the body that it never sent.
+	header.Del("Content-Length")
+	header.Set("Content-Type", "application/problem+json")
+	header.Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(int(response.status))
+	io.WriteString(w, stringOf(&response.body[0], response.body_length))
 }
 
-func outcomeOfStatus(code int) outcome {
-	if C.rsl_http_is_failure(C.int32_t(code)) != 0 {
-		return failure
-	}
-	return success
-}
+func outcomeOfStatus(code int) outcome { return C.rsl_http_outcome(C.int32_t(code)) }
 
-func isRetryable(code int) bool { return C.rsl_http_is_retryable(C.int32_t(code)) != 0 }
+// reportOf is what a response tells of its server.
+func reportOf(response *http.Response) report {
+	code := C.int32_t(response.StatusCode)
+	told := report{facts: endingOf[C.rsl_http_outcome(code)]}
+	if told.facts == returned || C.rsl_http_is_retryable(code) == 0 {
+		return told
+	}
+	told.facts |= safeToRetry | flag(C.rsl_http_is_overload(code) != 0, pushedBack)
+	value, date := response.Header.Get("Retry-After"), response.Header.Get("Date")
+	told.retryAfter = time.Duration(C.rsl_http_retry_after_ns(bytesOf(value), C.size_t(len(value)),
+		bytesOf(date), C.size_t(len(date))))
+	return told
+}
 
 func isIdempotent(method string) bool {
 	var memory arena
@@ -64,15 +88,14 @@ func isIdempotent(method string) bool {
 	return C.rsl_http_is_idempotent(memory.text(method)) != 0
 }
 
-// retryAfterOf reads a Retry-After header, which holds seconds or a date. It gives zero for neither.
-func retryAfterOf(header http.Header) time.Duration {
-	text := header.Get("Retry-After")
-	// A number that is out of range comes back as the largest, which is what it means.
-	if seconds, err := strconv.ParseUint(text, 10, 32); !errors.Is(err, strconv.ErrSyntax) {
-		return time.Duration(seconds) * time.Second
+// hostOf names a URL's server, the same for every spelling.
+func hostOf(address *url.URL) string {
+	var name [C.RSL_NAME_SIZE]C.char
+	length := C.rsl_http_host(bytesOf(address.Scheme), C.size_t(len(address.Scheme)),
+		bytesOf(address.Host), C.size_t(len(address.Host)), &name[0])
+	if length < 0 {
+		// It is too long or not UTF-8, and asking for its guard gives an error that says so.
+		return address.Host
 	}
-	if date, err := http.ParseTime(text); err == nil {
-		return time.Until(date)
-	}
-	return 0
+	return stringOf(&name[0], C.size_t(length))
 }

@@ -21,15 +21,17 @@ var errGoexit = errors.New("resilience: the work called runtime.Goexit")
 func DoIsolated[T any](
 	ctx context.Context, guard *Guard, policy Policy[T], work func(context.Context) (T, error),
 ) (T, error) {
-	return policy.protect(ctx, guard, func() (value T, how outcome, err error) {
+	return repeat(ctx, guard, policy.Fallback, func(number uint32) (value T, next decision, err error) {
+		a := attempt{number: number}
 		if guard.abandoned.Load() >= maxAbandoned {
-			return value, notAdmitted, guard.noRoom()
+			err = guard.noRoom()
+		} else {
+			err = guard.begin(ctx, &policy.Call, &a)
 		}
-		var t turn
-		if err := guard.begin(ctx, &policy.Call, &t); err != nil {
-			return value, notBegun(err), err
+		if err != nil {
+			return value, guard.decideUnstarted(ctx, err, policy.Fallback != nil), err
 		}
-		return runApart(&t, policy.Ignore, work)
+		return runApart(&a, &policy, work)
 	})
 }
 
@@ -48,10 +50,9 @@ func (e *ending[T]) replay(context.Context) (T, error) {
 }
 
 func runApart[T any](
-	t *turn, ignore func(error) bool, work func(context.Context) (T, error),
-) (value T, how outcome, err error) {
-	guard := t.permit.guard
-	// Neither has a buffer, so exactly one side is left with the turn to end.
+	a *attempt, policy *Policy[T], work func(context.Context) (T, error),
+) (value T, next decision, err error) {
+	// Neither has a buffer, so exactly one side is left with the permit to end.
 	ended, callerLeft := make(chan *ending[T]), make(chan struct{})
 	go func() {
 		end := ending[T]{err: errGoexit}
@@ -62,25 +63,23 @@ func runApart[T any](
 			case <-callerLeft:
 				if end.panic != nil {
 					slog.Error("resilience: work panicked after its caller had left",
-						"resource", guard.resource, "panic", end.panic, "stack", string(debug.Stack()))
+						"resource", a.guard.resource, "panic", end.panic, "stack", string(debug.Stack()))
 				}
-				guard.abandoned.Add(-1)
-				t.end(neutral)
+				a.guard.abandoned.Add(-1)
+				a.guard.exit(a.permit, neutral)
 			}
 		}()
-		end.value, end.err = work(t.ctx)
+		end.value, end.err = work(a.ctx)
 	}()
 
 	select {
 	case end := <-ended:
-		return runHere(t, ignore, end.replay)
-	case <-t.ctx.Done():
+		return runHere(a, policy, end.replay)
+	case <-a.ctx.Done():
 		defer close(callerLeft)
-		guard.abandoned.Add(1)
-		if how, err = t.judge(t.ctx.Err()); how == timedOut {
-			// Nothing else can have ended the permit, so it fails only on a closed engine.
-			_ = t.permit.TimeOut()
-		}
-		return value, how, err
+		a.guard.abandoned.Add(1)
+		told, err := policy.describe(a.explain(a.ctx.Err()))
+		told.facts |= stillRunning
+		return value, a.end(told), err
 	}
 }

@@ -1,62 +1,91 @@
 package resilience
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"io"
-	"net"
+	"errors"
+	"log/slog"
 	"net/http"
-	"reflect"
+	"slices"
+	"sync"
 )
 
-// MiddlewareOptions say how requests become calls. Each may be nil.
+// MiddlewareOptions say how requests become calls. Each may be left out.
 type MiddlewareOptions struct {
+	// Router is the ServeMux or chi router to ask for a request's route. It is needed only if other
+	// middleware stands between the two.
+	Router http.Handler
 	// Resource names a request's resource, and should give few different names. By default it is the
-	// ServeMux pattern that matches, such as "GET /items/{id}", or else "http".
+	// route, such as "GET /items/{id}", or else "http".
 	Resource func(*http.Request) string
-	// Call gives a request its keys, origin and cost.
+	// Exempt lists the routes that are never guarded, such as "/health" or "GET /metrics".
+	Exempt []string
+	// Call gives a request its keys, origin, cost and priority. If it leaves Keys nil, the key is the
+	// client's address.
 	Call func(*http.Request) Call
+	// TrustedProxies are the peers whose word on the client's address is believed: addresses, networks
+	// such as "10.0.0.0/8", "loopback" or "private".
+	TrustedProxies []string
+	// ForwardedHeader is the header that those proxies write. By default it is X-Forwarded-For.
+	ForwardedHeader string
 	// Refuse answers a request that is not served. By default it is [Refuse].
 	Refuse func(http.ResponseWriter, *http.Request, error)
 }
 
-// Middleware guards the requests of a handler or of a whole ServeMux. The options may be nil.
+// Middleware guards the requests of a handler or of a whole router. The options may be nil. It panics
+// if a trusted proxy cannot be read, as a ServeMux does on a bad pattern.
 //
 // A request is an inbound call that holds its permit until the handler returns. A panic or a 5xx
 // status, other than 501 and 505, counts as a failure. The request's context carries the timeout of
-// the rules, and gives the calls made under it the request's origin, and its resource as entrance.
+// the rules, and gives the calls made under it the request's origin and priority, and its resource as
+// entrance.
+//
+// Where other middleware hides the router, a request is a call to "http", and also to each route that
+// a rule names and its path matches.
 func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.Handler {
 	given := *cmp.Or(options, &MiddlewareOptions{})
 	if given.Refuse == nil {
 		given.Refuse = Refuse
 	}
-	return func(next http.Handler) http.Handler { return &guardedHandler{given, e, next} }
+	given.Exempt = slices.Clone(given.Exempt)
+	given.ForwardedHeader = http.CanonicalHeaderKey(cmp.Or(given.ForwardedHeader, "X-Forwarded-For"))
+	proxies, err := ParseProxies(given.TrustedProxies...)
+	if err != nil {
+		panic(err)
+	}
+	shared := &middleware{MiddlewareOptions: given, engine: e, proxies: proxies}
+	shared.tables.engine, shared.tables.exempt = e, given.Exempt
+	return func(next http.Handler) http.Handler { return &guardedHandler{middleware: shared, next: next} }
+}
+
+type middleware struct {
+	MiddlewareOptions
+	engine   *Engine
+	proxies  *Proxies
+	tables   routeTables
+	warnOnce sync.Once
+}
+
+// inferredRoutes are charged to a request on the evidence of their names alone.
+type inferredRoutes struct {
+	routes []string
+	by     *guardedHandler
 }
 
 type guardedHandler struct {
-	MiddlewareOptions
-	engine *Engine
-	next   http.Handler
-}
-
-var redirectType = reflect.TypeOf(http.RedirectHandler("/", http.StatusFound))
-
-func (h *guardedHandler) resourceOf(r *http.Request) string {
-	if h.Resource != nil {
-		return h.Resource(r)
-	}
-	if mux, isMux := h.next.(*http.ServeMux); isMux {
-		// For a redirect the mux may give the request's own path, of which there is no end.
-		if handler, pattern := mux.Handler(r); reflect.TypeOf(handler) != redirectType {
-			return pattern
-		}
-	}
-	return r.Pattern
+	*middleware
+	next http.Handler
+	// guardedInside holds the routes that a middleware nearer to their handlers has been seen to guard.
+	guardedInside sync.Map
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	guard, err := h.engine.Guard(cmp.Or(h.resourceOf(r), "http"))
+	table, err := h.tables.current()
+	found := askRouters(h.router(), r.Pattern, r)
+	if h.isExempt(found, table, r) {
+		h.next.ServeHTTP(w, r)
+		return
+	}
 	if err != nil {
 		h.Refuse(w, r, err)
 		return
@@ -65,77 +94,172 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if h.Call != nil {
 		call = h.Call(r)
 	}
-	outer := chainOf(r.Context())
-	// A request that passes two middlewares counts once in the system rules.
-	call.Inbound = !outer.isAdmitted
-	ctx := context.WithValue(r.Context(), chainKey{}, &chain{
-		origin:     cmp.Or(call.Origin, outer.origin),
-		entrance:   cmp.Or(call.Entrance, outer.entrance, guard.resource),
-		isAdmitted: true,
+	if call.Keys == nil {
+		call.Keys = h.proxies.ClientKeys(r.RemoteAddr, r.Header[h.ForwardedHeader])
+	}
+
+	resources := h.resourcesOf(found, table, r)
+	ctx, inferred := r.Context(), resources[1:]
+	if outer := chainOf(ctx).inferred; outer != nil {
+		resources = outer.takeOver(resources)
+		ctx = WithOrigin(ctx, cmp.Or(call.Origin, chainOf(ctx).origin))
+	}
+	if len(inferred) > 0 {
+		changed := *chainOf(ctx)
+		changed.inferred = &inferredRoutes{inferred, h}
+		ctx = context.WithValue(ctx, chainKey{}, &changed)
+	}
+	patternBefore := r.Pattern
+	h.serve(ctx, w, r, call, resources)
+	if found.mayGoOn && h.Resource == nil && r.Pattern != patternBefore && r.Pattern != found.route {
+		h.warnOnce.Do(func() {
+			slog.Warn("resilience: the middleware cannot see the router, so a route's rules apply only "+
+				"if they name its whole path; wrap the router itself, or set MiddlewareOptions.Router",
+				"route", r.Pattern)
+		})
+	}
+}
+
+func (h *guardedHandler) router() http.Handler {
+	if h.Router != nil {
+		return h.Router
+	}
+	return h.next
+}
+
+func (h *guardedHandler) isExempt(found match, table *routeTable, r *http.Request) bool {
+	if len(h.Exempt) == 0 {
+		return false
+	}
+	routes := []string{found.route}
+	// Routers differ on what an oddly escaped path means, so it may not be the exempt one.
+	if r.URL.RawPath == "" {
+		routes = append(routes, r.URL.Path)
+		if found.mayGoOn {
+			routes = append(routes, table.match(r)...)
+		}
+	}
+	return slices.ContainsFunc(h.Exempt, func(exempt string) bool {
+		method, path := splitRoute(exempt)
+		if method != "" && method != r.Method && (method != http.MethodGet || r.Method != http.MethodHead) {
+			return false
+		}
+		return slices.ContainsFunc(routes, func(route string) bool {
+			_, rest := splitRoute(route)
+			return rest == path
+		})
 	})
-	var t turn
-	if err := guard.begin(ctx, &call, &t); err != nil {
+}
+
+// resourcesOf gives a request's own resource, and then any other routes whose rules it must pass.
+func (h *guardedHandler) resourcesOf(found match, table *routeTable, r *http.Request) []string {
+	if h.Resource != nil {
+		return []string{cmp.Or(h.Resource(r), "http")}
+	}
+	resources := []string{cmp.Or(found.route, "http")}
+	if found.isGuarded {
+		return resources
+	}
+	for _, route := range append(table.infer(found, h.router(), r), found.route) {
+		for _, name := range append(table.otherNames(route, r.Method), route) {
+			if name == "" || slices.Contains(resources, name) || slices.Contains(h.Exempt, name) {
+				continue
+			}
+			if _, isGuardedInside := h.guardedInside.Load(name); !isGuardedInside {
+				resources = append(resources, name)
+			}
+		}
+	}
+	return resources
+}
+
+// takeOver drops the resources that an outer middleware has charged for this request. From now on it
+// leaves them to the inner one, which knows them better.
+func (outer *inferredRoutes) takeOver(resources []string) []string {
+	return slices.DeleteFunc(slices.Clone(resources), func(resource string) bool {
+		isCharged := slices.Contains(outer.routes, resource)
+		if isCharged {
+			outer.by.guardedInside.Store(resource, true)
+		}
+		return isCharged
+	})
+}
+
+// serve takes a request through the guard of each resource in turn, and then to its handler.
+func (h *guardedHandler) serve(
+	ctx context.Context, w http.ResponseWriter, r *http.Request, call Call, resources []string,
+) {
+	if len(resources) == 0 {
+		served := r.WithContext(ctx)
+		defer copyBack(served, r)
+		h.next.ServeHTTP(w, served)
+		return
+	}
+	var a attempt
+	guard, err := h.engine.Guard(resources[0])
+	if err == nil {
+		err = guard.beginInbound(ctx, call, &a)
+	}
+	if err != nil {
 		h.Refuse(w, r, err)
 		return
 	}
 
-	recorder, hasReturned := &statusRecorder{ResponseWriter: w}, false
+	recorded := &recorder{ResponseWriter: w, ctx: ctx}
+	if a.stopTimer != nil {
+		recorded.watch = newStopwatch(&a)
+		if hasBody(r) {
+			original := r
+			r = r.WithContext(r.Context())
+			r.Body = requestBody{r.Body, recorded.watch}
+			defer copyBack(r, original)
+		}
+	}
+	told, hasReturned := report{facts: raised}, false
+	defer func() { a.end(report{facts: recorded.watch.stop(told.facts)}) }()
 	defer func() {
-		how := failure
 		if hasReturned {
-			how = outcomeOfStatus(recorder.status)
+			return
 		}
-		// A handler that gave up with its context may have written nothing, which reads as 200.
-		if how == failure || (recorder.status == 0 && t.ctx.Err() != nil) {
-			how, _ = t.judge(t.ctx.Err())
+		raisedValue := recover()
+		if err, isError := raisedValue.(error); isError && errors.Is(err, ErrRejected) {
+			if told.facts = innerRefusal; recorded.status == 0 {
+				h.Refuse(w, r, err)
+				return
+			}
+		} else if err == http.ErrAbortHandler {
+			told.facts = a.explainServed(failure, true)
 		}
-		t.end(how)
+		// It is nil after runtime.Goexit, which goes on by itself.
+		if raisedValue != nil {
+			panic(raisedValue)
+		}
 	}()
-	h.next.ServeHTTP(recorder, r.WithContext(t.ctx))
+	h.serve(a.ctx, recorded.writer(), r, call, resources[1:])
 	hasReturned = true
-}
 
-// A statusRecorder notes the status of a response. Streaming, WebSockets and sendfile work through it.
-type statusRecorder struct {
-	http.ResponseWriter
-	status int
-}
-
-func (s *statusRecorder) note(status int) { s.status = cmp.Or(s.status, status) }
-
-func (s *statusRecorder) Unwrap() http.ResponseWriter { return s.ResponseWriter }
-
-func (s *statusRecorder) WriteHeader(status int) {
-	if status >= http.StatusOK {
-		s.note(status)
+	if recorded.status == http.StatusSwitchingProtocols {
+		// The client's closing of the connection is how such a request ends.
+		told.facts = returned
+		return
 	}
-	s.ResponseWriter.WriteHeader(status)
-}
-
-func (s *statusRecorder) Write(bytes []byte) (int, error) {
-	s.note(http.StatusOK)
-	return s.ResponseWriter.Write(bytes)
-}
-
-func (s *statusRecorder) ReadFrom(source io.Reader) (int64, error) {
-	written, err := io.Copy(s.ResponseWriter, source)
-	if written > 0 {
-		s.note(http.StatusOK)
+	told.facts = a.explainServed(outcomeOfStatus(recorded.status), recorded.status >= http.StatusBadRequest)
+	// A handler that gave up with its context may have sent nothing, which would read as 200.
+	if recorded.status == 0 && (told.facts == pastTimeout || told.facts == pastDeadline) {
+		h.Refuse(recorded, r, timeoutError{guard})
 	}
-	return written, err
 }
 
-func (s *statusRecorder) Flush() { _ = s.FlushError() }
-
-func (s *statusRecorder) FlushError() error {
-	s.note(http.StatusOK)
-	return http.NewResponseController(s.ResponseWriter).Flush()
-}
-
-func (s *statusRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	connection, buffer, err := http.NewResponseController(s.ResponseWriter).Hijack()
-	if err == nil {
-		s.note(http.StatusSwitchingProtocols)
+// copyBack gives the server's request what the handler has put in its copy. The server removes the
+// temporary files of the form that it finds there, and outer middleware reads the pattern.
+func copyBack(served, original *http.Request) {
+	if served.Pattern != original.Pattern {
+		original.Pattern = served.Pattern
 	}
-	return connection, buffer, err
+	if served.MultipartForm != original.MultipartForm {
+		original.MultipartForm = served.MultipartForm
+	}
+	if served.Form != nil && original.Form == nil {
+		original.Form, original.PostForm = served.Form, served.PostForm
+	}
 }

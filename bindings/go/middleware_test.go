@@ -52,7 +52,7 @@ func TestARefusedRequestGetsAProblem(t *testing.T) {
 	equal(t, response.Header.Get("Retry-After"), "90")
 	equal(t, response.Header.Get("Content-Type"), "application/problem+json")
 	equal(t, bodyOf(response), `{"status":429,"title":"Too Many Requests","reason":"limit",`+
-		`"detail":"\u003cb\u003eslow\u003c/b\u003e"}`+"\n")
+		`"detail":"<b>slow</b>"}`)
 
 	r.engine.Close()
 	equal(t, statusOf(server, "/"), 503)
@@ -170,11 +170,117 @@ func TestAStreamHoldsItsPermitAndALostClientIsNeutral(t *testing.T) {
 func TestAHandlerGetsTheTimeout(t *testing.T) {
 	r := newRealRig(t, `timeout = [{resource = "r", after = "5ms"}]`)
 	server := r.serve(t, func(w http.ResponseWriter, request *http.Request) {
-		<-request.Context().Done()
-		w.WriteHeader(http.StatusGatewayTimeout)
+		if <-request.Context().Done(); request.URL.Path == "/answering" {
+			w.WriteHeader(http.StatusBadGateway)
+		}
 	})
-	equal(t, statusOf(server, "/"), 504)
-	r.settlesAt(t, counts{timedOut: 1})
+	equal(t, statusOf(server, "/answering"), 502)
+	equal(t, statusOf(server, "/silent"), 504)
+	r.settlesAt(t, counts{timedOut: 2})
+}
+
+// record serves one request without a socket.
+func record(handler http.Handler, target, peer string, forwarded ...string) int {
+	request, response := httptest.NewRequest("GET", target, nil), httptest.NewRecorder()
+	request.RemoteAddr, request.Header["X-Forwarded-For"] = peer, forwarded
+	handler.ServeHTTP(response, request)
+	return response.Code
+}
+
+func TestTheDefaultKeyIsTheClientsAddress(t *testing.T) {
+	r := newRig(t, `limit = [{resource = "http", rate = "1/h", per = "key"}]`)
+	handler := r.engine.Middleware(&resilience.MiddlewareOptions{
+		Call: func(*http.Request) resilience.Call { return resilience.Call{Origin: "web"} },
+	})(http.HandlerFunc(sayNothing))
+	equal(t, record(handler, "/", "192.0.2.7:1"), 200)
+	equal(t, record(handler, "/", "[::ffff:192.0.2.7]:2", "192.0.2.8"), 429)
+	// A peer on a Unix socket is a proxy.
+	equal(t, record(handler, "/", "@", "192.0.2.8"), 200)
+	equal(t, record(handler, "/", "@", "192.0.2.9", "192.0.2.8"), 429)
+
+	bad := panicOf(func() { r.engine.Middleware(&resilience.MiddlewareOptions{TrustedProxies: []string{"*"}}) })
+	is(t, bad.(error), resilience.ErrInvalid)
+}
+
+func TestAnExemptionAlwaysWins(t *testing.T) {
+	r := newRig(t, shut)
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /files/{name}", sayNothing)
+	mux.HandleFunc("/", sayNothing)
+	handler := r.engine.Middleware(&resilience.MiddlewareOptions{
+		Resource: namedR, Exempt: []string{"/files/{name}", "GET /health", "POST /orders"},
+	})(mux)
+	for target, want := range map[string]int{
+		"/files/a": 200, "/health": 200, "/orders": 429, "/health/x": 429, "/%68ealth": 429,
+	} {
+		equal(t, fmt.Sprint(target, record(handler, target, "")), fmt.Sprint(target, want))
+	}
+	r.engine.Close()
+	equal(t, record(handler, "/health", ""), 200)
+}
+
+func TestARouteThatRedirectsHasItsRules(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.Handle("/old", http.RedirectHandler("/new", http.StatusFound))
+	equal(t, record(newRig(t, `limit = [{resource = "/old", rate = "0/s"}]`).engine.Middleware(nil)(mux), "/old", ""), 429)
+}
+
+func TestARefusalInsideAHandlerIsNoFailure(t *testing.T) {
+	r := newRig(t, `breaker = [{resource = "db", force = "open"}]`)
+	db := must(r.engine.Guard("db"))
+	server := r.serve(t, func(w http.ResponseWriter, request *http.Request) {
+		switch request.URL.Path {
+		case "/refuse":
+			resilience.Refuse(w, request, db.AllowWith(resilience.Call{}))
+		case "/error":
+			http.Error(w, db.Wait(request.Context()).Error(), 500)
+		case "/panic":
+			panic(db.AllowWith(resilience.Call{}))
+		case "/own-fault":
+			fallback := func(context.Context, error) (int, error) { return 500, nil }
+			w.WriteHeader(must(resilience.DoWith(request.Context(), db, policy{Fallback: fallback}, succeed)))
+		}
+	})
+	for path, want := range map[string]int{"/refuse": 503, "/error": 500, "/panic": 503, "/own-fault": 500} {
+		equal(t, statusOf(server, path), want)
+	}
+	r.settlesAt(t, counts{cancelled: 3, failed: 1})
+}
+
+// A slowClient takes an hour over each read and write.
+type slowClient struct {
+	http.ResponseWriter
+	clock *resilience.ManualClock
+}
+
+func (s slowClient) Read([]byte) (int, error) { s.clock.Advance(time.Hour); return 0, io.EOF }
+func (s slowClient) Write(bytes []byte) (int, error) {
+	s.clock.Advance(time.Hour)
+	return len(bytes), nil
+}
+
+func TestASlowClientIsNoTimeout(t *testing.T) {
+	for _, handler := range []http.HandlerFunc{
+		func(_ http.ResponseWriter, request *http.Request) { io.ReadAll(request.Body) },
+		func(w http.ResponseWriter, _ *http.Request) { w.Write([]byte("large")) },
+	} {
+		r := newRig(t, timed)
+		client := slowClient{httptest.NewRecorder(), r.clock}
+		r.engine.Middleware(&resilience.MiddlewareOptions{Resource: namedR})(handler).
+			ServeHTTP(client, httptest.NewRequest("POST", "/", client))
+		equal(t, r.counts(), counts{cancelled: 1})
+	}
+}
+
+func TestOuterMiddlewareSeesThePatternAndTheServersOwnAbilities(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /items/{id}", func(w http.ResponseWriter, _ *http.Request) {
+		_, canHijack := w.(http.Hijacker)
+		equal(t, canHijack, false)
+	})
+	request := httptest.NewRequest("GET", "/items/1", nil)
+	newRig(t, "[]").engine.Middleware(nil)(mux).ServeHTTP(httptest.NewRecorder(), request)
+	equal(t, request.Pattern, "GET /items/{id}")
 }
 
 func TestMetricsAreServed(t *testing.T) {

@@ -51,16 +51,37 @@ func (p Permit) Fail() error { return p.exit(failure) }
 // Cancel ends the call in a way that says nothing of the dependency.
 func (p Permit) Cancel() error { return p.exit(neutral) }
 
-// End ends the call by the work's error: nil succeeds, context.Canceled cancels, and any other fails.
+// End ends the call by the work's error, as [Do] does: nil succeeds, a refusal by an inner guard is
+// neutral, a context's error means that the caller gave up, and any other error fails.
 func (p Permit) End(err error) error {
+	told := report{facts: raised}
 	switch {
 	case err == nil:
 		return p.Succeed()
+	case p.guard == nil:
+		return ErrStale
+	case errors.Is(err, ErrRejected):
+		told.facts = innerRefusal
 	case errors.Is(err, context.Canceled):
-		return p.Cancel()
-	default:
-		return p.Fail()
+		told.facts = cancelled
+	case errors.Is(err, context.DeadlineExceeded):
+		told.facts = pastDeadline
 	}
+	if p.guard.decide(p.id, told, Forever).isStale() {
+		// This changes nothing, and tells a permit that has ended from an engine that is closed.
+		return p.Cancel()
+	}
+	return nil
+}
+
+// PushBack tells a throttle rule that the server refused the call, and how long it asked for, or
+// zero. Call it before the permit is ended.
+func (p Permit) PushBack(retryAfter time.Duration) error {
+	if p.guard == nil {
+		return ErrStale
+	}
+	defer runtime.KeepAlive(p.guard)
+	return errorOf(C.rsl_guard_push_back(p.guard.handle, p.id, nanoseconds(retryAfter)))
 }
 
 // TimeOut counts the call as timed out while its work still runs. It keeps its seats until it is

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Every refusal is an ErrRejected and one of the other six, to errors.Is.
+// Every refusal is an ErrRejected and one of the others, to errors.Is.
 var (
 	ErrRejected = errors.New("resilience: the call is refused")
 
@@ -19,6 +19,8 @@ var (
 	ErrBreakerOpen  error = status(C.RSL_REFUSED_BREAKER)
 	ErrBulkheadFull error = status(C.RSL_REFUSED_BULKHEAD)
 	ErrRateLimited  error = status(C.RSL_REFUSED_LIMIT)
+	// ErrThrottled means that the call was held back because its server has been refusing calls.
+	ErrThrottled error = status(C.RSL_REFUSED_THROTTLE)
 	// ErrNoRoom means that one of the library's own tables is full.
 	ErrNoRoom error = status(C.RSL_REFUSED_CAPACITY)
 )
@@ -27,6 +29,7 @@ var (
 type RejectedError struct {
 	*grounds
 	retryAfterNs C.uint64_t
+	cause        error
 }
 
 // grounds are what all of one rule's refusals of one resource have in common.
@@ -36,7 +39,7 @@ type grounds struct {
 	reason, resource, rule, message string
 }
 
-// Reason is "access", "system", "breaker", "bulkhead", "limit" or "capacity".
+// Reason is "access", "system", "breaker", "bulkhead", "limit", "throttle" or "capacity".
 func (e *RejectedError) Reason() string { return e.reason }
 
 // Resource is the name of the guard that refused.
@@ -61,6 +64,9 @@ func (e *RejectedError) Is(target error) bool {
 	return target == ErrRejected || target == status(e.status)
 }
 
+// Unwrap gives the error of the attempt before, if this refusal ended a run of retries.
+func (e *RejectedError) Unwrap() error { return e.cause }
+
 func (e *RejectedError) Error() string {
 	text := fmt.Sprintf("resilience: %q refused (%s)", e.resource, e.reason)
 	if e.rule != "" {
@@ -72,6 +78,9 @@ func (e *RejectedError) Error() string {
 	if after, isKnown := e.RetryAfter(); isKnown {
 		text += fmt.Sprintf("; retry in %v", after)
 	}
+	if e.cause != nil {
+		text += "; the attempt before failed: " + e.cause.Error()
+	}
 	return text
 }
 
@@ -80,11 +89,11 @@ func (g *Guard) declined(code C.rsl_status, given *answer) error {
 	if code < 0 {
 		return status(code)
 	}
-	return &RejectedError{g.groundsOf(code, given.verdict.rule), given.verdict.retry_after_ns}
+	return &RejectedError{g.groundsOf(code, given.verdict.rule), given.verdict.retry_after_ns, nil}
 }
 
 func (g *Guard) noRoom() error {
-	return &RejectedError{g.groundsOf(C.RSL_REFUSED_CAPACITY, 0), C.RSL_NEVER}
+	return &RejectedError{g.groundsOf(C.RSL_REFUSED_CAPACITY, 0), C.RSL_NEVER, nil}
 }
 
 // groundsOf spares a refusal a second crossing: a rule's id always stands for the same words.

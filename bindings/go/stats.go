@@ -81,6 +81,7 @@ type Refusals struct {
 	Bulkhead uint64 `json:"bulkhead"`
 	Limit    uint64 `json:"limit"`
 	Capacity uint64 `json:"capacity"`
+	Throttle uint64 `json:"throttle"`
 }
 
 // Recent counts the calls of the last whole second. Timeouts count as failed.
@@ -139,7 +140,7 @@ func (e *Engine) Prometheus() (string, error) {
 // Stats reads what the resource has seen. It takes no lock and stalls no call.
 func (g *Guard) Stats() (ResourceStats, error) {
 	read := C.rsl_stats{struct_size: C.sizeof_rsl_stats}
-	err := attempt(func(failure **C.rsl_error) C.rsl_status {
+	err := explaining(func(failure **C.rsl_error) C.rsl_status {
 		return C.rsl_guard_stats(g.handle, &read, failure)
 	})
 	if err != nil {
@@ -152,6 +153,7 @@ func (g *Guard) Stats() (ResourceStats, error) {
 		Bulkhead: uint64(read.refused_bulkhead),
 		Limit:    uint64(read.refused_limit),
 		Capacity: uint64(read.refused_capacity),
+		Throttle: uint64(read.refused_throttle),
 	}
 	return ResourceStats{
 		Name:          g.resource,
@@ -161,7 +163,7 @@ func (g *Guard) Stats() (ResourceStats, error) {
 		Failed:        uint64(read.failed),
 		Cancelled:     uint64(read.cancelled),
 		TimedOut:      uint64(read.timed_out),
-		Refused:       by.Access + by.System + by.Breaker + by.Bulkhead + by.Limit + by.Capacity,
+		Refused:       by.Access + by.System + by.Breaker + by.Bulkhead + by.Limit + by.Capacity + by.Throttle,
 		RefusedBy:     by,
 		Shadowed:      uint64(read.shadowed),
 		Retries:       uint64(read.retries),
@@ -191,7 +193,7 @@ func (g *Guard) Stats() (ResourceStats, error) {
 func (g *Guard) Quantile(quantile float64) (time.Duration, error) {
 	defer runtime.KeepAlive(g)
 	var timeNs C.uint64_t
-	err := attempt(func(failure **C.rsl_error) C.rsl_status {
+	err := explaining(func(failure **C.rsl_error) C.rsl_status {
 		return C.rsl_guard_quantile(g.handle, C.double(quantile), &timeNs, failure)
 	})
 	return durationOf(timeNs), err

@@ -5,23 +5,25 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
-	"time"
 )
 
 // A Transport is an http.RoundTripper that guards outgoing requests.
 //
 // A request holds its permit, and is under the timeout of the rules, until its response's body has
-// been read or closed. An error or a 5xx status, other than 501 and 505, counts as a failure. With a
-// retry rule, a request that is safe to repeat is sent again after an error or a 408, 429, 502, 503
-// or 504, and no sooner than Retry-After asks. Only Engine must be set.
+// been read or closed. An error or a 5xx status, other than 501 and 505, counts as a failure. Time that
+// is spent waiting for a connection of our own, or between reads, does not count against the server.
+// With a retry rule, a request that is safe to repeat is sent again after an error or a 408, 429, 502,
+// 503 or 504, and no sooner than Retry-After asks. Only Engine must be set.
 type Transport struct {
 	Engine *Engine
 	// Base sends the requests. By default it is http.DefaultTransport.
 	Base http.RoundTripper
-	// Resource names a request's resource. By default it is the URL's host, with any port.
+	// Resource names a request's resource. By default it is the URL's host in lower case, with its port
+	// unless that is the scheme's own.
 	Resource func(*http.Request) string
-	// Call gives a request its keys, origin and cost.
+	// Call gives a request its keys, origin, cost and priority.
 	Call func(*http.Request) Call
 	// IsSafeToRepeat takes the place of the default, which is that the method is idempotent. A
 	// request with a body also needs a GetBody, as http.NewRequest gives those held in memory.
@@ -30,9 +32,11 @@ type Transport struct {
 
 // RoundTrip sends a request. After the last attempt it gives that attempt's response or error.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	resource := request.URL.Host
+	var resource string
 	if t.Resource != nil {
 		resource = t.Resource(request)
+	} else {
+		resource = hostOf(request.URL)
 	}
 	guard, err := t.Engine.Guard(resource)
 	if err != nil {
@@ -43,38 +47,21 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if t.Call != nil {
 		call = t.Call(request)
 	}
-	ctx, body := request.Context(), request.Body
-	for attempts := uint32(1); ; attempts++ {
-		var attempt turn
-		if err := guard.begin(ctx, &call, &attempt); err != nil {
-			closeBody(body)
-			return nil, err
-		}
-		response, err := t.send(&attempt, request, body)
-		if (err == nil && !isRetryable(response.StatusCode)) || !t.mayRepeat(request) {
-			return response, err
-		}
-		var retryAfter time.Duration
-		if err == nil {
-			retryAfter = retryAfterOf(response.Header)
-		}
-		pause, gaveUp := guard.Retry(attempts, retryAfter, remaining(ctx))
-		if gaveUp != nil {
-			return response, err
-		}
-		if err == nil {
-			// It is not drained: a body that hangs must not hold up the retry.
-			response.Body.Close()
-		}
-		if err := t.Engine.sleep(ctx, pause); err != nil {
-			return nil, err
-		}
-		if hasBody(request) {
+	ctx := request.Context()
+	return repeat(ctx, guard, nil, func(number uint32) (_ *http.Response, _ decision, err error) {
+		body := request.Body
+		if number > 1 && hasBody(request) {
 			if body, err = request.GetBody(); err != nil {
-				return nil, err
+				return nil, 0, err
 			}
 		}
-	}
+		a := &attempt{number: number}
+		if err := guard.begin(ctx, &call, a); err != nil {
+			closeBody(body)
+			return nil, 0, err
+		}
+		return t.send(a, request, body)
+	})
 }
 
 // CloseIdleConnections passes http.Client's call of that name on to Base.
@@ -91,7 +78,7 @@ func closeBody(body io.Closer) {
 }
 
 func (t *Transport) mayRepeat(request *http.Request) bool {
-	if request.Context().Err() != nil || (hasBody(request) && request.GetBody == nil) {
+	if hasBody(request) && request.GetBody == nil {
 		return false
 	}
 	if t.IsSafeToRepeat != nil {
@@ -100,70 +87,127 @@ func (t *Transport) mayRepeat(request *http.Request) bool {
 	return isIdempotent(cmp.Or(request.Method, http.MethodGet))
 }
 
-// send makes one attempt, and ends its turn or leaves that to the response's body.
+// send makes one attempt, and ends it or leaves that to the response's body.
 func (t *Transport) send(
-	attempt *turn, request *http.Request, body io.ReadCloser,
-) (response *http.Response, err error) {
-	how, isStreaming := failure, false
-	defer func() {
-		if !isStreaming {
-			attempt.end(how)
-		}
-	}()
-	sent := request.WithContext(attempt.ctx)
-	sent.Body = body
+	a *attempt, request *http.Request, body io.ReadCloser,
+) (response *http.Response, next decision, err error) {
 	base := t.Base
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	if response, err = base.RoundTrip(sent); err != nil {
-		how, err = attempt.judge(err)
-		return nil, err
+	watch, ctx := newStopwatch(a), a.ctx
+	if pooling, isPlain := base.(*http.Transport); isPlain && pooling.MaxConnsPerHost > 0 {
+		ctx = httptrace.WithClientTrace(ctx, pauseWhileQueued(watch))
 	}
-	how = outcomeOfStatus(response.StatusCode)
+	sent := request.WithContext(ctx)
+	sent.Body = body
+
+	// This stands if Base panics.
+	told, isStreaming := report{facts: raised}, false
+	defer func() {
+		if !isStreaming {
+			told.facts = watch.stop(told.facts)
+			next = a.end(told)
+		}
+	}()
+	mayRepeat := t.mayRepeat(request)
+	if response, err = base.RoundTrip(sent); err != nil {
+		told.facts, err = a.explain(err)
+		told.facts |= flag(mayRepeat, safeToRetry)
+		return nil, next, err
+	}
+	// http.Client forgives a nil body in a RoundTripper, and mocks rely on that.
 	if response.Body == nil {
-		// http.Client forgives this in a RoundTripper, and mocks rely on it.
 		response.Body = http.NoBody
 	}
 	// After 101 the body is the connection, which the caller must be able to write to.
-	if response.Body != http.NoBody && response.StatusCode != http.StatusSwitchingProtocols {
-		response.Body, isStreaming = newGuardedBody(response.Body, attempt, how), true
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		told.facts = returned
+		return response, next, nil
 	}
-	return response, nil
+
+	told = reportOf(response)
+	if told.facts&pushedBack != 0 {
+		// Other calls are held back from now, and not from when this body has been read.
+		_ = Permit{guard: a.guard, id: a.permit}.PushBack(told.retryAfter)
+	}
+	if mayRepeat && told.facts&safeToRetry != 0 {
+		told.attempts = a.number
+		next = a.guard.decide(0, told, remaining(a.caller))
+	}
+	isStreaming = true
+	guarded := newGuardedBody(response.Body, watch, told.facts&^(safeToRetry|pushedBack))
+	if next.isRetry() {
+		// It is not drained: a body that hangs must not hold up the retry.
+		guarded.Close()
+		return nil, next, statusError(response.Status)
+	}
+	if response.Body == http.NoBody {
+		guarded.Close()
+	} else {
+		response.Body = guarded
+	}
+	return response, next, nil
 }
 
-// A guardedBody ends its turn when it is read to the end or closed, or when its context is done.
+// A statusError stands for a response that was dropped for a retry, should none follow.
+type statusError string
+
+func (e statusError) Error() string { return "the server answered " + string(e) }
+
+// pauseWhileQueued stops an attempt's time from when it asks for a connection until it has one or
+// begins to make one.
+func pauseWhileQueued(watch *stopwatch) *httptrace.ClientTrace {
+	var pausing, resuming sync.Once
+	resume := func() { resuming.Do(watch.resume) }
+	return &httptrace.ClientTrace{
+		GetConn:      func(string) { pausing.Do(watch.pause) },
+		DNSStart:     func(httptrace.DNSStartInfo) { resume() },
+		ConnectStart: func(string, string) { resume() },
+		GotConn:      func(httptrace.GotConnInfo) { resume() },
+	}
+}
+
+// A guardedBody ends its attempt when it is read to the end or closed, or when its context is done.
 type guardedBody struct {
 	io.ReadCloser
-	turn     *turn
-	byStatus outcome
+	watch    *stopwatch
+	byStatus facts
 	stop     func() bool
 	once     sync.Once
 }
 
-func newGuardedBody(body io.ReadCloser, attempt *turn, byStatus outcome) *guardedBody {
-	guarded := &guardedBody{ReadCloser: body, turn: attempt, byStatus: byStatus}
-	guarded.stop = context.AfterFunc(attempt.ctx, func() { guarded.interrupt(attempt.ctx.Err()) })
+func newGuardedBody(body io.ReadCloser, watch *stopwatch, byStatus facts) *guardedBody {
+	guarded, ctx := &guardedBody{ReadCloser: body, watch: watch, byStatus: byStatus}, watch.attempt.ctx
+	watch.pause()
+	guarded.stop = context.AfterFunc(ctx, func() { guarded.interrupt(ctx.Err()) })
 	return guarded
 }
 
-func (b *guardedBody) end(how outcome) { b.once.Do(func() { b.turn.end(how) }) }
+func (b *guardedBody) end(ending facts) {
+	// A bad status stands, whatever becomes of its body.
+	if b.byStatus != returned {
+		ending = b.byStatus
+	}
+	b.once.Do(func() { b.watch.attempt.end(report{facts: b.watch.stop(ending)}) })
+}
 
 func (b *guardedBody) interrupt(err error) error {
-	how, told := b.turn.judge(err)
-	if how == neutral && b.byStatus == failure {
-		how = failure
-	}
-	b.end(how)
-	return told
+	ending, err := b.watch.attempt.explain(err)
+	b.end(ending)
+	return err
 }
 
 func (b *guardedBody) Read(buffer []byte) (int, error) {
+	b.watch.resume()
 	count, err := b.ReadCloser.Read(buffer)
-	if err == io.EOF {
+	switch err {
+	case nil:
+		b.watch.pause()
+	case io.EOF:
 		b.stop()
-		b.end(b.byStatus)
-	} else if err != nil {
+		b.end(returned)
+	default:
 		b.stop()
 		err = b.interrupt(err)
 	}
@@ -172,6 +216,6 @@ func (b *guardedBody) Read(buffer []byte) (int, error) {
 
 func (b *guardedBody) Close() error {
 	b.stop()
-	defer b.end(b.byStatus)
+	defer b.end(returned)
 	return b.ReadCloser.Close()
 }

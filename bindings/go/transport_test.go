@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -129,7 +130,82 @@ func TestTheTimeoutCoversTheHeaderAndTheBody(t *testing.T) {
 	r.clock.Advance(time.Second)
 	_, err = io.ReadAll(response.Body)
 	is(t, err, resilience.ErrTimeout)
+	// The time ran out while nobody was reading, which is not the server's doing.
+	r.settlesAt(t, counts{cancelled: 1})
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (send roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
+	return send(request)
+}
+
+// A trickle gives a byte every 40 ms, for as long as its context lasts.
+type trickle struct {
+	ctx   context.Context
+	clock *resilience.ManualClock
+}
+
+func (s trickle) Read([]byte) (int, error) {
+	s.clock.Advance(40 * time.Millisecond)
+	return 1, s.ctx.Err()
+}
+
+func TestABodyThatTricklesInTimesOut(t *testing.T) {
+	r := newRig(t, timed)
+	client := r.client(t)
+	client.Transport.(*resilience.Transport).Base = roundTripper(func(request *http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200, Body: io.NopCloser(trickle{request.Context(), r.clock})}, nil
+	})
+	_, err := io.ReadAll(must(client.Get("http://upstream.invalid")).Body)
+	is(t, err, resilience.ErrTimeout)
 	r.settlesAt(t, counts{timedOut: 1})
+}
+
+func TestOurOwnPoolAndOurOwnReadingAreNotTheServersTime(t *testing.T) {
+	r := newRig(t, `breaker = [{resource = "r", slow_ratio = 0.5, slow_after = "1s", min_calls = 1}]`)
+	client := r.client(t)
+	client.Transport.(*resilience.Transport).Base = &http.Transport{MaxConnsPerHost: 1}
+	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "body") })).URL
+	first := must(client.Get(url))
+
+	isQueued := make(chan struct{}, 1)
+	ctx := httptrace.WithClientTrace(background, &httptrace.ClientTrace{GetConn: func(string) { isQueued <- struct{}{} }})
+	second := start(func() (int, error) {
+		return len(bodyOf(must(client.Do(must(http.NewRequestWithContext(ctx, "GET", url, nil)))))), nil
+	})
+	<-isQueued
+	r.clock.Advance(time.Minute)
+	equal(t, bodyOf(first), "body")
+	is(t, <-second, nil)
+	equal(t, r.counts(), counts{succeeded: 2})
+	equal(t, must(r.Stats()).Breaker, resilience.StateClosed)
+}
+
+// answering gives a client whose every request gets this status and Retry-After.
+func (r rig) answering(status int, retryAfter string) *http.Client {
+	return &http.Client{Transport: &resilience.Transport{
+		Engine: r.engine,
+		Base: roundTripper(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: status, Header: http.Header{"Retry-After": {retryAfter}}}, nil
+		}),
+	}}
+}
+
+func TestEverySpellingOfAHostPassesItsRules(t *testing.T) {
+	client := newRig(t, shut).answering(200, "")
+	for _, url := range []string{"http://r", "http://R", "http://r:80", "https://r.:443/", "http://ann@r:"} {
+		_, err := client.Get(url)
+		is(t, err, resilience.ErrRateLimited)
+	}
+	equal(t, must(client.Get("http://r:81")).StatusCode, 200)
+}
+
+func TestA429IsNeutralAndRetried(t *testing.T) {
+	r := newRig(t, fragile+`retry = [{resource = "r", attempts = 2}]`)
+	equal(t, must(r.answering(429, "1.5").Get("http://r")).StatusCode, 429)
+	equal(t, r.counts(), counts{cancelled: 2})
+	equal(t, r.clock.Now(), 1500*time.Millisecond)
 }
 
 func TestABodyThatBreaksOffIsAFailure(t *testing.T) {

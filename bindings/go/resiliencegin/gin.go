@@ -1,0 +1,69 @@
+// Package resiliencegin guards the routes of a gin engine.
+package resiliencegin
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+
+	"libresilience.invalid/resilience"
+)
+
+// A passage is one request's way through the middleware.
+type passage struct {
+	gin         *gin.Context
+	hasReturned bool
+}
+
+type passageKey struct{}
+
+// Middleware is [resilience.Engine.Middleware] for gin. A request's resource is the route that gin
+// matched, such as "/items/:id", and a rule may put a method before that. The options may be nil.
+//
+// A handler that gives a guard's refusal to c.Error, and sends nothing, is answered as that refusal.
+func Middleware(engine *resilience.Engine, options *resilience.MiddlewareOptions) gin.HandlerFunc {
+	refuse := resilience.Refuse
+	if options != nil && options.Refuse != nil {
+		refuse = options.Refuse
+	}
+	guarded := engine.Middleware(options)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p := r.Context().Value(passageKey{}).(*passage)
+		c := p.gin
+		c.Request = r
+		c.Next()
+		p.hasReturned = true
+
+		last := c.Errors.Last()
+		if last != nil && errors.Is(last.Err, resilience.ErrRejected) && !c.Writer.Written() {
+			refuse(w, c.Request, last.Err)
+		} else if c.Writer.Written() || c.Writer.Status() != http.StatusOK {
+			// Handlers write to gin's own writer, which ignores a status that it already has.
+			w.WriteHeader(c.Writer.Status())
+		}
+	}))
+	return func(c *gin.Context) {
+		p, original := &passage{gin: c}, c.Request
+		c.Request = original.WithContext(context.WithValue(original.Context(), passageKey{}, p))
+		c.Request.Pattern = c.FullPath()
+		defer func() {
+			// The server removes the temporary files of the form that it finds in its own request.
+			original.MultipartForm = c.Request.MultipartForm
+			// Outer middleware must not get a context that has ended with our timeout.
+			c.Request = c.Request.WithContext(outliving{original.Context(), c.Request.Context()})
+		}()
+		guarded.ServeHTTP(c.Writer, c.Request)
+		if !p.hasReturned {
+			c.Abort()
+		}
+	}
+}
+
+// outliving is the request's own context, with the values that the handlers have added.
+type outliving struct {
+	context.Context
+	values context.Context
+}
+
+func (o outliving) Value(key any) any { return context.WithoutCancel(o.values).Value(key) }

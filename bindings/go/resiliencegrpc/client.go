@@ -1,0 +1,125 @@
+package resiliencegrpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"libresilience.invalid/resilience"
+)
+
+// ClientOptions say how a client's calls are guarded. Each may be left out.
+type ClientOptions struct {
+	// Resource names a call's resource. By default it is the full method.
+	Resource func(ctx context.Context, method string) string
+	// Call gives a call its keys, origin, cost and priority.
+	Call func(ctx context.Context, method string) resilience.Call
+}
+
+func (o *ClientOptions) describe(
+	ctx context.Context, engine *resilience.Engine, method string,
+) (guard *resilience.Guard, call resilience.Call, err error) {
+	resource := method
+	if o != nil && o.Resource != nil {
+		resource = cmp.Or(o.Resource(ctx, method), method)
+	}
+	if o != nil && o.Call != nil {
+		call = o.Call(ctx, method)
+	}
+	guard, err = engine.Guard(resource)
+	return guard, call, err
+}
+
+// UnaryClientInterceptor guards a client's unary calls. The options may be nil.
+//
+// The rules' timeout goes to the server as the call's deadline. With a retry rule, a call is made again
+// after UNAVAILABLE, and after RESOURCE_EXHAUSTED if the server says when. A refusal is both a
+// [resilience.RejectedError] and a gRPC status.
+func UnaryClientInterceptor(engine *resilience.Engine, options *ClientOptions) grpc.UnaryClientInterceptor {
+	return func(
+		ctx context.Context, method string, request, reply any, connection *grpc.ClientConn,
+		invoke grpc.UnaryInvoker, callOptions ...grpc.CallOption,
+	) error {
+		guard, call, err := options.describe(ctx, engine, method)
+		if err != nil {
+			return withStatus(err)
+		}
+		return withStatus(guard.DoRPC(ctx, call, func(ctx context.Context) resilience.RPCResult {
+			var trailer metadata.MD
+			err := invoke(ctx, method, request, reply, connection,
+				append(slices.Clip(callOptions), grpc.Trailer(&trailer))...)
+			return withPushback(resultOf(err), trailer)
+		}))
+	}
+}
+
+// StreamClientInterceptor is [UnaryClientInterceptor] for streams, which are never retried. A stream
+// is one call. It holds its permit until it is read to its end, fails, or its context ends.
+func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) grpc.StreamClientInterceptor {
+	return func(
+		ctx context.Context, description *grpc.StreamDesc, connection *grpc.ClientConn, method string,
+		open grpc.Streamer, callOptions ...grpc.CallOption,
+	) (stream grpc.ClientStream, err error) {
+		guard, call, err := options.describe(ctx, engine, method)
+		if err != nil {
+			return nil, withStatus(err)
+		}
+		rpc, err := guard.BeginRPC(ctx, call)
+		if err != nil {
+			return nil, withStatus(err)
+		}
+		var ending sync.Once
+		end := func(err error) { ending.Do(func() { rpc.End(resultOf(err)) }) }
+		// gRPC calls OnFinish however a stream ends, but an inner interceptor may never reach gRPC.
+		defer func() {
+			if stream == nil {
+				end(cmp.Or(err, errPanicked))
+			}
+		}()
+		return open(rpc.Context(), description, connection, method,
+			append(slices.Clip(callOptions), grpc.OnFinish(end))...)
+	}
+}
+
+func withPushback(result resilience.RPCResult, trailer metadata.MD) resilience.RPCResult {
+	if values := trailer.Get(pushbackTrailer); len(values) > 0 {
+		milliseconds, err := strconv.ParseInt(values[0], 10, 40)
+		// gRPC takes a value that it cannot read to ask for no retry.
+		if err != nil {
+			milliseconds = -1
+		}
+		result.Pushback, result.HasPushback = time.Duration(milliseconds)*time.Millisecond, true
+	}
+	return result
+}
+
+// A statusError is a guard's error that status.Code can read.
+type statusError struct {
+	error
+	code codes.Code
+}
+
+func (e statusError) Unwrap() error              { return e.error }
+func (e statusError) GRPCStatus() *status.Status { return status.New(e.code, e.Error()) }
+
+func withStatus(err error) error {
+	if _, hasStatus := err.(interface{ GRPCStatus() *status.Status }); err == nil || hasStatus {
+		return err
+	}
+	code := status.FromContextError(err).Code()
+	if errors.Is(err, resilience.ErrRejected) || errors.Is(err, resilience.ErrClosed) {
+		code = codes.Code(resilience.RPCCode(err))
+	} else if code == codes.Unknown {
+		return err
+	}
+	return statusError{err, code}
+}

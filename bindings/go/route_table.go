@@ -1,0 +1,135 @@
+package resilience
+
+// #include <resilience.h>
+import "C"
+
+import (
+	"fmt"
+	"net/http"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// A routeTable holds the routes that the rules name, and the exempt ones. It stands in for a router
+// that the middleware cannot ask.
+type routeTable struct {
+	rulesVersion uint64
+	isNamed      map[string]bool
+	// There are several only if routes overlap in a way that a ServeMux will not rank.
+	muxes []*http.ServeMux
+}
+
+// A tableEntry is the handler that stands for a route, as the rules spell it.
+type tableEntry string
+
+func (tableEntry) ServeHTTP(http.ResponseWriter, *http.Request) {}
+
+// routeTables keeps a table up to date with an engine's rules.
+type routeTables struct {
+	engine     *Engine
+	exempt     []string
+	rebuilding sync.Mutex
+	latest     atomic.Pointer[routeTable]
+}
+
+func (t *routeTables) current() (*routeTable, error) {
+	version := t.engine.RulesVersion()
+	if table := t.latest.Load(); table != nil && table.rulesVersion == version {
+		return table, nil
+	}
+	t.rebuilding.Lock()
+	defer t.rebuilding.Unlock()
+	if table := t.latest.Load(); table != nil && table.rulesVersion == version {
+		return table, nil
+	}
+	defer runtime.KeepAlive(t.engine)
+	named, err := readString(func(routes *C.rsl_string, failure **C.rsl_error) C.rsl_status {
+		return C.rsl_http_named_routes(t.engine.handle, routes, failure)
+	})
+	table := &routeTable{rulesVersion: version, isNamed: map[string]bool{}}
+	for _, route := range slices.Concat(t.exempt, strings.Split(named, "\x00")) {
+		if route != "" && !table.isNamed[route] {
+			table.add(route)
+		}
+	}
+	if err == nil {
+		t.latest.Store(table)
+	}
+	return table, err
+}
+
+func (t *routeTable) add(route string) {
+	t.isNamed[route] = true
+	pattern := muxPattern(route)
+	register := func(mux *http.ServeMux) (isAccepted bool) {
+		// A ServeMux has no other way to say that a pattern is invalid or conflicts.
+		defer func() { isAccepted = recover() == nil }()
+		mux.Handle(pattern, tableEntry(route))
+		return
+	}
+	if !slices.ContainsFunc(t.muxes, register) {
+		if mux := http.NewServeMux(); register(mux) {
+			t.muxes = append(t.muxes, mux)
+		}
+	}
+}
+
+// muxPattern respells a route of chi, gin or the like for a ServeMux.
+func muxPattern(route string) string {
+	segments := strings.Split(route, "/")
+	for at, segment := range segments {
+		switch isLast := at == len(segments)-1; {
+		case at == 0 || segment == "{$}":
+		case isLast && segment == "" && at == 1:
+			// Taken as a subtree, it would claim every route that the table does not know of.
+			segments[at] = "{$}"
+		case isLast && isSubtree(route):
+			segments[at] = ""
+		case strings.ContainsAny(segment, "{*") || strings.HasPrefix(segment, ":"):
+			segments[at] = fmt.Sprintf("{part%d}", at)
+		}
+	}
+	return strings.Join(segments, "/")
+}
+
+func (t *routeTable) match(r *http.Request) (routes []string) {
+	for _, mux := range t.muxes {
+		handler, _ := mux.Handler(r)
+		if route, isRoute := handler.(tableEntry); isRoute {
+			routes = append(routes, string(route))
+		}
+	}
+	return routes
+}
+
+// matchAnySpelling also tries the path decoded, and with its dots and spare slashes taken out.
+func (t *routeTable) matchAnySpelling(r *http.Request) []string {
+	routes := t.match(r)
+	if tidy := path.Clean("/" + r.URL.Path); routes == nil && (tidy != r.URL.Path || r.URL.RawPath != "") {
+		return t.match(withPath(r, tidy))
+	}
+	return routes
+}
+
+// otherNames gives the table's other spellings of a route: with the request's method, or with none.
+func (t *routeTable) otherNames(route, method string) (names []string) {
+	if route == "" || len(t.isNamed) == 0 {
+		return nil
+	}
+	_, rest := splitRoute(route)
+	spellings := []string{rest, method + " " + rest, "GET " + rest}
+	// Routers give HEAD to the handler of GET.
+	if method != http.MethodHead {
+		spellings = spellings[:2]
+	}
+	for _, name := range spellings {
+		if name != route && t.isNamed[name] {
+			names = append(names, name)
+		}
+	}
+	return names
+}
