@@ -10,13 +10,13 @@ import fastapi
 import httpx
 
 import resilience
-from resilience.asgi import Middleware
+import resilience.starlette
 
 rules = Path(__file__).with_name("rules.toml")
 engine = resilience.Engine(rules, shared=os.environ.get("SEGMENT", "shop"))
 client = httpx.AsyncClient()
 app = fastapi.FastAPI()
-app.add_middleware(Middleware, engine=engine, routes=["/price"], exempt=["/metrics"])
+resilience.starlette.protect(app, engine, exempt=["/metrics"])
 
 
 @engine.guard("prices").protect(fallback=lambda cause: "unknown", retry_on=httpx.ConnectError)

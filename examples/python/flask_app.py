@@ -10,14 +10,12 @@ import flask
 import requests
 
 import resilience
-from resilience.wsgi import Middleware
+import resilience.flask
 
 rules = Path(__file__).with_name("rules.toml")
 engine = resilience.Engine(rules, shared=os.environ.get("SEGMENT", "shop"))
 app = flask.Flask(__name__)
-app.wsgi_app = Middleware(  # type: ignore[method-assign]
-    app.wsgi_app, engine, routes=["/price"], exempt=["/metrics"]
-)
+resilience.flask.protect(app, engine, exempt=["/metrics"])
 
 
 @engine.guard("prices").protect(fallback=lambda cause: "unknown", retry_on=requests.ConnectionError)

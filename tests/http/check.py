@@ -150,7 +150,9 @@ def main(command: list[str]) -> int:
         server = Server(probe.getsockname()[1])
     environment = {**os.environ, "PORT": str(server.port), "RULES": str(HERE / "rules.toml")}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0)
+        process = subprocess.Popen(
+            command, env=environment, stdout=log, stderr=log, process_group=0
+        )
         faults: list[str] = []
         try:
             wait_until_serving(server, process)

@@ -37,3 +37,12 @@ def dependency():
         yield server
         server.released.set()
         server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def django_settings():
+    import django
+    from django.conf import settings
+
+    settings.configure(ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None)
+    django.setup()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -18,13 +19,14 @@ def test_constants_and_layouts_are_those_of_the_header():
         if isinstance(value, int) and name.isupper():
             claims.append(f"RSL_{name} == {value}{'ull' if value >= 2**63 else ''}")
         elif isinstance(value, type) and ctypes.Structure in value.__bases__:
-            struct = f"rsl_{name.lower()}"
+            struct = "rsl" + re.sub("([A-Z])", r"_\1", name).lower()
             claims.append(f"sizeof({struct}) == {ctypes.sizeof(value)}")
             for field, _ in value._fields_:
                 member, place = field.replace("__", "."), getattr(value, field)
                 claims.append(f"offsetof({struct}, {member}) == {place.offset}")
                 claims.append(f"sizeof((({struct} *)0)->{member}) == {place.size}")
     claims += [f"RSL_REFUSED_{name.upper()} == {n}" for n, name in enumerate(_abi.REASONS, 1)]
+    claims += [f"RSL_PRIORITY_{name.upper()} == {n}" for n, name in enumerate(_abi.PRIORITIES, 1)]
     assert len(claims) > 200
     source = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
     command = ["cc", "-fsyntax-only", "-include", ROOT / "include/resilience.h", "-xc", "-"]
@@ -53,7 +55,7 @@ def test_importing_leaves_the_slow_modules_alone():
     assert not {"asyncio", "inspect", "json", "logging"} & set(loaded)
 
 
-def test_g5_large_values_stay_whole(guard_with, clock):
+def test_large_values_stay_whole(guard_with, clock):
     large = 2**40 + 1
     guard = guard_with(limit={"rate": "1/d", "per": "key", "overrides": {large: "2/d"}})
     assert [guard.allow(key=key) for key in (large, str(large), large)] == [True, True, False]
@@ -64,7 +66,7 @@ def test_g5_large_values_stay_whole(guard_with, clock):
         guard.enter(cost=2**32 + 1)
 
 
-def test_g5_calls_keep_the_gil(guard_with):
+def test_calls_keep_the_gil(guard_with):
     guard = guard_with(limit={"rate": "5000/s"})
     protected = guard.protect(fallback=type)(lambda: None)
     protected()
@@ -90,7 +92,7 @@ def test_g5_calls_keep_the_gil(guard_with):
     assert after == before
 
 
-def test_g1_threads_may_load_and_unload_the_library():
+def test_threads_may_load_and_unload_the_library():
     program = """
 import _ctypes, ctypes, os, threading
 def use():
@@ -112,7 +114,7 @@ def test_a_thread_may_use_the_library_as_the_process_exits():
     program = """
 import resilience, threading, time
 engine = resilience.Engine([resilience.Rule("timeout", resource="hang", after="1ms")])
-engine.guard("hang").protect(fallback=id)(time.sleep)(1000)
+engine.guard("hang").protect(fallback=id, pooled=True)(time.sleep)(1000)
 def call(guard=engine.guard("work")):
     while True:
         with guard: pass

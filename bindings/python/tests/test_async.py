@@ -29,7 +29,7 @@ async def turns(count=3):
         await asyncio.sleep(0)
 
 
-def test_y1_the_permit_lasts_as_long_as_the_work(guard_with):
+def test_the_permit_lasts_as_long_as_the_work(guard_with):
     guard = guard_with(bulkhead={"max": 1}, breaker={"consecutive_errors": 2})
 
     @guard

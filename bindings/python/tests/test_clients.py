@@ -1,21 +1,27 @@
-"""The adapters for httpx and requests, against a server on loopback."""
+"""The adapters for httpx, requests and aiohttp, against a server on loopback."""
 
 import asyncio
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from functools import partial
 
+import aiohttp
 import httpx
 import pytest
 import requests
-from support import counts
+import urllib3
+from support import counts, eventually
 
 import resilience
+import resilience.aiohttp
 import resilience.httpx
 import resilience.requests
 from resilience import Engine, Rule
 
 RETRY = {"attempts": 3, "backoff": "1s", "jitter": False}
-CLIENT_ERRORS = (httpx.TransportError, requests.RequestException)
+CLIENT_ERRORS = (httpx.TransportError, requests.RequestException, aiohttp.ClientError)
 
 
 def through_requests(engine, method, url, body=None, on_headers=None, **options):
@@ -56,7 +62,25 @@ def through_async_httpx(engine, method, url, body=None, on_headers=None, **optio
     return asyncio.run(main())
 
 
-@pytest.fixture(params=[through_requests, through_httpx, through_async_httpx])
+def through_aiohttp(engine, method, url, body=None, on_headers=None, **options):
+    async def chunks():
+        for chunk in body:
+            yield chunk
+
+    async def main():
+        session = resilience.aiohttp.protect(aiohttp.ClientSession(), engine, **options)
+        # It would send a request again by itself, after a connection that was dropped.
+        session._retry_connection = False
+        data = body if isinstance(body, bytes | None) else chunks()
+        async with session, session.request(method, url, data=data) as response:
+            if on_headers:
+                on_headers()
+            return response.status, await response.text()
+
+    return asyncio.run(main())
+
+
+@pytest.fixture(params=[through_requests, through_httpx, through_async_httpx, through_aiohttp])
 def send(request):
     return request.param
 
@@ -109,8 +133,13 @@ def test_retry_after_sets_the_pause(send, guard_with, dependency, clock, header,
 
 def test_the_permit_is_held_until_the_body_ends(send, guard_with, dependency):
     guard, seen = guard_with(dependency.resource), []
-    dependency.script = [200, "cut", "cut"]
-    send(guard.engine, "GET", dependency.url, on_headers=lambda: seen.append(counts(guard)))
+    dependency.script = ["stall", "cut", "cut"]
+
+    def on_headers():
+        seen.append(counts(guard))
+        dependency.released.set()
+
+    send(guard.engine, "GET", dependency.url, on_headers=on_headers)
     assert seen == [{"in_flight": 1}]
     for options in ({}, {"on_headers": list}):
         with pytest.raises(CLIENT_ERRORS):
@@ -118,7 +147,7 @@ def test_the_permit_is_held_until_the_body_ends(send, guard_with, dependency):
     assert counts(guard) == {"succeeded": 1, "failed": 2}
 
 
-@pytest.mark.parametrize("trouble", ["hang", "stall"])
+@pytest.mark.parametrize("trouble", ["hang", "stall", "trickle", "trickle_head"])
 def test_a_timeout_rule_bounds_the_request(send, dependency, trouble):
     engine = Engine([Rule("timeout", resource=dependency.resource, after="100ms")])
     dependency.usual = trouble
@@ -139,7 +168,7 @@ def test_a_default_port_is_no_part_of_the_name():
     engine = Engine([Rule("limit", resource="127.0.0.1", rate="0/s")])
 
     class Unused(requests.adapters.HTTPAdapter):
-        def send(self, *_):
+        def send(self, *_, **__):
             pytest.fail("the request was admitted")
 
     request = requests.Request("GET", "http://user:secret@127.0.0.1:80/").prepare()
@@ -148,3 +177,131 @@ def test_a_default_port_is_no_part_of_the_name():
     transport = resilience.httpx.Transport(engine, httpx.MockTransport(pytest.fail))
     with pytest.raises(resilience.Rejected):
         transport.handle_request(httpx.Request("GET", request.url))
+
+
+def test_a_429_counts_for_nothing(send, guard_with, dependency):
+    guard, dependency.usual = guard_with(dependency.resource), 429
+    assert send(guard.engine, "GET", dependency.url)[0] == 429
+    assert counts(guard) == {"cancelled": 1}
+
+
+def test_a_refusal_that_ends_the_retries_has_the_last_error(send, guard_with, dependency):
+    guard = guard_with(dependency.resource, retry=RETRY, breaker={"consecutive_errors": 2})
+    dependency.usual = "drop"
+    with pytest.raises(resilience.Rejected) as raised:
+        send(guard.engine, "GET", dependency.url)
+    assert isinstance(raised.value.__cause__, CLIENT_ERRORS)
+
+
+def test_a_slow_reader_uses_none_of_the_servers_time(send, guard_with, dependency, clock):
+    guard, dependency.usual = guard_with(dependency.resource, timeout={"after": "1min"}), "stall"
+
+    def on_headers():
+        clock.advance(600)
+        dependency.released.set()
+
+    assert send(guard.engine, "GET", dependency.url, on_headers=on_headers) == (200, "42")
+    assert counts(guard) == {"succeeded": 1}
+
+
+def test_each_key_has_its_own_allowance(send, guard_with, dependency):
+    engine = guard_with(dependency.resource, limit={"rate": "1/h", "per": "key"}).engine
+    for method in ("GET", "PUT"):
+        send(engine, method, dependency.url, key=lambda request: request.method)
+    with pytest.raises(resilience.Rejected):
+        send(engine, "GET", dependency.url, key=lambda request: request.method)
+
+
+def one_connection_of_httpx(engine):
+    limits = httpx.Limits(max_connections=1)
+    client = httpx.Client(limits=limits, verify=False, trust_env=False, timeout=None)
+    resilience.httpx.protect(client, engine)
+    return lambda url: client.send(client.build_request("GET", url), stream=True)
+
+
+def one_connection_of_requests(engine):
+    session = resilience.requests.protect(requests.Session(), engine)
+    session.trust_env = False
+    session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=1, pool_block=True))
+    return lambda url: session.get(url, stream=True)
+
+
+@pytest.mark.parametrize("client", [one_connection_of_httpx, one_connection_of_requests])
+def test_a_wait_for_our_own_pool_is_not_the_servers(client, guard_with, dependency, clock):
+    guard = guard_with(dependency.resource, timeout={"after": "1min"})
+    get = client(guard.engine)
+    first = get(dependency.url)
+    with ThreadPoolExecutor(1) as thread:
+        second = thread.submit(get, dependency.url)
+        eventually(lambda: guard.stats().in_flight == 2)
+        # Nothing shows when it has reached the pool, and until then its time runs.
+        time.sleep(0.3)
+        clock.advance(600)
+        first.close()
+        second.result().close()
+    assert counts(guard) == {"succeeded": 2}
+
+
+@pytest.mark.parametrize("library", ["httpx", "aiohttp"])
+def test_nor_is_a_wait_for_an_async_pool(library, guard_with, dependency, clock):
+    guard = guard_with(dependency.resource, timeout={"after": "1min"})
+    dependency.script = ["stall"]
+
+    async def queue_behind(get, close):
+        first = await get()
+        second = asyncio.ensure_future(get())
+        await asyncio.sleep(0.01)
+        clock.advance(600)
+        await asyncio.sleep(0.01)
+        await close(first)
+        await close(await second)
+
+    async def with_httpx():
+        limits = httpx.Limits(max_connections=1)
+        client = httpx.AsyncClient(limits=limits, verify=False, trust_env=False, timeout=None)
+        async with resilience.httpx.protect(client, guard.engine):
+            request = partial(client.build_request, "GET", dependency.url)
+            await queue_behind(lambda: client.send(request(), stream=True), httpx.Response.aclose)
+
+    async def with_aiohttp():
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1))
+        async with resilience.aiohttp.protect(session, guard.engine):
+            get = partial(session.get, dependency.url, middlewares=())
+            await queue_behind(get, lambda response: response.__aexit__(None, None, None))
+
+    asyncio.run(with_httpx() if library == "httpx" else with_aiohttp())
+    assert counts(guard) == {"succeeded": 2}
+
+
+def test_httpx_keeps_its_proxies_and_none_gets_round_the_rules(dependency, monkeypatch):
+    engine = Engine([Rule("limit", resource="127.0.0.1:9", rate="3/h", burst=3)])
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    mounts = {"http://": httpx.HTTPTransport(proxy=dependency.url, verify=False)}
+    clients = [
+        resilience.httpx.protect(httpx.Client(proxy=dependency.url, verify=False), engine),
+        resilience.httpx.protect(httpx.Client(mounts=mounts, verify=False), engine),
+    ]
+    monkeypatch.setenv("HTTP_PROXY", dependency.url)
+    clients.append(httpx.Client(transport=resilience.httpx.Transport(engine)))
+    assert [client.get("http://127.0.0.1:9/").text for client in clients] == ["42"] * 3
+    assert [path for _, path, _ in dependency.requests] == ["http://127.0.0.1:9/"] * 3
+    for client in clients:
+        with pytest.raises(resilience.Rejected):
+            client.get("http://127.0.0.1:9/")
+
+
+def test_an_inner_adapter_keeps_working_and_its_retries_hide_nothing(guard_with, dependency):
+    class TakesKeywords(requests.adapters.HTTPAdapter):
+        def send(self, request, **options):
+            return super().send(request, **options)
+
+    guard, dependency.usual = guard_with(dependency.resource), 503
+    session, retry = requests.Session(), urllib3.Retry(total=1, status_forcelist=[503])
+    session.trust_env = False
+    session.mount("http://", TakesKeywords(max_retries=retry))
+    resilience.requests.protect(session, guard.engine)
+    with pytest.raises(requests.exceptions.RetryError):
+        session.get(dependency.url)
+    assert session.get_adapter(dependency.url).max_retries is retry
+    assert counts(guard) == {"failed": 1}

@@ -203,7 +203,7 @@ def test_processes_share_a_segment(file, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("shared", [False, True])
-def test_p2_a_child_forked_amid_calls_works_and_leaves_its_parents_permit(tmp_path, shared):
+def test_a_child_forked_amid_calls_works_and_leaves_its_parents_permit(tmp_path, shared):
     rules = [Rule("bulkhead", resource="seat", max=1), Rule("timeout", resource="pool", after="1h")]
     engine = Engine(rules, shared=tmp_path / "segment" if shared else None)
     seat, pooled = engine.guard("seat"), engine.guard("pool")(os.getpid)

@@ -1,8 +1,10 @@
 """Permits, refusals, contexts and `with` blocks."""
 
 import contextvars
+import gc
 import pickle
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -38,7 +40,7 @@ def test_a_refusal_has_the_words_of_the_rules_in_force():
         assert raised.value.message == str(number)
 
 
-def test_n1_a_second_end_is_an_error_with_no_effect(guard_with):
+def test_a_second_end_is_an_error_with_no_effect(guard_with):
     guard = guard_with(bulkhead={"max": 2})
     first = guard.enter()
     first.succeed()
@@ -57,7 +59,7 @@ def test_an_end_that_can_race_with_a_time_out_takes_the_checked_exit(guard_with,
     permit = guard.enter()
     permit.time_out()
     permit.time_out()
-    monkeypatch.delattr("resilience._guard.exit_quick")
+    monkeypatch.delattr("resilience._permit.exit_quick")
     permit.succeed()
     assert counts(guard) == {"timed_out": 1}
 
@@ -90,6 +92,12 @@ def test_keys_go_by_position_and_by_value(guard_with):
     assert not guard.allow(key=(None, "2")) and not guard.allow(key=("b", b"2"))
     assert guard.allow(key=("a", "2\0")) and guard.allow(key=("a", "\ud800"))
     assert all(guard.allow(key=key) for key in ("a", "a", ("a",), ("a", None), ()))
+
+
+def test_a_uuid_is_the_same_key_as_its_text(guard_with):
+    guard, user = guard_with(limit={"rate": "1/min", "per": "key"}), uuid.UUID(int=7)
+    assert guard.allow(key=user) and guard.allow(key=uuid.UUID(int=8))
+    assert not guard.allow(key=str(user)) and not guard.allow(key=(user,))
 
 
 def test_origin_and_entrance_follow_the_context(guard_with):
@@ -159,6 +167,25 @@ def test_an_exit_stack_ends_its_own_blocks(guard_with):
         assert [guard.allow(origin) for origin in ("a", "b", "outer")] == [True, True, False]
     with pytest.raises(RuntimeError, match="not entered here"):
         guard.__exit__(None, None, None)
+
+
+def test_a_block_may_be_entered_and_left_by_hand(guard_with):
+    guard = guard_with()
+    assert hasattr(guard, "__exit__")
+    guard.__enter__()
+    with guard:
+        assert counts(guard) == {"in_flight": 2}
+    guard.__exit__(OSError, OSError(), None)
+    assert counts(guard) == {"succeeded": 1, "failed": 1}
+
+
+def test_a_permit_that_is_collected_with_its_guard_frees_its_seat(guard_with):
+    guard = guard_with()
+    cycle = [guard.engine.guard("work").enter()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert counts(guard) == {"cancelled": 1}
 
 
 def test_threads_in_one_context_keep_their_own_keys(guard_with):

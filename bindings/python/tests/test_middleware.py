@@ -108,6 +108,7 @@ def test_a_refusal_has_its_status_and_time(site, clock, rule, status, reason, re
     assert response.headers == {
         "content-type": "application/problem+json",
         "content-length": length,
+        "x-content-type-options": "nosniff",
     }
     problem = json.loads(response.body)
     assert (problem["status"], problem["reason"], problem["detail"]) == (status, reason, message)
@@ -146,7 +147,7 @@ def test_outcomes(site, guard_with):
         site(guard.engine, lambda: (200, broken_body())).request()
     with pytest.raises(BrokenPipeError):
         site(guard.engine, hello).request(on_chunk=hang_up)
-    assert counts(guard) == {"succeeded": 4, "failed": 4, "cancelled": 1}
+    assert counts(guard) == {"succeeded": 3, "failed": 4, "cancelled": 2}
 
 
 ROUTES = ["/orders/{id}", "/orders/new", "POST /login", "GET /f/<path:p>", "/支付", "/a.b/<int:n>"]
@@ -161,7 +162,10 @@ ROUTES = ["/orders/{id}", "/orders/new", "POST /login", "GET /f/<path:p>", "/支
         ("POST", "/login", "POST /login"),
         ("POST", "//login", "POST /login"),
         ("POST", "/login\n", "POST /login"),
+        ("POST", "/login/", "POST /login"),
+        ("POST", "/health/../login", "POST /login"),
         ("GET", "/login", "http"),
+        ("GET", "/health\n", "http"),
         ("HEAD", "/f/a/b\nc", "GET /f/<path:p>"),
         ("GET", "/支付", "/支付"),
         ("GET", "/a.b/1", "/a.b/<int:n>"),

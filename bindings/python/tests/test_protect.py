@@ -57,6 +57,43 @@ def test_outcomes(protect, guard_with):
     assert counts(guard) == {"succeeded": 2, "failed": 2, "cancelled": 3}
 
 
+def test_errors_can_be_told_apart_by_a_function(protect, guard_with):
+    guard = guard_with(retry=RETRY)
+    options = {
+        "ignore": lambda error: error.errno == 404,
+        "fail_on": lambda error: error.errno >= 400,
+        "retry_on": lambda error: error.errno == 503,
+        "fallback": lambda cause: cause.errno,
+    }
+    assert protect(guard, in_turn(OSError(503, ""), OSError(500, "")), **options)() == 500
+    for number in (404, 302):
+        with pytest.raises(OSError):
+            protect(guard, give, **options)(OSError(number, ""))
+    with pytest.raises(AttributeError):
+        protect(guard, give, **options)(KeyError())
+    assert counts(guard) == {"failed": 2, "cancelled": 3}
+
+
+def test_an_inner_refusal_is_no_failure_however_it_is_wrapped(protect, guard_with):
+    guard, refusal = guard_with(retry=RETRY), Rejected("inner", "limit", None, None, None)
+    wrapped = OSError()
+    wrapped.__cause__ = refusal
+    call = protect(guard, give, retry_on=Exception, fallback=lambda cause: cause)
+    for error in (refusal, wrapped, ExceptionGroup("", [refusal, wrapped])):
+        assert call(error) is error
+    assert counts(guard) == {"cancelled": 3}
+    protect(guard, give, fallback=id)(ExceptionGroup("", [refusal, OSError()]))
+    assert guard.stats().failed == 1
+
+
+@pytest.mark.parametrize("name", ["is_failure", "key", "cost", "origin"])
+def test_a_hook_that_gives_its_answer_later_is_an_error(protect, guard_with, name):
+    guard = guard_with()
+    with pytest.raises(TypeError, match=name):
+        protect(guard, give, **{name: lambda _: (each for each in ())})(1)
+    assert counts(guard).keys() <= {"cancelled"}
+
+
 def test_the_fallback_gets_the_cause(protect, guard_with):
     guard = guard_with(breaker={"consecutive_errors": 2})
     call = protect(guard, give, fallback=lambda cause: cause, ignore=KeyError)
@@ -119,12 +156,14 @@ def test_only_named_errors_are_retried_and_only_by_a_rule(protect, guard_with, c
 
 def test_each_attempt_is_admitted_and_a_refusal_is_not_retried(protect, guard_with):
     guard = guard_with(retry=RETRY | {"attempts": 9}, limit={"rate": "2/h"})
-    with pytest.raises(Rejected):
-        protect(guard, give, retry_on=Exception)(OSError())
+    last = OSError()
+    with pytest.raises(Rejected) as raised:
+        protect(guard, in_turn(OSError(), last), retry_on=Exception)()
+    assert raised.value.__cause__ is last
     assert counts(guard) == {"failed": 2, "refused": 1}
 
 
-def test_a4_hours_of_backoff_run_at_once_and_never_overflow(protect, guard_with, clock):
+def test_hours_of_backoff_run_at_once_and_never_overflow(protect, guard_with, clock):
     retry = {"attempts": 1025, "backoff": "2s", "max_backoff": "30s", "jitter": False}
     guard = guard_with(retry=retry)
     with pytest.raises(OSError):
@@ -228,6 +267,10 @@ def test_every_kind_of_callable_keeps_its_kind(guard_with):
         ({"retry_on": [OSError]}, give, "retry_on must be an exception class"),
         ({"ignore": OSError()}, give, "ignore must be an exception class"),
         ({"key": "user"}, give, "key must be a function"),
+        ({"fail_on": int}, give, "fail_on must be an exception class"),
+        ({"is_failure": asyncio.sleep}, give, "is_failure must be a plain function"),
+        ({"retry_on": functools.partial(asyncio.sleep)}, give, "retry_on must be a plain"),
+        ({"key": lambda: (yield)}, give, "key must be a plain function"),
         ({"fallback": 0}, give, "fallback must be a function"),
         ({"fallback": asyncio.sleep}, give, "async fallback needs an async function"),
         ({"retry_on": OSError}, lambda: (yield), "generator"),

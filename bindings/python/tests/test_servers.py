@@ -1,6 +1,7 @@
 """Flask under gunicorn and FastAPI under uvicorn, with real workers and a real dependency."""
 
 import json
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import ROOT, eventually, get, serving
+from support import ROOT, eventually, get, run_python, serving
 
 from resilience import Engine, Rule
 
@@ -121,3 +122,20 @@ def test_the_example_servers(tmp_path, dependency, command):
         assert [status for status, _ in responses] == [200] * 5 + [429]
         assert [json.loads(body)["price"] for _, body in responses[:3]] == ["42", "unknown", "42"]
         assert 'admissions_total{resource="/price"} 5\n' in get(port, "/metrics")[1]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "flask gunicorn",
+        "flask waitress",
+        "django gunicorn",
+        "django uvicorn",
+        "fastapi uvicorn",
+        "nothing waitress",
+        "nothing uvicorn",
+    ],
+)
+def test_the_table_of_http_cases(pair):
+    server = Path(__file__).with_name("apps") / "table.py"
+    run_python(ROOT / "tests/http/check.py", sys.executable, server, *pair.split())

@@ -5,7 +5,8 @@
     @engine.guard("payments")
     def charge(): ...
 
-The modules `wsgi`, `asgi`, `httpx` and `requests` hold the integrations.
+The modules `flask`, `django`, `starlette`, `wsgi` and `asgi` guard servers, `httpx`, `requests` and
+`aiohttp` guard clients, and `grpc` guards both.
 """
 
 from ._clock import ManualClock

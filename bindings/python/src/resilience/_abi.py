@@ -18,6 +18,8 @@ ABI_VERSION = 1
 NEVER = 2**64 - 1
 NAME_SIZE = 513
 MESSAGE_SIZE = 1025
+HTTP_KEY_SIZE = 64
+HTTP_BODY_SIZE = 6400
 
 OPEN_ATTACH_ONLY = 1
 OPEN_READ_ONLY = 2
@@ -27,9 +29,30 @@ OPEN_SEED = 8
 QUICK_PERMIT = 2**31 - 1
 QUICK_WAIT = 2**31
 QUICK_TIMEOUT = 2**32
-QUICK_RULES_CHANGED = 2**33
+QUICK_POOL = 2**34
+QUICK_QUEUE = 2**35
 QUICK_EVENTS = 2**61
 QUICK_REFUSED = 2**62
+
+END_RAISED = 1
+END_IGNORED = 2
+END_INNER_REFUSAL = 3
+END_TIMED_OUT = 4
+END_DEADLINE = 5
+END_CANCELLED = 6
+END_NOT_STARTED = 7
+END_DECLINED = 8
+SAFE_TO_RETRY = 0x10
+HAS_FALLBACK = 0x20
+STILL_RUNNING = 0x40
+PUSHED_BACK = 0x80
+NEXT_RETRY = 4
+NEXT_FALL_BACK = 8
+NEXT_PAUSE_SHIFT = 8
+MAX_POOL_THREADS = 1024
+
+PRIORITY_INHERITED = 0
+PRIORITIES = ("critical", "high", "normal", "low")
 
 REFUSED_CAPACITY = 6
 GAVE_UP_ATTEMPTS = 16
@@ -172,19 +195,6 @@ class Call(Structure):
     )
 
 
-class Advice(Structure):
-    """`rsl_advice`."""
-
-    _fields_ = (
-        ("version", c_uint64),
-        ("timeout_ns", c_uint64),
-        ("attempts", c_uint32),
-        ("pool_threads", c_uint32),
-        ("pool_queue", c_uint32),
-        ("pool_id", c_uint32),
-    )
-
-
 class Label(Structure):
     """`rsl_label`."""
 
@@ -193,6 +203,17 @@ class Label(Structure):
         ("message_length", c_uint32),
         ("name", c_char * NAME_SIZE),
         ("message", c_char * MESSAGE_SIZE),
+    )
+
+
+class HttpResponse(Structure):
+    """`rsl_http_response`."""
+
+    _fields_ = (
+        ("status", c_int32),
+        ("body_length", c_uint32),
+        ("retry_after_seconds", c_uint64),
+        ("body", c_char * HTTP_BODY_SIZE),
     )
 
 

@@ -1,19 +1,20 @@
-"""Sleeps and timeouts on asyncio, by an engine's clock."""
+"""Sleeps, waits and timeouts on asyncio, by an engine's clock."""
 
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from ._abi import NEUTRAL, NEVER
+from ._abi import NEVER
+from ._call import Details
+from ._resource import Resource
+from ._runtime import Runtime
+from ._seats import Waiter
 
-if TYPE_CHECKING:
-    from ._engine import Engine
-    from ._permit import Permit
 
-
-async def sleep(engine: Engine, duration_ns: int) -> None:
+async def sleep(engine: Runtime, duration_ns: int) -> None:
     """Sleeps, or moves a manual clock on and lets other tasks run."""
     if engine._clock is None:
         await asyncio.sleep(duration_ns / 1e9)
@@ -22,23 +23,25 @@ async def sleep(engine: Engine, duration_ns: int) -> None:
         await asyncio.sleep(0)
 
 
-async def take_turn(permit: Permit) -> None:
-    """Sleeps for a permit's wait. If that is cut short, so is the call."""
-    if permit._wait_ns:
-        try:
-            await sleep(permit._guard.engine, permit._wait_ns)
-        except BaseException:
-            permit._end(NEUTRAL)
-            raise
+async def wait_for_seat(guard: Resource, details: Details, live: list[int]) -> int:
+    """Waits until the call has a seat or is refused, and gives that answer."""
+    is_ready = asyncio.Event()
+    with Waiter(guard, live) as waiter:
+        waiter.join_on(asyncio.get_running_loop(), details, is_ready.set)
+        while (answer := waiter.answer()) is None:
+            await is_ready.wait()
+            is_ready.clear()
+        return answer
 
 
 class Alarm:
-    """Cancels a block when its time is up. It then ends the permit and raises `Timeout`."""
+    """Cancels a block when `remaining_ns` gives zero, and then raises `Timeout`."""
 
-    __slots__ = ("_permit", "_scope", "_timer", "has_rung")
+    __slots__ = ("_guard", "_remaining_ns", "_scope", "_timer", "has_rung")
 
-    def __init__(self, permit: Permit) -> None:
-        self._permit = permit
+    def __init__(self, guard: Resource, remaining_ns: Callable[[], int]) -> None:
+        self._guard = guard
+        self._remaining_ns = remaining_ns
         self._scope = asyncio.timeout(None)
         self._timer: asyncio.TimerHandle | None = None
         self.has_rung = False
@@ -50,11 +53,11 @@ class Alarm:
 
     def _look(self) -> None:
         # The loop's clock is not the engine's, so its timer only says when to look.
-        left_ns = self._permit._remaining_ns() if self._permit._live else NEVER
+        left_ns = self._remaining_ns()
         if left_ns == 0:
             self._scope.reschedule(0)
         elif left_ns != NEVER:
-            nap = self._permit._guard.engine._nap_seconds(left_ns)
+            nap = self._guard.engine._nap_seconds(left_ns)
             self._timer = asyncio.get_running_loop().call_later(nap, self._look)
 
     async def __aexit__(
@@ -66,5 +69,4 @@ class Alarm:
             await self._scope.__aexit__(kind, error, None)
         except TimeoutError:
             self.has_rung = True
-            self._permit._end(self._permit._late_outcome())
-            raise self._permit._guard._timeout() from error
+            raise self._guard._timeout() from error

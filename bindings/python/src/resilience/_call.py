@@ -1,29 +1,52 @@
-"""Describes a call to the library: its origin, entrance, keys and cost."""
+"""Describes a call to the library: its origin, entrance, keys, cost and priority."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from ctypes import byref, sizeof
-from typing import Any, TypeAlias
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _abi
+from ._native import keeping_answer
 
-Key: TypeAlias = str | bytes | int
-Keys: TypeAlias = Key | tuple[Key | None, ...] | None
+if TYPE_CHECKING:
+    from uuid import UUID
+
+Key: TypeAlias = "str | bytes | int | UUID"
+Keys: TypeAlias = "Key | tuple[Key | None, ...] | None"
+Priority: TypeAlias = Literal["critical", "high", "normal", "low"]
+
+Details: TypeAlias = "tuple[str | None, Keys, int, bool, int]"
+"""A call's origin, keys, cost, whether it is inbound, and its `rsl_priority`."""
+NO_DETAILS: Details = (None, None, 1, False, _abi.PRIORITY_INHERITED)
 
 _CALL_SIZE = sizeof(_abi.Call)
 _OneKey = _abi.Key * 1
 
 
+def priority_number(priority: Priority | None) -> int:
+    """A priority as an `rsl_priority`."""
+    if priority is None:
+        return _abi.PRIORITY_INHERITED
+    if priority not in _abi.PRIORITIES:
+        raise ValueError(f"a priority is one of {_abi.PRIORITIES}, not {priority!r}")
+    return _abi.PRIORITIES.index(priority) + 1
+
+
 def key_bytes(key: Key) -> bytes:
-    """A key as bytes. The library takes a number and its decimal text for one key."""
+    """A key as bytes. A number or a UUID is the same key as its text."""
     if isinstance(key, str):
         return key.encode("utf-8", "surrogatepass")
     if isinstance(key, int):
         return b"%d" % key
     if isinstance(key, bytes):
         return key
-    raise TypeError(f"a key must be a str, bytes or an int, not {type(key).__name__}")
+    # Whoever has a UUID has paid for the import.
+    if (uuid := sys.modules.get("uuid")) and isinstance(key, uuid.UUID):
+        return str(key).encode()
+    raise TypeError(f"a key must be a str, bytes, an int or a UUID, not {type(key).__name__}")
 
 
 def _key_fields(key: Key | None) -> Any:
@@ -37,9 +60,10 @@ def _key_fields(key: Key | None) -> Any:
 def describe(
     origin: bytes,
     entrance: bytes,
-    key: Keys = None,
-    cost: int = 1,
-    inbound: bool = False,
+    key: Keys,
+    cost: int,
+    inbound: bool,
+    priority: int,
     max_wait_ns: int = _abi.NEVER,
 ) -> _abi.Call:
     """An `rsl_call`, which keeps its text and keys alive."""
@@ -50,29 +74,30 @@ def describe(
     else:
         keys, count = _OneKey(_key_fields(key)), 1
     names = origin, len(origin), entrance, len(entrance)
-    return _abi.Call(_CALL_SIZE, cost, max_wait_ns, *names, keys, count, bool(inbound))
+    return _abi.Call(_CALL_SIZE, cost, max_wait_ns, *names, keys, count, bool(inbound), priority)
 
 
 class Form:
     """Calls that differ only in their keys. Filling in a struct costs more than deciding a call."""
 
-    __slots__ = ("_entrance", "_inbound", "_keyless", "_origin", "_spare")
+    __slots__ = ("_entrance", "_inbound", "_keyless", "_origin", "_priority", "_spare")
 
-    def __init__(self, origin: bytes, entrance: bytes, inbound: bool) -> None:
-        self._origin, self._entrance, self._inbound = origin, entrance, inbound
+    def __init__(self, origin: bytes, entrance: bytes, inbound: bool, priority: int) -> None:
+        self._origin, self._entrance = origin, entrance
+        self._inbound, self._priority = inbound, priority
         self._keyless: object = None
         # Structs with room for one key. A thread takes one out for as long as it uses it.
         self._spare: list[tuple[object, _abi.Key]] = []
 
     def ask(self, decide: Callable[..., int], guard: object, key: Keys) -> int:
-        """The answer of a `_call_quick` function."""
+        """The answer of a `_call_quick` function, kept as `keeping_answer` keeps it."""
         if key is None:
             if self._keyless is None:
                 self._keyless = byref(self._describe(None))
-            return decide(guard, self._keyless)
+            return keeping_answer(decide, guard, self._keyless)
         if isinstance(key, tuple):
-            return decide(guard, byref(self._describe(key)))
-        data = key_bytes(key)
+            return keeping_answer(decide, guard, byref(self._describe(key)))
+        data = key if type(key) is bytes else key_bytes(key)
         try:
             spare = self._spare.pop()
         except IndexError:
@@ -80,9 +105,9 @@ class Form:
             spare = byref(call), call.keys[0]
         pointer, place = spare
         place.text__data, place.text__length = data, len(data)
-        answer = decide(guard, pointer)
-        self._spare.append(spare)
+        (answer,) = starmap(decide, ((guard, pointer),))
+        self._spare += (spare,)
         return answer
 
     def _describe(self, key: Keys) -> _abi.Call:
-        return describe(self._origin, self._entrance, key, 1, self._inbound)
+        return describe(self._origin, self._entrance, key, 1, self._inbound, self._priority)

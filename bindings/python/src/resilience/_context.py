@@ -1,37 +1,34 @@
-"""What a call chain hands down through `contextvars`: its origin, entrance and deadline."""
+"""What a call chain hands down through `contextvars`: origin, entrance, priority and deadline."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
-from ._abi import NEVER
-from ._call import Form
+from ._abi import NEVER, PRIORITY_INHERITED
+from ._call import Form, Priority, priority_number
 from ._convert import to_seconds, utf8
+from ._runtime import Runtime
 
-if TYPE_CHECKING:
-    from ._engine import Engine
+R = TypeVar("R")
 
 
 class Deadline:
     """A time on an engine's clock, or that of the deadline round it if that is sooner."""
 
-    __slots__ = ("_at_ns", "_engine", "_outer")
+    __slots__ = ("_engine", "_outer", "at_ns")
 
-    def __init__(self, engine: Engine, after_ns: int, outer: Deadline | None) -> None:
+    def __init__(self, engine: Runtime, after_ns: int, outer: Deadline | None) -> None:
         self._engine = engine
-        self._at_ns: int | None = engine._now_ns() + after_ns
+        # None once its block has ended, so that it does not bind a task that lives on.
+        self.at_ns: int | None = engine._now_ns() + after_ns
         self._outer = outer
-
-    def lift(self) -> None:
-        """Ends it, so that it does not bind a task that was started under it and lives on."""
-        self._at_ns = None
 
     def remaining_ns(self) -> int:
         """The time left, or `NEVER`."""
-        at_ns = self._at_ns
+        at_ns = self.at_ns
         own_ns = NEVER if at_ns is None else max(at_ns - self._engine._now_ns(), 0)
         return own_ns if self._outer is None else min(own_ns, self._outer.remaining_ns())
 
@@ -39,55 +36,84 @@ class Deadline:
 class Chain:
     """What the calls of one thread or task inherit."""
 
-    __slots__ = ("deadline", "entrance", "form", "origin")
+    __slots__ = ("deadline", "entrance", "form", "origin", "priority")
 
     def __init__(
-        self, origin: bytes, entrance: bytes, deadline: Deadline | None, form: Form | None = None
+        self,
+        origin: bytes,
+        entrance: bytes,
+        priority: int,
+        deadline: Deadline | None,
+        form: Form | None = None,
     ) -> None:
         self.origin = origin
         self.entrance = entrance
+        self.priority = priority
         self.deadline = deadline
-        self.form = form or Form(origin, entrance, inbound=False)
+        self.form = form or Form(origin, entrance, False, priority)
 
-    def under(self, deadline: Deadline) -> Chain:
-        """The same chain with another deadline."""
-        return Chain(self.origin, self.entrance, deadline, self.form)
+    def under(self, deadline: Deadline | None, priority: int = PRIORITY_INHERITED) -> Chain:
+        """The same chain with another deadline or priority, where one is given."""
+        form, priority = None if priority else self.form, priority or self.priority
+        return Chain(self.origin, self.entrance, priority, deadline or self.deadline, form)
 
 
-NO_CHAIN = Chain(b"", b"", None)
+NO_CHAIN = Chain(b"", b"", PRIORITY_INHERITED, None)
 CHAIN: ContextVar[Chain] = ContextVar("resilience", default=NO_CHAIN)
 current_chain = CHAIN.get
 
 
-class Within:
-    """A block in which calls have a deadline."""
+class Scope:
+    """A block whose calls have a deadline, a priority or both."""
 
-    __slots__ = ("_after_ns", "_deadline", "_engine", "_token")
+    __slots__ = ("_after_ns", "_chain", "_deadline", "_engine", "_outer", "_priority")
 
-    def __init__(self, engine: Engine, after_ns: int) -> None:
+    def __init__(self, engine: Runtime, after_ns: int, priority: int = PRIORITY_INHERITED) -> None:
         self._engine = engine
         self._after_ns = after_ns
+        self._priority = priority
+
+    def _prepare(self) -> Chain:
+        outer = self._outer = current_chain()
+        self._deadline = None
+        if self._after_ns != NEVER:
+            self._deadline = Deadline(self._engine, self._after_ns, outer.deadline)
+        self._chain = outer.under(self._deadline, self._priority)
+        return self._chain
 
     def __enter__(self) -> None:
-        outer = current_chain()
-        self._deadline = Deadline(self._engine, self._after_ns, outer.deadline)
-        self._token = CHAIN.set(outer.under(self._deadline))
+        CHAIN.set(self._prepare())
 
     def __exit__(self, *_: object) -> None:
-        self._deadline.lift()
+        if self._deadline is not None:
+            self._deadline.at_ns = None
         # The collector closes an abandoned coroutine from whatever context it runs in.
-        if current_chain().deadline is self._deadline:
-            CHAIN.reset(self._token)
+        if current_chain() is self._chain:
+            CHAIN.set(self._outer)
+
+    def run(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        """Calls a function in the block. Unlike `with`, a signal cannot leave the deadline set."""
+        chain = self._prepare()
+        try:
+            CHAIN.set(chain)
+            return function(*args, **kwargs)
+        finally:
+            if self._deadline is not None:
+                self._deadline.at_ns = None
+            CHAIN.set(self._outer)
 
 
 @contextmanager
-def context(*, origin: str | None = None, entrance: str | None = None) -> Iterator[None]:
-    """Gives an origin or an entrance to the calls in a block, and in the tasks that it starts."""
+def context(
+    *, origin: str | None = None, entrance: str | None = None, priority: Priority | None = None
+) -> Iterator[None]:
+    """Gives an origin, an entrance or a priority to the calls in a block, and in its tasks."""
     outer = current_chain()
     token = CHAIN.set(
         Chain(
             outer.origin if origin is None else utf8("origin", origin),
             outer.entrance if entrance is None else utf8("entrance", entrance),
+            priority_number(priority) or outer.priority,
             outer.deadline,
         )
     )

@@ -44,6 +44,13 @@ def to_ns(name: str, seconds: float) -> int:
     return round(seconds * 1_000_000_000)
 
 
+def pause_to_ns(seconds: float | None) -> int:
+    """The pause that a server asked for, or zero. Its word can be anything, even years or NaN."""
+    if not isinstance(seconds, int | float | None):
+        raise TypeError(f"retry_after must be a number of seconds, not {type(seconds).__name__}")
+    return round(min(seconds, 1e9) * 1e9) if seconds and seconds > 0 else 0
+
+
 def to_seconds(time_ns: int) -> float | None:
     """A time from the library, or None for `RSL_NEVER`."""
     return None if time_ns == _abi.NEVER else time_ns / 1e9

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from ctypes import Array, byref, sizeof
@@ -11,9 +10,8 @@ from typing import Any, Self, TypeAlias
 
 from . import _abi, _events, _native
 from ._clock import ManualClock
-from ._context import Within
+from ._context import Scope
 from ._convert import (
-    Owner,
     Path,
     array,
     checked,
@@ -28,6 +26,7 @@ from ._convert import text as to_text
 from ._events import Event
 from ._guard import Guard
 from ._rules import Rule, from_toml, to_toml
+from ._runtime import Runtime
 from ._watcher import Watcher
 
 PROMETHEUS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -60,7 +59,7 @@ def remove_segment(shared: Path, *, group: int | None = None) -> None:
     invoke(_native.segment_remove, byref(_segment_options(shared, group)))
 
 
-class Engine(Owner):
+class Engine(Runtime):
     """A set of rules and their state. Any thread may use it, and so may a forked child.
 
     Args:
@@ -78,8 +77,7 @@ class Engine(Owner):
         lock_timeout: Seconds that opening, loading and making a guard wait for another writer.
     """
 
-    __slots__ = ("__weakref__", "_clock", "_is_closed")
-    _free = _native.engine_free
+    __slots__ = ()
 
     def __init__(
         self,
@@ -169,7 +167,7 @@ class Engine(Owner):
 
     def deadline(self, seconds: float) -> AbstractContextManager[None]:
         """A block in which no wait, attempt or retry is begun that would end after `seconds`."""
-        return Within(self, to_ns("a deadline", seconds))
+        return Scope(self, to_ns("a deadline", seconds))
 
     def stats(self) -> dict[str, Any]:
         """What every resource and rule has seen, as `resilience stats --json` prints it."""
@@ -206,22 +204,3 @@ class Engine(Owner):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _log_events(self) -> None:
-        native = _abi.Event()
-        while _native.engine_take_event(self._handle, byref(native)) == 0:
-            _events.log(_events.read_event(native))
-
-    def _now_ns(self) -> int:
-        return _native.engine_now_ns(self._handle)
-
-    def _sleep(self, duration_ns: int) -> None:
-        # Python's own sleep wakes for signals, and lets gevent switch.
-        if self._clock is None:
-            time.sleep(duration_ns / 1e9)
-        else:
-            self._clock._advance_ns(duration_ns)
-
-    def _nap_seconds(self, remaining_ns: int) -> float:
-        """How long to block before looking at a deadline again. A manual clock wakes nobody."""
-        return remaining_ns / 1e9 if self._clock is None else 0.001

@@ -17,7 +17,7 @@ class Rejected(Exception):
 
     @property
     def reason(self) -> str:
-        """One of "access", "system", "breaker", "bulkhead", "limit" and "capacity"."""
+        """One of "access", "system", "breaker", "bulkhead", "limit", "capacity" and "throttle"."""
         return cast("str", self.args[1])
 
     @property
@@ -40,6 +40,20 @@ class Rejected(Exception):
         message = f": {self.message}" if self.message else ""
         retry = "" if self.retry_after is None else f"; retry after {self.retry_after:.3g} s"
         return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
+
+
+def refusal_in(error: BaseException) -> Rejected | None:
+    """The refusal that an error is, that it was raised from, or that its whole group holds."""
+    cause: BaseException | None = error
+    # Causes can form a circle.
+    for _ in range(16):
+        if cause is None or isinstance(cause, Rejected):
+            return cause
+        if isinstance(cause, BaseExceptionGroup):
+            refusals = [refusal_in(member) for member in cause.exceptions]
+            return refusals[0] if all(refusals) else None
+        cause = cause.__cause__
+    return None
 
 
 class Timeout(TimeoutError):

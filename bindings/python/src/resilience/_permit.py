@@ -2,37 +2,61 @@
 
 from __future__ import annotations
 
-from types import FrameType, TracebackType
+from collections.abc import Callable
+from functools import partial
+from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from . import _native
+from . import _native, _seats
 from ._abi import (
+    END_CANCELLED,
+    END_DEADLINE,
+    END_INNER_REFUSAL,
+    END_NOT_STARTED,
+    END_RAISED,
+    END_TIMED_OUT,
     FAILURE,
     NEUTRAL,
     NEVER,
     QUICK_EVENTS,
     QUICK_PERMIT,
+    QUICK_QUEUE,
     QUICK_REFUSED,
-    QUICK_RULES_CHANGED,
     QUICK_TIMEOUT,
     QUICK_WAIT,
+    STILL_RUNNING,
     SUCCESS,
-    TIMEOUT,
 )
-from ._context import remaining_ns
-from ._convert import checked, to_seconds
-from ._errors import StalePermit
+from ._call import Details
+from ._context import Scope, remaining_ns
+from ._convert import checked, pause_to_ns, to_seconds
+from ._errors import StalePermit, refusal_in
+from ._events import logger
+from ._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, exit_quick, wide
+from ._resource import BEGIN, Resource
 
 if TYPE_CHECKING:
     from ._aio import Alarm
-    from ._guard import Guard
+
+UNASKED = -1
 
 
-def outcome_of(error: BaseException | None) -> int:
-    """How a block ended. Cancellation and interrupts say nothing of the dependency."""
-    if error is None:
-        return SUCCESS
-    return FAILURE if isinstance(error, Exception) else NEUTRAL
+def ending_of(error: BaseException) -> int:
+    """How work ended that raised `error`, as an `RSL_END_` fact."""
+    if not isinstance(error, Exception):
+        return END_CANCELLED
+    return END_RAISED if refusal_in(error) is None else END_INNER_REFUSAL
+
+
+class _Live(list[int]):
+    """Holds a short permit, or zero before admission, until the call ends.
+
+    A short permit must be ended exactly once. Of threads that race, one takes it out, and so does
+    ctypes when it is given this list.
+    """
+
+    __slots__ = ()
+    _as_parameter_ = property(list.pop)
 
 
 class Permit:
@@ -42,49 +66,32 @@ class Permit:
     """
 
     __slots__ = (
+        "__del__",
+        "__weakref__",
         "_alarm",
-        "_earlier",
-        "_frame",
+        "_answer",
         "_guard",
         "_live",
-        "_outer",
+        "_long",
+        "_scope",
         "_start_ns",
         "_timeout_ns",
         "_wait_ns",
     )
-    # These three belong to `_blocks`.
-    _frame: FrameType | None
-    _outer: Permit | None
-    _earlier: Permit | None
+    # The finaliser runs no Python code, in which a signal handler's exception would be lost.
+    __del__: Callable[[], object]
     _alarm: Alarm | None
+    _scope: Scope | None
 
-    def __init__(self, guard: Guard, answer: int) -> None:
-        if answer >= QUICK_REFUSED:
-            self._live = []
-            raise guard._rejection(answer)
-        # A short permit must be ended exactly once. Of threads that race, one pops it. `time_out`
-        # leaves the whole permit here, negated: with no GIL, only that can end while it runs.
-        self._live = [answer & QUICK_PERMIT]
+    def __init__(self, guard: Resource) -> None:
         self._guard = guard
-        self._wait_ns = self._timeout_ns = 0
-        if answer > QUICK_PERMIT:
-            try:
-                self._read_flags(answer)
-            except BaseException:
-                self._end(NEUTRAL)
-                raise
-
-    def _read_flags(self, answer: int) -> None:
-        guard, short = self._guard, answer & QUICK_PERMIT
-        if answer & QUICK_WAIT:
-            self._wait_ns = checked(_native.wait_quick(guard._handle, short))
-        if answer & QUICK_TIMEOUT:
-            self._timeout_ns = checked(_native.timeout_quick(guard._handle, short))
-            self._start_ns = guard.engine._now_ns() + self._wait_ns
-        if answer & QUICK_RULES_CHANGED:
-            guard._read_advice()
-        if answer & QUICK_EVENTS:
-            guard.engine._log_events()
+        self._answer = UNASKED
+        self._wait_ns = self._timeout_ns = self._long = 0
+        self._alarm = self._scope = None
+        live = self._live = _Live((0,))
+        self.__del__ = partial(
+            end_attempt_quick, guard._lasting_handle, live, END_CANCELLED, 1, NO_PAUSE, NO_DEADLINE
+        )
 
     @property
     def wait(self) -> float:
@@ -115,41 +122,36 @@ class Permit:
 
     def time_out(self) -> None:
         """Counts a timeout while the work goes on. The call keeps its seats until it is ended."""
-        guard = self._guard
-        try:
-            held = self._live[0]
-            whole = -held if held < 0 else _native.lengthen_quick(guard._handle, held)
-            if whole <= 0:
-                return
-            # This fails if it has ended meanwhile, when the short permit may name a later call.
-            self._live[0] = -whole
-        except IndexError:
-            return
-        _native.guard_time_out(guard._handle, whole)
-        guard.engine._log_events()
+        if long := self._lengthen():
+            _native.guard_time_out(self._guard._handle, long)
+            self._guard.engine._log_events()
+
+    def push_back(self, retry_after: float | None = None) -> None:
+        """Tells throttles that the server refused the call, and for how long. End it afterwards."""
+        if long := self._lengthen():
+            _native.guard_push_back(self._guard._handle, long, pause_to_ns(retry_after))
 
     def __enter__(self) -> Self:
         if self._wait_ns:
-            try:
-                self._guard.engine._sleep(self._wait_ns)
-            except BaseException:
-                self._end(NEUTRAL)
-                raise
+            self._sleep()
+        if self._scope is not None:
+            self._scope.__enter__()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._end(outcome_of(error))
+        if self._scope is not None:
+            self._scope.__exit__()
+        if error is None:
+            self._end(SUCCESS)
+        else:
+            self._report(ending_of(error))
 
     async def __aenter__(self) -> Self:
-        self._alarm = None
-        if self._wait_ns or self._remaining_ns() != NEVER:
-            from ._aio import Alarm, take_turn
-
-            await take_turn(self)
-            self._alarm = await Alarm(self).__aenter__()
-        return self
+        if self._wait_ns:
+            await self._sleep_async()
+        return await self._begin_async_block()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
@@ -159,14 +161,92 @@ class Permit:
             if alarm is not None:
                 await alarm.__aexit__(kind, error, None)
         finally:
-            self._end(outcome_of(error))
-
-    def __del__(self) -> None:
-        if self._live:
-            self._end(NEUTRAL)
+            if alarm is not None and alarm.has_rung:
+                self._report(self._late_ending())
+            self.__exit__(kind, error, None)
 
     def __reduce__(self) -> str:
         raise TypeError("a Permit cannot be copied or pickled")
+
+    async def _begin_async_block(self) -> Self:
+        if self._remaining_ns() != NEVER:
+            self._alarm = await self._new_alarm().__aenter__()
+        if self._scope is not None:
+            self._scope.__enter__()
+        return self
+
+    def _new_alarm(self) -> Alarm:
+        from ._aio import Alarm
+
+        return Alarm(self._guard, lambda: self._remaining_ns() if self._live else NEVER)
+
+    def _ask(self, details: Details) -> bool:
+        """Asks for admission, unless that has been done, and tells whether to wait for a seat."""
+        if (answer := self._answer) == UNASKED:
+            answer = self._answer = self._guard._ask(BEGIN, details)
+            if answer < QUICK_REFUSED:
+                self._live[0] = answer & QUICK_PERMIT
+        return answer < QUICK_REFUSED and bool(answer & QUICK_QUEUE)
+
+    def _take_turn(self, details: Details) -> None:
+        """Gets the call admitted, and waits for as long as the rules say. Raises `Rejected`."""
+        if self._ask(details):
+            self._answer = _seats.wait(self._guard, details, self._live)
+        if self._answer > QUICK_PERMIT:
+            self._read_answer()
+            if self._wait_ns:
+                self._sleep()
+
+    async def _take_turn_async(self, details: Details) -> None:
+        if self._ask(details):
+            from ._aio import wait_for_seat
+
+            self._answer = await wait_for_seat(self._guard, details, self._live)
+        if self._answer > QUICK_PERMIT:
+            self._read_answer()
+            if self._wait_ns:
+                await self._sleep_async()
+
+    def _read_answer(self) -> None:
+        guard, answer = self._guard, self._answer
+        if answer >= QUICK_REFUSED:
+            self.__del__ = int
+            raise guard._rejection(answer)
+        short = answer & QUICK_PERMIT
+        if answer & QUICK_WAIT:
+            self._wait_ns = checked(_native.wait_quick(guard._handle, short))
+        if answer & QUICK_TIMEOUT:
+            self._timeout_ns = checked(_native.timeout_quick(guard._handle, short))
+            self._start_ns = guard.engine._now_ns() + self._wait_ns
+        if answer & QUICK_EVENTS:
+            guard.engine._log_events()
+
+    def _sleep(self) -> None:
+        try:
+            self._guard.engine._sleep(self._wait_ns)
+        except BaseException:
+            self._report(END_NOT_STARTED)
+            raise
+
+    async def _sleep_async(self) -> None:
+        from ._aio import sleep
+
+        try:
+            await sleep(self._guard.engine, self._wait_ns)
+        except BaseException:
+            self._report(END_NOT_STARTED)
+            raise
+
+    def _warn_of_idle_timeout(self, work_and_remedy: str) -> None:
+        if _native.guard_should_warn(self._guard._handle) > 0:
+            resource = self._guard.resource
+            logger().warning("the timeout of %r cannot interrupt %s", resource, work_and_remedy)
+
+    def _start_work(self) -> None:
+        """Starts the call's time and its timeout again, after a wait that was our own."""
+        if long := self._lengthen():
+            _native.guard_start_work(self._guard._handle, long)
+            self._start_ns = self._guard.engine._now_ns()
 
     def _rule_remaining_ns(self) -> int:
         if not self._timeout_ns:
@@ -176,22 +256,72 @@ class Permit:
     def _remaining_ns(self) -> int:
         return min(self._rule_remaining_ns(), remaining_ns())
 
-    def _late_outcome(self) -> int:
-        """A caller that is more impatient than the rule says nothing of the dependency."""
-        return TIMEOUT if self._rule_remaining_ns() == 0 else NEUTRAL
+    def _late_ending(self) -> int:
+        """Whose time ran out: the rule's or the caller's."""
+        return END_TIMED_OUT if self._rule_remaining_ns() == 0 else END_DEADLINE
+
+    def _lengthen(self) -> int:
+        """The `rsl_permit`, which is safe in a race with the call's end. Zero if it has ended."""
+        if not self._long and self._live and self._answer != UNASKED:
+            long = _native.lengthen_quick(self._guard._lasting_handle, self._answer & QUICK_PERMIT)
+            # If it has ended meanwhile, the short permit may have named a later call.
+            if long > 0 and self._live:
+                self._long = long
+        return self._long if self._live else 0
 
     def _end(self, outcome: int) -> bool:
-        """Ends the call, unless it has ended already."""
+        """Ends the call with an outcome, unless it has ended already."""
+        guard, live = self._guard, self._live
         try:
-            held = self._live.pop()
+            short = live[0]
+            del live[0]
         except IndexError:
             return False
-        if held > 0:
-            self._guard._end(held, outcome)
-        else:
-            self._guard._end_whole(-held, outcome)
+        self.__del__ = int
+        if self._long:
+            if _native.guard_exit(guard._lasting_handle, self._long, outcome, None) == 0:
+                guard.engine._log_events()
+            return True
+        answer = exit_quick(guard._handle or guard._lasting_handle, short, outcome)
+        if answer >= QUICK_EVENTS:
+            guard._ended(answer)
         return True
+
+    def _report(self, facts: int, attempts: int = 1, retry_after_ns: int = 0) -> int:
+        """Ends the call with what happened, and gives the library's word on what follows.
+
+        With `STILL_RUNNING` the call is only counted, and keeps its seats until `_end`.
+        """
+        guard, live = self._guard, self._live
+        if not live:
+            return 0
+        pause, left = wide(retry_after_ns), wide(remaining_ns())
+        permit: object
+        if facts & STILL_RUNNING:
+            end, permit = _native.end_attempt, wide(self._lengthen())
+        else:
+            long = self._long and wide(self._long)
+            try:
+                permit = long or live[0]
+                del live[0]
+            except IndexError:
+                return 0
+            self.__del__ = int
+            end = _native.end_attempt if long else end_attempt_quick
+        answer = end(guard._lasting_handle, permit, facts, attempts, pause, left)
+        if answer < QUICK_EVENTS:
+            return answer
+        guard._ended(answer)
+        return answer - QUICK_EVENTS if answer < QUICK_REFUSED else 0
 
     def _end_once(self, outcome: int) -> None:
         if not self._end(outcome):
             raise StalePermit(f"this permit of {self._guard.resource!r} has already ended")
+
+
+def hold(permit: Permit, answer: int) -> Permit:
+    """Gives a new permit the library's answer. If this raises, the answer is still the caller's."""
+    permit._answer = answer
+    if answer < QUICK_REFUSED:
+        permit._live[0] = answer & QUICK_PERMIT
+    return permit

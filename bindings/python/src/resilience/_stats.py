@@ -22,6 +22,7 @@ class Stats(SimpleNamespace):
     cancelled: int
     timed_out: int
     in_flight: int
+    auto_max: int
     shadowed: int
     retries: int
     retries_denied: int

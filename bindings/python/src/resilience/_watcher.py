@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from . import _native
 from ._convert import invoke
 from ._errors import EngineClosed, EngineError, RuleError
 from ._events import logger
-
-if TYPE_CHECKING:
-    from ._engine import Engine
+from ._runtime import Runtime
 
 _POLL_SECONDS = 0.2
 
@@ -19,7 +17,7 @@ _POLL_SECONDS = 0.2
 class Watcher:
     """Reloads a file after each change, until it or its engine is closed. See `Engine.watch`."""
 
-    def __init__(self, engine: Engine, handle: object) -> None:
+    def __init__(self, engine: Runtime, handle: object) -> None:
         self._is_closed = threading.Event()
         # The library has no callbacks, so a thread brings its reports to `logging`.
         self._thread = threading.Thread(
@@ -27,9 +25,9 @@ class Watcher:
         )
         self._thread.start()
 
-    def _report(self, engine: Engine, handle: object) -> None:
+    def _report(self, engine: Runtime, handle: object) -> None:
         try:
-            while not self._is_closed.wait(_POLL_SECONDS) and not engine.is_closed:
+            while not self._is_closed.wait(_POLL_SECONDS) and not engine._is_closed:
                 try:
                     invoke(_native.watcher_poll, handle)
                 except EngineClosed:

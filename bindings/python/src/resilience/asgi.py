@@ -1,19 +1,19 @@
-"""ASGI middleware, for FastAPI, Starlette and the like, on asyncio.
+"""ASGI middleware, on asyncio. For FastAPI and Starlette, `resilience.starlette` needs no routes.
 
-app.add_middleware(resilience.asgi.Middleware, engine=engine, routes=["/search"])
+app = resilience.asgi.Middleware(app, engine, routes=["/search"])
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any, TypeAlias, Unpack
 
-from ._abi import NEUTRAL, SUCCESS
-from ._aio import take_turn
+from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN, current_chain
-from ._errors import EngineError
-from ._inbound import Gate, Response, Visit, problem_response
-from ._permit import outcome_of
+from ._engine import Engine
+from ._http import errors, routers
+from ._http.inbound import Gate, Options, Visit
+from ._http.protocol import Response, problem_response
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -23,79 +23,141 @@ Receive: TypeAlias = Callable[[], Awaitable[Message]]
 Send: TypeAlias = Callable[[Message], Awaitable[None]]
 Application: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-_BODY_MESSAGES = {"http.response.body", "http.response.pathsend", "http.response.zerocopysend"}
+_CYCLE_KEY = "resilience.cycle"
+_STARTS = {"http.response.start", "websocket.http.response.start"}
+_BODIES = {
+    "http.response.body",
+    "http.response.pathsend",
+    "http.response.zerocopysend",
+    "websocket.http.response.body",
+}
+_HANDSHAKES = {"websocket.accept": 101, "websocket.close": 403}
 
 
-async def _send(response: Response, send: Send) -> None:
-    headers = [(name.lower().encode(), value.encode("latin-1")) for name, value in response.headers]
-    await send({"type": "http.response.start", "status": response.status, "headers": headers})
-    await send({"type": "http.response.body", "body": response.body})
+def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
 
-def _route_path(scope: Scope) -> str:
-    path: str = scope["path"]
-    root = scope.get("root_path")
-    return path[len(root) :] if root and f"{path}/".startswith(f"{root}/") else path
+def _note_cycle(scope: Scope, receive: Receive, send: Send) -> None:
+    """Keeps uvicorn's record of the request. Its `send` says nothing of a client that has left."""
+    if scope.get(_CYCLE_KEY) is None:
+        scope[_CYCLE_KEY] = getattr(receive, "__self__", None) or getattr(send, "__self__", None)
 
 
-class Middleware(Gate[Application, Scope]):
-    """Guards each HTTP request to an ASGI application until its body ends."""
+class _Exchange(Visit):
+    """A visit that stands between the application and the server's `receive` and `send`."""
 
-    @staticmethod
-    def _peer_address(scope: Scope, /) -> str:
-        return client[0] if (client := scope.get("client")) else ""
+    __slots__ = ("_gate", "_is_reading", "_receive", "_scope", "_send", "is_answered")
+
+    def __init__(self, gate: Gate[Scope], scope: Scope, receive: Receive, send: Send) -> None:
+        super().__init__()
+        self._gate, self._scope, self._receive, self._send = gate, scope, receive, send
+        self._is_reading = True
+        # Whether our own answer has gone out in place of the application's.
+        self.is_answered = False
+
+    def _note_leaving(self, is_clients_turn: bool) -> None:
+        # Only a client that was kept waiting says anything of the handler.
+        if self.ending is None:
+            self.ending = END_IGNORED if is_clients_turn or self.status else END_CANCELLED
+
+    def _look_for_client(self) -> None:
+        if getattr(self._scope[_CYCLE_KEY], "disconnected", None) is True:
+            self._note_leaving(False)
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.request":
+            self._is_reading = message.get("more_body", False)
+        elif message["type"] == "websocket.disconnect" or (
+            # A server also reports this as soon as it has the whole response.
+            message["type"] == "http.disconnect" and self.permit and self.permit._live
+        ):
+            self._note_leaving(self._is_reading)
+        return message
+
+    async def send(self, message: Message) -> None:
+        if self.is_answered:
+            return
+        kind, is_last = message["type"], False
+        if kind in _STARTS:
+            if message["status"] >= 500:
+                answer = self._gate._answer_for(self, self.take_error())
+                if answer is not None and message["status"] == 500:
+                    return await self.answer(answer)
+            self._look_for_client()
+            self.status = message["status"]
+            if self.headers:
+                message["headers"] = [*message.get("headers", ()), *_encoded(self.headers)]
+        elif kind in _BODIES:
+            is_last = not message.get("more_body")
+        elif kind in _HANDSHAKES and not self.status:
+            self.status, is_last = _HANDSHAKES[kind], True
+        if is_last:
+            # First, so that a client that has its response finds the seat free.
+            self._look_for_client()
+            self.end()
+        try:
+            await self._send(message)
+        except OSError:
+            self._note_leaving(True)
+            raise
+
+    async def answer(self, response: Response) -> None:
+        self.is_answered = True
+        self.end()
+        prefix = "http"
+        if self._scope["type"] == "websocket":
+            if "websocket.http.response" not in (self._scope.get("extensions") or ()):
+                return await self._send({"type": "websocket.close"})
+            prefix = "websocket.http"
+        start = {"status": response.status, "headers": _encoded(response.headers)}
+        await self._send({"type": f"{prefix}.response.start", **start})
+        await self._send({"type": f"{prefix}.response.body", "body": response.body})
+
+
+class Middleware(Gate[Scope]):
+    """Guards each request until its body ends, and each WebSocket's handshake.
+
+    Its functions are given the `scope`. If the application is of Starlette, FastAPI or Django, that
+    is asked which of `routes` a request is for.
+    """
+
+    def __init__(self, app: Application, engine: Engine, **options: Unpack[Options[Scope]]) -> None:
+        super().__init__(engine, **options)
+        self.app = app
+        needs_routes = self._takes_all_routes or not self._routes.is_empty
+        self._router = routers.asgi_router(app if needs_routes else None)
+        errors.watch_django()
+
+    def _addresses(self, scope: Scope, /) -> tuple[str, str]:
+        client, wanted = scope.get("client"), self._asgi_header
+        lines = [value for name, value in scope.get("headers", ()) if name == wanted]
+        return client[0] if client else "", b",".join(lines).decode("latin-1") if lines else ""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
-        if resource := self._resource and self._resource(scope):
-            try:
-                guard = await self._guards.get_async(resource)
-            except EngineError as error:
-                return await _send(self._refuse_unguarded(resource, error), send)
-        elif found := self._routes.find(scope["method"], _route_path(scope)):
-            guard = found
-        else:
-            return await self.app(scope, receive, send)
-        visit = self._admit(guard, scope)
-        if not isinstance(visit, Visit):
-            return await _send(visit, send)
-        if visit.permit._wait_ns:
-            await take_turn(visit.permit)
-        return await self._serve(visit, scope, receive, send)
-
-    async def _serve(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
-        # Whatever comes of a client's leaving is neutral, or any client could open a breaker.
-        has_left = False
-
-        async def watch_receive() -> Message:
-            nonlocal has_left
-            message = await receive()
-            has_left = has_left or message["type"] == "http.disconnect"
-            return message
-
-        async def watch_send(message: Message) -> None:
-            nonlocal has_left
-            if message["type"] == "http.response.start":
-                visit.status = message["status"]
-            # A server may report a disconnection as soon as it has the whole response.
-            outcome = NEUTRAL if has_left else SUCCESS
-            try:
-                await send(message)
-            except OSError:
-                has_left = True
-                raise
-            if message["type"] in _BODY_MESSAGES and not message.get("more_body"):
-                visit.end(outcome)
-
-        token = CHAIN.set(visit.chain)
+        _note_cycle(scope, receive, send)
+        visit = _Exchange(self, scope, receive, send)
+        outer, scope[errors.VISIT_KEY] = visit.chain, visit
         try:
-            await self.app(scope, watch_receive, watch_send)
+            resource = self._name(scope, scope.get("method", "GET"), *self._router(scope))
+            if resource and (refusal := await self._enter_async(visit, resource, scope)):
+                return await visit.answer(refusal)
+            await self.app(scope, visit.receive, visit.send)
         except BaseException as error:
-            visit.end(NEUTRAL if has_left else outcome_of(error))
-            raise
+            answer = self._answer_for(visit, error)
+            if answer is None or (visit.status and not visit.is_answered):
+                visit._look_for_client()
+                visit.end(error)
+                raise
+            if not visit.is_answered:
+                await visit.answer(answer)
         finally:
-            visit.end(NEUTRAL)
+            visit.cut_short()
+            # The visit holds the scope, and would make a cycle with it.
+            scope.pop(errors.VISIT_KEY, None)
             # The collector closes an abandoned coroutine from whatever context it runs in.
             if current_chain() is visit.chain:
-                CHAIN.reset(token)
+                CHAIN.set(outer)

@@ -1,122 +1,136 @@
-"""Transports for httpx that guard each request, and retry those that are safe to repeat.
+"""Guards the requests of an httpx client, and retries those that are safe to repeat.
 
-client = httpx.Client(transport=resilience.httpx.Transport(engine))
+client = resilience.httpx.protect(httpx.Client(), engine)
 """
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, Self, TypeVar, cast
 
 import httpx
 
-from . import _aio, _errors
+from . import _errors
+from ._abi import END_IGNORED, END_NOT_STARTED, END_RAISED, END_TIMED_OUT
+from ._call import Keys
+from ._context import remaining
 from ._engine import Engine
-from ._guards import Guards
-from ._outbound import Attempts, end_in_error, host_resource, outcome_of_status, shorter
-from ._permit import Permit
+from ._http.outbound import SENDING, Attempt, Client
+from ._http.protocol import host_resource
 
-__all__ = ["AsyncTransport", "Timeout", "Transport"]
+__all__ = ["AsyncTransport", "Timeout", "Transport", "protect"]
 
-_OWN_FAULTS = (httpx.LocalProtocolError, httpx.UnsupportedProtocol, httpx.PoolTimeout)
+AnyClient = TypeVar("AnyClient", httpx.Client, httpx.AsyncClient)
+
+_NEW_STREAMS = (".connect_tcp.complete", ".connect_unix_socket.complete", ".start_tls.complete")
 
 
 class Timeout(httpx.TimeoutException, _errors.Timeout):
     """A timeout rule's time, or the caller's deadline, ran out. It is an httpx error too."""
 
 
-def _is_servers_fault(error: BaseException) -> bool:
-    is_transport_error = isinstance(error, httpx.TransportError | _errors.Timeout)
-    return is_transport_error and not isinstance(error, _OWN_FAULTS)
+def _resource_of(request: httpx.Request) -> str:
+    return host_resource(request.url.scheme, request.url.netloc.decode())
+
+
+def _bounded(operation: Callable[[Any, float | None], Any]) -> Callable[..., Any]:
+    """A connection's `read` or `write`. httpx would give each the whole timeout anew."""
+
+    def bounded(argument: Any, timeout: float | None = None) -> Any:
+        attempt = SENDING.get()
+        return operation(argument, timeout if attempt is None else attempt.bound(timeout))
+
+    return bounded
 
 
 @contextmanager
-def _ending_on_error(permit: Permit) -> Iterator[None]:
+def _extended(request: httpx.Request, **extensions: object) -> Iterator[None]:
+    """Extends a request for one attempt. Redirects and retries start from its own extensions."""
+    own = request.extensions
+    request.extensions = {**own, **extensions}
     try:
         yield
-    except BaseException as error:
-        if end_in_error(permit, _is_servers_fault(error)):
-            raise Timeout(str(permit._guard._timeout())) from error
-        raise
+    finally:
+        request.extensions = own
 
 
-def _resource_of(request: httpx.Request) -> str:
-    return host_resource(request.url.host, request.url.port)
+class _Client(Client[httpx.Request, httpx.Response]):
+    def _replayable_method(self, request: httpx.Request) -> str:
+        return request.method if isinstance(request.stream, httpx.ByteStream) else ""
 
+    def _ending_of(self, error: Exception) -> int:
+        if isinstance(error, httpx.PoolTimeout):
+            return END_NOT_STARTED
+        if isinstance(error, httpx.TimeoutException):
+            return END_TIMED_OUT
+        is_ours = isinstance(error, httpx.LocalProtocolError | httpx.UnsupportedProtocol)
+        return (
+            END_RAISED if isinstance(error, httpx.TransportError) and not is_ours else END_IGNORED
+        )
 
-def _bounded(request: httpx.Request, permit: Permit) -> httpx.Request:
-    """The request with its timeouts cut to the permit's. Redirects and retries keep their own."""
-    if (remaining := permit.remaining) is None:
-        return request
-    given = request.extensions.get("timeout", {})
-    phases = ("connect", "read", "write", "pool")
-    timeout = {phase: shorter(given.get(phase), remaining) for phase in phases}
-    return httpx.Request(
-        request.method,
-        request.url,
-        headers=request.headers,
-        stream=request.stream,
-        extensions={**request.extensions, "timeout": timeout},
-    )
+    def _timeout_error(self, message: str, request: httpx.Request) -> Exception:
+        return Timeout(message, request=request)
+
+    def _head(self, response: httpx.Response) -> tuple[int, Callable[[str, str], str]]:
+        return response.status_code, response.headers.get
+
+    def _hold(self, attempt: Attempt, request: httpx.Request, response: httpx.Response) -> None:
+        if response.is_closed:
+            attempt.finish()
+        else:
+            response.stream = _Body(self, attempt, request, response.stream)
+
+    def _discard(self, response: httpx.Response) -> None:
+        response.close()
+
+    async def _discard_async(self, response: httpx.Response) -> None:
+        await response.aclose()
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
     """A response's body, which holds the permit until it is read or closed."""
 
-    def __init__(self, response: httpx.Response, permit: Permit) -> None:
-        self._stream = response.stream
-        self._outcome = outcome_of_status(response.status_code)
-        self._permit = permit
+    def __init__(
+        self, client: _Client, attempt: Attempt, request: httpx.Request, stream: Any
+    ) -> None:
+        self._client, self._attempt, self._request, self._stream = client, attempt, request, stream
 
     def __iter__(self) -> Iterator[bytes]:
-        chunks = iter(cast("httpx.SyncByteStream", self._stream))
+        chunks = iter(self._stream)
         while True:
-            with _ending_on_error(self._permit):
+            with self._client._reading(self._attempt, self._request):
                 chunk = next(chunks, None)
-                # A socket's timeout does not bound a body that trickles.
-                if chunk is not None and self._permit._remaining_ns() == 0:
-                    raise self._permit._guard._timeout()
             if chunk is None:
                 return
             yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(cast("httpx.AsyncByteStream", self._stream))
+        chunks = aiter(self._stream)
         while True:
-            with _ending_on_error(self._permit):
-                async with _aio.Alarm(self._permit):
-                    chunk = await anext(chunks, None)
+            async with self._client._reading_async(self._attempt, self._request):
+                chunk = await anext(chunks, None)
             if chunk is None:
                 return
             yield chunk
 
     def close(self) -> None:
-        self._permit._end(self._outcome)
-        cast("httpx.SyncByteStream", self._stream).close()
+        self._attempt.finish()
+        self._stream.close()
 
     async def aclose(self) -> None:
-        self._permit._end(self._outcome)
-        await cast("httpx.AsyncByteStream", self._stream).aclose()
+        self._attempt.finish()
+        await self._stream.aclose()
 
 
-def _hold(response: httpx.Response, permit: Permit, attempts: Attempts) -> int | None:
-    """Hands the permit to the response, and returns the pause if it is to be retried."""
-    if response.is_closed:
-        permit._end(outcome_of_status(response.status_code))
-    else:
-        response.stream = _Body(response, permit)
-    retry_after = response.headers.get("Retry-After", "")
-    return attempts.pause_ns_after_response(response.status_code, retry_after)
-
-
-class Transport(httpx.BaseTransport):
-    """Guards the requests of an `httpx.Client`. A refusal raises `resilience.Rejected`.
+class Transport(_Client, httpx.BaseTransport):
+    """Guards the requests that it is given. A refusal raises `resilience.Rejected`.
 
     Args:
         engine: The engine.
-        transport: What sends the requests. TLS, proxies and pool limits are set on it.
+        transport: What sends the requests. The default does as a plain client would.
         resource: Names a request's resource. The default is "host", or "host:port".
+        key: Gives a request's key or keys.
     """
 
     def __init__(
@@ -125,36 +139,56 @@ class Transport(httpx.BaseTransport):
         transport: httpx.BaseTransport | None = None,
         *,
         resource: Callable[[httpx.Request], str] = _resource_of,
+        key: Callable[[httpx.Request], Keys] | None = None,
     ) -> None:
-        self._guards = Guards(engine)
-        self._transport = transport or httpx.HTTPTransport()
-        self._resource = resource
+        super().__init__(engine, resource, key)
+        # Only a client knows which proxies the environment names.
+        self._within = transport or httpx.Client()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         """Sends a request, as often as the rules and its method allow."""
-        guard = self._guards.get(self._resource(request))
-        attempts = Attempts(guard, request.method, isinstance(request.stream, httpx.ByteStream))
-        while True:
-            permit = guard.enter().__enter__()
-            try:
-                with _ending_on_error(permit):
-                    response = self._transport.handle_request(_bounded(request, permit))
-            except httpx.TransportError as error:
-                pause_ns = attempts.pause_ns_after_error() if _is_servers_fault(error) else None
-                if pause_ns is None:
-                    raise
-            else:
-                if (pause_ns := _hold(response, permit, attempts)) is None:
-                    return response
-                response.close()
-            guard.engine._sleep(pause_ns)
+        within = self._within
+        if isinstance(within, httpx.Client):
+            within = within._transport_for_url(request.url)
+        return self._send(request, lambda attempt: self._attempt(attempt, request, within))
+
+    def _attempt(
+        self, attempt: Attempt, request: httpx.Request, within: httpx.BaseTransport
+    ) -> httpx.Response:
+        own_trace, has_connection = request.extensions.get("trace"), False
+
+        def trace(event: str, info: dict[str, Any]) -> Any:
+            nonlocal has_connection
+            if not has_connection:
+                has_connection = True
+                attempt.restart()
+            if event.endswith(_NEW_STREAMS):
+                stream = info["return_value"]
+                stream.read, stream.write = _bounded(stream.read), _bounded(stream.write)
+            return own_trace and own_trace(event, info)
+
+        given = request.extensions.get("timeout", {})
+        timeout = {phase: attempt.bound(given.get(phase)) for phase in ("connect", "read", "write")}
+        waits = (seconds for seconds in (given.get("pool"), remaining()) if seconds is not None)
+        timeout["pool"] = min(waits, default=None)
+        if type(within).handle_request is httpx.HTTPTransport.handle_request:
+            attempt.join_pool()
+        with _extended(request, timeout=timeout, trace=trace):
+            return within.handle_request(request)
+
+    def __enter__(self) -> Self:
+        self._within.__enter__()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._within.__exit__(*exception)
 
     def close(self) -> None:
         """Closes the transport within."""
-        self._transport.close()
+        self._within.close()
 
 
-class AsyncTransport(httpx.AsyncBaseTransport):
+class AsyncTransport(_Client, httpx.AsyncBaseTransport):
     """Like `Transport`, for an `httpx.AsyncClient` on asyncio."""
 
     def __init__(
@@ -163,32 +197,65 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         transport: httpx.AsyncBaseTransport | None = None,
         *,
         resource: Callable[[httpx.Request], str] = _resource_of,
+        key: Callable[[httpx.Request], Keys] | None = None,
     ) -> None:
-        self._guards = Guards(engine)
-        self._transport = transport or httpx.AsyncHTTPTransport()
-        self._resource = resource
+        super().__init__(engine, resource, key)
+        self._within = transport or httpx.AsyncClient()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         """Sends a request, as often as the rules and its method allow."""
-        guard = await self._guards.get_async(self._resource(request))
-        attempts = Attempts(guard, request.method, isinstance(request.stream, httpx.ByteStream))
-        while True:
-            permit = guard.enter()
-            await _aio.take_turn(permit)
-            try:
-                with _ending_on_error(permit):
-                    async with _aio.Alarm(permit):
-                        response = await self._transport.handle_async_request(request)
-            except httpx.TransportError as error:
-                pause_ns = attempts.pause_ns_after_error() if _is_servers_fault(error) else None
-                if pause_ns is None:
-                    raise
-            else:
-                if (pause_ns := _hold(response, permit, attempts)) is None:
-                    return response
-                await response.aclose()
-            await _aio.sleep(guard.engine, pause_ns)
+        within = self._within
+        if isinstance(within, httpx.AsyncClient):
+            within = within._transport_for_url(request.url)
+        return await self._send_async(request, lambda each: self._attempt(each, request, within))
+
+    async def _attempt(
+        self, attempt: Attempt, request: httpx.Request, within: httpx.AsyncBaseTransport
+    ) -> httpx.Response:
+        own_trace, has_connection = request.extensions.get("trace"), False
+
+        async def trace(event: str, info: dict[str, Any]) -> None:
+            nonlocal has_connection
+            if not has_connection:
+                has_connection = True
+                attempt.restart()
+            if own_trace:
+                await own_trace(event, info)
+
+        if type(within).handle_async_request is httpx.AsyncHTTPTransport.handle_async_request:
+            attempt.join_pool()
+        with _extended(request, trace=trace):
+            return await within.handle_async_request(request)
+
+    async def __aenter__(self) -> Self:
+        await self._within.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._within.__aexit__(*exception)
 
     async def aclose(self) -> None:
         """Closes the transport within."""
-        await self._transport.aclose()
+        await self._within.aclose()
+
+
+def protect(
+    client: AnyClient,
+    engine: Engine,
+    *,
+    resource: Callable[[httpx.Request], str] = _resource_of,
+    key: Callable[[httpx.Request], Keys] | None = None,
+) -> AnyClient:
+    """Guards every request of a client, through any proxy or mount, and gives the client back."""
+    if not isinstance(client, httpx.Client | httpx.AsyncClient):
+        raise TypeError(f"only an httpx client can be protected, not {type(client).__name__}")
+    kind = cast("Any", Transport if isinstance(client, httpx.Client) else AsyncTransport)
+
+    def guarded(transport: object) -> Any:
+        if isinstance(transport, _Client):
+            raise RuntimeError("this client is protected already")
+        return transport and kind(engine, transport, resource=resource, key=key)
+
+    mounts = {pattern: guarded(transport) for pattern, transport in client._mounts.items()}
+    client._transport, client._mounts = guarded(client._transport), mounts
+    return client

@@ -1,20 +1,23 @@
-"""WSGI middleware, for Flask, Django and the like.
+"""WSGI middleware. For Flask and Django, `resilience.flask` and `resilience.django` need no routes.
 
-app.wsgi_app = resilience.wsgi.Middleware(app.wsgi_app, engine, routes=["/search"])
+app = resilience.wsgi.Middleware(app, engine, routes=["/search"])
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sized
+from functools import partial
 from http.client import responses
-from typing import Any
+from typing import Any, Unpack, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from ._abi import NEUTRAL, SUCCESS
+from ._abi import END_CANCELLED
 from ._context import CHAIN
-from ._errors import EngineError
-from ._inbound import Gate, Response, Visit, problem_response
-from ._permit import outcome_of
+from ._engine import Engine
+from ._http import errors, routers
+from ._http.inbound import Gate, Options, Request, Visit
+from ._http.protocol import Response, problem_response
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -24,76 +27,163 @@ class _Body:
 
     __slots__ = ("_body", "_chunks", "_visit")
 
-    def __init__(self, body: Iterable[bytes], visit: Visit) -> None:
-        self._body = body
-        self._chunks: Iterator[bytes] = iter(body)
-        self._visit = visit
+    def __init__(self, body: Iterable[bytes], chunks: Iterator[bytes], visit: Visit) -> None:
+        self._body, self._chunks, self._visit = body, chunks, visit
 
     def __iter__(self) -> Iterator[bytes]:
-        visit = self._visit
-        while True:
-            token = CHAIN.set(visit.chain)
-            try:
-                chunk = next(self._chunks, None)
-            except BaseException as error:
-                visit.end(outcome_of(error))
-                raise
-            finally:
-                CHAIN.reset(token)
-            if chunk is None:
-                return visit.end(SUCCESS)
-            yield chunk
+        return self._chunks
 
     def close(self) -> None:
         try:
-            if hasattr(self._body, "close"):
-                self._body.close()
+            _close(self._body)
         finally:
             # If the body has not ended by now, the client has gone.
-            self._visit.end(NEUTRAL)
+            self._visit.cut_short()
 
 
-def _send(response: Response, start_response: StartResponse) -> list[bytes]:
-    status = response.status
-    start_response(f"{status} {responses.get(status, 'Refused')}", list(response.headers))
-    return [response.body]
+class _SizedBody(_Body):
+    """A server gives a body of one chunk its Content-Length."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(cast("Sized", self._body))
 
 
-class Middleware(Gate[WSGIApplication, WSGIEnvironment]):
-    """Guards each request to a WSGI application until its body ends."""
+def _close(body: object) -> None:
+    if hasattr(body, "close"):
+        body.close()
 
-    @staticmethod
-    def _peer_address(environ: WSGIEnvironment, /) -> str:
-        return environ.get("REMOTE_ADDR") or ""
+
+def _hold_file(file: Any, visit: Visit) -> None:
+    """Ends the visit when a file is closed. The server must get that object, for `sendfile`."""
+    close = getattr(file, "close", int)
+
+    def close_both() -> None:
+        try:
+            close()
+        finally:
+            visit.cut_short() if isinstance(sys.exception(), OSError) else visit.end()
+
+    try:
+        file.close = close_both
+    except AttributeError:
+        visit.end()
+
+
+def _is_file(body: object, environ: WSGIEnvironment) -> bool:
+    wrapper = environ.get("wsgi.file_wrapper")
+    # uWSGI's wrapper is a function, which gives back the file itself.
+    return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
+
+
+class _Exchange(Visit):
+    """A visit that stands between the application and the server's `start_response`."""
+
+    __slots__ = ("_gate", "_has_left", "_replacement", "_start_response")
+
+    def __init__(self, gate: Gate[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
+        super().__init__()
+        self._gate, self._start_response = gate, start
+        self._has_left = environ.get("waitress.client_disconnected")
+        self._replacement: Response | None = None
+
+    def start_response(self, status: str, headers: Any, *error: Any, **named: Any) -> Any:
+        self.status = int(status[:3])
+        if self.status >= 500:
+            answer = self._gate._answer_for(self, self.take_error())
+            if answer is not None and self.status == 500:
+                self._replacement = answer
+                self.send(answer, *error, **named)
+                return len
+        if self._has_left is not None and self._has_left():
+            self.ending = END_CANCELLED
+        headers = [*headers, *self.headers] if self.headers else headers
+        return self._start_response(status, headers, *error, **named)
+
+    def send(self, response: Response, *error: Any, **named: Any) -> list[bytes]:
+        line = f"{response.status} {responses.get(response.status, 'Refused')}"
+        self._start_response(line, list(response.headers), *error, **named)
+        return [response.body]
+
+    def serve(self, app: WSGIApplication, environ: WSGIEnvironment) -> Iterable[bytes]:
+        try:
+            body = app(environ, self.start_response)
+        except BaseException as error:
+            return self._answer_or_raise(error)
+        if self._replacement is not None:
+            _close(body)
+            self.end()
+            return [self._replacement.body]
+        if self.permit is None and self.status:
+            return body
+        if _is_file(body, environ):
+            _hold_file(body, self)
+            return body
+        chunks = self.chunks(body if self.status else self._late_chunks(body))
+        return (_SizedBody if hasattr(body, "__len__") else _Body)(body, chunks, self)
+
+    def _late_chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        """The body of an application that is a generator, and so has yet to run."""
+        chunks = iter(body)
+        try:
+            first = next(chunks, b"")
+        except Exception as error:
+            yield from self._answer_or_raise(error)
+            return
+        yield first if self._replacement is None else self._replacement.body
+        if self._replacement is None:
+            yield from chunks
+
+    def _answer_or_raise(self, error: BaseException) -> list[bytes]:
+        try:
+            if (answer := self._gate._answer_for(self, error)) is None:
+                raise
+            return self.send(answer, *([sys.exc_info()] if self.status else []))
+        finally:
+            self.end(error)
+
+
+class _Wrapper(Gate[Request]):
+    """Holds each request's permit until its body ends."""
+
+    app: WSGIApplication
+
+    def _admit(self, visit: Visit, environ: WSGIEnvironment) -> Response | None:
+        """Admits a request before the application sees it, unless that is done inside it."""
+        return None
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if resource := self._resource and self._resource(environ):
-            try:
-                guard = self._guards.get(resource)
-            except EngineError as error:
-                return _send(self._refuse_unguarded(resource, error), start_response)
-        else:
-            # WSGI gives the path's bytes as Latin-1.
-            path = environ.get("PATH_INFO", "").encode("latin-1").decode(errors="replace")
-            found = self._routes.find(environ["REQUEST_METHOD"], path)
-            if found is None:
-                return self.app(environ, start_response)
-            guard = found
-        visit = self._admit(guard, environ)
-        if not isinstance(visit, Visit):
-            return _send(visit, start_response)
-
-        def note_status(status: str, *args: Any, **kwargs: Any) -> Any:
-            visit.status = int(status[:3])
-            return start_response(status, *args, **kwargs)
-
-        if visit.permit._wait_ns:
-            visit.permit.__enter__()
-        token = CHAIN.set(visit.chain)
+        visit = environ[errors.VISIT_KEY] = _Exchange(self, environ, start_response)
+        environ[errors.ANSWER_KEY] = partial(self._answer_for, visit)
+        outer = visit.chain
         try:
-            return _Body(self.app(environ, note_status), visit)
-        except BaseException as error:
-            visit.end(outcome_of(error))
-            raise
+            if (refusal := self._admit(visit, environ)) is not None:
+                return visit.send(refusal)
+            return visit.serve(self.app, environ)
         finally:
-            CHAIN.reset(token)
+            CHAIN.set(outer)
+
+
+class Middleware(_Wrapper[WSGIEnvironment]):
+    """Guards each request to a WSGI application. Its functions are given the `environ`.
+
+    If the application is of Flask or Django, that is asked which of `routes` a request is for.
+    """
+
+    def __init__(
+        self, app: WSGIApplication, engine: Engine, **options: Unpack[Options[WSGIEnvironment]]
+    ) -> None:
+        super().__init__(engine, **options)
+        self.app = app
+        self._router = routers.wsgi_router(None if self._routes.is_empty else app)
+        if flask := routers.find_layer(app, "flask", "Flask"):
+            errors.watch_flask(flask)
+        errors.watch_django()
+
+    def _addresses(self, environ: WSGIEnvironment, /) -> tuple[str, str]:
+        return environ.get("REMOTE_ADDR") or "", environ.get(self._wsgi_header, "")
+
+    def _admit(self, visit: Visit, environ: WSGIEnvironment) -> Response | None:
+        resource = self._name(environ, environ["REQUEST_METHOD"], *self._router(environ))
+        return None if resource is None else self._enter(visit, resource, environ)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ._engine import Engine
-from ._guard import Guard
+import sys
+
+from .._engine import Engine
+from .._guard import Guard
 
 _MAX_GUARDS = 4096
 
@@ -14,6 +16,7 @@ class Guards:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._by_name: dict[str, Guard] = {}
+        self.known = self._by_name.get
 
     def get(self, resource: str) -> Guard:
         """The guard of a resource."""
@@ -28,6 +31,7 @@ class Guards:
         """Like `get`. Making a guard may wait for a reload, so that is done off the event loop."""
         if guard := self._by_name.get(resource):
             return guard
-        import asyncio
-
-        return await asyncio.to_thread(self.get, resource)
+        if (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop():
+            made: Guard = await asyncio.to_thread(self.get, resource)
+            return made
+        return self.get(resource)

@@ -1,0 +1,60 @@
+"""Sees a handler's error in Flask and Django, which make a 500 of it before a middleware can."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+from .._abi import END_IGNORED
+from .._errors import Rejected
+from .protocol import Response
+
+ANSWER_KEY = "resilience.answer"
+"""In an `environ` or a `scope`: a function from a handler's error to our answer for it, or None."""
+VISIT_KEY = "resilience.visit"
+
+
+def flask_response(app: Any, response: Response) -> Any:
+    """A response in Flask's form."""
+    return app.response_class(response.body, response.status, list(response.headers))
+
+
+def watch_flask(app: Any) -> None:
+    """Has an application answer a refusal as one, unless it has an answer of its own for it."""
+    from flask import request
+    from werkzeug.exceptions import HTTPException
+
+    handle: Callable[[Exception], object] = app.handle_user_exception
+
+    def handle_user_exception(error: Exception) -> object:
+        answer = request.environ.get(ANSWER_KEY)
+        response = answer and answer(error)
+        if response is None or isinstance(error, HTTPException):
+            return handle(error)
+        for scope in (None, *request.blueprints):
+            handled = app.error_handler_spec.get(scope, {}).get(None, {})
+            if type(error) in handled or (Rejected in handled and isinstance(error, Rejected)):
+                return handle(error)
+        return flask_response(app, response)
+
+    app.handle_user_exception = handle_user_exception
+
+
+def has_client_left(error: BaseException | None) -> bool:
+    """Whether an error of Django's says that the client went away in the middle of its body."""
+    return isinstance(error, sys.modules["django.http"].UnreadablePostError)
+
+
+def _note_django_error(request: Any = None, **_: object) -> None:
+    source: MutableMapping[str, Any] = getattr(request, "scope", getattr(request, "META", {}))
+    if (visit := source.get(VISIT_KEY)) is not None:
+        visit.error = sys.exception()
+        if has_client_left(visit.error):
+            visit.ending = END_IGNORED
+
+
+def watch_django() -> None:
+    """Has Django, if it is in use, leave the error behind each 500 with the request's visit."""
+    if signals := sys.modules.get("django.core.signals"):
+        signals.got_request_exception.connect(_note_django_error)

@@ -1,0 +1,275 @@
+"""What every server's middleware shares."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Generic, TypedDict, TypeVar
+
+from .._abi import END_IGNORED, END_INNER_REFUSAL, FAILURE, QUICK_PERMIT, QUICK_REFUSED
+from .._call import Details, Form, Keys, Priority, priority_number
+from .._context import CHAIN, Chain, Deadline, current_chain
+from .._convert import utf8
+from .._engine import Engine
+from .._errors import EngineError, Rejected, Timeout, refusal_in
+from .._events import logger
+from .._guard import Guard
+from .._hooks import hook
+from .._native import begin_call_quick
+from .._permit import Permit, ending_of
+from .guards import Guards
+from .protocol import ClientKeys, Response, outcome_of_status, problem_response, timeout_response
+from .routes import EXEMPT, Routes
+
+Request = TypeVar("Request")
+
+
+class Options(TypedDict, Generic[Request], total=False):
+    """The options of a middleware, which `Gate` explains."""
+
+    routes: Iterable[str]
+    exempt: Iterable[str]
+    default: str | None
+    resource: Callable[[Request], str | None] | None
+    key: Callable[[Request], Keys] | None
+    origin: Callable[[Request], str | None] | None
+    priority: Callable[[Request], Priority | None] | None
+    trusted_proxies: Iterable[str]
+    forwarded_header: str
+    respond: Callable[[Rejected], Response]
+
+
+@lru_cache(maxsize=1024)
+def _way_in(origin: str | None, resource: str, priority: Priority | None) -> tuple[Form, Chain]:
+    """The form of a request's own call, and the chain of the calls made to serve it."""
+    names, rank = (utf8("origin", origin or ""), resource.encode()), priority_number(priority)
+    return Form(*names, True, rank), Chain(*names, rank, None)
+
+
+def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
+    """Refuses a request whose resource found no room, which must not skip its rules."""
+    if error.kind not in ("capacity", "busy"):
+        raise error
+    return Rejected(resource, "capacity", None, None, None)
+
+
+class Visit:
+    """One request, from before its route is known until its response ends."""
+
+    __slots__ = ("chain", "deadline", "ending", "error", "headers", "permit", "status")
+
+    def __init__(self) -> None:
+        self.chain = current_chain()
+        # It stays None if the request is exempt or refused.
+        self.permit: Permit | None = None
+        # The client's own, if the protocol carries one.
+        self.deadline: Deadline | None = None
+        self.status = 0
+        # What happened, if the status does not tell it.
+        self.ending: int | None = None
+        # The error behind a 500, if the framework has told of it.
+        self.error: BaseException | None = None
+        # What the middleware adds to the response.
+        self.headers: Iterable[tuple[str, str]] = ()
+
+    def admit(self, permit: Permit) -> None:
+        """Takes its permit, whose timeout is the deadline of the calls made to serve it."""
+        self.permit = permit
+        if permit._timeout_ns:
+            deadline = Deadline(permit._guard.engine, permit._rule_remaining_ns(), self.deadline)
+            self.chain = self.chain.under(deadline)
+            CHAIN.set(self.chain)
+            permit._warn_of_idle_timeout("a handler, but only the guarded calls that it makes")
+
+    def take_error(self) -> BaseException | None:
+        """The error that the response is being made for."""
+        error, self.error = self.error, None
+        return error or sys.exception()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Ends it, unless it has ended."""
+        if (permit := self.permit) is None or not permit._live:
+            return
+        if self.chain.deadline is not None:
+            for deadline in filter(None, (self.chain.deadline, self.deadline)):
+                deadline.at_ns = None
+        if self.ending is not None:
+            permit._report(self.ending)
+        elif error is not None:
+            permit._report(ending_of(error))
+        else:
+            permit._end(self.outcome())
+
+    def outcome(self) -> int:
+        """How its status counts."""
+        return outcome_of_status(self.status)
+
+    def cut_short(self) -> None:
+        """Ends a response that its client did not wait for. A failure stays one."""
+        if self.permit is not None and self.permit._live:
+            if self.ending is None and self.outcome() != FAILURE:
+                self.ending = END_IGNORED
+            self.end()
+
+    def chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        """A body, made in the request's context. The visit ends with it."""
+        chunks = None
+        while True:
+            token = CHAIN.set(self.chain)
+            try:
+                chunks = chunks or iter(body)
+                chunk = next(chunks, None)
+            except BaseException as error:
+                self.end(error)
+                raise
+            finally:
+                CHAIN.reset(token)
+            if chunk is None:
+                return self.end()
+            yield chunk
+
+
+class Gate(Generic[Request]):
+    """Guards each request as an inbound call.
+
+    Args:
+        engine: The engine, which should be shared if the server has several workers.
+        routes: Routes such as "/orders/{id}" or "POST /login". Each is a resource of that name.
+        exempt: Routes that are not guarded, such as a health check. An exemption always wins.
+        default: The resource of every other request, or None to leave those unguarded.
+        resource: Names a request's resource itself. If it gives None, the routes decide.
+        key: Gives a request's key or keys. The default is the client's address.
+        origin: Gives a request's origin, which the calls made to serve it inherit.
+        priority: Gives a request's priority, which those calls inherit too.
+        trusted_proxies: The addresses and networks whose forwarded header names the client.
+        forwarded_header: That header.
+        respond: Makes the answer to a refused request.
+    """
+
+    # Whether each of the framework's routes is a resource, with no need to list it.
+    _takes_all_routes = False
+
+    def __init__(
+        self,
+        engine: Engine,
+        *,
+        routes: Iterable[str] = (),
+        exempt: Iterable[str] = (),
+        default: str | None = "http",
+        resource: Callable[[Request], str | None] | None = None,
+        key: Callable[[Request], Keys] | None = None,
+        origin: Callable[[Request], str | None] | None = None,
+        priority: Callable[[Request], Priority | None] | None = None,
+        trusted_proxies: Iterable[str] = (),
+        forwarded_header: str = "X-Forwarded-For",
+        respond: Callable[[Rejected], Response] = problem_response,
+    ) -> None:
+        if not isinstance(engine, Engine):
+            raise TypeError(f"engine must be a resilience.Engine, not {type(engine).__name__}")
+        self._routes = Routes(routes, exempt, self._takes_all_routes)
+        self._engine, self._default = engine, default
+        self._guards = Guards(engine)
+        for name in filter(None, [*self._routes.names(), default]):
+            self._guards.get(name)
+        self._resource = hook("resource", resource)
+        self._key = hook("key", key) or self._client_key
+        self._origin = hook("origin", origin)
+        self._priority = hook("priority", priority)
+        self._respond = hook("respond", respond)
+        self._clients = ClientKeys(trusted_proxies)
+        self._asgi_header = forwarded_header.lower().encode()
+        self._wsgi_header = "HTTP_" + forwarded_header.upper().replace("-", "_")
+        self._has_lacked_an_address = False
+
+    def _addresses(self, request: Request, /) -> tuple[str, str]:
+        """The peer's address, and the forwarded header."""
+        raise NotImplementedError
+
+    def _client_key(self, request: Request, /) -> Keys:
+        key = self._clients.of(*self._addresses(request))
+        if key is None and not self._has_lacked_an_address:
+            self._has_lacked_an_address = True
+            logger().warning(
+                "a request has no client address, so rules with per = 'key' skip it: have the "
+                "proxy send %s, or give the middleware a key function",
+                self._asgi_header.decode(),
+            )
+        return key
+
+    def _name(self, request: Request, method: str, path: str, template: str | None) -> str | None:
+        """A request's resource, or None if it is not guarded."""
+        name = self._routes.find(method, path, template)
+        if name == EXEMPT:
+            return None
+        if self._resource is not None and (chosen := self._resource(request)):
+            utf8("what resource gives", chosen)
+            return chosen
+        return name or self._default
+
+    def _ask(self, visit: Visit, guard: Guard, request: Request) -> tuple[Permit, Details]:
+        origin, priority = self._origin, self._priority
+        form, chain = _way_in(
+            origin and origin(request), guard.resource, priority and priority(request)
+        )
+        key, permit = self._key(request), Permit(guard)
+        visit.chain = chain if visit.deadline is None else chain.under(visit.deadline)
+        CHAIN.set(visit.chain)
+        answer = permit._answer = form.ask(begin_call_quick, guard._handle, key)
+        if answer < QUICK_REFUSED:
+            permit._live[0] = answer & QUICK_PERMIT
+        return permit, (None, key, 1, True, 0)
+
+    def _begin(self, visit: Visit, resource: str, request: Request) -> None:
+        """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
+        try:
+            guard = self._guards.get(resource)
+        except EngineError as error:
+            raise _refusal_for_no_room(resource, error) from error
+        permit, details = self._ask(visit, guard, request)
+        if permit._answer > QUICK_PERMIT:
+            permit._take_turn(details)
+        visit.admit(permit)
+
+    async def _begin_async(self, visit: Visit, resource: str, request: Request) -> None:
+        try:
+            guard = self._guards.known(resource) or await self._guards.get_async(resource)
+        except EngineError as error:
+            raise _refusal_for_no_room(resource, error) from error
+        permit, details = self._ask(visit, guard, request)
+        if permit._answer > QUICK_PERMIT:
+            await permit._take_turn_async(details)
+        visit.admit(permit)
+
+    def _enter(self, visit: Visit, resource: str, request: Request) -> Response | None:
+        """Like `_begin`, but gives the answer to a request that is refused."""
+        try:
+            self._begin(visit, resource, request)
+        except Rejected as rejected:
+            return self._refuse(rejected)
+        return None
+
+    async def _enter_async(self, visit: Visit, resource: str, request: Request) -> Response | None:
+        try:
+            await self._begin_async(visit, resource, request)
+        except Rejected as rejected:
+            return self._refuse(rejected)
+        return None
+
+    def _refuse(self, rejected: Rejected) -> Response:
+        return _with_length(self._respond(rejected))
+
+    def _answer_for(self, visit: Visit, error: BaseException | None) -> Response | None:
+        """The answer for an error that came out of a handler, if the error is one of ours."""
+        if error is not None and (rejected := refusal_in(error)):
+            visit.ending = END_INNER_REFUSAL
+            return self._refuse(rejected)
+        if isinstance(error, Timeout) and visit.permit and visit.permit._rule_remaining_ns() == 0:
+            visit.ending = visit.permit._late_ending()
+            return _with_length(timeout_response())
+        return None
+
+
+def _with_length(response: Response) -> Response:
+    status, headers, body = response
+    return Response(status, [*headers, ("Content-Length", str(len(body)))], body)

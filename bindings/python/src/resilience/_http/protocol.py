@@ -1,0 +1,100 @@
+"""What the library knows of HTTP: clients' keys, hosts' names, statuses and refusals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from ctypes import byref, create_string_buffer, string_at
+from functools import lru_cache
+from typing import NamedTuple
+
+from .. import _abi, _native
+from .._convert import Owner, checked, invoke_for_handle, text, to_ns
+from .._errors import Rejected
+
+outcome_of_status = lru_cache(maxsize=128)(_native.http_outcome)
+
+_MAX_CLIENTS = 4096
+_LONGEST_CACHED_HEADER = 256
+
+
+class Response(NamedTuple):
+    """The answer to a refused request. The middleware adds Content-Length."""
+
+    status: int
+    headers: Sequence[tuple[str, str]]
+    body: bytes
+
+
+def _problem(native: _abi.HttpResponse) -> Response:
+    headers = [("Content-Type", "application/problem+json"), ("X-Content-Type-Options", "nosniff")]
+    if native.retry_after_seconds:
+        headers.append(("Retry-After", str(native.retry_after_seconds)))
+    body = string_at(byref(native, _abi.HttpResponse.body.offset), native.body_length)
+    return Response(native.status, headers, body)
+
+
+def refusal_number(rejected: Rejected) -> int:
+    """A refusal's `RSL_REFUSED_` status."""
+    return _abi.REASONS.index(rejected.reason) + 1
+
+
+def problem_response(rejected: Rejected) -> Response:
+    """The default answer: 429, 403 or 503, with Retry-After and a problem document (RFC 9457)."""
+    seconds, message = rejected.retry_after, (rejected.message or "").encode(errors="replace")
+    retry_ns = _abi.NEVER if seconds is None else to_ns("retry_after", seconds)
+    native, why = _abi.HttpResponse(), refusal_number(rejected)
+    checked(_native.http_refusal(why, retry_ns, message, len(message), byref(native)))
+    return _problem(native)
+
+
+def timeout_response() -> Response:
+    """The answer for a handler that gave up at its timeout."""
+    native = _abi.HttpResponse()
+    checked(_native.http_timed_out(byref(native)))
+    return _problem(native)
+
+
+def _latin(value: str) -> tuple[bytes, int]:
+    data = value.encode("latin-1", "replace")
+    return data, len(data)
+
+
+@lru_cache(maxsize=1024)
+def host_resource(scheme: str, authority: str) -> str:
+    """The default name of a request's resource: "host", or "host:port"."""
+    name, data = create_string_buffer(_abi.NAME_SIZE), authority.encode(errors="replace")
+    length = checked(_native.http_host(*_latin(scheme), data, len(data), name))
+    return name.raw[:length].decode()
+
+
+def retry_after_ns(value: str, date: str) -> int:
+    """The pause that a response's Retry-After asks for, given its Date. Zero if there is none."""
+    return _native.http_retry_after_ns(*_latin(value), *_latin(date)) if value else 0
+
+
+class ClientKeys(Owner):
+    """Finds the default key of a request."""
+
+    __slots__ = ("_known",)
+    _free = _native.http_proxies_free
+
+    def __init__(self, trusted_proxies: Iterable[str]) -> None:
+        listed = (
+            [trusted_proxies] if isinstance(trusted_proxies, str) else map(str, trusted_proxies)
+        )
+        proxies = text("trusted_proxies", ",".join(listed))
+        self._handle = invoke_for_handle(_native.http_proxies_new, proxies)
+        self._known: dict[tuple[str, str], bytes] = {}
+
+    def of(self, peer: str, forwarded: str) -> bytes | None:
+        """The key of the client behind a peer and its forwarded header, if there is an address."""
+        key = self._known.get((peer, forwarded))
+        if key is None:
+            place = create_string_buffer(_abi.HTTP_KEY_SIZE)
+            length = _native.http_client_key(self._handle, *_latin(peer), *_latin(forwarded), place)
+            key = place.raw[: checked(length)]
+            if len(self._known) >= _MAX_CLIENTS:
+                self._known.clear()
+            if len(forwarded) <= _LONGEST_CACHED_HEADER:
+                self._known[peer, forwarded] = key
+        return key or None

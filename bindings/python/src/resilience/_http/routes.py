@@ -1,0 +1,130 @@
+"""Names a request by its route, so that clients cannot make up resources."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+EXEMPT = ""
+"""In place of a resource's name, for a request that passes no rules."""
+
+# Starlette's `{name:converter}`, and Flask's and Django's `<converter:name>`.
+_PLACEHOLDER = re.compile(r"(\{[^{}]*\}|<[^<>]*>)")
+_ROUTE = re.compile(r"(?:([A-Z]+) )?(/.*)")
+
+
+def _converter(placeholder: str) -> str:
+    inside = placeholder[1:-1]
+    name = inside.partition(":")[2] if placeholder[0] == "{" else inside.rpartition(":")[0]
+    return "" if name in ("str", "string") else name
+
+
+def _tidy(path: str) -> str:
+    """A path without what routers overlook: spare slashes, dots, and a newline at the end."""
+    return posixpath.normpath("/" + path.removesuffix("\n").lstrip("/"))
+
+
+class _Template(NamedTuple):
+    texts: tuple[str, ...]
+    converters: tuple[str, ...]
+
+    @classmethod
+    def of(cls, template: str) -> _Template:
+        parts = _PLACEHOLDER.split(template)
+        return cls(tuple(parts[::2]), tuple(map(_converter, parts[1::2])))
+
+    def stands_for(self, other: _Template) -> bool:
+        """Whether it is the same route in another spelling. `{id}` stands for `<int:id>` too."""
+        pairs = zip(self.converters, other.converters, strict=True)
+        return self.texts == other.texts and all(
+            a == b or (not a and b != "path") for a, b in pairs
+        )
+
+    def expression(self) -> str:
+        holes = (".*" if converter == "path" else "[^/]+" for converter in self.converters)
+        return "".join(re.escape(text) + next(holes, "") for text in self.texts)
+
+
+class _Route:
+    def __init__(self, name: str) -> None:
+        match = _ROUTE.fullmatch(name)
+        if match is None:
+            raise ValueError(f'a route is like "/orders/{{id}}" or "POST /login", not {name!r}')
+        self.name, self.text = name, match[2]
+        # Frameworks give HEAD to the handler of GET.
+        self.methods = {None: (), "GET": ("GET", "HEAD")}.get(match[1], (match[1],))
+        self.template = _Template.of(self.text)
+
+    def takes(self, method: str) -> bool:
+        return not self.methods or method in self.methods
+
+
+def _matcher(routes: list[_Route], spell: Callable[[str], str] = str) -> Callable[..., str | None]:
+    """A function from a method and a path to the name of the first route that matches."""
+    choices = (
+        f"((?:{'|'.join(route.methods) or '[^ ]*'}) {_Template.of(spell(route.text)).expression()})"
+        for route in routes
+    )
+    match = re.compile("|".join(choices) or "(?!)", re.DOTALL).fullmatch
+
+    def find(method: str, path: str) -> str | None:
+        found = match(f"{method} {spell(path)}") if routes else None
+        return found and routes[(found.lastindex or 0) - 1].name
+
+    return find
+
+
+class Routes:
+    """The routes that a middleware was given, and those of the framework if it takes them all."""
+
+    def __init__(self, listed: Iterable[str], exempt: Iterable[str], takes_all: bool) -> None:
+        if isinstance(listed, str) or isinstance(exempt, str):
+            raise TypeError("routes and exempt are lists of routes, not one str")
+        self._exempt = list(map(_Route, exempt))
+        self._listed = sorted(
+            map(_Route, listed), key=lambda route: bool(route.template.converters)
+        )
+        self._takes_all = takes_all
+        self._find_exempt = _matcher(self._exempt)
+        # One with `{id}` may be the route of another handler than a request's. These cannot be.
+        plain = [route for route in self._exempt if {*route.template.converters} <= {"path"}]
+        self._find_plainly_exempt = _matcher(plain)
+        self._find_listed = _matcher(self._listed)
+        self._find_tidied = _matcher(self._listed, _tidy)
+        self._by_template = lru_cache(maxsize=4096)(self._name_of_template)
+        self.is_empty = not (self._exempt or self._listed)
+
+    def names(self) -> list[str]:
+        """The resources of the listed routes."""
+        return [route.name for route in self._listed]
+
+    def find(self, method: str, path: str, template: str | None) -> str | None:
+        """A request's resource, `EXEMPT` or None. `template` is its framework's choice."""
+        if self.is_empty:
+            return template if self._takes_all else None
+        method = method.upper()
+        name = None if template is None else self._by_template(method, template)
+        if name == EXEMPT:
+            return EXEMPT
+        find_exempt = self._find_exempt if name is None else self._find_plainly_exempt
+        if self._exempt and find_exempt(method, path) and "/../" not in f"{path}/":
+            return EXEMPT
+        return name or self._find_listed(method, path) or self._find_tidied(method, path)
+
+    def _name_of_template(self, method: str, template: str) -> str | None:
+        parts = _Template.of(template)
+        tests: list[Callable[[_Route], bool]] = [
+            lambda route: route.text == template,
+            lambda route: route.template == parts,
+            lambda route: route.template.stands_for(parts),
+        ]
+        for is_same in tests:
+            if any(route.takes(method) and is_same(route) for route in self._exempt):
+                return EXEMPT
+            for route in self._listed:
+                if route.takes(method) and is_same(route):
+                    return route.name
+        return template if self._takes_all else None

@@ -1,0 +1,1 @@
+"""Protected calls: fallback ( retry ( admission ( timeout ( the work ) ) ) )."""

@@ -1,0 +1,108 @@
+"""Protects a coroutine function. It follows `functions`, with cancellation in place of a pool."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from contextlib import nullcontext
+from inspect import isawaitable
+from typing import Any
+
+from .._abi import END_CANCELLED, NEVER, QUICK_PERMIT, QUICK_REFUSED
+from .._aio import sleep
+from .._call import NO_DETAILS
+from .._context import NO_CHAIN, Scope, current_chain
+from .._errors import Rejected, Timeout
+from .._hooks import Function
+from .._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, succeed_quick
+from .._permit import hold
+from .._resource import BEGIN
+from .policy import Policy
+from .run import MISSED, Run
+
+
+def protect_coroutine(policy: Policy, function: Function) -> Function:
+    """The wrapper. Its own lines serve the usual call, and leave all others to `run_async`."""
+    guard = policy.guard
+    plain_chain = NO_CHAIN if policy.is_direct and not policy.has_details else None
+
+    async def protected(*args: Any, **kwargs: Any) -> Any:
+        answer, details = 0, NO_DETAILS
+        try:
+            if current_chain() is plain_chain:
+                for answer in guard._begins:  # noqa: B007
+                    break
+            else:
+                details = policy.details(args, kwargs)
+                if not policy.is_direct or current_chain().deadline is not None:
+                    return await run_async(Run(policy, function, args, kwargs, details))
+                answer = guard._ask(BEGIN, details)
+            if answer > QUICK_PERMIT:
+                if answer >= QUICK_REFUSED and policy.fallback is None:
+                    raise guard._rejection(answer)
+                run = Run(policy, function, args, kwargs, details)
+                _, answer = hold(run.permit, answer), 0
+                return await run_async(run)
+            try:
+                result = await (function(*args, **kwargs) if kwargs else function(*args))
+            except Exception as error:
+                run = Run(policy, function, args, kwargs, details)
+                _, answer = hold(run.permit, answer), 0
+                return await run_async(run, error=error)
+            ended, answer = answer, 0
+            if ended := succeed_quick(guard._handle, ended):
+                guard._ended(ended)
+            return result
+        except BaseException:
+            if 0 < answer < QUICK_REFUSED:
+                handle, short = guard._lasting_handle, answer & QUICK_PERMIT
+                end_attempt_quick(handle, short, END_CANCELLED, 1, NO_PAUSE, NO_DEADLINE)
+            raise
+
+    return protected
+
+
+async def run_async(
+    run: Run, work: Awaitable[object] | None = None, error: Exception | None = None
+) -> Any:
+    """The rest of a call, whose first attempt may have given `work` to await, or raised `error`."""
+    try:
+        with run.scope() or nullcontext():
+            result = await _attempt(run, work) if error is None else run.raised(error)
+            error = None
+            while result is MISSED:
+                if (pause_ns := run.retry()) is None:
+                    result = run.give_up()
+                    return await result if run.falls_back and isawaitable(result) else result
+                await sleep(run.policy.guard.engine, pause_ns)
+                result = await _attempt(run, None)
+            return result
+    except BaseException:
+        run.abandon()
+        raise
+
+
+async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
+    permit, alarm = run.permit, None
+    if work is None:
+        try:
+            await permit._take_turn_async(run.details)
+        except (Rejected, Timeout) as cause:
+            return run.not_started(cause)
+    try:
+        if (left_ns := permit._remaining_ns()) == NEVER:
+            result = await _work(run, work)
+        else:
+            async with permit._new_alarm() as alarm:
+                with Scope(permit._guard.engine, left_ns):
+                    result = await _work(run, work)
+    except Exception as error:
+        if alarm is not None and alarm.has_rung:
+            return run.missed(permit._late_ending(), error)
+        return run.raised(error)
+    return run.returned(result)
+
+
+async def _work(run: Run, work: object) -> object:
+    if work is None:
+        work = run.function(*run.args, **run.kwargs)
+    return await work if isawaitable(work) else work

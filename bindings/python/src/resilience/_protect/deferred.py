@@ -1,0 +1,198 @@
+"""Follows work that a plain function returns for later: a coroutine, a future or a generator."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import _GeneratorContextManagerBase
+from typing import Any, NoReturn, TypeAlias
+
+from .._abi import END_CANCELLED, NEUTRAL, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
+from .._errors import Timeout
+from .._hooks import Function, discard, is_kind
+from .generators import async_items, iterate
+from .run import MISSED, Run
+
+Follower: TypeAlias = Callable[[Run, Any], Any]
+"""Takes a call and its work, or None if it has yet to be admitted, and gives the result."""
+
+_MAX_VALUE_TYPES = 1024
+_value_types: set[type] = set()
+
+
+def _refuse(run: Run, work: object, remedy: str) -> NoReturn:
+    run.permit._end(NEUTRAL)
+    name = getattr(run.function, "__qualname__", "the function")
+    raise TypeError(f"{name} returned its work for later, as a {type(work).__name__}: {remedy}")
+
+
+def _follow_awaitable(run: Run, work: Awaitable[object] | None) -> Any:
+    from .coroutines import run_async
+
+    return run_async(run, work)
+
+
+def _follow_task(run: Run, work: Any) -> Any:
+    import asyncio
+
+    loop = asyncio.get_running_loop() if work is None else work.get_loop()
+    task = loop.create_task(_follow_awaitable(run, work))
+
+    def tidy(_: object) -> None:
+        # A task that is cancelled before its first step never sees its work.
+        run.abandon()
+        if work is not None:
+            work.cancel()
+
+    task.add_done_callback(tidy)
+    return task
+
+
+def _follow_future(run: Run, work: Any) -> Any:
+    from concurrent.futures import Future
+
+    if run.policy.retries:
+        _refuse(run, work, "retry_on cannot repeat that; protect the function that is submitted")
+
+    class Followed(Future[Any]):
+        """It is done only after the seat is free, which the work's own future would not be."""
+
+        def cancel(self) -> bool:
+            return work.cancel() and super().cancel()
+
+        def running(self) -> bool:
+            return bool(work.running())
+
+    def end(_: object) -> None:
+        try:
+            if work.cancelled():
+                run.permit._report(END_CANCELLED)
+                Future.cancel(followed)
+                followed.set_running_or_notify_cancel()
+                return
+            try:
+                result = work.result()
+            except Exception as error:
+                result = run.raised(error)
+            else:
+                result = run.returned(result)
+            followed.set_result(run.give_up() if result is MISSED else result)
+        except BaseException as error:
+            run.abandon()
+            followed.set_exception(error)
+
+    followed = Followed()
+    work.add_done_callback(end)
+    return followed
+
+
+def _check_items(run: Run, work: object) -> None:
+    if run.policy.is_failure is not None:
+        _refuse(run, work, "is_failure cannot judge items that are yet to come")
+
+
+def _follow_items(run: Run, work: Any) -> Any:
+    _check_items(run, work)
+    return iterate(run, work)
+
+
+def _follow_async_items(run: Run, work: Any) -> Any:
+    _check_items(run, work)
+    return async_items(lambda: (run, work))()
+
+
+def _follow_block(run: Run, work: object) -> NoReturn:
+    _refuse(run, work, "put the guard below @contextmanager, or round the block as `with guard:`")
+
+
+def _follower_of(result: object) -> Follower | None:
+    # Nobody has a future of a module that has not been imported.
+    asyncio, futures = sys.modules.get("asyncio"), sys.modules.get("concurrent.futures")
+    if asyncio and isinstance(result, asyncio.Future):
+        return _follow_task
+    if futures and isinstance(result, futures.Future):
+        return _follow_future
+    if inspect.isawaitable(result):
+        return _follow_awaitable
+    if isinstance(result, Generator | map | filter):
+        return _follow_items
+    if isinstance(result, AsyncGenerator):
+        return _follow_async_items
+    return _follow_block if isinstance(result, _GeneratorContextManagerBase) else None
+
+
+def _is_in_event_loop() -> bool:
+    return bool((asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop())
+
+
+def wraps_coroutine_function(function: Function) -> bool:
+    """Whether plain decorators hide an `async def`."""
+    return is_kind(inspect.iscoroutinefunction, inspect.unwrap(function))
+
+
+class Results:
+    """What one function has been returning.
+
+    A call that is refused or must wait has no result to go by. If the last result was to be
+    awaited, so is this one: its caller expects that, and an event loop must not block.
+    """
+
+    __slots__ = ("_follower", "_is_a_guess", "is_plain", "value_types")
+
+    def __init__(self, function: Function) -> None:
+        self._is_a_guess = True
+        self._expect(_follow_awaitable if wraps_coroutine_function(function) else None)
+
+    def _expect(self, follower: Follower | None) -> None:
+        self._follower = follower
+        self.is_plain = follower is None
+        # The results that need no second look.
+        self.value_types = _value_types if follower is None else frozenset()
+
+    def follower_of(self, result: object) -> Follower | None:
+        """What follows a result, or None if it is a value."""
+        follower = None if type(result) in _value_types else _follower_of(result)
+        if follower is None:
+            if len(_value_types) >= _MAX_VALUE_TYPES:
+                _value_types.clear()
+            _value_types.add(type(result))
+        self._is_a_guess = False
+        self._expect(follower)
+        return follower
+
+    def stand_in(self, run: Run) -> Any:
+        """Something to await in place of a call that cannot start at once, or else None."""
+        if self._follower not in (_follow_awaitable, _follow_task, _follow_async_items):
+            return None
+        if (self._is_a_guess or self._follower is _follow_task) and not _is_in_event_loop():
+            return None
+        try:
+            run.permit._ask(run.details)
+        except Timeout:
+            return self._follower(run, None)
+        answer = run.permit._answer
+        is_held_up = answer >= QUICK_REFUSED or answer & (QUICK_QUEUE | QUICK_WAIT)
+        return self._follower(run, None) if is_held_up else None
+
+    def give_up(self, run: Run) -> Any:
+        """`Run.give_up`, with a fallback's result in the form that the caller expects."""
+        result = run.give_up()
+        if not run.falls_back:
+            return result
+        if self._follower is _follow_future:
+            future = sys.modules["concurrent.futures"].Future()
+            future.set_result(result)
+            return future
+        is_async = self._follower in (_follow_awaitable, _follow_task)
+        if is_async and (_is_in_event_loop() or not self._is_a_guess):
+            return _awaited(result)
+        was_refused = run.permit._answer >= QUICK_REFUSED
+        if inspect.iscoroutine(result) and not (was_refused and _is_in_event_loop()):
+            discard(result)
+            raise TypeError("an async fallback needs an async function")
+        return result
+
+
+async def _awaited(result: object) -> object:
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,148 @@
+"""What permits and protected calls need of their guard: the library's answers, and their sense."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from ctypes import byref
+from itertools import repeat
+from typing import ClassVar, TypeAlias
+
+from . import _abi, _native
+from ._abi import NEVER, QUICK_EVENTS, QUICK_REFUSED
+from ._call import Details, describe, key_bytes
+from ._context import NO_CHAIN, current_chain
+from ._convert import Owner, error_of, inline_text, invoke_for_handle, text, utf8, whole
+from ._errors import Rejected, Timeout
+from ._native import QUICK_ERROR, keeping_answer
+from ._runtime import Runtime
+
+# One way of asking: its functions for the default call, for one key, and for any call.
+_Question: TypeAlias = tuple[Callable[..., int], Callable[..., int], Callable[..., int]]
+ENTER: _Question = _native.enter_quick, _native.enter_bytes_quick, _native.enter_call_quick
+BEGIN: _Question = _native.begin_quick, _native.begin_bytes_quick, _native.begin_call_quick
+
+# The fields of a refusal, which the header gives with RSL_QUICK_REFUSED.
+_POWER_SHIFT, _REASON_SHIFT, _RULE_SHIFT = 22, 26, 29
+_DIGITS_MASK, _NO_TIME_POWER = 2**_POWER_SHIFT - 1, 15
+REFUSED_WITH_EVENTS = QUICK_REFUSED | QUICK_EVENTS
+# All of a refusal but its digits: the reason, the digits in a second, the rule and its message.
+_Refusal: TypeAlias = tuple[str, float | None, str | None, str | None]
+_MAX_REFUSALS = 128
+
+
+class _Handle(Owner):
+    """An `rsl_guard`, which ctypes takes as an argument."""
+
+    __slots__ = ()
+    _free = _native.guard_free
+    _as_parameter_ = vars(Owner)["_handle"]
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+
+
+class Resource:
+    """The base of `Guard`.
+
+    The collector may finalise a guard before an abandoned call that has yet to end. So calls are
+    ended through `_lasting_handle`, which `_in_use` keeps out of that collection.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_begins",
+        "_handle",
+        "_lasting_handle",
+        "_refusals",
+        "engine",
+        "resource",
+    )
+    _in_use: ClassVar[set[_Handle]] = set()
+    _closed_begins: ClassVar[Iterator[int]] = map(_native.begin_quick, repeat(None))
+
+    def __init__(self, engine: Runtime, resource: str) -> None:
+        self.engine = engine
+        self.resource = resource
+        self._refusals: dict[int, _Refusal] = {}
+        name = text("a resource's name", resource)
+        self._handle = invoke_for_handle(_native.engine_guard, engine._handle, name)
+        self._lasting_handle = _Handle(self._handle)
+        self._in_use.add(self._lasting_handle)
+        # Each item is the answer to a default call. See `keeping_answer` for why it is iterated.
+        self._begins: Iterator[int] = map(_native.begin_quick, repeat(self._handle))
+
+    def __del__(self) -> None:
+        self._handle, self._begins = None, self._closed_begins
+        self._in_use.discard(getattr(self, "_lasting_handle", None))
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Guard cannot be copied or pickled; open another")
+
+    def _ask(self, question: _Question, details: Details) -> int:
+        """The library's answer to a call in the current context."""
+        chain = current_chain()
+        origin, key, cost, inbound, priority = details
+        if origin is None and cost == 1 and not (inbound or priority or chain.deadline):
+            if chain is not NO_CHAIN or isinstance(key, tuple):
+                return chain.form.ask(question[2], self._handle, key)
+            if key is None:
+                return keeping_answer(question[0], self._handle)
+            data = key_bytes(key)
+            return keeping_answer(question[1], self._handle, data, len(data))
+        left_ns = NEVER if chain.deadline is None else chain.deadline.remaining_ns()
+        if left_ns == 0:
+            raise self._timeout()
+        return keeping_answer(question[2], self._handle, byref(self._describe(details, left_ns)))
+
+    def _describe(self, details: Details, left_ns: int = NEVER) -> _abi.Call:
+        chain = current_chain()
+        origin, key, cost, inbound, priority = details
+        return describe(
+            chain.origin if origin is None else utf8("origin", origin),
+            chain.entrance,
+            key,
+            whole("cost", cost),
+            inbound,
+            priority or chain.priority,
+            # A wait must leave some time for the work.
+            NEVER if left_ns == NEVER else max(left_ns - 1, 0),
+        )
+
+    def _attend(self, answer: int) -> None:
+        """Raises the error in an answer, or logs the events that it tells of."""
+        if answer >= QUICK_ERROR:
+            raise error_of(answer - 2**64)
+        self.engine._log_events()
+
+    def _ended(self, answer: int) -> None:
+        # An error here means a closed engine or a forked child. The work's result still stands.
+        if QUICK_EVENTS <= answer < QUICK_ERROR:
+            self.engine._log_events()
+
+    def _rejection(self, answer: int) -> Rejected:
+        """The exception for an answer from `QUICK_REFUSED` up."""
+        refusal = self._refusals.get(answer >> _POWER_SHIFT) or self._read_refusal(answer)
+        reason, per_second, rule, message = refusal
+        seconds = per_second and (answer & _DIGITS_MASK) / per_second
+        return Rejected(self.resource, reason, seconds, rule, message)
+
+    def _read_refusal(self, answer: int) -> _Refusal:
+        if answer >= REFUSED_WITH_EVENTS:
+            self._attend(answer)
+            answer -= QUICK_EVENTS
+        label = _abi.Label()
+        _native.guard_label(self._handle, answer - QUICK_REFUSED >> _RULE_SHIFT, byref(label))
+        power = answer >> _POWER_SHIFT & 15
+        refusal = (
+            _abi.REASONS[(answer >> _REASON_SHIFT & 7) - 1],
+            None if power == _NO_TIME_POWER else 1e9 / 10**power,
+            inline_text(label, "name") or None,
+            inline_text(label, "message") or None,
+        )
+        if len(self._refusals) >= _MAX_REFUSALS:
+            self._refusals.clear()
+        self._refusals[answer >> _POWER_SHIFT] = refusal
+        return refusal
+
+    def _timeout(self) -> Timeout:
+        return Timeout(f"the call of {self.resource!r} ran out of time")

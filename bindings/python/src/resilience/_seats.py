@@ -1,0 +1,148 @@
+"""Waiting for a bulkhead's seat. The library keeps the order and the time; this only sleeps."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from ctypes import byref, c_void_p
+from typing import Any, Protocol, Self
+
+from . import _native
+from ._abi import QUICK_PERMIT, QUICK_QUEUE, QUICK_REFUSED
+from ._call import Details
+from ._context import remaining_ns
+from ._convert import Owner, checked
+from ._native import keeping_answer
+from ._resource import Resource
+
+# A thread comes out of the library this often, so that signal handlers run.
+_BLOCK_NS = 50_000_000
+
+
+class _Loop(Protocol):
+    def add_reader(self, descriptor: int, callback: Callable[[], None], /) -> object: ...
+    def remove_reader(self, descriptor: int, /) -> object: ...
+
+
+class _Notifier(Owner):
+    """Wakes the waiters of one event loop. It lasts for as long as there are any."""
+
+    __slots__ = ("descriptor", "wakers")
+    _free = _native.notifier_free
+
+    def __init__(self) -> None:
+        handle = c_void_p()
+        checked(_native.notifier_new(byref(handle)))
+        self._handle = handle
+        self.descriptor = _native.notifier_fd(self._handle)
+        self.wakers: dict[int, Callable[[], object]] = {}
+
+    def dispatch(self) -> None:
+        while (number := _native.notifier_take(self._handle, 0)) > 0:
+            if wake := self.wakers.get(number):
+                wake()
+
+
+_notifiers: dict[_Loop, _Notifier] = {}
+os.register_at_fork(after_in_child=_notifiers.clear)
+
+
+class Waiter:
+    """A call's place in a queue. The permit that it is given goes into `live`."""
+
+    __slots__ = ("_guard", "_live", "_loop", "_notifier", "number")
+
+    def __init__(self, guard: Resource, live: list[int]) -> None:
+        self._guard, self._live = guard, live
+        self._notifier: _Notifier | None = None
+        self.number = 0
+
+    def join(self, details: Details) -> None:
+        """Takes a place."""
+        left_ns, notifier = remaining_ns(), self._notifier and self._notifier._handle
+        call = byref(self._guard._describe(details, left_ns))
+        handle = self._guard._handle
+        self.number = keeping_answer(_native.join_queue, handle, call, left_ns, notifier)
+        checked(self.number)
+
+    def join_on(self, loop: _Loop, details: Details, wake: Callable[[], object]) -> None:
+        """Takes a place, and has the loop call `wake` when there is an answer."""
+        if (notifier := _notifiers.get(loop)) is None:
+            notifier = _notifiers[loop] = _Notifier()
+            loop.add_reader(notifier.descriptor, notifier.dispatch)
+        self._loop, self._notifier = loop, notifier
+        self.join(details)
+        notifier.wakers[self.number] = wake
+
+    def answer(self, block_ns: int = 0) -> int | None:
+        """The admission or the refusal, or None while it still waits."""
+        look = _native.await_seat if block_ns else _native.look_for_seat
+        answer = keeping_answer(look, self._guard._handle, self.number, block_ns)
+        if answer < QUICK_REFUSED:
+            if answer & QUICK_QUEUE:
+                return None
+            self._live[0] = answer & QUICK_PERMIT
+        return answer
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            _native.leave_queue(self._guard._lasting_handle, self.number)
+        finally:
+            if notifier := self._notifier:
+                notifier.wakers.pop(self.number, None)
+                if not notifier.wakers and _notifiers.get(self._loop) is notifier:
+                    del _notifiers[self._loop]
+                    self._loop.remove_reader(notifier.descriptor)
+
+
+class _Hub:
+    """gevent's loop of this thread, with the methods of asyncio's."""
+
+    def __init__(self, gevent: Any) -> None:
+        self._hub = gevent.get_hub()
+
+    def __hash__(self) -> int:
+        return id(self._hub)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Hub) and other._hub is self._hub
+
+    def add_reader(self, descriptor: int, callback: Callable[[], None], /) -> None:
+        self._hub.resilience_reader = self._hub.loop.io(descriptor, 1)
+        self._hub.resilience_reader.start(callback)
+
+    def remove_reader(self, _: int, /) -> None:
+        self._hub.resilience_reader.close()
+
+
+def _wait_in_greenlet(waiter: Waiter, details: Details) -> int:
+    import gevent.event
+
+    is_ready = gevent.event.Event()
+    waiter.join_on(_Hub(gevent), details, is_ready.set)
+    while (answer := waiter.answer()) is None:
+        is_ready.wait()
+        is_ready.clear()
+    return answer
+
+
+def wait(guard: Resource, details: Details, live: list[int]) -> int:
+    """Blocks until the call has a seat or is refused, and gives that answer."""
+    waiter = Waiter(guard, live)
+    try:
+        if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("time"):
+            with waiter:
+                return _wait_in_greenlet(waiter, details)
+        waiter.join(details)
+        while (answer := waiter.answer(_BLOCK_NS)) is None:
+            # Other kinds of green thread get their turn here.
+            time.sleep(0)
+        return answer
+    finally:
+        # No Python function is entered first, since a signal's exception could skip it.
+        _native.leave_queue(guard._lasting_handle, waiter.number)

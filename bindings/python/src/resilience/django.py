@@ -1,0 +1,141 @@
+"""Guards a Django project, under WSGI or ASGI. Each route is a resource, such as "/orders/<id>/".
+
+MIDDLEWARE = ["resilience.django.Middleware", ...]
+RESILIENCE = {"engine": resilience.Engine("rules.toml", shared="shop")}
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, cast
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.utils.module_loading import import_string
+
+from ._abi import END_IGNORED
+from ._context import CHAIN
+from ._http.errors import has_client_left
+from ._http.inbound import Gate, Visit
+from ._http.protocol import Response, problem_response
+from ._http.routers import django_template
+
+__all__ = ["Middleware", "Response", "problem_response"]
+
+
+def _response(response: Response | None) -> HttpResponse | None:
+    if response is None:
+        return None
+    return HttpResponse(response.body, status=response.status, headers=dict(response.headers))
+
+
+async def _async_chunks(visit: Visit, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    while True:
+        token = CHAIN.set(visit.chain)
+        try:
+            chunk = await anext(body, None)
+        except Exception as error:
+            visit.end(error)
+            raise
+        finally:
+            CHAIN.reset(token)
+        if chunk is None:
+            visit.end()
+            return
+        yield chunk
+
+
+def _hold(visit: Visit, response: Any) -> HttpResponseBase:
+    """Ends the visit with the response's body."""
+    visit.status = response.status_code
+    for name, value in visit.headers:
+        response.headers.setdefault(name, value)
+    if visit.permit is None or not response.streaming:
+        visit.end()
+    elif getattr(response, "file_to_stream", None) is not None:
+        # Wrapping its content would keep the server from using `sendfile`.
+        response._resource_closers.append(visit.end)
+    else:
+        wrap = _async_chunks if response.is_async else Visit.chunks
+        response.streaming_content = wrap(visit, response.streaming_content)
+        response._resource_closers.append(visit.cut_short)
+    return cast("HttpResponseBase", response)
+
+
+class Middleware(Gate[HttpRequest]):
+    """Guards each request once Django has routed it, just before its view.
+
+    The setting RESILIENCE holds "engine", which may be a dotted path, and any options of
+    `resilience.wsgi.Middleware`. Its functions are given the request.
+    """
+
+    sync_capable = async_capable = True
+    _takes_all_routes = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        options = dict(getattr(settings, "RESILIENCE", {}))
+        if "engine" not in options:
+            raise ImproperlyConfigured('set RESILIENCE = {"engine": resilience.Engine(...)}')
+        engine = options.pop("engine")
+        super().__init__(import_string(engine) if isinstance(engine, str) else engine, **options)
+        self._get_response = get_response
+        self._is_async = iscoroutinefunction(get_response)
+        # Django would move a plain function to a thread, where a wait holds up other requests.
+        self.process_view = self._admit_async if self._is_async else self._admit
+        if self._is_async:
+            markcoroutinefunction(self)
+
+    def __call__(self, request: Any) -> HttpResponseBase | Awaitable[HttpResponseBase]:
+        if self._is_async:
+            return self._call_async(request)
+        visit = request._resilience_visit = Visit()
+        outer = visit.chain
+        try:
+            response: HttpResponseBase = self._get_response(request)
+            if request.resolver_match is None:
+                response = self._admit(request) or response
+        except BaseException as error:
+            visit.end(error)
+            raise
+        finally:
+            CHAIN.set(outer)
+        return _hold(visit, response)
+
+    async def _call_async(self, request: Any) -> HttpResponseBase:
+        visit = request._resilience_visit = Visit()
+        outer = visit.chain
+        try:
+            response: HttpResponseBase = await self._get_response(request)
+            if request.resolver_match is None:
+                response = await self._admit_async(request) or response
+        except BaseException as error:
+            visit.end(error)
+            raise
+        finally:
+            CHAIN.set(outer)
+        return _hold(visit, response)
+
+    def process_exception(self, request: Any, error: Exception) -> HttpResponse | None:
+        """Answers a refusal that came out of a view as one."""
+        if has_client_left(error):
+            request._resilience_visit.ending = END_IGNORED
+        return _response(self._answer_for(request._resilience_visit, error))
+
+    def _addresses(self, request: HttpRequest, /) -> tuple[str, str]:
+        return request.META.get("REMOTE_ADDR") or "", request.META.get(self._wsgi_header, "")
+
+    def _resource_of(self, request: Any) -> str | None:
+        template = request.resolver_match and django_template(request.resolver_match)
+        return self._name(request, request.method, request.path_info, template)
+
+    def _admit(self, request: Any, *_: object) -> HttpResponse | None:
+        if (resource := self._resource_of(request)) is None:
+            return None
+        return _response(self._enter(request._resilience_visit, resource, request))
+
+    async def _admit_async(self, request: Any, *_: object) -> HttpResponse | None:
+        if (resource := self._resource_of(request)) is None:
+            return None
+        return _response(await self._enter_async(request._resilience_visit, resource, request))

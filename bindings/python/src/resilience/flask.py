@@ -1,0 +1,49 @@
+"""Guards a Flask application. Each of its routes is a resource, such as "/orders/<int:id>".
+
+resilience.flask.protect(app, engine)
+"""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+import flask
+
+from ._engine import Engine
+from ._http import errors
+from ._http.inbound import Options
+from ._http.protocol import Response, problem_response
+from .wsgi import _Wrapper
+
+__all__ = ["Response", "problem_response", "protect"]
+
+
+class _Extension(_Wrapper[flask.Request]):
+    _takes_all_routes = True
+
+    def _addresses(self, request: flask.Request, /) -> tuple[str, str]:
+        return request.remote_addr or "", request.environ.get(self._wsgi_header, "")
+
+    def admit(self, app: flask.Flask) -> flask.Response | None:
+        request = flask.request._get_current_object()  # type: ignore[attr-defined]
+        # A request context that a test has made comes with no visit.
+        if (visit := request.environ.get(errors.VISIT_KEY)) is None:
+            return None
+        template = request.url_rule and request.url_rule.rule
+        resource = self._name(request, request.method, request.path, template)
+        refusal = None if resource is None else self._enter(visit, resource, request)
+        return refusal and errors.flask_response(app, refusal)
+
+
+def protect(app: flask.Flask, engine: Engine, **options: Unpack[Options[flask.Request]]) -> None:
+    """Guards each request once Flask has routed it, and before every `before_request` function.
+
+    The options are those of `resilience.wsgi.Middleware`. Its functions are given the request.
+    """
+    if "resilience" in app.extensions:
+        raise RuntimeError(f"{app!r} is protected already")
+    extension = app.extensions["resilience"] = _Extension(engine, **options)
+    extension.app = app.wsgi_app
+    app.wsgi_app = extension  # type: ignore[method-assign]
+    app.before_request_funcs.setdefault(None, []).insert(0, lambda: extension.admit(app))
+    errors.watch_flask(app)

@@ -1,0 +1,196 @@
+"""Guards the calls that a gRPC server is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypedDict, Unpack
+from urllib.parse import unquote
+
+import grpc
+
+from .. import _native
+from .._abi import END_CANCELLED, END_DEADLINE, END_IGNORED, END_INNER_REFUSAL
+from .._call import Keys, Priority
+from .._context import CHAIN, Deadline
+from .._engine import Engine
+from .._errors import Rejected, Timeout, refusal_in
+from .._hooks import Function
+from .._http.inbound import Gate, Visit
+from ._status import code_of, number_of, trailers_of, values_in
+
+# A call with no deadline has one that is centuries off.
+_NO_DEADLINE_SECONDS = 1e9
+# The client's clock and ours start apart by the request's time on the way.
+_DEADLINE_SLACK_SECONDS = 0.005
+
+Status = tuple[grpc.StatusCode, str]
+
+
+class Options(TypedDict, total=False):
+    """The options of a server's interceptor. Its functions are given the call's context."""
+
+    exempt: Iterable[str]
+    resource: Callable[[Any], str | None] | None
+    key: Callable[[Any], Keys] | None
+    origin: Callable[[Any], str | None] | None
+    priority: Callable[[Any], Priority | None] | None
+    trusted_proxies: Iterable[str]
+    forwarded_header: str
+
+
+class _Recorder:
+    """Keeps the code for a plain handler under `grpc.aio`, whose context cannot give it back."""
+
+    def __init__(self, context: Any) -> None:
+        self._context, self._code = context, None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def code(self) -> Any:
+        return self._code
+
+    def set_code(self, code: Any) -> None:
+        self._code = code
+        self._context.set_code(code)
+
+    def abort(self, code: Any, *details: Any, **named: Any) -> None:
+        self._code = code
+        self._context.abort(code, *details, **named)
+
+
+class Served(Visit):
+    """One call, from before its admission until its handler ends."""
+
+    __slots__ = ("context", "has_answered")
+
+    def __init__(self, engine: Engine, context: Any) -> None:
+        super().__init__()
+        self.context = context if hasattr(context, "code") else _Recorder(context)
+        self.has_answered = False
+        seconds = context.time_remaining()
+        if seconds is not None and seconds < _NO_DEADLINE_SECONDS:
+            self.deadline = Deadline(engine, round(seconds * 1e9), None)
+
+    def outcome(self) -> int:
+        return _native.grpc_outcome(self.status)
+
+    def settle(self, error: BaseException | None) -> Status | None:
+        """Ends the call, and gives the status for an error of ours that came out of its handler."""
+        status, context = None, self.context
+        self.status = number_of(context.code())
+        if isinstance(error, Exception) and not self.status:
+            self.status = number_of(grpc.StatusCode.UNKNOWN)
+            if rejected := refusal_in(error):
+                self.ending, status = END_INNER_REFUSAL, (code_of(rejected), _words(rejected))
+                context.set_trailing_metadata(trailers_of(rejected))
+            elif isinstance(error, Timeout):
+                status = grpc.StatusCode.DEADLINE_EXCEEDED, "the call ran out of time"
+                self.status = number_of(status[0])
+        if self.ending is None:
+            self.ending = self._how_caller_left(error)
+        self.end()
+        return status
+
+    def _how_caller_left(self, error: BaseException | None) -> int | None:
+        context = self.context
+        is_late = self.deadline is not None and context.time_remaining() <= _DEADLINE_SLACK_SECONDS
+        is_active = getattr(context, "is_active", None)
+        is_cancelled = not isinstance(error, Exception | None) or (is_active and not is_active())
+        if not (is_late or is_cancelled):
+            return None
+        # A stream that was flowing was not what its caller waited for.
+        return END_IGNORED if self.has_answered else END_DEADLINE if is_late else END_CANCELLED
+
+
+def _words(rejected: Rejected) -> str:
+    """What a client is told, which names no rule or inner resource."""
+    return rejected.message or f"refused ({rejected.reason})"
+
+
+def with_behaviour(handler: Any, wrap: Callable[[Function, bool, bool], Function]) -> Any:
+    """A method's handler, with its function wrapped."""
+    sides = handler.request_streaming, handler.response_streaming
+    kind = "_".join("stream" if is_streaming else "unary" for is_streaming in sides)
+    return getattr(grpc, f"{kind}_rpc_method_handler")(
+        wrap(getattr(handler, kind), *sides),
+        request_deserializer=handler.request_deserializer,
+        response_serializer=handler.response_serializer,
+    )
+
+
+class Server(Gate[Any]):
+    """What the blocking and the async interceptor share."""
+
+    _takes_all_routes = True
+
+    def __init__(self, engine: Engine, **options: Unpack[Options]) -> None:
+        super().__init__(engine, default=None, **options)
+
+    def _addresses(self, context: Any, /) -> tuple[str, str]:
+        peer = unquote(context.peer()).removeprefix("ipv4:").removeprefix("ipv6:")
+        return peer, ",".join(values_in(context.invocation_metadata(), self._asgi_header.decode()))
+
+    def _resource_of(self, method: str, context: Any) -> str | None:
+        return self._name(context, "POST", method, method)
+
+    def _wrap(self, method: str, behave: Function, takes_stream: bool, gives_stream: bool) -> Any:
+        def begin(call: Served) -> None:
+            # Its time may be the caller's, who has yet to send what the handler waits for.
+            call.has_answered = takes_stream
+            if resource := self._resource_of(method, call.context):
+                self._begin(call, resource, call.context)
+
+        def unary(request: Any, context: Any) -> Any:
+            call = Served(self._engine, context)
+            outer = call.chain
+            try:
+                begin(call)
+                response = behave(request, call.context)
+            except BaseException as error:
+                if (status := call.settle(error)) is None:
+                    raise
+                return context.abort(*status)
+            finally:
+                CHAIN.set(outer)
+            call.settle(None)
+            return response
+
+        def stream(request: Any, context: Any) -> Iterator[Any]:
+            call, responses = Served(self._engine, context), None
+            try:
+                while True:
+                    token = CHAIN.set(call.chain)
+                    try:
+                        if responses is None:
+                            begin(call)
+                            responses = iter(behave(request, call.context))
+                        response = next(responses, call)
+                    finally:
+                        CHAIN.reset(token)
+                    if response is call:
+                        break
+                    call.has_answered = True
+                    yield response
+            except BaseException as error:
+                if (status := call.settle(error)) is None:
+                    raise
+                context.abort(*status)
+            else:
+                call.settle(None)
+
+        return stream if gives_stream else unary
+
+
+class ServerInterceptor(Server, grpc.ServerInterceptor):
+    """Guards each call as an inbound one, with the client's deadline as that of the calls within.
+
+    It takes these options of the middleware: `exempt`, `resource`, `key`, `origin`, `priority`,
+    `trusted_proxies` and `forwarded_header`. Its functions are given the call's context.
+    """
+
+    def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
+        """Wraps the handler of one call."""
+        handler = continuation(details)
+        return handler and with_behaviour(handler, partial(self._wrap, details.method))

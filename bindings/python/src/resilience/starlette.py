@@ -1,0 +1,61 @@
+"""Guards a Starlette or FastAPI application. Each route is a resource, such as "/orders/{id}".
+
+resilience.starlette.protect(app, engine)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Unpack
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import HTTPConnection
+
+from . import asgi
+from ._engine import Engine
+from ._hooks import hook
+from ._http.inbound import Options
+from ._http.protocol import Response, problem_response
+
+__all__ = ["Response", "problem_response", "protect"]
+
+
+class _Innermost(asgi.Middleware):
+    _takes_all_routes = True
+
+
+def _of_scope(function: Callable[[HTTPConnection], Any]) -> Callable[[asgi.Scope], Any]:
+    return lambda scope: function(HTTPConnection(scope))
+
+
+def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnection]]) -> None:
+    """Guards each request just before it is routed, and so inside all other middleware.
+
+    The options are those of `resilience.asgi.Middleware`. Its functions are given the connection.
+    """
+    if app.middleware_stack is not None or hasattr(app.state, "resilience"):
+        raise RuntimeError("an application is protected once, and before it starts")
+    settings: dict[str, Any] = dict(options)
+    for name in ("resource", "key", "origin", "priority"):
+        if (function := hook(name, settings.get(name))) is not None:
+            settings[name] = _of_scope(function)
+    middleware = app.state.resilience = _Innermost(app.router, engine, **settings)
+
+    def wrap(inner: asgi.Application, /) -> asgi.Application:
+        middleware.app = inner
+        return middleware
+
+    build = app.build_middleware_stack
+
+    def build_with_view_of_server() -> asgi.Application:
+        stack = build()
+
+        def outermost(scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> Awaitable[None]:
+            asgi._note_cycle(scope, receive, send)
+            return stack(scope, receive, send)
+
+        return outermost
+
+    app.user_middleware.append(Middleware(wrap))
+    app.build_middleware_stack = build_with_view_of_server  # type: ignore[method-assign]

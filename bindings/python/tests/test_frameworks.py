@@ -1,0 +1,232 @@
+"""What each framework's adapter does with a request, besides naming it."""
+
+import asyncio
+import io
+import json
+from contextlib import ExitStack
+from threading import Timer
+from types import ModuleType
+from wsgiref.util import FileWrapper, setup_testing_defaults
+
+import fastapi
+import flask
+import pytest
+from django.conf.urls.i18n import i18n_patterns
+from django.core.handlers.asgi import ASGIHandler
+from django.core.handlers.wsgi import WSGIHandler
+from django.http import FileResponse, HttpResponse, StreamingHttpResponse
+from django.test import override_settings
+from django.urls import path
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.testclient import TestClient
+from starlette.testclient import WebSocketDenialResponse
+from support import call_asgi, call_wsgi, counts
+
+import resilience.flask
+import resilience.starlette
+from resilience import Engine, Rejected, Rule, asgi, wsgi
+
+pytestmark = pytest.mark.usefixtures("django_settings")
+
+
+def flask_site(stack, engine, handler, is_wrapped, **options):
+    app = flask.Flask("site")
+    app.get("/work")(lambda: handler())
+    app.errorhandler(Exception)(lambda _: ("broken", 500))
+    if is_wrapped:
+        app.wsgi_app = wsgi.Middleware(app.wsgi_app, engine, routes=["/work"], **options)
+    else:
+        resilience.flask.protect(app, engine, **options)
+    return lambda: call_wsgi(app, "/work")
+
+
+def django_project(stack, *urlpatterns, **settings):
+    urls = ModuleType("urls")
+    urls.urlpatterns = urlpatterns
+    stack.enter_context(override_settings(ROOT_URLCONF=urls, **settings))
+
+
+def django_site(stack, engine, handler, is_wrapped, is_async=False, **options):
+    def view(_):
+        body = handler()
+        return HttpResponse(body) if isinstance(body, str) else StreamingHttpResponse(body)
+
+    ours = [] if is_wrapped else ["resilience.django.Middleware"]
+    settings = {"engine": engine, **options}
+    django_project(stack, path("work", view), MIDDLEWARE=ours, RESILIENCE=settings)
+    app, kind = (ASGIHandler(), asgi) if is_async else (WSGIHandler(), wsgi)
+    if is_wrapped:
+        app = kind.Middleware(app, engine, routes=["/work"], **options)
+    return lambda: asyncio.run(call_asgi(app, "/work")) if is_async else call_wsgi(app, "/work")
+
+
+def async_django_site(*arguments, **options):
+    return django_site(*arguments, is_async=True, **options)
+
+
+def fastapi_site(stack, engine, handler, is_wrapped, **options):
+    app = fastapi.FastAPI()
+
+    @app.get("/work")
+    def work():
+        body = handler()
+        return PlainTextResponse(body) if isinstance(body, str) else StreamingResponse(body)
+
+    @app.middleware("http")
+    async def pass_on(request, call_next):
+        return await call_next(request)
+
+    if is_wrapped:
+        app = asgi.Middleware(app, engine, routes=["/work"], **options)
+    else:
+        resilience.starlette.protect(app, engine, **options)
+    return lambda: asyncio.run(call_asgi(app, "/work"))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=[False, True], ids=["own", "wrapped"])
+def is_wrapped(request):
+    return request.param
+
+
+@pytest.fixture(params=[flask_site, django_site, async_django_site, fastapi_site])
+def site(request, stack, is_wrapped):
+    """Serves `handler` at /work, and gives a function that makes a request."""
+    return lambda engine, handler, **options: request.param(
+        stack, engine, handler, is_wrapped, **options
+    )
+
+
+def test_a_refusal_inside_a_handler_is_answered_as_one(site):
+    engine = Engine([Rule("limit", resource="sms", rate="0/s", message="inner")])
+    response = site(engine, engine.guard("sms")(str))()
+    assert (response.status, json.loads(response.body)["detail"]) == (429, "inner")
+    assert counts(engine.guard("/work")) == {"cancelled": 1}
+
+
+def test_a_handler_that_gives_up_at_its_timeout_is_answered_504(site, guard_with, clock):
+    guard = guard_with("/work", timeout={"after": "1s"})
+    query = guard.engine.guard("db")(str)
+    assert site(guard.engine, lambda: clock.advance(1) or query())().status == 504
+    assert counts(guard) == {"timed_out": 1}
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+def test_a_streamed_body_keeps_the_permit_and_the_context(site, guard_with):
+    guard = guard_with("/work", timeout={"after": "1s"})
+
+    def body():
+        yield f"{guard.stats().in_flight} {resilience.remaining()}"
+
+    assert site(guard.engine, body)().body == b"1 1.0"
+    assert counts(guard) == {"succeeded": 1} and resilience.remaining() is None
+
+
+def test_an_exemption_wins_over_the_resource_function(site, guard_with):
+    engine = guard_with("free", limit={"rate": "0/s"}).engine
+    assert site(engine, str, resource=lambda _: "free")().status == 429
+    assert site(engine, str, resource=lambda _: "free", exempt=["/work"])().status == 200
+
+
+def test_a_request_waits_for_a_seat(site):
+    guard = Engine([Rule("bulkhead", resource="/work", max=1, max_wait="1min")]).guard("/work")
+    held = guard.enter()
+    Timer(0.05, held.succeed).start()
+    assert site(guard.engine, str)().status == 200
+
+
+def test_a_hook_of_the_wrong_kind_is_an_error(site):
+    with pytest.raises(TypeError, match="key must be a plain function"):
+        site(Engine(), str, key=asyncio.sleep)
+
+
+def test_flasks_own_answer_to_a_refusal_stands_and_is_no_failure():
+    engine, app = Engine([Rule("bulkhead", resource="db", max=0)]), flask.Flask("site")
+    app.get("/work")(engine.guard("db")(lambda: ""))
+    app.errorhandler(Rejected)(lambda rejected: (rejected.resource, 503))
+    resilience.flask.protect(app, engine)
+    assert call_wsgi(app, "/work").body == b"db"
+    assert counts(engine.guard("/work")) == {"cancelled": 1}
+
+
+def test_routes_splits_a_route_by_method_in_any_spelling():
+    engine, app = Engine(), flask.Flask("site")
+    app.route("/orders/<int:number>", methods=["GET", "POST"])(lambda number: "")
+    app.get("/orders/<name>", endpoint="by_name")(lambda name: "")
+    options = {"routes": ["POST /orders/{id}"], "exempt": ["GET /orders/<int:id>"]}
+    resilience.flask.protect(app, engine, **options)
+    for method, path_ in [("POST", "/orders/1"), ("GET", "/orders/1"), ("GET", "/orders/new")]:
+        call_wsgi(app, path_, method)
+    admitted = {row["name"]: row["admitted"] for row in engine.stats()["resources"]}
+    assert admitted == {"POST /orders/{id}": 1, "/orders/<name>": 1, "http": 0}
+
+
+def test_a_django_route_is_one_resource_in_every_language(stack):
+    engine = Engine()
+    middleware = ["django.middleware.locale.LocaleMiddleware", "resilience.django.Middleware"]
+    patterns = i18n_patterns(path("login", lambda _: HttpResponse()))
+    django_project(stack, *patterns, MIDDLEWARE=middleware, RESILIENCE={"engine": engine})
+    assert [call_wsgi(WSGIHandler(), f"/{code}/login").status for code in ("en", "fr")] == [200] * 2
+    assert counts(engine.guard("/login")) == {"succeeded": 2}
+
+
+@pytest.mark.parametrize("framework", ["flask", "django"])
+def test_a_file_reaches_the_server_as_a_file(framework, stack, is_wrapped):
+    engine = Engine()
+    if framework == "flask":
+        app = flask.Flask("site")
+        app.get("/work")(lambda: flask.send_file(io.BytesIO(b"42"), "text/plain"))
+        if not is_wrapped:
+            resilience.flask.protect(app, engine)
+    else:
+        ours = [] if is_wrapped else ["resilience.django.Middleware"]
+        view = path("work", lambda _: FileResponse(io.BytesIO(b"42")))
+        django_project(stack, view, MIDDLEWARE=ours, RESILIENCE={"engine": engine})
+        app = WSGIHandler()
+    app = wsgi.Middleware(app, engine, routes=["/work"]) if is_wrapped else app
+    environ = {"PATH_INFO": "/work", "wsgi.file_wrapper": FileWrapper}
+    setup_testing_defaults(environ)
+    body = app(environ, lambda *_: None)
+    assert type(body) is FileWrapper and counts(engine.guard("/work")) == {"in_flight": 1}
+    body.close()
+    assert counts(engine.guard("/work")) == {"succeeded": 1}
+
+
+def test_a_websockets_handshake_is_a_call(guard_with, is_wrapped):
+    guard, app = guard_with("/chat", limit={"rate": "1/h"}), fastapi.FastAPI()
+
+    @app.websocket("/chat")
+    async def chat(socket: fastapi.WebSocket):
+        await socket.accept()
+        await socket.send_json(counts(guard))
+
+    if is_wrapped:
+        app.add_middleware(asgi.Middleware, engine=guard.engine, routes=["/chat"])
+    else:
+        resilience.starlette.protect(app, guard.engine)
+    with TestClient(app).websocket_connect("/chat") as socket:
+        assert socket.receive_json() == {"succeeded": 1}
+    with (
+        pytest.raises(WebSocketDenialResponse) as raised,
+        TestClient(app).websocket_connect("/chat"),
+    ):
+        pass
+    assert raised.value.status_code == 429
+
+
+def test_behind_a_unix_socket_the_key_is_the_forwarded_address(guard_with, caplog):
+    engine, app = guard_with("/", limit={"rate": "1/h", "per": "key"}).engine, flask.Flask("site")
+    app.get("/")(lambda: "")
+    resilience.flask.protect(app, engine)
+
+    def status(client):
+        return call_wsgi(app, "/", REMOTE_ADDR="", HTTP_X_FORWARDED_FOR=client).status
+
+    assert list(map(status, ["192.0.2.1", "192.0.2.2", "192.0.2.1"])) == [200, 200, 429]
+    assert list(map(status, ["", ""])) == [200, 200]
+    assert caplog.text.count("no client address") == 1

@@ -1,0 +1,242 @@
+"""The gRPC interceptors, between real servers and clients on loopback."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import grpc
+import pytest
+from grpc import StatusCode
+from support import counts, eventually
+
+import resilience
+import resilience.grpc
+import resilience.grpc.aio
+from resilience import Engine, Rejected, Rule
+
+KINDS = ["unary_unary", "unary_stream", "stream_unary", "stream_stream"]
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
+
+
+def method_of(kind):
+    return f"/test.Work/{kind}"
+
+
+class Handlers(grpc.GenericRpcHandler):
+    """Each kind of method calls `work(context)`, which may give a code to abort with."""
+
+    def __init__(self, work, is_async):
+        self.work, self.is_async = work, is_async
+
+    def service(self, details):
+        # grpc.aio can report INTERNAL to a client that writes after the server has answered.
+        def unary(request, context):
+            list(request)
+            if isinstance(result := self.work(context), StatusCode):
+                context.abort(result, "aborted")
+            return str(result).encode()
+
+        def stream(request, context):
+            yield unary(request, context)
+
+        async def async_unary(request, context):
+            while not isinstance(request, bytes) and await context.read() is not grpc.aio.EOF:
+                pass
+            if isinstance(result := await asyncio.to_thread(self.work, context), StatusCode):
+                await context.abort(result, "aborted")
+            return str(result).encode()
+
+        async def async_stream(request, context):
+            yield await async_unary(request, context)
+
+        kind = details.method.rpartition("/")[2]
+        pair = (async_unary, async_stream) if self.is_async else (unary, stream)
+        return getattr(grpc, f"{kind}_rpc_method_handler")(pair[kind.endswith("stream")])
+
+
+@pytest.fixture(scope="module")
+def run():
+    """Runs a coroutine on the one loop that gRPC uses."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    yield lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+
+
+@pytest.fixture
+def serve(run):
+    """Starts a server, which is guarded if it is given an engine, and gives its address."""
+
+    def start(work, engine=None, style="blocking", **options):
+        handlers = [Handlers(work, style == "async")]
+        if style == "blocking":
+            ours = [resilience.grpc.ServerInterceptor(engine, **options)] if engine else []
+            server = grpc.server(ThreadPoolExecutor(4), handlers, ours)
+            port = server.add_insecure_port("127.0.0.1:0")
+            server.start()
+            stack.callback(server.stop, 0)
+            return f"127.0.0.1:{port}"
+
+        async def start_async():
+            ours = [resilience.grpc.aio.ServerInterceptor(engine, **options)]
+            server = grpc.aio.server(ThreadPoolExecutor(4), handlers, ours)
+            port = server.add_insecure_port("127.0.0.1:0")
+            await server.start()
+            stack.callback(lambda: run(server.stop(0)))
+            return f"127.0.0.1:{port}"
+
+        return run(start_async())
+
+    with ExitStack() as stack:
+        yield start
+
+
+def call(address, kind, engine=None, **options):
+    with grpc.insecure_channel(address, NO_PROXY) as channel:
+        if engine:
+            channel = grpc.intercept_channel(channel, resilience.grpc.ClientInterceptor(engine))
+        request = iter([b""]) if kind.startswith("stream") else b""
+        answer = getattr(channel, kind)(method_of(kind))(request, **options)
+        return b"".join(answer) if kind.endswith("stream") else answer
+
+
+async def call_async(address, kind, engine, **options):
+    ours = resilience.grpc.aio.client_interceptors(engine)
+    async with grpc.aio.insecure_channel(address, NO_PROXY, interceptors=ours) as channel:
+        request = iter([b""]) if kind.startswith("stream") else b""
+        answer = getattr(channel, kind)(method_of(kind))(request, **options)
+        return (
+            b"".join([part async for part in answer]) if kind.endswith("stream") else await answer
+        )
+
+
+def error_of(function, *arguments, **options):
+    with pytest.raises(grpc.RpcError) as raised:
+        function(*arguments, **options)
+    return raised.value
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["blocking", "async", "plain handlers under aio"])
+def style(request):
+    return request.param
+
+
+@pytest.fixture(params=["blocking", "async"])
+def client(request, run):
+    if request.param == "blocking":
+        return call
+    return lambda *arguments, **options: run(call_async(*arguments, **options))
+
+
+def test_a_server_counts_each_code_however_it_is_set(serve, style, kind):
+    steps = [
+        (lambda _: StatusCode.NOT_FOUND, StatusCode.NOT_FOUND),
+        (lambda _: StatusCode.UNAVAILABLE, StatusCode.UNAVAILABLE),
+        (lambda context: context.set_code(StatusCode.UNAVAILABLE), StatusCode.UNAVAILABLE),
+        (lambda _: 1 / 0, StatusCode.UNKNOWN),
+        (lambda _: inner.enter(), StatusCode.RESOURCE_EXHAUSTED),
+    ]
+    engine, pending = Engine([Rule("limit", resource="inner", rate="0/s")]), iter(steps)
+    inner, address = engine.guard("inner"), serve(lambda c: next(pending)[0](c), engine, style)
+    assert [error_of(call, address, kind).code() for _ in steps] == [code for _, code in steps]
+    guard = engine.guard(method_of(kind))
+    eventually(lambda: not guard.stats().in_flight)
+    assert counts(guard) == {"succeeded": 1, "failed": 3, "cancelled": 1}
+
+
+def test_a_server_refuses_with_the_reasons_code(serve, style, kind, clock):
+    engine, method = Engine(clock=clock), method_of(kind)
+    address = serve(lambda _: 42, engine, style, trusted_proxies=["127.0.0.1"])
+    engine.load([Rule("limit", resource=method, rate="1/2s", burst=1, per="key")])
+    assert (
+        call(address, kind) == call(address, kind, metadata=[("x-forwarded-for", "::2")]) == b"42"
+    )
+    refusal = error_of(call, address, kind)
+    assert refusal.code() is StatusCode.RESOURCE_EXHAUSTED
+    assert dict(refusal.trailing_metadata())["grpc-retry-pushback-ms"] == "2000"
+    engine.load([Rule("access", resource=method, allow=["ops"])])
+    assert error_of(call, address, kind).code() is StatusCode.PERMISSION_DENIED
+    engine.load([Rule("system", max_in_flight=0)])
+    assert error_of(call, address, kind).code() is StatusCode.UNAVAILABLE
+    assert call(serve(lambda _: 42, engine, style, exempt=[method]), kind) == b"42"
+
+
+def test_the_deadline_is_carried_over(serve, style, client, kind):
+    engine = Engine([Rule("timeout", resource=method_of(kind), after="100s")])
+    address = serve(lambda _: resilience.remaining(), Engine(), style)
+    assert 60 < float(client(address, kind, engine)) < 102
+    assert 20 < float(client(address, kind, engine, timeout=50)) < 52
+    assert call(address, kind) == b"None"
+
+
+def test_a_client_counts_each_code_and_its_refusal_is_a_grpc_error(serve, client, kind):
+    codes = [StatusCode.NOT_FOUND, StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE]
+    engine = Engine([Rule("breaker", resource=method_of(kind), error_count=1, open_for="1h")])
+    pending = iter([42, *codes])
+    address = serve(lambda _: next(pending))
+    assert client(address, kind, engine) == b"42"
+    assert [error_of(client, address, kind, engine).code() for _ in codes] == codes
+    refusal = error_of(client, address, kind, engine)
+    assert isinstance(refusal, Rejected)
+    assert (refusal.reason, refusal.code()) == ("breaker", StatusCode.UNAVAILABLE)
+    guard = engine.guard(method_of(kind))
+    assert counts(guard) == {"succeeded": 2, "cancelled": 1, "failed": 1, "refused": 1}
+
+
+def test_only_a_unary_call_is_retried(serve, client, kind, guard_with, clock):
+    def busy(context):
+        context.set_trailing_metadata([("grpc-retry-pushback-ms", "7000")])
+        return StatusCode.RESOURCE_EXHAUSTED
+
+    retry = {"attempts": 3, "backoff": "1s", "jitter": False}
+    engine = guard_with(method_of(kind), retry=retry).engine
+    pending = iter([lambda _: StatusCode.UNAVAILABLE, busy, lambda _: 42])
+    address = serve(lambda context: next(pending)(context))
+    if kind == "unary_unary":
+        assert client(address, kind, engine) == b"42" and clock.now == 8
+    else:
+        assert error_of(client, address, kind, engine).code() is StatusCode.UNAVAILABLE
+
+
+def test_a_rules_timeout_counts_and_an_impatient_caller_does_not(serve, client, kind, release):
+    address = serve(lambda _: release.wait())
+    for rules, timeout, ending in [
+        ([Rule("timeout", resource=method_of(kind), after="50ms")], None, "timed_out"),
+        ([], 0.2, "cancelled"),
+    ]:
+        engine = Engine(rules)
+        error = error_of(client, address, kind, engine, timeout=timeout)
+        assert error.code() is StatusCode.DEADLINE_EXCEEDED
+        assert counts(engine.guard(method_of(kind))) == {ending: 1}
+
+
+def test_a_caller_that_leaves_is_no_success_or_failure_of_the_server(serve, style, kind):
+    def outlast(context):
+        time.sleep(context.time_remaining() + 0.05)
+        raise OSError
+
+    engine = Engine()
+    guard, address = engine.guard(method_of(kind)), serve(outlast, engine, style)
+    eventually(lambda: error_of(call, address, kind, timeout=0.1) and guard.stats().admitted)
+    eventually(lambda: not guard.stats().in_flight)
+    assert counts(guard).keys() == {"cancelled"}
+
+
+def test_a_future_keeps_its_seat_and_a_dropped_stream_frees_it(serve, release):
+    engine = Engine()
+    with grpc.insecure_channel(serve(lambda _: release.wait()), NO_PROXY) as channel:
+        channel = grpc.intercept_channel(channel, resilience.grpc.ClientInterceptor(engine))
+        future = channel.unary_unary(method_of("unary_unary")).future(b"")
+        channel.unary_stream(method_of("unary_stream"))(b"")
+        eventually(lambda: counts(engine.guard(method_of("unary_stream"))) == {"cancelled": 1})
+        guard = engine.guard(method_of("unary_unary"))
+        assert counts(guard) == {"in_flight": 1}
+        release.set()
+        assert future.result() == b"True" and counts(guard) == {"succeeded": 1}

@@ -1,0 +1,95 @@
+"""An exception from a signal handler, at any moment, leaks nothing and is never lost."""
+
+import asyncio
+import random
+import signal
+from contextlib import suppress
+
+import pytest
+from support import eventually, handling
+
+import resilience
+from resilience import Engine, Rule
+
+SIGNALS = 400
+
+# A time limit by SIGALRM would share the timer.
+pytestmark = pytest.mark.timeout(method="thread")
+
+
+class Late(Exception):
+    pass
+
+
+def interrupt(*_):
+    raise Late
+
+
+def fail():
+    raise OSError
+
+
+def in_block(guard):
+    with guard:
+        pass
+
+
+def in_keyed_block(guard):
+    with guard.enter(key="ann"):
+        pass
+
+
+def failing(guard):
+    protected = guard(fail)
+
+    def call():
+        with suppress(OSError):
+            protected()
+
+    return call
+
+
+def awaited(guard):
+    protected = guard(asyncio.sleep)
+
+    def call():
+        for _ in protected(0).__await__():
+            pass
+
+    return call
+
+
+WAYS = {
+    "decorator": lambda guard: guard(int),
+    "keyed": lambda guard: guard.protect(key=str, cost=lambda: 2)(int),
+    "failing": failing,
+    "fallback": lambda guard: guard.protect(fallback=id, ignore=Late)(fail),
+    "deadline": lambda guard: guard.protect(within=60)(int),
+    "pooled": lambda guard: guard.protect(pooled=True)(int),
+    "coroutine": awaited,
+    "block": lambda guard: lambda: in_block(guard),
+    "permit": lambda guard: lambda: in_keyed_block(guard),
+    "dropped": lambda guard: guard.enter,
+}
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("way", WAYS)
+def test_no_seat_is_leaked_and_no_call_is_ended_twice(way):
+    guard = Engine([Rule("bulkhead", resource="work", max=1000)]).guard("work")
+    call, chance, held = WAYS[way](guard), random.Random(1), guard.enter()
+    call()
+    with handling(signal.SIGALRM, interrupt):
+        for _ in range(SIGNALS):
+            # An exception that was swallowed would leave this loop running.
+            try:
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 2e-4))
+                while True:
+                    call()
+            except Late:
+                pass
+    eventually(lambda: guard.stats().in_flight == 1)
+    held.succeed()
+    stats = guard.stats()
+    assert stats.admitted == stats.succeeded + stats.failed + stats.cancelled + stats.timed_out
+    assert resilience.remaining() is None
