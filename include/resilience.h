@@ -1151,6 +1151,21 @@ rsl_status rsl_guard_quantile(const struct rsl_guard *guard,
                               uint64_t *time_ns,
                               struct rsl_error **error);
 
+// How many buckets `rsl_guard_histogram` writes.
+#define RSL_HISTOGRAM_BUCKETS 20
+
+// One bucket of a cumulative histogram of response times.
+typedef struct rsl_histogram_bucket {
+    uint64_t edge_ns;
+    // The calls that took less than the edge.
+    uint64_t count;
+} rsl_histogram_bucket;
+
+// Writes the `RSL_HISTOGRAM_BUCKETS` buckets that the Prometheus text has for a resource.
+rsl_status rsl_guard_histogram(const struct rsl_guard *guard,
+                               struct rsl_histogram_bucket *buckets,
+                               struct rsl_error **error);
+
 // Writes what every resource and rule has seen, as JSON.
 rsl_status rsl_engine_stats_json(const struct rsl_engine *engine,
                                  struct rsl_string *text,

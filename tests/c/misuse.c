@@ -222,6 +222,7 @@ static void an_engine_checks_its_other_arguments(void) {
     IS_NULL(rsl_guard_label(f.guard, 1, NULL));
     IS_NULL(rsl_guard_stats(f.guard, NULL, NULL));
     EQUAL(rsl_guard_stats(f.guard, &(rsl_stats){0}, NULL), RSL_ERROR_STRUCT_SIZE);
+    IS_NULL(rsl_guard_histogram(f.guard, NULL, NULL));
     IS_NULL(rsl_guard_quantile(f.guard, 0.5, NULL, NULL));
     EQUAL(rsl_guard_quantile(f.guard, 99, &number, NULL), RSL_ERROR_INVALID);
     IS_ENUM(rsl_guard_force(f.guard, -1, NULL));

@@ -146,6 +146,37 @@ pub unsafe extern "C" fn rsl_guard_quantile(
     }
 }
 
+/// How many buckets `rsl_guard_histogram` writes.
+pub const RSL_HISTOGRAM_BUCKETS: usize = 20;
+
+/// One bucket of a cumulative histogram of response times.
+#[repr(C)]
+pub struct rsl_histogram_bucket {
+    pub edge_ns: u64,
+    /// The calls that took less than the edge.
+    pub count: u64,
+}
+
+/// Writes the `RSL_HISTOGRAM_BUCKETS` buckets that the Prometheus text has for a resource.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rsl_guard_histogram(
+    guard: Option<&rsl_guard>,
+    buckets: *mut rsl_histogram_bucket,
+    error: *mut *mut rsl_error,
+) -> rsl_status {
+    // SAFETY: the pointer contract, with room for `RSL_HISTOGRAM_BUCKETS` buckets.
+    unsafe {
+        attempt(error, || {
+            output(buckets)?;
+            let stats = handle(guard)?.guard.stats()?;
+            for (at, (edge_ns, count)) in (0..RSL_HISTOGRAM_BUCKETS).zip(stats.buckets()) {
+                buckets.add(at).write(rsl_histogram_bucket { edge_ns, count });
+            }
+            Ok(())
+        })
+    }
+}
+
 /// Writes what every resource and rule has seen, as JSON.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rsl_engine_stats_json(

@@ -21,6 +21,18 @@ pub const PROMETHEUS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=ut
 const EDGE_BINS: Range<usize> = 40..193;
 const BINS_PER_DOUBLING: usize = 8;
 
+fn sum(bins: &[u64]) -> u64 {
+    bins.iter().fold(0, |sum, count| sum.saturating_add(*count))
+}
+
+impl ResourceStats {
+    /// The histogram of the Prometheus text: each edge in nanoseconds, and the calls that took less.
+    pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
+        let bins = EDGE_BINS.step_by(BINS_PER_DOUBLING);
+        bins.map(|bin| (bin_start_ns(bin), sum(&self.histogram[..bin])))
+    }
+}
+
 /// A label, with its value escaped.
 fn label(name: &str, value: &str) -> String {
     let mut text = format!("{name}=\"");
@@ -138,14 +150,9 @@ impl Page<'_> {
 
     fn durations(&mut self) {
         self.start("call_duration_seconds", "histogram", "Response times.");
-        let edges: Vec<_> = EDGE_BINS
-            .step_by(BINS_PER_DOUBLING)
-            .map(|bin| (bin, seconds(bin_start_ns(bin))))
-            .collect();
-        let sum = |bins: &[u64]| bins.iter().fold(0, |sum: u64, count| sum.saturating_add(*count));
         for (resource, stats) in self.resources {
-            for (bin, edge) in &edges {
-                let count = sum(&stats.histogram[..*bin]);
+            for (edge_ns, count) in stats.buckets() {
+                let edge = seconds(edge_ns);
                 self.part("_bucket", format_args!("{resource},le=\"{edge}\""), count);
             }
             let calls = sum(&*stats.histogram);
