@@ -4,12 +4,30 @@
 SAME(QUICK_PERMIT);
 SAME(QUICK_WAIT);
 SAME(QUICK_TIMEOUT);
-SAME(QUICK_RULES_CHANGED);
+SAME(QUICK_POOL);
+SAME(QUICK_QUEUE);
 SAME(QUICK_EVENTS);
 SAME(QUICK_REFUSED);
 SAME(SUCCESS);
 SAME(FAILURE);
 SAME(NEUTRAL);
+SAME(END_RAISED);
+SAME(END_IGNORED);
+SAME(END_INNER_REFUSAL);
+SAME(END_TIMED_OUT);
+SAME(END_DEADLINE);
+SAME(END_CANCELLED);
+SAME(END_NOT_STARTED);
+SAME(END_DECLINED);
+SAME(SAFE_TO_RETRY);
+SAME(HAS_FALLBACK);
+SAME(STILL_RUNNING);
+SAME(PUSHED_BACK);
+SAME(NEXT_RETRY);
+SAME(NEXT_FALL_BACK);
+SAME(NEXT_PAUSE_SHIFT);
+SAME(MAX_POOL_THREADS);
+SAME(PRIORITY_CRITICAL);
 SAME(OPEN_ATTACH_ONLY);
 SAME(OPEN_READ_ONLY);
 SAME(OPEN_GROUP);
@@ -61,6 +79,12 @@ void raise_error(JNIEnv *env, jclass native, const rsl_error *error) {
         (*env)->CallStaticVoidMethod(env, native, raise, error->status, message, file,
                                      (jint)error->line, cause);
     }
+}
+
+void raise_status(JNIEnv *env, jclass native, rsl_status status) {
+    const char *message = rsl_status_message(status);
+    rsl_error error = {.status = status, .message = {(char *)message, strlen(message)}};
+    raise_error(env, native, &error);
 }
 
 bool throws(JNIEnv *env, jclass native, rsl_error *error) {

@@ -33,6 +33,9 @@ void *allocate(JNIEnv *env, size_t count, size_t size);
 // Throws the exception for an error.
 void raise_error(JNIEnv *env, jclass native, const rsl_error *error);
 
+// The same for a negative status.
+void raise_status(JNIEnv *env, jclass native, rsl_status status);
+
 // The same for an error of the library's, which is freed. False if there is none.
 bool throws(JNIEnv *env, jclass native, rsl_error *error);
 

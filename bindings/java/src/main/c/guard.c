@@ -1,64 +1,42 @@
 // Guards, and the calls that go through them.
 #include <endian.h>
 
-#include "convert.h"
+#include "call.h"
 
-enum { KEYS_ON_STACK = 8 };
+// Calls the function of a family, such as rsl_guard_enter_bytes_quick, that the way names.
+#define ASK(way, family, ...)                                                            \
+    ((way) == resilience_Native_ALLOW   ? rsl_guard_allow_##family##_quick(__VA_ARGS__) \
+     : (way) == resilience_Native_ENTER ? rsl_guard_enter_##family##_quick(__VA_ARGS__) \
+                                        : rsl_guard_begin_##family##_quick(__VA_ARGS__))
 
 METHOD(jlong, enter, jlong guard) { return rsl_guard_enter_quick(HANDLE(guard)); }
 
 METHOD(jlong, allow, jlong guard) { return rsl_guard_allow_quick(HANDLE(guard)); }
 
-METHOD(jlong, askInteger, jlong guard, jboolean wants_permit, jlong key) {
-    return wants_permit ? rsl_guard_enter_integer_quick(HANDLE(guard), key)
-                        : rsl_guard_allow_integer_quick(HANDLE(guard), key);
+METHOD(jlong, begin, jlong guard) { return rsl_guard_begin_quick(HANDLE(guard)); }
+
+METHOD(jlong, askInteger, jlong guard, jint way, jlong key) {
+    return ASK(way, integer, HANDLE(guard), key);
 }
 
-static inline rsl_quick ask_bytes(jlong guard, bool wants_permit, const char *key, jint length) {
-    return wants_permit ? rsl_guard_enter_bytes_quick(HANDLE(guard), key, length)
-                        : rsl_guard_allow_bytes_quick(HANDLE(guard), key, length);
-}
-
-METHOD(jlong, askShortText, jlong guard, jboolean wants_permit, jlong head, jlong tail,
-       jint length) {
+METHOD(jlong, askShortText, jlong guard, jint way, jlong head, jlong tail, jint length) {
     uint64_t key[] = {htole64((uint64_t)head), htole64((uint64_t)tail)};
-    return ask_bytes(guard, wants_permit, (const char *)key, length);
+    return ASK(way, bytes, HANDLE(guard), (const char *)key, length);
 }
 
-METHOD(jlong, askBytes, jlong guard, jboolean wants_permit, jbyteArray key, jint length) {
+METHOD(jlong, askBytes, jlong guard, jint way, jbyteArray key, jint length) {
     packet in;
     if (!open_packet(env, key, length, &in)) return RSL_ERROR_INTERNAL;
-    rsl_quick answer = ask_bytes(guard, wants_permit, in.next, length);
+    rsl_quick answer = ASK(way, bytes, HANDLE(guard), in.next, length);
     close_packet(&in);
     return answer;
 }
 
-METHOD(jlong, askCall, jlong guard, jboolean wants_permit, jbyteArray array, jint length,
-       jlong max_wait_ns) {
-    packet in;
-    if (!open_packet(env, array, length, &in)) return RSL_ERROR_INTERNAL;
-    rsl_call call = rsl_default_call();
-    call.max_wait_ns = to_time(max_wait_ns);
-    call.cost = (uint32_t)read_number(&in);
-    call.inbound = (uint32_t)read_number(&in);
-    call.origin = read_text(&in);
-    call.entrance = read_text(&in);
-    call.key_count = (uint32_t)read_number(&in);
-
-    rsl_key few[KEYS_ON_STACK];
-    rsl_key *keys =
-        call.key_count <= KEYS_ON_STACK ? few : allocate(env, call.key_count, sizeof *keys);
-    for (uint32_t at = 0; keys && at < call.key_count; at++) {
-        keys[at] = (rsl_key){.kind = (rsl_key_kind)read_number(&in)};
-        if (keys[at].kind == RSL_KEY_SIGNED) keys[at].integer = read_number(&in);
-        if (keys[at].kind == RSL_KEY_BYTES) keys[at].text = read_text(&in);
-    }
-    call.keys = keys;
-    rsl_quick answer = !keys         ? RSL_ERROR_INTERNAL
-                       : wants_permit ? rsl_guard_enter_call_quick(HANDLE(guard), &call)
-                                      : rsl_guard_allow_call_quick(HANDLE(guard), &call);
-    if (keys != few) free(keys);
-    close_packet(&in);
+METHOD(jlong, askCall, jlong guard, jint way, jbyteArray array, jint length, jlong max_wait_ns) {
+    packed_call packed;
+    if (!open_call(env, array, length, max_wait_ns, &packed)) return RSL_ERROR_INTERNAL;
+    rsl_quick answer = ASK(way, call, HANDLE(guard), &packed.call);
+    close_call(&packed);
     return answer;
 }
 
@@ -107,15 +85,32 @@ METHOD(jlong, retry, jlong guard, jint attempts, jlong retry_after_ns, jlong rem
     return -(status > 0 ? status : RSL_GAVE_UP_ATTEMPTS);
 }
 
-METHOD(void, countFallback, jlong guard) { rsl_guard_count_fallback(HANDLE(guard)); }
-
-METHOD(jint, advice, jlong guard, jlongArray out) {
-    rsl_advice advice = {0};
-    rsl_status status = rsl_guard_advice(HANDLE(guard), &advice);
-    jlong numbers[] = {(jlong)advice.version, advice.pool_threads, advice.pool_id};
-    (*env)->SetLongArrayRegion(env, out, 0, sizeof numbers / sizeof *numbers, numbers);
-    return status;
+METHOD(jlong, endAttemptQuick, jlong guard, jint permit, jint facts, jint attempts,
+       jlong retry_after_ns, jlong remaining_ns) {
+    return rsl_guard_end_attempt_quick(HANDLE(guard), permit, (uint32_t)facts, (uint32_t)attempts,
+                                       (uint64_t)retry_after_ns, to_time(remaining_ns));
 }
+
+METHOD(jlong, endAttempt, jlong guard, jlong permit, jint facts, jint attempts,
+       jlong retry_after_ns, jlong remaining_ns) {
+    return rsl_guard_end_attempt(HANDLE(guard), (rsl_permit)permit, (uint32_t)facts,
+                                 (uint32_t)attempts, (uint64_t)retry_after_ns,
+                                 to_time(remaining_ns));
+}
+
+METHOD(jint, startWork, jlong guard, jlong permit) {
+    return rsl_guard_start_work(HANDLE(guard), (rsl_permit)permit);
+}
+
+METHOD(void, setElapsed, jlong guard, jlong permit, jlong elapsed_ns) {
+    rsl_guard_set_elapsed(HANDLE(guard), (rsl_permit)permit, to_time(elapsed_ns));
+}
+
+METHOD(jint, pushBack, jlong guard, jlong permit, jlong retry_after_ns) {
+    return rsl_guard_push_back(HANDLE(guard), (rsl_permit)permit, (uint64_t)retry_after_ns);
+}
+
+METHOD(jboolean, shouldWarn, jlong guard) { return rsl_guard_should_warn(HANDLE(guard)) > 0; }
 
 METHOD(void, force, jlong guard, jint force) {
     rsl_error *error;
@@ -137,23 +132,35 @@ METHOD(jlongArray, stats, jlong guard) {
     if (throws(env, native, error)) return NULL;
     // In the order in which Stats.read takes them.
     uint64_t fields[] = {
-        stats.breaker,          stats.forced,          stats.in_flight,
-        stats.admitted,         stats.succeeded,       stats.failed,
-        stats.cancelled,        stats.timed_out,       stats.refused_access,
-        stats.refused_system,   stats.refused_breaker, stats.refused_bulkhead,
-        stats.refused_limit,    stats.refused_capacity, stats.shadowed,
-        stats.retries,          stats.retries_denied,  stats.fallbacks,
-        stats.recovered,        stats.breaker_opened,  stats.breaker_half_opened,
-        stats.breaker_closed,   stats.total_time_ns,   stats.recent_admitted,
-        stats.recent_refused,   stats.recent_succeeded, stats.recent_failed,
-        stats.mean_ns,          stats.p50_ns,          stats.p90_ns,
-        stats.p99_ns,           stats.p999_ns,
+        stats.breaker,             stats.forced,           stats.in_flight,
+        stats.admitted,            stats.succeeded,        stats.failed,
+        stats.cancelled,           stats.timed_out,        stats.refused_access,
+        stats.refused_system,      stats.refused_breaker,  stats.refused_bulkhead,
+        stats.refused_limit,       stats.refused_capacity, stats.refused_throttle,
+        stats.shadowed,            stats.retries,          stats.retries_denied,
+        stats.fallbacks,           stats.recovered,        stats.breaker_opened,
+        stats.breaker_half_opened, stats.breaker_closed,   stats.total_time_ns,
+        stats.recent_admitted,     stats.recent_refused,   stats.recent_succeeded,
+        stats.recent_failed,       stats.mean_ns,          stats.p50_ns,
+        stats.p90_ns,              stats.p99_ns,           stats.p999_ns,
+        stats.auto_max,
     };
     enum { COUNT = sizeof fields / sizeof *fields };
     jlong numbers[COUNT];
     for (int at = 0; at < COUNT; at++) numbers[at] = of_time(fields[at]);
     jlongArray array = (*env)->NewLongArray(env, COUNT);
     if (array) (*env)->SetLongArrayRegion(env, array, 0, COUNT, numbers);
+    return array;
+}
+
+METHOD(jlongArray, histogram, jlong guard) {
+    rsl_histogram_bucket buckets[RSL_HISTOGRAM_BUCKETS];
+    rsl_error *error;
+    rsl_guard_histogram(HANDLE(guard), buckets, &error);
+    if (throws(env, native, error)) return NULL;
+    enum { COUNT = 2 * RSL_HISTOGRAM_BUCKETS };
+    jlongArray array = (*env)->NewLongArray(env, COUNT);
+    if (array) (*env)->SetLongArrayRegion(env, array, 0, COUNT, (const jlong *)buckets);
     return array;
 }
 

@@ -1,85 +1,103 @@
 package resilience;
 
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 
 /** Like {@link BlockingCall}, with timers in place of a waiting thread. */
 final class AsyncCall<T> {
+    /** Starts the work of an attempt that was admitted with this answer. */
+    interface Launch<T> {
+        void start(Flight<T> flight, long answer);
+    }
+
     private final CompletableFuture<T> result = new CompletableFuture<>();
     private final Policy<T> policy;
-    private final Consumer<Flight<T>> launch;
-    private final Scope scope = Scope.current();
+    private final Launch<T> launch;
+    private final ThreadContext context;
     private final long deadlineNs;
 
-    private AsyncCall(Policy<T> policy, Consumer<Flight<T>> launch) {
+    private AsyncCall(Policy<T> policy, Launch<T> launch) {
         this.policy = policy;
         this.launch = launch;
+        context = ThreadContext.capture();
         deadlineNs = policy.time.deadlineIn(policy.withinNs);
     }
 
-    /** Completing the future from outside, as by cancelling it, cancels the call. */
-    static <T> CompletableFuture<T> start(Policy<T> policy, Consumer<Flight<T>> launch) {
-        AsyncCall<T> call = new AsyncCall<>(policy, launch);
-        call.attempt(1);
+    /** Completing the future from outside, as by cancelling it, gives the call up. */
+    @SuppressWarnings("try")
+    static <T> CompletableFuture<T> start(Policy<T> policy, Launch<T> launch) {
+        AsyncCall<T> call;
+        try (Scope.Opened opened = policy.scope().open()) {
+            call = new AsyncCall<>(policy, launch);
+            call.attempt(1, null);
+        } catch (RuntimeException error) {
+            return CompletableFuture.failedFuture(error);
+        }
         return call.result;
     }
 
-    private void attempt(int number) {
+    private void attempt(int number, Throwable last) {
         if (result.isDone()) {
             return;
         }
-        Flight<T> flight;
-        try {
-            long answer = policy.ask(scope, deadlineNs);
-            if (answer >= Native.QUICK_REFUSED) {
-                throw policy.guard.explain(answer);
-            }
-            flight = new Flight<>(policy, answer, scope, number, deadlineNs);
-        } catch (RuntimeException cause) {
-            failed(cause, number);
+        Guard guard = policy.guard;
+        long remainingNs = policy.time.remainingNs(deadlineNs);
+        if (remainingNs == 0) {
+            follow(policy.notStarted(null, new TimedOutException(guard.resource()), last, number),
+                    number);
             return;
         }
-        flight.ending.thenAccept(end -> {
-            if (end.error() == null) {
-                result.complete(end.value());
+        long answer = guard.begin(policy.call, remainingNs);
+        if (!Guard.isQueue(answer)) {
+            answered(answer, number, last);
+            return;
+        }
+        SeatWaiter.join(guard, policy.call, remainingNs, result,
+                seat -> resume(() -> answered(Native.check(seat), number, last)));
+    }
+
+    private void answered(long answer, int number, Throwable last) {
+        if (answer >= Native.QUICK_REFUSED) {
+            follow(policy.notStarted(null, policy.guard.explain(answer), last, number), number);
+            return;
+        }
+        Permit permit = new Permit(policy.guard, answer);
+        Flight<T> flight = new Flight<>(policy, permit, number, deadlineNs, last);
+        flight.ending.thenAccept(step -> {
+            if (step.error() == null) {
+                result.complete(step.value());
             } else {
-                failed(end.error(), number);
+                resume(() -> follow(step, number));
             }
         });
-        result.whenComplete((value, error) -> {
-            if (!flight.ending.isDone()) {
-                flight.cancel();
-            }
-        });
-        if (flight.permit.waitNs() == 0) {
-            fly(flight);
+        // Whoever completes it from outside, as orTimeout does, has a deadline of their own.
+        result.whenComplete((value, error) ->
+                flight.giveUp(result.isCancelled() ? Native.END_CANCELLED : Native.END_DEADLINE));
+        if (permit.waitNs() == 0) {
+            launch.start(flight, answer);
         } else {
-            policy.time.pause(flight.permit.waitNs(), flight.ending, () -> fly(flight));
+            policy.time.pause(permit.waitNs(), flight.ending,
+                    () -> resume(() -> launch.start(flight, answer)));
         }
     }
 
-    private void fly(Flight<T> flight) {
-        policy.time.alarm(flight.attempt.deadlineNs, flight.ending, flight::expire);
-        launch.accept(flight);
-    }
-
-    @SuppressWarnings("try")
-    private void failed(Throwable error, int attempts) {
-        if (result.isDone() || !(error instanceof Exception cause)) {
-            result.completeExceptionally(error);
-            return;
-        }
-        try {
-            T value;
-            try (Scope.Opened opened = scope.open()) {
-                long pauseNs = policy.pauseAfter(cause, attempts, deadlineNs);
-                if (pauseNs >= 0) {
-                    policy.time.pause(pauseNs, result, () -> attempt(attempts + 1));
-                    return;
-                }
-                value = policy.recover(cause);
+    private void follow(Step<T> step, int number) {
+        if (step.isRetry()) {
+            policy.time.pause(step.pauseNs(), result,
+                    () -> resume(() -> attempt(number + 1, step.error())));
+        } else if (!result.isDone()) {
+            try {
+                result.complete(policy.conclude(step));
+            } catch (Throwable thrown) {
+                result.completeExceptionally(thrown);
             }
-            result.complete(value);
+        }
+    }
+
+    /** Goes on with the call, on whichever thread has something to tell it. */
+    @SuppressWarnings("try")
+    private void resume(Runnable action) {
+        try (Scope.Opened opened = context.open()) {
+            action.run();
         } catch (Throwable thrown) {
             result.completeExceptionally(thrown);
         }

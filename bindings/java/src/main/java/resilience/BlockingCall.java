@@ -1,50 +1,88 @@
 package resilience;
 
-/** A protected call whose caller waits: fallback ( retry ( admission ( timeout ( work ) ) ) ). */
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+
+/** A protected call whose caller waits. It sleeps, runs and throws as the engine says. */
 final class BlockingCall {
     private BlockingCall() {}
 
+    @SuppressWarnings("try")
     static <T> T run(Policy<T> policy, Work<? extends T> work, boolean isCommand) throws Exception {
-        long deadlineNs = policy.time.deadlineIn(policy.withinNs);
-        Scope scope = Scope.current();
-        for (int number = 1; ; number++) {
-            Exception cause;
-            try {
-                long answer = policy.ask(scope, deadlineNs);
-                if (answer >= Native.QUICK_REFUSED) {
-                    // It is not thrown, so that a refusal with a fallback unwinds no stack.
-                    cause = policy.guard.explain(answer);
-                } else if (isCommand || policy.guard.rulePool() != null) {
-                    Flight<T> flight = new Flight<>(policy, answer, scope, number, deadlineNs);
-                    return flight.runAndWait(work);
-                } else {
-                    return runHere(policy, work, answer, number, deadlineNs);
-                }
-            } catch (Exception error) {
-                cause = error;
-            }
-            long pauseNs = policy.pauseAfter(cause, number, deadlineNs);
-            if (pauseNs < 0) {
-                return policy.recover(cause);
-            }
-            policy.time.sleep(pauseNs);
+        if (policy.call.priority == null) {
+            return repeat(policy, work, isCommand);
+        }
+        try (Scope.Opened opened = policy.scope().open()) {
+            return repeat(policy, work, isCommand);
         }
     }
 
-    private static <T> T runHere(Policy<T> policy, Work<? extends T> work, long answer, int number,
-            long deadlineNs) throws Exception {
-        Permit permit = new Permit(policy.guard, answer);
-        permit.awaitTurn();
-        int outcome = Native.FAILURE;
-        try {
-            T result = policy.judge(work.run(policy.attempt(permit, number, deadlineNs)));
-            outcome = Native.SUCCESS;
-            return result;
-        } catch (Exception error) {
-            outcome = policy.outcomeOf(error);
-            throw error;
-        } finally {
-            permit.endUnshared(outcome);
+    private static <T> T repeat(Policy<T> policy, Work<? extends T> work, boolean isCommand)
+            throws Exception {
+        long deadlineNs = policy.time.deadlineIn(policy.withinNs);
+        Throwable last = null;
+        for (int number = 1; ; number++) {
+            Step<T> step = attempt(policy, work, isCommand, number, deadlineNs, last);
+            if (step.error() == null) {
+                return step.value();
+            }
+            if (!step.isRetry()) {
+                return policy.conclude(step);
+            }
+            last = step.error();
+            policy.time.sleep(step.pauseNs());
         }
+    }
+
+    private static <T> Step<T> attempt(Policy<T> policy, Work<? extends T> work, boolean isCommand,
+            int number, long deadlineNs, Throwable last) throws InterruptedException {
+        Guard guard = policy.guard;
+        long remainingNs = policy.time.remainingNs(deadlineNs);
+        if (remainingNs == 0) {
+            return policy.notStarted(null, new TimedOutException(guard.resource()), last, number);
+        }
+        long answer = guard.beginWaiting(policy.call, remainingNs);
+        if (answer >= Native.QUICK_REFUSED) {
+            return policy.notStarted(null, guard.explain(answer), last, number);
+        }
+        Permit permit = new Permit(guard, answer);
+        permit.awaitTurn();
+        if (isCommand || (answer & Native.QUICK_POOL) != 0) {
+            return new Flight<>(policy, permit, number, deadlineNs, last)
+                    .runAndWait(work, guard.pool().executor(answer));
+        }
+        return runHere(policy, work, permit, number, deadlineNs);
+    }
+
+    private static <T> Step<T> runHere(Policy<T> policy, Work<? extends T> work, Permit permit,
+            int number, long deadlineNs) {
+        Attempt attempt = new Attempt(policy.time, number, permit, deadlineNs);
+        T result;
+        try {
+            result = policy.judge(work.run(attempt));
+        } catch (Throwable thrown) {
+            Policy.Facts facts = policy.raised(thrown, attempt);
+            long next = permit.endAttempt(facts, number, policy.remainingNs(deadlineNs));
+            policy.guard.notice(next);
+            return new Step<>(null, facts.error(), next);
+        } finally {
+            if (permit.timeoutAtNs() != Nanos.NEVER && !attempt.isHeeded) {
+                policy.guard.warnOfIdleTimeout();
+            }
+        }
+        CompletionStage<?> rest = restOf(result, attempt);
+        if (rest == null) {
+            permit.succeedUnshared();
+        } else {
+            Flight.outlive(policy, permit, attempt, deadlineNs, rest);
+        }
+        return Step.of(result);
+    }
+
+    /** What still runs of work that has returned, or null. A future is no success until it is. */
+    static CompletionStage<?> restOf(Object result, Attempt attempt) {
+        return attempt.rest == null && result instanceof CompletableFuture<?> future
+                ? future
+                : attempt.rest;
     }
 }

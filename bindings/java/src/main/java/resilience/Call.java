@@ -5,7 +5,20 @@ import java.time.Duration;
 /** What rules may ask about a call. It is immutable: each {@code with} method gives a copy. */
 public final class Call {
     /** An outbound call of cost 1 with no keys, which waits as long as the rules allow. */
-    public static final Call DEFAULT = new Call("", "", new Object[0], 1, false, Nanos.NEVER);
+    public static final Call DEFAULT =
+            new Call("", "", new Object[0], 1, false, Nanos.NEVER, null);
+
+    private static final ClassValue<Boolean> HAS_TEXT = new ClassValue<>() {
+        @Override
+        protected Boolean computeValue(Class<?> type) {
+            try {
+                return type.isPrimitive() || type == byte[].class
+                        || type.getMethod("toString").getDeclaringClass() != Object.class;
+            } catch (NoSuchMethodException isInterface) {
+                return false;
+            }
+        }
+    };
 
     private final String origin;
     private final String entrance;
@@ -14,6 +27,7 @@ public final class Call {
     private final int cost;
     private final boolean isInbound;
     final long maxWaitNs;
+    final Priority priority;
 
     /** Its field is final, so threads may share it without a lock. */
     private record Packed(byte[] bytes) {}
@@ -22,18 +36,19 @@ public final class Call {
     private Packed unscoped;
 
     private Call(String origin, String entrance, Object[] keys, int cost, boolean isInbound,
-            long maxWaitNs) {
+            long maxWaitNs, Priority priority) {
         this.origin = origin == null ? "" : origin;
         this.entrance = entrance == null ? "" : entrance;
         this.keys = keys;
         this.cost = cost;
         this.isInbound = isInbound;
         this.maxWaitNs = maxWaitNs;
+        this.priority = priority;
     }
 
     /** The default call with one key. See {@link #withKeys}. */
     public static Call key(Object key) {
-        return new Call("", "", new Object[] {toKey(key)}, 1, false, Nanos.NEVER);
+        return new Call("", "", new Object[] {toKey(key)}, 1, false, Nanos.NEVER, null);
     }
 
     /** The default call with an origin. */
@@ -44,23 +59,25 @@ public final class Call {
     /**
      * Sets the values that keyed rules divide calls by, in order. 2 and "2" are one key, and null
      * is no key at that position. Any object but a byte array stands for its {@code toString()}.
+     *
+     * @throws IllegalArgumentException if a value's class has no {@code toString()} of its own
      */
     public Call withKeys(Object... values) {
         Object[] copy = new Object[values.length];
         for (int at = 0; at < copy.length; at++) {
             copy[at] = toKey(values[at]);
         }
-        return new Call(origin, entrance, copy, cost, isInbound, maxWaitNs);
+        return new Call(origin, entrance, copy, cost, isInbound, maxWaitNs, priority);
     }
 
     /** Sets who is calling. Null or empty leaves that to the {@link Scope}. */
     public Call withOrigin(String name) {
-        return new Call(name, entrance, keys, cost, isInbound, maxWaitNs);
+        return new Call(name, entrance, keys, cost, isInbound, maxWaitNs, priority);
     }
 
     /** Sets where the call chain came in. Null or empty leaves that to the {@link Scope}. */
     public Call withEntrance(String name) {
-        return new Call(origin, name, keys, cost, isInbound, maxWaitNs);
+        return new Call(origin, name, keys, cost, isInbound, maxWaitNs, priority);
     }
 
     /** Sets how many calls it counts as in rate limits. */
@@ -68,17 +85,32 @@ public final class Call {
         if (count < 0) {
             throw new IllegalArgumentException("a cost must not be negative, but is " + count);
         }
-        return new Call(origin, entrance, keys, count, isInbound, maxWaitNs);
+        return new Call(origin, entrance, keys, count, isInbound, maxWaitNs, priority);
     }
 
     /** Sets whether it comes from outside, so that system rules apply. */
     public Call withInbound(boolean inbound) {
-        return new Call(origin, entrance, keys, cost, inbound, maxWaitNs);
+        return new Call(origin, entrance, keys, cost, inbound, maxWaitNs, priority);
     }
 
     /** Sets the longest that it will wait for a turn. */
     public Call withMaxWait(Duration time) {
-        return new Call(origin, entrance, keys, cost, isInbound, Nanos.of(time));
+        return new Call(origin, entrance, keys, cost, isInbound, Nanos.of(time), priority);
+    }
+
+    /**
+     * Sets its priority, which the calls inside a protected call inherit. Null leaves that to the
+     * {@link Scope}.
+     */
+    public Call withPriority(Priority level) {
+        return new Call(origin, entrance, keys, cost, isInbound, maxWaitNs, level);
+    }
+
+    /**
+     * Whether values of this class can be keys: all but those whose text is only their identity.
+     */
+    public static boolean isKeyType(Class<?> type) {
+        return HAS_TEXT.get(type);
     }
 
     private static Object toKey(Object value) {
@@ -88,31 +120,37 @@ public final class Call {
         if (value instanceof Integer number) {
             return number.longValue();
         }
+        if (!isKeyType(value.getClass())) {
+            throw new IllegalArgumentException("a " + value.getClass().getTypeName()
+                    + " cannot be a key: it has no toString() of its own. Pass its id");
+        }
         return value instanceof byte[] bytes ? bytes.clone() : value.toString();
     }
 
     /** Puts the call to a guard by the cheapest way that can carry it. */
-    long ask(long guard, boolean wantsPermit, Scope scope, long withinNs) {
+    long ask(long guard, int way, Scope scope, long withinNs) {
         if (keys.length == 1 && cost == 1 && !isInbound && origin.isEmpty() && entrance.isEmpty()
-                && scope == Scope.NONE && withinNs == Nanos.NEVER) {
+                && priority == null && scope == Scope.NONE && withinNs == Nanos.NEVER) {
             if (keys[0] instanceof Long number) {
-                return Native.askInteger(guard, wantsPermit, number);
+                return Native.askInteger(guard, way, number);
             }
             if (keys[0] instanceof String text) {
-                return TextKey.ask(guard, wantsPermit, text);
+                return TextKey.ask(guard, way, text);
             }
         }
         byte[] packet = pack(scope);
-        return Native.askCall(guard, wantsPermit, packet, packet.length, withinNs);
+        return Native.askCall(guard, way, packet, packet.length, withinNs);
     }
 
     /** What guard.c reads. */
-    private byte[] pack(Scope scope) {
+    byte[] pack(Scope scope) {
         Packed last = unscoped;
         if (last != null && scope == Scope.NONE) {
             return last.bytes;
         }
         Packet packet = new Packet().number(cost).number(isInbound ? 1 : 0)
+                .number((priority == null ? scope.priority() : priority).ordinal()
+                        + Native.PRIORITY_CRITICAL)
                 .text(origin.isEmpty() ? scope.origin() : origin)
                 .text(entrance.isEmpty() ? scope.entrance() : entrance)
                 .number(keys.length);

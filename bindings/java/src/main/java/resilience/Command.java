@@ -7,8 +7,8 @@ import java.util.concurrent.CompletableFuture;
  * interrupted and its caller is freed; it keeps its seat until it really ends. It can be run any
  * number of times.
  *
- * <p>A bulkhead with {@code isolation = "thread"} sizes the pool. Without one the resource has 64
- * threads, and a call that finds them all busy is refused for {@link Reason#CAPACITY}.
+ * <p>A bulkhead bounds the pool. Unless one has {@code isolation = "thread"}, a call that finds
+ * 1,024 of the resource's threads busy is refused for {@link Reason#CAPACITY}.
  */
 public final class Command<T> {
     private final Policy<T> policy;
@@ -24,9 +24,9 @@ public final class Command<T> {
         return BlockingCall.run(policy, work, true);
     }
 
-    /** Starts it. Cancelling the future interrupts the work, and counts as neutral. */
+    /** Starts it. Cancelling the future interrupts the work. */
     public CompletableFuture<T> queue() {
-        ClassLoader loader = Thread.currentThread().getContextClassLoader();
-        return AsyncCall.start(policy, flight -> flight.runInPool(work, loader));
+        return AsyncCall.start(policy,
+                (flight, answer) -> flight.runBlocking(work, policy.guard.pool().executor(answer)));
     }
 }

@@ -21,8 +21,6 @@ public final class Engine implements AutoCloseable {
     final Time time;
     final EventLog events = new EventLog(this);
     final Set<Watcher> watchers = ConcurrentHashMap.newKeySet();
-    /** By the id of the bulkhead that sizes them. */
-    final WeakCache<Long, Pool> pools = new WeakCache<>();
 
     private final WeakCache<String, Guard> guards = new WeakCache<>();
     private final Listeners<Guard> guardListeners = new Listeners<>();
@@ -70,6 +68,11 @@ public final class Engine implements AutoCloseable {
             }
         }
         return guard;
+    }
+
+    /** The guards that this process is using. */
+    public List<Guard> guards() {
+        return guards.values();
     }
 
     /** Replaces the default source's rules with those of some files. See {@link #load(Rules)}. */

@@ -28,10 +28,12 @@ public sealed class EngineException extends RuntimeException permits RuleExcepti
         INTERNAL
     }
 
+    final int status;
     private final Kind kind;
 
     EngineException(int status, String message) {
         super(message);
+        this.status = status;
         kind = switch (status) {
             case Native.ERROR_INVALID -> Kind.INVALID;
             case Native.ERROR_RULES -> Kind.RULES;

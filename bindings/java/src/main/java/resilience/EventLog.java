@@ -57,12 +57,15 @@ final class EventLog {
                 states[(int) numbers[4]], states[(int) numbers[5]]);
     }
 
+    /** A resource may be named after a request, and must not forge a line of the log. */
+    static String printable(String resource) {
+        return resource.replaceAll("[\\p{Cc}\\p{Cf}]", "?");
+    }
+
     private static void log(Event event) {
         if (event instanceof Event.Transition change) {
-            // A resource may be named after a request, and must not forge a line of the log.
-            String resource = change.resource().replaceAll("[\\p{Cc}\\p{Cf}]", "?");
             Listeners.log().log(change.after() == BreakerState.OPEN ? Level.WARNING : Level.INFO,
-                    "the breaker of " + resource + " is " + change.after());
+                    "the breaker of " + printable(change.resource()) + " is " + change.after());
         } else if (event instanceof Event.Reload reload) {
             Listeners.log().log(Level.DEBUG, "the rules are at version " + reload.version());
         }

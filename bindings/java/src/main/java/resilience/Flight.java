@@ -5,242 +5,285 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
-import java.util.concurrent.Semaphore;
+import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
-import resilience.RejectedException.Label;
+import resilience.Policy.Facts;
 
 /**
- * An admitted attempt that its caller may have to leave behind: work in a pool, or a stage. The
- * work's end, the deadline and a cancellation race to decide it. Whichever wins, the permit is held
- * for as long as the work runs.
+ * An admitted attempt that its caller may have to leave behind: work on another thread, or a stage.
+ * The work's end, the deadline and a cancellation race to decide it. Whichever wins, the permit is
+ * held for as long as the work runs.
  */
 final class Flight<T> {
-    /** A value, unless there is an error. */
-    record Ending<T>(T value, Throwable error) {}
+    private static final long SHORTEST_NAP_NS = 1_000_000;
 
     /** It is completed once, and never exceptionally. */
-    final CompletableFuture<Ending<T>> ending = new CompletableFuture<>();
-    final Permit permit;
-    final Attempt attempt;
+    final CompletableFuture<Step<T>> ending = new CompletableFuture<>();
 
     private final Policy<T> policy;
-    private final Scope scope;
+    private final Permit permit;
+    private final int number;
+    private final long deadlineNs;
+    private final Throwable last;
+    /** Whether a waiting caller watches the time, so that no timer is needed. */
+    private boolean isAwaited;
 
-    // The monitor guards these. No user's code runs under it.
+    // The monitor guards these, and reports to the engine. No user's code runs under it.
     private boolean isDecided;
-    private boolean isCancelled;
-    private boolean hasBegun;
+    /** Null until the work begins. */
+    private Attempt attempt;
     private Thread runner;
-    private Future<?> stage;
-    private Runnable withdrawal;
-    private Semaphore seats;
+    private boolean hasInterrupted;
 
-    Flight(Policy<T> policy, long answer, Scope scope, int number, long deadlineNs) {
+    /** Takes over a permit. {@code last} is the error of the attempt before, or null. */
+    Flight(Policy<T> policy, Permit permit, int number, long deadlineNs, Throwable last) {
         this.policy = policy;
-        this.scope = scope;
-        permit = new Permit(policy.guard, answer);
-        attempt = policy.attempt(permit, number, deadlineNs);
+        this.permit = permit;
+        this.number = number;
+        this.deadlineNs = deadlineNs;
+        this.last = last;
     }
 
-    /** Waits for the turn, and then for the pool's result or the deadline. */
-    T runAndWait(Work<? extends T> work) throws Exception {
-        permit.awaitTurn();
-        runInPool(work, Thread.currentThread().getContextClassLoader());
-        Ending<T> end = await();
-        if (end.error instanceof Error error) {
-            throw error;
-        }
-        if (end.error != null) {
-            throw end.error instanceof Exception exception
-                    ? exception
-                    : new ExecutionException(end.error);
-        }
-        return end.value;
+    /** Follows work that goes on after its caller has had the result. */
+    static void outlive(Policy<?> policy, Permit permit, Attempt attempt, long deadlineNs,
+            CompletionStage<?> rest) {
+        Flight<Object> flight =
+                new Flight<>(policy.withoutCaller(), permit, attempt.number(), deadlineNs, null);
+        attempt.rest = null;
+        flight.attempt = attempt;
+        flight.follow(rest.thenApply(value -> null));
+        flight.setAlarm(attempt.deadlineNs());
     }
 
-    private Ending<T> await() throws InterruptedException, ExecutionException {
+    /** Runs blocking work on another thread, and waits for its result or the deadline. */
+    Step<T> runAndWait(Work<? extends T> work, Executor executor) throws InterruptedException {
+        isAwaited = true;
+        runBlocking(work, executor);
         while (true) {
-            long napNs = policy.time.napNs(attempt.deadlineNs);
             try {
-                if (napNs == 0) {
-                    expire();
-                    return ending.get();
-                }
-                return ending.get(napNs, TimeUnit.NANOSECONDS);
+                return ending.get(policy.time.napNs(dueNs()), TimeUnit.NANOSECONDS);
             } catch (TimeoutException notYet) {
-                continue;
+                expireIfDue();
             } catch (InterruptedException interrupted) {
-                cancel();
+                giveUp(Native.END_CANCELLED);
                 throw interrupted;
+            } catch (ExecutionException impossible) {
+                throw new AssertionError(impossible);
             }
         }
     }
 
-    void runInPool(Work<? extends T> work, ClassLoader loader) {
-        Pool ruled = policy.guard.rulePool();
-        Pool pool = ruled == null ? policy.guard.defaultPool() : ruled;
-        Runnable task = () -> serve(work, loader);
-        boolean isFull;
-        synchronized (this) {
-            if (isDecided) {
-                return;
-            }
-            isFull = ruled == null && !pool.seats.tryAcquire();
-            seats = ruled == null && !isFull ? pool.seats : null;
-            withdrawal = () -> pool.withdraw(task);
-        }
+    void runBlocking(Work<? extends T> work, Executor executor) {
+        runStage(begun -> CompletableFuture.completedFuture(work.run(begun)), executor);
+    }
+
+    /** Starts the work on an executor, whose thread may be interrupted while the work has it. */
+    @SuppressWarnings("try")
+    void runStage(Work<? extends CompletionStage<? extends T>> work, Executor executor) {
+        ThreadContext context = ThreadContext.capture();
+        setAlarm(deadlineNs);
         try {
-            if (!isFull) {
-                pool.execute(task);
-                return;
-            }
-        } catch (OutOfMemoryError noThread) {
-            // The system has no more threads to give, which is one more way of being full.
+            executor.execute(() -> {
+                CompletionStage<? extends T> stage;
+                try (Scope.Opened opened = context.open()) {
+                    stage = start(work, Thread.currentThread());
+                } catch (Throwable fromContext) {
+                    stage = CompletableFuture.failedFuture(fromContext);
+                }
+                follow(stage);
+            });
+        } catch (RejectedExecutionException | OutOfMemoryError noThread) {
+            neverStart(RejectedException.forCapacity(policy.guard.resource()));
         }
-        abandon(new RejectedException(policy.guard.resource(), Reason.CAPACITY, Label.NONE, 0));
     }
 
-    @SuppressWarnings("try")
-    private void serve(Work<? extends T> work, ClassLoader loader) {
-        Thread thread = Thread.currentThread();
-        if (!begin(thread)) {
-            return;
+    /** Starts the work on this thread. */
+    void runStage(Work<? extends CompletionStage<? extends T>> work) {
+        follow(start(work, null));
+    }
+
+    /** The stage of the work, or null if the flight was decided before it could begin. */
+    private CompletionStage<? extends T> start(Work<? extends CompletionStage<? extends T>> work,
+            Thread borrowed) {
+        Attempt begun = begin(borrowed);
+        if (begun == null) {
+            return null;
         }
-        ClassLoader own = thread.getContextClassLoader();
-        thread.setContextClassLoader(loader);
-        T value = null;
-        Throwable error = null;
-        try (Scope.Opened opened = scope.open()) {
-            value = work.run(attempt);
+        setAlarm(begun.deadlineNs());
+        try {
+            CompletionStage<? extends T> stage = work.run(begun);
+            // The JDK's HTTP client is known to stop a request whose future is cancelled.
+            if ("java.net.http".equals(stage.getClass().getModule().getName())) {
+                begun.cancelling((Future<?>) stage);
+            }
+            return stage;
         } catch (Throwable thrown) {
-            error = thrown;
+            if (thrown instanceof InterruptedException && borrowed == null) {
+                Thread.currentThread().interrupt();
+            }
+            return CompletableFuture.failedFuture(thrown);
+        } finally {
+            returnThread();
+        }
+    }
+
+    private Attempt begin(Thread borrowed) {
+        if (policy.time.remainingNs(deadlineNs) == 0) {
+            expireIfDue();
         }
         synchronized (this) {
-            runner = null;
+            if (!isDecided) {
+                if (borrowed != null) {
+                    permit.startWork();
+                }
+                attempt = new Attempt(policy.time, number, permit, deadlineNs);
+                runner = borrowed;
+            }
+            return attempt;
         }
-        // An interrupt that was meant for this work must not reach the next.
-        Thread.interrupted();
-        finish(value, error);
-        thread.setContextClassLoader(own);
     }
 
-    @SuppressWarnings("try")
-    void runStage(Work<? extends CompletionStage<? extends T>> work) {
-        if (!begin(null)) {
-            return;
+    private synchronized void returnThread() {
+        runner = null;
+        if (hasInterrupted) {
+            // An interrupt that was meant for this work must not reach the next.
+            Thread.interrupted();
         }
-        CompletionStage<? extends T> started;
-        try (Scope.Opened opened = scope.open()) {
-            started = work.run(attempt);
-            started.whenComplete((value, error) -> finish(value,
+    }
+
+    private void follow(CompletionStage<? extends T> stage) {
+        if (stage != null) {
+            stage.whenComplete((value, error) -> finish(value,
                     error instanceof CompletionException && error.getCause() != null
                             ? error.getCause()
                             : error));
-        } catch (Throwable thrown) {
-            if (thrown instanceof InterruptedException) {
-                Thread.currentThread().interrupt();
-            }
-            finish(null, thrown);
-            return;
         }
-        synchronized (this) {
-            stage = started instanceof Future<?> future ? future : null;
-        }
-        cancelStageIfAsked();
     }
 
-    /** The deadline has come. A stage is left to run: cancelling it would only hide its work. */
-    void expire() {
-        abandon(new TimedOutException(policy.guard.resource()));
+    private void setAlarm(long timeNs) {
+        if (!isAwaited) {
+            policy.time.alarm(timeNs, ending, this::expireIfDue);
+        }
+    }
+
+    /** When to look at the time next. The rule's timeout starts only with the work. */
+    private synchronized long dueNs() {
+        if (isDecided) {
+            return Nanos.NEVER;
+        }
+        return attempt != null
+                ? attempt.deadlineNs()
+                : Math.min(deadlineNs, policy.time.deadlineIn(permit.timeoutNs()));
+    }
+
+    private void expireIfDue() {
+        Attempt running;
+        synchronized (this) {
+            running = attempt;
+        }
+        if (policy.time.remainingNs(running == null ? deadlineNs : running.deadlineNs()) != 0) {
+            if (running != null) {
+                // Its stopwatch has moved the timeout.
+                setAlarm(Math.max(running.deadlineNs(), policy.time.deadlineIn(SHORTEST_NAP_NS)));
+            }
+            return;
+        }
+        TimedOutException cause = new TimedOutException(policy.guard.resource());
+        if (running != null) {
+            // A timeout that comes with the caller's deadline is still the rule's.
+            boolean isRules = running.timeoutAtNs() <= deadlineNs;
+            abandon(policy.stopped(
+                    cause, isRules ? Native.END_TIMED_OUT : Native.END_DEADLINE, running));
+        } else if (!neverStart(cause)) {
+            expireIfDue();
+        }
     }
 
     /** The caller no longer wants the result. */
-    void cancel() {
-        synchronized (this) {
-            isCancelled |= !isDecided;
+    void giveUp(int why) {
+        if (!ending.isDone()) {
+            abandon(new Facts(new CancellationException(), why, 0));
         }
-        abandon(new CancellationException());
-        cancelStageIfAsked();
     }
 
-    private void cancelStageIfAsked() {
-        Future<?> asked;
+    /** False if the work has begun after all. */
+    private boolean neverStart(GuardException cause) {
         synchronized (this) {
-            asked = isCancelled ? stage : null;
-        }
-        try {
-            if (asked != null) {
-                asked.cancel(true);
+            if (isDecided || attempt != null) {
+                return isDecided;
             }
-        } catch (UnsupportedOperationException minimalStage) {
-            // It cannot be cancelled, so it keeps its seats until it completes.
+            isDecided = true;
         }
+        ending.complete(policy.notStarted(permit, cause, last, number));
+        return true;
     }
 
-    private synchronized boolean begin(Thread thread) {
-        if (!isDecided) {
-            hasBegun = true;
-            runner = thread;
-        }
-        return hasBegun;
-    }
-
-    private void abandon(Exception cause) {
-        boolean isRunning;
+    private void abandon(Facts facts) {
+        Attempt running;
+        long next;
         synchronized (this) {
             if (isDecided) {
                 return;
             }
             isDecided = true;
-            isRunning = hasBegun;
-            // A caller that is more impatient than the rule says nothing of the dependency.
-            if (cause instanceof TimedOutException && attempt.deadlineNs == permit.timeoutAtNs()) {
-                permit.countTimeout();
+            running = attempt;
+            int bits =
+                    running == null ? Native.END_NOT_STARTED : facts.bits() | Native.STILL_RUNNING;
+            next = permit.endAttempt(
+                    new Facts(facts.error(), bits, 0), number, policy.remainingNs(deadlineNs));
+            if (running != null) {
+                running.isCancelled = true;
             }
             if (runner != null) {
+                hasInterrupted = true;
                 runner.interrupt();
             }
-            if (!isRunning && withdrawal != null) {
-                withdrawal.run();
-            }
         }
-        if (isRunning) {
-            policy.guard.engine.events.deliver();
-        } else {
-            release(Native.NEUTRAL);
+        policy.guard.notice(next);
+        if (running != null) {
+            running.cancellation().complete(null);
         }
-        ending.complete(new Ending<>(null, cause));
+        ending.complete(new Step<>(null, facts.error(), next));
     }
 
     private void finish(T value, Throwable error) {
         boolean isWanted;
+        Attempt ended;
         synchronized (this) {
             isWanted = !isDecided;
             isDecided = true;
+            ended = attempt;
         }
         if (!isWanted) {
-            release(Native.NEUTRAL);
+            permit.endQuietly(Native.NEUTRAL);
             return;
         }
-        int outcome = Native.FAILURE;
-        Ending<T> end;
-        try {
-            end = new Ending<>(error == null ? policy.judge(value) : null, error);
-            outcome = error == null ? Native.SUCCESS : policy.outcomeOf(error);
-        } catch (Throwable thrown) {
-            end = new Ending<>(null, thrown);
+        if (error != null) {
+            fail(error, ended);
+            return;
         }
-        release(outcome);
-        ending.complete(end);
+        try {
+            policy.judge(value);
+        } catch (Throwable thrown) {
+            fail(thrown, ended);
+            return;
+        }
+        CompletionStage<?> rest = BlockingCall.restOf(value, ended);
+        if (rest == null) {
+            permit.endQuietly(Native.SUCCESS);
+        } else {
+            outlive(policy, permit, ended, deadlineNs, rest);
+        }
+        ending.complete(Step.of(value));
     }
 
-    /** It runs once, after the monitor has decided the flight, so the seats no longer change. */
-    private void release(int outcome) {
-        if (seats != null) {
-            seats.release();
-        }
-        permit.endQuietly(outcome);
+    private void fail(Throwable error, Attempt ended) {
+        Facts facts = policy.raised(error, ended);
+        long next = permit.endAttempt(facts, number, policy.remainingNs(deadlineNs));
+        policy.guard.notice(next);
+        ending.complete(new Step<>(null, facts.error(), next));
     }
 }

@@ -1,33 +1,33 @@
 package resilience;
 
+import java.lang.System.Logger.Level;
 import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.Optional;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import resilience.RejectedException.Label;
 
 /** The way in to one resource, from {@link Engine#guard}. It follows every reload. */
 public final class Guard {
     private static final int LABEL_SLOTS = 8;
-    private static final int ADVICE_NUMBERS = 3;
-
-    /** The pool, or null, that one version of the rules asks for. */
-    private record Advice(long version, Pool pool) {}
 
     final Engine engine;
     final long handle;
     private final String resource;
-    private final AtomicReference<Advice> advice = new AtomicReference<>(new Advice(-1, null));
-    private final AtomicReference<Pool> defaultPool = new AtomicReference<>();
+    private final AtomicReference<Pool> pool = new AtomicReference<>();
     /** Labels are immutable, so a race costs only another look-up. */
     private final Label[] labels = new Label[LABEL_SLOTS];
+    /** Spares later calls a crossing. A race costs only one more. */
+    private boolean hasWarned;
 
     Guard(Engine engine, String resource, long handle) {
         this.engine = engine;
         this.resource = resource;
         this.handle = handle;
         Native.CLEANER.register(this, () -> Native.freeGuard(handle));
-        readAdvice();
     }
 
     /** The resource's name. */
@@ -45,20 +45,20 @@ public final class Guard {
     /** Like {@link #allow()}, with one key. */
     public boolean allow(long key) {
         return Scope.current() == Scope.NONE
-                ? isAllowed(Native.askInteger(handle, false, key))
+                ? isAllowed(Native.askInteger(handle, Native.ALLOW, key))
                 : allow(Call.key(key));
     }
 
     /** Like {@link #allow()}, with one key. Null is no key. */
     public boolean allow(String key) {
         return key != null && Scope.current() == Scope.NONE
-                ? isAllowed(TextKey.ask(handle, false, key))
+                ? isAllowed(TextKey.ask(handle, Native.ALLOW, key))
                 : allow(Call.key(key));
     }
 
     /** Like {@link #allow()}, for any call. */
     public boolean allow(Call call) {
-        return isAllowed(call.ask(handle, false, Scope.current(), call.maxWaitNs));
+        return isAllowed(call.ask(handle, Native.ALLOW, Scope.current(), call.maxWaitNs));
     }
 
     /** {@link #acquire(Call)} for the default call. */
@@ -67,15 +67,52 @@ public final class Guard {
     }
 
     /**
-     * Asks to make a call, and sleeps until its turn if a rule paces it.
+     * Asks to make a call, and waits for a seat and for its turn where the rules let it.
      *
      * @throws RejectedException if a rule refuses it
-     * @throws InterruptedException if the sleep is interrupted, which cancels the call
+     * @throws InterruptedException if the wait is interrupted, which cancels the call
      */
     public Permit acquire(Call call) throws InterruptedException {
-        Permit permit = enter(call);
+        Permit permit = admit(beginWaiting(call, Nanos.NEVER));
         permit.awaitTurn();
         return permit;
+    }
+
+    /**
+     * Like {@link #acquire(Call)}, with no thread held while it waits. Cancelling the future gives
+     * up its place; if that comes too late, the permit is still yours to end.
+     */
+    public CompletableFuture<Permit> acquireAsync(Call call) {
+        CompletableFuture<Permit> result = new CompletableFuture<>();
+        try {
+            long answer = begin(call, Nanos.NEVER);
+            if (isQueue(answer)) {
+                SeatWaiter.join(this, call, Nanos.NEVER, result, seat -> hand(seat, result));
+            } else {
+                hand(answer, result);
+            }
+        } catch (EngineException error) {
+            result.completeExceptionally(error);
+        }
+        return result;
+    }
+
+    private void hand(long answer, CompletableFuture<Permit> result) {
+        try {
+            Permit permit = admit(Native.check(answer));
+            result.whenComplete((given, error) -> {
+                if (given != permit) {
+                    permit.endQuietly(Native.NEUTRAL);
+                }
+            });
+            if (permit.waitNs() == 0) {
+                result.complete(permit);
+            } else {
+                engine.time.pause(permit.waitNs(), result, () -> result.complete(permit));
+            }
+        } catch (RejectedException | EngineException error) {
+            result.completeExceptionally(error);
+        }
     }
 
     /** {@link #enter(Call)} for the default call. */
@@ -84,12 +121,15 @@ public final class Guard {
     }
 
     /**
-     * Asks to make a call, and never sleeps: see {@link Permit#waitTime()}.
+     * Asks to make a call, and never waits: see {@link Permit#waitTime()}.
      *
      * @throws RejectedException if a rule refuses it
      */
     public Permit enter(Call call) {
-        long answer = ask(call, Scope.current(), call.maxWaitNs);
+        return admit(ask(call, Native.ENTER, call.maxWaitNs));
+    }
+
+    private Permit admit(long answer) {
         if (answer >= Native.QUICK_REFUSED) {
             throw explain(answer);
         }
@@ -103,7 +143,7 @@ public final class Guard {
 
     /** Like {@link #enter(Call)}, but a refusal gives null, which try-with-resources accepts. */
     public Permit tryEnter(Call call) {
-        long answer = ask(call, Scope.current(), call.maxWaitNs);
+        long answer = ask(call, Native.ENTER, call.maxWaitNs);
         return answer >= Native.QUICK_REFUSED ? null : new Permit(this, answer);
     }
 
@@ -125,8 +165,10 @@ public final class Guard {
             throw new IllegalArgumentException("attempts must be at least 1, but is " + attempts);
         }
         engine.checkOpen();
-        long pauseNs = pauseNs(attempts, retryAfter,
+        long pauseNs = Native.retry(handle, attempts,
+                retryAfter == null ? 0 : Nanos.atLeastZero(retryAfter),
                 remaining == null ? Nanos.NEVER : Nanos.atLeastZero(remaining));
+        Reference.reachabilityFence(this);
         return pauseNs >= 0
                 ? new Retry.After(Duration.ofNanos(pauseNs))
                 : Retry.GiveUp.values()[(int) -pauseNs - Native.GAVE_UP_ATTEMPTS];
@@ -153,22 +195,51 @@ public final class Guard {
         return Nanos.toDuration(timeNs);
     }
 
+    /**
+     * How many calls took less than each of a fixed series of times, which doubles from 131 µs to
+     * 69 s. Cancelled calls are left out.
+     */
+    public SortedMap<Duration, Long> histogram() {
+        long[] numbers = Native.histogram(handle);
+        Reference.reachabilityFence(this);
+        SortedMap<Duration, Long> counts = new TreeMap<>();
+        for (int at = 0; at < numbers.length; at += 2) {
+            counts.put(Duration.ofNanos(numbers[at]), numbers[at + 1]);
+        }
+        return counts;
+    }
+
     @Override
     public String toString() {
         return "Guard[" + resource + "]";
     }
 
     /** A short permit with its flags, or a refusal. */
-    long ask(Call call, Scope scope, long maxWaitNs) {
-        long answer = call == Call.DEFAULT && scope == Scope.NONE && maxWaitNs == Nanos.NEVER
-                ? Native.enter(handle)
-                : call.ask(handle, true, scope, maxWaitNs);
+    private long ask(Call call, int way, long maxWaitNs) {
+        Scope scope = Scope.current();
+        long answer = call != Call.DEFAULT || scope != Scope.NONE || maxWaitNs != Nanos.NEVER
+                ? call.ask(handle, way, scope, maxWaitNs)
+                : way == Native.ENTER ? Native.enter(handle) : Native.begin(handle);
         notice(answer);
-        if ((answer & (Native.QUICK_REFUSED | Native.QUICK_RULES_CHANGED))
-                == Native.QUICK_RULES_CHANGED) {
-            readAdvice();
-        }
         return answer;
+    }
+
+    /**
+     * Like {@link #ask}, but the answer may be to join a bulkhead's queue. A turn must come before
+     * the caller's time is up.
+     */
+    long begin(Call call, long remainingNs) {
+        long longestNs = remainingNs == Nanos.NEVER ? remainingNs : remainingNs - 1;
+        return ask(call, Native.BEGIN, Math.min(call.maxWaitNs, longestNs));
+    }
+
+    long beginWaiting(Call call, long remainingNs) throws InterruptedException {
+        long answer = begin(call, remainingNs);
+        return isQueue(answer) ? SeatWaiter.await(this, call, remainingNs) : answer;
+    }
+
+    static boolean isQueue(long answer) {
+        return answer >= 0 && answer < Native.QUICK_REFUSED && (answer & Native.QUICK_QUEUE) != 0;
     }
 
     private boolean isAllowed(long answer) {
@@ -207,44 +278,26 @@ public final class Guard {
         return label;
     }
 
-    /** Negative if there is to be no retry. */
-    long pauseNs(int attempts, Duration retryAfter, long remainingNs) {
-        long retryAfterNs = retryAfter == null ? 0 : Nanos.atLeastZero(retryAfter);
-        long pauseNs = Native.retry(handle, attempts, retryAfterNs, remainingNs);
+    /** Reports an attempt, with its whole permit or none. It runs no listener. */
+    long endAttempt(long permit, Policy.Facts facts, int attempts, long remainingNs) {
+        long next = Native.endAttempt(
+                handle, permit, facts.bits(), attempts, facts.retryAfterNs(), remainingNs);
         Reference.reachabilityFence(this);
-        return pauseNs;
+        return next;
     }
 
-    void countFallback() {
-        Native.countFallback(handle);
-        Reference.reachabilityFence(this);
+    Pool pool() {
+        return pool.updateAndGet(known -> known == null ? new Pool(resource) : known);
     }
 
-    /** The pool that the rules ask for, or null. */
-    Pool rulePool() {
-        return advice.get().pool;
-    }
-
-    Pool defaultPool() {
-        return defaultPool.updateAndGet(
-                pool -> pool == null ? new Pool(resource, Pool.DEFAULT_THREADS) : pool);
-    }
-
-    private void readAdvice() {
-        long[] numbers = new long[ADVICE_NUMBERS];
-        int status = Native.advice(handle, numbers);
-        Reference.reachabilityFence(this);
-        if (status != 0) {
-            // A permit may be in hand. The flag stays set, so the next call tries again.
-            return;
+    void warnOfIdleTimeout() {
+        if (!hasWarned && Native.shouldWarn(handle)) {
+            Listeners.log().log(Level.WARNING, "the timeout of " + EventLog.printable(resource)
+                    + " is counted, but cannot interrupt work on its caller's thread. Give the"
+                    + " client a timeout, such as attempt.remaining(), or run the work in a pool"
+                    + " with command() or @Guarded(pooled = true)");
         }
-        long version = numbers[0];
-        int threads = (int) numbers[1];
-        Pool pool = threads == 0 ? null : engine.pools.intern(numbers[2], new Pool(resource, 0));
-        if (pool != null) {
-            pool.resize(threads, version);
-        }
-        Advice read = new Advice(version, pool);
-        advice.updateAndGet(known -> known.version > version ? known : read);
+        hasWarned = true;
+        Reference.reachabilityFence(this);
     }
 }

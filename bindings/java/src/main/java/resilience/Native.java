@@ -14,7 +14,8 @@ final class Native {
     static final long QUICK_PERMIT = 0x7FFF_FFFFL;
     static final long QUICK_WAIT = 1L << 31;
     static final long QUICK_TIMEOUT = 1L << 32;
-    static final long QUICK_RULES_CHANGED = 1L << 33;
+    static final long QUICK_POOL = 1L << 34;
+    static final long QUICK_QUEUE = 1L << 35;
     static final long QUICK_EVENTS = 1L << 61;
     static final long QUICK_REFUSED = 1L << 62;
     static final int QUICK_REASON_SHIFT = 26;
@@ -23,6 +24,24 @@ final class Native {
     static final int SUCCESS = 0;
     static final int FAILURE = 1;
     static final int NEUTRAL = 2;
+
+    static final int END_RAISED = 1;
+    static final int END_IGNORED = 2;
+    static final int END_INNER_REFUSAL = 3;
+    static final int END_TIMED_OUT = 4;
+    static final int END_DEADLINE = 5;
+    static final int END_CANCELLED = 6;
+    static final int END_NOT_STARTED = 7;
+    static final int END_DECLINED = 8;
+    static final int SAFE_TO_RETRY = 0x10;
+    static final int HAS_FALLBACK = 0x20;
+    static final int STILL_RUNNING = 0x40;
+    static final int PUSHED_BACK = 0x80;
+    static final long NEXT_RETRY = 4;
+    static final long NEXT_FALL_BACK = 8;
+    static final int NEXT_PAUSE_SHIFT = 8;
+    static final int MAX_POOL_THREADS = 1024;
+    static final int PRIORITY_CRITICAL = 1;
 
     static final int OPEN_ATTACH_ONLY = 1;
     static final int OPEN_READ_ONLY = 2;
@@ -56,6 +75,13 @@ final class Native {
 
     /** In place of an event's number: take the oldest that has not been taken. */
     static final long NEXT_EVENT = -1;
+    /** In place of why a request was refused: it timed out. */
+    static final int TIMED_OUT = 0;
+
+    // The ways to ask: for no permit, for a permit now, or for a permit or a place in a queue.
+    static final int ALLOW = 0;
+    static final int ENTER = 1;
+    static final int BEGIN = 2;
 
     static {
         NativeLibrary.load();
@@ -116,13 +142,12 @@ final class Native {
     static native long newGuard(long engine, byte[] resource);
     static native void freeGuard(long guard);
     static native long enter(long guard);
+    static native long begin(long guard);
     static native long allow(long guard);
-    static native long askInteger(long guard, boolean wantsPermit, long key);
-    static native long askShortText(long guard, boolean wantsPermit, long head, long tail,
-            int length);
-    static native long askBytes(long guard, boolean wantsPermit, byte[] key, int length);
-    static native long askCall(long guard, boolean wantsPermit, byte[] call, int length,
-            long maxWaitNs);
+    static native long askInteger(long guard, int way, long key);
+    static native long askShortText(long guard, int way, long head, long tail, int length);
+    static native long askBytes(long guard, int way, byte[] key, int length);
+    static native long askCall(long guard, int way, byte[] call, int length, long maxWaitNs);
     static native long exit(long guard, int permit, int outcome);
     static native long waitNs(long guard, int permit);
     static native long timeoutNs(long guard, int permit);
@@ -130,7 +155,14 @@ final class Native {
     static native int exitWhole(long guard, long permit, int outcome);
     static native int timeOut(long guard, long permit);
     static native long retryAfterNs(long refusal);
-    static native void countFallback(long guard);
+    static native long endAttemptQuick(long guard, int permit, int facts, int attempts,
+            long retryAfterNs, long remainingNs);
+    static native long endAttempt(long guard, long permit, int facts, int attempts,
+            long retryAfterNs, long remainingNs);
+    static native int startWork(long guard, long permit);
+    static native void setElapsed(long guard, long permit, long elapsedNs);
+    static native int pushBack(long guard, long permit, long retryAfterNs);
+    static native boolean shouldWarn(long guard);
     static native void force(long guard, int force);
     static native long[] stats(long guard);
     static native long quantileNs(long guard, double quantile);
@@ -138,8 +170,17 @@ final class Native {
     /** The pause, or minus the status that says why there is to be no retry. */
     static native long retry(long guard, int attempts, long retryAfterNs, long remainingNs);
 
-    /** Writes the version of the rules, the pool's threads and the pool's id. */
-    static native int advice(long guard, long[] numbers);
+    /** Each bucket's edge, and then its count. */
+    static native long[] histogram(long guard);
+
+    /** A handle, or an error's status. */
+    static native long newNotifier();
+    static native long takeReady(long notifier, long blockNs);
+    static native long joinQueue(long guard, byte[] call, int length, long maxWaitNs,
+            long notifier);
+    /** It only looks, and never blocks. */
+    static native long awaitSeat(long guard, long waiter);
+    static native void leaveQueue(long guard, long waiter);
 
     /** Null if the resource has no such rule. */
     static native byte[] label(long guard, int rule, boolean wantsMessage);
@@ -157,4 +198,14 @@ final class Native {
     static native boolean httpIsFailure(int status);
     static native boolean httpIsRetryable(int status);
     static native boolean httpIsIdempotent(byte[] method);
+    static native int httpOutcome(int status);
+    static native boolean httpIsOverload(int status);
+    static native long httpRetryAfterNs(byte[] valueAndDate);
+    static native byte[] httpHost(byte[] schemeAndAuthority);
+    static native long newProxies(byte[] list);
+    static native void freeProxies(long proxies);
+    static native byte[] httpClientKey(long proxies, byte[] peerAndHeader);
+
+    /** Writes the status and the seconds of Retry-After, and returns the body. */
+    static native byte[] httpProblem(int why, long retryAfterNs, byte[] message, long[] numbers);
 }

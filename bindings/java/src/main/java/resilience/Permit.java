@@ -17,6 +17,9 @@ import java.util.Optional;
  * }</pre>
  */
 public final class Permit implements AutoCloseable {
+    /** In place of the permit of an attempt that got none. */
+    static final long NONE = 0;
+
     private static final long ENDED = 0;
     /** Marks a whole permit, which unlike a short one lets a timer and the work race. */
     private static final long WHOLE = 1L << 62;
@@ -36,7 +39,7 @@ public final class Permit implements AutoCloseable {
     }
 
     private final Guard guard;
-    private final Schedule schedule;
+    private Schedule schedule;
     /** The short permit, the whole one, or ENDED. It never goes back to an earlier value. */
     private long state;
 
@@ -87,6 +90,27 @@ public final class Permit implements AutoCloseable {
     }
 
     /**
+     * Ends the call because its caller no longer waits for it. That counts as a timeout if it had
+     * already run far longer than this resource's calls do, and otherwise as neither. It never
+     * throws, and does nothing if the call has ended.
+     */
+    public void giveUp() {
+        guard.notice(endAttempt(new Policy.Facts(null, Native.END_CANCELLED, 0), 1, Nanos.NEVER));
+    }
+
+    /**
+     * Tells the resource's throttles that the server refused the call for its load, as with 429 or
+     * 503. End the permit afterwards.
+     *
+     * @param retryAfter the pause that the server asked for, or null
+     */
+    public void pushBack(Duration retryAfter) {
+        Native.check(Native.pushBack(guard.handle, whileOpen(),
+                retryAfter == null ? 0 : Nanos.atLeastZero(retryAfter)));
+        Reference.reachabilityFence(guard);
+    }
+
+    /**
      * Ends the call as a failure unless it has ended, so that an exception which skips {@link
      * #succeed()} counts against the breaker. It never throws, even if the engine is closed.
      */
@@ -104,7 +128,8 @@ public final class Permit implements AutoCloseable {
      * @return false if the call had already ended
      */
     public boolean timeOut() {
-        long status = countTimeout();
+        long whole = lengthen();
+        long status = whole < 0 ? whole : Native.timeOut(guard.handle, whole);
         if (status == Native.ERROR_STALE) {
             return false;
         }
@@ -112,25 +137,65 @@ public final class Permit implements AutoCloseable {
         return true;
     }
 
-    /** Returns a status, and runs no listener. */
-    long countTimeout() {
-        try {
-            long seen;
-            while (((seen = (long) STATE.getVolatile(this)) & WHOLE) == 0) {
-                if (seen == ENDED) {
-                    return Native.ERROR_STALE;
-                }
-                // By now the short permit may name a later call, but then the exchange fails.
-                long whole = Native.lengthen(guard.handle, (int) seen);
-                if (whole < 0) {
-                    return whole;
-                }
-                STATE.compareAndSet(this, seen, whole | WHOLE);
+    /** The whole permit, or an error's status. */
+    private long lengthen() {
+        long seen;
+        while (((seen = (long) STATE.getVolatile(this)) & WHOLE) == 0) {
+            if (seen == ENDED) {
+                return Native.ERROR_STALE;
             }
-            return Native.timeOut(guard.handle, seen & ~WHOLE);
-        } finally {
+            // By now the short permit may name a later call, but then the exchange fails.
+            long whole = Native.lengthen(guard.handle, (int) seen);
             Reference.reachabilityFence(guard);
+            if (whole < 0) {
+                return whole;
+            }
+            STATE.compareAndSet(this, seen, whole | WHOLE);
         }
+        return seen & ~WHOLE;
+    }
+
+    private long whileOpen() {
+        long whole = lengthen();
+        if (whole == Native.ERROR_STALE) {
+            throw hasEnded();
+        }
+        return Native.check(whole);
+    }
+
+    private IllegalStateException hasEnded() {
+        return new IllegalStateException("the call to " + guard.resource() + " has ended");
+    }
+
+    /** Restarts the call's time and its timeout, now that its work begins. */
+    void startWork() {
+        Native.startWork(guard.handle, Math.max(NONE, lengthen()));
+        schedule = new Schedule(schedule.waitNs, schedule.timeoutNs,
+                guard.engine.time.deadlineIn(schedule.timeoutNs));
+    }
+
+    void setElapsed(long elapsedNs) {
+        Native.setElapsed(guard.handle, Math.max(NONE, lengthen()), elapsedNs);
+        Reference.reachabilityFence(guard);
+    }
+
+    /** Reports the attempt, which ends the call unless it is still running. It runs no listener. */
+    long endAttempt(Policy.Facts facts, int attempts, long remainingNs) {
+        if ((facts.bits() & Native.STILL_RUNNING) != 0) {
+            return guard.endAttempt(Math.max(NONE, lengthen()), facts, attempts, remainingNs);
+        }
+        long permit = (long) STATE.getAndSet(this, ENDED);
+        if (permit == ENDED || (permit & WHOLE) != 0) {
+            return guard.endAttempt(permit & ~WHOLE, facts, attempts, remainingNs);
+        }
+        long next = Native.endAttemptQuick(guard.handle, (int) permit, facts.bits(), attempts,
+                facts.retryAfterNs(), remainingNs);
+        Reference.reachabilityFence(guard);
+        return next;
+    }
+
+    long timeoutNs() {
+        return schedule.timeoutNs;
     }
 
     long waitNs() {
@@ -155,7 +220,7 @@ public final class Permit implements AutoCloseable {
     private void end(int outcome) {
         long permit = (long) STATE.getAndSet(this, ENDED);
         if (permit == ENDED) {
-            throw new IllegalStateException("the call to " + guard.resource() + " has ended");
+            throw hasEnded();
         }
         guard.notice(exit(permit, outcome));
     }
@@ -169,8 +234,8 @@ public final class Permit implements AutoCloseable {
     }
 
     /** Like {@link #endQuietly} without the exchange, for a permit that no other code has seen. */
-    void endUnshared(int outcome) {
-        guard.notice(Math.max(0, Native.exit(guard.handle, (int) state, outcome)));
+    void succeedUnshared() {
+        guard.notice(Math.max(0, Native.exit(guard.handle, (int) state, Native.SUCCESS)));
     }
 
     private long exit(long permit, int outcome) {

@@ -1,16 +1,23 @@
 package resilience;
 
+import java.nio.channels.ClosedByInterruptException;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.ExecutionException;
 import java.util.function.Function;
 import java.util.function.Predicate;
 
 /**
- * The settings of a {@link Protection}, and what they mean at each step of a call, whether it
- * blocks or not. It is changed only before the Protection that holds it is made.
+ * The settings of a {@link Protection}. It turns what happened to an attempt into facts, from which
+ * the engine decides. It is changed only before the Protection that holds it is made.
  */
 final class Policy<T> {
+    /**
+     * Clients take whole milliseconds, so one that is given the deadline stops just short of it.
+     */
+    private static final long CLIENT_ROUNDING_NS = 1_000_000;
+
     /** A fallback, and the causes that it is for. */
     record Recovery<E extends Exception, T>(Class<E> type,
             Fallback<? super E, ? extends T> fallback) {
@@ -18,6 +25,9 @@ final class Policy<T> {
             return fallback.recover(type.cast(cause));
         }
     }
+
+    /** What the engine is told of an attempt that gave no value, and the error that it gave. */
+    record Facts(Throwable error, int bits, long retryAfterNs) {}
 
     final Guard guard;
     final Time time;
@@ -27,6 +37,7 @@ final class Policy<T> {
     Predicate<Exception> isIgnored = error -> false;
     Predicate<? super T> isBadResult;
     Function<? super Exception, Duration> retryAfter = error -> null;
+    Function<Object, Http.Reply> readReply;
     List<Recovery<?, T>> recoveries = List.of();
 
     Policy(Guard guard) {
@@ -42,56 +53,118 @@ final class Policy<T> {
         copy.isIgnored = isIgnored;
         copy.isBadResult = isBadResult;
         copy.retryAfter = retryAfter;
+        copy.readReply = readReply;
         copy.recoveries = recoveries;
         return copy;
     }
 
-    /** Asks for an attempt whose turn comes before the caller's deadline. See {@link Guard#ask}. */
-    long ask(Scope scope, long deadlineNs) {
-        long remainingNs = time.remainingNs(deadlineNs);
-        if (remainingNs == 0) {
-            throw new TimedOutException(guard.resource());
-        }
-        long maxWaitNs = remainingNs == Nanos.NEVER ? remainingNs : remainingNs - 1;
-        return guard.ask(call, scope, Math.min(call.maxWaitNs, maxWaitNs));
+    /** For work that goes on after its caller has had the result. */
+    Policy<Object> withoutCaller() {
+        Policy<Object> bare = new Policy<>(guard);
+        bare.isIgnored = isIgnored;
+        return bare;
     }
 
-    Attempt attempt(Permit permit, int number, long deadlineNs) {
-        return new Attempt(time, number, Math.min(permit.timeoutAtNs(), deadlineNs));
+    /** The scope of the work: the caller's, with the call's priority if it has one. */
+    Scope scope() {
+        Scope scope = Scope.current();
+        return call.priority == null ? scope : scope.withPriority(call.priority);
     }
 
     /** Passes on a result, unless it counts as a failure. */
     T judge(T result) {
-        if (isBadResult != null && isBadResult.test(result)) {
+        Http.Reply reply = readReply == null || result == null ? null : readReply.apply(result);
+        if (reply != null && reply.outcome() != Native.SUCCESS
+                || isBadResult != null && isBadResult.test(result)) {
             throw new BadResultException(guard.resource(), result);
         }
         return result;
     }
 
-    int outcomeOf(Throwable error) {
-        return error instanceof Exception exception && isNeutral(exception)
-                ? Native.NEUTRAL
-                : Native.FAILURE;
-    }
-
-    /** The pause before another attempt, or a negative number if there is to be none. */
-    long pauseAfter(Exception cause, int attempts, long deadlineNs) {
-        if (cause instanceof RejectedException || isNeutral(cause) || !isSafeToRetry.test(cause)) {
-            return -1;
+    /** Describes an error that came out of the work. */
+    Facts raised(Throwable thrown, Attempt attempt) {
+        if (!(thrown instanceof Exception error)) {
+            return new Facts(thrown, Native.END_RAISED, 0);
         }
-        return guard.pauseNs(attempts, retryAfter.apply(cause), time.remainingNs(deadlineNs));
+        if (error instanceof InterruptedException || error instanceof CancellationException
+                || error instanceof ClosedByInterruptException) {
+            return new Facts(error, Native.END_CANCELLED, 0);
+        }
+        try {
+            Object source = error instanceof BadResultException bad ? bad.result() : error;
+            Http.Reply reply = readReply == null || source == null ? null : readReply.apply(source);
+            Duration pause = retryAfter.apply(error);
+            long pauseNs = pause != null ? Nanos.atLeastZero(pause)
+                    : reply == null ? 0 : reply.retryAfterNs();
+            int pushBack = reply != null && reply.isOverload() ? Native.PUSHED_BACK : 0;
+            return new Facts(error, ending(error, reply) | pushBack | remedies(error, attempt),
+                    pauseNs);
+        } catch (Throwable fromHook) {
+            return new Facts(fromHook, Native.END_RAISED, 0);
+        }
     }
 
-    /** Ends a call whose last attempt gave no value. */
+    private int ending(Exception error, Http.Reply reply) {
+        // Ignoring RuntimeException must not switch off the test of results.
+        boolean isBadResult = error instanceof BadResultException bad && isOwn(bad);
+        int outcome = reply == null ? Native.FAILURE : reply.outcome();
+        if (!isBadResult && (outcome == Native.SUCCESS || isIgnored.test(error))) {
+            return Native.END_IGNORED;
+        }
+        if (outcome == Native.NEUTRAL) {
+            return Native.END_DECLINED;
+        }
+        return RejectedException.in(error).isPresent()
+                ? Native.END_INNER_REFUSAL
+                : Native.END_RAISED;
+    }
+
+    /** Describes an ending of the guard's own: a refusal, a timeout or the deadline. */
+    Facts stopped(GuardException cause, int ending, Attempt attempt) {
+        try {
+            return new Facts(cause, ending | remedies(cause, attempt), 0);
+        } catch (Throwable fromHook) {
+            return new Facts(fromHook, ending, 0);
+        }
+    }
+
+    private int remedies(Exception error, Attempt attempt) {
+        boolean isSafe = attempt != null && !attempt.isFinal && isSafeToRetry.test(error);
+        return (isSafe ? Native.SAFE_TO_RETRY : 0)
+                | (recoveryFor(error) == null ? 0 : Native.HAS_FALLBACK);
+    }
+
+    /** The time to the caller's deadline, for the report of an attempt that has ended. */
+    long remainingNs(long deadlineNs) {
+        long remainingNs = time.remainingNs(deadlineNs);
+        return remainingNs < CLIENT_ROUNDING_NS && time == Time.REAL ? 0 : remainingNs;
+    }
+
+    /** Ends an attempt whose work never began. {@code last} is the error of the one before. */
+    Step<T> notStarted(Permit permit, GuardException cause, Throwable last, int number) {
+        cause.follow(last);
+        Facts facts = stopped(cause, Native.END_NOT_STARTED, null);
+        long next = permit == null
+                ? guard.endAttempt(Permit.NONE, facts, number, Nanos.NEVER)
+                : permit.endAttempt(facts, number, Nanos.NEVER);
+        guard.notice(next);
+        return new Step<>(null, facts.error, next);
+    }
+
+    /** Ends a call that is not to be retried. */
     @SuppressWarnings("unchecked") // Only judge() makes this guard's bad results, from a T.
-    T recover(Exception cause) throws Exception {
-        if (!isNeutral(cause)) {
-            for (Recovery<?, T> recovery : recoveries) {
-                if (recovery.type.isInstance(cause)) {
-                    guard.countFallback();
-                    return recovery.recover(cause);
-                }
+    T conclude(Step<T> step) throws Exception {
+        if (step.error() instanceof Error error) {
+            throw error;
+        }
+        if (!(step.error() instanceof Exception cause)) {
+            if (step.error() == null) {
+                return step.value();
             }
+            throw new ExecutionException(step.error());
+        }
+        if (step.isFallback()) {
+            return recoveryFor(cause).recover(cause);
         }
         if (cause instanceof BadResultException bad && isOwn(bad)) {
             return (T) bad.result();
@@ -99,14 +172,16 @@ final class Policy<T> {
         throw cause;
     }
 
-    /** Such an error says nothing of the dependency, and goes straight to the caller. */
-    private boolean isNeutral(Exception error) {
-        return error instanceof InterruptedException || error instanceof CancellationException
-                || !isOwn(error) && isIgnored.test(error);
+    private Recovery<?, T> recoveryFor(Exception cause) {
+        for (Recovery<?, T> recovery : recoveries) {
+            if (recovery.type.isInstance(cause)) {
+                return recovery;
+            }
+        }
+        return null;
     }
 
-    /** Ignoring RuntimeException must not switch off the fallback for a refusal. */
-    private boolean isOwn(Exception error) {
-        return error instanceof GuardException own && own.resource().equals(guard.resource());
+    private boolean isOwn(GuardException error) {
+        return error.resource().equals(guard.resource());
     }
 }

@@ -10,6 +10,7 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
+import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Predicate;
@@ -19,7 +20,7 @@ import java.util.function.Supplier;
  * How to make a call that gives a T: fallback ( retry ( admission ( timeout ( the work ) ) ) ).
  * It comes from {@link Guard#protect()} and is immutable: each setting gives a copy.
  *
- * <p>An interrupt or a cancellation counts as neutral, and an Error as a failure. Neither is
+ * <p>An interrupt or a cancellation is a caller that gave up, and an Error is a failure. Neither is
  * retried or given to a fallback.
  */
 public final class Protection<T> {
@@ -78,6 +79,15 @@ public final class Protection<T> {
         return change(copy -> copy.isBadResult = requireNonNull(isBad, "isBad"));
     }
 
+    /**
+     * Reads an HTTP response from a result or an error, or gives null. Its status then decides: 5xx
+     * is a failure, 408 and 429 are neutral, and an error for another status is ignored. Its
+     * Retry-After reaches retries and throttles.
+     */
+    public Protection<T> readHttp(Function<Object, Http.Reply> read) {
+        return change(copy -> copy.readReply = requireNonNull(read, "read"));
+    }
+
     /** What to do after a refusal, a timeout or a failure. */
     public Protection<T> fallback(Fallback<Exception, ? extends T> fallback) {
         return fallback(Exception.class, fallback);
@@ -127,19 +137,30 @@ public final class Protection<T> {
     }
 
     /**
-     * Protects work that completes later, and never blocks. At the deadline the future goes on to
-     * a retry or the fallback, while the stage keeps its seat until it completes. Cancelling the
-     * future cancels the stage.
+     * Protects work that completes later, and never blocks. The future goes on to a retry or the
+     * fallback at the deadline, and gives the call up if it is cancelled or completed from outside.
+     * Either way the stage keeps its seat until it completes: see {@link Attempt#onCancel}.
      */
     public CompletableFuture<T> callAsync(Supplier<? extends CompletionStage<? extends T>> work) {
         requireNonNull(work, "work");
         return callAsync(attempt -> work.get());
     }
 
-    /** Like {@link #callAsync(Supplier)}, and tells the work its deadline. */
+    /** Like {@link #callAsync(Supplier)}, and tells the work when to stop. */
     public CompletableFuture<T> callAsync(Work<? extends CompletionStage<? extends T>> work) {
         requireNonNull(work, "work");
-        return AsyncCall.start(policy, flight -> flight.runStage(work));
+        return AsyncCall.start(policy, (flight, answer) -> flight.runStage(work));
+    }
+
+    /**
+     * Like {@link #callAsync(Work)}, and starts each attempt on an executor. Its timeout starts
+     * when the executor runs it, and interrupts that thread if the work still has it.
+     */
+    public CompletableFuture<T> callAsync(Work<? extends CompletionStage<? extends T>> work,
+            Executor executor) {
+        requireNonNull(work, "work");
+        requireNonNull(executor, "executor");
+        return AsyncCall.start(policy, (flight, answer) -> flight.runStage(work, executor));
     }
 
     /** Work that always runs in a pool, so that a timeout frees its caller. */

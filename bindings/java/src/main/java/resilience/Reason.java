@@ -15,7 +15,9 @@ public enum Reason {
     /** Calls come too fast. */
     LIMIT,
     /** One of the library's own tables or pools is full. */
-    CAPACITY;
+    CAPACITY,
+    /** The server has been refusing calls, so this one is held back. */
+    THROTTLE;
 
     private static final Reason[] ALL = values();
 

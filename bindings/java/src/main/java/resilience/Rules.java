@@ -3,6 +3,7 @@ package resilience;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Objects;
+import java.util.Optional;
 
 /** One source's rules, to open an engine with or to load. It is immutable. */
 public final class Rules {
@@ -54,6 +55,11 @@ public final class Rules {
      */
     public Rules format(String name) {
         return new Rules(files, text, source, Objects.requireNonNull(name, "format"));
+    }
+
+    /** Their text, which is TOML for rules built in code. Empty for files. */
+    public Optional<String> text() {
+        return Optional.ofNullable(text);
     }
 
     boolean isOneFile() {

@@ -16,6 +16,7 @@ import java.util.Optional;
  * @param recovered calls ended on behalf of a dead process
  * @param totalTime the sum of the response times of all ended calls but the cancelled ones
  * @param mean the mean response time; like the quantiles, empty until a call has ended
+ * @param autoMax the present size of its bulkhead with {@code max = "auto"}, or zero
  */
 public record Stats(BreakerState breaker, Force forced, long inFlight,
         long admitted, long succeeded, long failed, long cancelled, long timedOut,
@@ -24,7 +25,7 @@ public record Stats(BreakerState breaker, Force forced, long inFlight,
         long breakerOpened, long breakerHalfOpened, long breakerClosed,
         Duration totalTime, Second lastSecond, Optional<Duration> mean,
         Optional<Duration> p50, Optional<Duration> p90, Optional<Duration> p99,
-        Optional<Duration> p999) {
+        Optional<Duration> p999, long autoMax) {
 
     /** The calls in the last whole second. Timeouts count as failed. */
     public record Second(long admitted, long refused, long succeeded, long failed) {}
@@ -43,7 +44,7 @@ public record Stats(BreakerState breaker, Force forced, long inFlight,
                 in.get(), in.get(), in.get(), in.get(),
                 in.get(), in.get(), in.get(),
                 Duration.ofNanos(in.get()), new Second(in.get(), in.get(), in.get(), in.get()),
-                readTime(in), readTime(in), readTime(in), readTime(in), readTime(in));
+                readTime(in), readTime(in), readTime(in), readTime(in), readTime(in), in.get());
     }
 
     private static Map<Reason, Long> readRefusals(LongBuffer in) {

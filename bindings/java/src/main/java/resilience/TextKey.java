@@ -13,7 +13,7 @@ final class TextKey {
      * A short ASCII key, such as an id or an IPv4 address, travels in two longs. An array costs a
      * call from C back into the JVM, which is several times the crossing itself.
      */
-    static long ask(long guard, boolean wantsPermit, String key) {
+    static long ask(long guard, int way, String key) {
         int length = key.length();
         if (length <= SHORT_LENGTH) {
             long head = 0;
@@ -26,10 +26,10 @@ final class TextKey {
                 head = head << Byte.SIZE | next;
             }
             if (allBits < ASCII_END) {
-                return Native.askShortText(guard, wantsPermit, head, tail, length);
+                return Native.askShortText(guard, way, head, tail, length);
             }
         }
         byte[] bytes = key.getBytes(UTF_8);
-        return Native.askBytes(guard, wantsPermit, bytes, bytes.length);
+        return Native.askBytes(guard, way, bytes, bytes.length);
     }
 }

@@ -2,7 +2,9 @@ package resilience;
 
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
+import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
@@ -20,21 +22,12 @@ final class Time {
         static final ScheduledThreadPoolExecutor CLOCKWORK =
                 new ScheduledThreadPoolExecutor(1, Pool.threadsNamed("timer"));
         /** Not the common pool, which the hung work that a timer is for may well have filled. */
-        static final Pool ACTIONS = new Pool("callback", Pool.DEFAULT_THREADS);
+        static final Executor ACTIONS = Pool.onDemand("callback", Native.MAX_POOL_THREADS);
 
         static {
             CLOCKWORK.setRemoveOnCancelPolicy(true);
             CLOCKWORK.setKeepAliveTime(Pool.IDLE_SECONDS, TimeUnit.SECONDS);
             CLOCKWORK.allowCoreThreadTimeOut(true);
-        }
-
-        /** A slow fallback on the timer's own thread would delay every other timeout. */
-        static void handOver(Runnable action) {
-            try {
-                ACTIONS.execute(action);
-            } catch (OutOfMemoryError noThread) {
-                action.run();
-            }
         }
     }
 
@@ -44,7 +37,7 @@ final class Time {
         this.manual = manual;
     }
 
-    private long nowNs() {
+    long nowNs() {
         return manual == null ? System.nanoTime() - ORIGIN_NS : manual.now().toNanos();
     }
 
@@ -89,12 +82,12 @@ final class Time {
 
     /** Runs an action at a deadline, unless {@code moot} completes first. */
     void alarm(long deadlineNs, CompletableFuture<?> moot, Runnable action) {
-        if (deadlineNs == Nanos.NEVER) {
+        if (deadlineNs == Nanos.NEVER || moot.isDone()) {
             return;
         }
         Runnable check = () -> {
             if (remainingNs(deadlineNs) == 0) {
-                Timer.handOver(action);
+                handOver(action);
             } else {
                 alarm(deadlineNs, moot, action);
             }
@@ -105,7 +98,15 @@ final class Time {
 
     /** Runs an action after some real time. */
     static void later(Duration delay, Runnable action) {
-        Runnable handOver = () -> Timer.handOver(action);
-        Timer.CLOCKWORK.schedule(handOver, delay.toNanos(), TimeUnit.NANOSECONDS);
+        Timer.CLOCKWORK.schedule(() -> handOver(action), delay.toNanos(), TimeUnit.NANOSECONDS);
+    }
+
+    /** A slow fallback on the thread that keeps the time would delay every other call. */
+    static void handOver(Runnable action) {
+        try {
+            Timer.ACTIONS.execute(action);
+        } catch (RejectedExecutionException | OutOfMemoryError noThread) {
+            action.run();
+        }
     }
 }

@@ -4,7 +4,8 @@ package resilience;
 public final class TimedOutException extends GuardException {
     private static final long serialVersionUID = 1;
 
-    TimedOutException(String resource) {
+    /** For an adapter that stops work at the timeout of this resource. */
+    public TimedOutException(String resource) {
         super(resource);
     }
 

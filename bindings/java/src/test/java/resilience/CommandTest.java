@@ -82,33 +82,30 @@ class CommandTest extends Rig {
     }
 
     @Test
-    void workThatExpiresInTheQueueIsNeverRun() {
-        Guard guard = guard(pool(1, 1), TIMEOUT);
+    void workThatWaitedTooLongForAThreadIsNeverRunOrCounted() {
+        Guard guard = guard(pool(1, 1).with("max_wait", "100ms"), TIMEOUT);
         Command<Object> command = guard.protect().command(stubborn);
         List<CompletableFuture<Object>> calls = List.of(command.queue(), command.queue());
         assertEquals(Reason.BULKHEAD, ((RejectedException) causeOf(command.queue())).reason());
         eventually(() -> started.get() == 1);
         clock.advance(millis(100));
-        calls.forEach(call -> assertInstanceOf(TimedOutException.class, causeOf(call)));
-        assertEquals(1, guard.stats().inFlight());
+        assertInstanceOf(TimedOutException.class, causeOf(calls.get(0)));
+        assertInstanceOf(RejectedException.class, causeOf(calls.get(1)));
         release.release(2);
-        assertEquals("next", guard.protect().get(() -> "next"));
-        assertEquals(List.of(1, 2L), List.of(started.get(), guard.stats().timedOut()));
+        assertEquals(List.of(0L, 0L, 1L, 0L), outcomes(guard));
+        assertEquals(1, started.get());
     }
 
     @Test
-    void aReloadResizesThePoolAndCanTakeItAway() {
-        Guard guard = guard(pool(1, 3));
-        Command<Object> command = guard.protect().command(stubborn);
-        List<CompletableFuture<Object>> calls = Stream.generate(command::queue).limit(3).toList();
-        eventually(() -> started.get() == 1);
-        guard(pool(4, 0));
-        assertNotSame(Thread.currentThread(), guard.protect().get(Thread::currentThread));
-        eventually(() -> started.get() == 3);
-        release.release(3);
-        calls.forEach(CompletableFuture::join);
-        guard();
-        assertSame(Thread.currentThread(), guard.protect().get(Thread::currentThread));
+    void theFirstCallAfterAReloadFollowsItsIsolation() {
+        Guard guard = guard();
+        for (int reload = 0; reload < 3; reload++) {
+            guard(pool(4, 0));
+            guard.enter().succeed();
+            assertNotSame(Thread.currentThread(), guard.protect().get(Thread::currentThread));
+            guard(TIMEOUT, Rule.bulkhead("r", 4));
+            assertSame(Thread.currentThread(), guard.protect().get(Thread::currentThread));
+        }
     }
 
     @Test
@@ -127,15 +124,15 @@ class CommandTest extends Rig {
     void aPoolWithNoRuleIsStillBounded() throws Exception {
         Guard guard = guard();
         Command<Object> command = guard.protect().command(stubborn);
-        List<CompletableFuture<Object>> calls = Stream.generate(command::queue).limit(64).toList();
-        eventually(() -> started.get() == 64);
+        List<CompletableFuture<Object>> calls =
+                Stream.generate(command::queue).limit(1024).toList();
+        eventually(() -> started.get() == 1024);
         RejectedException refusal = assertThrows(RejectedException.class, command::execute);
         assertEquals(Reason.CAPACITY, refusal.reason());
         assertTrue(refusal.retryAfter().isEmpty());
-        release.release(65);
+        release.release(1025);
         calls.forEach(CompletableFuture::join);
-        assertEquals("late", command.execute());
-        assertEquals(0, guard.stats().inFlight());
+        assertEquals(List.of(1024L, 0L, 0L, 1L), outcomes(guard));
     }
 
     @Test

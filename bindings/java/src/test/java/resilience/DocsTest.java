@@ -2,11 +2,15 @@ package resilience;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import javax.tools.ToolProvider;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -14,6 +18,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /** Runs each page's Java as one program, whose output must be the page's text blocks. */
 class DocsTest {
+    private static final Path EXAMPLE = Path.of("examples/spring-boot");
     private static final Pattern BLOCK = Pattern.compile("```(\\w+)\n(.*?)```", Pattern.DOTALL);
     private static final String PROGRAM = """
             import io.micrometer.core.instrument.MeterRegistry;
@@ -40,7 +45,7 @@ class DocsTest {
             """;
 
     @ParameterizedTest
-    @ValueSource(strings = {"docs/java.md", "docs/java-migration.md"})
+    @ValueSource(strings = {"docs/java.md", "docs/java-spring.md", "docs/java-migration.md"})
     void thePagePrintsWhatItSays(Path page, @TempDir Path folder) throws Exception {
         StringBuilder classes = new StringBuilder();
         StringBuilder statements = new StringBuilder();
@@ -52,7 +57,8 @@ class DocsTest {
                         .append(text);
                 case "text" -> expected.append(text);
                 case "toml" -> Files.writeString(folder.resolve("rules.toml"), text);
-                default -> assertEquals("sh", block.group(1));
+                case "diff" -> assertIsTheExample(text);
+                default -> assertTrue(List.of("sh", "xml", "yaml").contains(block.group(1)));
             }
         }
         assertFalse(expected.isEmpty());
@@ -71,5 +77,17 @@ class DocsTest {
         String output = new String(program.getInputStream().readAllBytes());
         assertEquals(0, program.waitFor(), Files.readString(errors));
         assertEquals(expected.toString(), output);
+    }
+
+    /** What a page shows as the state after a change must be in the example, which is tested. */
+    private static void assertIsTheExample(String diff) throws IOException {
+        StringBuilder example = new StringBuilder(Files.readString(EXAMPLE.resolve("pom.xml")));
+        try (Stream<Path> files = Files.list(EXAMPLE.resolve("src/main/java/shop"))) {
+            for (Path file : files.toList()) {
+                example.append(Files.readString(file));
+            }
+        }
+        diff.lines().filter(line -> !line.startsWith("-"))
+                .forEach(line -> assertTrue(example.indexOf(line.substring(1)) >= 0, line));
     }
 }

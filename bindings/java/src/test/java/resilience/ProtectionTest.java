@@ -174,6 +174,26 @@ class ProtectionTest extends Rig {
         assertEquals(121, origins.stream().filter("ops"::equals).count());
     }
 
+    @ParameterizedTest
+    @EnumSource
+    void aRefusalThatEndsTheRetriesCarriesTheLastError(Way way) {
+        Protection<String> protection =
+                guard(RETRY, Rule.limit("r", "2/h")).<String>protect().retryOn(IOException.class);
+        assertEquals("attempt 2", assertThrows(RejectedException.class,
+                () -> way.run(protection, BROKEN)).getCause().getMessage());
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void callsInsideInheritThePriority(Way way) throws Exception {
+        Protection<Priority> inner = engine.guard("inner").protect();
+        Work<Priority> nested = attempt -> way.run(inner, within -> Scope.current().priority());
+        Protection<Priority> outer = guard().protect();
+        assertEquals(Priority.LOW,
+                way.run(outer.with(Call.DEFAULT.withPriority(Priority.LOW)), nested));
+        assertEquals(Priority.NORMAL, way.run(outer, nested));
+    }
+
     @Test
     void retriesInAnOutageKeepToTheBudget() {
         Guard guard = guard(Rule.retry("r", 5).with("backoff", "1us").with("budget", 0.1));

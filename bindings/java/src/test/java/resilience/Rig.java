@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.locks.LockSupport;
@@ -40,6 +41,13 @@ public abstract class Rig {
             assertTrue(System.nanoTime() - start < 60_000_000_000L, "it never happened");
             LockSupport.parkNanos(1_000_000);
         }
+    }
+
+    /** Successes, failures, timeouts and neutral calls, once none is in flight. */
+    protected static List<Long> outcomes(Guard guard) {
+        eventually(() -> guard.stats().inFlight() == 0);
+        Stats stats = guard.stats();
+        return List.of(stats.succeeded(), stats.failed(), stats.timedOut(), stats.cancelled());
     }
 
     protected static Reason reasonOf(Executable call) {

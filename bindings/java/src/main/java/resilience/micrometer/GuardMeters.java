@@ -6,9 +6,12 @@ import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
+import java.math.BigDecimal;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.function.ToLongFunction;
 import resilience.BreakerState;
@@ -21,18 +24,21 @@ import resilience.Stats;
 /** One resource's meters in one registry. */
 final class GuardMeters {
     private static final String PREFIX = "resilience.";
+    private static final String BUCKETS = "call.duration.histogram";
 
     private final Guard guard;
     private final MeterRegistry registry;
     private final Tags resource;
     private final List<Meter> meters = new ArrayList<>();
     private volatile Stats last;
+    private volatile Map<Duration, Long> histogram;
 
     GuardMeters(Guard guard, MeterRegistry registry) {
         this.guard = guard;
         this.registry = registry;
         resource = Tags.of("resource", guard.resource());
         last = guard.stats();
+        histogram = guard.histogram();
 
         counter("admissions", Stats::admitted);
         counter("calls", Stats::succeeded, "outcome", "success");
@@ -65,6 +71,14 @@ final class GuardMeters {
                         own -> timedCalls(own.read()), own -> own.read().totalTime().toNanos(),
                         TimeUnit.NANOSECONDS)
                 .tags(resource).register(registry));
+        // Micrometer fills a timer's buckets only from single calls, so each is a counter here.
+        for (Duration edge : histogram.keySet()) {
+            String seconds = BigDecimal.valueOf(edge.toNanos(), 9).stripTrailingZeros()
+                    .toPlainString();
+            meters.add(FunctionCounter.builder(PREFIX + BUCKETS, this, own -> own.callsUnder(edge))
+                    .tags(resource.and("le", seconds)).register(registry));
+        }
+        counter(BUCKETS, GuardMeters::timedCalls, "le", "+Inf");
     }
 
     void remove() {
@@ -88,6 +102,15 @@ final class GuardMeters {
     private void gauge(String name, ToLongFunction<Stats> figure, String... tags) {
         meters.add(Gauge.builder(PREFIX + name, this, own -> figure.applyAsLong(own.read()))
                 .tags(resource.and(tags)).register(registry));
+    }
+
+    private long callsUnder(Duration edge) {
+        try {
+            histogram = guard.histogram();
+        } catch (EngineException closed) {
+            // As in read().
+        }
+        return histogram.get(edge);
     }
 
     private Stats read() {

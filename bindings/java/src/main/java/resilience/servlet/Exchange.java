@@ -2,68 +2,73 @@ package resilience.servlet;
 
 import jakarta.servlet.AsyncEvent;
 import jakarta.servlet.AsyncListener;
-import jakarta.servlet.FilterChain;
-import jakarta.servlet.ServletException;
-import jakarta.servlet.http.HttpServletRequest;
+import jakarta.servlet.ServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
-import resilience.EngineException;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
+import resilience.Scope;
 
-/** An admitted request, which ends its permit when its response ends. */
+/** A request on its way through the filter, which ends its permits when its response ends. */
 final class Exchange implements AsyncListener {
-    private final Permit permit;
+    private static final String ATTRIBUTE = Exchange.class.getName();
+
+    /** By resource. A request that is forwarded passes the rules of each handler. */
+    final Map<String, Permit> permits = new ConcurrentHashMap<>(2);
+    /** Null until it is admitted. */
+    volatile Scope scope;
+
     private final HttpServletResponse response;
-    /** The connection broke, as it does when a client leaves. That says nothing of the service. */
-    private volatile boolean isCutOff;
+    /** Null unless an error has said more than the status does. */
+    private volatile Fault fault;
 
-    Exchange(Permit permit, HttpServletResponse response) {
-        this.permit = permit;
+    Exchange(ServletRequest request, HttpServletResponse response) {
         this.response = response;
+        request.setAttribute(ATTRIBUTE, this);
     }
 
-    void serve(HttpServletRequest request, FilterChain chain) throws IOException, ServletException {
-        try {
-            chain.doFilter(request, response);
-            if (request.isAsyncStarted()) {
-                // The container tells no listener anything until this dispatch has returned.
-                request.getAsyncContext().addListener(this);
-                return;
-            }
-        } catch (IOException error) {
-            isCutOff = response.isCommitted();
-            end(true);
-            throw error;
-        } catch (Throwable error) {
-            end(true);
-            throw error;
+    /** Null if the request has not passed a filter of ours. */
+    static Exchange of(ServletRequest request) {
+        return request.getAttribute(ATTRIBUTE) instanceof Exchange exchange ? exchange : null;
+    }
+
+    /** Notes an error that the application has answered, so that its status stands for the rest. */
+    void noteAnswered(Throwable error) {
+        Fault found = Fault.of(error, false);
+        if (found != Fault.SERVICE) {
+            fault = found;
         }
-        end(false);
     }
 
-    private void end(boolean hasThrown) {
-        try {
-            if (isCutOff) {
-                permit.cancel();
-            } else if (hasThrown || Http.isFailure(response.getStatus())) {
-                permit.fail();
+    /** Notes an error that the container will answer, after the filter has returned. */
+    void noteThrown(Throwable error) {
+        fault = Fault.of(error, response.isCommitted());
+    }
+
+    void end() {
+        Fault known = fault;
+        for (Permit permit : permits.values()) {
+            if (known == null) {
+                Http.end(permit, response.getStatus());
             } else {
-                permit.succeed();
+                known.end(permit);
             }
-        } catch (EngineException closed) {
-            // A response that outlasts the engine at shutdown is not counted, and is still sent.
         }
     }
 
     @Override
     public void onComplete(AsyncEvent event) {
-        end(false);
+        end();
     }
 
     @Override
     public void onError(AsyncEvent event) {
-        isCutOff = event.getThrowable() instanceof IOException && response.isCommitted();
+        if (event.getThrowable() instanceof IOException) {
+            noteThrown(event.getThrowable());
+        }
     }
 
     @Override

@@ -11,13 +11,21 @@ import jakarta.servlet.ServletResponse;
 import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
+import java.util.Collections;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import resilience.Call;
+import resilience.ClientKeys;
 import resilience.Engine;
+import resilience.EngineException;
 import resilience.Http;
 import resilience.Permit;
+import resilience.Priority;
 import resilience.RejectedException;
 import resilience.Scope;
+import resilience.TimedOutException;
 
 /**
  * Makes each request an inbound call, whose permit is held until the response ends. Its resource is
@@ -26,9 +34,6 @@ import resilience.Scope;
  * <p>Register it with async support, for the REQUEST and ASYNC dispatches.
  */
 public final class GuardFilter implements Filter {
-    private static final String SCOPE_ATTRIBUTE = Scope.class.getName();
-    private static final Call INBOUND = Call.DEFAULT.withInbound(true);
-
     /** Answers a request that was refused. Its status and Retry-After header are already set. */
     @FunctionalInterface
     public interface Responder {
@@ -37,26 +42,27 @@ public final class GuardFilter implements Filter {
                 RejectedException refusal) throws IOException, ServletException;
     }
 
+    /** It is changed only before the filter that holds it is made. */
+    private static final class Settings {
+        Function<HttpServletRequest, String> resource = request -> "http";
+        Function<HttpServletRequest, ?> key = clientBy(ClientKeys.DIRECT);
+        Function<HttpServletRequest, String> origin = request -> null;
+        Function<HttpServletRequest, Priority> priority = request -> null;
+        Responder responder =
+                (request, response, refusal) -> Answers.send(response, Http.problem(refusal));
+    }
+
     private final Engine engine;
-    private final Function<HttpServletRequest, String> resource;
-    private final Function<HttpServletRequest, ?> key;
-    private final Function<HttpServletRequest, String> origin;
-    private final Responder responder;
+    private final Settings settings;
 
     /** Every request is a call to the resource "http", with the client's address as its key. */
     public GuardFilter(Engine engine) {
-        this(engine, request -> "http", ServletRequest::getRemoteAddr, request -> null,
-                GuardFilter::explain);
+        this(requireNonNull(engine, "engine"), new Settings());
     }
 
-    private GuardFilter(Engine engine, Function<HttpServletRequest, String> resource,
-            Function<HttpServletRequest, ?> key, Function<HttpServletRequest, String> origin,
-            Responder responder) {
-        this.engine = requireNonNull(engine, "engine");
-        this.resource = requireNonNull(resource, "resource");
-        this.key = requireNonNull(key, "key");
-        this.origin = requireNonNull(origin, "origin");
-        this.responder = requireNonNull(responder, "responder");
+    private GuardFilter(Engine engine, Settings settings) {
+        this.engine = engine;
+        this.settings = settings;
     }
 
     /**
@@ -64,79 +70,177 @@ public final class GuardFilter implements Filter {
      * from a bounded set: a raw path would let clients fill the engine's table.
      */
     public GuardFilter resource(Function<HttpServletRequest, String> name) {
-        return new GuardFilter(engine, name, key, origin, responder);
+        return change(copy -> copy.resource = requireNonNull(name, "name"));
     }
 
     /** Gives each request's key, an array of its keys, or null for none. */
     public GuardFilter key(Function<HttpServletRequest, ?> keyOf) {
-        return new GuardFilter(engine, resource, keyOf, origin, responder);
+        return change(copy -> copy.key = requireNonNull(keyOf, "keyOf"));
+    }
+
+    /** Takes the client's address from X-Forwarded-For where these proxies wrote it. */
+    public GuardFilter trustedProxies(String... proxies) {
+        return clients(new ClientKeys(List.of(proxies), ClientKeys.FORWARDED_FOR));
+    }
+
+    /** Like {@link #trustedProxies}, for any header. Both take the place of {@link #key}. */
+    public GuardFilter clients(ClientKeys clients) {
+        return key(clientBy(requireNonNull(clients, "clients")));
     }
 
     /** Names each request's caller, or gives null. A header is only as honest as its sender. */
     public GuardFilter origin(Function<HttpServletRequest, String> name) {
-        return new GuardFilter(engine, resource, key, name, responder);
+        return change(copy -> copy.origin = requireNonNull(name, "name"));
     }
 
-    /** Replaces the plain-text answer to a refused request. */
+    /** Gives each request's priority, which the calls made for it inherit, or null for normal. */
+    public GuardFilter priority(Function<HttpServletRequest, Priority> levelOf) {
+        return change(copy -> copy.priority = requireNonNull(levelOf, "levelOf"));
+    }
+
+    /** Replaces the problem document that answers a refusal. */
     public GuardFilter onRefusal(Responder answer) {
-        return new GuardFilter(engine, resource, key, origin, answer);
+        return change(copy -> copy.responder = requireNonNull(answer, "answer"));
+    }
+
+    private GuardFilter change(Consumer<Settings> setting) {
+        Settings copy = new Settings();
+        copy.resource = settings.resource;
+        copy.key = settings.key;
+        copy.origin = settings.origin;
+        copy.priority = settings.priority;
+        copy.responder = settings.responder;
+        setting.accept(copy);
+        return new GuardFilter(engine, copy);
+    }
+
+    private static Function<HttpServletRequest, String> clientBy(ClientKeys clients) {
+        return request -> clients.of(
+                request.getRemoteAddr(), Collections.list(request.getHeaders(clients.header())));
     }
 
     @Override
-    @SuppressWarnings("try")
     public void doFilter(ServletRequest request, ServletResponse response, FilterChain chain)
             throws IOException, ServletException {
-        if (request.getDispatcherType() == DispatcherType.REQUEST
-                && request instanceof HttpServletRequest httpRequest
+        if (request instanceof HttpServletRequest httpRequest
                 && response instanceof HttpServletResponse httpResponse) {
-            guard(httpRequest, httpResponse, chain);
-            return;
-        }
-        // A later dispatch is part of a call that has been admitted.
-        Object kept = request.getAttribute(SCOPE_ATTRIBUTE);
-        Scope scope = kept instanceof Scope admitted ? admitted : Scope.current();
-        try (Scope.Opened opened = scope.open()) {
+            serve(httpRequest, httpResponse, chain);
+        } else {
             chain.doFilter(request, response);
         }
     }
 
-    @SuppressWarnings("try")
-    private void guard(HttpServletRequest request, HttpServletResponse response, FilterChain chain)
+    private void serve(HttpServletRequest request, HttpServletResponse response, FilterChain chain)
             throws IOException, ServletException {
-        String name = resource.apply(request);
-        if (name == null) {
+        Exchange earlier = Exchange.of(request);
+        boolean isNew = request.getDispatcherType() == DispatcherType.REQUEST;
+        if (earlier == null && !isNew) {
             chain.doFilter(request, response);
             return;
         }
-        Object keys = key.apply(request);
-        Call call =
-                INBOUND.withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
-        Scope scope = new Scope(name, origin.apply(request));
-        request.setAttribute(SCOPE_ATTRIBUTE, scope);
-        try (Scope.Opened opened = scope.open()) {
-            Permit permit;
-            try {
-                permit = engine.guard(name).acquire(call);
-            } catch (RejectedException refusal) {
-                response.setStatus(Http.status(refusal));
-                Http.retryAfterSeconds(refusal).ifPresent(
-                        seconds -> response.setHeader("Retry-After", Long.toString(seconds)));
-                responder.respond(request, response, refusal);
-                return;
-            } catch (InterruptedException interrupted) {
-                Thread.currentThread().interrupt();
-                throw new ServletException(interrupted);
+        // The first filter's first dispatch ends the permits of all.
+        Exchange exchange = earlier == null ? new Exchange(request, response) : earlier;
+        Scope outer = Scope.current();
+        boolean isSuspended = false;
+        try {
+            if (exchange.scope != null) {
+                exchange.scope.open();
             }
-            new Exchange(permit, response).serve(request, chain);
+            String name = isNew ? settings.resource.apply(request) : null;
+            if (name == null || admit(request, response, name)) {
+                chain.doFilter(request, response);
+            }
+            isSuspended = request.isAsyncStarted();
+        } catch (Throwable error) {
+            if (!answer(request, response, error)) {
+                exchange.noteThrown(error);
+                throw error;
+            }
+        } finally {
+            outer.open();
+            if (earlier == null && isSuspended) {
+                // The container tells no listener anything until this dispatch has returned.
+                request.getAsyncContext().addListener(exchange);
+            } else if (earlier == null) {
+                exchange.end();
+            }
         }
     }
 
-    /** The rule's message is for the client; its name and the resource's are not. */
-    private static void explain(HttpServletRequest request, HttpServletResponse response,
-            RejectedException refusal) throws IOException {
-        response.setContentType("text/plain; charset=utf-8");
-        response.setHeader("X-Content-Type-Options", "nosniff");
-        response.getWriter().println(
-                refusal.ruleMessage().orElse("refused: " + refusal.reason().label()));
+    /**
+     * Guards a request under one more name, for a framework that knows its route only after the
+     * filters. The request must be passing through a GuardFilter, which ends the call.
+     *
+     * @return false if it was refused, and has been answered
+     */
+    public boolean admit(HttpServletRequest request, HttpServletResponse response, String resource)
+            throws IOException, ServletException {
+        Exchange exchange = Exchange.of(request);
+        if (exchange == null || exchange.permits.containsKey(resource)) {
+            return true;
+        }
+        Object keys = settings.key.apply(request);
+        // A request counts once for the system rule, however many names it has.
+        Call call = Call.DEFAULT.withInbound(exchange.permits.isEmpty())
+                .withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
+        exchange.scope = new Scope(
+                resource, settings.origin.apply(request), settings.priority.apply(request));
+        exchange.scope.open();
+        try {
+            Permit permit = engine.guard(resource).acquire(call);
+            exchange.permits.put(resource, permit);
+            return true;
+        } catch (RejectedException refusal) {
+            refuse(request, response, refusal);
+        } catch (EngineException unable) {
+            Answers.send(response, Http.problem(unable));
+        } catch (InterruptedException interrupted) {
+            Thread.currentThread().interrupt();
+            throw new ServletException(interrupted);
+        }
+        return false;
+    }
+
+    /**
+     * Answers a refusal or a timeout that came out of a handler, as the filter does for those that
+     * reach it.
+     *
+     * @return false if the error is neither, or the response has begun
+     */
+    public boolean answer(HttpServletRequest request, HttpServletResponse response, Throwable error)
+            throws IOException, ServletException {
+        Optional<RejectedException> refusal = RejectedException.in(error);
+        boolean isTimeout = error instanceof TimedOutException
+                || error.getCause() instanceof TimedOutException;
+        if (refusal.isEmpty() && !isTimeout || response.isCommitted()) {
+            return false;
+        }
+        Answers.clear(response);
+        if (refusal.isPresent()) {
+            refuse(request, response, refusal.get());
+        } else {
+            Answers.send(response, Http.timedOut());
+        }
+        return true;
+    }
+
+    /**
+     * Tells of an error that a framework has answered itself. If it was a refusal, a malformed
+     * request or a client that left, the status that it got does not count as a failure.
+     */
+    public static void noteAnswered(HttpServletRequest request, Throwable error) {
+        Exchange exchange = Exchange.of(request);
+        if (exchange != null) {
+            exchange.noteAnswered(error);
+        }
+    }
+
+    private void refuse(HttpServletRequest request, HttpServletResponse response,
+            RejectedException refusal) throws IOException, ServletException {
+        noteAnswered(request, refusal);
+        response.setStatus(Http.status(refusal));
+        Http.retryAfterSeconds(refusal).ifPresent(
+                seconds -> response.setHeader("Retry-After", Long.toString(seconds)));
+        settings.responder.respond(request, response, refusal);
     }
 }

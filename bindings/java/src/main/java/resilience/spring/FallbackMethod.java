@@ -1,7 +1,9 @@
 package resilience.spring;
 
+import java.lang.invoke.MethodHandles;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
+import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -16,8 +18,7 @@ record FallbackMethod(Method method, Class<? extends Exception> causeType, boole
     /** Those that fit a guarded method, with the narrowest causes first. */
     static List<FallbackMethod> find(String name, Method guarded, Class<?> beanType) {
         List<FallbackMethod> found = new ArrayList<>();
-        for (Method method : ReflectionUtils.getUniqueDeclaredMethods(
-                beanType, ReflectionUtils.USER_DECLARED_METHODS)) {
+        for (Method method : Types.methodsOf(beanType)) {
             if (method.getName().equals(name) && !method.equals(guarded)
                     && ClassUtils.isAssignable(guarded.getReturnType(), method.getReturnType())) {
                 FallbackMethod fallback = fit(method, guarded.getParameterTypes());
@@ -64,10 +65,17 @@ record FallbackMethod(Method method, Class<? extends Exception> causeType, boole
             given[given.length - 1] = cause;
         }
         try {
+            if (method.isDefault() && Proxy.isProxyClass(bean.getClass())) {
+                // A generated client can run a default method only if its interface is public.
+                Class<?> owner = method.getDeclaringClass();
+                return MethodHandles.privateLookupIn(owner, MethodHandles.lookup())
+                        .unreflectSpecial(method, owner).asFixedArity().bindTo(bean)
+                        .invokeWithArguments(given);
+            }
             return method.invoke(bean, given);
-        } catch (InvocationTargetException thrown) {
-            ReflectionUtils.rethrowException(thrown.getCause());
-            throw thrown;
+        } catch (Throwable thrown) {
+            throw Types.toException(
+                    thrown instanceof InvocationTargetException ? thrown.getCause() : thrown);
         }
     }
 }

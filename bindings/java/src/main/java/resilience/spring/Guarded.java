@@ -7,14 +7,17 @@ import java.lang.annotation.RetentionPolicy;
 import java.lang.annotation.Target;
 
 /**
- * Makes each call of a bean's method a protected call. It needs {@link EnableGuards}. A method that
- * returns a CompletionStage or a CompletableFuture is guarded until that completes.
+ * Makes each call of a bean's method a protected call. It needs the Spring Boot starter or {@link
+ * EnableGuards}. On a class it covers the public methods, and on an interface the abstract ones.
+ *
+ * <p>A method that returns a CompletionStage, a CompletableFuture, a Mono, a Flux, a Callable or a
+ * DeferredResult is guarded until that work ends.
  */
 @Documented
 @Retention(RetentionPolicy.RUNTIME)
-@Target(ElementType.METHOD)
+@Target({ElementType.METHOD, ElementType.TYPE})
 public @interface Guarded {
-    /** The resource. By default it is the class's simple name, a dot and the method's name. */
+    /** The resource. By default it is the type's simple name, a dot and the method's name. */
     String value() default "";
 
     /**
@@ -23,6 +26,12 @@ public @interface Guarded {
      * name, the one with the closest type of cause is run.
      */
     String fallback() default "";
+
+    /**
+     * The type of another bean to look for the fallback in. Unless {@link #fallback} names it, it
+     * has this method's name, as in the fallback class of a Feign client.
+     */
+    Class<?> fallbackClass() default void.class;
 
     /** Errors that count as neutral and go straight to the caller, with no retry or fallback. */
     Class<? extends Exception>[] ignoreExceptions() default {};

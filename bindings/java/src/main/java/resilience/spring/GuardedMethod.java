@@ -6,15 +6,11 @@ import java.lang.reflect.Modifier;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
-import java.util.Set;
-import java.util.concurrent.CancellationException;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionStage;
-import java.util.concurrent.Flow;
-import java.util.concurrent.Future;
 import java.util.function.Supplier;
 import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.beans.factory.BeanFactory;
 import org.springframework.core.MethodParameter;
+import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.core.annotation.AnnotatedMethod;
 import org.springframework.util.ReflectionUtils;
 import org.springframework.util.function.SingletonSupplier;
@@ -22,50 +18,66 @@ import resilience.Call;
 import resilience.Engine;
 import resilience.Protection;
 import resilience.Scope;
-import resilience.Work;
+import resilience.spring.GuardedCall.Recovered;
 
 /** What one method's annotations ask for. */
 final class GuardedMethod {
-    /** Types whose work goes on after the method returns, with no end that can be seen here. */
-    private static final Set<String> UNOBSERVABLE = Set.of(Future.class.getName(),
-            Flow.Publisher.class.getName(), "org.reactivestreams.Publisher");
     private static final int UNREACHABLE = Modifier.PRIVATE | Modifier.STATIC | Modifier.FINAL;
-
-    /** The stage that a fallback returned, told apart from any result of the work. */
-    private record Pending(CompletionStage<?> stage) {}
 
     private final Method method;
     private final Guarded settings;
+    private final BeanFactory beans;
+    private final ReturnType returnType;
     private final boolean isAsync;
     private final int[] keyPositions;
     private final int[] originPositions;
     private final List<FallbackMethod> fallbacks;
     private final Supplier<Protection<Object>> common;
 
-    GuardedMethod(Method method, Class<?> beanType, Supplier<Engine> engine) {
-        // It also finds the annotations on an interface's method and parameters.
+    /**
+     * Checks the annotations, and throws if they cannot work.
+     *
+     * @param type the bean's class, or the interface that a generated client implements
+     * @param isAsync whether the method runs under {@code @Async}
+     */
+    GuardedMethod(Method method, Class<?> type, boolean isAsync, BeanFactory beans) {
+        // It also finds the annotations on an interface's parameters.
         AnnotatedMethod annotated = new AnnotatedMethod(method);
         this.method = method;
-        settings = annotated.getMethodAnnotation(Guarded.class);
-        Class<?> returned = method.getReturnType();
-        isAsync = returned == CompletionStage.class || returned == CompletableFuture.class;
+        this.isAsync = isAsync;
+        this.beans = beans;
+        settings = settingsOf(method, type);
+        returnType = ReturnType.of(method);
         keyPositions = positionsOf(annotated, Guarded.Key.class);
         originPositions = positionsOf(annotated, Guarded.Origin.class);
-        fallbacks = FallbackMethod.find(settings.fallback(), method, beanType);
+        String fallback = settings.fallback().isEmpty() && hasFallbackClass()
+                ? method.getName()
+                : settings.fallback();
+        fallbacks = FallbackMethod.find(
+                fallback, method, hasFallbackClass() ? settings.fallbackClass() : type);
         String resource = settings.value().isEmpty()
-                ? beanType.getSimpleName() + "." + method.getName()
+                ? type.getSimpleName() + "." + method.getName()
                 : settings.value();
-        common = SingletonSupplier.of(() -> protect(engine.get(), resource));
+        // Asking for the engine now would make it before the other post-processors exist.
+        common = SingletonSupplier.of(() -> protect(beans.getBean(Engine.class), resource));
+        check(fallback);
+    }
 
-        require((method.getModifiers() & UNREACHABLE) == 0,
-                "a proxy cannot guard a private, static or final method");
-        require(isAsync || !isUnobservable(returned),
-                "work that ends later must be a CompletionStage or a CompletableFuture");
-        require(!isAsync || !settings.pooled(), "a method that returns a stage cannot be pooled");
-        require(originPositions.length <= 1, "only one parameter can be the origin");
-        require(settings.fallback().isEmpty() || !fallbacks.isEmpty(), "no method `"
-                + settings.fallback() + "` returns " + returned.getSimpleName()
-                + " and takes the same parameters or none, and then an exception or nothing");
+    /** The method's own annotation, or else its type's, or null. */
+    static Guarded settingsOf(Method method, Class<?> type) {
+        Guarded found = AnnotatedElementUtils.findMergedAnnotation(method, Guarded.class);
+        if (found == null && Modifier.isPublic(method.getModifiers()) && !method.isDefault()
+                && !Modifier.isStatic(method.getModifiers())
+                && !ReflectionUtils.isObjectMethod(method)) {
+            found = AnnotatedElementUtils.findMergedAnnotation(type, Guarded.class);
+            found = found == null || method.getName().equals(found.fallback()) ? null : found;
+        }
+        // A fallback class inherits the annotations of the interface that it stands in for.
+        return found == null || found.fallbackClass().isAssignableFrom(type) ? null : found;
+    }
+
+    private boolean hasFallbackClass() {
+        return settings.fallbackClass() != void.class;
     }
 
     private static int[] positionsOf(AnnotatedMethod method, Class<? extends Annotation> mark) {
@@ -74,10 +86,33 @@ final class GuardedMethod {
                 .mapToInt(MethodParameter::getParameterIndex).toArray();
     }
 
-    private static boolean isUnobservable(Class<?> type) {
-        return type != null && (UNOBSERVABLE.contains(type.getName())
-                || isUnobservable(type.getSuperclass())
-                || Arrays.stream(type.getInterfaces()).anyMatch(GuardedMethod::isUnobservable));
+    private void check(String fallback) {
+        require((method.getModifiers() & UNREACHABLE) == 0,
+                "a proxy cannot guard a private, static or final method");
+        require(returnType != ReturnType.UNOBSERVABLE
+                        && (returnType != ReturnType.FUTURE || isAsync),
+                "work that ends later must be a CompletionStage, a CompletableFuture, a Mono, "
+                        + "a Flux, a Callable or a DeferredResult");
+        require(!settings.pooled() || isAsync || returnType == ReturnType.VALUE
+                        || returnType == ReturnType.CALLABLE,
+                "a method that returns work for later cannot be pooled");
+        require(originPositions.length <= 1, "only one parameter can be the origin");
+        require(fallback.isEmpty() || !fallbacks.isEmpty(), "no method `" + fallback + "` returns "
+                + method.getReturnType().getSimpleName()
+                + " and takes the same parameters or none, and then an exception or nothing");
+        for (int position : keyPositions) {
+            Class<?> key = method.getParameterTypes()[position];
+            boolean isOpen = key == Object.class
+                    || Modifier.isAbstract(key.getModifiers()) && !key.isArray();
+            require(isOpen || Call.isKeyType(key), "the key's type, " + key.getSimpleName()
+                    + ", has no toString() of its own, so no two calls would have the same key");
+        }
+    }
+
+    /** A fallback class that is no bean must stop the start too, once all beans are known. */
+    void checkFallbackBean() {
+        require(!hasFallbackClass() || beans.getBeanProvider(settings.fallbackClass())
+                .getIfUnique() != null, "there must be one bean of " + settings.fallbackClass());
     }
 
     private void require(boolean holds, String problem) {
@@ -94,7 +129,7 @@ final class GuardedMethod {
         for (Class<? extends Exception> type : settings.retryOn()) {
             protection = protection.retryOn(type);
         }
-        return protection;
+        return protection.ignoreIf(Errors::isCallers).readHttp(Errors::replyOf);
     }
 
     @SuppressWarnings("try")
@@ -105,16 +140,20 @@ final class GuardedMethod {
         Protection<Object> protection = common.get().with(callOf(arguments, origin));
         for (FallbackMethod fallback : fallbacks) {
             protection = protection.fallback(fallback.causeType(), cause -> {
-                Object value = fallback.invoke(invocation.getThis(), arguments, cause);
-                return isAsync ? new Pending((CompletionStage<?>) value) : value;
+                Object bean = hasFallbackClass()
+                        ? beans.getBean(settings.fallbackClass())
+                        : invocation.getThis();
+                Object value = fallback.invoke(bean, arguments, cause);
+                return returnType == ReturnType.FLUX ? value : new Recovered(value);
             });
         }
         Scope scope = Scope.current();
         if (!settings.entrance().isEmpty()) {
             scope = new Scope(settings.entrance(), origin.isEmpty() ? scope.origin() : origin);
         }
+        GuardedCall call = new GuardedCall(protection, invocation, settings.pooled());
         try (Scope.Opened opened = scope.open()) {
-            return isAsync ? runAsync(protection, invocation) : run(protection, invocation);
+            return isAsync ? AsyncHop.run(call) : returnType.run(call);
         }
     }
 
@@ -125,45 +164,5 @@ final class GuardedMethod {
                     Arrays.stream(keyPositions).mapToObj(at -> arguments[at]).toArray());
         }
         return origin.isEmpty() ? call : call.withOrigin(origin);
-    }
-
-    private Object run(Protection<Object> protection, ProxyMethodInvocation invocation)
-            throws Exception {
-        Work<Object> work = attempt -> proceed(invocation);
-        try {
-            return settings.pooled() ? protection.command(work).execute() : protection.call(work);
-        } catch (InterruptedException interrupted) {
-            if (ReflectionUtils.declaresException(method, InterruptedException.class)) {
-                throw interrupted;
-            }
-            Thread.currentThread().interrupt();
-            throw (CancellationException) new CancellationException().initCause(interrupted);
-        }
-    }
-
-    private static CompletableFuture<Object> runAsync(
-            Protection<Object> protection, ProxyMethodInvocation invocation) {
-        CompletableFuture<Object> call =
-                protection.callAsync(attempt -> (CompletionStage<?>) proceed(invocation));
-        CompletableFuture<Object> result = call.thenCompose(GuardedMethod::toStage);
-        // Cancelling a dependent future does not reach the one that it depends on.
-        result.whenComplete((value, error) -> call.cancel(true));
-        return result;
-    }
-
-    private static CompletionStage<Object> toStage(Object value) {
-        return value instanceof Pending pending
-                ? pending.stage.thenApply(recovered -> recovered)
-                : CompletableFuture.completedFuture(value);
-    }
-
-    /** An invocation can go down its chain of advice only once, so each attempt has a copy. */
-    private static Object proceed(ProxyMethodInvocation invocation) throws Exception {
-        try {
-            return invocation.invocableClone().proceed();
-        } catch (Throwable thrown) {
-            ReflectionUtils.rethrowException(thrown);
-            throw new AssertionError(thrown);
-        }
     }
 }

@@ -1,63 +1,97 @@
 package resilience.spring;
 
 import java.lang.reflect.Method;
+import java.lang.reflect.Proxy;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Supplier;
-import org.aopalliance.intercept.MethodInterceptor;
-import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.aop.framework.Advised;
+import org.springframework.aop.framework.AopInfrastructureBean;
 import org.springframework.aop.framework.AopProxyUtils;
-import org.springframework.aop.framework.autoproxy.AbstractBeanFactoryAwareAdvisingPostProcessor;
-import org.springframework.aop.support.AopUtils;
-import org.springframework.aop.support.DefaultPointcutAdvisor;
-import org.springframework.aop.support.annotation.AnnotationMatchingPointcut;
+import org.springframework.aop.framework.ProxyFactory;
+import org.springframework.beans.factory.BeanClassLoaderAware;
 import org.springframework.beans.factory.BeanFactory;
-import org.springframework.core.MethodClassKey;
-import org.springframework.core.annotation.AnnotatedElementUtils;
-import org.springframework.util.ReflectionUtils;
-import resilience.Engine;
+import org.springframework.beans.factory.BeanFactoryAware;
+import org.springframework.beans.factory.SmartInitializingSingleton;
+import org.springframework.beans.factory.config.BeanPostProcessor;
+import org.springframework.core.annotation.AnnotationUtils;
+import org.springframework.util.ClassUtils;
 
-/** Puts a proxy round each bean that has a {@link Guarded} method. */
-@SuppressWarnings("serial") // Spring's base class is Serializable, but this is never serialized.
-final class GuardedPostProcessor extends AbstractBeanFactoryAwareAdvisingPostProcessor {
-    private final Map<MethodClassKey, GuardedMethod> methods = new ConcurrentHashMap<>();
-    private Supplier<Engine> engine;
+/**
+ * Guards each bean that has a {@link Guarded} method. It has no order, so it runs after Spring's
+ * own post-processors, and sees the advice that they have added.
+ */
+final class GuardedPostProcessor implements BeanPostProcessor, BeanFactoryAware,
+        BeanClassLoaderAware, SmartInitializingSingleton {
+    /** A guarded method, and the type that gives its resource a name and has its fallbacks. */
+    record Site(Method method, Class<?> type) {}
 
-    GuardedPostProcessor() {
-        // Outside a transaction: a refused call opens none, and each attempt has its own.
-        setBeforeExistingAdvisors(true);
-        setProxyTargetClass(true);
-        MethodInterceptor interceptor = invocation -> {
-            Class<?> type = AopProxyUtils.ultimateTargetClass(invocation.getThis());
-            return describe(invocation.getMethod(), type)
-                    .invoke((ProxyMethodInvocation) invocation);
-        };
-        advisor = new DefaultPointcutAdvisor(
-                new AnnotationMatchingPointcut(null, Guarded.class, true), interceptor);
+    private final Map<Class<?>, List<Site>> sites = new ConcurrentHashMap<>();
+    private final Map<Site, GuardedMethod> methods = new ConcurrentHashMap<>();
+    private BeanFactory beans;
+    private ClassLoader loader;
+
+    @Override
+    public void setBeanFactory(BeanFactory factory) {
+        beans = factory;
     }
 
     @Override
-    public void setBeanFactory(BeanFactory beans) {
-        super.setBeanFactory(beans);
-        // Asking for it now would make it before the other post-processors exist.
-        engine = () -> beans.getBean(Engine.class);
+    public void setBeanClassLoader(ClassLoader classLoader) {
+        loader = classLoader;
     }
 
     @Override
     public Object postProcessAfterInitialization(Object bean, String name) {
-        Class<?> type = AopProxyUtils.ultimateTargetClass(bean);
-        // A mistyped fallback must stop the start, and not wait for the first outage.
-        if (isEligible(type)) {
-            ReflectionUtils.doWithMethods(type, method -> describe(method, type),
-                    ReflectionUtils.USER_DECLARED_METHODS.and(
-                            method -> AnnotatedElementUtils.hasAnnotation(method, Guarded.class)));
+        // A scoped proxy is one of these, and its target is guarded in its own right.
+        if (bean instanceof AopInfrastructureBean) {
+            return bean;
         }
-        return super.postProcessAfterInitialization(bean, name);
+        if (bean instanceof Advised advised && isImplementedByTarget(advised)) {
+            List<Site> found = sitesOf(AopProxyUtils.ultimateTargetClass(bean));
+            if (!found.isEmpty()) {
+                advised.addAdvisor(0, new GuardedAdvisor(advised, found, this));
+                return bean;
+            }
+        }
+        List<Site> found = sitesOf(bean.getClass());
+        if (found.isEmpty()) {
+            return bean;
+        }
+        ProxyFactory proxy = new ProxyFactory();
+        proxy.setTarget(bean);
+        proxy.setProxyTargetClass(true);
+        proxy.addAdvisor(new GuardedAdvisor(proxy, found, this));
+        return proxy.getProxy(loader);
     }
 
-    private GuardedMethod describe(Method method, Class<?> type) {
-        return methods.computeIfAbsent(new MethodClassKey(method, type),
-                key -> new GuardedMethod(AopUtils.getMostSpecificMethod(method, type), type,
-                        engine));
+    @Override
+    public void afterSingletonsInstantiated() {
+        methods.values().forEach(GuardedMethod::checkFallbackBean);
+    }
+
+    /** The advice of a generated client answers by itself, so no guard can stand inside it. */
+    private static boolean isImplementedByTarget(Advised advised) {
+        Class<?> target = advised.getTargetClass();
+        return target != null && !target.isInterface();
+    }
+
+    private List<Site> sitesOf(Class<?> beanType) {
+        return sites.computeIfAbsent(beanType, key -> {
+            List<Class<?>> types = Proxy.isProxyClass(key)
+                    ? List.of(key.getInterfaces())
+                    : List.of(ClassUtils.getUserClass(key));
+            return types.stream()
+                    .filter(type -> AnnotationUtils.isCandidateClass(type, Guarded.class))
+                    .flatMap(type -> Types.methodsOf(type).stream()
+                            .filter(method -> GuardedMethod.settingsOf(method, type) != null)
+                            .map(method -> new Site(method, type)))
+                    .toList();
+        });
+    }
+
+    GuardedMethod describe(Site site, boolean isAsync) {
+        return methods.computeIfAbsent(
+                site, key -> new GuardedMethod(site.method, site.type, isAsync, beans));
     }
 }

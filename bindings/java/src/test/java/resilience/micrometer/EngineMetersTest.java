@@ -37,8 +37,9 @@ class EngineMetersTest extends Rig {
         int compared = 0;
         for (Meter meter : registry.getMeters()) {
             if (meter instanceof FunctionCounter || meter instanceof Gauge) {
-                String name = meter.getId().getName().replace('.', '_')
-                        + (meter instanceof Gauge ? "{" : "_total{");
+                String name = (meter.getId().getName().replace('.', '_')
+                        + (meter instanceof Gauge ? "{" : "_total{"))
+                        .replace("histogram_total", "seconds_bucket");
                 String value = "} " + (long) meter.measure().iterator().next().getValue();
                 assertTrue(lines.stream()
                         .anyMatch(line -> line.startsWith(name) && line.endsWith(value)
@@ -49,7 +50,7 @@ class EngineMetersTest extends Rig {
                 compared++;
             }
         }
-        assertEquals(25, compared);
+        assertEquals(47, compared);
         var timer = registry.get("resilience.call.duration").functionTimer();
         assertEquals(List.of(2.0, 30.0),
                 List.of(timer.count(), timer.totalTime(TimeUnit.MILLISECONDS)));

@@ -29,7 +29,11 @@ import org.apache.catalina.startup.Tomcat;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import resilience.Capacity;
+import resilience.Engine;
+import resilience.Force;
 import resilience.Guard;
+import resilience.Permit;
 import resilience.Rig;
 import resilience.Rule;
 import resilience.Stats;
@@ -53,6 +57,13 @@ class GuardFilterTest extends Rig {
             switch (request.getRequestURI()) {
                 case "/throw" -> throw new IllegalStateException("thrown on purpose");
                 case "/status" -> response.setStatus(Integer.parseInt(request.getQueryString()));
+                case "/parameter" -> request.getParameter("q");
+                case "/nested" -> {
+                    response.setHeader("Access-Control-Allow-Origin", "*");
+                    response.setHeader("Content-Disposition", "attachment");
+                    response.getWriter().print("half of a page");
+                    engine.guard("inner").enter();
+                }
                 case "/suspend" -> suspended.add(request.startAsync());
                 case "/expire" -> request.startAsync().setTimeout(1);
                 case "/redispatch" -> request.startAsync().dispatch("/inner");
@@ -105,16 +116,63 @@ class GuardFilterTest extends Rig {
     }
 
     @Test
-    void byDefaultEachAddressIsAKeyAndARefusalIsPlainText() throws Exception {
+    void byDefaultEachAddressIsAKeyAndARefusalIsAProblemDocument() throws Exception {
         guard(Rule.limit("http", "9/min").with("per", "key").with("message", "<b>慢</b>")
                 .with("overrides", Map.of("127.0.0.1", "1/min")));
         serve(new GuardFilter(engine));
         assertEquals(200, status("/a"));
         HttpResponse<String> refused = send("/b").join();
-        assertEquals(List.of(429, "<b>慢</b>\n"), List.of(refused.statusCode(), refused.body()));
+        assertEquals(429, refused.statusCode());
+        assertTrue(refused.body().contains("慢"), refused.body());
         assertEquals(Optional.of("60"), refused.headers().firstValue("Retry-After"));
-        assertTrue(refused.headers().firstValue("Content-Type").orElseThrow()
-                .startsWith("text/plain"));
+        assertEquals(Optional.of("application/problem+json"),
+                refused.headers().firstValue("Content-Type"));
+        assertEquals(429, status("/c", "X-Forwarded-For", "192.0.2.1"));
+    }
+
+    @Test
+    void theTableOfHttpCasesHolds() throws Exception {
+        Process check = new ProcessBuilder("python3", "tests/http/check.py",
+                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "-XX:TieredStopAtLevel=1", "-cp", System.getProperty("java.class.path"),
+                TableServer.class.getName(), folder.toString()).redirectErrorStream(true).start();
+        String output = new String(check.getInputStream().readAllBytes());
+        assertEquals(0, check.waitFor(), output);
+    }
+
+    @Test
+    void aMalformedRequestIsNoFailure() throws Exception {
+        serve(new GuardFilter(engine));
+        try (Socket client = new Socket(InetAddress.getByName("127.0.0.1"),
+                tomcat.getConnector().getLocalPort())) {
+            client.getOutputStream().write("GET /parameter?q=100% HTTP/1.0\r\n\r\n".getBytes());
+            assertEquals("HTTP/1.1 400", new String(client.getInputStream().readNBytes(12)));
+        }
+        assertEquals(List.of(1L, 0L, 0L, 0L), outcomes(engine.guard("http")));
+    }
+
+    @Test
+    void anInnerRefusalReplacesWhatTheHandlerHadBegun() throws Exception {
+        engine.guard("inner").force(Force.OPEN);
+        serve(new GuardFilter(engine));
+        HttpResponse<String> refused = send("/nested").join();
+        assertEquals(503, refused.statusCode());
+        assertTrue(refused.body().startsWith("{"), refused.body());
+        assertEquals(List.of("*"), refused.headers().allValues("Access-Control-Allow-Origin"));
+        assertEquals(List.of(), refused.headers().allValues("Content-Disposition"));
+        assertEquals(List.of(0L, 0L, 0L, 1L), outcomes(engine.guard("http")));
+    }
+
+    @Test
+    void aFullTableIsAnsweredWith503() throws Exception {
+        try (Engine small = Engine.options().capacity(Capacity.RESOURCES, 1).open()) {
+            Permit held = small.guard("other").enter();
+            serve(new GuardFilter(small));
+            HttpResponse<String> refused = send("/").join();
+            assertEquals(503, refused.statusCode());
+            assertTrue(refused.body().contains("capacity"), refused.body());
+            held.succeed();
+        }
     }
 
     @Test

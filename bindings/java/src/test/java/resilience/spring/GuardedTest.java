@@ -18,6 +18,13 @@ import org.junit.jupiter.api.Test;
 import org.springframework.beans.factory.BeanCreationException;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.http.HttpStatus;
+import org.springframework.http.ResponseEntity;
+import org.springframework.web.bind.annotation.ResponseStatus;
+import org.springframework.web.server.ResponseStatusException;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import resilience.Call;
 import resilience.Guard;
 import resilience.Reason;
 import resilience.RejectedException;
@@ -80,6 +87,24 @@ class GuardedTest extends Rig {
 
         CompletableFuture<String> cached() {
             return CompletableFuture.completedFuture("cached");
+        }
+
+        @Guarded(value = "r", fallback = "cachedOne")
+        public Mono<String> one(Mono<String> work) {
+            return work;
+        }
+
+        @Guarded(value = "r", fallback = "cachedMany")
+        public Flux<String> many(Flux<String> work) {
+            return work;
+        }
+
+        Mono<String> cachedOne() {
+            return Mono.just("cached");
+        }
+
+        Flux<String> cachedMany() {
+            return Flux.just("cached");
         }
 
         @Guarded
@@ -157,8 +182,44 @@ class GuardedTest extends Rig {
         assertEquals("cached", shop.later(work).join());
         work.complete("live");
         assertEquals("live", first.join());
-        shop.later(new CompletableFuture<>()).cancel(true);
-        assertEquals(List.of(1L, 0L), List.of(guard.stats().cancelled(), guard.stats().inFlight()));
+        CompletableFuture<String> unwanted = new CompletableFuture<>();
+        shop.later(unwanted).cancel(true);
+        assertEquals("cached", shop.later(work).join());
+        unwanted.complete("late");
+        assertEquals(List.of(1L, 0L, 0L, 1L), outcomes(guard));
+    }
+
+    @Test
+    void aMonoOrAFluxIsGuardedAtEachSubscription() {
+        Guard guard = guard(Rule.limit("r", "2/h"));
+        Shop shop = bean(Shop.class);
+        Mono<String> mono = shop.one(Mono.just("live"));
+        Flux<String> flux = shop.many(Flux.just("a").concatWith(Mono.error(new IOException())));
+        assertEquals("live", mono.block());
+        assertEquals(List.of("a", "cached"), flux.collectList().block());
+        assertEquals("cached", mono.block());
+        assertEquals(List.of("cached"), flux.collectList().block());
+        assertEquals(List.of(1L, 1L, 0L, 0L), outcomes(guard));
+    }
+
+    @ResponseStatus(HttpStatus.CONFLICT)
+    @SuppressWarnings("serial")
+    static class SoldOut extends Exception {}
+
+    @Test
+    void anErrorThatStandsForAClientsMistakeIsNoFailure() throws Exception {
+        Guard guard = guard();
+        Shop shop = bean(Shop.class);
+        for (Exception error
+                : List.of(new ResponseStatusException(HttpStatus.NOT_FOUND), new SoldOut())) {
+            assertThrows(error.getClass(), () -> shop.run(() -> {
+                throw error;
+            }));
+        }
+        assertEquals("failed: 502 BAD_GATEWAY", shop.run(() -> {
+            throw new ResponseStatusException(HttpStatus.BAD_GATEWAY);
+        }));
+        assertEquals(List.of(0L, 1L, 0L, 2L), outcomes(guard));
     }
 
     @Test
@@ -197,12 +258,27 @@ class GuardedTest extends Rig {
         }
     }
 
+    static class LaterBody {
+        @Guarded
+        public ResponseEntity<Flux<String>> prices() {
+            return null;
+        }
+    }
+
+    static class KeyWithNoText {
+        @Guarded
+        public void price(@Guarded.Key Hidden customer) {}
+    }
+
     @Test
     void anAnnotationThatCannotWorkStopsTheStart() {
         assertRefused(Mistyped.class, "no method `cached` returns String");
         assertRefused(Hidden.class, "private");
         assertRefused(Unobservable.class, "must be a CompletionStage");
         assertRefused(PooledStage.class, "cannot be pooled");
+        assertRefused(LaterBody.class, "must be a CompletionStage");
+        assertRefused(KeyWithNoText.class, "no toString()");
+        assertThrows(IllegalArgumentException.class, () -> Call.key(new Hidden()));
     }
 
     private void assertRefused(Class<?> type, String words) {

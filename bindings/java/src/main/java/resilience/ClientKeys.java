@@ -1,0 +1,44 @@
+package resilience;
+
+import java.lang.ref.Reference;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+
+/** Tells who sent a request: an IPv4 address or an IPv6 /64, the same in every language. */
+public final class ClientKeys {
+    /** The header that most proxies write. */
+    public static final String FORWARDED_FOR = "X-Forwarded-For";
+    /** Trusts no proxy, but for one on a Unix socket. */
+    public static final ClientKeys DIRECT = new ClientKeys(List.of(), FORWARDED_FOR);
+
+    private final long handle;
+    private final String header;
+
+    /**
+     * Believes what some proxies say of the client.
+     *
+     * @param trustedProxies addresses, networks such as "10.0.0.0/8", "loopback" or "private"
+     * @param header the one header that they write: X-Forwarded-For, Forwarded or X-Real-IP
+     * @throws EngineException if a proxy cannot be read
+     */
+    public ClientKeys(Collection<String> trustedProxies, String header) {
+        this.header = Objects.requireNonNull(header, "header");
+        long owned = Native.newProxies(Packet.of(String.join(",", trustedProxies)));
+        handle = owned;
+        Native.CLEANER.register(this, () -> Native.freeProxies(owned));
+    }
+
+    /** The header whose lines {@link #of} takes. */
+    public String header() {
+        return header;
+    }
+
+    /** The key of a request from this address, or null if nothing says who the client is. */
+    public String of(String peer, List<String> headerLines) {
+        byte[] key = Native.httpClientKey(handle,
+                new Packet().text(peer).text(String.join(",", headerLines)).toBytes());
+        Reference.reachabilityFence(this);
+        return key.length == 0 ? null : Native.text(key);
+    }
+}

@@ -1,0 +1,114 @@
+package resilience.spring;
+
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Function;
+import org.springframework.web.reactive.function.client.ClientRequest;
+import org.springframework.web.reactive.function.client.ClientResponse;
+import org.springframework.web.reactive.function.client.ExchangeFilterFunction;
+import org.springframework.web.reactive.function.client.ExchangeFunction;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import resilience.Attempt;
+import resilience.Engine;
+import resilience.Protection;
+import resilience.Stopwatch;
+import resilience.TimedOutException;
+import resilience.reactor.Reactive;
+
+/**
+ * Makes each request of a WebClient a protected call, which lasts until its body ends. A timeout
+ * cancels the request, and a retry rule repeats only idempotent ones.
+ */
+public final class GuardExchangeFilter implements ExchangeFilterFunction {
+    private final Engine engine;
+    private final Function<ClientRequest, String> resource;
+
+    /** The resource is the URL's host, with its port unless that is the scheme's own. */
+    public GuardExchangeFilter(Engine engine) {
+        this(engine, request -> Outbound.hostOf(request.url()));
+    }
+
+    /** Names each request's resource, or gives null to send it unguarded. */
+    public GuardExchangeFilter(Engine engine, Function<ClientRequest, String> resource) {
+        this.engine = Objects.requireNonNull(engine, "engine");
+        this.resource = Objects.requireNonNull(resource, "resource");
+    }
+
+    @Override
+    public Mono<ClientResponse> filter(ClientRequest request, ExchangeFunction next) {
+        String name = resource.apply(request);
+        if (name == null) {
+            return next.exchange(request);
+        }
+        Protection<ClientResponse> protection = Outbound.protect(engine.guard(name),
+                request.method(), source -> source instanceof ClientResponse response
+                        ? Outbound.reply(
+                                response.statusCode().value(), response.headers().asHttpHeaders())
+                        : null);
+        return Mono.defer(() -> {
+            AtomicReference<ClientResponse> latest = new AtomicReference<>();
+            return Reactive.<ClientResponse>mono(protection, attempt -> {
+                discard(latest);
+                Demand demand = new Demand(attempt.stopwatch());
+                return next.exchange(request)
+                        .<ClientResponse>map(response -> follow(response, attempt, demand, name))
+                        .doOnNext(latest::set);
+            }).doOnNext(delivered -> latest.set(null)).doFinally(signal -> discard(latest));
+        });
+    }
+
+    private static void discard(AtomicReference<ClientResponse> latest) {
+        ClientResponse response = latest.getAndSet(null);
+        if (response != null) {
+            response.releaseBody().onErrorComplete().subscribe();
+        }
+    }
+
+    /** The response, with a body that ends the attempt and that the attempt's timeout ends. */
+    private static ClientResponse follow(ClientResponse response, Attempt attempt, Demand demand,
+            String name) {
+        CompletableFuture<Void> end = new CompletableFuture<>();
+        Sinks.One<Boolean> stop = Sinks.one();
+        attempt.continueUntil(end);
+        attempt.onCancel(() -> {
+            stop.tryEmitValue(true);
+            end.cancel(false);
+        });
+        return response.mutate().body(body -> body.takeUntilOther(stop.asMono())
+                .concatWith(Mono.defer(() -> attempt.isCancelled()
+                        ? Mono.error(new TimedOutException(name))
+                        : Mono.empty()))
+                .doOnRequest(demand::add)
+                .doOnNext(part -> demand.add(-1))
+                .doOnComplete(() -> demand.finish(() -> end.complete(null)))
+                .doOnError(error -> demand.finish(() -> end.completeExceptionally(error)))
+                // A reader that has had enough says nothing against the server.
+                .doOnCancel(() -> demand.finish(() -> end.complete(null)))).build();
+    }
+
+    /** Time is the server's only while the reader has asked for more than it has got. */
+    private static final class Demand {
+        private final Stopwatch stopwatch;
+        private long parts;
+
+        Demand(Stopwatch stopwatch) {
+            this.stopwatch = stopwatch;
+        }
+
+        synchronized void add(long count) {
+            parts = count > Long.MAX_VALUE - parts ? Long.MAX_VALUE : parts + count;
+            if (parts > 0) {
+                stopwatch.resume();
+            } else {
+                stopwatch.pause();
+            }
+        }
+
+        void finish(Runnable end) {
+            add(Long.MAX_VALUE);
+            end.run();
+        }
+    }
+}

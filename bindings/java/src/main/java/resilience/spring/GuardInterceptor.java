@@ -1,0 +1,183 @@
+package resilience.spring;
+
+import java.io.FilterInputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.InterruptedIOException;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Function;
+import org.springframework.http.HttpHeaders;
+import org.springframework.http.HttpRequest;
+import org.springframework.http.HttpStatusCode;
+import org.springframework.http.client.ClientHttpRequestExecution;
+import org.springframework.http.client.ClientHttpRequestInterceptor;
+import org.springframework.http.client.ClientHttpResponse;
+import resilience.Attempt;
+import resilience.Engine;
+import resilience.Protection;
+import resilience.TimedOutException;
+
+/**
+ * Makes each request of a RestClient or a RestTemplate a protected call, which lasts until its
+ * response is read or closed. A retry rule repeats only idempotent requests.
+ */
+public final class GuardInterceptor implements ClientHttpRequestInterceptor {
+    private final Engine engine;
+    private final Function<HttpRequest, String> resource;
+
+    /** The resource is the URL's host, with its port unless that is the scheme's own. */
+    public GuardInterceptor(Engine engine) {
+        this(engine, request -> Outbound.hostOf(request.getURI()));
+    }
+
+    /** Names each request's resource, or gives null to send it unguarded. */
+    public GuardInterceptor(Engine engine, Function<HttpRequest, String> resource) {
+        this.engine = Objects.requireNonNull(engine, "engine");
+        this.resource = Objects.requireNonNull(resource, "resource");
+    }
+
+    @Override
+    public ClientHttpResponse intercept(HttpRequest request, byte[] body,
+            ClientHttpRequestExecution execution) throws IOException {
+        String name = resource.apply(request);
+        if (name == null) {
+            return execution.execute(request, body);
+        }
+        Protection<Response> protection = Outbound.protect(engine.guard(name), request.getMethod(),
+                source -> source instanceof Response response
+                        ? Outbound.reply(response.status.value(), response.getHeaders())
+                        : null);
+        AtomicReference<Response> latest = new AtomicReference<>();
+        try {
+            Response answer = protection.call(attempt -> {
+                discard(latest);
+                attempt.stopwatch();
+                Response response = new Response(execution.execute(request, body), attempt, name);
+                latest.set(response);
+                attempt.continueUntil(response.end);
+                attempt.onCancel(response::abort);
+                return response;
+            });
+            // From here on, only the time inside a read is the server's.
+            answer.attempt.stopwatch().pause();
+            return answer;
+        } catch (Exception error) {
+            discard(latest);
+            if (error instanceof InterruptedException) {
+                Thread.currentThread().interrupt();
+                throw (IOException) new InterruptedIOException().initCause(error);
+            }
+            if (error instanceof RuntimeException unchecked) {
+                throw unchecked;
+            }
+            throw error instanceof IOException failure ? failure : new IOException(error);
+        }
+    }
+
+    private static void discard(AtomicReference<Response> latest) {
+        Response response = latest.getAndSet(null);
+        if (response != null) {
+            response.close();
+        }
+    }
+
+    /** A response that tells its attempt when it ends. */
+    private static final class Response implements ClientHttpResponse {
+        final CompletableFuture<Void> end = new CompletableFuture<>();
+        final HttpStatusCode status;
+
+        private final ClientHttpResponse source;
+        private final Attempt attempt;
+        private final String resource;
+
+        Response(ClientHttpResponse source, Attempt attempt, String resource) throws IOException {
+            this.source = source;
+            this.attempt = attempt;
+            this.resource = resource;
+            try {
+                // Some clients send the request only now.
+                status = source.getStatusCode();
+            } catch (IOException | RuntimeException error) {
+                source.close();
+                throw error;
+            }
+        }
+
+        @Override
+        public HttpStatusCode getStatusCode() {
+            return status;
+        }
+
+        @Override
+        public String getStatusText() throws IOException {
+            return source.getStatusText();
+        }
+
+        @Override
+        public HttpHeaders getHeaders() {
+            return source.getHeaders();
+        }
+
+        @Override
+        public InputStream getBody() throws IOException {
+            return new FilterInputStream(source.getBody()) {
+                @Override
+                public int read() throws IOException {
+                    return watch(in::read);
+                }
+
+                @Override
+                public int read(byte[] bytes, int offset, int length) throws IOException {
+                    return watch(() -> in.read(bytes, offset, length));
+                }
+            };
+        }
+
+        private int watch(Read read) throws IOException {
+            attempt.stopwatch().resume();
+            try {
+                int got = attempt.isCancelled() ? -1 : read.run();
+                if (!attempt.isCancelled()) {
+                    if (got < 0) {
+                        end.complete(null);
+                    }
+                    return got;
+                }
+            } catch (IOException error) {
+                if (!attempt.isCancelled()) {
+                    end.completeExceptionally(error);
+                    throw error;
+                }
+            } finally {
+                attempt.stopwatch().pause();
+            }
+            throw new TimedOutException(resource);
+        }
+
+        /** Closing the response would first drain its body, which may never end. */
+        void abort() {
+            try {
+                source.getBody().close();
+            } catch (IOException alreadyBroken) {
+                // There is nothing left to stop.
+            }
+            close();
+        }
+
+        @Override
+        public void close() {
+            try {
+                source.close();
+            } finally {
+                attempt.stopwatch().resume();
+                end.complete(null);
+            }
+        }
+    }
+
+    private interface Read {
+        int run() throws IOException;
+    }
+}
