@@ -3,7 +3,10 @@
 
 JAVA_OUT := $(CURDIR)/target/java
 JAVA_JAR := $(JAVA_OUT)/maven/resilience.jar
+STARTER := resilience-spring-boot-starter
+STARTER_JAR := $(JAVA_OUT)/starter/$(STARTER).jar
 JAVA_SOURCES := $(shell find bindings/java/src/main/java -name '*.java')
+STARTER_SOURCES := $(shell find bindings/java/starter/src/main -type f)
 JNI_SOURCES := $(wildcard bindings/java/src/main/c/*.c)
 # The folder is named as the JVM names the system.
 JNI_PLATFORM := linux-$(patsubst x86_64,amd64,$(shell uname -m))
@@ -25,7 +28,7 @@ $(JAVA_OUT)/include/resilience_Native.h: bindings/java/src/main/java/resilience/
 	$(JAVAC) -h $(@D) -d $(JAVA_OUT)/header-classes -sourcepath bindings/java/src/main/java $<
 	touch $@
 
-$(JNI_LIBRARY): $(JNI_SOURCES) bindings/java/src/main/c/convert.h \
+$(JNI_LIBRARY): $(JNI_SOURCES) $(wildcard bindings/java/src/main/c/*.h) \
 		$(JAVA_OUT)/include/resilience_Native.h $(LIB_STATIC)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 -Wall -Wextra -Wmissing-prototypes -Werror -fPIC -fvisibility=hidden \
@@ -33,32 +36,39 @@ $(JNI_LIBRARY): $(JNI_SOURCES) bindings/java/src/main/c/convert.h \
 		-shared -s -Wl,--exclude-libs,ALL,--gc-sections,-z,defs,-z,noexecstack \
 		-o $@ $(JNI_SOURCES) $(LIB_STATIC) -lpthread -ldl -lm
 
-build-java: $(JAVA_JAR)
+build-java: $(JAVA_JAR) $(STARTER_JAR)
+$(STARTER_JAR): bindings/java/starter/pom.xml $(STARTER_SOURCES) $(JAVA_JAR)
+	$(MVN) --file bindings/java/modules.xml -Dmaven.test.skip package
+	touch $@
 $(JAVA_JAR): bindings/java/pom.xml $(JAVA_SOURCES) $(JNI_LIBRARY)
 	$(MVN) --file $< -Dmaven.test.skip package
 	touch $@
 
 test: test-java test-java-dist
-test-java: $(JAVA_JAR) conformance
+test-java: $(STARTER_JAR) conformance
 	rm -f $(JAVA_OUT)/maven/jvm.log
-	$(MVN) --file bindings/java/pom.xml test
+	$(MVN) --file bindings/java/modules.xml test
 	test -s $(JAVA_OUT)/maven/jvm.log && ! grep -E '(WARNING|Warning)( in|:)' $(JAVA_OUT)/maven/jvm.log
 test-java-dist: dist-java
 	rm -rf $(MAVEN_CACHE)/resilience
 	tests/java/check-package dist $(VERSION) $(MVN)
 
-# The jar alone, and a Maven repository that holds it.
-JAVA_RELEASE := dist/maven/resilience/resilience/$(VERSION)/resilience-$(VERSION)
+# $(call publish_jar,ARTIFACT,JAR,FOLDER) puts a jar, its sources and its POM in a Maven repository.
+define publish_jar
+	grep -qx '  <version>$(VERSION)</version>' $3/pom.xml || \
+		{ echo "$3/pom.xml is not at version $(VERSION)."; exit 1; }
+	release=dist/maven/resilience/$1/$(VERSION)/$1-$(VERSION) && \
+		install -D -m 644 $2 $$release.jar && install -m 644 $3/pom.xml $$release.pom && \
+		jar --create --file $$release-sources.jar -C $3/src/main/java . && \
+		for file in $$release.jar $$release.pom $$release-sources.jar; do \
+			sha1sum $$file | cut -c -40 >$$file.sha1; done
+endef
+
 dist: dist-java
-dist-java: $(JAVA_JAR)
-	grep -qx '  <version>$(VERSION)</version>' bindings/java/pom.xml || \
-		{ echo "bindings/java/pom.xml is not at version $(VERSION)."; exit 1; }
+dist-java: $(JAVA_JAR) $(STARTER_JAR)
 	install -D -m 644 $< dist/resilience-$(VERSION).jar
-	install -D -m 644 $< $(JAVA_RELEASE).jar
-	install -m 644 bindings/java/pom.xml $(JAVA_RELEASE).pom
-	jar --create --file $(JAVA_RELEASE)-sources.jar -C bindings/java/src/main/java .
-	for file in $(addprefix $(JAVA_RELEASE),.jar .pom -sources.jar); do \
-		sha1sum $$file | cut -c -40 >$$file.sha1; done
+	$(call publish_jar,resilience,$(JAVA_JAR),bindings/java)
+	$(call publish_jar,$(STARTER),$(STARTER_JAR),bindings/java/starter)
 
 JAVA_BENCH := $(JAVA_OUT)/bench
 $(JAVA_BENCH)/classpath: benches/java/pom.xml $(wildcard benches/java/src/*/*.java) $(JAVA_JAR)

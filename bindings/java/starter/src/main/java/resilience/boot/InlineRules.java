@@ -1,0 +1,104 @@
+package resilience.boot;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import org.springframework.boot.context.properties.bind.Bindable;
+import org.springframework.boot.context.properties.bind.Binder;
+import org.springframework.boot.context.properties.source.ConfigurationPropertyName;
+import org.springframework.core.ResolvableType;
+import resilience.Rule;
+import resilience.RuleException;
+import resilience.Rules;
+
+/**
+ * Reads {@code resilience.rules}, which has the tables and keys of a TOML rule file. Properties
+ * have no types, so this gives each value the one that its key and its text call for.
+ */
+final class InlineRules {
+    private static final String PREFIX = "resilience.rules";
+    private static final Set<String> NAMES =
+            Set.of("name", "resource", "pattern", "origin", "entrance", "related", "message");
+    private static final Set<String> LISTS = Set.of("resources", "except", "allow", "deny");
+    private static final ResolvableType TABLE =
+            ResolvableType.forClassWithGenerics(Map.class, String.class, Object.class);
+
+    private InlineRules() {}
+
+    /** The rules as TOML, if there are any. */
+    static Optional<String> read(Binder binder) {
+        Map<String, Object> kinds =
+                binder.bind(PREFIX, Bindable.<Map<String, Object>>of(TABLE)).orElse(Map.of());
+        List<Rule> rules = new ArrayList<>();
+        for (String kind : new TreeSet<>(kinds.keySet())) {
+            for (Map<String, Object> table : tables(binder, kind, kinds.get(kind))) {
+                Rule rule = Rule.of(kind);
+                for (var setting : new TreeMap<>(table).entrySet()) {
+                    String key = setting.getKey().replaceAll("(?<=[a-z])(?=[A-Z])|-", "_")
+                            .toLowerCase(Locale.ROOT);
+                    rule = rule.with(key, convert(key, setting.getValue()));
+                }
+                rules.add(rule);
+            }
+        }
+        try {
+            return rules.isEmpty()
+                    ? Optional.empty()
+                    : Rules.of(rules.toArray(Rule[]::new)).text();
+        } catch (RuleException refused) {
+            throw new IllegalArgumentException(PREFIX + ": " + refused.getMessage());
+        }
+    }
+
+    /** A list is bound as one, so that a profile's replaces the default's and is not mixed in. */
+    private static List<Map<String, Object>> tables(Binder binder, String kind, Object merged) {
+        ConfigurationPropertyName name = ConfigurationPropertyName.adapt(PREFIX + "." + kind, '.');
+        if (merged instanceof Map<?, ?> table && !table.containsKey("0")) {
+            return List.of(binder.bind(name, Bindable.<Map<String, Object>>of(TABLE)).get());
+        }
+        return binder.bind(name, Bindable.<List<Map<String, Object>>>of(
+                ResolvableType.forClassWithGenerics(List.class, TABLE))).orElse(List.of());
+    }
+
+    private static Object convert(String key, Object value) {
+        if (LISTS.contains(key)) {
+            return value instanceof Map<?, ?> items
+                    ? List.copyOf(items.values())
+                    : value.toString().isBlank()
+                            ? List.of()
+                            : List.of(value.toString().strip().split("\\s*,\\s*"));
+        }
+        if (NAMES.contains(key)) {
+            return value.toString();
+        }
+        return value instanceof Map<?, ?> entries ? overrides("", entries) : scalar(value);
+    }
+
+    /** Spring splits a name at its dots, as it does an address, so this joins it again. */
+    private static Map<String, Object> overrides(String prefix, Map<?, ?> entries) {
+        Map<String, Object> joined = new TreeMap<>();
+        entries.forEach((name, value) -> {
+            if (!(value instanceof Map<?, ?> inner)) {
+                joined.put(prefix + name, scalar(value));
+            } else if (inner.containsKey("rate")) {
+                joined.put(prefix + name, overrides("", inner));
+            } else {
+                joined.putAll(overrides(prefix + name + ".", inner));
+            }
+        });
+        return joined;
+    }
+
+    private static Object scalar(Object value) {
+        String text = value.toString();
+        if (text.equals("true") || text.equals("false")) {
+            return Boolean.valueOf(text);
+        }
+        return text.matches("-?\\d+(\\.\\d+)?(E-?\\d+)?") ? (Object) Double.valueOf(text) : text;
+    }
+}

@@ -1,0 +1,85 @@
+package resilience.boot;
+
+import io.micrometer.core.instrument.binder.MeterBinder;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import org.springframework.boot.autoconfigure.AutoConfiguration;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingBean;
+import org.springframework.boot.context.properties.EnableConfigurationProperties;
+import org.springframework.context.ApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.Import;
+import org.springframework.core.env.ConfigurableEnvironment;
+import org.springframework.core.task.TaskDecorator;
+import resilience.Engine;
+import resilience.Options;
+import resilience.Scope;
+import resilience.micrometer.EngineMeters;
+import resilience.spring.EnableGuards;
+
+/** Gives an application an {@link Engine}, unless it has its own, and puts that to use. */
+@AutoConfiguration(
+        beforeName = "org.springframework.boot.autoconfigure.task.TaskExecutionAutoConfiguration")
+@EnableGuards
+@EnableConfigurationProperties(ResilienceProperties.class)
+@Import({MvcConfiguration.class, WebFluxConfiguration.class, ClientConfiguration.class,
+        HealthConfiguration.class})
+public class ResilienceAutoConfiguration {
+    ResilienceAutoConfiguration() {}
+
+    @Configuration(proxyBeanMethods = false)
+    @ConditionalOnMissingBean(Engine.class)
+    static class OwnEngine {
+        @Bean
+        RuleReloader resilienceRules(ResilienceProperties properties,
+                ConfigurableEnvironment environment, ApplicationContext context) {
+            Options options = Engine.options();
+            properties.capacities().forEach(options::capacity);
+            if (properties.shared() != null && !properties.shared().isEmpty()) {
+                options.shared(properties.shared());
+            }
+            return new RuleReloader(new RuleSources(environment, context), options);
+        }
+
+        @Bean
+        Engine resilienceEngine(RuleReloader rules) {
+            return rules.engine;
+        }
+    }
+
+    /** Carries the scope into Boot's executor, and so to the calls that an @Async method makes. */
+    @Bean
+    @ConditionalOnMissingBean
+    @SuppressWarnings("try")
+    TaskDecorator resilienceTaskDecorator() {
+        return task -> {
+            Scope scope = Scope.current();
+            return () -> {
+                try (Scope.Opened opened = scope.open()) {
+                    task.run();
+                }
+            };
+        };
+    }
+
+    @Configuration(proxyBeanMethods = false)
+    @ConditionalOnClass(MeterBinder.class)
+    static class Meters {
+        /** Hosts can be without number, and a registry keeps every meter. */
+        private static final int MAX_RESOURCES = 1000;
+
+        @Bean
+        @ConditionalOnMissingBean
+        EngineMeters resilienceMeters(Engine engine) {
+            Set<String> measured = ConcurrentHashMap.newKeySet();
+            return new EngineMeters(engine, resource -> {
+                if (measured.size() < MAX_RESOURCES) {
+                    measured.add(resource);
+                }
+                return measured.contains(resource);
+            });
+        }
+    }
+}

@@ -1,0 +1,120 @@
+package resilience.boot;
+
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.springframework.core.annotation.AnnotatedElementUtils;
+import org.springframework.http.HttpStatusCode;
+import org.springframework.http.server.reactive.AbstractServerHttpResponse;
+import org.springframework.http.server.reactive.ServerHttpResponse;
+import org.springframework.http.server.reactive.ServerHttpResponseDecorator;
+import org.springframework.web.ErrorResponse;
+import org.springframework.web.bind.annotation.ResponseStatus;
+import org.springframework.web.server.ServerWebExchange;
+import reactor.core.Disposable;
+import reactor.core.publisher.Mono;
+import resilience.Fault;
+import resilience.Http;
+import resilience.Permit;
+import resilience.Scope;
+
+/** A WebFlux request on its way through the filter, which ends its permits when it ends. */
+final class WebExchange {
+    private static final String ATTRIBUTE = WebExchange.class.getName();
+    private static final int OK = 200;
+
+    volatile Scope scope = Scope.NONE;
+
+    private final ServerHttpResponse response;
+    private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();
+    private volatile Fault fault;
+    private volatile boolean isGivenUp;
+
+    WebExchange(ServerWebExchange exchange) {
+        response = exchange.getResponse();
+        exchange.getAttributes().put(ATTRIBUTE, this);
+    }
+
+    static WebExchange of(ServerWebExchange exchange) {
+        return exchange.getAttribute(ATTRIBUTE);
+    }
+
+    /** Notes an error that is about to be answered. */
+    static void note(ServerWebExchange exchange, Throwable error) {
+        WebExchange state = of(exchange);
+        Fault found = Fault.of(error, false);
+        if (state != null && found != Fault.SERVICE) {
+            state.fault = found;
+        }
+    }
+
+    static Mono<Void> send(ServerWebExchange exchange, Http.Problem problem) {
+        ServerHttpResponse response = exchange.getResponse();
+        byte[] body = problem.bytes();
+        response.setRawStatusCode(problem.status());
+        problem.headers().forEach(response.getHeaders()::set);
+        response.getHeaders().setContentLength(body.length);
+        return response.writeWith(Mono.just(response.bufferFactory().wrap(body)));
+    }
+
+    CompletableFuture<Permit> hold(CompletableFuture<Permit> permit) {
+        permits.add(permit);
+        if (isGivenUp) {
+            giveUp();
+        }
+        return permit;
+    }
+
+    /** {@code error} is one that nothing has answered yet, or null. */
+    void end(Throwable error) {
+        Fault known = error != null ? Fault.of(error, response.isCommitted())
+                : isCutOff() ? Fault.CLIENT_LEFT : fault;
+        HttpStatusCode status = error == null ? response.getStatusCode() : statusOf(error);
+        permits.forEach(held -> held.thenAccept(permit -> {
+            if (known == null || known == Fault.SERVICE && status != null) {
+                Http.end(permit, status == null ? OK : status.value());
+            } else {
+                known.end(permit);
+            }
+        }));
+    }
+
+    /** Netty ends a stream whose client has left as if it were complete. */
+    private boolean isCutOff() {
+        return response.isCommitted() && !hasLength()
+                && undecorated(response) instanceof AbstractServerHttpResponse server
+                && server.<Object>getNativeResponse() instanceof Disposable connection
+                && connection.isDisposed();
+    }
+
+    private static ServerHttpResponse undecorated(ServerHttpResponse response) {
+        return response instanceof ServerHttpResponseDecorator decorator
+                ? undecorated(decorator.getDelegate())
+                : response;
+    }
+
+    /** A client that knows the length may hang up the moment that it has the whole response. */
+    private boolean hasLength() {
+        return response.getHeaders().getContentLength() >= 0;
+    }
+
+    void giveUp() {
+        if (response.isCommitted() && hasLength()) {
+            end(null);
+        }
+        isGivenUp = true;
+        for (CompletableFuture<Permit> held : permits) {
+            held.cancel(false);
+            held.thenAccept(Permit::giveUp);
+        }
+    }
+
+    private static HttpStatusCode statusOf(Throwable error) {
+        if (error instanceof ErrorResponse answer) {
+            return answer.getStatusCode();
+        }
+        ResponseStatus mark =
+                AnnotatedElementUtils.findMergedAnnotation(error.getClass(), ResponseStatus.class);
+        return mark == null ? null : mark.code();
+    }
+}

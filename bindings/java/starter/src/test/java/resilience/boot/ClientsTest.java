@@ -1,0 +1,172 @@
+package resilience.boot;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static resilience.boot.Waits.outcomes;
+
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.locks.LockSupport;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.springframework.context.annotation.AnnotationConfigApplicationContext;
+import org.springframework.core.NestedExceptionUtils;
+import org.springframework.core.io.buffer.DataBufferUtils;
+import org.springframework.http.HttpMethod;
+import org.springframework.web.client.HttpClientErrorException;
+import org.springframework.web.client.RestClient;
+import org.springframework.web.client.support.RestClientAdapter;
+import org.springframework.web.reactive.function.client.WebClient;
+import org.springframework.web.service.annotation.GetExchange;
+import org.springframework.web.service.invoker.HttpServiceProxyFactory;
+import reactor.core.publisher.Mono;
+import resilience.Engine;
+import resilience.Guard;
+import resilience.ManualClock;
+import resilience.RejectedException;
+import resilience.Rule;
+import resilience.Rules;
+import resilience.TimedOutException;
+import resilience.spring.Guarded;
+
+/** RestClient, WebClient and an HTTP interface, against a real server. */
+class ClientsTest {
+    /** In place of a status: 200, and a body that never ends. */
+    private static final int TRICKLE = 0;
+
+    private final ManualClock clock = new ManualClock();
+    private final Engine engine = Engine.options().clock(clock).open();
+    private final Queue<Integer> statuses = new ConcurrentLinkedQueue<>();
+    private final ExecutorService threads = Executors.newCachedThreadPool();
+    private final HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", 0), 0);
+    private final String host = "127.0.0.1:" + server.getAddress().getPort();
+    private final Guard guard = engine.guard(host);
+    private final AnnotationConfigApplicationContext context =
+            new AnnotationConfigApplicationContext();
+
+    enum Client { REST, WEB }
+
+    @Guarded(fallback = "unknown")
+    interface Stock {
+        @GetExchange
+        String level();
+
+        default String unknown(Exception cause) {
+            return "unknown";
+        }
+    }
+
+    ClientsTest() throws IOException {
+        server.createContext("/", this::serve);
+        server.setExecutor(threads);
+        server.start();
+        context.registerBean(Engine.class, () -> engine);
+        context.registerBean(RestClient.Builder.class, () -> RestClient.builder());
+        context.registerBean(WebClient.Builder.class, WebClient::builder);
+        context.registerBean(Stock.class, () -> HttpServiceProxyFactory
+                .builderFor(RestClientAdapter.create(RestClient.create("http://" + host))).build()
+                .createClient(Stock.class));
+        context.register(ResilienceAutoConfiguration.class);
+        context.refresh();
+    }
+
+    @AfterEach
+    void stop() {
+        context.close();
+        server.stop(0);
+        threads.shutdownNow();
+    }
+
+    private void serve(HttpExchange exchange) throws IOException {
+        int status = statuses.remove();
+        if (status == 429) {
+            exchange.getResponseHeaders().add("Retry-After", "2");
+        }
+        exchange.sendResponseHeaders(status == TRICKLE ? 200 : status, 0);
+        exchange.getResponseBody().write(Integer.toString(status).getBytes());
+        while (status == TRICKLE && !Thread.interrupted()) {
+            exchange.getResponseBody().write('.');
+            exchange.getResponseBody().flush();
+            LockSupport.parkNanos(5_000_000);
+            clock.advance(Duration.ofMillis(10));
+        }
+        exchange.close();
+    }
+
+    private String send(Client client, HttpMethod method, Integer... answers) {
+        statuses.addAll(List.of(answers));
+        return switch (client) {
+            case REST -> context.getBean(RestClient.Builder.class).build().method(method)
+                    .uri("http://" + host).retrieve()
+                    .onStatus(status -> true, (request, response) -> {}).body(String.class);
+            case WEB -> context.getBean(WebClient.Builder.class).build().method(method)
+                    .uri("http://" + host)
+                    .exchangeToMono(response -> response.bodyToMono(String.class)).block();
+        };
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void statusesCountAndOnlyIdempotentRequestsAreRetried(Client client) {
+        engine.load(Rules.of(Rule.retry(host, 3).with("backoff", "1ms").with("jitter", false)));
+        assertEquals("200", send(client, HttpMethod.GET, 429, 503, 200));
+        assertEquals(Duration.ofMillis(2002), clock.now());
+        assertEquals("503", send(client, HttpMethod.POST, 503));
+        assertEquals("500", send(client, HttpMethod.GET, 500));
+        assertEquals("404", send(client, HttpMethod.GET, 404));
+        assertEquals(List.of(2, 3, 0, 1), outcomes(guard));
+
+        engine.load(Rules.of(Rule.limit(host, "0/s")));
+        assertThrows(RejectedException.class, () -> send(client, HttpMethod.GET));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aResponseThatTricklesInDoesNotOutlastTheTimeout(Client client) {
+        engine.load(Rules.of(Rule.timeout(host, Duration.ofMillis(500))));
+        assertInstanceOf(TimedOutException.class, NestedExceptionUtils.getMostSpecificCause(
+                assertThrows(RuntimeException.class, () -> send(client, HttpMethod.GET, TRICKLE))));
+        assertEquals(List.of(0, 0, 1, 0), outcomes(guard));
+    }
+
+    @Test
+    void slowReadingIsNotTheServersTime() {
+        engine.load(Rules.of(Rule.timeout(host, Duration.ofMillis(500))));
+        statuses.addAll(List.of(200, 200));
+        context.getBean(RestClient.Builder.class).build().get().uri("http://" + host)
+                .exchange((request, response) -> {
+                    while (response.getBody().read() >= 0) {
+                        clock.advance(Duration.ofSeconds(1));
+                    }
+                    return 0;
+                });
+        context.getBean(WebClient.Builder.class).build().get().uri("http://" + host)
+                .exchangeToFlux(response -> response.body((message, any) -> message.getBody())
+                        .concatMap(part -> Mono.fromRunnable(() -> {
+                            clock.advance(Duration.ofSeconds(1));
+                            DataBufferUtils.release(part);
+                        }))).blockLast();
+        assertEquals(List.of(2, 0, 0, 0), outcomes(guard));
+    }
+
+    @Test
+    void anHttpInterfaceIsGuardedAndItsNotFoundIsNoFailure() {
+        Stock stock = context.getBean(Stock.class);
+        statuses.addAll(List.of(200, 500, 429, 404));
+        assertEquals(List.of("200", "unknown", "unknown"),
+                List.of(stock.level(), stock.level(), stock.level()));
+        assertThrows(HttpClientErrorException.NotFound.class, stock::level);
+        assertEquals(List.of(1, 1, 0, 2), outcomes(engine.guard("Stock.level")));
+    }
+}

@@ -1,0 +1,168 @@
+package resilience.boot;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static resilience.boot.Waits.eventually;
+
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.ConcurrentHashMap;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.springframework.beans.factory.BeanCreationException;
+import org.springframework.boot.env.YamlPropertySourceLoader;
+import org.springframework.cloud.context.environment.EnvironmentChangeEvent;
+import org.springframework.context.annotation.AnnotationConfigApplicationContext;
+import org.springframework.core.env.MapPropertySource;
+import org.springframework.core.io.ByteArrayResource;
+import resilience.Engine;
+import resilience.Permit;
+import resilience.Rules;
+
+/** Where the starter's rules come from, and how they change. */
+class RulesTest {
+    private final AnnotationConfigApplicationContext context =
+            new AnnotationConfigApplicationContext();
+    /** Stands where a configuration centre's properties do. */
+    private final Map<String, Object> centre = new ConcurrentHashMap<>();
+
+    private Engine start(String yaml) throws IOException {
+        var sources = context.getEnvironment().getPropertySources();
+        sources.addFirst(new MapPropertySource("centre", centre));
+        new YamlPropertySourceLoader().load("yaml",
+                new ByteArrayResource(yaml.getBytes(StandardCharsets.UTF_8)))
+                        .forEach(sources::addLast);
+        context.register(ResilienceAutoConfiguration.class);
+        context.refresh();
+        return context.getBean(Engine.class);
+    }
+
+    @AfterEach
+    void close() {
+        context.close();
+    }
+
+    private void announce(String name, String value) {
+        centre.put(name, value);
+        context.publishEvent(new EnvironmentChangeEvent(centre.keySet()));
+    }
+
+    private void assertRefused(String yaml, String words) {
+        String message = assertThrows(BeanCreationException.class, () -> start(yaml))
+                .getMostSpecificCause().getMessage();
+        assertTrue(message.contains(words), message);
+    }
+
+    @Test
+    void yamlHasTheTablesAndKeysOfARuleFile() throws Exception {
+        Engine engine = start("""
+                resilience.rules:
+                  access:
+                    - {resources: [a, 404], deny: "batch, crawler"}
+                  breaker:
+                    - {resource: 404, errorRatio: 0.5, open-for: 1min, shadow: true}
+                  limit:
+                    - resource: /order/{id}
+                      rate: ${RATE:5}/min
+                      per: key
+                      message: 慢
+                      overrides: {Vip: {rate: 9/s, burst: 3}, 192.0.2.7: 1/h, "[a@b]": 2/h}
+                  system:
+                    max_in_flight: 9
+                """);
+        try (Engine expected = Engine.open(Rules.text("""
+                [[access]]
+                resources = ["a", "404"]
+                deny = ["batch", "crawler"]
+                [[breaker]]
+                resource = "404"
+                error_ratio = 0.5
+                open_for = "1min"
+                shadow = true
+                [[limit]]
+                resource = "/order/{id}"
+                rate = "5/min"
+                per = "key"
+                message = "慢"
+                overrides = {"192.0.2.7" = "1/h", Vip = {rate = "9/s", burst = 3}, "a@b" = "2/h"}
+                [system]
+                max_in_flight = 9
+                """))) {
+            assertEquals(expected.rules(), engine.rules());
+        }
+    }
+
+    @Test
+    void hystrixKeysAreReadAsSpringResolvesThem() throws Exception {
+        centre.put("hystrix.command.default.execution.isolation.thread.timeoutInMilliseconds",
+                "250");
+        Engine engine = start("""
+                slow: 3000
+                hystrix.command:
+                  default.execution.isolation.thread.timeoutInMilliseconds: 900
+                  Stock#level(String):
+                    execution.isolation.thread.timeoutInMilliseconds: ${slow}
+                """);
+        Map.of("Stock#level(String)", 3000, "other", 250).forEach((resource, millis) -> {
+            try (Permit permit = engine.guard(resource).enter()) {
+                assertEquals(Optional.of(Duration.ofMillis(millis)), permit.timeout());
+            }
+        });
+    }
+
+    @Test
+    void anAnnouncedChangeAppliesAtOnceAndABadOneChangesNothing() throws Exception {
+        Engine engine = start("resilience.rules.limit: [{resource: a, rate: 1/h}]");
+        RuleReloader rules = context.getBean(RuleReloader.class);
+        assertTrue(engine.guard("a").allow());
+        announce("resilience.text.flow", "[{\"resource\": \"b\", \"count\": 0}]");
+        assertFalse(engine.guard("a").allow() || engine.guard("b").allow());
+
+        announce("resilience.text.flow", "[{");
+        assertFalse(engine.guard("b").allow());
+        assertTrue(rules.problem().startsWith("resilience.text.flow:1"), rules.problem());
+
+        announce("resilience.text.flow", "");
+        assertTrue(engine.guard("b").allow());
+        assertNull(rules.problem());
+    }
+
+    @Test
+    void changesThatNobodyAnnouncesAreFoundToo(@TempDir Path folder) throws Exception {
+        Path file = Files.writeString(folder.resolve("rules.json"), "[]");
+        Engine engine = start("""
+                spring.cloud.sentinel.datasource.one.file:
+                  file: %s
+                  rule-type: flow
+                """.formatted(file));
+        Files.writeString(file, "[{\"resource\": \"a\", \"count\": 0}]");
+        centre.put("resilience.text.extra", "[[limit]]\nresource = 'b'\nrate = '0/s'");
+        eventually(() -> !engine.guard("a").allow() && !engine.guard("b").allow());
+    }
+
+    @Test
+    void aMistypedKeyStopsTheStart() {
+        assertRefused("resilience.rules.limit: [{resource: a, rat: 1/h}]",
+                "resilience.rules: rule 1: unknown key \"rat\"");
+    }
+
+    @Test
+    void aMissingFileStopsTheStart() {
+        assertRefused("resilience.files: classpath:flow.json", "[flow.json]");
+    }
+
+    @Test
+    void aDataSourceThatIsNotReadStopsTheStart() {
+        assertRefused("spring.cloud.sentinel.datasource.one.nacos.data-id: flow",
+                "resilience.text");
+    }
+}

@@ -1,0 +1,219 @@
+package resilience.boot;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static resilience.boot.Waits.eventually;
+import static resilience.boot.Waits.outcomes;
+
+import java.net.http.HttpResponse;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.TestInstance;
+import org.springframework.boot.WebApplicationType;
+import org.springframework.http.ResponseEntity;
+import org.springframework.web.bind.annotation.ControllerAdvice;
+import org.springframework.web.bind.annotation.ExceptionHandler;
+import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.ResponseBody;
+import org.springframework.web.bind.annotation.RestController;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import reactor.core.scheduler.Schedulers;
+import resilience.Engine;
+import resilience.Force;
+import resilience.Rule;
+import resilience.Scope;
+import resilience.reactor.Reactive;
+
+/** What Spring MVC and WebFlux must both do. Each has one application for all its tests. */
+@TestInstance(TestInstance.Lifecycle.PER_CLASS)
+abstract class WebTest {
+    final App app;
+    private final WebApplicationType type;
+
+    @RestController
+    static class Orders {
+        final Sinks.One<String> release = Sinks.one();
+        private final Engine engine;
+
+        Orders(Engine engine) {
+            this.engine = engine;
+        }
+
+        @GetMapping("/order/{id}")
+        String order() {
+            return "order";
+        }
+
+        @GetMapping("/scope")
+        Mono<String> scope() {
+            String atOnce = Scope.current().toString();
+            return Mono.just(0).publishOn(Schedulers.parallel())
+                    .flatMap(later -> Reactive.mono(engine.guard("inside").<String>protect(),
+                            Mono.fromCallable(() -> Scope.current().toString())))
+                    .map(later -> later.equals(atOnce) ? later : atOnce + " then " + later);
+        }
+
+        @GetMapping("/held")
+        Mono<String> held() {
+            return release.asMono();
+        }
+
+        @GetMapping("/inner")
+        String inner() {
+            return engine.guard("closed").<String>protect().get(() -> "never");
+        }
+
+        @GetMapping("/inner/later")
+        Mono<String> innerLater() {
+            return Mono.fromCallable(this::inner).subscribeOn(Schedulers.parallel());
+        }
+    }
+
+    /** Most applications have one. */
+    @ControllerAdvice
+    static class CatchAll {
+        @ExceptionHandler
+        ResponseEntity<String> any(Exception error) {
+            return ResponseEntity.internalServerError().body("sorry");
+        }
+    }
+
+    /** Answers with the route that it was registered for. */
+    record Handler(String route) {
+        @ResponseBody
+        String handle() {
+            return "ran " + route;
+        }
+    }
+
+    WebTest(WebApplicationType type, Class<?> extras) {
+        this.type = type;
+        app = App.start(type, Map.of("resilience.web.origin-header", "Caller",
+                "resilience.text.flow", "[{\"resource\": \"/order/{id}\", \"count\": 0}]"),
+                TableServer.Setup.class, Orders.class, CatchAll.class, extras);
+    }
+
+    abstract void register(String route, Handler handler) throws Exception;
+
+    @AfterEach
+    void clearRules() {
+        app.load();
+    }
+
+    @AfterAll
+    void stop() {
+        app.close();
+    }
+
+    @Test
+    void theTableOfHttpCasesHolds() throws Exception {
+        Process check = new ProcessBuilder("python3", "tests/http/check.py",
+                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp",
+                System.getProperty("java.class.path"), TableServer.class.getName(), type.name())
+                .redirectErrorStream(true).start();
+        String output = new String(check.getInputStream().readAllBytes());
+        assertEquals(0, check.waitFor(), output);
+    }
+
+    @Test
+    void aSentinelRuleMatchesItsRoute() {
+        HttpResponse<String> refused = app.send("/order/7").join();
+        assertEquals(429, refused.statusCode());
+        assertTrue(refused.body().contains("\"reason\":\"limit\""), refused.body());
+    }
+
+    @Test
+    void theResourceIsTheRouteWhoseHandlerRan() throws Exception {
+        Random random = new Random(1);
+        List<String> routes =
+                Stream.generate(() -> path(random, "a", "b", "{v}", "*", "a*", "{v:[ab]}")
+                        + List.of("", "", "/", "/**", "/{*rest}").get(random.nextInt(5)))
+                .map(WebTest::withUniqueVariables).distinct().limit(60).toList();
+        for (String route : routes) {
+            register(route, new Handler(route));
+        }
+        int served = 0;
+        for (int request = 0; request < 300; request++) {
+            String path = path(random, "a", "b", "ab", "%61", "a;x=1", "", "A", "a.json", "c");
+            Map<String, Long> before = admissions(routes);
+            String body = app.body(path);
+            List<String> charged = new ArrayList<>();
+            admissions(routes).forEach((route, count) -> {
+                if (count > before.get(route)) {
+                    charged.add("ran " + route);
+                }
+            });
+            assertEquals(body.startsWith("ran ") ? List.of(body) : List.of(), charged, path);
+            served += charged.size();
+        }
+        assertTrue(served > 100, "only " + served + " requests reached a handler");
+    }
+
+    private static String path(Random random, String... segments) {
+        return random.ints(1 + random.nextInt(3), 0, segments.length).mapToObj(at -> segments[at])
+                .collect(Collectors.joining("/", "/random/", ""));
+    }
+
+    private static String withUniqueVariables(String route) {
+        return route.replaceFirst("\\{v", "{x").replaceFirst("\\{v", "{y");
+    }
+
+    private Map<String, Long> admissions(List<String> routes) {
+        return routes.stream().collect(
+                Collectors.toMap(route -> route, route -> app.guard(route).stats().admitted()));
+    }
+
+    @Test
+    void theRouteTheOriginAndThePriorityReachTheCallsInside() {
+        assertEquals("Scope[entrance=/scope, origin=batch, priority=LOW]",
+                app.body("/scope", "Caller", "batch"));
+        assertEquals("Scope[entrance=/scope, origin=, priority=NORMAL]", app.body("/scope"));
+    }
+
+    @Test
+    void aRequestKeepsItsSeatUntilItsResponseEndsAndAnotherWaitsForIt() {
+        app.load(Rule.bulkhead("/held", 1).with("queue", 1).with("max_wait", "1min"));
+        CompletableFuture<HttpResponse<String>> first = app.send("/held");
+        eventually(() -> app.guard("/held").stats().inFlight() == 1);
+        List<CompletableFuture<Integer>> others = Stream.generate(() -> app.send("/held")).limit(2)
+                .map(sent -> sent.thenApply(HttpResponse::statusCode)).toList();
+        assertEquals(503, others.get(0).applyToEither(others.get(1), status -> status).join());
+        app.context().getBean(Orders.class).release.tryEmitValue("done");
+        assertEquals("done", first.join().body());
+        assertEquals(List.of(200, 503),
+                others.stream().map(CompletableFuture::join).sorted().toList());
+        assertEquals(List.of(2, 0, 0, 0), outcomes(app.guard("/held")));
+    }
+
+    @Test
+    void anInnerRefusalGetsItsResponsePastAHandlerOfEveryException() {
+        app.guard("closed").force(Force.OPEN);
+        for (String route : List.of("/inner", "/inner/later")) {
+            assertTrue(app.body(route).contains("\"reason\":\"breaker\""), route);
+            assertEquals(List.of(0, 0, 0, 1), outcomes(app.guard(route)));
+        }
+        String health = app.body("/actuator/health");
+        assertTrue(health.contains("\"openBreakers\":{\"closed\":\"OPEN\"}"), health);
+        assertTrue(
+                app.body("/actuator/metrics/resilience.call.duration.histogram?tag=resource:/inner")
+                .contains("0.000131072"));
+    }
+
+    @Test
+    void actuatorIsExemptFromEveryRule() {
+        app.load(Rule.of("limit").with("pattern", ".*").with("rate", "0/s"));
+        assertEquals(List.of(429, 200, 200, 200), Stream.of("/scope", "/actuator",
+                "/actuator/health", "/actuator/health/resilience").map(app::status).toList());
+    }
+}
