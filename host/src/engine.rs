@@ -10,7 +10,7 @@ use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
 use crate::rules::{Rule, RuleError};
 use crate::sources::Change;
-use crate::{Capacities, Error, Guard, Options, RuleSet};
+use crate::{Capacities, Error, Guard, Options, RuleSet, succession};
 
 /// The source that rules belong to unless another is named.
 pub const DEFAULT_SOURCE: &str = "default";
@@ -52,7 +52,7 @@ impl Engine {
     }
 
     pub(crate) fn with_options(options: Options) -> Result<Self, Error> {
-        let engine = Self(Arc::new(Instance::open(&options)?));
+        let engine = Self(Arc::new(succession::open(&options)?));
         if let Some(rules) = options.rules {
             engine.apply(
                 options.source.as_deref().unwrap_or(DEFAULT_SOURCE),

@@ -80,6 +80,13 @@ impl Instance {
         Ok(joined.map(|()| instance)?)
     }
 
+    /// Gives up the right to change the engine.
+    pub(crate) fn into_read_only(mut self) -> Self {
+        self.membership.leave(&self.segment, &self.tables);
+        self.is_read_only = true;
+        self
+    }
+
     fn view(segment: &Segment, options: &Options) -> Result<(Tables<'static>, Clock), Error> {
         let tables = segment.tables().ok_or(Fault::Damaged)?;
         // SAFETY: the tables point into the segment's mapping, which stays where it is when the

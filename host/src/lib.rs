@@ -36,6 +36,7 @@ mod readings;
 pub mod rules;
 mod segment;
 mod sources;
+mod succession;
 mod upkeep;
 mod watch;
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use resilience_core::engine::MAX_OWNER;
 
 use super::layout::{PREAMBLE_WORDS, Preamble, UNFINISHED, Unusable};
+use super::other_layout::path_beside;
 use crate::options::Access;
 use crate::os::file::{self, Lock};
 use crate::os::{Mapping, SharedFile, boot_id};
@@ -39,8 +40,16 @@ pub(crate) fn refusal(path: &Path, cause: impl std::fmt::Display) -> Error {
 /// Deletes a segment that no process is attached to. `options` give its name and its group.
 pub fn remove_segment(options: Options) -> Result<(), Error> {
     let options = options.attach_only();
-    let path = path_of(options.shared.as_deref().unwrap_or(Path::new("")))?;
-    let segment = SegmentFile::lock(&path, &options, |_| Ok(Lock::Exclusive))?;
+    let named = path_of(options.shared.as_deref().unwrap_or(Path::new("")))?;
+    let beside = path_beside(&named);
+    if named.exists() || !beside.exists() {
+        remove_file(&named, &options)?;
+    }
+    if beside.exists() { remove_file(&beside, &options) } else { Ok(()) }
+}
+
+fn remove_file(path: &Path, options: &Options) -> Result<(), Error> {
+    let segment = SegmentFile::lock(path, options, |_| Ok(Lock::Exclusive))?;
     let remove = || {
         let file = segment.0.get()?;
         if let Err(Unusable::Foreign) = read_preamble(&file)? {
@@ -51,9 +60,9 @@ pub fn remove_segment(options: Options) -> Result<(), Error> {
         if is_in_use(&file)? {
             return Err(io::Error::other("processes are still attached to it"));
         }
-        std::fs::remove_file(&path)
+        std::fs::remove_file(path)
     };
-    let removed = remove().map_err(|error| refusal(&path, error));
+    let removed = remove().map_err(|error| refusal(path, error));
     segment.unlock();
     removed
 }
@@ -62,11 +71,17 @@ pub(super) fn is_in_use(file: &File) -> io::Result<bool> {
     file::is_locked(file, 1, MAX_OWNER.into())
 }
 
-fn read_preamble(file: &File) -> io::Result<Result<Preamble, Unusable>> {
+/// `None` if the file is empty.
+pub(super) fn first_words(file: &File) -> io::Result<Option<[u64; PREAMBLE_WORDS]>> {
     let mut bytes = [[0; 8]; PREAMBLE_WORDS];
-    Ok(match file::read_at(file, bytes.as_flattened_mut(), 0)? {
-        0 => Err(Unusable::Unfinished),
-        _ => Preamble::decode(bytes.map(u64::from_ne_bytes), boot_id()?),
+    let len = file::read_at(file, bytes.as_flattened_mut(), 0)?;
+    Ok((len != 0).then(|| bytes.map(u64::from_ne_bytes)))
+}
+
+fn read_preamble(file: &File) -> io::Result<Result<Preamble, Unusable>> {
+    Ok(match first_words(file)? {
+        None => Err(Unusable::Unfinished),
+        Some(words) => Preamble::decode(words, boot_id()?),
     })
 }
 
@@ -168,11 +183,7 @@ impl SegmentFile {
             Err(Unusable::Damaged) => {
                 return refuse("its header is damaged; stop its processes and remove it");
             }
-            Err(Unusable::OtherLayout { found, wanted }) => {
-                return refuse(&format!(
-                    "it has layout version {found} and this library needs {wanted}; use a new name, or stop its processes and remove it"
-                ));
-            }
+            Err(Unusable::OtherLayout) => return refuse("it has another layout"),
         };
         if file.metadata().map_err(failed)?.len() != 8 * preamble.words() as u64 {
             return refuse("it is damaged: its size is not the one in its header");

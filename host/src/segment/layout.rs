@@ -34,7 +34,7 @@ pub(super) enum Unusable {
     Unfinished,
     EarlierBoot,
     Foreign,
-    OtherLayout { found: u64, wanted: u64 },
+    OtherLayout,
     Damaged,
 }
 
@@ -71,15 +71,12 @@ impl Preamble {
         match magic {
             UNFINISHED => Err(Unusable::Unfinished),
             _ if magic != MAGIC => Err(Unusable::Foreign),
-            _ if version != LAYOUT_VERSION => {
-                Err(Unusable::OtherLayout { found: version, wanted: LAYOUT_VERSION })
-            }
-            _ if sum != checksum(&words[..PREAMBLE_WORDS - 1]) || capacities.check().is_err() => {
-                Err(Unusable::Damaged)
-            }
+            _ if sum != checksum(&words[..PREAMBLE_WORDS - 1]) => Err(Unusable::Damaged),
             _ if u128::from(boot_high) << 64 | u128::from(boot_low) != boot_id => {
                 Err(Unusable::EarlierBoot)
             }
+            _ if version != LAYOUT_VERSION => Err(Unusable::OtherLayout),
+            _ if capacities.check().is_err() => Err(Unusable::Damaged),
             _ => Ok(Self::new(capacities, seed, TimeBase(time_base))),
         }
     }

@@ -3,19 +3,21 @@
 mod file;
 mod layout;
 mod layout_1;
+mod other_layout;
 mod owner;
 mod upkeep_words;
 
 pub(crate) use file::refusal;
 pub use file::remove_segment;
 pub(crate) use layout::{NAME_WORDS, Tables};
-pub(crate) use layout_1::Fingerprint;
+pub(crate) use layout_1::{Contents, Fingerprint};
+pub(crate) use other_layout::{Earlier, Location};
 pub(crate) use owner::{Membership, forget_declaration};
 
 use std::io;
 use std::path::Path;
 
-use self::file::{SegmentFile, path_of};
+use self::file::SegmentFile;
 use self::layout::Preamble;
 use self::upkeep_words::UpkeepWords;
 use crate::clock::TimeBase;
@@ -30,6 +32,7 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// `options` give the path of a shared segment's own file.
     pub(crate) fn open(options: &Options) -> Result<Self, Error> {
         fork::watch_forks();
         let fresh = || {
@@ -40,14 +43,14 @@ impl Segment {
                 TimeBase::for_new_engine(options.clock.as_ref()),
             ))
         };
-        let Some(name) = &options.shared else {
+        let Some(path) = &options.shared else {
             let preamble = fresh()?;
             let mapping = Mapping::private(preamble.words()).map_err(|error| {
                 Error::Capacity(format!("cannot map memory for these capacities: {error}"))
             })?;
             return Ok(Self { preamble, mapping, file: None });
         };
-        let (file, preamble, mapping) = SegmentFile::open(&path_of(name)?, options, fresh)?;
+        let (file, preamble, mapping) = SegmentFile::open(path, options, fresh)?;
         Ok(Self { preamble, mapping, file: Some(file) })
     }
 

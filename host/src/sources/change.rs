@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::declarations::combined;
+use super::declarations::{Load, combined};
 use super::draft::{Draft, rules_of};
 use super::own::{OwnRules, WatchedFile};
 use crate::compile::{Catalogue, SourceText, WriteLock};
 use crate::instance::Instance;
-use crate::rules::to_toml;
-use crate::segment::forget_declaration;
+use crate::rules::{Format, to_toml};
+use crate::segment::{Fingerprint, forget_declaration};
 use crate::{Error, RuleSet};
 
 /// How long a process waits for another writer when it can go on without writing.
@@ -185,6 +185,25 @@ impl Instance {
         let living = draft.living().into_iter().map(u64::from);
         tables.upkeep.settled.store(combined(self.core(), living), Relaxed);
         Ok((own, is_changed))
+    }
+
+    /// Takes over a source of an earlier layout. If that has a load in force over the rules that
+    /// its processes `still_run` with, so has this once a process declares the same.
+    pub(crate) fn inherit_source(
+        &self,
+        lock: &WriteLock<'_>,
+        name: &str,
+        toml: &str,
+        still_run: Option<Fingerprint>,
+    ) -> Result<(), Error> {
+        let rules = RuleSet::parse(toml, Format::Toml)?;
+        let current = self.current_catalogue()?;
+        let mut draft = Draft::new(self.core(), current.texts().cloned(), Vec::new(), 0);
+        let text = draft.source(name);
+        let inherited = still_run.filter(|opened_with| !opened_with.matches(toml));
+        text.declarations.load = Some(Load { outranks: Vec::new(), inherited });
+        (text.toml, text.declarations.basis) = (to_toml(rules.rules()), 0);
+        lock.store(&current, draft.sources.values(), Some(&rules))
     }
 
     /// Follows the arrivals and departures of processes. It waits for nobody, and allocates nothing

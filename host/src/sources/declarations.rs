@@ -31,9 +31,9 @@ pub(crate) struct Declarations {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Load {
     /// The digests of the sets that were living when it was made. It lasts while one of them does.
-    pub(crate) outranks: Vec<u64>,
+    pub(super) outranks: Vec<u64>,
     /// The set that it outranks in a segment of an earlier layout, whose processes still run.
-    pub(crate) inherited: Option<Fingerprint>,
+    pub(super) inherited: Option<Fingerprint>,
 }
 
 pub(super) fn digest(core: &Core<'_>, toml: &str) -> u64 {

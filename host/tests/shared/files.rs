@@ -45,7 +45,7 @@ fn links_and_other_files_are_refused_and_left_alone() {
 }
 
 #[test]
-fn another_layout_a_damaged_header_and_a_wrong_size_are_errors() {
+fn a_damaged_header_and_a_wrong_size_are_errors() {
     let damaged = |damage: &dyn Fn(&fs::File)| {
         let place = Place::new();
         drop(place.open(ONE_CALL));
@@ -53,7 +53,7 @@ fn another_layout_a_damaged_header_and_a_wrong_size_are_errors() {
         place.options().open()
     };
     let overwrite = |at| move |file: &fs::File| file.write_all_at(&[99], at).unwrap();
-    assert_says(damaged(&overwrite(8)), "layout version 99");
+    assert_says(damaged(&overwrite(8)), "damaged");
     assert_says(damaged(&overwrite(0)), "damaged");
     assert_says(damaged(&overwrite(49)), "damaged");
     assert_says(damaged(&|file| file.set_len(4096).unwrap()), "damaged");
