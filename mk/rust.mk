@@ -2,7 +2,7 @@
 .PHONY: test-rust lint-rust test-loom lint-loom
 
 LOOM_FLAGS := RUSTFLAGS="--cfg resilience_loom"
-LOOM := --locked --package resilience-core --profile loom --test loom --target-dir target/loom
+LOOM := --locked --package resilience-core --features hosted --profile loom --test loom --target-dir target/loom
 
 test: test-rust
 test-rust:

@@ -17,11 +17,10 @@ const SIZES: Capacities = Capacities {
     resources: RESOURCES,
     permits: 6,
     holds: 3,
-    stripes: 1,
-    histogram: true,
-    key_entries: 4,
+    key_entries: 10,
     events: 4,
     arena_words: 3072,
+    growth: Some(Growth { permit_step: 2, first_key_entries: 2, keyed_rules: 16, stripes: 2 }),
 };
 const OUTCOMES: [Outcome; 4] =
     [Outcome::Success, Outcome::Failure, Outcome::Neutral, Outcome::Timeout];
@@ -65,7 +64,7 @@ impl Platform for Process {
         self.0
     }
 
-    fn patrol_time_ns(&self) -> Option<u64> {
+    fn recovery_time_ns(&self) -> Option<u64> {
         Some(self.1)
     }
 
@@ -79,7 +78,7 @@ fn id(index: u32) -> ResourceId {
 }
 
 /// Every kind of step, each with the index of its resource. `scale` changes rates and buckets.
-fn specs<'s>(scale: u64, origins: &'s [u64], own: &'s [(u64, Link)]) -> Vec<(u32, StepSpec<'s>)> {
+fn specs(scale: u64, origins: List, own: List) -> Vec<(u32, StepSpec)> {
     let spec = |action| StepSpec::new(1, action);
     let rate = Rate::new(7 * scale, 3 * SECOND_NS);
     let buckets = 2 * scale as usize;
@@ -106,8 +105,14 @@ fn specs<'s>(scale: u64, origins: &'s [u64], own: &'s [(u64, Link)]) -> Vec<(u32
         (1, warming(bucket)),
         (1, breaker(Trip::ConsecutiveErrors(2))),
         (2, keyed(bucket, Per::Key(0), own)),
-        (2, keyed(bulkhead, Per::Origin, &[])),
-        (2, spec(Action::Access { allow: false, origins })),
+        (2, keyed(bulkhead, Per::Origin, List::EMPTY)),
+        (
+            2,
+            StepSpec {
+                selectors: Selectors { origins, ..Selectors::default() },
+                ..spec(Action::Access { allow: false })
+            },
+        ),
         (3, system(Signal::Cpu(800))),
         (3, system(Signal::AverageTime(MILLISECOND_NS))),
         (3, system(Signal::Load(1000))),
@@ -116,7 +121,7 @@ fn specs<'s>(scale: u64, origins: &'s [u64], own: &'s [(u64, Link)]) -> Vec<(u32
         (5, StepSpec { role: Role::Meter, ..window }),
         (5, StepSpec { role: Role::Gate, ..bulkhead }),
         (5, StepSpec { shadow: true, ..spec(Action::RefuseAll) }),
-        (6, keyed(bucket, Per::Key(0), &[])),
+        (6, keyed(bucket, Per::Key(0), List::EMPTY)),
         (7, window),
     ]
 }
@@ -125,7 +130,7 @@ struct Round<'a> {
     engine: Engine<'a>,
     random: Random,
     allocator: Bump,
-    links: Vec<Link>,
+    steps: Vec<Step>,
     permits: Vec<(u16, PermitId)>,
     now_ns: u64,
     damage_reports: usize,
@@ -135,29 +140,32 @@ impl Round<'_> {
     /// Each step carries on from the last load's, or now and then from one of another kind.
     fn load(&mut self, scale: u64) -> Result<(), ArenaFull> {
         let (engine, now_ns) = (self.engine, self.now_ns);
-        let mut writer = engine.writer(&mut self.allocator, now_ns);
-        let earlier_book = self.links.first().map(|link| engine.book_of(*link));
+        let mut writer = engine.writer(&mut self.allocator, now_ns, &Alone);
+        let earlier_info = self.steps.first().map(|step| engine.info_of(*step));
         let label = Label { name: b"rule", message: b"slow down" };
-        let book = writer.book(1, label, true, earlier_book.unwrap_or_default())?;
-        let own = [(engine.hash(0.into()), writer.step(&specs(scale, &[], &[])[2].1, None)?)];
-        let origins = [engine.hash("barred".into())];
+        let info = writer.rule_info(1, label, true, earlier_info.unwrap_or_default())?;
+        let bucket = specs(scale, List::EMPTY, List::EMPTY)[2].1;
+        let own = writer.override_step(bucket.action, None)?;
+        let own = writer.overrides(&[(engine.hash(0.into()), own)])?;
+        let origins = writer.list(&[engine.hash("barred".into())])?;
         let mut steps = Vec::new();
-        for (position, (index, spec)) in specs(scale, &origins, &own).into_iter().enumerate() {
-            let earlier = self.links.get(position + usize::from(self.random.below(4) == 0));
-            steps.push((index, writer.step(&StepSpec { book, ..spec }, earlier.copied())?));
-            earlier.map(|link| writer.carry_key_debt(*link, engine.hash(1.into()), own[0].1));
+        for (position, (index, spec)) in specs(scale, origins, own).into_iter().enumerate() {
+            let earlier = self.steps.get(position + usize::from(self.random.below(4) == 0));
+            steps.push((index, writer.step(&StepSpec { info, ..spec }, earlier.copied())?));
         }
-        let local = writer.step(&specs(scale, &[], &[])[2].1, None)?;
+        steps.push((7, writer.copy(steps[1].1, self.steps.get(1).copied(), None)?));
+        let local = writer.step(&bucket, None)?;
         let lease = StepSpec::new(1, Action::Lease(LeasePolicy::new(local, 3, 2)));
-        steps.push((4, writer.step(&lease, self.links.last().copied())?));
+        steps.push((4, writer.step(&lease, self.steps.last().copied())?));
         for index in 0..RESOURCES {
-            let links: Vec<_> = steps.iter().filter(|s| s.0 == index).map(|s| s.1).collect();
-            engine.stage(id(index), Some(writer.plan(id(index), &links)?));
+            let steps: Vec<_> = steps.iter().filter(|s| s.0 == index).map(|s| s.1).collect();
+            engine.stage(id(index), Some(writer.plan(id(index), &steps)?));
         }
         engine.publish(now_ns);
-        self.links = steps.into_iter().map(|(_, link)| link).collect();
-        let keyed_step = |space| self.links.iter().copied().find(|link| link.key_space() == space);
-        engine.finish_repricing(self.links.iter().copied(), keyed_step, || now_ns);
+        self.steps = steps.into_iter().map(|(_, step)| step).collect();
+        let keyed_step =
+            |space| self.steps.iter().copied().find(|step| engine.key_space(*step) == Some(space));
+        engine.finish_reload(self.steps.iter().copied(), keyed_step, || now_ns);
         Ok(())
     }
 
@@ -209,16 +217,17 @@ impl Round<'_> {
         for plan in current.map(|(_, plan)| plan).chain(engine.pinned_plans()) {
             black_box(engine.resource_of(plan));
             engine.visit_plan(plan, |_, _| {});
-            for link in engine.links_of(plan) {
-                engine.visit_step(link, |_, _| {});
-                black_box(engine.is_at_rest(link, engine.last_used_ns(0), now_ns));
+            for step in engine.steps_of(plan) {
+                engine.visit_step(step, |_| true, |_, _| {});
+                black_box(engine.is_at_rest(step, engine.last_used_ns(0), now_ns));
             }
         }
-        for book in self.links.iter().take(2).map(|link| engine.book_of(*link)) {
-            black_box(engine.book_stats(book));
-            engine.hot_keys(book).for_each(|hot| _ = black_box(hot.key()));
+        for info in self.steps.iter().take(2).map(|step| engine.info_of(*step)) {
+            black_box(engine.rule_counts(info));
+            engine.hot_keys(info).for_each(|hot| _ = black_box(hot.key()));
         }
-        black_box((engine.in_flight().count(), engine.next_event(0, now_ns)));
+        black_box((engine.in_flight().count(), engine.next_event(0, now_ns), engine.usage(now_ns)));
+        engine.count_overdue(now_ns, &Process(1, now_ns));
     }
 
     /// A wholly random word is mostly out of range, so most of these are nearly right instead.
@@ -248,11 +257,12 @@ impl Round<'_> {
 fn play(seed: u64) -> usize {
     let memory: Vec<_> = (0..SIZES.words()).map(|_| Word::new(0)).collect();
     let engine = Engine::new(&memory, SIZES, seed).unwrap();
+    assert!(engine.prepare(&Alone) && (0..RESOURCES).all(|index| engine.open_place(index, &Alone)));
     let mut round = Round {
         engine,
         random: Random(seed),
         allocator: Bump::new(SIZES),
-        links: Vec::new(),
+        steps: Vec::new(),
         permits: Vec::new(),
         now_ns: 0,
         damage_reports: 0,
@@ -272,7 +282,7 @@ fn play(seed: u64) -> usize {
     for index in 0..RESOURCES {
         engine.force(id(index), Force::Open);
         engine.retire(id(index));
-        engine.clear_resource(index);
+        engine.open_place(index, &Alone);
     }
     round.damage_reports
 }

@@ -163,13 +163,13 @@ impl Instance {
         self.seeded_entropy.as_ref().map_or_else(os::random, |next| next.fetch_add(1, Relaxed))
     }
 
-    /// Ends the calls of dead processes now, so that statistics do not show them as in flight.
-    pub(crate) fn recover_dead(&self) {
-        if let Some(process) =
-            self.process().ok().filter(|process| process.patrol_time_ns().is_some())
-        {
+    /// Ends the calls of dead processes and counts the overdue ones now, so that a reader sees both.
+    pub(crate) fn review_calls(&self) {
+        let Ok(process) = self.process() else { return };
+        if process.recovery_time_ns().is_some() {
             self.core().recover_dead(self.clock.now_ns(), &process);
         }
+        self.core().count_overdue(self.clock.now_ns(), &process);
     }
 }
 
@@ -207,7 +207,7 @@ impl Platform for Process<'_> {
     }
 
     #[inline]
-    fn patrol_time_ns(&self) -> Option<u64> {
+    fn recovery_time_ns(&self) -> Option<u64> {
         let instance = self.instance;
         instance.membership.may_have_others(&instance.segment).then(|| instance.clock.real_ns())
     }
@@ -222,6 +222,10 @@ impl Platform for Process<'_> {
 
     fn seat_freed(&self, line: LineId) {
         self.wake_first(line);
+    }
+
+    fn back(&self, words: &[resilience_core::Word]) -> bool {
+        self.instance.segment.back_for_call(words, self.instance.clock.real_ns())
     }
 
     fn is_alive(&self, owner: u16) -> bool {

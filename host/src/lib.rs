@@ -20,6 +20,7 @@
 //! The limiters, the breaker and the bulkhead also work alone: see [`primitives`] and [`now_ns`].
 
 mod call;
+mod capacities;
 mod clock;
 mod cluster;
 mod compile;
@@ -49,15 +50,16 @@ pub use call::priority::{current_priority, prioritized, replace_priority, with_p
 pub use call::protected::AsyncProtected;
 pub use call::protected::{Attempt, CallError, FuturesNeedCallAsync, Protected};
 pub use call::queue::{Begun, Notifier, Waiter, WaiterId};
+pub use capacities::Capacities;
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
 pub use cluster::{ClusterLimit, ClusterMode, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine, SourceState};
 pub use error::{Declined, Error, Fault, Rejected};
 pub use export::events::{Change, Event};
 pub use export::metrics::PROMETHEUS_CONTENT_TYPE;
-pub use export::stats::{ResourceStats, RuleStats, Stats};
+pub use export::stats::{ResourceStats, RuleStats, Stats, TableStats};
 pub use export::text::printable;
-pub use options::{Capacities, Options};
+pub use options::Options;
 pub use os::machine::Machine;
 pub use resilience_core as primitives;
 pub use resilience_core::engine::{

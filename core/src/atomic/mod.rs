@@ -74,6 +74,10 @@ macro_rules! record {
         }
 
         impl $name {
+            /// The words that it takes.
+            #[allow(dead_code, reason = "not every record has another after it")]
+            pub(crate) const WORDS: usize = $len;
+
             #[cfg_attr(target_has_atomic = "64", inline(always))]
             pub(crate) fn load(words: &[$crate::Word]) -> Option<Self> {
                 let [$($field),*] = words.first_chunk::<$len>()?;

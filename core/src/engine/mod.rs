@@ -5,95 +5,61 @@
 //!
 //! Each resource has a *plan*: an unchanging list of *steps*, one for each rule that covers it.
 //! A step holds its rule's settings and names the *state* that they act on, which lives apart so
-//! that it outlasts reloads. A call first claims a *permit record*, which pins the plan and notes
-//! what the call takes. A [`Writer`] builds new plans and publishes them all with one store.
+//! that it outlasts reloads. A call claims a *permit record*, which pins the plan and notes what
+//! the call takes.
 //!
-//! ```
-//! use resilience_core::engine::*;
-//! use resilience_core::{BulkheadPolicy, Outcome, Word};
-//!
-//! const SIZES: Capacities = Capacities::small(1, 4, 32);
-//! static MEMORY: [Word; SIZES.words()] = [const { Word::new(0) }; SIZES.words()];
-//!
-//! let engine = Engine::new(&MEMORY, SIZES, 0)?;
-//! let mut writer = engine.writer(Bump::new(SIZES), 0);
-//! let step = writer.step(&StepSpec::new(1, Action::Bulkhead(BulkheadPolicy::new(1)?)), None)?;
-//! let modem = ResourceId::new(0, 0);
-//! engine.install(modem, writer.plan(modem, &[step])?);
-//!
-//! let admission = engine.enter(modem, &Call::new(), 0, &Alone)?;
-//! assert!(engine.enter(modem, &Call::new(), 0, &Alone).is_err());
-//! engine.exit(admission.permit, Outcome::Success, 5_000, &Alone)?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! [`FixedRules`] are written once, when the engine starts. With the feature `hosted`, a writer
+//! can also build new plans while calls run, and publish them all with one store.
+#![cfg_attr(not(feature = "hosted"), allow(dead_code, reason = "fixed rules use only a part"))]
 
-mod admit;
-mod advice;
-mod book;
-mod built_in;
+#[macro_use]
+mod rules;
+
 mod call;
-mod card;
-mod cluster;
-mod events;
-mod exit;
-mod express;
-mod fixed;
-mod hot_keys;
-mod inspect;
-mod layout;
-mod limit;
-mod permit;
-mod plan;
-mod recover;
-mod reload;
-mod seat;
-mod select;
-mod stats;
-mod step;
-mod verdict;
-#[cfg_attr(not(target_has_atomic = "64"), allow(dead_code, reason = "it is not exported"))]
-mod writer;
+mod config;
+mod features;
+mod observe;
+mod tables;
 
-pub use advice::{Advice, Pool};
-pub use book::{Book, BookStats, Label};
-pub use call::{
-    Alone, Call, Decision, Ending, Facts, History, KeyList, Keys, Next, Platform, Timing,
+pub use call::advice::{Advice, Pool};
+pub use call::platform::{Alone, Platform};
+pub use call::policy::{Decision, Ending, Facts, History, Next, Timing};
+pub use call::request::{Call, KeyList, Keys};
+pub use call::verdict::{Admission, EnterError, ExitError, Reason, Refusal};
+pub use config::fixed::{FixedError, FixedLayout, FixedRule, FixedRules, FixedSizes, MAX_FIXED};
+pub use observe::counters::{Counter, Counts, Recent};
+pub use observe::events::{Event, EventKind};
+pub use observe::hot_keys::HotKey;
+pub use observe::inspect::{Gauge, StepReport};
+pub use observe::rule_info::{Label, RuleCounts, RuleInfo};
+pub use observe::usage::Usage;
+pub use rules::select::Per;
+pub use tables::arena::{List, Step};
+pub use tables::layout::{Capacities, Growth, MAX_OWNER};
+pub use tables::permits::PermitId;
+pub use tables::plan::Plan;
+pub use tables::resources::ResourceId;
+#[cfg(feature = "hosted")]
+pub use {
+    config::spec::{Role, Selectors, StepSpec},
+    config::writer::{Allocator, ArenaFull, Bump, Writer},
+    rules::Action,
+    rules::lease::{ClusterReport, LeasePolicy},
 };
-pub use cluster::{ClusterReport, LeasePolicy};
-pub use events::{Event, EventKind};
-pub use fixed::{FixedError, FixedLayout, FixedRule, FixedRules, FixedSizes, MAX_FIXED};
-pub use hot_keys::HotKey;
-pub use inspect::{Gauge, StepReport};
-pub use layout::{Capacities, MAX_OWNER};
-pub use permit::PermitId;
-pub use plan::{Plan, ResourceId};
-pub use stats::{Counter, Counts, Recent};
-pub use step::{Link, Per};
-pub use verdict::{Admission, EnterError, ExitError, Reason, Refusal};
-// Elsewhere only fixed rules are written, since the code for other steps is not built in.
-#[cfg(target_has_atomic = "64")]
-pub use writer::{Action, Allocator, ArenaFull, Bump, Origins, Role, Selectors, StepSpec, Writer};
 
-use crate::key_table::KeyTable;
 use crate::{ConfigError, Key, Word};
 
 /// A view of an engine's words. It holds no state of its own, so copies are the same engine.
 #[derive(Clone, Copy)]
 pub struct Engine<'a> {
-    header: &'a layout::Header,
-    resources: &'a [plan::ResourceWords],
-    permits: &'a [Word],
-    /// The permits again, in lines of eight words.
-    permit_lines: &'a [permit::Line],
-    rows: &'a [Word],
-    bins: &'a [stats::Bins],
-    keys: KeyTable<'a>,
-    events: &'a [events::EventWords],
-    arena: &'a [Word],
-    shape: layout::Shape,
+    header: tables::header::Header<'a>,
+    resources: tables::resources::Resources<'a>,
+    permits: tables::permits::Permits<'a>,
+    rows: tables::rows::Rows<'a>,
+    keys: tables::keys::Keys<'a>,
+    events: observe::events::Events<'a>,
+    arena: tables::arena::Arena<'a>,
     seed: u64,
-    /// Masks the serial in a permit, so that another engine's permit is stale here.
-    serial_mask: u64,
 }
 
 impl<'a> Engine<'a> {
@@ -101,19 +67,18 @@ impl<'a> Engine<'a> {
     ///
     /// `seed` keys the hash of keys and origins. Keep it secret where outsiders choose those.
     pub fn new(memory: &'a [Word], capacities: Capacities, seed: u64) -> Result<Self, ConfigError> {
-        layout::divide(memory, capacities, seed).ok_or(ConfigError::Capacity)
+        tables::layout::divide(memory, capacities, seed).ok_or(ConfigError::Capacity)
     }
 
-    /// The hash under which [`Selectors`] and [`Action::Access`] name a key, origin or entrance.
-    /// Zero for an absent key.
+    /// The hash under which steps name a key, origin or entrance. Zero for an absent key.
     #[inline(always)]
     pub fn hash(&self, key: Key<'_>) -> u64 {
         key.hash(self.seed).unwrap_or(0)
     }
 
-    /// The `N` words of the arena from `at`.
+    /// The number of reloads so far.
     #[inline(always)]
-    fn block<const N: usize>(&self, at: usize) -> Option<&'a [Word; N]> {
-        self.arena.get(at..at + N)?.first_chunk()
+    pub fn version(&self) -> u64 {
+        self.header.version()
     }
 }

@@ -9,7 +9,7 @@ use crate::primitives::rate::{Ticks, halves};
 use crate::{ConfigError, Denied, Rate};
 
 /// The word's lowest bit tells which of two successive policies its debt was priced under.
-pub(crate) const TUNING_BIT: u64 = 1;
+pub(crate) const PARITY_BIT: u64 = 1;
 const MAX_HALVES: u64 = 2 * (MAX_TIME_NS + MAX_DURATION_NS);
 
 /// When a bucket is full again, in half-nanoseconds.
@@ -151,15 +151,15 @@ impl BucketPolicy {
     /// Restates a word of the `prior` policy under this one. The same tokens stay owed, so a new
     /// rate gives no free burst; calls that are already waiting keep their turns.
     #[cold]
-    pub(crate) fn reprice(&self, prior: &Self, word: u64, now_ns: u64) -> u64 {
+    pub(crate) fn rescale(&self, prior: &Self, word: u64, now_ns: u64) -> u64 {
         let debt = prior.debt_ticks(word, now_ns);
         if debt == 0 {
-            return word & !TUNING_BIT;
+            return word & !PARITY_BIT;
         }
         let owed = debt.min(prior.capacity_ticks);
-        let repriced = mul_div(owed, self.interval_ticks, prior.interval_ticks);
+        let rescaled = mul_div(owed, self.interval_ticks, prior.interval_ticks);
         let queue = prior.ticks().start_of(debt - owed);
-        word_for(full_at(self.owing(repriced, now_ns)).saturating_add(queue))
+        word_for(full_at(self.owing(rescaled, now_ns)).saturating_add(queue))
     }
 
     /// The longest that a bucket can stay in debt after its last call.

@@ -1,7 +1,7 @@
 //! A token bucket for each key, in fixed memory.
 
 use crate::atomic::{Pair, Pairs, Word, zero_pairs};
-use crate::key_table::{Address, KeyTable};
+use crate::key_table::{Address, KeyTable, KeyUse, SoleTenant};
 use crate::primitives::bucket::Request;
 use crate::{BucketPolicy, ConfigError, Denied, Key, Rate};
 
@@ -59,14 +59,15 @@ impl<Entries: AsRef<[Pair]>> KeyedBucket<Entries> {
         cost: u32,
     ) -> Result<(), KeyDenied> {
         let Some(hash) = key.into().hash(self.seed) else { return Ok(()) };
-        let table = KeyTable { entries: self.entries.as_ref(), evicted_up_to: &self.evicted_up_to };
+        let (entries, evicted_up_to) = (self.entries.as_ref(), &self.evicted_up_to);
+        let table = KeyTable { entries, evicted_up_to, levels: None };
         let request = Request::new(now_ns, cost, 0);
         let decide = |word| self.policy.decide(word, request).map_err(KeyDenied::Limit);
         table
             .update_bucket(
-                Address::new(hash, 0, false),
+                Address::new(hash, 1, 0, KeyUse::Bucket),
                 now_ns,
-                &|_| {},
+                &SoleTenant,
                 decide,
                 KeyDenied::Capacity,
             )

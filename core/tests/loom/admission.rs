@@ -7,7 +7,7 @@ use crate::explore::*;
 use crate::rig::*;
 
 #[test]
-fn r1_every_kind_of_step_admits_exactly_its_allowance() {
+fn every_kind_of_step_admits_exactly_its_allowance() {
     let window = Action::Window(WindowPolicy::new(Rate::per_second(1), 2).unwrap());
     let specs = [
         bulkhead(1),
@@ -29,7 +29,7 @@ fn r1_every_kind_of_step_admits_exactly_its_allowance() {
 }
 
 #[test]
-fn r1_three_calls_share_two_seats() {
+fn three_calls_share_two_seats() {
     expect(Bounds { interleaved: 1, stale: 1 }, [(2, 2)], || {
         let (rig, _) = Rig::with([bulkhead(2)]);
         (winners(&rig, 3, |rig| rig.enter(FIRST).is_ok()), rig.seats(FIRST))
@@ -85,10 +85,9 @@ fn a_call_that_loses_the_last_token_gives_its_probe_back() {
 
 #[test]
 fn whole_calls_leave_no_seat_and_lose_no_count() {
-    // With a stripe, whoever holds its record counts by a plain load and store.
     for stripes in [0, 1] {
         expect(ENGINE, [1, 2], move || {
-            let rig = Rig::new(Capacities { stripes, ..SIZES });
+            let rig = Rig::new(Capacities { growth: Some(Growth { stripes, ..GROWTH }), ..SIZES });
             rig.install(FIRST, &[rig.step(bulkhead(1), None)]);
             let passed = winners(&rig, 2, |rig| rig.call(FIRST)) as u64;
             let counters = [Counter::Admitted, Counter::Succeeded, Counter::RefusedBulkhead];
@@ -144,7 +143,7 @@ fn time_out_against_exit_counts_one_outcome_and_returns_one_seat() {
 }
 
 #[test]
-fn k2_a_key_is_not_removed_while_in_use() {
+fn a_key_is_not_removed_while_in_use() {
     expect(ENGINE, [(true, false), (false, true)], || {
         let (rig, _) = Rig::with([per_key(bulkhead(1))]);
         let released = rig.enter(FIRST).unwrap();
@@ -157,9 +156,9 @@ fn k2_a_key_is_not_removed_while_in_use() {
 }
 
 #[test]
-fn k2_eviction_against_use_leaves_each_key_its_own_seat() {
+fn eviction_against_use_leaves_each_key_its_own_seat() {
     expect(SCANNING, [(true, false), (false, true)], || {
-        let rig = Rig::new(Capacities { key_entries: 1, ..SIZES });
+        let rig = Rig::new(ONE_KEY);
         rig.install(FIRST, &[rig.step(per_key(bulkhead(1)), None)]);
         assert!(rig.call(FIRST));
         let enter = |key| move |rig: &Rig| rig.enter_as(SURVIVOR, FIRST, key);

@@ -58,7 +58,7 @@ fn racing_failures_are_all_counted_and_open_it_once() {
 }
 
 #[test]
-fn r1_gives_exactly_its_probes() {
+fn gives_exactly_its_probes() {
     expect(PRIMITIVE, [2], || winners(&opened(2), 3, |breaker| breaker.admit(DUE).is_ok()));
 }
 

@@ -180,7 +180,7 @@ fn a_probe_in_flight_comes_back_at_once() {
 #[test]
 fn a_dead_owners_return_is_not_repeated_on_the_key_that_took_its_entry() {
     let operations = at_each_operation(|at| {
-        let rig = Rig::new(Capacities { key_entries: 1, ..SIZES });
+        let rig = Rig::new(ONE_KEY);
         rig.install(FIRST, &[rig.step(per_key(bulkhead(1)), None)]);
         let killed = kill(at, || Life::Exit.live(&rig));
         let seats_taken = || drain(|| rig.enter_as(SURVIVOR, FIRST, 1).is_ok());

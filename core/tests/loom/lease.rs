@@ -66,7 +66,7 @@ fn a_new_lease_never_revives_the_stock_of_one_that_ended() {
     });
 }
 
-fn cluster_step(local: Link) -> StepSpec<'static> {
+fn cluster_step(local: Step) -> StepSpec {
     StepSpec::new(RULE, Action::Lease(LeasePolicy::new(local, 9, 2)))
 }
 

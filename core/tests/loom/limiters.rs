@@ -13,7 +13,7 @@ fn window(limit: u64) -> Rc<SlidingWindow<Pairs<2>>> {
 }
 
 #[test]
-fn r1_bucket_gives_each_token_once() {
+fn bucket_gives_each_token_once() {
     expect(PRIMITIVE, [2], || {
         let bucket = Rc::new(TokenBucket::new(Rate::per_second(1), 2).unwrap());
         winners(&bucket, 3, |bucket| bucket.take(0, 1).is_ok())
@@ -21,7 +21,7 @@ fn r1_bucket_gives_each_token_once() {
 }
 
 #[test]
-fn r1_idle_pacer_without_slack_passes_one() {
+fn idle_pacer_without_slack_passes_one() {
     expect(PRIMITIVE, [1], || {
         let pacer = Rc::new(Pacer::new(Rate::per_second(1), 1, 0).unwrap());
         winners(&pacer, 3, |pacer| pacer.reserve(0, 1).is_ok())
@@ -40,7 +40,7 @@ fn pacer_gives_each_turn_once() {
 }
 
 #[test]
-fn r1_bulkhead_gives_each_seat_once() {
+fn bulkhead_gives_each_seat_once() {
     expect(PRIMITIVE, [(2, 2)], || {
         let bulkhead = Rc::new(Bulkhead::new(2).unwrap());
         let seated =
@@ -88,7 +88,7 @@ fn cold_bucket_and_window_admit_only_their_cold_share() {
 }
 
 #[test]
-fn r1_window_admits_its_limit() {
+fn window_admits_its_limit() {
     expect(PRIMITIVE, [2], || winners(&window(2), 3, |window| window.take(0, 1).is_ok()));
 }
 
@@ -135,7 +135,7 @@ fn window_files_an_older_stamp_under_the_time_that_made_room() {
 }
 
 #[test]
-fn r2_window_rollover_loses_no_record() {
+fn window_rollover_loses_no_record() {
     expect(PRIMITIVE, [2], || {
         let window = window(100);
         window.record(0, 5);
@@ -148,7 +148,7 @@ fn r2_window_rollover_loses_no_record() {
 }
 
 #[test]
-fn r2_seven_finish_while_one_is_paused_in_the_rollover() {
+fn seven_finish_while_one_is_paused_in_the_rollover() {
     let operations = at_each_operation(|at| {
         let window = window(100);
         window.record(0, 5);

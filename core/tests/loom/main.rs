@@ -5,7 +5,6 @@
 mod admission;
 mod breaker;
 mod explore;
-mod express;
 mod interrupt;
 mod keys;
 mod kills;
@@ -14,3 +13,4 @@ mod limiters;
 mod recovery;
 mod reload;
 mod rig;
+mod whole_calls;

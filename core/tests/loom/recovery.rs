@@ -91,10 +91,10 @@ fn recovery_spares_the_calls_of_a_successor() {
 
 #[test]
 fn of_two_refused_callers_one_looks_for_the_dead_and_one_gets_the_seat() {
-    struct Patrolling(Cell<usize>);
-    impl Readings for Patrolling {}
-    impl Platform for Patrolling {
-        fn patrol_time_ns(&self) -> Option<u64> {
+    struct Recovering(Cell<usize>);
+    impl Readings for Recovering {}
+    impl Platform for Recovering {
+        fn recovery_time_ns(&self) -> Option<u64> {
             Some(NOW)
         }
 
@@ -107,7 +107,7 @@ fn of_two_refused_callers_one_looks_for_the_dead_and_one_gets_the_seat() {
     expect(ENGINE, [(1, 1, 1)], || {
         let (rig, _) = Rig::with([bulkhead(1)]);
         rig.enter_as(VICTIM, FIRST, 0).unwrap();
-        let shared = Rc::new((rig, Patrolling(Cell::new(0))));
+        let shared = Rc::new((rig, Recovering(Cell::new(0))));
         let seated = winners(&shared, 2, |(rig, platform)| {
             rig.engine().enter(FIRST, &Call::new(), NOW, platform).is_ok()
         });

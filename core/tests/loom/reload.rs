@@ -8,7 +8,7 @@ use crate::interrupt::{at_each_operation, kill, pause};
 use crate::rig::*;
 
 /// A token of the fast bucket, read under a slow one's settings, would be almost free.
-fn fast_and_slow(is_keyed: bool) -> [StepSpec<'static>; 2] {
+fn fast_and_slow(is_keyed: bool) -> [StepSpec; 2] {
     [bucket(1000, 3), bucket(1, 3)].map(|spec| if is_keyed { per_key(spec) } else { spec })
 }
 
@@ -24,9 +24,9 @@ fn a_changed_rate_neither_gives_nor_takes_a_token() {
         expect(ENGINE, [(true, 2 - spent)], move || {
             let [fast, slow] = fast_and_slow(is_keyed);
             let (before, after) = if slows { (fast, slow) } else { (slow, fast) };
-            let (rig, [link]) = Rig::with([before]);
+            let (rig, [step]) = Rig::with([before]);
             (0..spent).for_each(|_| assert!(rig.call(FIRST)));
-            let reload = move |rig: &Rig| rig.reload(after, Some(link));
+            let reload = move |rig: &Rig| rig.reload(after, Some(step));
             let (passed, _) = race(&rig, |rig| rig.enter(FIRST).is_ok(), reload);
             (passed, if slows { tokens_left(&rig) } else { drain(|| rig.call(FIRST)) })
         });
@@ -38,10 +38,10 @@ fn a_call_paused_over_one_change_of_rate_pays_once() {
     for is_keyed in [false, true] {
         let operations = at_each_operation(move |at| {
             let [fast, slow] = fast_and_slow(is_keyed);
-            let (rig, [link]) = Rig::with([fast]);
+            let (rig, [step]) = Rig::with([fast]);
             let others = rig.clone();
             let meanwhile = move || {
-                others.reload(slow, Some(link));
+                others.reload(slow, Some(step));
                 assert!(others.call(FIRST));
                 others.scribble_unreached();
             };
@@ -59,12 +59,12 @@ fn a_call_paused_over_two_changes_of_rate_pays_once() {
     for (is_keyed, spent) in [(false, 0), (false, 1), (true, 0), (true, 1)] {
         let operations = at_each_operation(move |at| {
             let [fast, slow] = fast_and_slow(is_keyed);
-            let (rig, [link]) = Rig::with([fast]);
+            let (rig, [step]) = Rig::with([fast]);
             (0..spent).for_each(|_| assert!(rig.call(FIRST)));
             let others = rig.clone();
             let meanwhile = move || {
                 let between = StepSpec { action: bucket(10, 3).action, ..slow };
-                others.reload(slow, Some(others.reload(between, Some(link))));
+                others.reload(slow, Some(others.reload(between, Some(step))));
                 others.scribble_unreached();
             };
             let paused = pause(at, meanwhile, || assert!(rig.call(FIRST)));
@@ -79,13 +79,13 @@ fn a_call_paused_over_two_changes_of_rate_pays_once() {
 #[test]
 fn held_seats_count_across_a_reload() {
     expect(ENGINE, [(false, 0), (true, 1)], || {
-        let (rig, [link]) = Rig::with([bulkhead(1)]);
+        let (rig, [step]) = Rig::with([bulkhead(1)]);
         let held = rig.enter(FIRST).unwrap();
         let (_, entered) = race(
             &rig,
             move |rig| assert!(rig.exit(held)),
             move |rig| {
-                rig.reload(bulkhead(1), Some(link));
+                rig.reload(bulkhead(1), Some(step));
                 rig.scribble_unreached();
                 rig.enter(FIRST).is_ok()
             },
@@ -117,10 +117,10 @@ fn a_writer_reuses_only_words_that_no_call_will_touch() {
 #[test]
 fn a_staged_plan_decides_no_call_before_it_is_published() {
     expect(ENGINE, [true], || {
-        let (rig, [link]) = Rig::with([bulkhead(1)]);
+        let (rig, [step]) = Rig::with([bulkhead(1)]);
         let shut = rig.plan(FIRST, &[rig.step(bulkhead(0), None)]);
         let reload_and_stage = move |rig: &Rig| {
-            rig.reload(bulkhead(1), Some(link));
+            rig.reload(bulkhead(1), Some(step));
             rig.engine().stage(FIRST, Some(shut));
         };
         race(&rig, |rig| rig.enter(FIRST).is_ok(), reload_and_stage).0
@@ -184,13 +184,13 @@ fn a_writer_killed_in_a_reload_leaves_the_same_tokens_owed() {
     for is_keyed in [false, true] {
         let operations = at_each_operation(move |at| {
             let [fast, slow] = fast_and_slow(is_keyed);
-            let (rig, [link]) = Rig::with([fast]);
+            let (rig, [step]) = Rig::with([fast]);
             assert!(rig.call(FIRST));
             let between = StepSpec { action: bucket(10, 3).action, ..slow };
-            let killed = kill(at, || _ = rig.reload(between, Some(link)));
+            let killed = kill(at, || _ = rig.reload(between, Some(step)));
             let engine = rig.engine();
-            let current = engine.links_of(engine.resource_at(0).unwrap().1).next().unwrap();
-            rig.finish_repricing(current);
+            let current = engine.steps_of(engine.resource_at(0).unwrap().1).next().unwrap();
+            rig.finish_reload(current);
             rig.reload(slow, Some(current));
             assert_eq!(tokens_left(&rig), 2, "killed at {at}");
             killed

@@ -13,11 +13,13 @@ pub const NOW: u64 = 10 * SECOND_NS;
 pub const FIRST: ResourceId = ResourceId::new(0, 1);
 pub const SECOND: ResourceId = ResourceId::new(1, 1);
 pub const THIRD: ResourceId = ResourceId::new(2, 1);
+pub const GROWTH: Growth =
+    Growth { permit_step: 6, first_key_entries: 2, keyed_rules: 4, stripes: 0 };
 pub const SIZES: Capacities =
-    Capacities { holds: 3, key_entries: 2, ..Capacities::small(3, 6, 128) };
-/// With stripes, plans get cards and calls take the express path.
-const EXPRESS_SIZES: Capacities =
-    Capacities { resources: 2, stripes: 1, holds: 2, permits: 3, arena_words: 192, ..SIZES };
+    Capacities { holds: 3, key_entries: 2, growth: Some(GROWTH), ..Capacities::small(3, 6, 160) };
+/// Its key table has one entry, so that any two keys compete for it.
+pub const ONE_KEY: Capacities =
+    Capacities { key_entries: 1, growth: Some(Growth { first_key_entries: 1, ..GROWTH }), ..SIZES };
 const GARBAGE: u64 = 0xdead_dead_dead_dead;
 
 /// A process, and those that it finds to be dead.
@@ -44,27 +46,27 @@ impl Platform for Owner {
     }
 }
 
-pub fn bulkhead(seats: u32) -> StepSpec<'static> {
+pub fn bulkhead(seats: u32) -> StepSpec {
     StepSpec::new(1, Action::Bulkhead(BulkheadPolicy::new(seats).unwrap()))
 }
 
-pub fn bucket(per_second: u64, burst: u64) -> StepSpec<'static> {
+pub fn bucket(per_second: u64, burst: u64) -> StepSpec {
     let policy = BucketPolicy::new(Rate::per_second(per_second), burst, 0).unwrap();
     StepSpec::new(2, Action::Bucket(policy))
 }
 
-pub fn breaker(errors_in_a_row: u32) -> StepSpec<'static> {
+pub fn breaker(errors_in_a_row: u32) -> StepSpec {
     probing_breaker(errors_in_a_row, 1)
 }
 
 /// It stays open for a second.
-pub fn probing_breaker(errors_in_a_row: u32, probes: u32) -> StepSpec<'static> {
+pub fn probing_breaker(errors_in_a_row: u32, probes: u32) -> StepSpec {
     let defaults = BreakerConfig::new(Trip::ConsecutiveErrors(errors_in_a_row));
     let config = BreakerConfig { open_for_ns: SECOND_NS, probes, ..defaults };
     StepSpec::new(3, Action::Breaker(BreakerPolicy::new(config, 0).unwrap(), Force::Auto))
 }
 
-pub fn per_key(spec: StepSpec<'static>) -> StepSpec<'static> {
+pub fn per_key(spec: StepSpec) -> StepSpec {
     StepSpec { selectors: Selectors { per: Per::Key(0), ..spec.selectors }, ..spec }
 }
 
@@ -78,29 +80,27 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(sizes: Capacities) -> Rc<Self> {
-        Rc::new(Self {
+        let rig = Rc::new(Self {
             memory: (0..sizes.words()).map(|_| Word::new(0)).collect(),
             sizes,
             allocator: Cell::new(Bump::new(sizes)),
             scribbled: RefCell::default(),
-        })
+        });
+        assert!(rig.engine().prepare(&Alone));
+        assert!((0..sizes.resources).all(|index| rig.engine().open_place(index, &Alone)));
+        rig
     }
 
     /// A rig whose first resource has these steps.
-    pub fn with<const N: usize>(specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
+    pub fn with<const N: usize>(specs: [StepSpec; N]) -> (Rc<Self>, [Step; N]) {
         Self::sized(SIZES, specs)
     }
 
-    /// Like [`with`](Self::with), for calls that take the express path.
-    pub fn express<const N: usize>(specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
-        Self::sized(EXPRESS_SIZES, specs)
-    }
-
-    fn sized<const N: usize>(sizes: Capacities, specs: [StepSpec<'_>; N]) -> (Rc<Self>, [Link; N]) {
+    pub fn sized<const N: usize>(sizes: Capacities, specs: [StepSpec; N]) -> (Rc<Self>, [Step; N]) {
         let rig = Self::new(sizes);
-        let links = specs.map(|spec| rig.step(spec, None));
-        rig.install(FIRST, &links);
-        (rig, links)
+        let steps = specs.map(|spec| rig.step(spec, None));
+        rig.install(FIRST, &steps);
+        (rig, steps)
     }
 
     pub fn engine(&self) -> Engine<'_> {
@@ -109,37 +109,42 @@ impl Rig {
 
     fn write<T>(&self, write: impl FnOnce(Writer<'_, &mut Bump>) -> Result<T, ArenaFull>) -> T {
         let mut allocator = self.allocator.get();
-        let written = write(self.engine().writer(&mut allocator, NOW)).unwrap();
+        let written = write(self.engine().writer(&mut allocator, NOW, &Alone)).unwrap();
         self.allocator.set(allocator);
         written
     }
 
-    pub fn step(&self, spec: StepSpec<'_>, earlier: Option<Link>) -> Link {
+    pub fn step(&self, spec: StepSpec, earlier: Option<Step>) -> Step {
         self.write(|mut writer| writer.step(&spec, earlier))
     }
 
-    pub fn plan(&self, id: ResourceId, links: &[Link]) -> Plan {
-        self.write(|mut writer| writer.plan(id, links))
+    pub fn plan(&self, id: ResourceId, steps: &[Step]) -> Plan {
+        self.write(|mut writer| writer.plan(id, steps))
     }
 
-    pub fn install(&self, id: ResourceId, links: &[Link]) {
-        self.engine().install(id, self.plan(id, links));
-        // Begins the second of the recent rates, which would only multiply the interleavings.
+    pub fn install(&self, id: ResourceId, steps: &[Step]) {
+        self.engine().install(id, self.plan(id, steps));
+        self.skip_upkeep(id);
+    }
+
+    /// Upkeep has models of its own, and would only multiply the interleavings of the others.
+    fn skip_upkeep(&self, id: ResourceId) {
         self.engine().count(id, Counter::Fallbacks, NOW);
+        self.memory[16 + 16 * id.index as usize + 4].store(NOW + SECOND_NS, Relaxed);
     }
 
     /// Reloads an engine that has only its first resource, with one step.
-    pub fn reload(&self, spec: StepSpec<'_>, earlier: Option<Link>) -> Link {
-        let link = self.step(spec, earlier);
-        self.engine().stage(FIRST, Some(self.plan(FIRST, &[link])));
+    pub fn reload(&self, spec: StepSpec, earlier: Option<Step>) -> Step {
+        let step = self.step(spec, earlier);
+        self.engine().stage(FIRST, Some(self.plan(FIRST, &[step])));
         self.engine().publish(NOW);
-        self.finish_repricing(link);
-        link
+        self.finish_reload(step);
+        step
     }
 
-    pub fn finish_repricing(&self, link: Link) {
-        let keyed_step = |space| (space == link.key_space()).then_some(link);
-        self.engine().finish_repricing([link].into_iter(), keyed_step, || NOW);
+    pub fn finish_reload(&self, step: Step) {
+        let keyed_step = |space| (Some(space) == self.engine().key_space(step)).then_some(step);
+        self.engine().finish_reload([step].into_iter(), keyed_step, || NOW);
     }
 
     fn arena(&self) -> &[Word] {
@@ -155,7 +160,7 @@ impl Rig {
         let mut reach = |at, len| unreached.retain(|word| !(at..at + len).contains(word));
         for plan in current.map(|(_, plan)| plan).chain(engine.pinned_plans()) {
             engine.visit_plan(plan, &mut reach);
-            engine.links_of(plan).for_each(|link| engine.visit_step(link, &mut reach));
+            engine.steps_of(plan).for_each(|step| engine.visit_step(step, |_| true, &mut reach));
         }
         for &at in &unreached {
             self.arena()[at].store(GARBAGE, Relaxed);

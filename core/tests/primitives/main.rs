@@ -4,7 +4,6 @@
 mod breaker;
 mod breaker_model;
 mod bucket;
-mod express;
 mod histogram;
 mod keys;
 mod races;

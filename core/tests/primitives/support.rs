@@ -1,6 +1,8 @@
 //! Seeded traffic, and an engine with one rule.
 
-use resilience_core::engine::{Action, Bump, Capacities, Engine, ResourceId, Role, StepSpec};
+use resilience_core::engine::{
+    Action, Alone, Bump, Capacities, Engine, Growth, ResourceId, Role, StepSpec,
+};
 use resilience_core::{Pair, Rate, Word};
 
 pub const MS: u64 = 1_000_000;
@@ -93,7 +95,9 @@ pub fn pairs(count: usize) -> Vec<Pair> {
 }
 
 pub const RESOURCE: ResourceId = ResourceId::new(0, 0);
-const SIZES: Capacities = Capacities::small(1, 20_000, 1024);
+const GROWTH: Growth =
+    Growth { permit_step: 1024, first_key_entries: 0, keyed_rules: 0, stripes: 0 };
+const SIZES: Capacities = Capacities { growth: Some(GROWTH), ..Capacities::small(1, 32_000, 1024) };
 
 pub fn engine_memory() -> Vec<Word> {
     (0..SIZES.words()).map(|_| Word::new(0)).collect()
@@ -105,7 +109,8 @@ pub fn engine_with<'a>(memory: &'a [Word], action: Action, role: Role) -> Engine
 
 pub fn engine_of<'a>(memory: &'a [Word], spec: StepSpec) -> Engine<'a> {
     let engine = Engine::new(memory, SIZES, 0).unwrap();
-    let mut writer = engine.writer(Bump::new(SIZES), 0);
+    assert!(engine.prepare(&Alone) && engine.open_place(RESOURCE.index, &Alone));
+    let mut writer = engine.writer(Bump::new(SIZES), 0, &Alone);
     let step = writer.step(&spec, None).unwrap();
     engine.install(RESOURCE, writer.plan(RESOURCE, &[step]).unwrap());
     engine

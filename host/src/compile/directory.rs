@@ -64,6 +64,7 @@ impl WriteLock<'_> {
         for (id, _) in all_resources(self.tables) {
             name_of(self.tables, id).inspect(|name| self.enter_name(id.index, name));
         }
+        self.recount_groups();
     }
 
     /// Names a free index, which takes effect when a plan is installed or published there.

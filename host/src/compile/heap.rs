@@ -55,13 +55,14 @@ impl Allocator for Heap<'_> {
 
 impl<'a> WriteLock<'a> {
     fn blocks(&self) -> usize {
-        self.tables.capacities.of_core().arena_words as usize / BLOCK_WORDS
+        self.tables.of_core.arena_words as usize / BLOCK_WORDS
     }
 
     pub(super) fn writer(&self) -> Writer<'a, Heap<'a>> {
         self.tables.core.writer(
             Heap { tables: self.tables, blocks: self.blocks() },
             self.instance.clock.now_ns(),
+            &self.instance.segment,
         )
     }
 
@@ -76,10 +77,20 @@ impl<'a> WriteLock<'a> {
         };
         let plans: HashSet<_> =
             all_resources(self.tables).map(|(_, plan)| plan).chain(core.pinned_plans()).collect();
-        let steps: HashSet<_> = plans.iter().flat_map(|plan| core.links_of(*plan)).collect();
+        let steps: HashSet<_> = plans.iter().flat_map(|plan| core.steps_of(*plan)).collect();
         plans.iter().for_each(|plan| core.visit_plan(*plan, &mut mark));
-        steps.iter().for_each(|link| core.visit_step(*link, &mut mark));
-        self.tables.heap.iter().zip(marks).for_each(|(word, marks)| word.store(marks, Relaxed));
+        let mut lists = HashSet::new();
+        steps.iter().for_each(|step| core.visit_step(*step, |list| lists.insert(list), &mut mark));
+        // Reading first leaves pages that were never used untouched.
+        let changed =
+            self.tables.heap.iter().zip(marks).filter(|(word, marks)| word.load(Relaxed) != *marks);
+        changed.for_each(|(word, marks)| word.store(marks, Relaxed));
         self.tables.control.heap_cursor.store(0, Relaxed);
     }
+}
+
+/// The words of the arena that are in use, or were at the last collection.
+pub(crate) fn used_words(tables: &Tables<'_>) -> u64 {
+    let blocks = tables.heap.iter().map(|word| u64::from(word.load(Relaxed).count_ones()));
+    blocks.sum::<u64>() * BLOCK_WORDS as u64
 }

@@ -13,7 +13,7 @@ use crate::rules::{
     Timeout, Trip,
 };
 
-type Lowered = Result<Action<'static>, ConfigError>;
+type Lowered = Result<Action, ConfigError>;
 
 fn billionths(share: f64) -> u64 {
     (share * f64::from(WHOLE_PPB)).round() as u64

@@ -6,18 +6,22 @@
 mod bytes;
 mod catalogue;
 mod directory;
+mod groups;
 mod heap;
 mod lock;
 mod lower;
 mod planner;
-mod reload;
+mod publish;
+mod reclaim;
 mod resources;
 mod share;
 mod sources;
+mod steps;
 mod store;
 
 pub(crate) use catalogue::{Catalogue, CatalogueCache};
 pub(crate) use directory::{find, name_of};
+pub(crate) use heap::used_words;
 pub(crate) use lock::{WriteLock, free_lock_of};
 pub(crate) use sources::SourceText;
 
@@ -27,7 +31,7 @@ use std::sync::atomic::Ordering::Acquire;
 use crate::segment::Tables;
 
 /// A resource that is never called. Its plan keeps what belongs to no one resource: the system
-/// rules' steps, and the books of pattern rules.
+/// rules' steps, and the step of each pattern rule that its resources' steps are copied from.
 pub(crate) const CATALOGUE: ResourceId = ResourceId::new(0, 0);
 
 /// Every resource and its plan, the catalogue first.

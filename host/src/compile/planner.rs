@@ -1,21 +1,16 @@
-//! Writing the steps and plans that a catalogue calls for.
+//! Writing the plans that a catalogue calls for.
 
 use std::collections::HashMap;
-use std::mem::discriminant;
 use std::sync::atomic::Ordering::Relaxed;
 
-use resilience_core::engine::{
-    self as core, Action, ArenaFull, Book, Engine as Core, Label, LeasePolicy, Link, Plan,
-    ResourceId, Role, Selectors, StepSpec, Writer,
-};
-use resilience_core::{ConfigError, Key};
+use resilience_core::ConfigError;
+use resilience_core::engine::{ArenaFull, Engine as Core, List, Plan, ResourceId, Step, Writer};
 
 use super::catalogue::{Catalogue, Entry, is_per_resource};
 use super::heap::Heap;
-use super::share::local_share;
-use super::{CATALOGUE, WriteLock, lower};
+use super::{CATALOGUE, WriteLock};
 use crate::Error;
-use crate::rules::{Access, Kind, Limit, Origins, Scope};
+use crate::rules::{Kind, Origins, Scope};
 
 /// Why a plan could not be written.
 pub(super) enum Failure {
@@ -46,7 +41,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::ArenaFull => Self::Capacity(
-                "the rules' state does not fit; create the engine with a larger `rules` option"
+                "the rules' state does not fit: the engine needs a larger `rules` option, or its file system is full"
                     .to_owned(),
             ),
             Failure::Other(error) => error,
@@ -63,37 +58,43 @@ fn state_key(identity: u64, index: u32) -> StateKey {
 
 /// The steps of some plans, by the state that they act on.
 #[derive(Default)]
-pub(super) struct Steps(HashMap<StateKey, Link>);
+pub(super) struct Steps(HashMap<StateKey, Step>);
 
 impl Steps {
     pub(super) fn of(core: &Core<'_>, plans: impl Iterator<Item = (ResourceId, Plan)>) -> Self {
-        let steps = plans.flat_map(|(id, plan)| core.links_of(plan).map(move |link| (id, link)));
+        let steps = plans.flat_map(|(id, plan)| core.steps_of(plan).map(move |step| (id, step)));
         Self(
             steps
-                .map(|(id, link)| {
-                    (state_key(core.book_stats(core.book_of(link)).identity, id.index), link)
+                .map(|(id, step)| {
+                    (state_key(core.rule_counts(core.info_of(step)).identity, id.index), step)
                 })
                 .collect(),
         )
     }
 
-    pub(super) fn links(&self) -> impl Iterator<Item = Link> {
+    pub(super) fn get(&self, identity: u64, index: u32) -> Option<Step> {
+        self.0.get(&state_key(identity, index)).copied()
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = Step> {
         self.0.values().copied()
     }
 }
 
 pub(super) struct Planner<'p> {
-    core: &'p Core<'p>,
-    writer: Writer<'p, Heap<'p>>,
-    catalogue: &'p Catalogue,
+    pub(super) core: &'p Core<'p>,
+    pub(super) writer: Writer<'p, Heap<'p>>,
+    pub(super) catalogue: &'p Catalogue,
     holds: usize,
     /// The last known size of the fleet.
-    hosts: u32,
+    pub(super) hosts: u32,
     /// The steps whose state the new ones carry on.
     earlier: Steps,
-    /// The steps of this version so far. A pattern rule's step in the catalogue only holds its book.
+    /// The steps of this version so far.
     written: Steps,
-    meters: HashMap<u64, Link>,
+    pub(super) meters: HashMap<u64, Step>,
+    /// The lists of this version so far, by their contents.
+    pub(super) lists: HashMap<Vec<u64>, List>,
 }
 
 impl<'p> Planner<'p> {
@@ -114,6 +115,7 @@ impl<'p> Planner<'p> {
             earlier,
             written,
             meters: HashMap::new(),
+            lists: HashMap::new(),
         }
     }
 
@@ -127,14 +129,24 @@ impl<'p> Planner<'p> {
         Ok(self.writer.plan(CATALOGUE, &steps)?)
     }
 
-    pub(super) fn plan(&mut self, id: ResourceId, name: &str) -> Result<Plan, Failure> {
-        let mut entries: Vec<&Entry> = self.catalogue.covering(name).collect();
+    /// The plan of a resource, given the rules that are [`covering`](Catalogue::covering) it.
+    pub(super) fn plan(
+        &mut self,
+        id: ResourceId,
+        name: &str,
+        covering: &[&Entry],
+    ) -> Result<Plan, Failure> {
+        let mut entries = covering.to_vec();
         // A call has one timeout and one retry rule: the first, and a named one before a pattern.
         let (mut has_timeout, mut has_retry) = (false, false);
         entries.retain(|entry| match entry.rule.kind {
             Kind::Timeout(_) => !std::mem::replace(&mut has_timeout, true),
             Kind::Retry(_) => !std::mem::replace(&mut has_retry, true),
-            _ => true,
+            Kind::Limit(_)
+            | Kind::Bulkhead(_)
+            | Kind::Breaker(_)
+            | Kind::Access(_)
+            | Kind::System(_) => true,
         });
         let meters: Vec<&Entry> = self.catalogue.measuring(name).collect();
         let holds = most_holds(&entries)
@@ -157,213 +169,20 @@ impl<'p> Planner<'p> {
         Ok(self.writer.plan(id, &steps)?)
     }
 
-    fn step(&mut self, entry: &Entry, index: u32, resource: &str) -> Result<Link, Failure> {
-        let key = state_key(entry.identity, index);
-        if let Some(link) = self.written.0.get(&key) {
-            return Ok(*link);
+    fn step(&mut self, entry: &Entry, index: u32, resource: &str) -> Result<Step, Failure> {
+        if let Some(step) = self.written.get(entry.identity, index) {
+            return Ok(step);
         }
-        let earlier = self.earlier.0.get(&key).copied();
-        let book = self.book(entry)?;
-        let link = if is_per_resource(entry.identity) && index == CATALOGUE.index {
-            self.writer.step(
-                &StepSpec {
-                    book,
-                    ..StepSpec::new(entry.id, Action::Access { allow: false, origins: &[] })
-                },
-                None,
-            )?
+        let earlier = self.earlier.get(entry.identity, index);
+        let step = if is_per_resource(entry.identity) && index != CATALOGUE.index {
+            let template = self.step(entry, CATALOGUE.index, "")?;
+            let origins = self.other_origins(entry, resource)?;
+            self.writer.copy(template, earlier, origins)?
         } else {
-            self.write(entry, book, resource, earlier)?
+            self.write(entry, resource, earlier)?
         };
-        self.written.0.insert(key, link);
-        Ok(link)
-    }
-
-    fn book(&mut self, entry: &Entry) -> Result<Book, ArenaFull> {
-        let key = (entry.identity, CATALOGUE.index);
-        if let Some(link) = self.written.0.get(&key) {
-            return Ok(self.core.book_of(*link));
-        }
-        let earlier = self.earlier.0.get(&key).map(|link| self.core.book_of(*link));
-        let label = Label {
-            name: entry.name.as_bytes(),
-            message: entry.rule.message.as_deref().unwrap_or_default().as_bytes(),
-        };
-        let has_keys = entry.scope().is_some_and(|scope| lower::per(scope) != core::Per::Rule);
-        self.writer.book(entry.identity, label, has_keys, earlier.unwrap_or_default())
-    }
-
-    fn hash(&self, name: &str) -> u64 {
-        self.core.hash(Key::Bytes(name.as_bytes()))
-    }
-
-    fn sorted_hashes<'n>(&self, names: impl Iterator<Item = &'n String>) -> Vec<u64> {
-        let mut hashes: Vec<u64> = names.map(|name| self.hash(name)).collect();
-        hashes.sort_unstable();
-        hashes
-    }
-
-    fn write(
-        &mut self,
-        entry: &Entry,
-        book: Book,
-        resource: &str,
-        earlier: Option<Link>,
-    ) -> Result<Link, Failure> {
-        let spec = |action| StepSpec {
-            book,
-            shadow: entry.rule.shadow,
-            ..StepSpec::new(entry.id, action)
-        };
-        let listed;
-        let spec = match &entry.rule.kind {
-            Kind::Limit(limit) if limit.cluster => {
-                let spec = spec(self.write_local(entry, limit, earlier)?);
-                return self.write_scoped(entry, &limit.scope, spec, Vec::new(), resource, earlier);
-            }
-            Kind::Limit(limit) => {
-                let earlier = earlier.map(|link| self.core.local_of(link).unwrap_or(link));
-                let own = lower::limit(limit, limit.rate, None)?;
-                let overrides = limit
-                    .overrides
-                    .iter()
-                    .map(|own| Ok((own.key.as_str(), lower::limit(limit, own.rate, own.burst)?)));
-                let overrides = overrides.collect::<Result<_, ConfigError>>()?;
-                let spec = StepSpec { warm_up: lower::warm_up(limit)?, ..spec(own) };
-                return self.write_scoped(entry, &limit.scope, spec, overrides, resource, earlier);
-            }
-            Kind::Bulkhead(bulkhead) => {
-                let overrides = bulkhead
-                    .overrides
-                    .iter()
-                    .map(|(key, max)| Ok((key.as_str(), lower::bulkhead(bulkhead, *max)?)));
-                let overrides = overrides.collect::<Result<_, ConfigError>>()?;
-                return self.write_scoped(
-                    entry,
-                    &bulkhead.scope,
-                    spec(lower::bulkhead(bulkhead, bulkhead.max)?),
-                    overrides,
-                    resource,
-                    earlier,
-                );
-            }
-            Kind::Breaker(breaker) => spec(lower::breaker(breaker)?),
-            Kind::Timeout(timeout) => spec(lower::timeout(*timeout)?),
-            Kind::Retry(retry) => spec(lower::retry(*retry)?),
-            Kind::System(system) => {
-                StepSpec { role: Role::System, ..spec(lower::system(*system)?) }
-            }
-            Kind::Access(access @ (Access::Allow(origins) | Access::Deny(origins))) => {
-                listed = self.sorted_hashes(origins.iter());
-                spec(Action::Access { allow: matches!(access, Access::Allow(_)), origins: &listed })
-            }
-        };
-        Ok(self.writer.step(&spec, earlier)?)
-    }
-
-    /// Writes a cluster limit's local limit, and returns the action that falls back on it.
-    fn write_local(
-        &mut self,
-        entry: &Entry,
-        limit: &Limit,
-        earlier: Option<Link>,
-    ) -> Result<Action<'static>, Failure> {
-        let known = earlier.and_then(|link| self.core.lease_of(link)).map(|lease| lease.hosts());
-        let hosts = known.filter(|hosts| *hosts != 0).unwrap_or(self.hosts).max(1);
-        let (rate, burst) = local_share(limit, hosts);
-        let earlier = earlier.map(|link| self.core.local_of(link).unwrap_or(link));
-        let local = StepSpec::new(entry.id, lower::limit(limit, rate, burst)?);
-        let local = self.writer.step(&local, earlier)?;
-        Ok(Action::Lease(LeasePolicy::new(local, limit.burst_at(limit.rate, None), hosts)))
-    }
-
-    /// Writes a limit or a bulkhead, with its overrides or its meter.
-    fn write_scoped(
-        &mut self,
-        entry: &Entry,
-        scope: &Scope,
-        mut spec: StepSpec<'_>,
-        overrides: Vec<(&str, Action<'static>)>,
-        resource: &str,
-        mut earlier: Option<Link>,
-    ) -> Result<Link, Failure> {
-        let overrides = self.write_overrides(spec, overrides, earlier)?;
-        if scope.related.is_some() {
-            let action = if let Action::Bulkhead(_) = spec.action {
-                lower::unbounded_seats()?
-            } else {
-                spec.action
-            };
-            if action != Action::RefuseAll {
-                let meter = self.writer.step(
-                    &StepSpec { action, shadow: false, role: Role::Meter, ..spec },
-                    earlier,
-                )?;
-                self.meters.insert(entry.identity, meter);
-                earlier = Some(meter);
-            }
-            spec.role = Role::Gate;
-        }
-        let named = if scope.origins == Origins::Others {
-            self.named_origins(entry, resource)
-        } else {
-            Vec::new()
-        };
-        let selectors = Selectors {
-            origins: match &scope.origins {
-                Origins::All => core::Origins::All,
-                Origins::Only(origin) => core::Origins::Only(self.hash(origin)),
-                Origins::Others => core::Origins::Except(&named),
-            },
-            entrance: scope.entrance.as_deref().map_or(0, |entrance| self.hash(entrance)),
-            per: lower::per(scope),
-            overrides: &overrides,
-        };
-        Ok(self.writer.step(&StepSpec { selectors, ..spec }, earlier)?)
-    }
-
-    fn write_overrides(
-        &mut self,
-        spec: StepSpec<'_>,
-        overrides: Vec<(&str, Action<'static>)>,
-        keyed: Option<Link>,
-    ) -> Result<Vec<(u64, Link)>, ArenaFull> {
-        let mut earlier: HashMap<u64, Link> =
-            keyed.into_iter().flat_map(|link| self.core.overrides_of(link)).collect();
-        let mut written = Vec::with_capacity(overrides.len());
-        for (key, action) in overrides {
-            let hash = self.hash(key);
-            let own_before = earlier.remove(&hash);
-            let link = self.writer.step(&StepSpec { action, ..spec }, own_before)?;
-            if let Some(keyed) = keyed.filter(|_| own_before.is_none()) {
-                self.writer.carry_key_debt(keyed, hash, link);
-            }
-            written.push((hash, link));
-        }
-        for (hash, removed) in earlier {
-            keyed.and_then(|keyed| self.writer.return_key_debt(keyed, hash, removed));
-        }
-        written.sort_unstable_by_key(|(hash, _)| *hash);
-        Ok(written)
-    }
-
-    /// The origins that rules of the same kind name, on any resource that shares this step.
-    fn named_origins(&self, entry: &Entry, resource: &str) -> Vec<u64> {
-        let resources = entry
-            .resources()
-            .iter()
-            .map(String::as_str)
-            .chain(entry.is_general().then_some(resource));
-        let neighbours = resources.flat_map(|name| self.catalogue.covering(name));
-        // A shadow refuses nothing, so it must not exempt its origin from a rule that does.
-        let peers = neighbours.filter(|other| {
-            discriminant(&other.rule.kind) == discriminant(&entry.rule.kind)
-                && (entry.rule.shadow || !other.rule.shadow)
-        });
-        self.sorted_hashes(peers.filter_map(|other| match &other.scope()?.origins {
-            Origins::Only(origin) => Some(origin),
-            Origins::All | Origins::Others => None,
-        }))
+        self.written.0.insert(state_key(entry.identity, index), step);
+        Ok(step)
     }
 }
 
@@ -374,8 +193,8 @@ fn most_holds(entries: &[&Entry]) -> usize {
     for entry in entries {
         match &entry.rule.kind {
             Kind::Breaker(_) => always += 1,
-            Kind::System(system) if system.max_in_flight.is_some() || system.max_load.is_some() => {
-                always += 1
+            Kind::System(system) => {
+                always += usize::from(system.max_in_flight.is_some() || system.max_load.is_some())
             }
             Kind::Bulkhead(bulkhead) => match &bulkhead.scope {
                 Scope { related: Some(_), .. } => {}
@@ -387,7 +206,7 @@ fn most_holds(entries: &[&Entry]) -> usize {
                 }
                 _ => always += 1,
             },
-            _ => {}
+            Kind::Limit(_) | Kind::Timeout(_) | Kind::Retry(_) | Kind::Access(_) => {}
         }
     }
     always

@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
+use resilience_core::engine::Platform;
+
 use super::bytes;
 use crate::rules::to_toml;
-use crate::segment::Tables;
+use crate::segment::{Segment, Tables};
 use crate::sources::Declarations;
 
 /// Parts the fields of the stored text. TOML and JSON escape it, and no source's name holds it.
@@ -50,6 +52,7 @@ pub(super) fn read(tables: &Tables<'_>) -> Option<(u64, Vec<SourceText>)> {
 /// Writes the text of the next version. False if it does not fit.
 pub(super) fn stage<'s>(
     tables: &Tables<'_>,
+    segment: &Segment,
     sources: impl Iterator<Item = &'s SourceText>,
 ) -> bool {
     let mut stored = String::new();
@@ -59,8 +62,7 @@ pub(super) fn stage<'s>(
             stored.push(SEPARATOR);
         }
     }
-    bytes::write(
-        tables.texts[tables.core.version().wrapping_add(1) as usize % 2],
-        stored.as_bytes(),
-    )
+    let text = tables.texts[tables.core.version().wrapping_add(1) as usize % 2];
+    let words = text.get(..1 + stored.len().div_ceil(8));
+    words.is_some_and(|words| segment.back(words) && bytes::write(words, stored.as_bytes()))
 }

@@ -26,7 +26,7 @@ impl WriteLock<'_> {
         };
         let sources = texts.filter(|text| text.is_kept()).map(compile).collect::<Result<_, _>>()?;
         let next = Arc::new(Catalogue::new(current.version.wrapping_add(1), sources));
-        self.with_index(|| self.publish(current, &next))?;
+        self.with_index(|| self.publish(&next))?;
         self.instance.catalogue.keep(&next);
         Ok(())
     }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::export::text::steers_terminal;
 use crate::{
     BreakerState, ClusterMode, Counter, Force, Gauge, Reason, ResourceStats, RuleStats, Stats,
+    TableStats,
 };
 
 /// Every counter but the refusals, which are given by reason.
@@ -96,9 +97,14 @@ fn rule(stats: &RuleStats) -> Value {
         "source": stats.source,
         "matched": stats.matched,
         "shadow_refusals": stats.shadow_refusals,
+        "calls_without_key": stats.calls_without_key,
         "hot_keys": stats.hot_keys.iter().map(hot_key).collect::<Value>(),
         "cluster": stats.cluster.map(ClusterMode::name),
     })
+}
+
+fn table(stats: &TableStats) -> Value {
+    json!({"name": stats.name, "used": stats.used, "capacity": stats.capacity})
 }
 
 /// JSON itself asks only for the control characters below a space to be escaped.
@@ -126,6 +132,7 @@ impl Stats {
         to_text(&json!({
             "resources": self.resources.iter().map(resource).collect::<Value>(),
             "rules": self.rules.iter().map(rule).collect::<Value>(),
+            "tables": self.tables.iter().map(table).collect::<Value>(),
             "version": self.version,
             "failed_loads": self.failed_loads,
             "resources_refused": self.resources_refused,

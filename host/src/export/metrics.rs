@@ -208,6 +208,16 @@ impl Page<'_> {
         self.by_rule(rules, |rule| Some(rule.matched.into()), u64::min);
         self.start("shadow_rejections_total", "counter", "Calls that a shadow would refuse.");
         self.by_rule(rules, |rule| rule.shadow_refusals, u64::saturating_add);
+        self.start(
+            "calls_without_key_total",
+            "counter",
+            "Calls that skipped a rule for want of a key.",
+        );
+        self.by_rule(
+            rules,
+            |rule| Some(rule.calls_without_key).filter(|calls| *calls != 0),
+            u64::saturating_add,
+        );
         self.start("cluster_leased", "gauge", "1 while a cluster limit is leased, 0 while local.");
         self.by_rule(rules, |rule| Some((rule.cluster? == ClusterMode::Leased).into()), u64::min);
     }
@@ -216,6 +226,13 @@ impl Page<'_> {
         self.start("config_reloads_total", "counter", "Loads that changed the rules, or failed.");
         self.sample("result=\"success\"", stats.version);
         self.sample("result=\"failure\"", stats.failed_loads);
+        self.start("table_used", "gauge", "What is in each of the engine's tables.");
+        stats.tables.iter().for_each(|table| self.sample(label("table", table.name), table.used));
+        self.start("table_capacity", "gauge", "The ceiling of each of the engine's tables.");
+        stats
+            .tables
+            .iter()
+            .for_each(|table| self.sample(label("table", table.name), table.capacity));
         let help = "Times that a resource found no room.";
         self.single("resources_refused_total", "counter", help, stats.resources_refused);
         let help = "Idle resources that gave up their room.";

@@ -66,10 +66,25 @@ pub struct RuleStats {
     pub matched: bool,
     /// The calls that it would have refused, if it is a shadow.
     pub shadow_refusals: Option<u64>,
+    /// The calls that skipped it because they lacked the key or origin that it divides by.
+    pub calls_without_key: u64,
     /// The keys that it refuses most, hottest first, each with a lower bound on its refusals.
     pub hot_keys: Vec<(String, u64)>,
     /// What it holds this host to, if it is a cluster limit.
     pub cluster: Option<ClusterMode>,
+}
+
+/// How full one of the engine's tables is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableStats {
+    /// `resources`, `rules`, `keys` or `permits`, as in [`Capacities`](crate::Capacities), or
+    /// `rule_bytes` for the memory that rules and their state take.
+    pub name: &'static str,
+    /// What is in it. Over 65,536 entries, keys are estimated from a sample.
+    pub used: u64,
+    /// Its ceiling. A reserve for the resources and rules that have little lies above that.
+    pub capacity: u64,
 }
 
 /// A whole engine.
@@ -80,6 +95,8 @@ pub struct Stats {
     pub resources: Vec<ResourceStats>,
     /// Its rules, by source and then in their order.
     pub rules: Vec<RuleStats>,
+    /// How full its tables are.
+    pub tables: Vec<TableStats>,
     /// Times that the rules have changed.
     pub version: u64,
     /// Loads that were refused.
@@ -106,12 +123,13 @@ impl Stats {
     }
 }
 
-/// What a rule's book says.
+/// What a rule has seen, over all its resources.
 #[derive(Default)]
 struct Seen {
     matched: bool,
     is_leased: bool,
     shadow_refusals: u64,
+    calls_without_key: u64,
     hot_keys: Vec<HotKey>,
 }
 
@@ -149,7 +167,7 @@ impl Guard {
     /// What this resource has seen.
     pub fn stats(&self) -> Result<ResourceStats, Error> {
         let (instance, core) = (self.instance(), self.instance().core());
-        instance.recover_dead();
+        instance.review_calls();
         self.with_resource(|id| {
             let in_flight = core.in_flight().filter(|index| *index == id.index).count() as u64;
             resource_stats(core, id, self.resource().to_owned(), in_flight, instance.clock.now_ns())
@@ -162,24 +180,25 @@ impl Engine {
     pub fn stats(&self) -> Result<Stats, Error> {
         let (instance, tables, core) = (&*self.0, self.0.tables(), self.0.core());
         let catalogue = instance.settled_catalogue()?;
-        instance.recover_dead();
+        instance.review_calls();
         let now_ns = self.now_ns();
         let mut in_flight = HashMap::<u32, u64>::new();
         core.in_flight().for_each(|index| *in_flight.entry(index).or_default() += 1);
 
-        let (mut resources, mut books) = (Vec::new(), HashMap::<u32, Seen>::new());
+        let (mut resources, mut by_rule) = (Vec::new(), HashMap::<u32, Seen>::new());
         for (id, _) in compile::all_resources(tables) {
             let was_called = id != CATALOGUE && core.last_used_ns(id.index) != 0;
             let read = |step: StepReport| {
-                let book = core.book_stats(step.book);
-                let matched = book.matched || was_called && step.applies_to_all;
+                let counts = core.rule_counts(step.info);
+                let matched = counts.matched || was_called && step.applies_to_all;
                 (
                     step.rule,
                     Seen {
                         matched,
                         is_leased: step.is_leased,
-                        shadow_refusals: book.shadow_refusals,
-                        hot_keys: core.hot_keys(step.book).collect(),
+                        shadow_refusals: counts.shadow_refusals,
+                        calls_without_key: counts.calls_without_key,
+                        hot_keys: core.hot_keys(step.info).collect(),
                     },
                 )
             };
@@ -188,7 +207,7 @@ impl Engine {
                 .unwrap_or_default()
             {
                 let matched = seen.matched;
-                books.entry(rule).or_insert(seen).matched |= matched;
+                by_rule.entry(rule).or_insert(seen).matched |= matched;
             }
             let in_flight = in_flight.get(&id.index).copied().unwrap_or(0);
             resources.extend(
@@ -203,7 +222,7 @@ impl Engine {
             .iter()
             .flat_map(|source| source.entries.iter().map(move |entry| (source, entry)));
         let rules = entries.map(|(source, entry)| {
-            let mut seen = books.remove(&entry.id).unwrap_or_default();
+            let mut seen = by_rule.remove(&entry.id).unwrap_or_default();
             seen.hot_keys.sort_by_key(|hot| std::cmp::Reverse(hot.refusals));
             RuleStats {
                 id: entry.id,
@@ -212,6 +231,7 @@ impl Engine {
                 source: source.text.name.clone(),
                 matched: seen.matched,
                 shadow_refusals: entry.rule.shadow.then_some(seen.shadow_refusals),
+                calls_without_key: seen.calls_without_key,
                 cluster: matches!(&entry.rule.kind, Kind::Limit(limit) if limit.cluster).then_some(
                     if seen.is_leased { ClusterMode::Leased } else { ClusterMode::Local },
                 ),
@@ -223,9 +243,28 @@ impl Engine {
             }
         });
         // Relaxed: these are only statistics.
+        let rules: Vec<_> = rules.collect();
+        let (usage, capacities) = (core.usage(now_ns), tables.capacities);
+        let table =
+            |name, used, capacity: u32| TableStats { name, used, capacity: capacity.into() };
         let stats = Stats {
+            tables: vec![
+                table("resources", resources.len() as u64, capacities.resources),
+                table(
+                    "rules",
+                    catalogue.sources.iter().map(|source| source.rules.len() as u64).sum(),
+                    capacities.rules,
+                ),
+                table("keys", usage.keys, capacities.keys),
+                table("permits", usage.permits, capacities.permits),
+                table(
+                    "rule_bytes",
+                    8 * compile::used_words(tables),
+                    8 * tables.of_core.arena_words,
+                ),
+            ],
             resources,
-            rules: rules.collect(),
+            rules,
             version: catalogue.version,
             failed_loads: tables.control.failed_loads.load(Relaxed),
             resources_refused: tables.control.resources_refused.load(Relaxed),

@@ -165,3 +165,15 @@ pub(crate) fn is_locked(file: &File, start: u32, len: u32) -> io::Result<bool> {
     lock_call(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, len)
         .map(|lock| libc::c_int::from(lock.l_type) != libc::F_UNLCK)
 }
+
+/// The bytes that are free on a file's file system, and all that it has. `None` if it has no bound.
+pub(crate) fn space(file: &File) -> Option<(u64, u64)> {
+    let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
+    // SAFETY: the descriptor is open, and a call that succeeds fills the struct in.
+    let stats = unsafe {
+        check(libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr())).ok()?;
+        stats.assume_init()
+    };
+    let bytes = |blocks: u64| blocks.saturating_mul(stats.f_bsize as u64);
+    (stats.f_blocks != 0).then(|| (bytes(stats.f_bavail), bytes(stats.f_blocks)))
+}

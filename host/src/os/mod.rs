@@ -15,4 +15,4 @@ pub(crate) use fork::fork_depth;
 pub(crate) use life::{LifeLock, ProcessMark};
 pub(crate) use mapping::Mapping;
 pub(crate) use shared_file::SharedFile;
-pub(crate) use system::{boot_id, cpu_hint, random, warn};
+pub(crate) use system::{boot_id, cpu_count, cpu_hint, random, warn};

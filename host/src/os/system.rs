@@ -55,6 +55,12 @@ pub(crate) fn boot_id() -> io::Result<u128> {
     u128::from_str_radix(&text.trim().replace('-', ""), 16).map_err(io::Error::other)
 }
 
+/// The machine's CPUs, on any of which some process may run.
+pub(crate) fn cpu_count() -> u32 {
+    // SAFETY: the call takes only a number.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.try_into().unwrap_or(1)
+}
+
 /// The CPU that this thread was on a moment ago.
 #[inline(always)]
 pub(crate) fn cpu_hint() -> usize {

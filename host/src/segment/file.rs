@@ -207,7 +207,9 @@ impl SegmentFile {
             file.set_len(0)?;
             file::write_at(file, &UNFINISHED.to_ne_bytes(), 0)?;
             file.set_len(8 * preamble.words() as u64)?;
-            file::back(file, 0, 8 * preamble.words())?;
+            for (at, words) in preamble.first_parts() {
+                file::back(file, 8 * at, 8 * words)?;
+            }
             file::write_at(
                 file,
                 preamble.encode(boot_id()?).map(u64::to_ne_bytes).as_flattened(),
@@ -216,10 +218,9 @@ impl SegmentFile {
         };
         let written = fresh().and_then(|preamble| match write(preamble) {
             Ok(()) => Ok(preamble),
-            Err(error) => Err(refusal(
-                self.0.path(),
-                format!("cannot reserve its {} bytes: {error}", 8 * preamble.words()),
-            )),
+            Err(error) => {
+                Err(refusal(self.0.path(), format!("cannot reserve its first pages: {error}")))
+            }
         });
         if written.is_err() {
             // Nobody can be attached, and what was reserved would otherwise stay so.

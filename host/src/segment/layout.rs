@@ -1,7 +1,7 @@
 //! What lies where in a segment. Change [`LAYOUT_VERSION`] with any change here or in the core's words.
 
 use resilience_core::Word;
-use resilience_core::engine::{Engine as Core, MAX_OWNER};
+use resilience_core::engine::{self as core_engine, Engine as Core, MAX_OWNER};
 use resilience_core::waiters::Waiters;
 
 use super::UpkeepWords;
@@ -17,6 +17,8 @@ pub(super) const UNFINISHED: u64 = u64::from_le_bytes(*b"rsl-init");
 pub(super) const PREAMBLE_WORDS: usize = 16;
 /// Each process needs one for each bulkhead, or key of one, at which it has calls waiting.
 const WAITER_GROUPS: usize = 512;
+/// Resources are counted in this many groups, by the pattern that made them.
+pub(crate) const GROUPS: usize = 1024;
 /// A name's length, and its bytes.
 pub(crate) const NAME_WORDS: usize = 1 + MAX_NAME_BYTES / 8;
 
@@ -27,6 +29,8 @@ pub(super) struct Preamble {
     pub(super) capacities: Capacities,
     seed: u64,
     pub(super) time_base: TimeBase,
+    /// The key table's first level, which decides where each key lies.
+    first_key_entries: u32,
 }
 
 /// Why a file's first words are no preamble to use.
@@ -47,7 +51,8 @@ fn checksum(words: &[u64]) -> u64 {
 
 impl Preamble {
     pub(super) fn new(capacities: Capacities, seed: u64, time_base: TimeBase) -> Self {
-        Self { capacities, seed, time_base }
+        let first_key_entries = capacities.first_key_entries();
+        Self { capacities, seed, time_base, first_key_entries }
     }
 
     pub(super) fn encode(&self, boot_id: u128) -> [u64; PREAMBLE_WORDS] {
@@ -59,14 +64,16 @@ impl Preamble {
             self.seed,
             self.time_base.0,
         ];
-        let mut values = fixed.into_iter().chain(self.capacities.to_array().map(u64::from));
+        let sizes = self.capacities.to_array().into_iter().chain([self.first_key_entries]);
+        let mut values = fixed.into_iter().chain(sizes.map(u64::from));
         let mut words: [u64; PREAMBLE_WORDS] = std::array::from_fn(|_| values.next().unwrap_or(0));
         words[PREAMBLE_WORDS - 1] = checksum(&words[..PREAMBLE_WORDS - 1]);
         words
     }
 
     pub(super) fn decode(words: [u64; PREAMBLE_WORDS], boot_id: u128) -> Result<Self, Unusable> {
-        let [magic, version, boot_low, boot_high, seed, time_base, sizes @ .., sum] = words;
+        let [magic, version, boot_low, boot_high, seed, time_base, sizes @ .., first_keys, _, sum] =
+            words;
         let capacities = Capacities::from_array(std::array::from_fn(|at| sizes[at] as u32));
         match magic {
             UNFINISHED => Err(Unusable::Unfinished),
@@ -77,12 +84,21 @@ impl Preamble {
             }
             _ if version != LAYOUT_VERSION => Err(Unusable::OtherLayout),
             _ if capacities.check().is_err() => Err(Unusable::Damaged),
-            _ => Ok(Self::new(capacities, seed, TimeBase(time_base))),
+            _ => Ok(Self {
+                capacities,
+                seed,
+                time_base: TimeBase(time_base),
+                first_key_entries: first_keys as u32,
+            }),
         }
     }
 
-    fn table_words(&self) -> [usize; 12] {
-        let core = self.capacities.of_core();
+    fn of_core(&self) -> core_engine::Capacities {
+        self.capacities.of_core(self.first_key_entries)
+    }
+
+    fn table_words(&self) -> [usize; 14] {
+        let core = self.of_core();
         let resources = core.resources as usize;
         let text = 1 + self.capacities.text_bytes().div_ceil(8);
         let sizes = [
@@ -92,15 +108,27 @@ impl Preamble {
             MAX_OWNER.into(),
             MAX_OWNER.into(),
             (2 * resources).next_power_of_two(),
-            resources * NAME_WORDS,
+            resources,
+            GROUPS,
             (core.arena_words as usize).div_ceil(8 * 64),
-            text,
-            text,
             Waiters::words(WAITER_GROUPS),
+            // The rest grow.
+            resources * NAME_WORDS,
+            text,
+            text,
             core.words(),
         ];
         // Whole pairs of cache lines, which keeps the core's tables aligned.
         sizes.map(|words| words.next_multiple_of(16))
+    }
+
+    /// The place and length of each run of words that is read before anything grows.
+    pub(super) fn first_parts(&self) -> [(usize, usize); 4] {
+        let [fixed @ .., names, even_text, odd_text, _] = self.table_words();
+        let names_at: usize = fixed.iter().sum();
+        let texts_at = names_at + names;
+        let core_at = texts_at + even_text + odd_text;
+        [(0, names_at + NAME_WORDS), (texts_at, 1), (texts_at + even_text, 1), (core_at, 16)]
     }
 
     pub(super) fn words(&self) -> usize {
@@ -117,6 +145,10 @@ pub(crate) struct Control<'a> {
     pub(crate) resources_used: &'a Word,
     /// Where the search for a free resource index goes on.
     pub(crate) resource_cursor: &'a Word,
+    /// The resources that exist, but for the catalogue.
+    pub(crate) resource_count: &'a Word,
+    /// A large table is not searched for idle resources again before this.
+    pub(crate) reclaim_due_ns: &'a Word,
     /// Set while the index of names is being changed.
     pub(crate) index_is_dirty: &'a Word,
     /// Where the search for free blocks of the arena goes on.
@@ -133,13 +165,15 @@ pub(crate) struct Control<'a> {
 }
 
 impl<'a> Control<'a> {
-    const WORDS: usize = 11;
+    const WORDS: usize = 13;
 
     fn new(words: &'a [Word]) -> Option<Self> {
         let [
             lock,
             resources_used,
             resource_cursor,
+            resource_count,
+            reclaim_due_ns,
             index_is_dirty,
             heap_cursor,
             resources_refused,
@@ -153,6 +187,8 @@ impl<'a> Control<'a> {
             lock,
             resources_used,
             resource_cursor,
+            resource_count,
+            reclaim_due_ns,
             index_is_dirty,
             heap_cursor,
             resources_refused,
@@ -169,6 +205,7 @@ impl<'a> Control<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Tables<'a> {
     pub(crate) core: Core<'a>,
+    pub(crate) of_core: core_engine::Capacities,
     pub(crate) capacities: Capacities,
     pub(crate) control: Control<'a>,
     pub(crate) upkeep: UpkeepWords<'a>,
@@ -178,6 +215,9 @@ pub(crate) struct Tables<'a> {
     pub(crate) marks: &'a [Word],
     /// A hash table from names to resource indices. Its length is a power of two.
     pub(crate) index: &'a [Word],
+    /// Each resource's group, and the size of each group.
+    pub(crate) groups: &'a [Word],
+    pub(crate) group_sizes: &'a [Word],
     pub(crate) names: &'a [[Word; NAME_WORDS]],
     /// A bit for each block of the arena that is in use.
     pub(crate) heap: &'a [Word],
@@ -188,7 +228,7 @@ pub(crate) struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub(super) fn new(mut words: &'a [Word], preamble: &Preamble) -> Option<Self> {
-        let capacities = preamble.capacities;
+        let (capacities, of_core) = (preamble.capacities, preamble.of_core());
         let [
             _,
             control,
@@ -196,22 +236,27 @@ impl<'a> Tables<'a> {
             owners,
             marks,
             index,
-            names,
+            groups,
+            group_sizes,
             heap,
+            waiters,
+            names,
             even_text,
             odd_text,
-            waiters,
             core,
         ] = preamble.table_words().map(|len| words.split_off(..len));
         Some(Self {
-            core: Core::new(core?, capacities.of_core(), preamble.seed).ok()?,
+            core: Core::new(core?, of_core, preamble.seed).ok()?,
+            of_core,
             capacities,
             control: Control::new(control?)?,
             upkeep: UpkeepWords::new(upkeep?)?,
             owners: owners?.get(..MAX_OWNER.into())?,
             marks: marks?.get(..MAX_OWNER.into())?,
             index: index?,
-            names: names?.as_chunks().0.get(..capacities.of_core().resources as usize)?,
+            groups: groups?,
+            group_sizes: group_sizes?,
+            names: names?.as_chunks().0.get(..of_core.resources as usize)?,
             heap: heap?,
             texts: [even_text?, odd_text?],
             waiters: Waiters::new(waiters?, WAITER_GROUPS)?,

@@ -1,6 +1,7 @@
 //! An engine's memory: a private mapping, or a file that several processes map.
 
 mod file;
+mod growth;
 mod layout;
 mod layout_1;
 mod other_layout;
@@ -9,19 +10,19 @@ mod upkeep_words;
 
 pub(crate) use file::refusal;
 pub use file::remove_segment;
-pub(crate) use layout::{NAME_WORDS, Tables};
+pub(crate) use layout::{GROUPS, NAME_WORDS, Tables};
 pub(crate) use layout_1::{Contents, Fingerprint};
 pub(crate) use other_layout::{Earlier, Location};
 pub(crate) use owner::{Membership, forget_declaration};
 
-use std::io;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 
 use self::file::SegmentFile;
 use self::layout::Preamble;
 use self::upkeep_words::UpkeepWords;
 use crate::clock::TimeBase;
-use crate::os::{self, Mapping, SharedFile, fork, random};
+use crate::os::{Mapping, SharedFile, fork, random};
 use crate::{Capacities, Error, Options};
 
 /// The memory, and what it was created with.
@@ -29,6 +30,8 @@ pub(crate) struct Segment {
     preamble: Preamble,
     mapping: Mapping,
     file: Option<SegmentFile>,
+    /// Until this time calls do not ask for more memory, since there was none.
+    full_until_ns: AtomicU64,
 }
 
 impl Segment {
@@ -48,10 +51,28 @@ impl Segment {
             let mapping = Mapping::private(preamble.words()).map_err(|error| {
                 Error::Capacity(format!("cannot map memory for these capacities: {error}"))
             })?;
-            return Ok(Self { preamble, mapping, file: None });
+            return Self::new(preamble, mapping, None, options);
         };
         let (file, preamble, mapping) = SegmentFile::open(path, options, fresh)?;
-        Ok(Self { preamble, mapping, file: Some(file) })
+        Self::new(preamble, mapping, Some(file), options)
+    }
+
+    fn new(
+        preamble: Preamble,
+        mapping: Mapping,
+        file: Option<SegmentFile>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let segment = Self { preamble, mapping, file, full_until_ns: AtomicU64::new(0) };
+        let prepare = |tables: Tables<'_>| tables.core.prepare(&segment);
+        if options.access == crate::options::Access::Look || segment.tables().is_some_and(prepare) {
+            return Ok(segment);
+        }
+        segment.finish_opening();
+        Err(refusal(
+            segment.path().unwrap_or("".as_ref()),
+            "its file system has no space left for it",
+        ))
     }
 
     pub(crate) fn capacities(&self) -> Capacities {
@@ -81,14 +102,6 @@ impl Segment {
 
     pub(crate) fn is_deleted(&self) -> bool {
         self.shared_file().is_some_and(SharedFile::is_deleted)
-    }
-
-    /// Gives part of a shared segment real memory, so that using it cannot raise SIGBUS. What is
-    /// there stays as it is. It allocates nothing.
-    #[allow(dead_code, reason = "no table grows yet")]
-    pub(crate) fn back(&self, offset_bytes: usize, len_bytes: usize) -> io::Result<()> {
-        self.shared_file()
-            .map_or(Ok(()), |file| os::file::back(&*file.get()?, offset_bytes, len_bytes))
     }
 
     /// Lets go of the memory while other threads may still be using its addresses.

@@ -48,7 +48,7 @@ fn calls_past_the_permits_or_keys_are_refused_and_counted() {
     let (engine, _) = sized("[[limit]]; resource='k'; rate='1/min'; per='key'", SMALL);
     let a = engine.guard("a").unwrap();
     let held = fill(&a, Call::new());
-    assert_eq!((held.len(), refusal(&a).0), (34, Reason::Capacity));
+    assert_eq!((held.len(), refusal(&a).0), (SMALL.permits as usize, Reason::Capacity));
     assert_eq!(count(&a, Counter::RefusedCapacity), 2);
     drop(held);
 

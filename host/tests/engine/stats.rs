@@ -59,10 +59,11 @@ fn rules_that_no_call_has_matched_are_listed() {
     };
     check();
     // Neither reclaiming the one resource that matched nor a reload forgets it.
-    for other in 0..30 {
-        clock.advance(ms(60_000));
-        assert!(engine.guard(&other.to_string()).unwrap().allow());
-    }
+    clock.advance(ms(60_000));
+    let busy = (0..).map_while(|other| {
+        engine.guard(&format!("busy-{other}")).ok()?.enter().map(|permit| permit.into_owned()).ok()
+    });
+    drop(Vec::from_iter(busy));
     assert!(engine.stats().unwrap().resource("up/1").is_none());
     reload(&engine, &text.replace("9/s", "8/s"));
     check();

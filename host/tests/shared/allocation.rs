@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::VecDeque;
 
-use resilience::{Call, CallError, Counter, Guard, Key, Reason};
+use resilience::{Call, CallError, Capacities, Counter, Guard, Key, Reason};
 
 use crate::process::*;
 use crate::support::*;
@@ -92,7 +92,8 @@ fn a_childs_first_call_and_recovery_allocate_nothing() {
 
 #[test]
 fn a_million_pattern_resources_run_in_fixed_memory_and_old_guards_still_work() {
-    let (engine, _, clock) = manual("[[bulkhead]]; pattern='[0-9]+'; max=1");
+    let capacities = Capacities { resources: 1024, ..Capacities::default() };
+    let (engine, clock) = sized("[[bulkhead]]; pattern='[0-9]+'; max=1", capacities);
     let first = engine.guard("0").unwrap();
     let (mut live, mut bytes_early) = (VecDeque::new(), 0);
     for number in 0..1_000_000 {

@@ -12,7 +12,7 @@ const ONE_CALL: &str = "[[limit]]; resource='a'; rate='1/h'";
 const GROUP: u32 = 61_000;
 
 #[test]
-fn the_default_segment_is_small_private_and_reserved() {
+fn the_default_segment_is_small_and_private() {
     let name = format!("test-{}-{}", std::process::id(), fastrand::u64(..));
     let options = Options::new().shared(&name);
     let engine = options.clone().open().unwrap();
@@ -23,8 +23,8 @@ fn the_default_segment_is_small_private_and_reserved() {
     remove_segment(options).unwrap();
     assert_says(in_use, "still attached");
     assert_eq!(path.to_str().unwrap(), format!("/dev/shm/resilience-{name}"));
-    assert!(file.len() <= 16 << 20 && file.blocks() * 512 >= file.len() && !path.exists());
-    assert_eq!((file.mode() & 0o777, sizes.resources, sizes.processes), (0o600, 1024, 256));
+    assert!(file.blocks() * 512 <= 4 << 20 && !path.exists());
+    assert_eq!((file.mode() & 0o777, sizes.resources, sizes.processes), (0o600, 24_576, 4087));
 }
 
 #[test]

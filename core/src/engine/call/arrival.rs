@@ -1,0 +1,227 @@
+//! A call as its rules see it, and its way through their steps.
+
+use crate::engine::features::HOSTED;
+use crate::engine::rules::Rule;
+use crate::engine::rules::select::Selected;
+use crate::engine::tables::arena::{Arena, Step};
+use crate::engine::tables::holds::Hold;
+use crate::engine::tables::keys::KeyedRules;
+use crate::engine::tables::permits::Record;
+use crate::engine::tables::plan::{FIRST_OF_LIMITS, PlanView, steps};
+use crate::engine::{Call, Engine, Platform, Reason};
+use crate::key_table::{Address, Entry, KeyUse};
+use crate::{Denied, Force, Priority, Word};
+
+/// Why one step did not pass a call.
+#[derive(Clone, Copy)]
+pub(crate) enum Stop {
+    Denied(Denied),
+    /// A key found no entry, or the permit has no hold left.
+    Full(Denied),
+    /// The call must be decided afresh: a reload has changed what the state's words mean, or the
+    /// step needs a pin or a check that the call has not had.
+    Again,
+    Damaged,
+}
+
+/// A stop, and the step that made it.
+pub(crate) type Halt = (Step, Stop);
+
+/// A call under one version of its resource's plan.
+pub(crate) struct Arrival<'e, 'a, P> {
+    pub(crate) engine: &'e Engine<'a>,
+    /// What a rule may read. Without a pin, that is only the part of the arena that has memory.
+    pub(crate) arena: Arena<'a>,
+    pub(crate) call: &'e Call<'e>,
+    pub(crate) platform: &'e P,
+    pub(crate) resource: u32,
+    pub(crate) version: u64,
+    pub(crate) force: Force,
+    pub(crate) now_ns: u64,
+    pub(crate) is_pinned: bool,
+}
+
+/// What a call has taken so far.
+pub(crate) struct Taken<'a> {
+    pub(crate) record: Record<'a>,
+    /// Holds in use.
+    pub(crate) held: usize,
+    pub(crate) wait_ns: u64,
+    pub(crate) timeout_ns: u64,
+    /// Whether every step was checked before any was taken.
+    pub(crate) is_checked: bool,
+    /// Whether a shadow would have refused.
+    pub(crate) is_shadowed: bool,
+}
+
+impl<'a> Taken<'a> {
+    #[inline(always)]
+    pub(crate) fn free_hold(&self) -> Result<Hold<'a>, Stop> {
+        self.record.hold(self.held).ok_or(Stop::Full(Denied::NEVER))
+    }
+}
+
+/// Going through the steps. The code for each is written once and compiled twice: in line for
+/// plain steps, with everything left out that only a flag asks for, and apart for the others.
+impl<'a, P: Platform> Arrival<'_, 'a, P> {
+    /// The first step that would refuse the call. Of the limits or breakers that would, it is the
+    /// one that will do so longest: retrying any sooner would be in vain.
+    #[inline(always)]
+    pub(super) fn check_all(&self, words: &'a [Word]) -> Result<(), Halt> {
+        let mut rest = words;
+        while let Some((step, later)) = steps(rest).next().zip(rest.get(1..)) {
+            match self.check(step) {
+                Ok(()) => rest = later,
+                Err(Stop::Denied(denied)) if !later.is_empty() => {
+                    return Err(self.longest_denial(step, denied, later));
+                }
+                Err(stop) => return Err((step, stop)),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn longest_denial(&self, first: Step, denied: Denied, later: &[Word]) -> Halt {
+        let (mut longest, reason) = ((first, denied), first.reason());
+        if matches!(reason, Reason::Limit | Reason::Breaker) {
+            for step in steps(later).filter(|step| step.reason() == reason) {
+                match self.check_special(step) {
+                    Err(Stop::Denied(denied)) if denied > longest.1 => longest = (step, denied),
+                    Err(Stop::Again) => return (step, Stop::Again),
+                    Ok(()) | Err(_) => {}
+                }
+            }
+        }
+        (longest.0, Stop::Denied(longest.1))
+    }
+
+    #[inline(always)]
+    fn check(&self, step: Step) -> Result<(), Stop> {
+        match step.plain() {
+            Some(step) if HOSTED => self.check_selected(Selected::whole(step)),
+            Some(_) | None => self.check_special(step),
+        }
+    }
+
+    /// A shadow is judged once, when it is taken.
+    #[inline(never)]
+    pub(crate) fn check_special(&self, step: Step) -> Result<(), Stop> {
+        if step.has(Step::SHADOW | Step::METER) {
+            return Ok(());
+        }
+        self.select(step, false)?.map_or(Ok(()), |selected| self.check_selected(selected))
+    }
+
+    #[inline(always)]
+    fn check_selected(&self, selected: Selected) -> Result<(), Stop> {
+        for_kind!(selected.step.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
+    }
+
+    #[inline(always)]
+    pub(super) fn take_all(&self, plan: PlanView<'a>, taken: &mut Taken<'a>) -> Result<(), Halt> {
+        let first_of_limits = FIRST_OF_LIMITS.index(plan.head);
+        for (position, step) in plan.steps().enumerate() {
+            if HOSTED && position == first_of_limits && !taken.is_checked {
+                // What the first limit takes never goes back. Its own take is check enough for it.
+                for later in steps(plan.words.get(position + 1..).unwrap_or_default()) {
+                    self.check(later).map_err(|stop| (later, stop))?;
+                }
+            }
+            match step.plain() {
+                Some(step) if HOSTED => self.take_selected(taken, Selected::whole(step)),
+                Some(_) | None => self.take_special(taken, step),
+            }
+            .map_err(|stop| (step, stop))?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(crate) fn take_special(&self, taken: &mut Taken<'a>, step: Step) -> Result<(), Stop> {
+        let Some(selected) = self.select(step, true)? else { return Ok(()) };
+        match self.take_selected(taken, selected) {
+            Err(Stop::Denied(_) | Stop::Full(_)) if step.has(Step::SHADOW) => {
+                taken.is_shadowed = true;
+                self.arena.note_shadow_refusal(self.arena.info_of(step));
+                self.note_refused_key(step);
+                Ok(())
+            }
+            // Every enforced rule has passed the call, and a shadow is no reason to charge it twice.
+            Err(Stop::Again) if step.has(Step::SHADOW) => Ok(()),
+            verdict => verdict,
+        }
+    }
+
+    #[inline(always)]
+    fn take_selected(&self, taken: &mut Taken<'a>, selected: Selected) -> Result<(), Stop> {
+        for_kind!(selected.step.kind().ok_or(Stop::Damaged)?, R => R::take(self, taken, selected))
+    }
+
+    /// Counts a refusal against the call's key, if the step has one. It needs a pin.
+    pub(super) fn note_refused_key(&self, step: Step) {
+        let key = || self.arena.selection(step)?.key_of(self.call);
+        if HOSTED && let Some(key) = key() {
+            self.arena.vote_for_hot_key(self.arena.info_of(step), key, self.engine.hash(key));
+        }
+    }
+}
+
+/// What rules have in common.
+impl<'e, 'a, P: Platform> Arrival<'e, 'a, P> {
+    /// Stands before any write from a check.
+    #[inline(always)]
+    pub(crate) const fn require_pin(&self) -> Result<(), Stop> {
+        if self.is_pinned { Ok(()) } else { Err(Stop::Again) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn priority(&self) -> Priority {
+        self.call.priority.unwrap_or_else(|| self.platform.priority())
+    }
+
+    #[inline(always)]
+    pub(crate) const fn keyed_rules(&self) -> KeyedRules<'e, 'a, P> {
+        KeyedRules { engine: self.engine, platform: self.platform }
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self, selected: Selected, key_use: KeyUse) -> Result<Address, Stop> {
+        self.arena.address(selected.step, selected.hash, key_use).ok_or(Stop::Damaged)
+    }
+
+    /// The entry of the call's key, made if need be.
+    #[inline(always)]
+    pub(crate) fn key_entry(&self, selected: Selected, key_use: KeyUse) -> Result<Entry<'a>, Stop> {
+        let (table, address) = (self.engine.keys.table(), self.address(selected, key_use)?);
+        table.entry(address, self.now_ns, &self.keyed_rules()).map_err(Stop::Full)
+    }
+
+    /// Judges a step's one word of state, or that of the call's key, without changing anything.
+    #[inline(always)]
+    pub(crate) fn check_word(
+        &self,
+        selected: Selected,
+        key_use: KeyUse,
+        judge: impl FnOnce(u64) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let (keys, mut missing) = (&self.engine.keys, None);
+        let word = if selected.step.has(Step::KEYED) {
+            let address = self.address(selected, key_use)?;
+            let entry = keys.table().find(address);
+            missing = entry.is_none().then_some(address);
+            entry.map_or(0, |entry| entry.seen)
+        } else {
+            self.arena.state_word(selected.step).ok_or(Stop::Damaged)?
+        };
+        judge(word)?;
+        match missing {
+            Some(address) if keys.next_len().is_none() => keys
+                .table()
+                .vacancy(address, self.now_ns, &self.keyed_rules())
+                .map(drop)
+                .map_err(Stop::Full),
+            Some(_) | None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
+
+use crate::Outcome;
+use crate::atomic::Relaxed;
+use crate::engine::features::HOSTED;
+use crate::engine::rules::{Breaker, Rule};
+use crate::engine::tables::arena::Step;
+use crate::engine::tables::holds::Held;
+use crate::engine::tables::permits::{Record, Status, Summary};
+use crate::engine::tables::plan::{IS_WATCHED, OBSERVES, Plan, PlanView};
+use crate::engine::{Counter, Engine, ExitError, PermitId, Platform};
+
+/// How a call ended, as its rules learn it.
+#[derive(Clone, Copy)]
+pub(crate) struct Ended {
+    pub(crate) summary: Summary,
+    pub(crate) outcome: Outcome,
+    pub(crate) now_ns: u64,
+    pub(crate) elapsed_ns: u64,
+}
+
+impl<'a> Engine<'a> {
+    /// Ends a call, and returns the outcome that was counted: one that overran its timeout is a
+    /// [`Timeout`](Outcome::Timeout) however it ended. Of two exits with one permit, one fails.
+    #[inline(always)]
+    pub fn exit(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
+        self.end(permit, false, outcome, now_ns, platform)
+    }
+
+    /// Like [`exit`](Self::exit), and one atomic instruction cheaper, for a caller that knows that
+    /// no other thread is using the permit.
+    #[inline(always)]
+    pub fn exit_owned(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
+        self.end(permit, true, outcome, now_ns, platform)
+    }
+
+    #[inline(always)]
+    fn end(
+        &self,
+        permit: PermitId,
+        is_owned: bool,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
+        let (record, summary) = loop {
+            let record = self.permits.redeem(permit, platform.owner())?;
+            let summary = record.summary();
+            // Upkeep, in any process, may be counting a watched call as overdue.
+            if is_owned && !summary.has(IS_WATCHED) || record.try_status(Status::BUSY) {
+                break (record, summary);
+            }
+        };
+        let (status, elapsed_ns) = (record.status(), record.elapsed_ns(now_ns));
+        let overran = record.overran(elapsed_ns) && outcome != Outcome::Neutral;
+        let outcome = if status.is_counted() || overran { Outcome::Timeout } else { outcome };
+        let ended = Ended { summary, outcome, now_ns, elapsed_ns };
+        self.end_holds(record, summary.held(), status != Status::IN_FLIGHT, &ended, platform);
+
+        let Some(row) = self.rows.at(summary.row_at()) else {
+            record.set_status(Status::FREE);
+            return Ok(outcome);
+        };
+        if status.is_counted() {
+            row.add(Counter::StillRunning, 1_u64.wrapping_neg());
+        } else {
+            self.roll_recent(summary.resource(), now_ns);
+            row.add_end(outcome, elapsed_ns);
+            if HOSTED && summary.has(OBSERVES) {
+                self.observe_pinned(record.plan(), ended);
+            }
+        }
+        self.permits.release(&record, row, summary.resource());
+        Ok(outcome)
+    }
+
+    /// Reports to each breaker and returns each seat. Tickets that are `contested` may also be
+    /// taken by a thread that has found the call overdue.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(super) fn end_holds(
+        &self,
+        record: Record<'a>,
+        held: usize,
+        are_contested: bool,
+        ended: &Ended,
+        platform: &impl Platform,
+    ) {
+        for hold in record.holds(held) {
+            match hold.held() {
+                Held::Seat(seat) => {
+                    self.seats().give_back(seat);
+                    seat.line().inspect(|line| platform.seat_freed(*line));
+                }
+                Held::Ticket(held) if held.take_out(are_contested) => {
+                    Breaker::report(self, held.settings_at(), held.ticket, ended);
+                }
+                Held::Ticket(_) | Held::Nothing => {}
+            }
+        }
+    }
+
+    /// Gives back what a call that is not to be made has taken. It takes the record's index, which
+    /// fits a register where a record does not.
+    #[inline(never)]
+    pub(super) fn roll_back(
+        &self,
+        index: usize,
+        held: usize,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) {
+        if let Some(record) = self.permits.record(index) {
+            // A neutral outcome changes no breaker's state, so nothing reads the summary.
+            let ended = Ended {
+                summary: record.summary(),
+                outcome: Outcome::Neutral,
+                now_ns,
+                elapsed_ns: 0,
+            };
+            self.end_holds(record, held, true, &ended, platform);
+        }
+    }
+
+    #[inline(never)]
+    fn observe_pinned(&self, plan: Plan, ended: Ended) {
+        self.arena.plan(plan).inspect(|plan| self.observe(*plan, &ended));
+    }
+
+    /// Lets each step that applies to such calls learn from one.
+    pub(super) fn observe(&self, plan: PlanView<'a>, ended: &Ended) {
+        if ended.outcome == Outcome::Neutral {
+            return;
+        }
+        let skipped = if ended.summary.is_inbound() { Step::OUTBOUND } else { Step::SYSTEM };
+        for step in plan.steps().filter(|step| !step.has(skipped)) {
+            step.kind().and_then(|kind| for_kind!(kind, R => R::finish(self.arena, step, ended)));
+        }
+    }
+
+    /// Moves the start of a call's work, and so of its timeout. No other thread may be ending the
+    /// call.
+    pub fn set_start(
+        &self,
+        permit: PermitId,
+        start_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<(), ExitError> {
+        let record = self.permits.redeem(permit, platform.owner())?;
+        if record.status().is_counted() {
+            return Err(ExitError::Stale);
+        }
+        // Relaxed: see the permit table.
+        record.start_ns().store(start_ns, Relaxed);
+        Ok(())
+    }
+
+    /// When a call's work may start, and how long it may take: zero if no rule says.
+    pub fn schedule_of(
+        &self,
+        permit: PermitId,
+        platform: &impl Platform,
+    ) -> Result<(u64, u64), ExitError> {
+        let record = self.permits.redeem(permit, platform.owner())?;
+        // Relaxed: see the permit table.
+        Ok((record.start_ns().load(Relaxed), record.timeout_ns()))
+    }
+
+    /// The permit of the call that now holds a [short](PermitId::short) permit's record.
+    #[inline(always)]
+    pub fn lengthen(&self, short: u32) -> PermitId {
+        self.permits.lengthen(short)
+    }
+}

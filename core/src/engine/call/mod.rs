@@ -1,0 +1,14 @@
+//! A call, from its request to its end.
+
+pub(super) mod admit;
+pub(super) mod advice;
+pub(super) mod arrival;
+pub(super) mod finish;
+mod overdue;
+mod pin;
+pub(super) mod platform;
+pub(super) mod policy;
+mod recover;
+pub(super) mod request;
+mod upkeep;
+pub(super) mod verdict;

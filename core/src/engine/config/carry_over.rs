@@ -1,0 +1,117 @@
+//! Writing steps that carry on the state of earlier ones.
+//!
+//! An earlier step must be in a current plan, or new. It is left as it is, so a reload that fails
+//! changes nothing.
+
+use super::spec::StepSpec;
+use super::writer::{Allocator, ArenaFull, Writer};
+use crate::atomic::{Relaxed, store_all};
+use crate::engine::rules::{Action, Bucket, Rule, StepKind};
+use crate::engine::tables::arena::*;
+use crate::{BucketPolicy, WindowPolicy};
+
+impl<A: Allocator> Writer<'_, A> {
+    /// Writes a list of sorted hashes.
+    pub fn list(&mut self, hashes: &[u64]) -> Result<List, ArenaFull> {
+        self.write(hashes.len(), hashes.iter().copied())
+    }
+
+    /// Writes a list of keys' hashes, sorted, each with its step from [`Self::override_step`].
+    pub fn overrides(&mut self, overrides: &[(u64, Step)]) -> Result<List, ArenaFull> {
+        self.write(2 * overrides.len(), overrides.iter().flat_map(|(hash, own)| [*hash, own.0]))
+    }
+
+    /// Writes settings that any number of keys can have in place of their rule's. Their state stays
+    /// in the key table. A limit of zero needs the `earlier` keyed step, and the key's hash.
+    pub fn override_step(
+        &mut self,
+        action: Action,
+        earlier: Option<(Step, u64)>,
+    ) -> Result<Step, ArenaFull> {
+        let arena = self.engine.arena;
+        let before = earlier.and_then(|(keyed, hash)| {
+            let own = arena.override_in(List(arena.selection(keyed)?.overrides), hash);
+            Some(own.unwrap_or(keyed)).filter(|own| own.is(StepKind::Bucket))
+        });
+        let (kind, flags, _) = action.shape();
+        let (at, words) = self.allocate(SELECTION_AT)?;
+        self.at_rest(action, before).store(words.get(POLICY_AT..).unwrap_or_default());
+        Ok(Step::new(kind, flags).placed(at, 0))
+    }
+
+    /// Writes a step, which carries on the state of the `earlier` step of the same rule.
+    pub fn step(&mut self, spec: &StepSpec, earlier: Option<Step>) -> Result<Step, ArenaFull> {
+        let (wanted, _) = spec.shape();
+        let alike = earlier.filter(|earlier| earlier.has(Step::KEYED) == wanted.has(Step::KEYED));
+        let spec = StepSpec { action: self.at_rest(spec.action, alike), ..*spec };
+        let (mut shape, ring_pairs) = spec.shape();
+        shape.0 |= wanted.0 & Step::SHUT;
+
+        let kept = earlier.filter(|earlier| earlier.is_like(shape));
+        let prior = kept.and_then(|kept| self.prior_settings(&spec, kept));
+        shape.0 |= kept.map_or(0, |kept| kept.0 & Step::PARITY);
+        if prior.is_some() {
+            shape.0 ^= Step::RESCALES | Step::PARITY;
+        }
+        let (step, words) = self.fill(&spec, shape, ring_pairs, kept)?;
+        if let Some((policy, overrides)) = prior {
+            policy.store(words.get(PRIOR_AT..).unwrap_or_default());
+            store_all(words.get(PRIOR_OVERRIDES_AT..).unwrap_or_default(), &[overrides.0]);
+        }
+        self.carry_over(earlier, step);
+        Ok(step)
+    }
+
+    /// Writes a step with the settings and lists of a `template` and a state of its own, which is
+    /// that of its `earlier` copy if there is one. `origins` replaces the template's.
+    pub fn copy(
+        &mut self,
+        template: Step,
+        earlier: Option<Step>,
+        origins: Option<List>,
+    ) -> Result<Step, ArenaFull> {
+        let settings = self.engine.arena.settings(template).ok_or(ArenaFull)?;
+        let copied = settings.part(0).unwrap_or_default();
+        let owner = copied.first().map_or(0, |word| word.load(Relaxed));
+        let kept = earlier.filter(|earlier| earlier.is_like(template));
+        let (step, words) = self.place(template, owner, settings.ring_extent().1, kept)?;
+        let pairs = words.iter().zip(copied).skip(POLICY_AT);
+        pairs.for_each(|(word, value)| word.store(value.load(Relaxed), Relaxed));
+        if let Some((selection, List(origins))) = self.engine.arena.selection(step).zip(origins) {
+            Selection { origins, ..selection }.store(words.get(SELECTION_AT..).unwrap_or_default());
+        }
+        self.carry_over(earlier, step);
+        Ok(step)
+    }
+
+    fn carry_over(&self, earlier: Option<Step>, step: Step) -> Option<()> {
+        for_kind!(step.kind()?, R => R::carry_over(self.engine.arena, earlier?, step, self.now_ns))
+    }
+
+    /// A limit of zero keeps the settings of the one `before` it, under which its debts run down.
+    fn at_rest(&self, action: Action, before: Option<Step>) -> Action {
+        let kept = || {
+            let (before, policy) =
+                before.and_then(|step| Some((step, self.engine.arena.policy(step)?)))?;
+            if before.is(StepKind::Window) {
+                return WindowPolicy::load(policy).map(Action::Window);
+            }
+            BucketPolicy::load(policy).filter(|_| before.is(StepKind::Bucket)).map(Action::Bucket)
+        };
+        if action == Action::RefuseAll { kept().unwrap_or(action) } else { action }
+    }
+
+    /// The settings that a bucket's words were written under, if the new ones differ for any key.
+    fn prior_settings(&self, spec: &StepSpec, kept: Step) -> Option<(BucketPolicy, List)> {
+        let (arena, Action::Bucket(policy)) = (self.engine.arena, spec.action) else { return None };
+        let (prior, overrides) =
+            (Bucket::policy(arena, kept)?, List(arena.selection(kept)?.overrides));
+        let scale = |policy| BucketPolicy { max_wait_ns: 0, ..policy };
+        let scales = |list| {
+            arena.overrides(list).map(|(hash, own)| (hash, Bucket::policy(arena, own).map(scale)))
+        };
+        let is_same =
+            scale(prior) == scale(policy) && scales(overrides).eq(scales(spec.selectors.overrides));
+        (!is_same).then_some((prior, overrides))
+    }
+}

@@ -1,0 +1,201 @@
+//! A token bucket or a leaky bucket, for a whole rule or for each key.
+//!
+//! A bucket's word means something only under the rate that it was written with. Its lowest bit,
+//! the *parity*, tells the present settings from the prior ones, and whoever meets a word of the
+//! prior ones *rescales* it.
+
+use super::select::Selected;
+use super::window::{carry_warmth, warmth_words};
+use super::{POLICY_WORDS, Rule, Stage};
+use crate::atomic::{Acquire, Relaxed, compete};
+use crate::engine::call::arrival::{Arrival, Stop, Taken};
+use crate::engine::features::HOSTED;
+use crate::engine::tables::arena::{Arena, List, PRIOR_AT, PRIOR_OVERRIDES_AT, Step, WARM_UP_AT};
+use crate::engine::{Gauge, Platform, Reason};
+use crate::key_table::KeyUse;
+use crate::primitives::bucket::{PARITY_BIT, Request};
+use crate::primitives::warm_up::Warmth;
+use crate::{BucketPolicy, Denied, WarmUp};
+
+const _: () = assert!(BucketPolicy::WORDS <= POLICY_WORDS);
+
+/// Stands in for the settings of a limit of zero that replaces no other.
+pub(crate) const NEVER_USED: BucketPolicy =
+    BucketPolicy { interval_ticks: 2, capacity_ticks: 2, skip: 0, stretch: 0, max_wait_ns: 0 };
+
+pub(crate) struct Bucket;
+
+#[inline(always)]
+pub(crate) const fn parity_of(step: Step) -> u64 {
+    if step.has(Step::PARITY) { PARITY_BIT } else { 0 }
+}
+
+impl Bucket {
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn policy(arena: Arena<'_>, step: Step) -> Option<BucketPolicy> {
+        BucketPolicy::load(arena.policy(step)?)
+    }
+
+    /// A word in terms of the selected settings, whichever it was written under.
+    #[inline(always)]
+    pub(crate) fn current(
+        arena: Arena<'_>,
+        selected: Selected,
+        word: u64,
+        now_ns: u64,
+    ) -> Option<u64> {
+        if !selected.step.has(Step::RESCALES) || word & PARITY_BIT == parity_of(selected.step) {
+            return Some(word);
+        }
+        Self::rescaled(arena, selected, word, now_ns)
+    }
+
+    #[cold]
+    fn rescaled(arena: Arena<'_>, selected: Selected, word: u64, now_ns: u64) -> Option<u64> {
+        let Selected { step, own, hash } = selected;
+        let prior = match arena.override_in(Self::prior_overrides(arena, step)?, hash) {
+            Some(prior) => Self::policy(arena, prior)?,
+            None => BucketPolicy::load(arena.settings(step)?.part(PRIOR_AT)?)?,
+        };
+        Some(Self::policy(arena, own)?.rescale(&prior, word, now_ns) | parity_of(step))
+    }
+
+    pub(crate) fn prior_overrides(arena: Arena<'_>, step: Step) -> Option<List> {
+        if !step.has(Step::RESCALES) {
+            return Some(List::EMPTY);
+        }
+        // Relaxed, like all of a step's words.
+        Some(List(arena.settings(step)?.part(PRIOR_OVERRIDES_AT)?.first()?.load(Relaxed)))
+    }
+
+    /// The word after the call, and its wait. `word` must be loaded before this is called: a word
+    /// that newer settings have written is then always seen together with their version.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    fn decide(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        word: u64,
+        request: Request,
+    ) -> Result<(u64, u64), Stop> {
+        if HOSTED && arrival.engine.version() != arrival.version {
+            return Err(Stop::Again);
+        }
+        let word =
+            Self::current(arrival.arena, selected, word, arrival.now_ns).ok_or(Stop::Damaged)?;
+        let policy = Self::policy(arrival.arena, selected.own).ok_or(Stop::Damaged)?;
+        let (next, wait_ns) = policy.decide(word, request).map_err(Stop::Denied)?;
+        Ok((next | parity_of(selected.step), wait_ns))
+    }
+
+    #[inline(always)]
+    fn request(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+    ) -> Result<Request, Stop> {
+        if selected.own.has(Step::SHUT) {
+            return Err(Stop::Denied(Denied::NEVER));
+        }
+        Ok(Request::new(arrival.now_ns, arrival.call.cost, arrival.call.max_wait_ns))
+    }
+
+    #[inline(never)]
+    fn warmth(arena: Arena<'_>, Selected { step, own, .. }: Selected) -> Option<Warmth<'_>> {
+        let curve = WarmUp::load(arena.settings(step)?.part(WARM_UP_AT)?)?;
+        Some(curve.of_bucket(warmth_words(arena, step)?, &Self::policy(arena, own)?))
+    }
+}
+
+impl Rule for Bucket {
+    const STAGE: Stage = Stage::Limit;
+    const REASON: Reason = Reason::Limit;
+    const STATE_WORDS: usize = super::window::LIMIT_STATE_WORDS;
+
+    #[inline(always)]
+    fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
+        let request = Self::request(arrival, selected)?;
+        arrival.check_word(
+            selected,
+            KeyUse::Bucket,
+            #[inline(always)]
+            |word| Self::decide(arrival, selected, word, request).map(drop),
+        )
+    }
+
+    #[inline(always)]
+    fn take<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: &mut Taken<'a>,
+        selected: Selected,
+    ) -> Result<(), Stop> {
+        let (step, mut request) = (selected.step, Self::request(arrival, selected)?);
+        let warmth = || Self::warmth(arrival.arena, selected).ok_or(Stop::Damaged);
+        if step.has(Step::WARMS) {
+            request = warmth()?.price(request);
+        }
+        let wait_ns = if step.has(Step::KEYED) {
+            arrival.engine.keys.table().update_bucket(
+                arrival.address(selected, KeyUse::Bucket)?,
+                arrival.now_ns,
+                &arrival.keyed_rules(),
+                #[inline(always)]
+                |word| Self::decide(arrival, selected, word, request),
+                Stop::Full,
+            )?
+        } else {
+            let [state] = arrival.arena.state(step).ok_or(Stop::Damaged)?;
+            loop {
+                // Acquire pairs with `compete`, here and in a reload's rescaling.
+                let word = state.load(Acquire);
+                let (next, wait_ns) = Self::decide(arrival, selected, word, request)?;
+                if compete(state, word, next) {
+                    break wait_ns;
+                }
+            }
+        };
+        if step.has(Step::WARMS) {
+            warmth()?.record(arrival.now_ns, arrival.call.cost);
+        }
+        if wait_ns != 0 && !step.has(Step::SHADOW) {
+            taken.wait_ns = taken.wait_ns.max(wait_ns);
+        }
+        Ok(())
+    }
+
+    fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {
+        if step.has(Step::SHUT) {
+            return Some(Gauge::Remaining(0));
+        }
+        let word = Self::current(arena, Selected::whole(step), arena.state_word(step)?, now_ns)?;
+        Some(Gauge::Remaining(Self::policy(arena, step)?.level(word, now_ns).remaining))
+    }
+
+    fn is_at_rest(arena: Arena<'_>, step: Step, idle_ns: u64, now_ns: u64) -> Option<bool> {
+        if !step.has(Step::KEYED) {
+            return Some(Self::owed(arena, step, now_ns)? == 0);
+        }
+        // Its keys are spread over the table, but none can owe for longer than this.
+        let slowing = match step.has(Step::WARMS) {
+            true => WarmUp::load(arena.settings(step)?.part(WARM_UP_AT)?)?.cold_factor,
+            false => 1,
+        };
+        let overrides = arena.overrides(List(arena.selection(step)?.overrides)).map(|(_, own)| own);
+        let mut policies =
+            [step].into_iter().chain(overrides).filter_map(|own| Self::policy(arena, own));
+        Some(policies.all(|policy| policy.horizon_ns().saturating_mul(slowing) <= idle_ns))
+    }
+
+    fn owed(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<u64> {
+        Some(Self::policy(arena, step)?.used(arena.state_word(step)?, now_ns))
+    }
+
+    fn carry_over(arena: Arena<'_>, earlier: Step, step: Step, now_ns: u64) -> Option<()> {
+        let owed = for_kind!(earlier.kind()?, R => R::owed(arena, earlier, now_ns))?;
+        if earlier.state_at() != step.state_at() && !step.has(Step::KEYED) {
+            let (policy, [word]) = (Self::policy(arena, step)?, arena.state(step)?);
+            let owing = policy.owing(owed.saturating_mul(policy.interval_ticks), now_ns);
+            // Relaxed: no plan names the step yet.
+            word.store(owing | parity_of(step), Relaxed);
+        }
+        carry_warmth(arena, earlier, step, owed, now_ns)
+    }
+}

@@ -1,0 +1,147 @@
+//! A bulkhead: a bound on calls in flight, for a whole rule or for each key.
+
+use super::select::Selected;
+use super::{POLICY_WORDS, Rule, Stage};
+use crate::engine::call::arrival::{Arrival, Stop, Taken};
+use crate::engine::features::HOSTED;
+use crate::engine::tables::arena::{Arena, Step};
+use crate::engine::tables::holds::SeatWord;
+use crate::engine::{Advice, Gauge, Platform, Pool, Reason};
+use crate::key_table::KeyUse;
+use crate::primitives::bulkhead::COUNT;
+use crate::waiters::Line;
+use crate::{BulkheadPolicy, Denied};
+
+const _: () = assert!(BulkheadPolicy::WORDS <= POLICY_WORDS);
+
+/// Seats come free when other calls end, so no time can be given.
+const FULL: Stop = Stop::Denied(Denied::NEVER);
+
+pub(crate) struct Bulkhead;
+
+#[cfg_attr(feature = "hosted", inline(always))]
+fn policy(arena: Arena<'_>, step: Step) -> Result<BulkheadPolicy, Stop> {
+    arena.policy(step).and_then(BulkheadPolicy::load).ok_or(Stop::Damaged)
+}
+
+#[inline(always)]
+pub(super) fn check_seat(
+    arrival: &Arrival<'_, '_, impl Platform>,
+    selected: Selected,
+    seats: u64,
+) -> Result<(), Stop> {
+    arrival.check_word(selected, KeyUse::Bulkhead, |word| {
+        (COUNT.get(word) < seats).then_some(()).ok_or(FULL)
+    })
+}
+
+#[inline(always)]
+fn seat_word<'a>(
+    arrival: &Arrival<'_, 'a, impl Platform>,
+    selected: Selected,
+) -> Result<SeatWord<'a>, Stop> {
+    match selected.step.has(Step::KEYED) {
+        true => arrival.key_entry(selected, KeyUse::Bulkhead).map(SeatWord::of_key),
+        false => arrival.engine.seats().word_of(selected.step).ok_or(Stop::Damaged),
+    }
+}
+
+#[inline(always)]
+pub(super) fn take_seat<'a>(
+    arrival: &Arrival<'_, 'a, impl Platform>,
+    taken: &mut Taken<'a>,
+    selected: Selected,
+    seats: u64,
+    has_queue: bool,
+) -> Result<(), Stop> {
+    if selected.step.has(Step::GATE) {
+        return check_seat(arrival, selected, seats);
+    }
+    let hold = taken.free_hold()?;
+    loop {
+        let word = seat_word(arrival, selected)?;
+        let word = if has_queue { word.with_queue() } else { word };
+        if arrival.engine.seats().try_take(hold, word, seats).ok_or(FULL)? {
+            taken.held += 1;
+            return Ok(());
+        }
+    }
+}
+
+#[inline(always)]
+const fn has_queue(step: Step, policy: &BulkheadPolicy) -> bool {
+    HOSTED && policy.queue != 0 && !step.has(Step::SHADOW)
+}
+
+impl Bulkhead {
+    /// Refuses a call if the free seats are all due to calls that are waiting.
+    #[inline(never)]
+    fn check_line(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        seats: u64,
+    ) -> Result<(), Stop> {
+        arrival.require_pin()?;
+        let word = seat_word(arrival, selected)?;
+        let free = seats.saturating_sub(COUNT.get(word.seen));
+        let is_free = free != 0 && !arrival.platform.is_owed(word.line(), free, arrival.priority());
+        is_free.then_some(()).ok_or(FULL)
+    }
+
+    /// Whether a call that this step has refused, under a pin, joins its queue.
+    #[inline(never)]
+    pub(crate) fn will_wait(arrival: &Arrival<'_, '_, impl Platform>, step: Step) -> bool {
+        let line = || {
+            let selected = arrival.select(step, false).ok()??;
+            let policy = policy(arrival.arena, selected.own)
+                .ok()
+                .filter(|policy| has_queue(step, policy))?;
+            let (id, rule) =
+                (seat_word(arrival, selected).ok()?.line(), arrival.arena.rule_of(step));
+            Some(Line { id, rule, queue: policy.queue, max_wait_ns: policy.max_wait_ns })
+        };
+        line().is_some_and(|line| arrival.platform.will_wait(line, arrival.priority()))
+    }
+}
+
+impl Rule for Bulkhead {
+    const STAGE: Stage = Stage::Seats;
+    const REASON: Reason = Reason::Bulkhead;
+    const STATE_WORDS: usize = 1;
+
+    #[inline(always)]
+    fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
+        let policy = policy(arrival.arena, selected.own)?;
+        match has_queue(selected.step, &policy) {
+            true => Self::check_line(arrival, selected, policy.seats),
+            false => check_seat(arrival, selected, policy.seats),
+        }
+    }
+
+    #[inline(always)]
+    fn take<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: &mut Taken<'a>,
+        selected: Selected,
+    ) -> Result<(), Stop> {
+        let policy = policy(arrival.arena, selected.own)?;
+        let has_queue = has_queue(selected.step, &policy);
+        if has_queue && !taken.is_checked {
+            Self::check_line(arrival, selected, policy.seats)?;
+        }
+        take_seat(arrival, taken, selected, policy.seats, has_queue)
+    }
+
+    fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {
+        let BulkheadPolicy { threads, queue, .. } = policy(arena, step).ok()?;
+        let (id, queue) = (step.state_at() as u32, queue as u32);
+        let pool = (threads != 0).then_some(Pool { id, threads: threads as u32, queue });
+        advice.pool = advice.pool.or(pool);
+        Some(())
+    }
+
+    fn gauge(arena: Arena<'_>, step: Step, _: u64) -> Option<Gauge> {
+        let (taken, max) = (COUNT.get(arena.state_word(step)?), policy(arena, step).ok()?.seats);
+        Some(Gauge::Seats { taken, max })
+    }
+}

@@ -1,0 +1,172 @@
+//! Whether a step applies to a call, and to which of its allowances.
+
+use crate::Key;
+use crate::arithmetic::{Field, mix};
+use crate::atomic::{Relaxed, Word};
+use crate::engine::call::arrival::{Arrival, Stop};
+use crate::engine::features::{HOSTED, KEYS};
+use crate::engine::tables::arena::{Arena, List, SALT_AT, Selection, Step};
+use crate::engine::{Call, Platform};
+use crate::key_table::{Address, KeyUse};
+
+/// The parts of [`Selection::division`].
+const PER: Field = Field::new(0, 2);
+const KEY_POSITION: Field = Field::new(16, 16);
+pub(crate) const KEY_SPACE: Field = Field::new(32, 16);
+
+/// What a limit or bulkhead is divided by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Per {
+    /// All its calls share one allowance.
+    #[default]
+    Rule,
+    /// Each origin has its own.
+    Origin,
+    /// Each value of the key at this position has its own. A negative position counts from the end.
+    Key(i16),
+}
+
+impl Per {
+    pub(crate) const fn to_word(self) -> u64 {
+        match self {
+            Self::Rule => PER.put(0),
+            Self::Origin => PER.put(1),
+            Self::Key(position) => PER.put(2) | KEY_POSITION.put(position.cast_unsigned() as u64),
+        }
+    }
+}
+
+impl Selection {
+    /// The value that it divides a call by.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn key_of<'c>(&self, call: &Call<'c>) -> Option<Key<'c>> {
+        match PER.get(self.division) {
+            0 => None,
+            1 => Some(named(call.origin)),
+            _ => Some(call.keys.at(KEY_POSITION.get(self.division) as i16)),
+        }
+    }
+}
+
+#[inline(always)]
+fn named(name: &[u8]) -> Key<'_> {
+    if name.is_empty() { Key::Absent } else { Key::Bytes(name) }
+}
+
+/// A step that applies to a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Selected {
+    pub(crate) step: Step,
+    /// The step whose policy holds for the call's key: that key's override, or the same one.
+    pub(crate) own: Step,
+    /// The hash of the call's key, if the step is keyed.
+    pub(crate) hash: u64,
+}
+
+impl Selected {
+    #[inline(always)]
+    pub(crate) const fn whole(step: Step) -> Self {
+        Self { step, own: step, hash: 0 }
+    }
+}
+
+/// Lists belong to their steps, so their loads are Relaxed too.
+#[inline(always)]
+fn search<const WIDTH: usize>(sorted: &[Word], hash: u64) -> Option<&[Word; WIDTH]> {
+    let rows = sorted.as_chunks::<WIDTH>().0;
+    let hash_of = |row: &[Word; WIDTH]| row.first().map(|word| word.load(Relaxed));
+    rows.get(rows.binary_search_by_key(&Some(hash), hash_of).ok()?)
+}
+
+impl<'a> Arena<'a> {
+    /// Where a keyed step keeps the key with this hash. The salt parts its keys from those of the
+    /// rule's other resources.
+    #[inline(always)]
+    pub(crate) fn address(self, step: Step, hash: u64, key_use: KeyUse) -> Option<Address> {
+        let salt = self.0.get(step.state_at() + SALT_AT)?.load(Relaxed);
+        Some(Address::new(mix(hash, salt), self.key_space(step)?, salt, key_use))
+    }
+
+    #[inline(always)]
+    pub(crate) fn key_space(self, step: Step) -> Option<u64> {
+        Some(KEY_SPACE.get(self.selection(step)?.division))
+    }
+
+    /// The step that holds the policy of the key with this hash, if it has one of its own.
+    #[inline(always)]
+    pub(crate) fn override_in(self, overrides: List, hash: u64) -> Option<Step> {
+        if !HOSTED || overrides == List::EMPTY {
+            return None;
+        }
+        search(self.list(overrides)?, hash).map(|[_, own]| Step(own.load(Relaxed)))
+    }
+
+    /// The hash of each key in a list of overrides, and its step.
+    pub(crate) fn overrides(self, list: List) -> impl Iterator<Item = (u64, Step)> + use<'a> {
+        let pairs = self.list(list).unwrap_or_default().as_chunks().0;
+        pairs.iter().map(|[hash, own]| (hash.load(Relaxed), Step(own.load(Relaxed))))
+    }
+}
+
+impl<P: Platform> Arrival<'_, '_, P> {
+    /// `None` if the step does not apply to this call.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn select(&self, step: Step, is_taking: bool) -> Result<Option<Selected>, Stop> {
+        if step.has(if self.call.inbound { Step::OUTBOUND } else { Step::SYSTEM }) {
+            return Ok(None);
+        }
+        let mut selected = Selected::whole(step);
+        if step.has(Step::SELECTS) {
+            let selection = self.arena.selection(step).ok_or(Stop::Damaged)?;
+            let differs = |wanted: u64, name| wanted != 0 && wanted != self.hash_name(name);
+            if HOSTED
+                && (differs(selection.origin, self.call.origin)
+                    || differs(selection.entrance, self.call.entrance))
+            {
+                return Ok(None);
+            }
+            if KEYS && let Some(key) = selection.key_of(self.call) {
+                selected.hash = self.engine.hash(key);
+                if selected.hash == 0 {
+                    if HOSTED && is_taking {
+                        self.arena.note_missing_key(self.arena.info_of(step));
+                    }
+                    return Ok(None);
+                }
+                if HOSTED && self.is_listed(&selection)? {
+                    return Ok(None);
+                }
+                selected.own = self
+                    .arena
+                    .override_in(List(selection.overrides), selected.hash)
+                    .unwrap_or(step);
+            }
+        }
+        if HOSTED && step.has(Step::SELECTIVE) && !self.arena.has_matched(self.arena.info_of(step))
+        {
+            self.require_pin()?;
+            self.arena.note_match(self.arena.info_of(step));
+        }
+        Ok(Some(selected))
+    }
+
+    #[inline(always)]
+    fn hash_name(&self, name: &[u8]) -> u64 {
+        self.engine.hash(named(name))
+    }
+
+    /// Whether the call's origin is in a step's list.
+    #[inline(always)]
+    pub(crate) fn is_listed(&self, selection: &Selection) -> Result<bool, Stop> {
+        if selection.origins == 0 {
+            return Ok(false);
+        }
+        let origins = self.arena.list(List(selection.origins)).ok_or(Stop::Damaged)?;
+        Ok(search::<1>(origins, self.hash_name(self.call.origin)).is_some())
+    }
+}
+
+impl Step {
+    /// The flags of a step that may not apply to a call.
+    pub(crate) const SELECTIVE: u64 = Self::SELECTS | Self::SYSTEM | Self::OUTBOUND;
+}

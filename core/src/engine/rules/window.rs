@@ -1,0 +1,144 @@
+//! A sliding window: a limit of its own resource, or a meter and a gate for a related one.
+
+use super::select::Selected;
+use super::{POLICY_WORDS, Rule, Stage};
+use crate::atomic::Relaxed;
+use crate::engine::call::arrival::{Arrival, Stop, Taken};
+use crate::engine::tables::arena::{Arena, Step, WARM_UP_AT};
+use crate::engine::{Gauge, Platform, Reason};
+use crate::primitives::warm_up::{Warmth, WarmthWords, set_warm};
+use crate::primitives::window as primitive;
+use crate::{Denied, WarmUp, WindowPolicy};
+
+const _: () = assert!(WindowPolicy::WORDS <= POLICY_WORDS);
+
+/// The state of any limit: the limiter's own words, room for a salt, and warmth at the end.
+pub(super) const LIMIT_STATE_WORDS: usize = 8;
+
+pub(crate) struct Window;
+
+pub(super) fn warmth_words(arena: Arena<'_>, limit: Step) -> Option<&WarmthWords> {
+    arena.state::<LIMIT_STATE_WORDS>(limit)?.last_chunk()
+}
+
+/// Makes a limit as warm as the `earlier` one, which `owed` some calls.
+pub(super) fn carry_warmth(
+    arena: Arena<'_>,
+    earlier: Step,
+    limit: Step,
+    owed: u64,
+    now_ns: u64,
+) -> Option<()> {
+    let words = warmth_words(arena, limit)?;
+    if earlier.has(Step::WARMS) && earlier.state_at() != limit.state_at() {
+        // Relaxed, like every access to warmth.
+        let pairs = words.iter().zip(warmth_words(arena, earlier)?);
+        pairs.for_each(|(word, kept)| word.store(kept.load(Relaxed), Relaxed));
+    } else if limit.has(Step::WARMS) && !earlier.has(Step::WARMS) && owed != 0 {
+        // A limit that is in use has nothing to warm up.
+        set_warm(words, now_ns);
+    }
+    Some(())
+}
+
+impl Window {
+    /// The window at its full rate.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn of(arena: Arena<'_>, step: Step) -> Option<primitive::Window<'_>> {
+        let settings = arena.settings(step)?;
+        Some(WindowPolicy::load(settings.policy())?.over(arena.state(step)?, settings.ring()?))
+    }
+
+    #[inline(never)]
+    fn warmth(arena: Arena<'_>, step: Step) -> Option<Warmth<'_>> {
+        let settings = arena.settings(step)?;
+        let curve = WarmUp::load(settings.part(WARM_UP_AT)?)?;
+        Some(curve.of_window(warmth_words(arena, step)?, &WindowPolicy::load(settings.policy())?))
+    }
+
+    /// Runs `decide` on the window as the call meets it.
+    #[inline(always)]
+    fn judge(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        step: Step,
+        decide: impl FnOnce(primitive::Window<'_>) -> Result<(), Denied>,
+    ) -> Result<(), Stop> {
+        if step.has(Step::SHUT) {
+            return Err(Stop::Denied(Denied::NEVER));
+        }
+        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
+        let warm = Self::of(arrival.arena, step).ok_or(Stop::Damaged)?;
+        let warmth = match step.has(Step::WARMS) {
+            true => Some(Self::warmth(arrival.arena, step).ok_or(Stop::Damaged)?),
+            false => None,
+        };
+        let limit = warmth.map_or(warm.limit, |warmth| warmth.limit(warm.limit, now_ns, cost));
+        // The limit of one that warms up changes while the caller waits.
+        decide(primitive::Window { limit, ..warm }).map_err(|denied| {
+            Stop::Denied(warmth.map_or(denied, |warmth| warmth.retry(warm, now_ns, cost, denied)))
+        })
+    }
+}
+
+impl Rule for Window {
+    const STAGE: Stage = Stage::Limit;
+    const REASON: Reason = Reason::Limit;
+    const STATE_WORDS: usize = LIMIT_STATE_WORDS;
+
+    #[inline(always)]
+    fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
+        // A gate asks whether the other resource has room for one more call, whatever this one costs.
+        let cost = if selected.step.has(Step::GATE) { 1 } else { arrival.call.cost };
+        Self::judge(arrival, selected.step, |window| window.check(arrival.now_ns, cost).map(drop))
+    }
+
+    #[inline(always)]
+    fn take<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        _: &mut Taken<'a>,
+        selected: Selected,
+    ) -> Result<(), Stop> {
+        let (step, now_ns, cost) = (selected.step, arrival.now_ns, arrival.call.cost);
+        if step.has(Step::GATE) {
+            return Self::check(arrival, selected);
+        }
+        if step.has(Step::METER) {
+            Self::of(arrival.arena, step).ok_or(Stop::Damaged)?.record(now_ns, cost.into());
+            return Ok(());
+        }
+        Self::judge(
+            arrival,
+            step,
+            #[inline(always)]
+            |window| window.take(now_ns, cost),
+        )?;
+        if step.has(Step::WARMS) {
+            Self::warmth(arrival.arena, step).ok_or(Stop::Damaged)?.record(now_ns, cost);
+        }
+        Ok(())
+    }
+
+    fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {
+        let limit = if step.has(Step::SHUT) { 0 } else { Self::of(arena, step)?.limit };
+        Some(Gauge::Remaining(limit.saturating_sub(Self::owed(arena, step, now_ns)?)))
+    }
+
+    fn is_at_rest(arena: Arena<'_>, step: Step, _: u64, now_ns: u64) -> Option<bool> {
+        Some(Self::owed(arena, step, now_ns)? == 0)
+    }
+
+    fn owed(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<u64> {
+        Some(Self::of(arena, step)?.tally.count(now_ns))
+    }
+
+    fn carry_over(arena: Arena<'_>, earlier: Step, step: Step, now_ns: u64) -> Option<()> {
+        let owed = for_kind!(earlier.kind()?, R => R::owed(arena, earlier, now_ns))?;
+        let (before, window) = (arena.settings(earlier)?, Self::of(arena, step)?);
+        if earlier.state_at() != step.state_at() {
+            window.record(now_ns, owed);
+        } else if before.ring_extent() != arena.settings(step)?.ring_extent() {
+            window.tally.adopt(before.ring()?);
+        }
+        carry_warmth(arena, earlier, step, owed, now_ns)
+    }
+}

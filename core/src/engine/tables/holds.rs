@@ -1,0 +1,297 @@
+//! Holds, which note what a permit has taken: a bulkhead's seat, or a breaker's ticket.
+//!
+//! A process can die between any two instructions, so a count and a separate note of who holds
+//! it could disagree. Each change of a bulkhead's word therefore signs it with the hold that made
+//! the change, and whoever replaces a signature first *settles* that hold. At every moment a
+//! change is on record in the word, in the hold or in both, and recovery can tell if it was made.
+//!
+//! Marks are stored with Release and read with Acquire, and bulkhead words change by AcqRel: one
+//! who sees a signature sees its hold's mark, and one who sees it replaced sees the hold settled.
+
+use super::arena::Step;
+use super::permits::{Permits, Record};
+use crate::arithmetic::Field;
+use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
+use crate::engine::Engine;
+use crate::engine::features::{HOSTED, KEYS};
+use crate::key_table::Entry;
+use crate::primitives::bulkhead::{returned, taken};
+use crate::waiters::LineId;
+
+/// A mark's parts. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
+const PHASE: Field = Field::new(0, 3);
+const MARK_SERIAL: Field = Field::new(3, 20);
+const TARGET: Field = Field::new(24, 29);
+/// The target is an entry of the key table, not a place in the arena.
+const IS_KEYED: Field = Field::new(56, 1);
+/// Calls may wait for the seat.
+const HAS_QUEUE: Field = Field::new(57, 1);
+
+const DONE: u64 = 0;
+const SEAT_WANTED: u64 = 1;
+const SEAT_HELD: u64 = 2;
+const TICKET_HELD: u64 = 3;
+
+/// A signature's parts. A hold's number is its position among the permit table's pairs of words,
+/// so zero, which a new bulkhead has, names none.
+pub(super) const HOLD_NUMBER: Field = Field::new(0, 22);
+const SIGNED_SERIAL: Field = Field::new(22, 20);
+const IS_RETURN: Field = Field::new(42, 1);
+
+/// One hold of one record.
+#[derive(Clone, Copy)]
+pub(crate) struct Hold<'a> {
+    mark: &'a Word,
+    ticket: &'a Word,
+    number: u64,
+    /// The serial of the call that it was looked up for.
+    serial: u64,
+}
+
+/// What a hold was seen to hold.
+#[derive(Clone, Copy)]
+pub(crate) enum Held<'a> {
+    Nothing,
+    Seat(HeldSeat<'a>),
+    Ticket(HeldTicket<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct HeldSeat<'a> {
+    hold: Hold<'a>,
+    mark: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct HeldTicket<'a> {
+    hold: Hold<'a>,
+    mark: u64,
+    pub(crate) ticket: u64,
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub(crate) fn hold(&self, position: usize) -> Option<Hold<'a>> {
+        let [mark, ticket] = self.holds.get(position)?;
+        let number = (self.first_hold + position) as u64;
+        Some(Hold { mark, ticket, number, serial: self.serial() })
+    }
+
+    /// Its first `count` holds, or all that it has.
+    #[inline(always)]
+    pub(crate) fn holds(self, count: usize) -> impl Iterator<Item = Hold<'a>> {
+        (0..count).map_while(move |position| self.hold(position))
+    }
+}
+
+impl<'a> Hold<'a> {
+    #[inline(always)]
+    pub(crate) fn held(self) -> Held<'a> {
+        let mark = self.mark.load(Acquire);
+        match PHASE.get(mark) {
+            SEAT_HELD => Held::Seat(HeldSeat { hold: self, mark }),
+            // Relaxed: the mark's Release published it.
+            TICKET_HELD => {
+                Held::Ticket(HeldTicket { hold: self, mark, ticket: self.ticket.load(Relaxed) })
+            }
+            _ => Held::Nothing,
+        }
+    }
+
+    /// Its ticket, for a thread that does not own the call: the record may have moved on to another.
+    pub(crate) fn ticket_of_call(self) -> Option<HeldTicket<'a>> {
+        match self.held() {
+            Held::Ticket(held)
+                if MARK_SERIAL.put(self.serial) == held.mark & MARK_SERIAL.put(u64::MAX) =>
+            {
+                Some(held)
+            }
+            Held::Ticket(_) | Held::Seat(_) | Held::Nothing => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn keep_ticket(self, breaker: Step, ticket: u64) {
+        let mark = MARK_SERIAL.put(self.serial) | TARGET.put(breaker.settings_at() as u64);
+        self.ticket.store(ticket, Relaxed);
+        self.mark.store(mark | PHASE.put(TICKET_HELD), Release);
+    }
+}
+
+impl HeldTicket<'_> {
+    /// The place of its breaker's settings.
+    #[inline(always)]
+    pub(crate) const fn settings_at(self) -> usize {
+        TARGET.index(self.mark)
+    }
+
+    /// Takes it out of its hold, for one of the threads that try if it `is_contested`. That comes
+    /// before it is reported: dying in between leaves a probe to expire, and never ends it twice.
+    #[inline(always)]
+    pub(crate) fn take_out(self, is_contested: bool) -> bool {
+        if is_contested {
+            return replace(self.hold.mark, self.mark, DONE);
+        }
+        self.hold.mark.store(DONE, Release);
+        true
+    }
+}
+
+/// A bulkhead's word, and what it was seen to hold.
+#[derive(Clone, Copy)]
+pub(crate) struct SeatWord<'a> {
+    word: &'a Word,
+    pub(crate) seen: u64,
+    /// How a mark names it.
+    target: u64,
+}
+
+impl<'a> SeatWord<'a> {
+    #[inline(always)]
+    pub(crate) fn of_key(entry: Entry<'a>) -> Self {
+        let target = TARGET.put(entry.position as u64) | IS_KEYED.put(1);
+        Self { word: entry.state, seen: entry.seen, target }
+    }
+
+    /// The same word, whose seats are announced when they come back.
+    pub(crate) const fn with_queue(self) -> Self {
+        Self { target: self.target | HAS_QUEUE.put(1), ..self }
+    }
+
+    pub(crate) const fn line(self) -> LineId {
+        line_of(self.target)
+    }
+}
+
+const fn line_of(mark: u64) -> LineId {
+    LineId(mark & (TARGET.put(u64::MAX) | IS_KEYED.put(1)))
+}
+
+impl HeldSeat<'_> {
+    /// Its bulkhead's line, if calls may wait for it.
+    #[inline(always)]
+    pub(crate) fn line(self) -> Option<LineId> {
+        (HOSTED && HAS_QUEUE.get(self.mark) != 0).then(|| line_of(self.mark))
+    }
+}
+
+/// The seats of all of an engine's bulkheads.
+#[derive(Clone, Copy)]
+pub(crate) struct Seats<'e, 'a>(&'e Engine<'a>);
+
+impl<'a> Engine<'a> {
+    #[inline(always)]
+    pub(crate) const fn seats(&self) -> Seats<'_, 'a> {
+        Seats(self)
+    }
+}
+
+impl<'a> Seats<'_, 'a> {
+    /// The word of a bulkhead that is not keyed.
+    #[inline(always)]
+    pub(crate) fn word_of(self, step: Step) -> Option<SeatWord<'a>> {
+        let word = self.0.arena.0.get(step.state_at())?;
+        Some(SeatWord {
+            word,
+            seen: word.load(Acquire),
+            target: TARGET.put(step.state_at() as u64),
+        })
+    }
+
+    #[inline(always)]
+    fn target_of(self, mark: u64) -> Option<&'a Word> {
+        if KEYS && IS_KEYED.get(mark) != 0 {
+            self.0.keys.entries.get(TARGET.index(mark)).map(|[_, state]| state)
+        } else {
+            self.0.arena.0.get(TARGET.index(mark))
+        }
+    }
+
+    /// One try at a seat. `None` if the bulkhead is full, and false if its word has changed.
+    #[inline(always)]
+    pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>, max: u64) -> Option<bool> {
+        let signature = HOLD_NUMBER.put(hold.number) | SIGNED_SERIAL.put(hold.serial);
+        let next = taken(seats.seen, max, signature)?;
+        let mark = MARK_SERIAL.put(hold.serial) | seats.target;
+        self.settle_others(seats.seen, hold);
+        hold.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
+        let won = compete(seats.word, seats.seen, next);
+        hold.mark.store(if won { mark | PHASE.put(SEAT_HELD) } else { DONE }, Release);
+        Some(won)
+    }
+
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) {
+        // The mark's own serial, since recovery gives the record a new one.
+        let signature = HOLD_NUMBER.put(hold.number)
+            | SIGNED_SERIAL.put(MARK_SERIAL.get(mark))
+            | IS_RETURN.put(1);
+        if let Some(word) = self.target_of(mark) {
+            loop {
+                let seen = word.load(Acquire);
+                let Some(next) = returned(seen, signature) else { break };
+                self.settle_others(seen, hold);
+                if compete(word, seen, next) {
+                    break;
+                }
+            }
+        }
+        hold.mark.store(DONE, Release);
+    }
+
+    /// A record's last holder settled its own holds before it freed the record.
+    #[inline(always)]
+    fn settle_others(self, word: u64, own: Hold<'a>) {
+        if HOLD_NUMBER.get(word) != own.number {
+            self.settle(word);
+        }
+    }
+
+    /// Makes sure that the hold which signed `word` shows the change that it made.
+    #[inline(always)]
+    pub(crate) fn settle(self, word: u64) {
+        // Without other processes nobody dies in the middle of a call, and no hold is recovered.
+        let Some(mark) = HOSTED.then(|| self.0.permits.signer(word)).flatten() else { return };
+        let seen = mark.load(Acquire);
+        let unsettled = if IS_RETURN.get(word) == 0 { SEAT_WANTED } else { SEAT_HELD };
+        if PHASE.get(seen) == unsettled {
+            self.settle_mark(mark, seen, word);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle_mark(self, mark: &Word, seen: u64, word: u64) {
+        // Serials wrap while an idle bulkhead keeps its signature, so a match alone may be with a
+        // later call at another bulkhead. If the word is gone, whoever replaced it has settled it.
+        if MARK_SERIAL.get(seen) == SIGNED_SERIAL.get(word)
+            && self.target_of(seen).is_some_and(|target| target.load(Acquire) == word)
+        {
+            let settled = if IS_RETURN.get(word) == 0 { SEAT_HELD } else { DONE };
+            // A failure means that someone else settled it.
+            replace(mark, seen, PHASE.with(seen, settled));
+        }
+    }
+
+    /// Brings the mark of a dead owner's hold up to date with its bulkhead's word.
+    pub(crate) fn settle_abandoned(self, hold: Hold<'a>) {
+        let mark = hold.mark.load(Acquire);
+        if matches!(PHASE.get(mark), SEAT_WANTED | SEAT_HELD)
+            && let Some(target) = self.target_of(mark)
+        {
+            // A key that has been evicted since was settled then, and its entry may hold anything.
+            let word = target.load(Acquire);
+            if HOLD_NUMBER.get(word) == hold.number {
+                self.settle(word);
+            }
+        }
+    }
+}
+
+impl<'a> Permits<'a> {
+    /// The mark of the hold that signed a bulkhead's word.
+    #[inline(always)]
+    fn signer(&self, word: u64) -> Option<&'a Word> {
+        self.words.get(2 * Some(HOLD_NUMBER.index(word)).filter(|number| *number != 0)?)
+    }
+}

@@ -1,0 +1,306 @@
+//! The permit table: one record for each call that is being decided or is in flight.
+//!
+//! One compare-and-swap of a record's head claims it, names its owner and pins a plan. Only the
+//! call's own threads write the next three words, so those are Relaxed; the head's Release stores
+//! and Acquire reads hand them over.
+
+use super::arena::PLACE;
+use super::header::Header;
+use super::plan::{IS_WATCHED, OBSERVES, Plan, PlanView, RESOURCE};
+use crate::arithmetic::Field;
+use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
+use crate::engine::ExitError;
+
+/// The head, the start of the work, a summary and the timeout. Holds follow.
+pub(crate) const FIXED_WORDS: usize = 4;
+
+/// The head's parts. The serial counts the record's uses.
+const PLAN: Field = PLACE;
+const STATUS: Field = Field::new(24, 3);
+pub(crate) const OWNER: Field = Field::new(27, 12);
+const SERIAL: Field = Field::new(39, 25);
+
+/// A permit id's parts. The first two are its short form.
+pub(crate) const INDEX: Field = Field::new(0, 19);
+const ID_OWNER: Field = Field::new(19, 12);
+const ID_SERIAL: Field = Field::new(31, 25);
+
+/// A summary has its plan's resource and flags, and these.
+const HELD: Field = Field::new(20, 7);
+const IS_INBOUND: Field = Field::new(27, 1);
+const ROW: Field = Field::new(32, 32);
+
+/// Where a record stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Status(u64);
+
+impl Status {
+    pub(crate) const FREE: Self = Self(0);
+    /// One thread is deciding the call, or ending it.
+    pub(crate) const BUSY: Self = Self(1);
+    pub(crate) const IN_FLIGHT: Self = Self(2);
+    /// In flight, and some of its breakers have been told that it is slow.
+    pub(crate) const SLOW: Self = Self(3);
+    /// Upkeep has counted it as timed out, and the work still runs.
+    pub(crate) const OVERDUE: Self = Self(4);
+    /// The same, and its caller has said so too.
+    pub(crate) const TIMED_OUT: Self = Self(5);
+
+    #[inline(always)]
+    pub(crate) const fn is_admitted(self) -> bool {
+        self.0 >= Self::IN_FLIGHT.0
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_counted(self) -> bool {
+        self.0 >= Self::OVERDUE.0
+    }
+}
+
+/// Names one admitted call. It is never zero, and fits in 56 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PermitId(pub u64);
+
+impl PermitId {
+    /// The permit in 31 bits, for callers that end each permit at most once by themselves: a
+    /// short permit that is used again may end a later call.
+    /// See [`Engine::lengthen`](crate::engine::Engine::lengthen).
+    #[inline]
+    pub const fn short(self) -> u32 {
+        ID_SERIAL.with(self.0, 0) as u32
+    }
+}
+
+/// What the end of a call needs to know of its admission.
+#[derive(Clone, Copy)]
+pub(crate) struct Summary(u64);
+
+impl Summary {
+    #[inline(always)]
+    pub(crate) fn new(plan: PlanView<'_>, held: usize, is_inbound: bool, row_at: usize) -> Self {
+        let of_plan = RESOURCE.put(u64::MAX) | OBSERVES.put(1) | IS_WATCHED.put(1);
+        Self(
+            plan.head & of_plan
+                | HELD.put(held as u64)
+                | IS_INBOUND.put(is_inbound.into())
+                | ROW.put(row_at as u64),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) const fn resource(self) -> u32 {
+        RESOURCE.get(self.0) as u32
+    }
+
+    /// The holds that are in use.
+    #[inline(always)]
+    pub(crate) const fn held(self) -> usize {
+        HELD.index(self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) const fn row_at(self) -> usize {
+        ROW.index(self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_inbound(self) -> bool {
+        IS_INBOUND.get(self.0) != 0
+    }
+
+    /// Whether its plan has one of [`OBSERVES`] and [`IS_WATCHED`].
+    #[inline(always)]
+    pub(crate) const fn has(self, flag: Field) -> bool {
+        flag.get(self.0) != 0
+    }
+}
+
+/// What a call writes into a free record's head.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim(u64);
+
+impl Claim {
+    #[inline(always)]
+    pub(crate) const fn new(plan: Plan, owner: u16) -> Self {
+        Self(PLAN.put(plan.0 as u64) | STATUS.put(Status::BUSY.0) | OWNER.put(owner as u64))
+    }
+}
+
+/// A record, and the head that it was last seen with.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub(crate) index: usize,
+    seen: u64,
+    fixed: &'a [Word; FIXED_WORDS],
+    pub(super) holds: &'a [Pair],
+    /// The number of its first hold.
+    pub(super) first_hold: usize,
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub(crate) fn start_ns(&self) -> &'a Word {
+        &self.fixed[1]
+    }
+
+    #[inline(always)]
+    pub(crate) fn summary(&self) -> Summary {
+        Summary(self.fixed[2].load(Relaxed))
+    }
+
+    /// Zero if there is none.
+    #[inline(always)]
+    pub(crate) fn timeout_ns(&self) -> u64 {
+        self.fixed[3].load(Relaxed)
+    }
+
+    /// A free record has no timeout, and keeps its place in a free list there.
+    #[inline(always)]
+    pub(super) fn free_list_entry(&self) -> &'a Word {
+        &self.fixed[3]
+    }
+
+    #[inline(always)]
+    pub(crate) const fn status(&self) -> Status {
+        Status(STATUS.get(self.seen))
+    }
+
+    #[inline(always)]
+    pub(crate) const fn plan(&self) -> Plan {
+        Plan(PLAN.index(self.seen))
+    }
+
+    pub(crate) const fn owner(&self) -> u16 {
+        OWNER.get(self.seen) as u16
+    }
+
+    #[inline(always)]
+    pub(super) const fn serial(&self) -> u64 {
+        SERIAL.get(self.seen)
+    }
+
+    pub(super) const fn was_never_used(&self) -> bool {
+        self.seen == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn elapsed_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.start_ns().load(Relaxed))
+    }
+
+    /// Whether work that took so long ran past its timeout, if it has one.
+    #[inline(always)]
+    pub(crate) fn overran(&self, elapsed_ns: u64) -> bool {
+        self.timeout_ns().wrapping_sub(1) < elapsed_ns.saturating_sub(1)
+    }
+
+    /// Turns a claimed record into that of an admitted call.
+    #[inline(always)]
+    pub(crate) fn admit(&self, summary: Summary, start_ns: u64, timeout_ns: u64) {
+        let [_, start, stored_summary, timeout] = self.fixed;
+        start.store(start_ns, Relaxed);
+        stored_summary.store(summary.0, Relaxed);
+        timeout.store(timeout_ns, Relaxed);
+        self.set_status(Status::IN_FLIGHT);
+    }
+
+    /// Release pairs with the next Acquire read of the head.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn set_status(&self, status: Status) {
+        self.fixed[0].store(STATUS.with(self.seen, status.0), Release);
+    }
+
+    /// Changes the status if the head is still as it was seen.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn try_status(&self, status: Status) -> bool {
+        replace(&self.fixed[0], self.seen, STATUS.with(self.seen, status.0))
+    }
+
+    /// The record, if it was free and is now the caller's.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(super) fn claim(self, Claim(claim): Claim) -> Option<Self> {
+        let next = claim | SERIAL.put(self.serial() + 1);
+        // SeqCst: see `Snapshot::still_holds`. It also acquires the last holder's writes.
+        let is_claimed = self.status() == Status::FREE
+            && self.fixed[0].compare_exchange(self.seen, next, SeqCst, Relaxed).is_ok();
+        is_claimed.then_some(Self { seen: next, ..self })
+    }
+
+    /// Makes a dead owner's record `owner`'s, unless it has changed.
+    pub(crate) fn take_over(self, owner: u16) -> Option<Self> {
+        // The new serial changes the head even when the owner's number stays the same.
+        let next = Claim::new(self.plan(), owner).0 | SERIAL.put(self.serial() + 1);
+        replace(&self.fixed[0], self.seen, next).then_some(Self { seen: next, ..self })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Permits<'a> {
+    pub(super) header: Header<'a>,
+    pub(super) words: &'a [Word],
+    pub(super) ceiling: u32,
+    pub(super) holds: u32,
+    pub(super) record_words: u32,
+    /// The records that are added at a time. Zero in a fixed engine.
+    pub(super) step: u32,
+    /// Masks the serial in a permit, so that another engine's permit is stale here.
+    pub(super) serial_mask: u64,
+}
+
+impl<'a> Permits<'a> {
+    /// The records that have memory.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.header.permits().within(self.ceiling as usize)
+    }
+
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn record(&self, index: usize) -> Option<Record<'a>> {
+        let at = index * self.record_words as usize;
+        let words = self.words.get(at..at + FIXED_WORDS + 2 * self.holds as usize)?;
+        let (fixed, holds) = words.split_first_chunk()?;
+        let (holds, first_hold) = (holds.as_chunks().0, (at + FIXED_WORDS) / 2);
+        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, first_hold })
+    }
+
+    /// Every record that is in use.
+    pub(crate) fn in_use(&self) -> impl Iterator<Item = Record<'a>> {
+        (0..self.len())
+            .filter_map(|index| self.record(index))
+            .filter(|record| record.status() != Status::FREE)
+    }
+
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) const fn id_of(&self, record: &Record<'_>) -> PermitId {
+        PermitId(
+            INDEX.put(record.index as u64)
+                | ID_OWNER.put(OWNER.get(record.seen))
+                | ID_SERIAL.put(SERIAL.get(record.seen ^ self.serial_mask)),
+        )
+    }
+
+    /// The record that a number from outside names.
+    #[inline(always)]
+    fn named_by(&self, permit: u64) -> Option<Record<'a>> {
+        self.record(Some(INDEX.index(permit)).filter(|index| *index < self.len())?)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lengthen(&self, short: u32) -> PermitId {
+        let current = self.named_by(short.into()).map_or(0, |record| self.id_of(&record).0);
+        PermitId(u64::from(short) | ID_SERIAL.put(ID_SERIAL.get(current)))
+    }
+
+    /// The record of a call of `owner`'s that has been admitted and has not ended.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(crate) fn redeem(&self, permit: PermitId, owner: u16) -> Result<Record<'a>, ExitError> {
+        match ID_OWNER.get(permit.0) {
+            of_permit if of_permit == owner.into() => {}
+            0 => return Err(ExitError::Stale),
+            _ => return Err(ExitError::Foreign),
+        }
+        self.named_by(permit.0)
+            .filter(|record| record.status().is_admitted() && self.id_of(record) == permit)
+            .ok_or(ExitError::Stale)
+    }
+}

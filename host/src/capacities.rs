@@ -1,0 +1,160 @@
+//! The most that each of an engine's tables may grow to.
+
+use std::collections::HashSet;
+
+use resilience_core::engine::{self as core_engine, Growth};
+
+use crate::rules::Target;
+use crate::{Error, RuleSet, os};
+
+/// The ceilings of an engine's tables, which take memory only as they fill. Zero means the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacities {
+    /// Resources that have state at one time: 24,576, or twice as many as the opening rules name.
+    pub resources: u32,
+    /// Rules, over all sources: 200,000. A rule with long lists takes the room of several.
+    pub rules: u32,
+    /// Keys that are in debt or in flight at one time: 1,000,000.
+    pub keys: u32,
+    /// Calls in flight: 131,072.
+    pub permits: u32,
+    /// Processes attached to a shared segment: 4,087.
+    pub processes: u32,
+    /// Bulkheads and breakers that one call can pass through: 10.
+    pub holds: u32,
+    /// The rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
+    pub stripes: u32,
+}
+
+/// The room for each rule, and for the pattern rules of each resource. Two generations of steps
+/// are alive during a reload, and one of state.
+const ARENA_WORDS_PER_RULE: u64 = 256;
+const ARENA_WORDS_PER_RESOURCE: u64 = 192;
+const MAX_ARENA_WORDS: u64 = 1 << 24;
+const TEXT_BYTES_PER_RULE: usize = 1024;
+/// The rules in force at their largest, and those of two releases beside them.
+const MAX_TEXT_BYTES: usize = 48 << 20;
+/// What even the smallest engine gets, so that one rule with many buckets or a long message fits.
+const SPARE_ARENA_WORDS: u64 = 8192;
+const SPARE_TEXT_BYTES: usize = 16 << 10;
+const EVENTS: u32 = 256;
+const PERMIT_STEP: u32 = 1024;
+
+impl Capacities {
+    const DEFAULT: Self = Self {
+        resources: 24_576,
+        rules: 200_000,
+        keys: 1_000_000,
+        permits: 131_072,
+        processes: 4087,
+        holds: 10,
+        stripes: 0,
+    };
+    const MAX: Self = Self {
+        resources: 50_000,
+        rules: 200_000,
+        keys: 1 << 27,
+        permits: 400_000,
+        processes: core_engine::MAX_OWNER as u32,
+        holds: 64,
+        stripes: 64,
+    };
+    const NAMES: [&str; 7] =
+        ["resources", "rules", "keys", "permits", "processes", "holds", "stripes"];
+
+    pub(crate) fn to_array(self) -> [u32; 7] {
+        [
+            self.resources,
+            self.rules,
+            self.keys,
+            self.permits,
+            self.processes,
+            self.holds,
+            self.stripes,
+        ]
+    }
+
+    pub(crate) fn from_array(
+        [resources, rules, keys, permits, processes, holds, stripes]: [u32; 7],
+    ) -> Self {
+        Self { resources, rules, keys, permits, processes, holds, stripes }
+    }
+
+    /// Fills in the defaults for an engine that starts with `rules`.
+    pub(crate) fn or_defaults(self, rules: Option<&RuleSet>) -> Result<Self, Error> {
+        let rules = rules.map_or(&[][..], RuleSet::rules);
+        let names = rules.iter().flat_map(|rule| match &rule.target {
+            Target::Resources(names) => names.as_slice(),
+            Target::Pattern(_) | Target::Inbound => &[],
+        });
+        let named = names.collect::<HashSet<_>>().len().min(Self::MAX.resources as usize) as u32;
+        let defaults = Self {
+            resources: (2 * named).clamp(Self::DEFAULT.resources, Self::MAX.resources),
+            permits: Self::DEFAULT.permits.min(self.max_records() / 4 * 3),
+            stripes: os::cpu_count().next_power_of_two().min(Self::MAX.stripes),
+            ..Self::DEFAULT
+        };
+        let (asked, defaults) = (self.to_array(), defaults.to_array());
+        let chosen = Self::from_array(std::array::from_fn(|at| {
+            if asked[at] == 0 { defaults[at] } else { asked[at] }
+        }));
+        chosen.check().map(|()| chosen)
+    }
+
+    pub(crate) fn check(self) -> Result<(), Error> {
+        let cause = match self.first_above(Self::MAX) {
+            Some((option, asked, max)) => format!("the option `{option}` is {asked}, and can be at most {max}"),
+            None if !self.stripes.is_power_of_two() => "the option `stripes` must be a power of two".to_owned(),
+            None if self.permits > self.max_records() => "the options are too large together: `permits` x (`holds` + 5) can be at most 4,194,304".to_owned(),
+            None => return Ok(()),
+        };
+        Err(Error::Invalid(cause))
+    }
+
+    /// The first option that is larger here than in `other`, and its two values.
+    pub(crate) fn first_above(self, other: Self) -> Option<(&'static str, u32, u32)> {
+        let pairs = Self::NAMES.into_iter().zip(self.to_array()).zip(other.to_array());
+        pairs.map(|((name, own), other)| (name, own, other)).find(|(_, own, other)| own > other)
+    }
+
+    /// The most permit records that the core can number, with so many holds in each.
+    fn max_records(self) -> u32 {
+        ((1 << 22) / self.holds.saturating_add(5)).min(1 << 19)
+    }
+
+    /// The places past `resources` that only a pattern with few matches may have.
+    pub(crate) fn reserved_resources(self) -> u32 {
+        self.resources / 4
+    }
+
+    pub(crate) fn text_bytes(self) -> usize {
+        MAX_TEXT_BYTES.min(self.rules as usize * TEXT_BYTES_PER_RULE) + SPARE_TEXT_BYTES
+    }
+
+    pub(crate) fn first_key_entries(self) -> u32 {
+        Growth::key_levels(2 * self.keys, None).0
+    }
+
+    pub(crate) fn of_core(self, first_key_entries: u32) -> core_engine::Capacities {
+        let arena_words = u64::from(self.rules) * ARENA_WORDS_PER_RULE
+            + u64::from(self.resources) * ARENA_WORDS_PER_RESOURCE
+            + SPARE_ARENA_WORDS;
+        let (first_key_entries, key_entries) =
+            Growth::key_levels(2 * self.keys, Some(first_key_entries));
+        core_engine::Capacities {
+            // One more, for the catalogue.
+            resources: self.resources + self.reserved_resources() + 1,
+            permits: Growth::records_for(self.permits).min(self.max_records()),
+            holds: self.holds,
+            key_entries,
+            events: EVENTS,
+            arena_words: arena_words.min(MAX_ARENA_WORDS) as u32,
+            growth: Some(Growth {
+                permit_step: PERMIT_STEP,
+                first_key_entries,
+                keyed_rules: (2 * self.rules).min(u16::MAX.into()),
+                stripes: self.stripes,
+            }),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Giving a segment's tables memory as they grow.
+//!
+//! A shared segment's file has its full length from the start, and most of it is a hole. A part is
+//! backed before it is used, so a full file system is a refusal and never SIGBUS. A private engine's
+//! pages take memory when they are first written, and need none of this.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use resilience_core::engine::Platform;
+use resilience_core::limits::MILLISECOND_NS;
+use resilience_core::{Readings, Word};
+
+use super::Segment;
+use crate::os;
+
+/// Traffic leaves an eighth of the file system, up to this much, to reloads and to other programs.
+const SPARE_BYTES: u64 = 8 << 20;
+const RETRY_NS: u64 = 250 * MILLISECOND_NS;
+
+impl Segment {
+    /// Whether the file system can give `bytes` and still have some to spare. In doubt, it can.
+    pub(crate) fn has_spare(&self, bytes: usize) -> bool {
+        let space = self.shared_file().and_then(|file| os::file::space(&*file.get().ok()?));
+        space
+            .is_none_or(|(free, all)| free.saturating_sub(bytes as u64) >= SPARE_BYTES.min(all / 8))
+    }
+
+    /// Backs words that traffic has made a table grow into. It allocates nothing.
+    pub(crate) fn back_for_call(&self, words: &[Word], now_ns: u64) -> bool {
+        // Relaxed: it only saves system calls.
+        if now_ns < self.full_until_ns.load(Relaxed) {
+            return false;
+        }
+        let is_backed = self.has_spare(size_of_val(words)) && self.back(words);
+        if !is_backed {
+            self.full_until_ns.store(now_ns.saturating_add(RETRY_NS), Relaxed);
+        }
+        is_backed
+    }
+}
+
+impl Readings for Segment {}
+
+/// The platform of the writer, which may use the last of the file system.
+impl Platform for Segment {
+    fn back(&self, words: &[Word]) -> bool {
+        let offset_bytes = words.as_ptr().addr() - self.mapping.words().as_ptr().addr();
+        self.shared_file().is_none_or(|file| {
+            file.get()
+                .and_then(|file| os::file::back(&file, offset_bytes, size_of_val(words)))
+                .is_ok()
+        })
+    }
+}
