@@ -118,7 +118,7 @@ class Application:
         }
 
     def metric_sums(self, start_ms):
-        """Each resource's passed, blocked, completed and failed calls, once all have been logged."""
+        """Each resource's passed, blocked, completed and failed calls, once all are logged."""
         deadline = time.monotonic() + DEADLINE_SECONDS
         while True:
             query = f"startTime={start_ms}&endTime={start_ms + 600_000}&refetch=false"
