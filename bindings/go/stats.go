@@ -100,6 +100,8 @@ type RuleStats struct {
 	// Matched is false until a call matches the rule, which shows a mistyped name.
 	Matched        bool   `json:"matched"`
 	ShadowRefusals uint64 `json:"shadow_refusals"`
+	// CallsWithoutKey skipped it, because they lacked the key or origin that it divides by.
+	CallsWithoutKey uint64 `json:"calls_without_key"`
 	// HotKeys are the keys that it has refused most, hottest first.
 	HotKeys []HotKey `json:"hot_keys"`
 	// Cluster is "leased" or "local" for a cluster limit.

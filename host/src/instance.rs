@@ -224,6 +224,10 @@ impl Platform for Process<'_> {
         self.wake_first(line);
     }
 
+    fn keeps_lacking_key(&self, rule: &[u8]) {
+        crate::upkeep::warn_of_missing_keys(rule);
+    }
+
     fn back(&self, words: &[resilience_core::Word]) -> bool {
         self.instance.segment.back_for_call(words, self.instance.clock.real_ns())
     }

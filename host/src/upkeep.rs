@@ -1,6 +1,7 @@
 //! What a process does between calls. The library has no thread for it, so a call does it, about
 //! ten times a second at most. It allocates nothing unless the rules in force must change.
 
+use std::io::{Cursor, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -79,5 +80,23 @@ impl Instance {
         if self.segment.is_deleted() && self.upkeep.warnings.fetch_add(1, Relaxed) == 0 {
             os::warn(&self.upkeep.deletion_warning);
         }
+    }
+}
+
+/// Says that a rule is being skipped. It runs within a call, so it allocates nothing.
+#[cold]
+pub(crate) fn warn_of_missing_keys(rule: &[u8]) {
+    // A name has at most 512 bytes, and none takes more than six when it is escaped.
+    let mut line = Cursor::new([0; 4096]);
+    let rule = rule.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let written = writeln!(
+        line,
+        "libresilience: calls keep skipping the rule {rule:?}, because they lack the key or origin \
+         that it divides by; a server needs its clients' addresses, or a key function"
+    );
+    if let (Ok(()), Ok(line)) =
+        (written, str::from_utf8(&line.get_ref()[..line.position() as usize]))
+    {
+        os::warn(line);
     }
 }

@@ -154,3 +154,19 @@ fn a_reader_sees_everything_and_changes_nothing() {
     assert_says(reader.guard("new"), "reading only");
     assert!(std::fs::read(place.path()).unwrap() == before);
 }
+
+#[test]
+fn a_rule_that_calls_keep_skipping_for_want_of_a_key_is_logged_once_and_counted() {
+    if role().is_none() {
+        let output = assert_passes(again(&[], "keyless"));
+        let warnings = output.matches("calls keep skipping the rule \"by user\"");
+        return assert_eq!(warnings.count(), 1, "{output}");
+    }
+    let limit = rules("[[limit]]; resource='a'; name='by user'; rate='1/h'; per='key'");
+    let place = Place::new();
+    let engine = place.options().rules(limit).open().unwrap();
+    assert_eq!(passes(&engine.guard("a").unwrap(), 50), 50);
+    let stats = engine.stats().unwrap();
+    assert_eq!(stats.rules[0].calls_without_key, 50);
+    assert!(stats.to_prometheus().contains("rule=\"by user\"} 50\n"));
+}

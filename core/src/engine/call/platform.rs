@@ -41,6 +41,10 @@ pub trait Platform: Readings {
     /// A seat of such a bulkhead has been given back.
     fn seat_freed(&self, _line: LineId) {}
 
+    /// Several calls have skipped the rule of this name, because they lacked the key or origin that
+    /// it divides by. It is told once for each rule.
+    fn keeps_lacking_key(&self, _rule: &[u8]) {}
+
     /// Whether another owner is still there. In doubt, it is.
     fn is_alive(&self, _owner: u16) -> bool {
         true

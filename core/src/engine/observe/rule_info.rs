@@ -121,8 +121,16 @@ impl<'a> Arena<'a> {
     }
 
     #[cold]
-    pub(crate) fn note_missing_key(self, info: RuleInfo) {
-        self.info_word(info, CALLS_WITHOUT_KEY).map(|count| count.fetch_add(1, Relaxed));
+    pub(crate) fn note_missing_key(self, info: RuleInfo, platform: &impl crate::engine::Platform) {
+        /// A stray call or two without a key is no sign of a mistake.
+        const CALLS_BEFORE_WARNING: u64 = 4;
+        let count = self.info_word(info, CALLS_WITHOUT_KEY);
+        if count.is_some_and(|count| count.fetch_add(1, Relaxed) == CALLS_BEFORE_WARNING) {
+            let (mut name, lengths) = ([0; 512], self.info_values(info)[LABEL_LENGTHS]);
+            let words = self.0.get(info.0 + INFO_WORDS..).unwrap_or_default();
+            unpack(words.get(..label_words(lengths)).unwrap_or_default(), &mut name);
+            platform.keeps_lacking_key(name.get(..NAME_BYTES.index(lengths)).unwrap_or(&name));
+        }
     }
 
     pub(crate) fn hot_keys_at(self, info: RuleInfo) -> Option<usize> {

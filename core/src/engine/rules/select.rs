@@ -129,7 +129,7 @@ impl<P: Platform> Arrival<'_, '_, P> {
                 selected.hash = self.engine.hash(key);
                 if selected.hash == 0 {
                     if HOSTED && is_taking {
-                        self.arena.note_missing_key(self.arena.info_of(step));
+                        self.arena.note_missing_key(self.arena.info_of(step), self.platform);
                     }
                     return Ok(None);
                 }
