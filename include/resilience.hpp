@@ -4,6 +4,7 @@
 #define RESILIENCE_HPP
 
 #include <algorithm>
+#include <cstdio>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -26,6 +27,14 @@ inline std::optional<Duration> time_left(const rsl_engine *engine, uint64_t dead
     if (deadline_ns == RSL_NEVER) return std::nullopt;
     const auto now_ns = static_cast<uint64_t>(rsl_engine_now_ns(engine));
     return from_ns(deadline_ns - std::min(deadline_ns, now_ns));
+}
+
+inline int exceptions() noexcept {
+#ifdef __cpp_exceptions
+    return std::uncaught_exceptions();
+#else
+    return 0;
+#endif
 }
 
 }  // namespace detail
@@ -61,7 +70,7 @@ public:
     // Calls that the work of Guard::call makes inherit it.
     Call &priority(Priority level) noexcept { return call_.priority = rsl_priority(level), *this; }
     Call &max_wait(Duration time) noexcept { return call_.max_wait_ns = detail::to_ns(time), *this; }
-    // The caller's deadline, from the start of Guard::call. No wait or pause outlasts it.
+    // The caller's deadline, from the start of Guard::call or enter_waiting. No wait or pause outlasts it.
     Call &within(Duration time) noexcept { return within_ns_ = detail::to_ns(time), *this; }
 
     // Adds a key at the next position. Only a second one allocates.
@@ -102,7 +111,7 @@ enum class Outcome : rsl_outcome {
 };
 
 // One admitted call. It must not outlive its guard. If it is destroyed with no outcome, it counts
-// as a failure while an exception unwinds the stack, and otherwise as neutral.
+// as a failure when an exception destroys it, and otherwise as a call whose caller gave up.
 class [[nodiscard]] Permit {
 public:
     Permit(Permit &&other) noexcept { *this = std::move(other); }
@@ -110,6 +119,7 @@ public:
         if (this == &other) return *this;
         abandon();
         guard_ = other.guard_, wait_ns_ = other.wait_ns_, timeout_ns_ = other.timeout_ns_;
+        exceptions_ = other.exceptions_;
         id_ = std::exchange(other.id_, 0);
         return *this;
     }
@@ -143,11 +153,14 @@ public:
 private:
     friend class Guard;
 
-    Permit(const rsl_guard *guard, const rsl_verdict &verdict) noexcept
-        : timeout_ns_(verdict.timeout_ns), id_(verdict.permit), guard_(guard), wait_ns_(verdict.wait_ns) {}
+    Permit(const rsl_guard *guard, const rsl_verdict &verdict, int exceptions = detail::exceptions()) noexcept
+        : timeout_ns_(verdict.timeout_ns), id_(verdict.permit), guard_(guard), wait_ns_(verdict.wait_ns),
+          exceptions_(exceptions) {}
 
     void abandon() noexcept {
-        if (id_) end(std::uncaught_exceptions() ? Outcome::failure : Outcome::neutral);
+        if (!id_) return;
+        const rsl_facts ending = detail::exceptions() > exceptions_ ? RSL_END_RAISED : RSL_END_CANCELLED;
+        rsl_guard_end_attempt(guard_, std::exchange(id_, 0), ending, 1, 0, RSL_NEVER);
     }
 
     // Apart, or the compiler moves them in pairs through vector registers, which delays the exit.
@@ -155,6 +168,8 @@ private:
     alignas(16) rsl_permit id_ = 0;
     alignas(16) const rsl_guard *guard_ = nullptr;
     alignas(16) uint64_t wait_ns_ = 0;
+    // Those that were already unwinding the stack when it was made say nothing of its call.
+    int exceptions_ = 0;
 };
 
 // What the work of Guard::call is told.
@@ -195,6 +210,15 @@ public:
         return enter(&native);
     }
 
+    // Like enter, and it blocks while it waits for a seat in a bulkhead with a queue or a max_wait.
+    Result<Permit> enter_waiting(const Call &details = {}) const noexcept {
+        const rsl_call call = details.native();
+        rsl_verdict verdict;
+        const rsl_status status = rsl_guard_enter_waiting(native(), &call, details.within_ns_, &verdict);
+        if (status) return Error(status, verdict);
+        return Permit(native(), verdict);
+    }
+
     // Enters and succeeds in one step. True only if the call may go now.
     [[nodiscard]] bool allow() const noexcept { return rsl_guard_allow(native(), nullptr, nullptr) == RSL_OK; }
     [[nodiscard]] bool allow(const Call &details) const noexcept {
@@ -215,11 +239,11 @@ public:
     }
     template <class... RetryOn, class Work>
     WorkResult<Work> call(Work &&work) const {
-        return retry<RetryOn...>(nullptr, work);
+        return protect<RetryOn...>(nullptr, work, no_fallback);
     }
     template <class... RetryOn, class Work>
     WorkResult<Work> call(const Call &details, Work &&work) const {
-        return retry<RetryOn...>(&details, work);
+        return protect<RetryOn...>(&details, work, no_fallback);
     }
 
     // The rule that refused a call, unless a reload has since removed it.
@@ -257,63 +281,114 @@ private:
         return static_cast<uint64_t>(rsl_engine_now_ns(engine_.get())) + time_ns;
     }
 
+    uint64_t remaining_ns(uint64_t deadline_ns) const noexcept {
+        const auto left = detail::time_left(engine_.get(), deadline_ns);
+        return left ? detail::to_ns(*left) : RSL_NEVER;
+    }
+
+    static constexpr std::nullptr_t no_fallback = nullptr;
+
+    // One run of a protected call, through all of its attempts.
+    struct Run {
+        const rsl_call *call;
+        uint64_t deadline_ns;
+        rsl_facts has_fallback;
+        uint32_t number;
+        // What follows the last attempt, as the library has decided.
+        rsl_quick next;
+    };
+
     // `details` is a Call's address, or nullptr: as a type, that leaves no trace in the code.
     template <class... RetryOn, class Details, class Work, class Fallback>
-    WorkResult<Work> protect(Details details, Work &work, Fallback &fallback) const {
-        auto result = retry<RetryOn...>(details, work);
-        if (result || result.error().kind() == Error::Kind::ignored) return result;
-        rsl_guard_count_fallback(native());
-        return detail::result_of_calling<WorkResult<Work>>(fallback, result.error());
-    }
-
-    template <class... RetryOn, class Details, class Work>
-    WorkResult<Work> retry([[maybe_unused]] Details details, Work &work) const {
+    WorkResult<Work> protect([[maybe_unused]] Details details, Work &work, [[maybe_unused]] Fallback &fallback) const {
+        static_assert(!detail::is_deferred<WorkResult<Work>>,
+                      "work that returns a future would count as a success at once: get its value inside the "
+                      "work, or move a Permit to where it ends");
+        constexpr bool has_fallback = !std::is_null_pointer_v<Fallback>;
         [[maybe_unused]] rsl_call storage;
-        rsl_call *call = nullptr;
-        uint64_t deadline_ns = RSL_NEVER;
+        Run run{nullptr, RSL_NEVER, has_fallback ? RSL_HAS_FALLBACK : 0u, 1, 0};
         if constexpr (std::is_pointer_v<Details>) {
-            call = &(storage = details->native());
-            deadline_ns = after(details->within_ns_);
+            run.call = &(storage = details->native());
+            run.deadline_ns = after(details->within_ns_);
         }
-        for (uint32_t number = 1;; number++) {
-            auto result = attempt<RetryOn...>(call, number, deadline_ns, work);
-            if (result || !pause(result.error(), number, deadline_ns)) return result;
+        for (std::optional<Error> earlier;; run.number++) {
+            auto result = attempt<RetryOn...>(run, earlier, work);
+            if constexpr (has_fallback) {
+                if (run.next & RSL_NEXT_FALL_BACK) return detail::result_of_calling<WorkResult<Work>>(fallback, result.error());
+            }
+            if (!(run.next & RSL_NEXT_RETRY)) return result;
+            earlier = result.error();
+            const rsl_quick pause_ns = (std::exchange(run.next, 0) & ~RSL_QUICK_EVENTS) >> RSL_NEXT_PAUSE_SHIFT;
+            rsl_engine_sleep(engine_.get(), static_cast<uint64_t>(pause_ns));
         }
     }
 
-    // Only a call with details has a deadline.
     template <class... RetryOn, class Work>
-    WorkResult<Work> attempt(rsl_call *call, uint32_t number, uint64_t deadline_ns, Work &work) const {
-        if (const auto left = detail::time_left(engine_.get(), deadline_ns)) {
-            if (left->count() == 0) return Error(Error::Kind::deadline, "the deadline has passed");
-            call->max_wait_ns = std::min(call->max_wait_ns, detail::to_ns(*left) - 1);
-        }
+    WorkResult<Work> attempt(Run &run, const std::optional<Error> &earlier, Work &work) const {
+        const uint64_t left_ns = remaining_ns(run.deadline_ns);
+        if (left_ns == 0) return too_late(run, 0);
         rsl_verdict verdict;
-        if (const rsl_status status = rsl_guard_enter(native(), call, &verdict)) return Error(status, verdict);
-        Permit permit(native(), verdict);
-        if (verdict.timeout_ns) deadline_ns = std::min(deadline_ns, after(verdict.wait_ns + verdict.timeout_ns));
+        if (const rsl_status status = rsl_guard_enter_waiting(native(), run.call, left_ns, &verdict)) {
+            Error error(status, verdict);
+            if (status < 0) return error;
+            if (earlier) error.follow(*earlier);
+            end_attempt(run, 0, RSL_END_NOT_STARTED, 0);
+            return error;
+        }
         if (verdict.wait_ns) rsl_engine_sleep(engine_.get(), verdict.wait_ns);
+        if (remaining_ns(run.deadline_ns) == 0) return too_late(run, verdict.permit);
 
+        // Only what the work throws can destroy this before it has ended.
+        Permit permit(native(), verdict, 0);
+        const uint64_t deadline_ns = std::min(run.deadline_ns, after(verdict.timeout_ns ? verdict.timeout_ns : RSL_NEVER));
         std::optional<PriorityScope> inherited;
-        if (call && call->priority) inherited.emplace(Priority(call->priority));
-        auto result = run<RetryOn...>(work, Attempt(engine_.get(), number, deadline_ns));
-        permit.end(result                                          ? Outcome::success
-                   : result.error().kind() == Error::Kind::ignored ? Outcome::neutral
-                                                                   : Outcome::failure);
+        if (run.call && run.call->priority) inherited.emplace(Priority(run.call->priority));
+        auto result = perform<RetryOn...>(work, Attempt(engine_.get(), run.number, deadline_ns));
+        if (!result) {
+            failed(run, std::exchange(permit.id_, 0), result.error());
+        } else if (permit.succeed() == Outcome::timeout && rsl_guard_should_warn(native()) == 1) {
+            std::fputs("libresilience: a call outlived its timeout, which cannot interrupt Guard::call; "
+                       "give attempt.remaining() to the client that the work uses\n", stderr);
+        }
         return result;
+    }
+
+    void end_attempt(Run &run, rsl_permit permit, rsl_facts facts, uint64_t retry_after_ns) const noexcept {
+        const rsl_quick answer = rsl_guard_end_attempt(native(), permit, facts | run.has_fallback, run.number,
+                                                       retry_after_ns, remaining_ns(run.deadline_ns));
+        run.next = std::max(answer, rsl_quick{0});
+    }
+
+    Error too_late(Run &run, rsl_permit permit) const {
+        end_attempt(run, permit, RSL_END_NOT_STARTED, 0);
+        return Error(Error::Kind::deadline, "the deadline has passed");
+    }
+
+    void failed(Run &run, rsl_permit permit, const Error &error) const noexcept {
+        switch (error.kind()) {
+        case Error::Kind::ignored: return end_attempt(run, permit, RSL_END_IGNORED, 0);
+        case Error::Kind::refused: return end_attempt(run, permit, RSL_END_INNER_REFUSAL, 0);
+        case Error::Kind::retryable:
+            return end_attempt(run, permit, RSL_END_RAISED | RSL_SAFE_TO_RETRY,
+                               detail::to_ns(error.retry_after().value_or(Duration::zero())));
+        case Error::Kind::failed:
+        case Error::Kind::deadline:
+        case Error::Kind::library: return end_attempt(run, permit, RSL_END_RAISED, 0);
+        }
     }
 
     // Only a std::exception becomes an Error. Anything else, such as the cancellation of a thread,
     // goes on unwinding.
     template <class... RetryOn, class Work>
-    static WorkResult<Work> run(Work &work, const Attempt &attempt) {
+    static WorkResult<Work> perform(Work &work, const Attempt &attempt) {
         static_assert((std::is_base_of_v<std::exception, RetryOn> && ...), "RetryOn must derive from std::exception");
 #ifdef __cpp_exceptions
         try {
             return detail::result_of_calling<WorkResult<Work>>(work, attempt);
+        } catch (const Error &thrown) {
+            return thrown.kind() == Error::Kind::refused ? thrown : caught<RetryOn...>(thrown);
         } catch (const std::exception &thrown) {
-            const auto kind = (is_handling<RetryOn>() || ...) ? Error::Kind::retryable : Error::Kind::failed;
-            return Error(kind, thrown.what(), std::current_exception());
+            return caught<RetryOn...>(thrown);
         }
 #else
         return detail::result_of_calling<WorkResult<Work>>(work, attempt);
@@ -321,6 +396,12 @@ private:
     }
 
 #ifdef __cpp_exceptions
+    template <class... RetryOn>
+    static Error caught(const std::exception &thrown) {
+        const auto kind = (is_handling<RetryOn>() || ...) ? Error::Kind::retryable : Error::Kind::failed;
+        return Error(kind, thrown.what(), std::current_exception());
+    }
+
     // Rethrowing tells the type without RTTI, which some programs switch off.
     template <class Exception>
     static bool is_handling() noexcept {
@@ -333,16 +414,6 @@ private:
         }
     }
 #endif
-
-    // Sleeps before another attempt, if there is to be one.
-    bool pause(const Error &error, uint32_t attempts, uint64_t deadline_ns) const noexcept {
-        if (error.kind() != Error::Kind::retryable) return false;
-        const auto left = detail::time_left(engine_.get(), deadline_ns);
-        const uint64_t asked_ns = detail::to_ns(error.retry_after().value_or(Duration::zero()));
-        uint64_t pause_ns;
-        return rsl_guard_retry(native(), attempts, asked_ns, left ? detail::to_ns(*left) : RSL_NEVER, &pause_ns) == RSL_OK &&
-               rsl_engine_sleep(engine_.get(), pause_ns) == RSL_OK;
-    }
 
     std::shared_ptr<rsl_engine> engine_;
     std::unique_ptr<rsl_guard, detail::Free<rsl_guard_free>> guard_;

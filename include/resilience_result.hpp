@@ -40,7 +40,7 @@ inline std::optional<Duration> from_ns(uint64_t time_ns) noexcept {
 
 }  // namespace detail
 
-// Why there is no value. A refusal allocates nothing.
+// Why there is no value. A refusal allocates nothing, unless it has a cause.
 class Error : public std::exception {
 public:
     enum class Kind {
@@ -83,6 +83,8 @@ public:
     std::optional<Duration> retry_after() const noexcept { return detail::from_ns(retry_after_ns_); }
     // What the work threw, if it did.
     std::exception_ptr thrown() const noexcept { return cause_ ? cause_->thrown : nullptr; }
+    // For a refusal that ended a run of retries, the error of the attempt before it.
+    const Error *cause() const noexcept { return cause_ ? cause_->earlier.get() : nullptr; }
     const char *what() const noexcept override {
         return cause_ ? cause_->message.c_str() : rsl_status_message(status_);
     }
@@ -103,10 +105,15 @@ private:
     struct Cause {
         std::string message;
         std::exception_ptr thrown;
+        std::shared_ptr<const Error> earlier{};
     };
 
     Error(Kind kind, std::string message, std::exception_ptr thrown = nullptr)
         : kind_(kind), cause_(std::make_shared<Cause>(Cause{std::move(message), thrown})) {}
+
+    void follow(Error earlier) {
+        cause_ = std::make_shared<Cause>(Cause{what(), nullptr, std::make_shared<Error>(std::move(earlier))});
+    }
 
     Kind kind_;
     rsl_status status_ = RSL_OK;
@@ -147,6 +154,15 @@ namespace detail {
 template <class T> struct ResultOf { using type = Result<T>; };
 template <class T> struct ResultOf<Result<T>> { using type = Result<T>; };
 template <> struct ResultOf<void> { using type = Result<>; };
+
+// Whether a value stands for work that is still to be done: a future, or a coroutine's.
+template <class T, class = void> struct IsFuture : std::false_type {};
+template <class T> struct IsFuture<T, std::void_t<decltype(std::declval<T &>().wait_for(Duration())),
+                                                  decltype(std::declval<T &>().get())>> : std::true_type {};
+template <class T, class = void> struct IsCoroutine : std::false_type {};
+template <class T> struct IsCoroutine<T, std::void_t<typename T::promise_type>> : std::true_type {};
+template <class R> inline constexpr bool is_deferred = false;
+template <class T> inline constexpr bool is_deferred<Result<T>> = IsFuture<T>::value || IsCoroutine<T>::value;
 
 template <class R, class Function, class Argument>
 R result_of_calling(Function &function, const Argument &argument) {

@@ -28,6 +28,9 @@ test-conformance-c: conformance lib
 	$(CC) -std=c99 -Wall -Wextra -Werror -Iinclude -o target/conformance-c tests/conformance/runner.c \
 		-L$(LIB_DIR) -lresilience -Wl,-rpath,$(LIB_DIR)
 	cd target/conformance && ../conformance-c *.script
+	$(CXX) -std=c++17 -Wall -Wextra -Werror -Iinclude -o target/conformance-cpp tests/conformance/calls.cpp \
+		-L$(LIB_DIR) -lresilience -Wl,-rpath,$(LIB_DIR)
+	cd target/conformance && timeout 300 ../conformance-cpp *.calls
 
 bench: bench-cli
 bench-cli: build-cli

@@ -20,6 +20,16 @@ pub const fn bin_of(duration_ns: u64) -> usize {
     if bin < BINS as u64 { bin as usize } else { BINS - 1 }
 }
 
+/// The number of bands. A band is a run of bins: all below 4 ms, then each two doublings, then all
+/// above 17 s.
+pub(crate) const BANDS: usize = 8;
+
+#[inline(always)]
+pub(crate) const fn band_of(bin: usize) -> usize {
+    let band = bin.saturating_sub(bin_of(1 << 20)) >> (STEP_BITS + 1);
+    if band < BANDS { band } else { BANDS - 1 }
+}
+
 /// The shortest duration in a bin, which is also the end of the bin before it.
 pub const fn bin_start_ns(bin: usize) -> u64 {
     let bin = if bin < BINS { bin } else { BINS } as u64;

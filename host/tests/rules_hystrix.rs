@@ -21,6 +21,7 @@ fn of_kind(text: &str, kind: &str) -> Vec<Rule> {
 
 fn built_in_breaker() -> Breaker {
     Breaker { buckets: 20, ..Breaker::new(Trip::ErrorRatio(0.5)) }
+        .with_window(Duration::from_secs(10))
 }
 
 fn pool(name: &str, members: &[&str], max: u32, queue: u32) -> Rule {

@@ -111,7 +111,7 @@ impl Draw {
             trip: default.trip,
             strict: self.flag(),
             min_calls: self.sometimes(Self::small).unwrap_or(default.min_calls),
-            window: self.sometimes(Self::duration).unwrap_or(default.window),
+            window: self.sometimes(Self::duration),
             buckets: self.sometimes(Self::small).unwrap_or(default.buckets),
             open_for: self.sometimes(Self::duration).unwrap_or(default.open_for),
             probes: self.sometimes(Self::small).unwrap_or(default.probes),
@@ -141,7 +141,7 @@ impl Draw {
             11 => Kind::Retry(Retry {
                 attempts: self.small(),
                 backoff: self.duration(),
-                max_backoff: self.duration(),
+                max_backoff: self.sometimes(Self::duration),
                 jitter: self.flag(),
                 budget: self.ratio(),
                 min_retries: self.small(),

@@ -64,7 +64,7 @@ fn breakers_keep_each_dialects_comparison() {
         (r#""count": 80.5, "timeWindow": 5"#,
             "slow_ratio = 1.0; slow_after = '81ms'; min_calls = 5; window = '1s'"),
         (r#""count": 80, "timeWindow": 5, "slowRatioThreshold": 0.4, "statIntervalMs": 10000"#,
-            "slow_ratio = 0.4; slow_after = '80ms'; strict = true; min_calls = 5"),
+            "slow_ratio = 0.4; slow_after = '80ms'; strict = true; min_calls = 5; window = '10s'"),
         (r#""grade": 1, "count": 1, "timeWindow": 5, "minRequestAmount": 20"#,
             "error_ratio = 1.0; window = '1s'"),
         (r#""grade": 2, "count": 0, "timeWindow": 60"#,
@@ -73,7 +73,7 @@ fn breakers_keep_each_dialects_comparison() {
             "error_count = 10; strict = true; min_calls = 5; window = '1min'"),
         (r#""strategy": 1, "threshold": 0.4, "retryTimeoutMs": 300, "statIntervalMs": 10000,
             "probeNum": 2"#,
-            "error_ratio = 0.4; min_calls = 1; open_for = '300ms'; probes = 2"),
+            "error_ratio = 0.4; min_calls = 1; window = '10s'; open_for = '300ms'; probes = 2"),
     ]);
     let json = r#"[{"resource": "*", "count": 9, "timeWindow": 1},
         {"resource": "a", "count": 9, "timeWindow": 1}]"#;

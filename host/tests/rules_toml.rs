@@ -34,7 +34,7 @@ fn defaults_are_filled_in() {
         trip: Trip::ErrorRatio(0.5),
         strict: false,
         min_calls: 20,
-        window: secs(10),
+        window: None,
         buckets: 10,
         open_for: secs(5),
         probes: 1,
@@ -44,7 +44,7 @@ fn defaults_are_filled_in() {
     let retry = Retry {
         attempts: 3,
         backoff: Duration::from_millis(50),
-        max_backoff: secs(10),
+        max_backoff: None,
         jitter: true,
         budget: 0.2,
         min_retries: 10,
@@ -59,7 +59,7 @@ fn defaults_are_filled_in() {
         ("breaker", "force = 'Open'", Breaker { force: Some(Forced::Open), ..ratio }.into()),
         ("retry", "", retry.into()),
         ("retry", "backoff = '20s'",
-            Retry { backoff: secs(20), max_backoff: secs(20), ..retry }.into()),
+            Retry { backoff: secs(20), ..retry }.into()),
         ("timeout", "after = 'p99.5'; min = '1s'; max = '2s'",
             Timeout::Quantile { quantile: 0.995, min: secs(1), max: secs(2) }.into()),
     ];

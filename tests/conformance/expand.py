@@ -60,7 +60,7 @@ def operations(calls: list[list[Any]], verdicts: list[list[str]]) -> Iterator[st
 
 
 def main(simulator: str, folder: Path) -> None:
-    """Copies the cases with their repeats written out, and adds a script and a rule file for each trace."""
+    """Copies the cases with repeats written out, and adds a script and rules for each trace."""
     shutil.copytree(HERE / "cases", folder, dirs_exist_ok=True)
     for path in folder.glob("*.calls"):
         path.write_text(TIMES.sub(lambda line: line[2] * int(line[1]), path.read_text()))

@@ -1,6 +1,8 @@
 // resilience.hpp. It is built twice: with exceptions, and without.
+#include <future>
 #include <resilience.hpp>
 #include <stdexcept>
+#include <thread>
 
 #include "../c/check.h"
 
@@ -10,6 +12,7 @@ using Kind = Error::Kind;
 
 static_assert(!std::is_copy_constructible_v<Permit> && !std::is_copy_assignable_v<Permit>);
 static_assert(std::is_nothrow_move_constructible_v<Permit>);
+static_assert(detail::is_deferred<Result<std::future<int>>> && !detail::is_deferred<Result<std::unique_ptr<int>>>);
 
 namespace {
 
@@ -111,6 +114,17 @@ void the_work_gets_its_deadline() {
     CHECK(World("[]").guard.call([](const Attempt &attempt) { return !attempt.remaining(); }).value());
 }
 
+void calls_wait_for_a_seat_and_enter_does_not() {
+    World w("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1");
+    Permit holder = w.guard.enter_waiting().value();
+    std::thread caller([&] { CHECK(w.guard.call([](auto &) {})); });
+    EQUAL(w.guard.enter().error().status(), RSL_REFUSED_BULKHEAD);
+    EQUAL(w.guard.enter_waiting(Call().within(0s)).error().status(), RSL_REFUSED_BULKHEAD);
+    holder.succeed();
+    caller.join();
+    EQUAL(w.stats().succeeded, 2);
+}
+
 void engines_report_errors_and_outlive_their_handles() {
     CONTAINS(Engine::from_file("/no/such/rules.toml").error().what(), "/no/such/rules.toml");
     EQUAL(Engine::from_text({}).error().status(), RSL_ERROR_RULES);
@@ -149,6 +163,27 @@ void exceptions_are_failures() {
     CHECK(w.stats().failed == 5 && w.stats().in_flight == 0);
     CHECK(throws<Error>([] { Engine::from_text("[[limit]]").value(); }));
 }
+
+void only_an_exception_thrown_after_a_permit_was_made_fails_it() {
+    struct CallsOnDestruction {
+        const Guard &guard;
+        ~CallsOnDestruction() { CHECK(guard.enter()); }
+    };
+    World w("[]");
+    CHECK(throws<int>([&] {
+        const auto held = w.guard.enter();
+        const CallsOnDestruction cleanup{w.guard};
+        throw 1;
+    }));
+    CHECK(w.stats().failed == 1 && w.stats().cancelled == 1);
+}
+
+void an_inner_refusal_that_is_thrown_is_neutral() {
+    World w("[[bulkhead]]\nresource='inner'\nmax=0");
+    const auto work = [&](auto &) { w.engine.guard("inner")->enter()->succeed(); };
+    EQUAL(w.guard.call(work).error().status(), RSL_REFUSED_BULKHEAD);
+    CHECK(w.stats().cancelled == 1 && !w.stats().failed);
+}
 #endif
 
 }  // namespace
@@ -159,8 +194,11 @@ int main() {
     only_errors_named_as_safe_are_retried();
     a_refusal_gets_the_fallback_and_no_retry();
     the_work_gets_its_deadline();
+    calls_wait_for_a_seat_and_enter_does_not();
     engines_report_errors_and_outlive_their_handles();
 #ifdef __cpp_exceptions
     exceptions_are_failures();
+    only_an_exception_thrown_after_a_permit_was_made_fails_it();
+    an_inner_refusal_that_is_thrown_is_neutral();
 #endif
 }

@@ -13,8 +13,11 @@ pub(crate) type BudgetWords = [Word; 6];
 pub(crate) const BUDGET_BUCKETS: usize = 20;
 const BUDGET_SPAN: Span = Span { interval_ns: 10 * SECOND_NS, bucket_ns: SECOND_NS };
 
-/// A server's Retry-After is obeyed up to this, or up to the backoff's cap if that is longer.
+/// How long a Retry-After is obeyed where the backoff's cap is only a default.
 const LONGEST_RETRY_AFTER_NS: u64 = 60 * SECOND_NS;
+
+const HAS_JITTER: u64 = 1;
+const HAS_DEFAULT_CAP: u64 = 2;
 
 /// Pauses that double up to a cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +76,7 @@ record! {
         attempts,
         base_ns,
         max_ns,
-        has_jitter,
+        flags,
         budget_ppb,
         min_retries,
     }
@@ -98,10 +101,16 @@ impl RetryPolicy {
             attempts: attempts as u64,
             base_ns: backoff.base_ns,
             max_ns: backoff.max_ns,
-            has_jitter: jitter as u64,
+            flags: if jitter { HAS_JITTER } else { 0 },
             budget_ppb,
             min_retries: min_retries as u64,
         })
+    }
+
+    /// Says that nobody chose the backoff's cap. A server's Retry-After that is longer is then obeyed,
+    /// up to a minute, where it would otherwise end the retries.
+    pub const fn with_default_cap(self) -> Self {
+        Self { flags: self.flags | HAS_DEFAULT_CAP, ..self }
     }
 
     /// The pause before the next attempt. Only a retry that will happen draws on the budget.
@@ -115,13 +124,14 @@ impl RetryPolicy {
             return Err(GiveUp::Attempts);
         }
         let backoff = Backoff { base_ns: self.base_ns, max_ns: self.max_ns };
-        let delay_ns = match self.has_jitter {
+        let delay_ns = match self.flags & HAS_JITTER {
             0 => backoff.delay_ns(request.attempts),
             _ => backoff.jittered_ns(request.attempts, request.entropy),
         }
         .max(request.retry_after_ns);
         let too_late = request.remaining_ns.is_some_and(|remaining_ns| delay_ns >= remaining_ns);
-        if too_late || delay_ns > self.max_ns.max(LONGEST_RETRY_AFTER_NS) {
+        let is_obeyed = self.flags & HAS_DEFAULT_CAP != 0 && delay_ns <= LONGEST_RETRY_AFTER_NS;
+        if too_late || delay_ns > self.max_ns && !is_obeyed {
             return Err(GiveUp::Deadline);
         }
         budget

@@ -52,7 +52,7 @@ pub(crate) struct Tally<'a> {
     /// No event in `total` has a later stamp.
     latest: &'a Word,
     expired: &'a Word,
-    buckets: &'a [Pair],
+    pub(crate) buckets: &'a [Pair],
     span: Span,
 }
 
@@ -177,7 +177,7 @@ impl<'a> Tally<'a> {
 }
 
 /// Moves a wrapping total forward, never back.
-fn raise(word: &Word, total: u64) {
+pub(crate) fn raise(word: &Word, total: u64) {
     let ahead = |seen: u64| (total.wrapping_sub(seen).cast_signed() > 0).then_some(total);
     // An error means that it is already there.
     let _ = word.fetch_update(AcqRel, Acquire, ahead);

@@ -91,13 +91,50 @@ fn a_cancelled_probe_frees_one_place() {
 }
 
 #[test]
-fn an_expired_probe_cannot_decide_the_next_round() {
-    expect(PRIMITIVE, [(false, Closed), (true, HalfOpen)], || {
+fn a_probes_success_closes_it_even_as_its_place_is_given_up() {
+    expect(PRIMITIVE, [(false, Closed), (true, Closed)], || {
         let breaker = opened(1);
         let next = |breaker: &Small| breaker.admit(EXPIRED).unwrap().is_probe();
         let (_, is_probe) = race(&breaker, admitted(&breaker, Success, DUE), next);
         (is_probe, breaker.state())
     });
+}
+
+#[test]
+fn a_late_success_and_a_failure_make_one_change_and_the_success_never_outlives_it() {
+    let orders = [((Some(Closed), None), Closed), ((None, Some(Open)), HalfOpen)];
+    expect(PRIMITIVE, orders, || {
+        let breaker = opened(1);
+        let (late, failing) =
+            (admitted(&breaker, Success, DUE), admitted(&breaker, Failure, EXPIRED));
+        let changes = race(&breaker, late, |breaker| {
+            let change = failing(breaker);
+            _ = breaker.admit(EXPIRED + DUE).unwrap();
+            change
+        });
+        (changes, breaker.state())
+    });
+}
+
+/// The calls are too far apart for the window to hold three.
+#[test]
+fn racing_failures_start_one_run_and_a_success_between_them_parts_it() {
+    const MINUTE: u64 = 60 * SECOND_NS;
+    let counting_runs = || {
+        let config = BreakerConfig { min_calls: 3, ..BreakerConfig::new(Trip::ErrorRatio(1)) };
+        let policy = BreakerPolicy::new(config, 1).unwrap().counting_runs();
+        let storage = [(); 2].map(|()| [Word::new(0), Word::new(0)]);
+        let breaker = Rc::new(Small::with_policy(policy, storage).unwrap());
+        call(&breaker, Success, 0);
+        breaker
+    };
+    let further_failures = move |other| {
+        let breaker = counting_runs();
+        race(&breaker, admitted(&breaker, Failure, MINUTE), admitted(&breaker, other, MINUTE));
+        (1..9).find(|count| call(&breaker, Failure, (1 + count) * MINUTE).is_some())
+    };
+    expect(SCANNING, [Some(1)], move || further_failures(Failure));
+    expect(SCANNING, [Some(2), Some(3)], move || further_failures(Success));
 }
 
 #[test]

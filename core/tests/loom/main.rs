@@ -13,4 +13,5 @@ mod limiters;
 mod recovery;
 mod reload;
 mod rig;
+mod waiters;
 mod whole_calls;

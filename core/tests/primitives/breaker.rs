@@ -30,13 +30,23 @@ fn a_cancelled_probe_frees_its_place() {
 }
 
 #[test]
-fn a_lost_probe_expires_and_then_decides_nothing() {
+fn a_lost_probe_expires_and_its_failure_then_decides_nothing() {
     let breaker = tripped(BreakerConfig { probe_timeout_ns: 2 * SECOND, ..ONE_ERROR });
     let lost = breaker.admit(5 * SECOND).unwrap();
     assert_eq!(breaker.admit(7 * SECOND - 1).unwrap_err().retry_after_ns(), Some(1));
     let probe = breaker.admit(7 * SECOND).unwrap();
     assert_eq!(breaker.report(lost, Failure, 8 * SECOND, 0), None);
     assert_eq!(breaker.report(probe, Success, 8 * SECOND, 0).unwrap().to, Closed);
+}
+
+#[test]
+fn a_late_probes_success_closes_it_unless_a_probe_has_failed_since() {
+    let breaker = tripped(ONE_ERROR);
+    let [first, second] = [5, 35].map(|second| breaker.admit(second * SECOND).unwrap());
+    assert_eq!(breaker.report(second, Failure, 36 * SECOND, 0).unwrap().to, Open);
+    let [third, _fourth] = [41, 71].map(|second| breaker.admit(second * SECOND).unwrap());
+    assert_eq!(breaker.report(first, Success, 72 * SECOND, 0), None);
+    assert_eq!(breaker.report(third, Success, 81 * SECOND, 0).unwrap().to, Closed);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The breaker against a plain state machine that keeps every sample.
 
 use resilience_core::{
-    Breaker, BreakerConfig, BreakerState, Denied, Force, Outcome, Transition, Trip,
+    Breaker, BreakerConfig, BreakerPolicy, BreakerState, Denied, Force, Outcome, Transition, Trip,
 };
 
 use crate::support::*;
@@ -9,10 +9,14 @@ use crate::support::*;
 struct Model {
     config: BreakerConfig,
     buckets: u64,
+    counts_runs: bool,
     state: BreakerState,
     /// Grows with each change of state and each round of probes.
     generation: u64,
+    /// The first generation whose probes no failed probe, and no closing, has come after.
+    unfailed_generation: u64,
     since: u64,
+    late_failures: u64,
     probes_out: u32,
     probes_passed: u32,
     latest_bucket: u64,
@@ -36,7 +40,7 @@ impl Model {
             BreakerState::Open if now < reopens => return Err(Some(reopens - now)),
             BreakerState::Open => {
                 self.begin(BreakerState::HalfOpen, round);
-                self.probes_passed = 0;
+                (self.probes_passed, self.unfailed_generation) = (0, self.generation);
             }
             _ if self.probes_out == 0 || now >= expires => {
                 self.begin(BreakerState::HalfOpen, round.max(self.since + 1000));
@@ -53,14 +57,13 @@ impl Model {
         let (calls, bad) = recent.fold((0, 0), |(n, bad), sample| (n + 1, bad + sample.1 as u64));
         let reaches = |value, bound| value > bound || value == bound && !self.config.strict;
         let enough = calls >= self.config.min_calls.into();
+        let run = self.samples.iter().rev().take_while(|(_, is_bad)| *is_bad).count() as u64;
         match self.config.trip {
-            Trip::ConsecutiveErrors(count) => {
-                let run = self.samples.iter().rev().take_while(|(_, is_bad)| *is_bad);
-                reaches(run.count() as u64, count.into())
-            }
+            Trip::ConsecutiveErrors(count) => reaches(run, count.into()),
             Trip::ErrorCount(count) => enough && reaches(bad, count.into()),
             Trip::ErrorRatio(ratio_ppb) | Trip::SlowRatio { ratio_ppb, .. } => {
                 enough && reaches(bad * 1_000_000_000, calls * u64::from(ratio_ppb))
+                    || self.counts_runs && run >= self.config.min_calls.max(1).into()
             }
         }
     }
@@ -76,14 +79,23 @@ impl Model {
             let bucket = now / self.config.window_ns.div_ceil(self.buckets);
             self.latest_bucket = self.latest_bucket.max(bucket);
         }
-        if call.generation != self.generation {
+        let is_late = call.generation != self.generation;
+        let still_counts = call.is_probe
+            && self.state == BreakerState::HalfOpen
+            && call.generation >= self.unfailed_generation
+            && call.late_failures == self.late_failures;
+        if is_late && !still_counts {
             return None;
         }
         if !call.is_probe {
             self.samples.push((self.latest_bucket, is_bad?));
             return self.trips().then(|| self.begin(BreakerState::Open, now.max(self.since)))?;
         }
-        self.probes_out -= 1;
+        self.probes_out -= u32::from(!is_late);
+        if is_late && is_bad? {
+            self.late_failures += 1;
+            return None;
+        }
         let now = now.max(self.since - 999);
         if is_bad? {
             return self.begin(BreakerState::Open, now);
@@ -96,6 +108,8 @@ impl Model {
 struct Call {
     generation: u64,
     is_probe: bool,
+    /// The model's, when the call was admitted.
+    late_failures: u64,
 }
 
 fn config(random: &mut Random, step: u64) -> BreakerConfig {
@@ -128,12 +142,18 @@ fn a_breaker_follows_the_model() {
         let step = random.pick(&[MS / 4, MS + 1, SECOND, DAY]);
         let (config, buckets) = (config(&mut random, step), random.pick(&[1, 2, 10, 10, 33]));
         println!("{config:?} in {buckets} buckets");
-        let breaker = Breaker::with_storage(config, pairs(buckets as usize)).unwrap();
+        let (policy, counts_runs) =
+            (BreakerPolicy::new(config, buckets as usize).unwrap(), random.one_in(2));
+        let policy = if counts_runs { policy.counting_runs() } else { policy };
+        let breaker = Breaker::with_policy(policy, pairs(policy.pairs())).unwrap();
         let mut model = Model {
             config,
             buckets,
             state: BreakerState::Closed,
+            counts_runs,
             generation: 1,
+            unfailed_generation: 0,
+            late_failures: 0,
             since: 0,
             probes_out: 0,
             probes_passed: 0,
@@ -159,7 +179,10 @@ fn a_breaker_follows_the_model() {
                 if let (Ok(ticket), Ok(generation)) = (verdict, expected) {
                     let is_probe = force == Force::Auto && model.state == BreakerState::HalfOpen;
                     assert_eq!(ticket.is_probe(), is_probe);
-                    running.push((ticket, Call { generation, is_probe }));
+                    running.push((
+                        ticket,
+                        Call { generation, is_probe, late_failures: model.late_failures },
+                    ));
                 }
             } else {
                 use Outcome::*;

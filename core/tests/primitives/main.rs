@@ -6,6 +6,7 @@ mod breaker_model;
 mod bucket;
 mod histogram;
 mod keys;
+mod policy;
 mod races;
 mod retry;
 mod shedding;

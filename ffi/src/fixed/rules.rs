@@ -79,6 +79,7 @@ pub struct rsl_retry_config {
     pub attempts: u32,
     /// The first pause, which doubles up to `max_backoff_ns`.
     pub backoff_ns: u64,
+    /// A server's Retry-After that is longer than this ends the retries.
     pub max_backoff_ns: u64,
     /// The budget, as for `rsl_retry_budget_init`.
     pub share_ppb: u64,

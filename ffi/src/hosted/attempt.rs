@@ -48,7 +48,7 @@ pub const RSL_SAFE_TO_RETRY: rsl_facts = 0x10;
 /// There is a fallback to run.
 pub const RSL_HAS_FALLBACK: rsl_facts = 0x20;
 /// The work goes on without its caller, and keeps its seats. When it ends, give its permit to
-/// `rsl_guard_exit` with `RSL_NEUTRAL`.
+/// `rsl_guard_exit` with the outcome that was answered. Only a timeout counts before that.
 pub const RSL_STILL_RUNNING: rsl_facts = 0x40;
 /// The server refused the call for its load, as with 429 or 503. A Retry-After implies it.
 pub const RSL_PUSHED_BACK: rsl_facts = 0x80;

@@ -6,15 +6,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use resilience_core::engine::{Decision, History, Timing};
-use resilience_core::histogram::{bin_start_ns, quantile_bin};
 use resilience_core::limits::MAX_TIME_NS;
 
 use crate::call::per_process::{PerProcess, lock};
 use crate::clock::as_ns;
 use crate::instance::Instance;
 use crate::{Counter, Ending, ExitError, Facts, Fault, Guard, Next, Outcome, PermitId};
-
-const P99_PPB: u32 = 990_000_000;
 
 /// What [`Guard::end_attempt`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +28,8 @@ impl Guard {
     /// counted. `permit` is `None` for an attempt that was not admitted.
     ///
     /// Work that is [still running](Facts::is_still_running) keeps its permit, which must be given to
-    /// [`exit`](Self::exit), as neutral, when the work ends.
+    /// [`exit`](Self::exit), when the work ends, with the outcome that is returned here.
+    /// Only a timeout counts before that.
     pub fn end_attempt(&self, permit: Option<PermitId>, facts: Facts) -> Ended {
         let retry_after = Some(Duration::from_nanos(facts.retry_after_ns));
         let retry = || {
@@ -71,20 +69,13 @@ impl Guard {
         Some(Timing { elapsed_ns: self.engine().now_ns().saturating_sub(start_ns), timeout_ns })
     }
 
+    /// It is asked once for each caller that gives up, and counts that caller.
     fn history(&self) -> History {
-        let (core, index) = (self.instance().core(), self.id().index);
-        let counts = core.counts(index);
-        if counts.get(Counter::Succeeded) == 0 {
-            return History::NoSuccess { give_ups: counts.get(Counter::Cancelled) };
+        let history = self.instance().core().history(self.id().index);
+        if let History::NoSuccess { .. } = history {
+            self.count(Counter::EarlyGiveUps);
         }
-        // The histogram holds timeouts too, which are its longest times.
-        let (mut bins, mut timeouts) = (core.histogram(index), counts.get(Counter::TimedOut));
-        for count in bins.iter_mut().rev() {
-            let dropped = timeouts.min(*count);
-            (*count, timeouts) = (*count - dropped, timeouts - dropped);
-        }
-        let bin = quantile_bin(bins.into_iter(), P99_PPB);
-        History::Successes { p99_ns: bin.map_or(0, |bin| bin_start_ns(bin + 1)) }
+        history
     }
 
     /// Says that a call's work begins only now, as in a pool. Its time and its timeout start again.

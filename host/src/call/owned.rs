@@ -27,7 +27,7 @@ pub(crate) struct OwnedCall {
     keys: Box<[OwnedKey]>,
     cost: u32,
     inbound: bool,
-    pub(crate) max_wait_ns: u64,
+    max_wait_ns: u64,
     pub(crate) priority: Option<Priority>,
 }
 

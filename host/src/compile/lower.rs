@@ -1,7 +1,7 @@
 //! From the rule model's durations and fractions to the core's checked whole numbers.
 
 use resilience_core::engine::{Action, Per};
-use resilience_core::limits::{MAX_IN_FLIGHT, WHOLE_PPB};
+use resilience_core::limits::{MAX_IN_FLIGHT, SECOND_NS, WHOLE_PPB};
 use resilience_core::{
     self as core, Backoff, BreakerConfig, BreakerPolicy, BucketPolicy, BulkheadPolicy, ConfigError,
     Force, RetryPolicy, Signal, TimeoutPolicy, WindowPolicy,
@@ -14,6 +14,9 @@ use crate::rules::{
 };
 
 type Lowered = Result<Action, ConfigError>;
+
+const DEFAULT_WINDOW_NS: u64 = 10 * SECOND_NS;
+const DEFAULT_MAX_BACKOFF_NS: u64 = 10 * SECOND_NS;
 
 fn billionths(share: f64) -> u64 {
     (share * f64::from(WHOLE_PPB)).round() as u64
@@ -93,7 +96,7 @@ pub(super) fn breaker(breaker: &Breaker) -> Lowered {
         },
         strict: breaker.strict,
         min_calls: breaker.min_calls,
-        window_ns: as_ns(breaker.window),
+        window_ns: breaker.window.map_or(DEFAULT_WINDOW_NS, as_ns),
         open_for_ns: as_ns(breaker.open_for),
         probes: breaker.probes,
         probe_timeout_ns: as_ns(breaker.probe_timeout),
@@ -103,7 +106,11 @@ pub(super) fn breaker(breaker: &Breaker) -> Lowered {
         Some(Forced::Open) => Force::Open,
         Some(Forced::Closed) => Force::Closed,
     };
-    Ok(Action::Breaker(BreakerPolicy::new(config, breaker.buckets as usize)?, force))
+    let policy = BreakerPolicy::new(config, breaker.buckets as usize)?;
+    Ok(Action::Breaker(
+        if breaker.window.is_none() { policy.counting_runs() } else { policy },
+        force,
+    ))
 }
 
 pub(super) fn timeout(timeout: Timeout) -> Lowered {
@@ -117,7 +124,9 @@ pub(super) fn timeout(timeout: Timeout) -> Lowered {
 }
 
 pub(super) fn retry(retry: Retry) -> Lowered {
-    let backoff = Backoff { base_ns: as_ns(retry.backoff), max_ns: as_ns(retry.max_backoff) };
+    let base_ns = as_ns(retry.backoff);
+    let max_ns = retry.max_backoff.map_or(base_ns.max(DEFAULT_MAX_BACKOFF_NS), as_ns);
+    let backoff = Backoff { base_ns, max_ns };
     RetryPolicy::new(
         retry.attempts,
         backoff,
@@ -125,6 +134,7 @@ pub(super) fn retry(retry: Retry) -> Lowered {
         billionths(retry.budget),
         retry.min_retries,
     )
+    .map(|policy| if retry.max_backoff.is_none() { policy.with_default_cap() } else { policy })
     .map(Action::Retry)
 }
 

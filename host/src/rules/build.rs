@@ -243,7 +243,7 @@ impl Breaker {
             trip,
             strict: false,
             min_calls,
-            window: Duration::from_secs(10),
+            window: None,
             buckets: 10,
             open_for,
             probes: 1,
@@ -272,7 +272,7 @@ impl Breaker {
 
     /// Sets how far back it looks.
     pub fn with_window(mut self, window: Duration) -> Self {
-        self.window = window;
+        self.window = Some(window);
         self
     }
 
@@ -284,14 +284,7 @@ impl Breaker {
 impl Retry {
     /// The default settings, with this first pause.
     pub fn from_backoff(backoff: Duration) -> Self {
-        Self {
-            attempts: 3,
-            backoff,
-            max_backoff: backoff.max(Duration::from_secs(10)),
-            jitter: true,
-            budget: 0.2,
-            min_retries: 10,
-        }
+        Self { attempts: 3, backoff, max_backoff: None, jitter: true, budget: 0.2, min_retries: 10 }
     }
 }
 

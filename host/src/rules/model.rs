@@ -175,8 +175,9 @@ pub struct Breaker {
     pub strict: bool,
     /// Calls that the window must hold before it can open.
     pub min_calls: u32,
-    /// How far back it looks.
-    pub window: Duration,
+    /// How far back it looks. Unset, that is 10 s, and `min_calls` bad calls in a row also open a
+    /// ratio breaker, however slowly they come.
+    pub window: Option<Duration>,
     /// Buckets in the window.
     pub buckets: u32,
     /// How long it stays open before it probes.
@@ -239,8 +240,9 @@ pub struct Retry {
     pub attempts: u32,
     /// The longest pause before the first retry. It doubles for each later one.
     pub backoff: Duration,
-    /// Where the doubling stops.
-    pub max_backoff: Duration,
+    /// Where the doubling stops, and the longest Retry-After that is obeyed. Unset, they are 10 s and a
+    /// minute, or `backoff` if that is longer.
+    pub max_backoff: Option<Duration>,
     /// Draw each pause evenly between zero and its full length.
     pub jitter: bool,
     /// Retries as a share of the calls in the last ten seconds.

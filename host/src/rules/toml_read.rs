@@ -259,7 +259,7 @@ fn breaker(table: &Node) -> Result<Kind, Fault> {
     Ok(Kind::Breaker(Breaker {
         strict: table.or("strict", Node::flag, default.strict)?,
         min_calls: table.or("min_calls", Node::whole, default.min_calls)?,
-        window: table.or("window", duration, default.window)?,
+        window: table.optional("window", duration)?,
         buckets: table.or("buckets", Node::whole, default.buckets)?,
         probes: table.or("probes", Node::whole, default.probes)?,
         probe_timeout: table.or("probe_timeout", duration, default.probe_timeout)?,
@@ -292,7 +292,7 @@ fn retry(table: &Node) -> Result<Kind, Fault> {
     Ok(Kind::Retry(Retry {
         attempts: table.or("attempts", Node::whole, default.attempts)?,
         backoff: default.backoff,
-        max_backoff: table.or("max_backoff", duration, default.max_backoff)?,
+        max_backoff: table.optional("max_backoff", duration)?,
         jitter: table.or("jitter", Node::flag, default.jitter)?,
         budget: table.or("budget", Node::number, default.budget)?,
         min_retries: table.or("min_retries", Node::whole, default.min_retries)?,

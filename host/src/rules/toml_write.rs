@@ -212,7 +212,7 @@ fn breaker(out: &mut Table, breaker: &Breaker) {
     let default = Breaker::new(breaker.trip);
     out.unless("strict", breaker.strict, default.strict);
     out.unless("min_calls", breaker.min_calls, default.min_calls);
-    out.unless("window", breaker.window, default.window);
+    out.optional("window", breaker.window);
     out.unless("buckets", breaker.buckets, default.buckets);
     out.unless("open_for", breaker.open_for, default.open_for);
     out.unless("probes", breaker.probes, default.probes);
@@ -229,7 +229,7 @@ fn retry(out: &mut Table, retry: &Retry) {
     let default = Retry::from_backoff(retry.backoff);
     out.unless("attempts", retry.attempts, default.attempts);
     out.unless("backoff", retry.backoff, Retry::default().backoff);
-    out.unless("max_backoff", retry.max_backoff, default.max_backoff);
+    out.optional("max_backoff", retry.max_backoff);
     out.unless("jitter", retry.jitter, default.jitter);
     out.unless("budget", retry.budget, default.budget);
     out.unless("min_retries", retry.min_retries, default.min_retries);

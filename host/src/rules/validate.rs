@@ -305,7 +305,7 @@ fn breaker(breaker: &Breaker) -> Check {
         "can never be exceeded, so a strict breaker would never trip; lower it, or drop `strict`";
     forbid(threshold == highest && breaker.strict, key, never)?;
     within("min_calls", breaker.min_calls, 1..=u32::MAX)?;
-    span("window", breaker.window, MIN_SPAN)?;
+    breaker.window.map_or(Ok(()), |window| span("window", window, MIN_SPAN))?;
     within("buckets", breaker.buckets, 1..=MAX_BUCKETS)?;
     span("open_for", breaker.open_for, MIN_SPAN)?;
     within("probes", breaker.probes, 1..=MAX_PROBES)?;
@@ -328,7 +328,7 @@ fn timeout(timeout: &Timeout) -> Check {
 fn retry(retry: &Retry) -> Check {
     forbid(retry.attempts == 0, "attempts", "must be at least 1: it counts the first attempt")?;
     span("backoff", retry.backoff, Duration::ZERO)?;
-    span("max_backoff", retry.max_backoff, retry.backoff)?;
+    retry.max_backoff.map_or(Ok(()), |longest| span("max_backoff", longest, retry.backoff))?;
     within("budget", retry.budget, 0.0..=1.0)
 }
 

@@ -109,6 +109,15 @@ fn retry_after_lengthens_a_pause_and_the_deadline_ends_the_retries() {
 }
 
 #[test]
+fn a_stated_max_backoff_bounds_retry_after_and_a_minute_does_otherwise() {
+    for (keys, longest) in [("", ms(60_000)), ("max_backoff='10s'", ms(10_000))] {
+        let (_, a, _) = manual(&format!("{RETRY} {keys}"));
+        assert_eq!(a.retry(1, Some(longest), None), Ok(longest));
+        assert_eq!(a.retry(1, Some(longest + ms(1)), None), Err(resilience::GiveUp::Deadline));
+    }
+}
+
+#[test]
 fn a_paced_call_waits_and_its_timeout_starts_afterwards() {
     let pacer = "[[limit]]; resource='a'; rate='1/s'; max_wait='5s'; per='key'";
     let (_, a, clock) = manual(&format!("{TIMEOUT}{pacer}"));

@@ -1,6 +1,6 @@
 //! Callers that give up: the impatient never open a breaker, and a hang does.
 
-use resilience::{BreakerState, Counter, Ending, Guard, ManualClock, Outcome};
+use resilience::{BreakerState, Counter, Ending, Facts, Guard, ManualClock, Outcome};
 
 use crate::support::*;
 
@@ -30,6 +30,33 @@ fn dropped_permits_open_the_breaker_of_a_dependency_that_hangs() {
         clock.advance(ms(100));
     }
     assert_eq!(a.stats().unwrap().breaker, Some(BreakerState::Open));
+}
+
+#[test]
+fn only_successes_say_how_long_a_healthy_call_takes() {
+    for (past, millis) in [(Ending::Raised, 30_000), (Ending::Raised, 1), (Ending::TimedOut, 10)] {
+        let (_, a, clock) = manual("[]");
+        (0..500).for_each(|_| _ = end_after(&a, &clock, millis, past));
+        (0..3).for_each(|_| _ = end_after(&a, &clock, 100, Ending::Returned));
+        let outcomes = [250, 400].map(|millis| end_after(&a, &clock, millis, Ending::Cancelled));
+        assert_eq!(outcomes, [Outcome::Neutral, Outcome::Timeout], "{past:?} in {millis} ms");
+    }
+}
+
+#[test]
+fn the_first_ten_are_callers_that_gave_up_even_on_work_that_never_ends() {
+    let (_, a, clock) = manual("[]");
+    (0..20).for_each(|_| _ = end_after(&a, &clock, 1, Ending::Ignored));
+    let give_up = |_| {
+        let permit = a.enter().unwrap().into_id();
+        clock.advance(ms(100));
+        let facts = Facts { is_still_running: true, ..Facts::new(Ending::Deadline) };
+        a.end_attempt(Some(permit), facts).counted
+    };
+    assert_eq!(
+        (0..20).map(give_up).position(|counted| counted == Some(Outcome::Timeout)),
+        Some(10)
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod call;
 mod call_async;
 mod capacity;
+mod conformance;
 mod give_up;
 mod hazards;
 mod machine;

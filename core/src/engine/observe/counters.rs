@@ -18,7 +18,7 @@ pub(crate) const FIXED_COUNTER_WORDS: usize = 20;
 /// The one word among them that is no counter. What most calls write lies in one cache line with it.
 pub(crate) const FREE_LIST_AT: usize = 7;
 
-const _: () = assert!((Counter::RefusedThrottle as usize) < COUNTER_WORDS);
+const _: () = assert!((Counter::EarlyGiveUps as usize) < COUNTER_WORDS);
 const _: () = assert!((Counter::StillRunning as usize) < FIXED_COUNTER_WORDS);
 
 /// Something that is counted for each resource.
@@ -68,6 +68,8 @@ pub enum Counter {
     Recovered,
     /// Calls refused for [`Reason::Throttle`].
     RefusedThrottle,
+    /// Calls whose callers gave up before the resource had its first success.
+    EarlyGiveUps,
 }
 
 impl Counter {
@@ -143,14 +145,14 @@ pub struct Recent {
     pub failed: u64,
 }
 
-fn accumulate<'a>(sums: &mut [u64], words: impl Iterator<Item = &'a Word>) {
+pub(super) fn accumulate<'a>(sums: &mut [u64], words: impl Iterator<Item = &'a Word>) {
     for (sum, word) in sums.iter_mut().zip(words) {
         *sum = sum.wrapping_add(word.load(Relaxed));
     }
 }
 
 impl<'a> Engine<'a> {
-    fn rows_of(&self, index: u32) -> impl Iterator<Item = Row<'_, 'a>> {
+    pub(super) fn rows_of(&self, index: u32) -> impl Iterator<Item = Row<'_, 'a>> {
         self.resources
             .get(index)
             .into_iter()

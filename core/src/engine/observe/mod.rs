@@ -2,6 +2,7 @@
 
 pub(super) mod counters;
 pub(super) mod events;
+mod history;
 pub(super) mod hot_keys;
 pub(super) mod inspect;
 pub(super) mod rule_info;

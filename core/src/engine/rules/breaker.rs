@@ -161,7 +161,7 @@ impl Rule for Breaker {
     fn carry_over(arena: Arena<'_>, earlier: Step, step: Step, _: u64) -> Option<()> {
         let (before, settings) = (arena.settings(earlier)?, arena.settings(step)?);
         if earlier.state_at() == step.state_at() && before.ring_extent() != settings.ring_extent() {
-            circuit(settings)?.samples.adopt(before.ring()?);
+            circuit(settings)?.samples.adopt(circuit(before)?.samples.buckets);
         }
         Some(())
     }

@@ -167,7 +167,7 @@ impl Action {
     pub(crate) const fn shape(&self) -> (StepKind, u64, usize) {
         match self {
             Self::Breaker(policy, force) => {
-                (StepKind::Breaker, breaker::flags(*force), policy.buckets())
+                (StepKind::Breaker, breaker::flags(*force), policy.pairs())
             }
             Self::Bulkhead(_) => (StepKind::Bulkhead, 0, 0),
             Self::Bucket(_) => (StepKind::Bucket, 0, 0),

@@ -12,13 +12,13 @@ use crate::atomic::{Acquire, Relaxed, Release, Word, replace};
 use crate::engine::Platform;
 use crate::engine::features::HOSTED;
 use crate::engine::observe::counters::{COUNTER_WORDS, Counter, FIXED_COUNTER_WORDS, FREE_LIST_AT};
-use crate::histogram::{BINS, bin_of};
+use crate::histogram::{BANDS, BINS, band_of, bin_of};
 
 /// A row is cut into slices of two cache lines. A block holds the first slice of each of its rows,
 /// then the second, and so on, so that calls to many resources touch few pages.
 const SLICE_WORDS: usize = 16;
 const BLOCK_ROWS: usize = 64;
-const SLICES: usize = (COUNTER_WORDS + BINS).div_ceil(SLICE_WORDS);
+const SLICES: usize = (COUNTER_WORDS + BINS + BANDS).div_ceil(SLICE_WORDS);
 const BLOCK_WORDS: usize = SLICES * BLOCK_ROWS * SLICE_WORDS;
 /// The resources that can have stripes.
 const STRIPED_RESOURCES: u32 = 128;
@@ -107,6 +107,11 @@ impl<'a> Row<'_, 'a> {
         (0..self.rows.shape.counter_words()).map_while(move |position| self.word(position))
     }
 
+    /// For each band of the histogram, the calls in it that did not succeed.
+    pub(crate) fn bands(self) -> impl Iterator<Item = &'a Word> {
+        (BINS..BINS + BANDS).map_while(move |band| self.bin(band))
+    }
+
     pub(crate) fn bins(self) -> impl Iterator<Item = &'a Word> {
         (0..BINS).map_while(move |bin| self.bin(bin))
     }
@@ -136,7 +141,11 @@ impl<'a> Row<'_, 'a> {
             self.add(Counter::TotalTimeNs, elapsed_ns);
         }
         if HOSTED {
-            self.bin(bin_of(elapsed_ns)).map(|word| word.fetch_add(1, Relaxed));
+            let bin = bin_of(elapsed_ns);
+            self.bin(bin).map(|word| word.fetch_add(1, Relaxed));
+            if outcome != Outcome::Success {
+                self.bin(BINS + band_of(bin)).map(|word| word.fetch_add(1, Relaxed));
+            }
         }
     }
 }
@@ -208,7 +217,10 @@ impl<'a> Rows<'a> {
             // It was never called, and its pages can stay untouched.
             return;
         }
-        for word in self.all(index, resource).flat_map(|row| row.counters().chain(row.bins())) {
+        for word in self
+            .all(index, resource)
+            .flat_map(|row| row.counters().chain(row.bins()).chain(row.bands()))
+        {
             if word.load(Relaxed) != 0 {
                 word.store(0, Relaxed);
             }

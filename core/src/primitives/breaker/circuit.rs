@@ -2,17 +2,18 @@
 //!
 //! Each state holds the time at which it began, and those times only grow, so the word is also
 //! the state's generation. A call keeps the word that admitted it, and its outcome counts only
-//! while that word stands.
+//! while that word stands. A probe alone may be late: its success counts until another probe fails.
 //!
 //! Every load is Acquire and pairs with `replace`: whoever sees a new closed state also sees the
 //! cleared window that came before it.
 
-use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome};
+use super::IS_WIDE;
+use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome, bad_in, good_in};
 use crate::Denied;
 use crate::arithmetic::{Field, divide_up, plus};
 use crate::atomic::{Acquire, Pair, Word, compete, replace};
 use crate::limits::MAX_TIME_NS;
-use crate::primitives::tally::{Span, Stamping, Tally};
+use crate::primitives::tally::{Span, Stamping, Tally, raise};
 
 /// The state word, then the window's head.
 pub(crate) type CircuitWords = [Word; 4];
@@ -27,6 +28,8 @@ const SINCE_NS: Field = Field::new(0, 62);
 const ROUND_US: Field = Field::new(10, 52);
 const IN_FLIGHT: Field = Field::new(5, 5);
 const SUCCEEDED: Field = Field::new(0, 5);
+/// In a probe's ticket, in place of those two: the bad samples so far. Every failed probe adds one.
+const FAILURES: Field = Field::new(0, 10);
 
 /// Whether a breaker admits calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,6 +104,8 @@ pub(crate) struct Circuit<'a> {
     policy: BreakerPolicy,
     state: &'a Word,
     pub(crate) samples: Tally<'a>,
+    /// The samples' total just before the latest run of bad ones, if the policy counts those.
+    run_start: Option<&'a Word>,
 }
 
 impl<'a> Circuit<'a> {
@@ -109,7 +114,11 @@ impl<'a> Circuit<'a> {
         let [state, head @ ..] = words;
         let interval_ns = policy.bucket_ns.wrapping_mul(policy.buckets().max(1) as u64);
         let span = Span { interval_ns, bucket_ns: policy.bucket_ns };
-        Self { policy, state, samples: Tally::new(head, buckets, span) }
+        let (buckets, run_start) = match buckets {
+            [buckets @ .., [_, run_start]] if policy.counts_runs() => (buckets, Some(run_start)),
+            _ => (buckets, None),
+        };
+        Self { policy, state, samples: Tally::new(head, buckets, span), run_start }
     }
 
     /// The word after one more probe joins an open or half-open breaker.
@@ -148,8 +157,10 @@ impl<'a> Circuit<'a> {
                 return Ok((word, None));
             }
             let next = self.with_probe(word, now_ns)?;
+            let failures =
+                if IS_WIDE { FAILURES.put(bad_in(self.samples.read().total)) } else { 0 };
             if replace(self.state, word, next) {
-                return Ok((round_of(next), transition(word, next)));
+                return Ok((round_of(next) | failures, transition(word, next)));
             }
         }
     }
@@ -200,6 +211,7 @@ impl<'a> Circuit<'a> {
         let Some(is_bad) = self.policy.is_bad(outcome, elapsed_ns) else { return true };
         match self.weigh(ticket, is_bad) {
             Effect::None => true,
+            _ if is_bad && self.policy.counts_runs() => false,
             Effect::Add { total, next, trips: false } => compete(self.samples.total, total, next),
             _ => false,
         }
@@ -221,12 +233,30 @@ impl<'a> Circuit<'a> {
                     self.samples.forget(total);
                     return None;
                 }
-                Effect::Add { total, next, trips } if compete(self.samples.total, total, next) => {
-                    return trips.then(|| self.trip::<BUCKETS>(ticket, now_ns))?;
+                Effect::Add { total, next, trips } => {
+                    let ends_run = BUCKETS && is_bad && self.policy.trips(self.run_at(total, next));
+                    if compete(self.samples.total, total, next) {
+                        let opens = ends_run || trips && self.confirms::<BUCKETS>(now_ns);
+                        return opens.then(|| self.trip(ticket, now_ns))?;
+                    }
                 }
-                Effect::Add { .. } => {}
             }
         }
+    }
+
+    /// The run of bad samples that there will be if the total goes from `total` to `next`.
+    ///
+    /// A success writes nothing: it shows as a change in the total's good calls. Each bad sample
+    /// notes that change before it is added, so none that follows it can miss the run's start.
+    #[inline(always)]
+    fn run_at(&self, total: u64, next: u64) -> u64 {
+        let Some(run_start) = self.run_start else { return 0 };
+        let start = run_start.load(Acquire);
+        if good_in(start) == good_in(total) {
+            return next.wrapping_sub(start);
+        }
+        raise(run_start, total);
+        BAD_SAMPLE
     }
 
     #[inline(always)]
@@ -251,13 +281,16 @@ impl<'a> Circuit<'a> {
         Effect::Add { total, next: total.wrapping_add(sample), trips }
     }
 
+    /// The quick count may include a bucket that a paused thread has yet to drop.
+    #[inline(always)]
+    fn confirms<const BUCKETS: bool>(&self, now_ns: u64) -> bool {
+        !BUCKETS || self.policy.buckets() == 0 || self.policy.trips(self.samples.count(now_ns))
+    }
+
     #[cold]
-    fn trip<const BUCKETS: bool>(self, ticket: u64, now_ns: u64) -> Option<Transition> {
-        // The quick count may include a bucket that a paused thread has yet to drop.
-        let confirmed =
-            !BUCKETS || self.policy.buckets() == 0 || self.policy.trips(self.samples.count(now_ns));
+    fn trip(self, ticket: u64, now_ns: u64) -> Option<Transition> {
         let open = began(OPEN, now_ns, SINCE_NS.get(ticket));
-        (confirmed && replace(self.state, ticket, open)).then(|| transition(ticket, open))?
+        replace(self.state, ticket, open).then(|| transition(ticket, open))?
     }
 
     #[cold]
@@ -266,10 +299,25 @@ impl<'a> Circuit<'a> {
         loop {
             let total = self.samples.read().total;
             let word = self.state.load(Acquire);
-            if TAG.get(word) != HALF_OPEN || round_of(word) != ticket {
+            let is_late = round_of(word) != round_of(ticket);
+            let still_counts = IS_WIDE
+                && TAG.get(ticket) == HALF_OPEN
+                && FAILURES.get(ticket) == FAILURES.get(bad_in(total));
+            if TAG.get(word) != HALF_OPEN || is_late && !still_counts {
                 return None;
             }
-            let ended = IN_FLIGHT.with(word, IN_FLIGHT.get(word).checked_sub(1)?);
+            if IS_WIDE
+                && is_bad == Some(true)
+                && !replace(self.samples.total, total, total.wrapping_add(BAD_SAMPLE))
+            {
+                continue;
+            }
+            let ended = match is_bad {
+                _ if !is_late => IN_FLIGHT.with(word, IN_FLIGHT.get(word).checked_sub(1)?),
+                // Its place is another's now, and that probe will decide if this one cannot.
+                Some(false) => word,
+                Some(true) | None => return None,
+            };
             let succeeded = SUCCEEDED.get(word) + 1;
             // The round's start was rounded up to a microsecond; this is the earliest it stood for.
             let not_before_ns = round_began_ns(word).saturating_sub(999);

@@ -10,6 +10,9 @@ pub use policy::{BreakerConfig, BreakerPolicy, Outcome, Trip};
 use crate::atomic::{Acquire, Pair, Pairs, Relaxed, Word, zero_pairs, zero_words};
 use crate::{ConfigError, Denied};
 
+/// Runs of failures and late probes are left out of a microcontroller's flash.
+const IS_WIDE: bool = cfg!(target_has_atomic = "64");
+
 /// Holds a breaker in one state. Its own state rests meanwhile, and resumes afterwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Force {
@@ -113,6 +116,12 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
     /// A closed breaker over the caller's zeroed buckets.
     pub fn with_storage(config: BreakerConfig, buckets: Buckets) -> Result<Self, ConfigError> {
         Ok(Self::assemble(BreakerPolicy::new(config, buckets.as_ref().len())?, buckets))
+    }
+
+    /// A closed breaker over the caller's zeroed storage, of [`BreakerPolicy::pairs`] pairs.
+    pub fn with_policy(policy: BreakerPolicy, storage: Buckets) -> Result<Self, ConfigError> {
+        let fits = storage.as_ref().len() == policy.pairs();
+        fits.then(|| Self::assemble(policy, storage)).ok_or(ConfigError::Buckets)
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! What opens a breaker, and for how long.
 
+use super::IS_WIDE;
 use crate::ConfigError;
 use crate::arithmetic::Field;
 use crate::limits::{MAX_PROBES, SECOND_NS, WHOLE_PPB, is_duration};
@@ -87,7 +88,18 @@ const PROBES: Field = Field::new(0, 8);
 const BUCKETS: Field = Field::new(8, 16);
 const IS_RATIO: Field = Field::new(24, 1);
 const IS_STRICT: Field = Field::new(25, 1);
+const COUNTS_RUNS: Field = Field::new(26, 1);
 const NEVER_SLOW: u64 = u64::MAX;
+
+/// The good calls in a sum of samples. It wraps.
+pub(super) const fn good_in(samples: u64) -> u32 {
+    (CALLS.get(samples) as u32).wrapping_sub(BAD.get(samples) as u32)
+}
+
+/// The bad calls in a sum of samples. It wraps.
+pub(super) const fn bad_in(samples: u64) -> u64 {
+    BAD.get(samples)
+}
 
 record! {
     /// A breaker's settings, checked and packed.
@@ -137,6 +149,23 @@ impl BreakerPolicy {
             open_for_ns: config.open_for_ns,
             probe_timeout_ns: config.probe_timeout_ns,
         })
+    }
+
+    /// Lets `min_calls` bad calls in a row open a ratio breaker, however slowly they come. It takes
+    /// one more pair of storage. Other breakers stay as they are.
+    pub const fn counting_runs(self) -> Self {
+        Self { shape: self.shape | COUNTS_RUNS.put(IS_RATIO.get(self.shape)), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) const fn counts_runs(&self) -> bool {
+        IS_WIDE && COUNTS_RUNS.get(self.shape) != 0
+    }
+
+    /// The pairs of storage that it needs.
+    #[inline(always)]
+    pub const fn pairs(&self) -> usize {
+        self.buckets() + self.counts_runs() as usize
     }
 
     pub(super) const fn probes(&self) -> u64 {

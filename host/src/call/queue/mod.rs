@@ -86,7 +86,7 @@ impl Guard {
     /// Puts a call in line. It waits no longer than its bulkhead, its own
     /// [`max_wait`](Call::max_wait) and `remaining` allow, and is then refused.
     pub fn join_queue(&self, call: &Call<'_>, remaining: Option<Duration>) -> Waiter {
-        Waiter::join(self, &bounded(call, remaining))
+        Waiter::join(self, call, remaining.map_or(u64::MAX, as_ns))
     }
 
     /// [`enter_waiting`](Self::enter_waiting) with a plain answer.

@@ -13,6 +13,7 @@ use std::time::Duration;
 use resilience_core::engine::Platform;
 use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
 
+use super::bounded;
 use super::turn::{Stance, Tried};
 use super::waiter::Reply;
 use crate::call::owned::OwnedCall;
@@ -20,7 +21,7 @@ use crate::call::per_process::{PerProcess, lock};
 use crate::clock::{Clock, as_ns};
 use crate::instance::Process;
 use crate::os::wake;
-use crate::{Admission, Call, Counter, Declined, Engine, Guard, Priority, Refusal};
+use crate::{Admission, Counter, Declined, Engine, Guard, Priority, Refusal};
 
 /// How often the thread looks unasked, for what wakes nobody: a reload, a close, a killed holder.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -45,8 +46,9 @@ pub(super) struct Waiting {
 
 impl Waiting {
     fn try_turn(&self, stance: Stance) -> Tried {
-        let max_wait_ns = self.deadline_ns.saturating_sub(self.guard.engine().now_ns());
-        self.guard.try_turn(&Call { max_wait_ns, ..self.call.as_call() }, stance)
+        let remaining_ns = self.deadline_ns.saturating_sub(self.guard.engine().now_ns());
+        let call = bounded(&self.call.as_call(), Some(Duration::from_nanos(remaining_ns)));
+        self.guard.try_turn(&call, stance)
     }
 
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.

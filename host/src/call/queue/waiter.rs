@@ -48,14 +48,14 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    pub(super) fn join(guard: &Guard, call: &Call<'_>) -> Self {
+    pub(super) fn join(guard: &Guard, call: &Call<'_>, remaining_ns: u64) -> Self {
         let (room, reply) = (Room::of(guard.engine()), Arc::<Reply>::default());
         let priority = call.priority.unwrap_or_else(current_priority);
         let rank = room.join(Waiting {
             guard: guard.clone(),
             call: OwnedCall::new(&call.priority(priority)),
             reply: reply.clone(),
-            deadline_ns: guard.engine().now_ns().saturating_add(call.max_wait_ns),
+            deadline_ns: guard.engine().now_ns().saturating_add(call.max_wait_ns.min(remaining_ns)),
         });
         let place = rank.map(|rank| (room, rank));
         Self { guard: guard.clone(), reply, place, fork_depth: fork_depth() }

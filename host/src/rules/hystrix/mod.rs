@@ -247,7 +247,7 @@ impl Import<'_> {
         let trip = Trip::ErrorRatio(f64::from(percent.min(100)) / 100.0);
         Ok(Breaker {
             min_calls: settings.value(command, VOLUME, Node::whole, 20)?.max(1),
-            window,
+            window: Some(window),
             buckets: (window.as_millis() / bucket.as_millis()).clamp(1, MAX_BUCKETS.into()) as u32,
             force: open.then_some(Forced::Open).or(closed.then_some(Forced::Closed)),
             ..Breaker::new(trip).with_open_for(sleep.max(MIN_SPAN))

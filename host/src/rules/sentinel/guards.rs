@@ -59,7 +59,7 @@ fn java_breaker(entry: &mut Entry<'_>) -> Result<Breaker, Fault> {
         // No share is above 1, so that threshold opens when it is reached.
         strict: !matches!(trip, Trip::ErrorRatio(1.0) | Trip::SlowRatio { ratio: 1.0, .. }),
         min_calls: node.or("minRequestAmount", Node::whole, 5)?,
-        window: node.or("statIntervalMs", Node::millis, window)?,
+        window: Some(node.or("statIntervalMs", Node::millis, window)?),
         ..Breaker::new(trip).with_open_for(node.required("timeWindow", seconds)?)
     })
 }
@@ -76,7 +76,7 @@ fn go_breaker(entry: &Entry<'_>) -> Result<Breaker, Fault> {
     };
     Ok(Breaker {
         min_calls: node.or("minRequestAmount", Node::whole, 0)?.max(1),
-        window: node.required("statIntervalMs", Node::millis)?,
+        window: Some(node.required("statIntervalMs", Node::millis)?),
         probes: node.or("probeNum", Node::whole, 0)?.max(1),
         ..Breaker::new(trip).with_open_for(node.required("retryTimeoutMs", Node::millis)?)
     })
