@@ -787,7 +787,7 @@ typedef uint32_t rsl_facts;
 #define RSL_HAS_FALLBACK 32
 
 // The work goes on without its caller, and keeps its seats. When it ends, give its permit to
-// `rsl_guard_exit` with `RSL_NEUTRAL`.
+// `rsl_guard_exit` with the outcome that was answered. Only a timeout counts before that.
 #define RSL_STILL_RUNNING 64
 
 // The server refused the call for its load, as with 429 or 503. A Retry-After implies it.
@@ -1574,6 +1574,7 @@ typedef struct rsl_retry_config {
     uint32_t attempts;
     // The first pause, which doubles up to `max_backoff_ns`.
     uint64_t backoff_ns;
+    // A server's Retry-After that is longer than this ends the retries.
     uint64_t max_backoff_ns;
     // The budget, as for `rsl_retry_budget_init`.
     uint64_t share_ppb;

@@ -7,13 +7,13 @@ use crate::support::*;
 #[test]
 fn a_resource_counts_its_calls() {
     let (engine, a, clock) = manual("[[limit]]; resource='a'; rate='4/s'");
-    let [works, fails, dropped, _held] = [(); 4].map(|()| a.enter().unwrap());
+    let [works, fails, cancelled, _held] = [(); 4].map(|()| a.enter().unwrap());
     assert_eq!(passes(&a, 3), 0);
     clock.set(ms(10));
     works.succeed();
     clock.set(ms(100));
     fails.fail();
-    drop(dropped);
+    cancelled.cancel();
     assert_eq!(a.stats().unwrap().gauges[0].1, Gauge::Remaining(0));
     clock.set(ms(1500));
 
