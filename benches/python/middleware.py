@@ -12,7 +12,9 @@ import slowapi.middleware
 import slowapi.util
 from timing import Measure, Row, best, mean, row
 
-from resilience import Engine, Rule, asgi, wsgi
+import resilience.flask
+import resilience.starlette
+from resilience import Engine, Rule, asgi
 
 GOAL = 5
 RATE = "1000000/second"
@@ -31,7 +33,8 @@ def flask_request(kind: str) -> Measure:
     app.get("/")(lambda: "hello")
     serve: Callable[..., Any] = app.wsgi_app
     if kind == "ours":
-        serve = wsgi.Middleware(serve, engine(), routes=["/"])
+        resilience.flask.protect(app, engine())
+        serve = app.wsgi_app
     elif kind == "Flask-Limiter":
         address = flask_limiter.util.get_remote_address
         flask_limiter.Limiter(address, app=app, default_limits=[RATE], storage_uri="memory://")
@@ -55,7 +58,7 @@ def fastapi_request(kind: str) -> Measure:
 
     handler: Callable[..., Any] = hello
     if kind == "ours":
-        app.add_middleware(asgi.Middleware, engine=engine(), routes=["/"])
+        resilience.starlette.protect(app, engine())
     elif kind == "slowapi, decorator":
         handler = slowapi.Limiter(slowapi.util.get_remote_address).limit(RATE)(hello)
     elif kind == "slowapi, middleware":

@@ -166,6 +166,15 @@ def test_routes_splits_a_route_by_method_in_any_spelling():
     assert admitted == {"POST /orders/{id}": 1, "/orders/<name>": 1, "http": 0}
 
 
+def test_a_rule_that_spells_a_route_otherwise_is_logged(caplog):
+    names = ["POST /orders/{id}", "/orders/<int:number>", "/other"]
+    engine, app = Engine([Rule("bulkhead", resource=n, max=1) for n in names]), flask.Flask("site")
+    app.post("/orders/<int:number>")(lambda number: "")
+    resilience.flask.protect(app, engine)
+    assert [call_wsgi(app, "/orders/1", "POST").status for _ in range(2)] == [200, 200]
+    assert [record.args for record in caplog.records] == [tuple(names[:2])]
+
+
 def test_a_django_route_is_one_resource_in_every_language(stack):
     engine = Engine()
     middleware = ["django.middleware.locale.LocaleMiddleware", "resilience.django.Middleware"]

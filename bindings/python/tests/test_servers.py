@@ -1,6 +1,7 @@
 """Flask under gunicorn and FastAPI under uvicorn, with real workers and a real dependency."""
 
 import json
+import socket
 import sys
 import time
 from collections import Counter
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import ROOT, eventually, get, run_python, serving
+from support import ROOT, counts, eventually, get, run_python, serving
 
 from resilience import Engine, Rule
 
@@ -124,18 +125,34 @@ def test_the_example_servers(tmp_path, dependency, command):
         assert 'admissions_total{resource="/price"} 5\n' in get(port, "/metrics")[1]
 
 
-@pytest.mark.parametrize(
-    "pair",
-    [
-        "flask gunicorn",
-        "flask waitress",
-        "django gunicorn",
-        "django uvicorn",
-        "fastapi uvicorn",
-        "nothing waitress",
-        "nothing uvicorn",
-    ],
-)
+TABLE_SERVER = Path(__file__).with_name("apps") / "table.py"
+PAIRS = [
+    "flask gunicorn",
+    "flask waitress",
+    "django gunicorn",
+    "django uvicorn",
+    "fastapi uvicorn",
+    "nothing waitress",
+    "nothing uvicorn",
+]
+
+
+@pytest.mark.parametrize("pair", PAIRS)
 def test_the_table_of_http_cases(pair):
-    server = Path(__file__).with_name("apps") / "table.py"
-    run_python(ROOT / "tests/http/check.py", sys.executable, server, *pair.split())
+    run_python(ROOT / "tests/http/check.py", sys.executable, TABLE_SERVER, *pair.split())
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_a_client_that_leaves_before_its_answer_is_no_success(pair, tmp_path):
+    (tmp_path / "rules.toml").write_text("[]")
+    settings = {"RULES": tmp_path / "rules.toml", "SEGMENT": tmp_path / "segment"}
+    with serving(f"table {pair} {{fd}}", TABLE_SERVER.parent, **settings) as port:
+        assert get(port, "/limited") == (200, "limited")
+        engine = Engine(shared=tmp_path / "segment", attach_only=True)
+        guard = engine.guard("/held")
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(b"GET /held HTTP/1.1\r\nHost: site\r\n\r\n")
+            eventually(lambda: guard.stats().in_flight)
+        engine.guard("release").allow()
+        eventually(lambda: not guard.stats().in_flight)
+        assert counts(guard) == {"cancelled": 1}

@@ -6,6 +6,7 @@ app = resilience.asgi.Middleware(app, engine, routes=["/search"])
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from contextvars import ContextVar
 from typing import Any, TypeAlias, Unpack
 
 from ._abi import END_CANCELLED, END_IGNORED
@@ -23,7 +24,8 @@ Receive: TypeAlias = Callable[[], Awaitable[Message]]
 Send: TypeAlias = Callable[[Message], Awaitable[None]]
 Application: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-_CYCLE_KEY = "resilience.cycle"
+_CYCLE: ContextVar[object] = ContextVar("resilience.cycle", default=None)
+"""What `_cycle_of` gave further out, where `receive` and `send` were still the server's."""
 _STARTS = {"http.response.start", "websocket.http.response.start"}
 _BODIES = {
     "http.response.body",
@@ -38,21 +40,21 @@ def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
     return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
 
-def _note_cycle(scope: Scope, receive: Receive, send: Send) -> None:
-    """Keeps uvicorn's record of the request. Its `send` says nothing of a client that has left."""
-    if scope.get(_CYCLE_KEY) is None:
-        scope[_CYCLE_KEY] = getattr(receive, "__self__", None) or getattr(send, "__self__", None)
+def _cycle_of(receive: Receive, send: Send) -> object:
+    """uvicorn's record of the request. Its `send` says nothing of a client that has left."""
+    return getattr(receive, "__self__", None) or getattr(send, "__self__", None)
 
 
 class _Exchange(Visit):
     """A visit that stands between the application and the server's `receive` and `send`."""
 
-    __slots__ = ("_gate", "_is_reading", "_receive", "_scope", "_send", "is_answered")
+    __slots__ = ("_cycle", "_gate", "_has_body", "_receive", "_scope", "_send", "is_answered")
 
     def __init__(self, gate: Gate[Scope], scope: Scope, receive: Receive, send: Send) -> None:
         super().__init__()
         self._gate, self._scope, self._receive, self._send = gate, scope, receive, send
-        self._is_reading = True
+        self._cycle = _CYCLE.get() or _cycle_of(receive, send)
+        self._has_body = False
         # Whether our own answer has gone out in place of the application's.
         self.is_answered = False
 
@@ -62,18 +64,18 @@ class _Exchange(Visit):
             self.ending = END_IGNORED if is_clients_turn or self.status else END_CANCELLED
 
     def _look_for_client(self) -> None:
-        if getattr(self._scope[_CYCLE_KEY], "disconnected", None) is True:
+        if getattr(self._cycle, "disconnected", None) is True:
             self._note_leaving(False)
 
     async def receive(self) -> Message:
         message = await self._receive()
         if message["type"] == "http.request":
-            self._is_reading = message.get("more_body", False)
+            self._has_body = not message.get("more_body")
         elif message["type"] == "websocket.disconnect" or (
             # A server also reports this as soon as it has the whole response.
             message["type"] == "http.disconnect" and self.permit and self.permit._live
         ):
-            self._note_leaving(self._is_reading)
+            self._note_leaving(not self._has_body)
         return message
 
     async def send(self, message: Message) -> None:
@@ -128,7 +130,7 @@ class Middleware(Gate[Scope]):
         self.app = app
         needs_routes = self._takes_all_routes or not self._routes.is_empty
         self._router = routers.asgi_router(app if needs_routes else None)
-        errors.watch_django()
+        self._is_django_in_use = errors.watch_django()
 
     def _addresses(self, scope: Scope, /) -> tuple[str, str]:
         client, wanted = scope.get("client"), self._asgi_header
@@ -138,9 +140,10 @@ class Middleware(Gate[Scope]):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
-        _note_cycle(scope, receive, send)
         visit = _Exchange(self, scope, receive, send)
-        outer, scope[errors.VISIT_KEY] = visit.chain, visit
+        outer = visit.chain
+        if self._is_django_in_use:
+            scope[errors.VISIT_KEY] = visit
         try:
             resource = self._name(scope, scope.get("method", "GET"), *self._router(scope))
             if resource and (refusal := await self._enter_async(visit, resource, scope)):

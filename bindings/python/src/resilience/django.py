@@ -15,8 +15,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.module_loading import import_string
 
-from ._abi import END_IGNORED
+from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN
+from ._http.disconnects import client_watch
 from ._http.errors import has_client_left
 from ._http.inbound import Gate, Visit
 from ._http.protocol import Response, problem_response
@@ -92,8 +93,11 @@ class Middleware(Gate[HttpRequest]):
             return self._call_async(request)
         visit = request._resilience_visit = Visit()
         outer = visit.chain
+        has_left = client_watch(request.META)
         try:
             response: HttpResponseBase = self._get_response(request)
+            if has_left is not None and visit.ending is None and has_left():
+                visit.ending = END_CANCELLED
             if request.resolver_match is None:
                 response = self._admit(request) or response
         except BaseException as error:

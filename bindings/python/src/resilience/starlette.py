@@ -5,8 +5,9 @@ resilience.starlette.protect(app, engine)
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Unpack
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Unpack, cast
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -29,6 +30,16 @@ def _of_scope(function: Callable[[HTTPConnection], Any]) -> Callable[[asgi.Scope
     return lambda scope: function(HTTPConnection(scope))
 
 
+async def _see_server(
+    app: asgi.Application, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send
+) -> None:
+    asgi._CYCLE.set(asgi._cycle_of(receive, send))
+    try:
+        await app(scope, receive, send)
+    finally:
+        asgi._CYCLE.set(None)
+
+
 def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnection]]) -> None:
     """Guards each request just before it is routed, and so inside all other middleware.
 
@@ -49,13 +60,10 @@ def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnec
     build = app.build_middleware_stack
 
     def build_with_view_of_server() -> asgi.Application:
-        stack = build()
-
-        def outermost(scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> Awaitable[None]:
-            asgi._note_cycle(scope, receive, send)
-            return stack(scope, receive, send)
-
-        return outermost
+        # The outermost layer stays Starlette's own, since tracers look for it there.
+        stack: Any = build()
+        stack.app = partial(_see_server, stack.app)
+        return cast("asgi.Application", stack)
 
     app.user_middleware.append(Middleware(wrap))
     app.build_middleware_stack = build_with_view_of_server  # type: ignore[method-assign]

@@ -16,6 +16,7 @@ from ._abi import END_CANCELLED
 from ._context import CHAIN
 from ._engine import Engine
 from ._http import errors, routers
+from ._http.disconnects import client_watch
 from ._http.inbound import Gate, Options, Request, Visit
 from ._http.protocol import Response, problem_response
 
@@ -85,7 +86,7 @@ class _Exchange(Visit):
     def __init__(self, gate: Gate[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
         super().__init__()
         self._gate, self._start_response = gate, start
-        self._has_left = environ.get("waitress.client_disconnected")
+        self._has_left = client_watch(environ)
         self._replacement: Response | None = None
 
     def start_response(self, status: str, headers: Any, *error: Any, **named: Any) -> Any:
@@ -96,7 +97,7 @@ class _Exchange(Visit):
                 self._replacement = answer
                 self.send(answer, *error, **named)
                 return len
-        if self._has_left is not None and self._has_left():
+        if self._has_left is not None and self.ending is None and self._has_left():
             self.ending = END_CANCELLED
         headers = [*headers, *self.headers] if self.headers else headers
         return self._start_response(status, headers, *error, **named)

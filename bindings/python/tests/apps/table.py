@@ -1,14 +1,15 @@
-"""The server that tests/http/check.py puts its cases to. Usage: table.py FRAMEWORK SERVER"""
+"""The server that tests/http/check.py puts its cases to. Usage: table.py FRAMEWORK SERVER [FD]"""
 
 import asyncio
 import logging
 import os
+import socket
 import sys
 import time
 
 import resilience
 
-engine = resilience.Engine(os.environ["RULES"])
+engine = resilience.Engine(os.environ["RULES"], os.environ.get("SEGMENT"))
 inner = engine.guard("inner")
 PROXIES = ["127.0.0.1"]
 OPTIONS = {"trusted_proxies": PROXIES, "exempt": ["/items/free", "/metrics"]}
@@ -27,6 +28,14 @@ async def async_chunks():
         await asyncio.sleep(PAUSE_SECONDS)
 
 
+def hold():
+    """Answers a little after a call of "release"."""
+    while not engine.guard("release").stats().admitted:
+        time.sleep(PAUSE_SECONDS)
+    time.sleep(0.1)
+    return 200, "held"
+
+
 # Each takes its route's parameters, and gives a status and a body, which is None for the stream.
 HANDLERS = {
     "/limited": lambda: (200, "limited"),
@@ -38,6 +47,7 @@ HANDLERS = {
     "/inner": inner(lambda: (200, "inner")),
     "/stream": lambda: (200, None),
     "/slow": lambda: time.sleep(0.3) or (200, "slow"),
+    "/held": hold,
     "/metrics": lambda: (200, engine.prometheus()),
 }
 
@@ -97,6 +107,8 @@ def on_fastapi(_):
         )
 
     app = fastapi.FastAPI()
+    # This hides the server's own `receive` and `send` from what is inside it.
+    app.middleware("http")(lambda request, call_next: call_next(request))
     for route in HANDLERS:
         app.get(route)(handle)
     resilience.starlette.protect(app, engine, **OPTIONS)
@@ -122,7 +134,7 @@ def on_nothing(is_async):
         return chunks() if body is None else [body.encode()]
 
     async def asgi_app(scope, receive, send):
-        status, body = answer_by_hand(scope["path"])
+        status, body = await asyncio.to_thread(answer_by_hand, scope["path"])
         await send({"type": "http.response.start", "status": status})
         if body is None:
             async for chunk in async_chunks():
@@ -133,21 +145,25 @@ def on_nothing(is_async):
     return kind.Middleware(app, engine, routes=list(HANDLERS), **OPTIONS)
 
 
-def serve(app, server, port):
+def serve(app, server, listener):
     if server == "uvicorn":
         import uvicorn
 
-        uvicorn.run(app, port=port, proxy_headers=False, lifespan="off", log_config=None)
+        uvicorn.run(app, fd=listener.fileno(), proxy_headers=False, lifespan="off", log_config=None)
     elif server == "waitress":
         import waitress
 
-        waitress.serve(app, host="127.0.0.1", port=port, clear_untrusted_proxy_headers=False)
+        waitress.serve(app, sockets=[listener], clear_untrusted_proxy_headers=False)
     else:
         from gunicorn.app.base import BaseApplication
 
         class Gunicorn(BaseApplication):
             def load_config(self):
-                settings = {"bind": f"127.0.0.1:{port}", "threads": 4, "loglevel": "critical"}
+                settings = {
+                    "bind": f"fd://{listener.fileno()}",
+                    "threads": 4,
+                    "loglevel": "critical",
+                }
                 for name, value in (settings | {"control_socket_disable": True}).items():
                     self.cfg.set(name, value)
 
@@ -159,5 +175,9 @@ def serve(app, server, port):
 
 if __name__ == "__main__":
     logging.disable()
-    framework, server = sys.argv[1:]
-    serve(globals()[f"on_{framework}"](server == "uvicorn"), server, int(os.environ["PORT"]))
+    framework, server, *descriptor = sys.argv[1:]
+    if descriptor:
+        listener = socket.socket(fileno=int(*descriptor))
+    else:
+        listener = socket.create_server(("127.0.0.1", int(os.environ["PORT"])))
+    serve(globals()[f"on_{framework}"](server == "uvicorn"), server, listener)

@@ -54,7 +54,8 @@ def _note_django_error(request: Any = None, **_: object) -> None:
             visit.ending = END_IGNORED
 
 
-def watch_django() -> None:
-    """Has Django, if it is in use, leave the error behind each 500 with the request's visit."""
+def watch_django() -> bool:
+    """Has Django leave the error behind each 500 with the request's visit. False if not in use."""
     if signals := sys.modules.get("django.core.signals"):
         signals.got_request_exception.connect(_note_django_error)
+    return signals is not None

@@ -167,7 +167,7 @@ class Gate(Generic[Request]):
     ) -> None:
         if not isinstance(engine, Engine):
             raise TypeError(f"engine must be a resilience.Engine, not {type(engine).__name__}")
-        self._routes = Routes(routes, exempt, self._takes_all_routes)
+        self._routes = Routes(engine, routes, exempt, self._takes_all_routes)
         self._engine, self._default = engine, default
         self._guards = Guards(engine)
         for name in filter(None, [*self._routes.names(), default]):

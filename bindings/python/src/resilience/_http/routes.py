@@ -5,8 +5,13 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
+
+from .._engine import Engine
+from .._errors import EngineError
+from .._events import logger
 
 EXEMPT = ""
 """In place of a resource's name, for a request that passes no rules."""
@@ -14,6 +19,7 @@ EXEMPT = ""
 # Starlette's `{name:converter}`, and Flask's and Django's `<converter:name>`.
 _PLACEHOLDER = re.compile(r"(\{[^{}]*\}|<[^<>]*>)")
 _ROUTE = re.compile(r"(?:([A-Z]+) )?(/.*)")
+_QUOTED_ROUTE = re.compile(r'^resource = "((?:[A-Z]+ )?/.*)"$', re.MULTILINE)
 
 
 def _converter(placeholder: str) -> str:
@@ -80,14 +86,17 @@ def _matcher(routes: list[_Route], spell: Callable[[str], str] = str) -> Callabl
 class Routes:
     """The routes that a middleware was given, and those of the framework if it takes them all."""
 
-    def __init__(self, listed: Iterable[str], exempt: Iterable[str], takes_all: bool) -> None:
+    def __init__(
+        self, engine: Engine, listed: Iterable[str], exempt: Iterable[str], takes_all: bool
+    ) -> None:
         if isinstance(listed, str) or isinstance(exempt, str):
             raise TypeError("routes and exempt are lists of routes, not one str")
         self._exempt = list(map(_Route, exempt))
         self._listed = sorted(
             map(_Route, listed), key=lambda route: bool(route.template.converters)
         )
-        self._takes_all = takes_all
+        self._engine, self._takes_all = engine, takes_all
+        self._ruled: tuple[int, list[_Route]] = -1, []
         self._find_exempt = _matcher(self._exempt)
         # One with `{id}` may be the route of another handler than a request's. These cannot be.
         plain = [route for route in self._exempt if {*route.template.converters} <= {"path"}]
@@ -103,8 +112,8 @@ class Routes:
 
     def find(self, method: str, path: str, template: str | None) -> str | None:
         """A request's resource, `EXEMPT` or None. `template` is its framework's choice."""
-        if self.is_empty:
-            return template if self._takes_all else None
+        if self.is_empty and not self._takes_all:
+            return None
         method = method.upper()
         name = None if template is None else self._by_template(method, template)
         if name == EXEMPT:
@@ -127,4 +136,22 @@ class Routes:
             for route in self._listed:
                 if route.takes(method) and is_same(route):
                     return route.name
-        return template if self._takes_all else None
+        if not self._takes_all:
+            return None
+        for route in self._routes_in_rules():
+            if route.takes(method) and route.template.stands_for(parts) and route.name != template:
+                logger().warning(
+                    "the rules on %r do not apply to the route %r: use that name, or list the "
+                    "first in `routes`",
+                    route.name,
+                    template,
+                )
+        return template
+
+    def _routes_in_rules(self) -> list[_Route]:
+        """The names in the rules that look like routes."""
+        with suppress(EngineError):
+            if (version := self._engine.version) != self._ruled[0]:
+                names = _QUOTED_ROUTE.findall(self._engine.rules_text())
+                self._ruled = version, list(map(_Route, set(names)))
+        return self._ruled[1]
