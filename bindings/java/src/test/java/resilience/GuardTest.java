@@ -186,9 +186,11 @@ class GuardTest extends Rig {
         assertEquals(new Stats.Second(10, 6, 4, 3), stats.lastSecond());
         assertEquals(List.of(BreakerState.OPEN, Force.OPEN),
                 List.of(stats.breaker(), stats.forced()));
-        assertEquals(millis(70), stats.totalTime());
-        assertEquals(Optional.of(millis(10)), stats.mean());
-        assertEquals(10e6, stats.p99().orElseThrow().toNanos(), 0.0625 * 10e6);
+        // The call that is still in flight has been counted as a timeout, at 1 s.
+        assertEquals(List.of(1L, millis(1070)), List.of(stats.timedOut(), stats.totalTime()));
+        assertEquals(Optional.of(millis(1070).dividedBy(8)), stats.mean());
+        assertEquals(10e6, stats.p50().orElseThrow().toNanos(), 0.0625 * 10e6);
+        assertEquals(1e9, stats.p99().orElseThrow().toNanos(), 0.0625 * 1e9);
         assertEquals(stats.p50(), guard.quantile(0.5));
     }
 
