@@ -162,7 +162,7 @@ func TestStatisticsAgreeInEveryForm(t *testing.T) {
 	equal(t, stats.Fallbacks, 1)
 	equal(t, stats.TotalTime, 100*time.Millisecond)
 	equal(t, must(r.Quantile(0.99)), stats.P99)
-	equal(t, strings.Contains(fmt.Sprint(all.Rules), "{each limit default true 0 [{hot 1}] }"), true)
+	equal(t, strings.Contains(fmt.Sprint(all.Rules), "{each limit default true 0 1 [{hot 1}] }"), true)
 	_, err := r.Quantile(2)
 	is(t, err, resilience.ErrInvalid)
 }
