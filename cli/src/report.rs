@@ -91,6 +91,34 @@ pub fn resources<'a>(
     Table::new(columns, resources.into_iter().map(|now| resource_row(now, earlier(&now.name))))
 }
 
+#[derive(clap::Args)]
+pub struct KeysArg {
+    /// Show hot keys whole, although they may be secrets
+    #[arg(long)]
+    show_keys: bool,
+}
+
+impl KeysArg {
+    /// The engine's statistics, as they may be shown.
+    pub fn stats(&self, engine: &Engine) -> Result<Stats, resilience::Error> {
+        let mut stats = engine.stats()?;
+        if !self.show_keys {
+            let keys = stats.rules.iter_mut().flat_map(|rule| &mut rule.hot_keys);
+            keys.for_each(|(key, _)| *key = shortened(key));
+        }
+        Ok(stats)
+    }
+}
+
+/// A third of a key, and at most eight characters. They come from both ends, since the keys of one
+/// service often start alike.
+fn shortened(key: &str) -> String {
+    let letters: Vec<char> = key.chars().collect();
+    let shown = (letters.len() / 3).min(8);
+    let (start, end) = (&letters[..shown.div_ceil(2)], &letters[letters.len() - shown / 2..]);
+    start.iter().chain(&['…']).chain(end).collect()
+}
+
 /// The keys that are refused most, over all rules.
 pub fn hot_keys(stats: &Stats) -> Table {
     let mut keys: Vec<_> = stats

@@ -17,11 +17,13 @@ pub struct Args {
     /// Print Prometheus text
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
+    #[command(flatten)]
+    keys: report::KeysArg,
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let engine = args.segment.look()?;
-    let stats = engine.stats()?;
+    let stats = args.keys.stats(&engine)?;
     if args.json {
         return Ok(writeln!(out, "{}", stats.to_json())?);
     }

@@ -38,6 +38,8 @@ pub struct Args {
     /// The time between readings
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
     interval: Duration,
+    #[command(flatten)]
+    keys: report::KeysArg,
 }
 
 struct View {
@@ -86,14 +88,14 @@ fn draw_table(frame: &mut Frame<'_>, area: Rect, table: &Table, style: impl Fn(u
 }
 
 impl View {
-    fn refresh(&mut self, segment: &Segment) -> anyhow::Result<()> {
+    fn refresh(&mut self, args: &Args) -> anyhow::Result<()> {
         // A service that was restarted may have made a new segment under the same name.
         if self.engine.is_segment_deleted()
-            && let Ok(engine) = segment.look()
+            && let Ok(engine) = args.segment.look()
         {
             (self.engine, self.zeroed) = (engine, None);
         }
-        self.stats = self.engine.stats()?;
+        self.stats = args.keys.stats(&self.engine)?;
         Ok(())
     }
 
@@ -172,7 +174,7 @@ impl View {
         let (mut read_at, mut is_stale) = (Instant::now(), true);
         while !is_signalled.load(Relaxed) {
             if read_at.elapsed() >= args.interval {
-                self.refresh(&args.segment)?;
+                self.refresh(args)?;
                 (read_at, is_stale) = (Instant::now(), true);
             }
             if is_stale {
@@ -195,7 +197,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(args.interval >= MIN_INTERVAL, "--interval must be at least {MIN_INTERVAL:?}");
     let engine = args.segment.look()?;
     ensure!(io::stdout().is_terminal(), "top needs a terminal; `resilience stats` prints once");
-    let stats = engine.stats()?;
+    let stats = args.keys.stats(&engine)?;
     let mut view =
         View { engine, stats, zeroed: None, is_sorted_by_name: false, first_row: 0, page_rows: 0 };
     let watched = ratatui::try_init()

@@ -11,6 +11,7 @@ import resilience
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"""["'](\w+\.toml)["']""")
 SEGMENT_NAME = re.compile(r'shared="(\w+)"')
+IMPORT = "import resilience\n"
 PAGES = [
     page
     for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -27,10 +28,18 @@ def test_a_page_runs_as_one_program(page, tmp_path):
     for name in FILE_NAME.findall(program):
         (tmp_path / name).write_text(rules)
     program = SEGMENT_NAME.sub(r'shared="./\1"', program)
-    output = run_python("-c", f"import resilience\n{program}", cwd=tmp_path)
+    output = run_python("-c", IMPORT + program, cwd=tmp_path)
     for (before, _), (language, text) in itertools.pairwise(blocks):
         if (before, language) == ("python", "text"):
             assert text in output
+
+
+def test_the_tests_on_the_page_on_testing_pass(tmp_path):
+    blocks = BLOCK.findall((ROOT / "docs/testing.md").read_text())
+    for name, language, start in [("rules.toml", "toml", ""), ("test_page.py", "python", IMPORT)]:
+        code = "".join(code for other, code in blocks if other == language)
+        (tmp_path / name).write_text(start + code)
+    assert "2 passed" in run_python("-m", "pytest", cwd=tmp_path)
 
 
 def test_the_page_on_python_names_the_whole_api():

@@ -28,7 +28,7 @@ fn stats_show_what_happened_and_change_no_byte() {
     assert!(engine.guard(HOSTILE).unwrap().allow());
     let before = std::fs::read(folder.path("segment")).unwrap();
 
-    let table = folder.ok("stats --shared ./segment");
+    let table = folder.ok("stats --shared ./segment --show-keys");
     for part in [
         "1 attached, 2 rules",
         " - 1 limit 3\n",
@@ -46,6 +46,18 @@ fn stats_show_what_happened_and_change_no_byte() {
     assert_has(&folder.ok("rules --shared ./segment"), "name = \"logins\"");
     [table, json, metrics].iter().for_each(|text| assert_cannot_steer_a_terminal(text));
     assert!(before == std::fs::read(folder.path("segment")).unwrap());
+}
+
+#[test]
+fn hot_keys_are_shortened_unless_the_operator_asks() {
+    let (folder, secret) = (Folder::new(), "token-0123456789abcdefghijklmnö");
+    let login = folder.serve(RULES).guard("login").unwrap();
+    (0..4).for_each(|_| _ = login.allow_with(&Call::new().key(secret)));
+    for command in ["stats --shared ./segment", "stats --shared ./segment --json"] {
+        let shown = folder.ok(command);
+        assert!(shown.contains("toke…lmnö") && !shown.contains("abcdef"), "{shown}");
+        assert_has(&folder.ok(&format!("{command} --show-keys")), secret);
+    }
 }
 
 #[test]

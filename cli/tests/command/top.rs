@@ -61,7 +61,7 @@ fn top_follows_a_service_and_its_operator() {
     let login = engine.guard("登录").unwrap();
     (0..4).for_each(|_| _ = login.allow_with(&Call::new().key("mallory")));
     engine.guard("pay").unwrap().enter().unwrap().fail();
-    terminal.wait_to_show(&["登录", "limit 3", "mallory 3 logins", "pay: closed -> open"]);
+    terminal.wait_to_show(&["登录", "limit 3", "m…y 3 logins", "pay: closed -> open"]);
 
     terminal.tmux(&["send-keys", "z"]);
     terminal.wait_to_show(&["a all totals"]);
