@@ -142,8 +142,10 @@ pub fn events(engine: &Engine) -> Table {
     let rows = events.into_iter().rev().map(|event| {
         let age = duration_cell(Duration::from_nanos(now_ns.saturating_sub(event.time_ns)));
         let change = match event.change {
-            Change::Breaker { resource, from, to, .. } => {
-                format!("{resource}: {} -> {}", state_name(from), state_name(to))
+            Change::Breaker { resource, rule, from, to } => {
+                let cause =
+                    if rule.starts_with("force:") { format!(" ({rule})") } else { String::new() };
+                format!("{resource}: {} -> {}{cause}", state_name(from), state_name(to))
             }
             Change::Reload { version } => format!("rules loaded, version {version}"),
         };

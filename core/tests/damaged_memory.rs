@@ -280,7 +280,7 @@ fn play(seed: u64) -> usize {
     round.load(3).unwrap();
     (0..10).for_each(|_| round.call());
     for index in 0..RESOURCES {
-        engine.force(id(index), Force::Open);
+        engine.force(id(index), Force::Open, 0);
         engine.retire(id(index));
         engine.open_place(index, &Alone);
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use resilience_core::engine::{self as core_engine, Growth};
 
 use crate::rules::Target;
-use crate::{Error, RuleSet, os};
+use crate::{Error, Options, RuleSet, os};
 
 /// The ceilings of an engine's tables, which take memory only as they fill. Zero means the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,14 @@ const SPARE_ARENA_WORDS: u64 = 8192;
 const SPARE_TEXT_BYTES: usize = 16 << 10;
 const EVENTS: u32 = 256;
 const PERMIT_STEP: u32 = 1024;
+
+fn named_resources(rules: &RuleSet) -> u32 {
+    let names = rules.rules().iter().flat_map(|rule| match &rule.target {
+        Target::Resources(names) => names.as_slice(),
+        Target::Pattern(_) | Target::Inbound => &[],
+    });
+    names.collect::<HashSet<_>>().len().try_into().unwrap_or(u32::MAX)
+}
 
 impl Capacities {
     const DEFAULT: Self = Self {
@@ -82,12 +90,7 @@ impl Capacities {
 
     /// Fills in the defaults for an engine that starts with `rules`.
     pub(crate) fn or_defaults(self, rules: Option<&RuleSet>) -> Result<Self, Error> {
-        let rules = rules.map_or(&[][..], RuleSet::rules);
-        let names = rules.iter().flat_map(|rule| match &rule.target {
-            Target::Resources(names) => names.as_slice(),
-            Target::Pattern(_) | Target::Inbound => &[],
-        });
-        let named = names.collect::<HashSet<_>>().len().min(Self::MAX.resources as usize) as u32;
+        let named = rules.map_or(0, named_resources).min(Self::MAX.resources);
         let defaults = Self {
             resources: (2 * named).clamp(Self::DEFAULT.resources, Self::MAX.resources),
             permits: Self::DEFAULT.permits.min(self.max_records() / 4 * 3),
@@ -99,6 +102,28 @@ impl Capacities {
             if asked[at] == 0 { defaults[at] } else { asked[at] }
         }));
         chosen.check().map(|()| chosen)
+    }
+
+    /// The sizes for a segment in place of one with these, if an opener asks for more, or its rules
+    /// need more of something that it leaves to the default. `stripes` alone is no reason.
+    pub(crate) fn raised_for(self, options: &Options) -> Option<Result<Self, Error>> {
+        let (mut asked, rules) = (options.capacities, options.rules.as_ref());
+        let named = rules.map_or(0, named_resources);
+        if asked.resources == 0 && named > self.resources {
+            asked.resources = Self::default().or_defaults(rules).ok()?.resources;
+        }
+        if asked.rules == 0 && rules.is_some_and(|rules| rules.rules().len() > self.rules as usize)
+        {
+            asked.rules = Self::DEFAULT.rules;
+        }
+        Self { stripes: 0, ..asked }.first_above(self)?;
+        let (own, wanted) = (self.to_array(), asked.to_array());
+        let mut raised = Self::from_array(std::array::from_fn(|at| own[at].max(wanted[at])));
+        // More holds leave room for fewer permits.
+        if asked.permits == 0 && raised.permits > raised.max_records() {
+            raised.permits = raised.max_records() / 4 * 3;
+        }
+        Some(raised.check().map(|()| raised))
     }
 
     pub(crate) fn check(self) -> Result<(), Error> {

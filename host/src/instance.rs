@@ -52,7 +52,10 @@ pub(crate) struct Process<'a> {
 
 impl Instance {
     pub(crate) fn open(options: &Options) -> Result<Self, Error> {
-        let segment = Segment::open(options)?;
+        Self::new(Segment::open(options)?, options)
+    }
+
+    pub(crate) fn new(segment: Segment, options: &Options) -> Result<Self, Error> {
         let (tables, clock) = match Self::view(&segment, options) {
             Ok(view) => view,
             Err(error) => {
@@ -60,11 +63,13 @@ impl Instance {
                 return Err(error);
             }
         };
+        // One that asks for more is let in, to replace the segment.
+        let processes = segment.capacities().processes.max(options.capacities.processes);
         let spare = if options.access == Access::Operate { OPERATORS } else { 0 };
         let instance = Self {
             tables,
             clock,
-            membership: Membership::new(segment.capacities().processes + spare),
+            membership: Membership::new(processes + spare),
             upkeep: Upkeep::new(&segment),
             is_closed: AtomicBool::new(false),
             is_read_only: options.access == Access::Look,

@@ -8,7 +8,9 @@ mod lease;
 mod metrics;
 
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -24,6 +26,7 @@ use crate::text::warn;
 
 /// How long a stopping agent tries to give its tokens back. Its leases end by themselves anyway.
 const FAREWELL: Duration = Duration::from_secs(2);
+const SEGMENT_POLL: Duration = Duration::from_millis(250);
 
 /// Serve /metrics, follow a rule file, join the fleet on Redis, and appear in Sentinel's dashboard
 #[derive(clap::Args)]
@@ -102,10 +105,26 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     warn(format_args!("serving http://{}/metrics", listener.local_addr()?));
     http::serve(listener, Arc::new(metrics::Metrics(engine.clone())))?;
 
-    let signal = signals.wait().context("cannot wait for a signal")?;
-    warn(format_args!("stopping on {signal}"));
+    let (end, ending) = mpsc::channel();
+    thread::spawn(move || end.send(signals.wait()));
+    let signal = loop {
+        match ending.recv_timeout(SEGMENT_POLL) {
+            Ok(signal) => break Some(signal.context("cannot wait for a signal")?),
+            Err(_) if engine.is_segment_deleted() && args.segment.look().is_ok() => break None,
+            Err(_) => {}
+        }
+    };
+    match signal {
+        Some(signal) => warn(format_args!("stopping on {signal}")),
+        None => warn("starting again, since another segment has taken the name"),
+    }
     drop(stop);
     // Nothing is ever sent: the wait ends when the leasing thread does.
     _ = has_left.recv_timeout(FAREWELL);
-    Ok(())
+    if signal.is_some() {
+        return Ok(());
+    }
+    let mut arguments = std::env::args_os();
+    let program = arguments.next().context("cannot tell which program this is")?;
+    Err(Command::new(program).args(arguments).exec()).context("cannot start again")
 }

@@ -96,6 +96,18 @@ fn the_fleets_rules_come_back_after_a_restart() {
 }
 
 #[test]
+fn the_agent_moves_to_a_segment_that_replaces_its_own() {
+    let (redis, mut host) = (Redis::start(), Host::new(""));
+    host.start_agent(&["--redis", &redis.url()]);
+    let larger = resilience::Capacities { holds: 11, ..Default::default() };
+    let options = resilience::Options::new().shared(host.engine.segment_path().unwrap());
+    host.engine = options.capacities(larger).open().unwrap();
+    assert!(load(&limit("fleet"), &["--redis", &redis.url()]).status.success());
+    eventually("the new one has the fleet's rules", || names(&host) == ["fleet"]);
+    assert!(host.agent().end(Signal::SIGTERM).success());
+}
+
+#[test]
 fn load_refuses_what_no_agent_could_use() {
     let (redis, rules) = (Redis::start(), limit("any"));
     let url = redis.url();

@@ -131,6 +131,10 @@ fn a_force_outlives_a_reload_and_a_restart() {
     folder.ok("breaker --shared ./segment pay auto");
     pay.enter().unwrap().fail();
     assert!(!pay.allow());
+    let events = folder.ok("stats --shared ./segment");
+    for event in ["open -> closed (force:closed)", "closed -> closed (force:auto)"] {
+        assert_has(&events, &format!("pay: {event}"));
+    }
 }
 
 #[test]

@@ -224,6 +224,18 @@ impl<'a> KeyTable<'a> {
         (entry.is_live() && entry.id() != KeyId::NONE).then_some(entry)
     }
 
+    /// Takes over an entry of another table, without its seats. Nobody else has this table yet.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn adopt(&self, old: &KeyTable<'_>, position: usize) -> Option<()> {
+        let (entry, [name, state]) =
+            (Entry::read(position, old.entries.get(position)?), self.entries.get(position)?);
+        let has_seats = entry.is_live() && entry.id().key_use() == KeyUse::Bulkhead;
+        let word = if has_seats { new_bulkhead(VERSION.get(entry.seen_name)) } else { entry.seen };
+        name.store(entry.seen_name, crate::atomic::Relaxed);
+        state.store(word, crate::atomic::Relaxed);
+        Some(())
+    }
+
     /// The key at a position, for a writer that must miss none.
     ///
     /// A claim there is made vacant, so that its maker starts again and sees what the caller has

@@ -181,13 +181,12 @@ impl Guard {
     /// Holds the resource's breakers open or closed for every process, through reloads and restarts.
     pub fn force(&self, force: Force) -> Result<(), Error> {
         let instance = self.instance();
+        let set = |id| instance.core().force(id, force, instance.clock.now_ns());
         // The lock keeps the resource from being reclaimed between finding and forcing it. A writer
         // that holds it for long is most likely stopped, and must not keep an operator out.
         match WriteLock::take(instance, instance.lock_timeout.min(FORCE_LOCK_TIMEOUT)) {
-            Ok(lock) => _ = instance.core().force(lock.resource(self.resource())?, force),
-            Err(Error::Busy) => {
-                self.with_resource(|id| instance.core().force(id, force).then_some(()))?
-            }
+            Ok(lock) => _ = set(lock.resource(self.resource())?),
+            Err(Error::Busy) => self.with_resource(|id| set(id).then_some(()))?,
             Err(error) => return Err(error),
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! All of it lives in the segment, so that any process can reload or add a resource. One writer
 //! works at a time, and each change leaves the store usable if its writer is killed.
 
+mod adopt;
 mod bytes;
 mod catalogue;
 mod directory;

@@ -2,7 +2,7 @@
 
 use resilience_core::engine::EventKind;
 
-use crate::{BreakerState, Engine, Guard, compile};
+use crate::{BreakerState, Engine, Force, Guard, compile};
 
 /// Something that happened, in any process of the engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,11 +18,12 @@ pub struct Event {
 /// What an [`Event`] tells of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// A breaker changed state.
+    /// A breaker changed state, or was forced.
     Breaker {
         /// The resource whose call changed it. Empty if that has since been reclaimed.
         resource: String,
-        /// The breaker's rule. Empty if that has since been removed.
+        /// The breaker's rule. Empty if that has since been removed. For an operator's force it is
+        /// `force:open`, `force:closed` or `force:auto`, and the two states may be the same.
         rule: String,
         /// The state before.
         from: BreakerState,
@@ -52,6 +53,20 @@ impl Engine {
         events.map(move |event| {
             let change = match event.kind {
                 EventKind::Reload { version } => Change::Reload { version },
+                EventKind::Force { resource, force, change } => {
+                    let rule = match force {
+                        Force::Auto => "force:auto",
+                        Force::Open => "force:open",
+                        Force::Closed => "force:closed",
+                    };
+                    let resource = compile::name_of(self.0.tables(), resource).unwrap_or_default();
+                    Change::Breaker {
+                        resource,
+                        rule: rule.into(),
+                        from: change.from,
+                        to: change.to,
+                    }
+                }
                 EventKind::Transition { resource, rule, change } => {
                     let mut buffer = [0; Guard::MAX_LABEL_BYTES];
                     let rule = String::from_utf8_lossy(

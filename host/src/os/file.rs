@@ -59,6 +59,11 @@ pub(crate) fn is_own(file: &File) -> io::Result<bool> {
     Ok(file.metadata()?.uid() == user_id())
 }
 
+/// The file's group, if that may write to it.
+pub(crate) fn sharing_group(file: &File) -> Option<u32> {
+    file.metadata().ok().filter(|file| file.mode() & 0o020 != 0).map(|file| file.gid())
+}
+
 /// Set apart from the creation, where the umask would cut the mode down.
 pub(crate) fn set_access(file: &File, group: Option<u32>) -> io::Result<()> {
     let mode = Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 });

@@ -188,11 +188,6 @@ impl SegmentFile {
         if file.metadata().map_err(failed)?.len() != 8 * preamble.words() as u64 {
             return refuse("it is damaged: its size is not the one in its header");
         }
-        if let Some((option, asked, size)) = options.capacities.first_above(preamble.capacities) {
-            return refuse(&format!(
-                "it was created with `{option}` = {size}, not {asked}; use a new name, or stop its processes and remove it"
-            ));
-        }
         let mapping = Mapping::shared(&file, preamble.words(), options.access != Access::Look)
             .map_err(failed)?;
         Ok((preamble, mapping))

@@ -55,6 +55,11 @@ impl Preamble {
         Self { capacities, seed, time_base, first_key_entries }
     }
 
+    /// That of a segment whose tables can hold this one's words as they are.
+    pub(super) fn enlarged(self, capacities: Capacities) -> Self {
+        Self { capacities, ..self }
+    }
+
     pub(super) fn encode(&self, boot_id: u128) -> [u64; PREAMBLE_WORDS] {
         let fixed = [
             MAGIC,

@@ -119,6 +119,10 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     pub(crate) fn matches(self, toml: &str) -> bool {
+        Self::of(self.seed, toml) == self
+    }
+
+    pub(crate) fn of(seed: u64, toml: &str) -> Self {
         let fold = |left: u64, right: u64| {
             let product = u128::from(left) * u128::from(right);
             (product >> 64) as u64 ^ product as u64
@@ -132,8 +136,8 @@ impl Fingerprint {
             Some(last) => u64::from_le_bytes(*last),
             None => rest.iter().fold(0, |tail, byte| tail << 8 | u64::from(*byte)),
         };
-        let start = mix(bytes.len() as u64, self.seed.rotate_left(32));
+        let start = mix(bytes.len() as u64, seed.rotate_left(32));
         let hash = words.iter().fold(start, |hash, word| mix(u64::from_le_bytes(*word), hash));
-        mix(tail, hash) | 1 == self.digest
+        Self { seed, digest: mix(tail, hash) | 1 }
     }
 }

@@ -57,6 +57,19 @@ impl Segment {
         Self::new(preamble, mapping, Some(file), options)
     }
 
+    /// An empty segment at the path in `options`, which can take over this one's state.
+    pub(crate) fn successor(&self, larger: Capacities, options: &Options) -> Result<Self, Error> {
+        let path = options.shared.as_deref().unwrap_or(Path::new(""));
+        let (file, preamble, mapping) =
+            SegmentFile::open(path, options, || Ok(self.preamble.enlarged(larger)))?;
+        Self::new(preamble, mapping, Some(file), options)
+    }
+
+    /// The group that shares it.
+    pub(crate) fn group(&self) -> Option<u32> {
+        crate::os::file::sharing_group(&*self.shared_file()?.get().ok()?)
+    }
+
     fn new(
         preamble: Preamble,
         mapping: Mapping,

@@ -187,7 +187,7 @@ impl Instance {
         Ok((own, is_changed))
     }
 
-    /// Takes over a source of an earlier layout. If that has a load in force over the rules that
+    /// Takes over a source of an earlier segment. If that has a load in force over the rules that
     /// its processes `still_run` with, so has this once a process declares the same.
     pub(crate) fn inherit_source(
         &self,
@@ -201,9 +201,22 @@ impl Instance {
         let mut draft = Draft::new(self.core(), current.texts().cloned(), Vec::new(), 0);
         let text = draft.source(name);
         let inherited = still_run.filter(|opened_with| !opened_with.matches(toml));
+        text.declarations.sets.clear();
         text.declarations.load = Some(Load { outranks: Vec::new(), inherited });
         (text.toml, text.declarations.basis) = (to_toml(rules.rules()), 0);
         lock.store(&current, draft.sources.values(), Some(&rules))
+    }
+
+    /// Keeps the loads of the segment that this one succeeds, where its processes still run.
+    pub(crate) fn inherit_loads(&self, lock: &WriteLock<'_>, old: &Self) -> Result<(), Error> {
+        let (draft, _) = old.draft(&*old.current_catalogue()?, &OwnRules::default(), None, 1)?;
+        for text in draft.sources.values().filter(|text| text.declarations.load.is_some()) {
+            if let Some(newest) = text.declarations.ranked(old.core(), &draft.living()).first() {
+                let still_run = Fingerprint::of(0, &to_toml(&rules_of(newest)?));
+                self.inherit_source(lock, &text.name, &text.toml, Some(still_run))?;
+            }
+        }
+        Ok(())
     }
 
     /// Follows the arrivals and departures of processes. It waits for nobody, and allocates nothing

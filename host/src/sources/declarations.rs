@@ -32,7 +32,7 @@ pub(crate) struct Declarations {
 pub(crate) struct Load {
     /// The digests of the sets that were living when it was made. It lasts while one of them does.
     pub(super) outranks: Vec<u64>,
-    /// The set that it outranks in a segment of an earlier layout, whose processes still run.
+    /// The set that it outranks in the segment that this one succeeded, whose processes still run.
     pub(super) inherited: Option<Fingerprint>,
 }
 

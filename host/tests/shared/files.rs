@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 
-use resilience::{Call, Capacities, Options, remove_segment};
+use resilience::{Call, Options, remove_segment};
 
 use crate::process::*;
 use crate::support::*;
@@ -61,7 +61,6 @@ fn a_damaged_header_and_a_wrong_size_are_errors() {
 
     let place = Place::new();
     drop(place.attach());
-    assert_says(place.options().capacities(Capacities { keys: 65, ..SMALL }).open(), "`keys`");
     assert_eq!(Options::new().shared(place.path()).open().unwrap().capacities(), SMALL);
 }
 

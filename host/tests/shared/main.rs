@@ -8,6 +8,7 @@ mod damage;
 mod files;
 mod forks;
 mod kills;
+mod larger;
 mod life;
 mod process;
 mod queue;

@@ -59,4 +59,6 @@ def log(event: Event) -> None:
         logger().info("rules reloaded: version %s", event.version, extra=extra)
     else:
         write = logger().warning if event.after == "open" else logger().info
-        write("breaker of %r: %s -> %s", event.resource, event.before, event.after, extra=extra)
+        cause = f" ({event.rule})" if event.rule and event.rule.startswith("force:") else ""
+        change = f"{event.before} -> {event.after}{cause}"
+        write("breaker of %r: %s", event.resource, change, extra=extra)

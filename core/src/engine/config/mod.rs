@@ -1,6 +1,8 @@
 //! The writer's side: building steps and plans, and putting them in force.
 
 #[cfg(feature = "hosted")]
+mod adopt;
+#[cfg(feature = "hosted")]
 mod carry_over;
 pub(super) mod fixed;
 mod publish;

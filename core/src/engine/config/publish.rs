@@ -5,11 +5,11 @@
 //! again. A writer that dies before the publishing store has changed nothing, and one that dies
 //! after it leaves a working engine.
 
-use crate::Force;
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::plan::steps;
 use crate::engine::tables::resources::{RESOURCE_WORDS, Resource};
 use crate::engine::{Engine, Plan, Platform, ResourceId};
+use crate::{BreakerState, Force, Transition};
 
 /// The places for resources that get memory at a time, which fill a block of rows.
 const STEP_RESOURCES: usize = 64;
@@ -99,8 +99,15 @@ impl<'a> Engine<'a> {
 
     /// Holds all of a resource's breakers open or closed, whatever their rules say and through
     /// any reload. It works on a resource that has none, too. False if the resource is gone.
-    pub fn force(&self, id: ResourceId, force: Force) -> bool {
-        self.resources.find(id).inspect(|resource| resource.set_force(force)).is_some()
+    pub fn force(&self, id: ResourceId, force: Force, now_ns: u64) -> bool {
+        let Some(resource) = self.resources.find(id) else { return false };
+        let state = || self.breaker_state(id, now_ns).unwrap_or(BreakerState::Closed);
+        if resource.force() != force {
+            let from = state();
+            resource.set_force(force);
+            self.events.log_force(id, force, Transition { from, to: state() }, now_ns);
+        }
+        true
     }
 
     /// The last value given to [`force`](Self::force).

@@ -1,4 +1,4 @@
-//! A bounded log of breaker transitions and reloads, which readers poll.
+//! A bounded log of breaker transitions, forces and reloads, which readers poll.
 //!
 //! An entry carries a checksum over its number and contents, so one that is half written, or
 //! written by two threads at once, is recognised, and every access can be Relaxed.
@@ -9,7 +9,7 @@ use crate::engine::features::HOSTED;
 use crate::engine::tables::header::Header;
 use crate::engine::{Counter, Engine, ResourceId};
 use crate::limits::SECOND_NS;
-use crate::{BreakerState, Transition};
+use crate::{BreakerState, Force, Transition};
 
 pub(crate) const EVENT_WORDS: usize = 4;
 type EventWords = [Word; EVENT_WORDS];
@@ -19,6 +19,7 @@ const HIGH: Field = Field::new(32, 32);
 const FROM: Field = Field::new(0, 2);
 const TO: Field = Field::new(2, 2);
 const IS_RELOAD: Field = Field::new(4, 1);
+const IS_FORCE: Field = Field::new(5, 1);
 
 /// What happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,15 @@ pub enum EventKind {
         /// The breaker's rule.
         rule: u32,
         /// The change.
+        change: Transition,
+    },
+    /// An operator's force changed.
+    Force {
+        /// Its resource.
+        resource: ResourceId,
+        /// The force from then on.
+        force: Force,
+        /// What that did to the most open of the resource's breakers, which may be nothing.
         change: Transition,
     },
     /// New rules were published.
@@ -74,6 +84,19 @@ impl<'a> Events<'a> {
         self.log([now_ns, version, IS_RELOAD.put(1)]);
     }
 
+    pub(crate) fn log_force(&self, id: ResourceId, force: Force, change: Transition, now_ns: u64) {
+        self.log_breaker(id, HIGH.put(force as u64) | IS_FORCE.put(1), change, now_ns);
+    }
+
+    fn log_breaker(&self, id: ResourceId, cause: u64, change: Transition, now_ns: u64) {
+        let subject = LOW.put(id.index.into()) | HIGH.put(id.generation.into());
+        self.log([
+            now_ns,
+            subject,
+            cause | FROM.put(change.from as u64) | TO.put(change.to as u64),
+        ]);
+    }
+
     fn event_words(&self, number: u64) -> Option<&'a EventWords> {
         self.entries.get(number.checked_rem(self.entries.len() as u64)? as usize)
     }
@@ -89,15 +112,14 @@ impl<'a> Events<'a> {
     fn event(&self, number: u64) -> Option<Event> {
         let [time_ns, subject, detail, sum] =
             self.event_words(number)?.each_ref().map(|word| word.load(Relaxed));
-        let kind = match IS_RELOAD.get(detail) {
-            0 => EventKind::Transition {
-                resource: ResourceId::new(LOW.get(subject) as u32, HIGH.get(subject) as u32),
-                rule: HIGH.get(detail) as u32,
-                change: Transition {
-                    from: state_from(FROM.get(detail)),
-                    to: state_from(TO.get(detail)),
-                },
-            },
+        let resource = ResourceId::new(LOW.get(subject) as u32, HIGH.get(subject) as u32);
+        let change =
+            Transition { from: state_from(FROM.get(detail)), to: state_from(TO.get(detail)) };
+        let kind = match (IS_RELOAD.get(detail), IS_FORCE.get(detail)) {
+            (0, 0) => EventKind::Transition { resource, rule: HIGH.get(detail) as u32, change },
+            (0, _) => {
+                EventKind::Force { resource, force: Force::from_bits(HIGH.get(detail)), change }
+            }
             _ => EventKind::Reload { version: subject },
         };
         (sum == checksum(number, [time_ns, subject, detail])).then_some(Event {
@@ -135,12 +157,8 @@ impl Engine<'_> {
             return;
         }
         let generation = self.resource_at(index).map_or(0, |(id, _)| id.generation);
-        let subject = LOW.put(index.into()) | HIGH.put(generation.into());
-        self.events.log([
-            now_ns,
-            subject,
-            HIGH.put(rule.into()) | FROM.put(change.from as u64) | TO.put(change.to as u64),
-        ]);
+        let id = ResourceId::new(index, generation);
+        self.events.log_breaker(id, HIGH.put(rule.into()), change, now_ns);
     }
 
     /// How many events there have been.

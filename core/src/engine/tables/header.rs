@@ -84,6 +84,14 @@ impl<'a> Header<'a> {
         &self.0[13]
     }
 
+    /// Takes over the words that say nothing of memory or of permits. Relaxed: it is not shared yet.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn adopt(self, old: Header<'_>) {
+        for at in [0, 1, 2, 10, 11] {
+            self.0[at].store(old.0[at].load(Relaxed), Relaxed);
+        }
+    }
+
     /// The key table's entries that have memory, those of an unfinished level included.
     pub(crate) fn backed_key_entries(self) -> Extent<'a> {
         Extent(&self.0[14])

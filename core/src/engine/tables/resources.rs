@@ -84,9 +84,21 @@ impl<'a> Resource<'a> {
         &self.0[6]
     }
 
+    /// Takes over what [`clear`](Self::clear) forgets, from a place in another table.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn adopt(self, old: Resource<'_>) {
+        for (word, value) in self.occupant_words().zip(old.occupant_words()) {
+            word.store(value.load(Relaxed), Relaxed);
+        }
+    }
+
+    fn occupant_words(self) -> impl Iterator<Item = &'a Word> {
+        self.0[2..6].iter().chain(&self.0[8..])
+    }
+
     /// Forgets the last occupant.
     pub(crate) fn clear(self) {
-        self.0[2..6].iter().chain(&self.0[8..]).for_each(|word| word.store(0, Relaxed));
+        self.occupant_words().for_each(|word| word.store(0, Relaxed));
     }
 }
 

@@ -130,6 +130,17 @@ impl<'a> Row<'_, 'a> {
         }
     }
 
+    /// Adds all that a row of another table has counted.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn add_all(self, other: Row<'_, '_>) {
+        let counters = self.counters().zip(other.counters()).enumerate();
+        let counters = counters.filter(|(at, _)| *at != FREE_LIST_AT).map(|(_, pair)| pair);
+        let times = self.bins().chain(self.bands()).zip(other.bins().chain(other.bands()));
+        for (sum, word) in counters.chain(times) {
+            sum.fetch_add(word.load(Relaxed), Relaxed);
+        }
+    }
+
     /// Counts how a call ended, and how long it took.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn add_end(self, outcome: Outcome, elapsed_ns: u64) {

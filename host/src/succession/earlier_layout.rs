@@ -10,7 +10,7 @@ use crate::options::Access;
 use crate::segment::{Contents, Earlier, Location, refusal};
 use crate::{Error, Options, os};
 
-pub(crate) fn open(options: &Options) -> Result<Instance, Error> {
+pub(super) fn open(options: &Options) -> Result<Instance, Error> {
     let Some(name) = &options.shared else { return Instance::open(options) };
     let location = Location::find(name, options)?;
     let first_path = location.path.clone();
@@ -91,7 +91,8 @@ impl Instance {
                 .map_err(|error| failed(name, error))?;
         }
         for (name, force) in &earlier.contents.forces {
-            self.core().force(lock.resource(name).map_err(|error| failed(name, error))?, *force);
+            let id = lock.resource(name).map_err(|error| failed(name, error))?;
+            self.core().force(id, *force, self.clock.now_ns());
         }
         Ok(())
     }
