@@ -15,7 +15,6 @@ use crate::rules::{
 
 type Lowered = Result<Action, ConfigError>;
 
-const DEFAULT_WINDOW_NS: u64 = 10 * SECOND_NS;
 const DEFAULT_MAX_BACKOFF_NS: u64 = 10 * SECOND_NS;
 
 fn billionths(share: f64) -> u64 {
@@ -96,7 +95,7 @@ pub(super) fn breaker(breaker: &Breaker) -> Lowered {
         },
         strict: breaker.strict,
         min_calls: breaker.min_calls,
-        window_ns: breaker.window.map_or(DEFAULT_WINDOW_NS, as_ns),
+        window_ns: as_ns(breaker.window.unwrap_or(Breaker::DEFAULT_WINDOW)),
         open_for_ns: as_ns(breaker.open_for),
         probes: breaker.probes,
         probe_timeout_ns: as_ns(breaker.probe_timeout),

@@ -232,6 +232,9 @@ impl Bulkhead {
 }
 
 impl Breaker {
+    /// How far back one that states no window looks.
+    pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
+
     /// A breaker with the default settings for this trip.
     pub fn new(trip: Trip) -> Self {
         let min_calls = match trip {

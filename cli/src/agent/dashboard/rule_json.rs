@@ -181,6 +181,6 @@ fn degrade(breaker: &Breaker) -> Option<Value> {
         "slowRatioThreshold": slow_ratio,
         "timeWindow": breaker.open_for.as_secs(),
         "minRequestAmount": breaker.min_calls,
-        "statIntervalMs": millis(breaker.window),
+        "statIntervalMs": millis(breaker.window.unwrap_or(Breaker::DEFAULT_WINDOW)),
     }))
 }
