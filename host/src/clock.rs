@@ -39,14 +39,17 @@ pub fn now_ns() -> u64 {
     /// Release pairs with Acquire. Threads that race both start the clock, which is harmless.
     static IS_STARTED: AtomicBool = AtomicBool::new(false);
     #[cold]
-    fn start() {
-        CLOCK.start(TimeBase::of_process());
-        IS_STARTED.store(true, Release);
+    fn without_cycles() -> u64 {
+        if !IS_STARTED.load(Acquire) {
+            CLOCK.start(TimeBase::of_process());
+            IS_STARTED.store(true, Release);
+        }
+        CLOCK.now_ns()
     }
-    if !IS_STARTED.load(Acquire) {
-        start();
+    match CLOCK.scale.load(Acquire) {
+        0 => without_cycles(),
+        scale => CLOCK.trusted(cycles_ns(scale)),
     }
-    CLOCK.now_ns()
 }
 
 /// Like [`now_ns`] and cheaper, but it moves in steps of up to 10 ms and has another zero. It suits
@@ -185,7 +188,11 @@ impl Clock {
 
     #[inline(always)]
     pub(crate) fn now_ns(&self) -> u64 {
-        let now_ns = self.unchecked_ns();
+        self.trusted(self.unchecked_ns())
+    }
+
+    #[inline(always)]
+    fn trusted(&self, now_ns: u64) -> u64 {
         if now_ns.wrapping_sub(self.checked_ns.load(Relaxed)) < TRUST_NS {
             now_ns
         } else {
@@ -269,7 +276,7 @@ impl Clock {
     fn check_kernel(&self, [_, latest]: &ClockWords) -> u64 {
         let (latest_ns, kernel_ns) = (latest.load(Acquire), system::monotonic_ns());
         let mut now_ns = kernel_ns.wrapping_add(self.offset_ns.load(Relaxed));
-        if latest_ns.saturating_sub(now_ns) > 2 * TRUST_NS {
+        if latest_ns.wrapping_sub(now_ns).cast_signed() > 2 * TRUST_NS.cast_signed() {
             now_ns = latest_ns.saturating_add(TRUST_NS);
             self.offset_ns.store(now_ns.wrapping_sub(kernel_ns), Relaxed);
         }

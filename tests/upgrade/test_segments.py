@@ -67,7 +67,7 @@ def test_sources_and_forces_open_whole(old_service, capacities, more_loads):
             assert engine.rules_text() == rules
             assert forces(engine) == {"shut": "open", "up/x": "closed"}
     with Engine(text=OWN, shared="./segment") as engine:
-        assert admitted(engine, "login") == 1, "a full restart brings the service's rules back"
+        assert admitted(engine, "login") == 1, "a full restart ends the load"
         assert admitted(engine, "shut") == 0
         assert not engine.guard("r39").allow(origin="böse")
     remove_segment("./segment")

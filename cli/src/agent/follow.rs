@@ -20,7 +20,7 @@ struct Seen {
     loaded: HashSet<String>,
 }
 
-/// A restart or a release brings a service's own rules back, and the fleet's must then be loaded again.
+/// A restart or a release puts a service's own rules in force, and the fleet's must then be loaded again.
 fn forget_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
     for source in seen.loaded.clone() {
         if engine.source_state(&source)?.is_some_and(|state| !state.is_loaded) {

@@ -3,6 +3,8 @@
 //! A child asks the kernel to trap its readings of the cycle counter, and answers them itself.
 #![cfg(target_arch = "x86_64")]
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -111,6 +113,29 @@ fn calls_go_on_after_the_cycle_counter_steps_back() {
 #[test]
 fn a_step_forward_earns_no_calls() {
     outlasts_a_step(1 << 48);
+}
+
+#[test]
+fn calls_go_on_after_the_kernels_clock_steps_back() {
+    let enter = |namespace: File| {
+        // SAFETY: the call takes only numbers.
+        assert_eq!(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWTIME) }, 0);
+    };
+    isolated(|| {
+        let place = Place::new();
+        let program = Child::fork(|| {
+            let own = File::open("/proc/self/ns/time").unwrap();
+            // SAFETY: the call takes only a number.
+            assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWTIME) }, 0);
+            std::fs::write("/proc/self/timens_offsets", "monotonic 8640000 0").unwrap();
+            enter(File::open("/proc/self/ns/time_for_children").unwrap());
+            let (engine, a) = place.open("[[limit]]; resource='a'; rate='100/s'; burst=1");
+            let latest_ns = AtomicU64::new(engine.now_ns());
+            enter(own);
+            keep_calling(&a, (Instant::now(), engine.now_ns()), &latest_ns);
+        });
+        program.succeeds();
+    });
 }
 
 #[test]

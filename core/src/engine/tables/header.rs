@@ -30,9 +30,13 @@ impl<'a> Header<'a> {
         &self.0[1]
     }
 
+    fn serial(self) -> &'a Word {
+        &self.0[2]
+    }
+
     /// A number that no earlier call returned. Relaxed: only the writer uses it.
     pub(crate) fn next_serial(self) -> u64 {
-        self.0[2].fetch_add(1, Relaxed).wrapping_add(1)
+        self.serial().fetch_add(1, Relaxed).wrapping_add(1)
     }
 
     #[inline(always)]
@@ -87,9 +91,15 @@ impl<'a> Header<'a> {
     /// Takes over the words that say nothing of memory or of permits. Relaxed: it is not shared yet.
     #[cfg(feature = "hosted")]
     pub(crate) fn adopt(self, old: Header<'_>) {
-        for at in [0, 1, 2, 10, 11] {
-            self.0[at].store(old.0[at].load(Relaxed), Relaxed);
+        self.set_version(old.version());
+        for (word, value) in self.lasting_words().into_iter().zip(old.lasting_words()) {
+            word.store(value.load(Relaxed), Relaxed);
         }
+    }
+
+    #[cfg(feature = "hosted")]
+    fn lasting_words(self) -> [&'a Word; 4] {
+        [self.rescaled_version(), self.serial(), self.event_count(), self.evicted_up_to()]
     }
 
     /// The key table's entries that have memory, those of an unfinished level included.
