@@ -223,7 +223,7 @@ pub unsafe extern "C" fn rsl_fixed_force(
     run(|| {
         // SAFETY: the pointer contract.
         let (engine, id) = unsafe { with_resource(engine, resource) }?;
-        engine.force(id, to_force(force)?).then_some(()).ok_or(RSL_ERROR_INVALID)
+        engine.force(id, to_force(force)?, 0).then_some(()).ok_or(RSL_ERROR_INVALID)
     })
 }
 

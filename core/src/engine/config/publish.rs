@@ -5,6 +5,7 @@
 //! again. A writer that dies before the publishing store has changed nothing, and one that dies
 //! after it leaves a working engine.
 
+use crate::engine::features::HOSTED;
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::plan::steps;
 use crate::engine::tables::resources::{RESOURCE_WORDS, Resource};
@@ -98,13 +99,14 @@ impl<'a> Engine<'a> {
     }
 
     /// Holds all of a resource's breakers open or closed, whatever their rules say and through
-    /// any reload. It works on a resource that has none, too. False if the resource is gone.
+    /// any reload. It works on a resource that has none, too. A hosted engine logs it at `now_ns`.
+    /// False if the resource is gone.
     pub fn force(&self, id: ResourceId, force: Force, now_ns: u64) -> bool {
         let Some(resource) = self.resources.find(id) else { return false };
         let state = || self.breaker_state(id, now_ns).unwrap_or(BreakerState::Closed);
-        if resource.force() != force {
-            let from = state();
-            resource.set_force(force);
+        let from = (HOSTED && resource.force() != force).then(state);
+        resource.set_force(force);
+        if let Some(from) = from {
             self.events.log_force(id, force, Transition { from, to: state() }, now_ns);
         }
         true
