@@ -292,3 +292,11 @@ fn the_manuals_examples_load() {
         }
     }
 }
+
+#[test]
+fn rates_may_be_per_week_or_month_and_a_wrong_unit_lists_the_right_ones() {
+    let written = |text: &str| text.parse::<Rate>().map(|rate| rate.to_string());
+    assert_eq!(written("1000/week").unwrap(), "1000/7d");
+    assert_eq!(written("5 per 2 months").unwrap(), "5/60d");
+    assert!(written("5/year").unwrap_err().to_string().contains("min, h, day, week, month"));
+}

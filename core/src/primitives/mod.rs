@@ -4,6 +4,7 @@ pub(crate) mod breaker;
 pub(crate) mod bucket;
 pub(crate) mod bulkhead;
 pub(crate) mod keyed;
+pub mod keyed_window;
 pub(crate) mod lease;
 pub(crate) mod rate;
 pub(crate) mod retry;

@@ -6,6 +6,7 @@ mod admission;
 mod breaker;
 mod explore;
 mod interrupt;
+mod keyed_window;
 mod keys;
 mod kills;
 mod lease;

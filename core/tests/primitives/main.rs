@@ -5,6 +5,7 @@ mod breaker;
 mod breaker_model;
 mod bucket;
 mod histogram;
+mod keyed_window;
 mod keys;
 mod policy;
 mod races;

@@ -22,9 +22,16 @@ const UNITS: [(u128, &[&str]); 7] = [
     (1, &["ns", "nanosecond", "nanoseconds"]),
 ];
 
+/// Units that are read and never written, so that an earlier release can read what is published.
+const LONG_UNITS: [(u128, &[&str]); 2] = [
+    (30 * 86_400 * SECOND_NS, &["month", "months", "mo"]),
+    (7 * 86_400 * SECOND_NS, &["week", "weeks", "w", "wk"]),
+];
+const UNIT_NAMES: &str = "ns, us, ms, s, min, h, day, week, month";
+
 fn unit_ns(name: &str) -> Option<u128> {
     let name = name.trim().to_lowercase();
-    let unit = UNITS.iter().find(|(_, names)| names.contains(&&*name));
+    let unit = UNITS.iter().chain(&LONG_UNITS).find(|(_, names)| names.contains(&&*name));
     unit.map(|(nanos, _)| *nanos)
 }
 
@@ -66,7 +73,9 @@ fn bounded(nanos: u128) -> Option<Duration> {
 pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
     let refuse = |why: &str| ValueError(format!("{} {why}", quoted(text)));
     let nanos = total_ns(text).ok_or_else(|| {
-        refuse("is not a duration; write a number and a unit (ns, us, ms, s, min, h, d), as in \"500ms\"")
+        refuse(&format!(
+            "is not a duration; write a number and a unit ({UNIT_NAMES}), as in \"500ms\""
+        ))
     })?;
     bounded(nanos).ok_or_else(|| refuse("is longer than the limit of 10^18 ns (31 years)"))
 }
@@ -116,9 +125,10 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let refuse = |why: &str| ValueError(format!("{} {why}", quoted(text)));
         let malformed = || {
-            refuse(
-                "is not a rate; write a count and a period, as in \"100/s\", \"5/min\" or \"2/3s\"",
-            )
+            refuse(&format!(
+                "is not a rate; write a count and a period, as in \"100/s\", \"5/min\" or \"2/3s\" \
+                 (the units are {UNIT_NAMES})"
+            ))
         };
         let lower = text.to_lowercase();
         let parts = lower.split_once('/').or_else(|| lower.split_once(" per "));

@@ -1,0 +1,325 @@
+//! One key's sliding window, in five words: at most N in any span of its period.
+//!
+//! Each word is a group of the calls of one quarter of the period, and they all count until the
+//! last of them is a period old. So nothing leaves the window early, or over a quarter late.
+//!
+//! Calls join the newest group with one compare-and-swap. When a quarter has passed:
+//!
+//! 1. Seal the newest group, which fixes its count.
+//! 2. Copy it over the oldest, which has expired.
+//! 3. Swap it for an empty group.
+//!
+//! Whoever meets a seal can carry out steps 2 and 3, so nobody waits for its maker. Expiries are
+//! absolute, so the words need no clearing for another key, and no restating for another rate.
+//!
+//! Loads are Acquire and pair with `replace`: whoever sees step 3 also sees step 2.
+
+mod group;
+
+use self::group::{FINEST_NS, Group, MAX_COUNT, SEALED};
+use crate::arithmetic::{mul_div, plus, times};
+use crate::atomic::{Acquire, Word, compete, replace};
+use crate::limits::{MAX_TIME_NS, is_duration};
+use crate::{BucketLevel, ConfigError, Denied, Rate};
+
+/// The groups of a key besides its newest.
+pub const OLDER_GROUPS: usize = 4;
+
+/// When every call of a key has left its window, given its newest word.
+#[inline(always)]
+pub fn idle_at_ns(newest: u64) -> u64 {
+    Group::unpack(newest).expiry_ns
+}
+
+/// The newest word of a new key, none of whose calls is to count as earlier than `from_ns`.
+pub fn fresh(from_ns: u64) -> u64 {
+    Group { expiry_ns: from_ns, count: 0 }.pack() | SEALED
+}
+
+/// One key's words, and what the newest held when the key was found.
+///
+/// Each `try_` method gives up when that has changed, and its caller finds the key again.
+#[derive(Clone, Copy)]
+pub struct KeyWindow<'a> {
+    /// The word that decides each call.
+    pub newest: &'a Word,
+    /// The other groups, in no order.
+    pub older: &'a [Word; OLDER_GROUPS],
+    /// A value of `newest`, loaded with Acquire.
+    pub seen: u64,
+}
+
+type Older = [u64; OLDER_GROUPS];
+
+impl KeyWindow<'_> {
+    #[inline(always)]
+    fn newest(&self) -> Group {
+        Group::unpack(self.seen)
+    }
+
+    /// Only a group with calls is ever sealed, which leaves this pattern to mark a new key.
+    #[inline(always)]
+    fn is_fresh(&self) -> bool {
+        self.seen & SEALED != 0 && self.newest().count == 0
+    }
+
+    #[inline(always)]
+    fn is_sealed(&self) -> bool {
+        self.seen & SEALED != 0 && self.newest().count != 0
+    }
+
+    #[inline(always)]
+    fn load_older(&self) -> Older {
+        self.older.each_ref().map(|word| word.load(Acquire))
+    }
+
+    /// The older words, if they go with the newest as it was seen.
+    fn load_checked(&self) -> Option<Older> {
+        Some(self.load_older()).filter(|_| self.newest.load(Acquire) == self.seen)
+    }
+
+    /// Each group that counts at `now_ns`. An older word that is not older is a copy of the newest.
+    #[inline(always)]
+    fn live(&self, older: Older, now_ns: u64) -> impl Iterator<Item = Group> + Clone + use<> {
+        let newest = self.newest();
+        let older = older.into_iter().map(Group::unpack);
+        older
+            .filter(move |group| group.expiry_ns < newest.expiry_ns)
+            .chain([newest])
+            .filter(move |group| group.expiry_ns > now_ns.min(MAX_TIME_NS) && group.count != 0)
+    }
+
+    /// The cost that still counts at `now_ns`.
+    pub fn count(&self, now_ns: u64) -> u64 {
+        self.live(self.load_older(), now_ns).map(|group| group.count).sum()
+    }
+
+    /// Takes up to `amount` off the first group that has a count and expires at `from_ns` or later,
+    /// and returns how much that was.
+    fn try_lower(&self, from_ns: u64, amount: u64) -> Option<u64> {
+        let older = self.older.iter().zip(self.load_checked()?);
+        let target = older
+            .filter(|(_, seen)| Group::unpack(*seen).expiry_ns < self.newest().expiry_ns)
+            .chain([(self.newest, self.seen)])
+            .map(|(word, seen)| (word, seen, Group::unpack(seen)))
+            .filter(|(_, _, group)| group.expiry_ns >= from_ns && group.count != 0)
+            .min_by_key(|(_, _, group)| group.expiry_ns);
+        let Some((word, seen, group)) = target else { return Some(0) };
+        let amount = amount.min(group.count);
+        replace(word, seen, Group { count: group.count - amount, ..group }.pack()).then_some(amount)
+    }
+}
+
+record! {
+    /// A keyed window's settings, checked.
+    pub struct KeyedWindowPolicy[3] {
+        limit,
+        period_ns,
+        /// Calls that expire within one multiple of this share a group.
+        group_ns,
+    }
+}
+
+impl KeyedWindowPolicy {
+    /// A window of `rate.period_ns` that admits `rate.count` for each key.
+    pub const fn new(rate: Rate) -> Result<Self, ConfigError> {
+        if let Err(error) = rate.interval_ticks() {
+            return Err(error);
+        }
+        if !is_duration(rate.period_ns) {
+            return Err(ConfigError::Duration);
+        }
+        // So few calls can have a group each, and then none leaves late.
+        let is_exact = rate.count <= OLDER_GROUPS as u64;
+        let quarter_ns = rate.period_ns.div_ceil(OLDER_GROUPS as u64).next_multiple_of(FINEST_NS);
+        let group_ns = if is_exact { FINEST_NS } else { quarter_ns };
+        Ok(Self { limit: rate.count, period_ns: rate.period_ns, group_ns })
+    }
+
+    /// The limit and its period.
+    pub const fn rate(&self) -> Rate {
+        Rate::new(self.limit, self.period_ns)
+    }
+
+    /// When a call made at `now_ns` leaves the window.
+    #[inline(always)]
+    fn expiry_ns(&self, now_ns: u64) -> u64 {
+        plus(now_ns.min(MAX_TIME_NS), self.period_ns)
+    }
+
+    /// The latest expiry of a call that may join `group`.
+    #[inline(always)]
+    fn end_ns(&self, group: Group) -> u64 {
+        times(group.expiry_ns.div_ceil(self.group_ns.max(1)), self.group_ns)
+    }
+
+    /// Whether `cost` fits. It writes nothing.
+    #[inline(always)]
+    pub fn check(&self, window: KeyWindow<'_>, now_ns: u64, cost: u32) -> Result<(), Denied> {
+        let room = self.limit.min(MAX_COUNT).checked_sub(cost.into()).ok_or(Denied::NEVER)?;
+        if window.newest().expiry_ns <= now_ns.min(MAX_TIME_NS) {
+            // The older words may be in another cache line.
+            return Ok(());
+        }
+        let live = window.live(window.load_older(), now_ns);
+        if live.clone().map(|group| group.count).sum::<u64>() <= room {
+            return Ok(());
+        }
+        Err(Denied::until(ready_ns(live, room), now_ns))
+    }
+
+    /// Checks and counts in one atomic step. False if another call came between.
+    #[inline(always)]
+    pub fn try_take(&self, window: KeyWindow<'_>, now_ns: u64, cost: u32) -> Result<bool, Denied> {
+        self.check(window, now_ns, cost)?;
+        Ok(self.try_add(window, now_ns, cost.into()))
+    }
+
+    /// Counts `amount` whether or not it fits. False if another call came between.
+    ///
+    /// A group that is above the whole limit counts for as many periods as it fills.
+    #[inline(always)]
+    pub fn try_add(&self, window: KeyWindow<'_>, now_ns: u64, amount: u64) -> bool {
+        if amount == 0 {
+            // A stamp with no call under it would keep earlier calls in the window.
+            return true;
+        }
+        let (mut group, expiry_ns) = (window.newest(), self.expiry_ns(now_ns));
+        if window.is_sealed() {
+            self.finish_roll(window);
+            return false;
+        } else if window.is_fresh() {
+            group.expiry_ns = self.expiry_ns(group.expiry_ns);
+        } else if group.expiry_ns <= now_ns.min(MAX_TIME_NS) {
+            group.count = 0;
+        } else if group.count != 0 && expiry_ns > self.end_ns(group) && self.starts_roll(window) {
+            return false;
+        }
+        // A stamp older than one already admitted counts as that later time.
+        let count = plus(group.count, amount);
+        let mut next = Group { expiry_ns: expiry_ns.max(group.expiry_ns), count };
+        if count > self.limit {
+            let repaid_ns = plus(now_ns, mul_div(self.period_ns, count, self.limit));
+            next.expiry_ns = next.expiry_ns.max(repaid_ns);
+        }
+        compete(window.newest, window.seen, next.pack())
+    }
+
+    /// Step 1. False if no word is free for the copy, as after a reload: calls then go on joining
+    /// the newest group, which only makes its earlier calls leave later.
+    #[inline(never)]
+    fn starts_roll(&self, window: KeyWindow<'_>) -> bool {
+        // Every call of the next group counts as later than this, whatever its own stamp.
+        let next_from_ns = self.end_ns(window.newest()).saturating_sub(self.period_ns);
+        let oldest = window.load_older().map(Group::unpack).into_iter().min_by_key(|g| g.expiry_ns);
+        let is_free = oldest.is_some_and(|group| group.expiry_ns <= next_from_ns || group.count == 0);
+        if is_free {
+            replace(window.newest, window.seen, window.seen | SEALED);
+        }
+        is_free
+    }
+
+    /// Steps 2 and 3. All who help choose the same word, and only one can replace it.
+    #[inline(never)]
+    fn finish_roll(&self, window: KeyWindow<'_>) {
+        let (Some(older), sealed) = (window.load_checked(), window.newest()) else { return };
+        if !older.iter().any(|word| Group::unpack(*word).expiry_ns == sealed.expiry_ns) {
+            let words = window.older.iter().zip(older);
+            let oldest = words.min_by_key(|(_, seen)| Group::unpack(*seen).expiry_ns);
+            if !oldest.is_some_and(|(word, seen)| replace(word, seen, window.seen & !SEALED)) {
+                return;
+            }
+        }
+        let empty = Group { expiry_ns: plus(self.end_ns(sealed), 1), count: 0 };
+        replace(window.newest, window.seen, empty.pack());
+    }
+
+    /// The window, unless it was sealed, in which case the roll has been helped on.
+    fn unsealed<'a>(&self, window: KeyWindow<'a>) -> Option<KeyWindow<'a>> {
+        if window.is_sealed() {
+            self.finish_roll(window);
+        }
+        Some(window).filter(|window| !window.is_sealed())
+    }
+
+    /// Gives back `amount` of the cost of a call that was admitted at `admitted_ns`, if that call
+    /// still counts. False if another call came between.
+    pub fn try_refund(&self, window: KeyWindow<'_>, admitted_ns: u64, amount: u64) -> bool {
+        let expiry_ns = self.expiry_ns(admitted_ns);
+        // Past this the call's group may be gone, and the amount would come off other calls.
+        let is_kept = plus(expiry_ns, self.period_ns) > window.newest().expiry_ns;
+        !is_kept || self.unsealed(window).and_then(|w| w.try_lower(expiry_ns, amount)).is_some()
+    }
+
+    /// Lets up to `amount` of the oldest group's cost leave now, and returns how much did. `None` if
+    /// another call came between.
+    pub fn try_expire(&self, window: KeyWindow<'_>, now_ns: u64, amount: u64) -> Option<u64> {
+        self.unsealed(window)?.try_lower(plus(now_ns, 1), amount)
+    }
+
+    /// Forgets every call. False if another call came between.
+    pub fn try_reset(&self, window: KeyWindow<'_>, now_ns: u64) -> bool {
+        self.try_replace_from(window, now_ns, 0, |_| 0)
+    }
+
+    /// Makes what a longer period left in the window expire within this one. False if another call
+    /// came between.
+    pub fn try_shorten(&self, window: KeyWindow<'_>, now_ns: u64) -> bool {
+        let latest_ns = self.expiry_ns(now_ns);
+        window.newest().expiry_ns <= plus(latest_ns, self.group_ns)
+            || self.try_replace_from(window, now_ns, latest_ns, |count| count)
+    }
+
+    /// Replaces the groups that expire at `from_ns` or later with one, whose count is made of theirs.
+    fn try_replace_from(
+        &self,
+        window: KeyWindow<'_>,
+        now_ns: u64,
+        from_ns: u64,
+        count_of: fn(u64) -> u64,
+    ) -> bool {
+        let Some(window) = self.unsealed(window) else { return false };
+        let older = window.load_older();
+        let replaced = window.live(older, now_ns).filter(|group| group.expiry_ns >= from_ns);
+        let count = count_of(replaced.map(|group| group.count).sum());
+        let expiry_ns = window.newest().expiry_ns.min(self.expiry_ns(now_ns));
+        if !window.is_fresh()
+            && !replace(window.newest, window.seen, Group { expiry_ns, count }.pack())
+        {
+            return false;
+        }
+        for (word, seen) in window.older.iter().zip(older) {
+            let expiry_ns = Group::unpack(seen).expiry_ns;
+            let emptied = Group { expiry_ns: expiry_ns.min(now_ns), count: 0 };
+            let mut seen = seen;
+            // A refund may lower the word meanwhile. Any other change puts a later group there.
+            while expiry_ns >= from_ns
+                && Group::unpack(seen).expiry_ns == expiry_ns
+                && !replace(word, seen, emptied.pack())
+            {
+                seen = word.load(Acquire);
+            }
+        }
+        true
+    }
+
+    /// What is left of the limit, and when all of it is back.
+    pub fn level(&self, window: KeyWindow<'_>, now_ns: u64) -> BucketLevel {
+        let live = window.live(window.load_older(), now_ns);
+        let empty_ns = live.clone().map(|group| group.expiry_ns).max().unwrap_or(0);
+        BucketLevel {
+            remaining: self.limit.saturating_sub(live.map(|group| group.count).sum()),
+            reset_after_ns: empty_ns.saturating_sub(now_ns.min(MAX_TIME_NS)),
+        }
+    }
+}
+
+/// The first time at which the groups count at most `room`.
+#[inline(never)]
+fn ready_ns(live: impl Iterator<Item = Group> + Clone, room: u64) -> u64 {
+    let left_after = |expiry_ns: u64| -> u64 {
+        live.clone().filter(|group| group.expiry_ns > expiry_ns).map(|group| group.count).sum()
+    };
+    let expiries = live.clone().map(|group| group.expiry_ns);
+    expiries.filter(|expiry_ns| left_after(*expiry_ns) <= room).min().unwrap_or(0)
+}
