@@ -7,7 +7,9 @@ pub use resilience::printable;
 
 /// Writes one printable line to standard error. If that is closed there is nobody left to tell.
 pub fn warn(line: impl Display) {
-    _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+    let line = printable(&line.to_string()).to_string();
+    // The test harness hides only what this macro prints.
+    if cfg!(test) { eprintln!("{line}") } else { _ = writeln!(io::stderr(), "{line}") }
 }
 
 /// Whether the reader of standard output has gone, as `head` does when it has enough.

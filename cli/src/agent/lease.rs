@@ -1,162 +1,285 @@
 //! Keeping each cluster limit's lease running.
+//!
+//! The agent looks at every lease each tick, and reports in one exchange on those that need it. A
+//! limit with tokens to spare is reported seldom. Its lease runs on while the server answers for any
+//! limit, up to the term that the server was told.
 
-use std::collections::HashMap;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::Arc;
 
+use resilience::primitives::engine::ClusterReport;
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
 use resilience::primitives::{REPORT_INTERVAL_NS, Renewal};
 use resilience::{ClusterLimit, Engine, Error, Leases};
 
 use super::Trouble;
 use super::demand::{Demand, FleetSize};
-use crate::fleet::Server;
-use crate::fleet::limits::{self, Ask};
+use super::exchange::{Accounts, Answer, Party};
+use crate::fleet::Request;
+use crate::fleet::limits::{self, Ask, Counted, Grant, Report};
 use crate::text::warn;
 
-/// From the sending of a report. The script writes a host's stock off only later than this.
+/// How long leases run from the last exchange, besides two round trips.
 const LEASE_NS: u64 = 600 * MILLISECOND_NS;
-/// Between the reports on a limit that has had no call for a second.
-const IDLE_INTERVAL_NS: u64 = 200 * MILLISECOND_NS;
+/// The longest time between exchanges.
+const HEARTBEAT_NS: u64 = 200 * MILLISECOND_NS;
+/// Each limit adds this to the time between the reports on a quiet one, up to a bound.
+const QUIET_NS_PER_LIMIT: u64 = 20 * MILLISECOND_NS;
+const MAX_QUIET_NS: u64 = 2 * SECOND_NS;
 const RETRY_INTERVAL_NS: u64 = 250 * MILLISECOND_NS;
+/// Looks that fall this close together share an exchange.
+const BATCHING_NS: u64 = 5 * MILLISECOND_NS;
+
+/// The server's last answer about a limit.
+#[derive(Clone, Copy)]
+struct Granted {
+    renewal: Renewal,
+    /// The lease may never run past this.
+    term_ends_ns: u64,
+    /// The total that was reported.
+    admitted: u64,
+    /// What the fleet had spent.
+    spent: u64,
+    is_scarce: bool,
+}
 
 /// What the agent remembers of one limit.
 #[derive(Default)]
 struct Account {
     demand: Demand,
     fleet_size: FleetSize,
-    /// When to look at the lease next. An idle one is looked at more often than it is reported.
     look_at_ns: u64,
+    /// Zero when there is something to say at the next look.
     report_by_ns: u64,
-    is_announced: bool,
+    granted: Option<Granted>,
+    is_failing: bool,
     trouble: Trouble,
 }
 
-struct Leaser<'a> {
-    engine: &'a Engine,
-    leases: &'a Leases,
-    server: Server,
-    /// The version of the rules that the accounts are for.
-    version: Option<u64>,
+impl Account {
+    fn must_report(&self, report: &ClusterReport, ask: Ask, now_ns: u64) -> bool {
+        let Some(granted) = self.granted else { return true };
+        let lease = &report.lease;
+        let is_short = granted.is_scarce || lease.held < ask.want;
+        now_ns >= self.report_by_ns.min(granted.renewal.until_ns)
+            || lease.smallest_refused.is_some()
+            || lease.refunded != 0
+            || is_short && self.demand.was_called_within(SECOND_NS, now_ns)
+    }
+
+    /// What the fleet had spent and what this host has admitted since, as far as they still count.
+    fn recall(&self, limit: &ClusterLimit, report: &ClusterReport, now_ns: u64) -> (u64, u64) {
+        let Some(granted) = self.granted else { return (0, report.local_count) };
+        let Counted { count, period, .. } = limits::counted(limit);
+        let periods = now_ns.saturating_sub(granted.renewal.asked_ns) as f64 / period.as_nanos() as f64;
+        let freed = match limit.burst {
+            Some(_) => (periods * count as f64) as u64,
+            None if periods < 1.0 => 0,
+            None => u64::MAX,
+        };
+        let since = report.lease.admitted.saturating_sub(granted.admitted);
+        (granted.spent.saturating_sub(freed), since.min(report.local_count))
+    }
+}
+
+pub struct Leaser {
+    engine: Engine,
+    leases: Arc<Leases>,
+    accounts: Accounts<Account>,
+    /// Each host has ticks of its own, so that the server does not hear from all at once.
+    phase_ns: u64,
+    /// The place and the report of each limit in the exchange that is under way.
+    sent: Vec<(usize, ClusterReport)>,
+    sent_ns: u64,
+    /// When the last exchange that the server answered began.
+    heard_ns: u64,
+    round_trip_ns: u64,
     must_resize: bool,
     trouble: Trouble,
 }
 
-fn later(now_ns: u64, wait: Duration) -> u64 {
-    now_ns.saturating_add(wait.as_nanos().try_into().unwrap_or(u64::MAX))
-}
-
-impl Leaser<'_> {
-    fn follow_rules(&mut self, accounts: &mut Vec<(ClusterLimit, Account)>) -> Result<(), Error> {
-        let version = Some(self.engine.version());
-        if self.version != version {
-            let limits = self.leases.limits()?;
-            let mut kept: HashMap<_, _> =
-                accounts.drain(..).map(|(limit, account)| (limit.key, account)).collect();
-            accounts.extend(limits.into_iter().map(|limit| {
-                let account = kept.remove(&limit.key).unwrap_or_default();
-                (limit, account)
-            }));
-            self.version = version;
+impl Leaser {
+    pub fn new(engine: Engine, leases: Arc<Leases>, seed: u64) -> Self {
+        Self {
+            engine,
+            leases,
+            accounts: Accounts::new(),
+            phase_ns: seed % REPORT_INTERVAL_NS,
+            sent: Vec::new(),
+            sent_ns: 0,
+            heard_ns: 0,
+            round_trip_ns: 0,
+            must_resize: false,
+            trouble: Trouble::default(),
         }
-        if std::mem::take(&mut self.must_resize) {
-            // A report asks again for as long as it is needed.
-            match self.leases.resize_local_limits() {
-                Err(Error::Busy) => {}
-                resized => resized?,
-            }
-        }
-        Ok(())
     }
 
-    fn tend(&mut self, limit: &ClusterLimit, account: &mut Account) -> anyhow::Result<()> {
-        let now_ns = self.engine.now_ns();
-        account.look_at_ns = now_ns + REPORT_INTERVAL_NS;
-        let Some(report) = self.leases.report(limit, now_ns) else { return Ok(()) };
-        self.must_resize |= report.hosts != 0 && report.hosts != report.planned_hosts;
-        let ask = account.demand.observe(&report.lease, now_ns);
-        if now_ns < account.report_by_ns && !account.demand.was_called_within(SECOND_NS, now_ns) {
-            return Ok(());
+    fn follow_rules(&mut self) -> Result<(), Error> {
+        self.accounts.follow_rules(&self.engine, &self.leases, |_| true)?;
+        match std::mem::take(&mut self.must_resize).then(|| self.leases.resize_local_limits()) {
+            // A report asks again for as long as it is needed.
+            None | Some(Err(Error::Busy)) => Ok(()),
+            Some(resized) => resized,
         }
-        let sender = (self.leases.host_id(), now_ns);
-        let grant = limits::ask(&mut self.server, sender, limit, &report, ask)?;
-        let answered_ns = self.engine.now_ns();
+    }
+
+    fn lease_ns(&self) -> u64 {
+        LEASE_NS + 2 * self.round_trip_ns
+    }
+
+    fn quiet_ns(&self) -> u64 {
+        (self.accounts.all.len() as u64 * QUIET_NS_PER_LIMIT).clamp(HEARTBEAT_NS, MAX_QUIET_NS)
+    }
+
+    fn term_ns(&self) -> u64 {
+        self.lease_ns() + self.quiet_ns()
+    }
+
+    fn request(&self, at: usize, report: &ClusterReport, ask: Option<Ask>) -> Request {
+        let ((limit, account), lease) = (&self.accounts.all[at], &report.lease);
+        let (recalled, unheard) = account.recall(limit, report, self.sent_ns);
+        let report = Report {
+            host_id: self.leases.host_id(),
+            sent_ns: self.sent_ns,
+            term_ns: self.term_ns(),
+            held: lease.held,
+            admitted: lease.admitted,
+            unheard,
+            recalled,
+            refund: lease.refunded,
+            refund_age_ns: self.sent_ns.saturating_sub(lease.refunded_from_ns),
+            ask: ask.unwrap_or_default(),
+            was_refused: lease.smallest_refused.is_some(),
+            is_leaving: ask.is_none(),
+        };
+        limits::request(limit, &report)
+    }
+
+    /// The lease of the limit at `at`, and what to ask for, if it is to be reported.
+    fn look(&mut self, at: usize, now_ns: u64) -> Option<(ClusterReport, Ask)> {
+        let exchange_ns = REPORT_INTERVAL_NS.max(self.round_trip_ns);
+        let (limit, account) = &mut self.accounts.all[at];
+        if account.look_at_ns > now_ns + BATCHING_NS {
+            return None;
+        }
+        account.look_at_ns = next_tick_ns(now_ns, self.phase_ns);
+        let report = self.leases.report(limit, now_ns)?;
+        self.must_resize |= report.hosts != 0 && report.hosts != report.planned_hosts;
+        let ask = account.demand.observe(&report.lease, now_ns, exchange_ns);
+        account.must_report(&report, ask, now_ns).then_some((report, ask))
+    }
+
+    fn apply(&mut self, at: usize, report: &ClusterReport, grant: &Grant, term_ns: u64) {
+        let (sent_ns, lease_ns, quiet_ns) = (self.sent_ns, self.lease_ns(), self.quiet_ns());
+        let (limit, account) = &mut self.accounts.all[at];
+        let Counted { count, period, capacity } = limits::counted(limit);
+        let unspent_for_ns = u128::from(grant.unspent) * period.as_nanos() / u128::from(count.max(1));
         let renewal = Renewal {
             change: grant.allowed.wrapping_sub(report.lease.held).cast_signed(),
-            until_ns: now_ns + LEASE_NS,
-            ready_ns: later(now_ns, grant.ready_in),
-            hosts: account.fleet_size.settle(report.hosts, grant.hosts, now_ns),
+            asked_ns: sent_ns,
+            until_ns: sent_ns + lease_ns.min(term_ns),
+            ready_ns: sent_ns.saturating_add(grant.ready_in_ns),
+            hosts: account.fleet_size.settle(report.hosts, grant.hosts, sent_ns),
+            exhausted_at: report.lease.admitted.wrapping_add(grant.unspent.min(capacity)),
+            whole_ns: sent_ns.saturating_add(grant.whole_in_ns),
+            unspent_for_ns: unspent_for_ns.try_into().unwrap_or(u64::MAX),
         };
         self.leases.renew(limit, renewal);
-        account.look_at_ns = later(answered_ns, grant.report_in);
+        if let Some(report_in_ns) = grant.report_in_ns {
+            account.look_at_ns = self.engine.now_ns() + report_in_ns;
+        }
         // Tokens that were given up are free for others only once that is reported.
-        account.report_by_ns = if renewal.change < 0 { 0 } else { now_ns + IDLE_INTERVAL_NS };
-        if account.trouble.end() | !std::mem::replace(&mut account.is_announced, true) {
+        let frees_tokens = renewal.change < 0 && (grant.is_scarce || grant.allowed < report.lease.held / 2);
+        account.report_by_ns = if frees_tokens { 0 } else { sent_ns + quiet_ns };
+        let granted = Granted {
+            renewal: Renewal { change: 0, ..renewal },
+            term_ends_ns: sent_ns + term_ns,
+            admitted: report.lease.admitted,
+            spent: capacity.saturating_sub(grant.unspent),
+            is_scarce: grant.is_scarce,
+        };
+        account.is_failing = false;
+        if account.trouble.end() | account.granted.replace(granted).is_none() {
             warn(format_args!("leasing {:?} from the fleet's limit", limit.name));
         }
-        Ok(())
     }
 
-    fn tend_all(&mut self, accounts: &mut [(ClusterLimit, Account)]) {
-        let mut outage = None;
-        for (limit, account) in accounts {
-            if account.look_at_ns > self.engine.now_ns() {
-                continue;
-            }
-            // Without a connection, each further limit would wait out the same timeout.
-            let tended = outage
-                .clone()
-                .map_or_else(|| self.tend(limit, account).map_err(|error| error.to_string()), Err);
-            if let Err(cause) = tended {
-                let name = &limit.name;
-                account.trouble.note(format!("{name:?} falls back on its local rate: {cause}"));
-                account.look_at_ns = self.engine.now_ns() + RETRY_INTERVAL_NS;
-                account.fleet_size = FleetSize::default();
-                outage = Some(cause).filter(|_| !self.server.is_connected());
-            }
-        }
-    }
-
-    /// Ends every lease, and then gives the stocks back for as long as the server answers.
-    fn leave(&mut self, accounts: &[(ClusterLimit, Account)]) {
-        for (limit, _) in accounts {
-            if let Some(report) = self.leases.report(limit, self.engine.now_ns()) {
-                self.leases.renew(limit, Renewal { hosts: report.hosts, ..Renewal::default() });
-            }
-        }
-        let ask = Ask { want: 0, lot: 1, is_leaving: true };
-        for (limit, _) in accounts {
-            let now_ns = self.engine.now_ns();
-            if self.server.is_connected()
-                && let Some(report) = self.leases.report(limit, now_ns)
+    /// Lets the leases that were not reported run on, since the server is there.
+    fn extend_leases(&mut self) {
+        let (now_ns, until_ns) = (self.engine.now_ns(), self.heard_ns + self.lease_ns());
+        for (limit, account) in &mut self.accounts.all {
+            if let Some(Granted { renewal, term_ends_ns, .. }) = &mut account.granted
+                && !account.is_failing
+                && (now_ns..until_ns.min(*term_ends_ns)).contains(&renewal.until_ns)
             {
-                // After an error the server writes the stock off by itself.
-                _ = limits::ask(
-                    &mut self.server,
-                    (self.leases.host_id(), now_ns),
-                    limit,
-                    &report,
-                    ask,
-                );
+                renewal.until_ns = until_ns.min(*term_ends_ns);
+                self.leases.renew(limit, *renewal);
             }
         }
     }
 }
 
-/// Runs until the sender of `stopped` is dropped.
-pub fn run(engine: &Engine, leases: &Leases, server: Server, stopped: &Receiver<()>) {
-    let trouble = Trouble::default();
-    let mut leaser = Leaser { engine, leases, server, version: None, must_resize: false, trouble };
-    let (mut accounts, mut wait_ns) = (Vec::new(), 0);
-    while stopped.recv_timeout(Duration::from_nanos(wait_ns)) == Err(RecvTimeoutError::Timeout) {
-        match leaser.follow_rules(&mut accounts) {
-            Ok(()) => _ = leaser.trouble.end(),
-            Err(error) => leaser.trouble.note(format!("cannot update the cluster limits: {error}")),
+fn next_tick_ns(now_ns: u64, phase_ns: u64) -> u64 {
+    let soonest_ns = now_ns + 2 * BATCHING_NS;
+    soonest_ns + REPORT_INTERVAL_NS - (soonest_ns + phase_ns) % REPORT_INTERVAL_NS
+}
+
+impl Party for Leaser {
+    fn requests(&mut self) -> Vec<Request> {
+        match self.follow_rules() {
+            Ok(()) => _ = self.trouble.end(),
+            Err(error) => self.trouble.note(format!("cannot update the cluster limits: {error}")),
         }
-        leaser.tend_all(&mut accounts);
-        let now_ns = engine.now_ns();
-        let waits = accounts.iter().map(|(_, account)| account.look_at_ns.saturating_sub(now_ns));
-        wait_ns = waits.min().unwrap_or(REPORT_INTERVAL_NS);
+        self.sent_ns = self.engine.now_ns();
+        if self.sent_ns >= self.heard_ns + HEARTBEAT_NS {
+            let accounts = self.accounts.all.iter_mut().map(|(_, account)| account);
+            let soonest = accounts.filter(|it| !it.is_failing).min_by_key(|it| it.report_by_ns);
+            soonest.into_iter().for_each(|account| account.report_by_ns = 0);
+        }
+        let mut requests = Vec::new();
+        for at in 0..self.accounts.all.len() {
+            if let Some((report, ask)) = self.look(at, self.sent_ns) {
+                requests.push(self.request(at, &report, Some(ask)));
+                self.sent.push((at, report));
+            }
+        }
+        requests
     }
-    leaser.leave(&accounts);
+
+    fn receive(&mut self, answers: Vec<Answer>) {
+        let (now_ns, term_ns) = (self.engine.now_ns(), self.term_ns());
+        if answers.iter().any(Result::is_ok) {
+            // The estimate rises at once, and falls by an eighth with each exchange.
+            let round_trip_ns = now_ns.saturating_sub(self.sent_ns).min(SECOND_NS);
+            self.round_trip_ns = round_trip_ns.max(self.round_trip_ns / 8 * 7);
+            self.heard_ns = self.sent_ns;
+        }
+        for ((at, report), answer) in std::mem::take(&mut self.sent).into_iter().zip(answers) {
+            match answer.and_then(limits::grant) {
+                Ok(grant) => self.apply(at, &report, &grant, term_ns),
+                Err(cause) => {
+                    let (limit, account) = &mut self.accounts.all[at];
+                    let name = &limit.name;
+                    account.trouble.note(format!("{name:?} falls back on its local rate: {cause}"));
+                    (account.look_at_ns, account.report_by_ns) = (now_ns + RETRY_INTERVAL_NS, 0);
+                    (account.fleet_size, account.is_failing) = (FleetSize::default(), true);
+                }
+            }
+        }
+        self.extend_leases();
+    }
+
+    fn pause_ns(&self) -> u64 {
+        let next_ns = self.accounts.all.iter().map(|(_, account)| account.look_at_ns).min();
+        next_ns.map_or(REPORT_INTERVAL_NS, |next_ns| next_ns.saturating_sub(self.engine.now_ns()))
+    }
+
+    /// Ends every lease, and gives the stocks back.
+    fn farewell(&mut self) -> Vec<Request> {
+        self.sent_ns = self.engine.now_ns();
+        let end = |(at, (limit, account)): (usize, &(ClusterLimit, Account))| {
+            self.leases.renew(limit, Renewal { until_ns: 0, ..account.granted?.renewal });
+            Some(self.request(at, &self.leases.report(limit, self.sent_ns)?, None))
+        };
+        self.accounts.all.iter().enumerate().filter_map(end).collect()
+    }
 }

@@ -2,10 +2,13 @@
 
 mod dashboard;
 mod demand;
+mod exchange;
 mod follow;
 mod http;
 mod lease;
 mod metrics;
+#[cfg(test)]
+mod simulation;
 
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -91,12 +94,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let (stop, stopped) = mpsc::channel::<()>();
     let (leasing, has_left) = mpsc::channel::<()>();
     if let Some(server) = server {
-        let (leases, rules_server) = (engine.leases()?, server.twin());
+        let (leases, rules_server) = (Arc::new(engine.leases()?), server.twin());
         let (leased, followed) = (engine.clone(), engine.clone());
         thread::spawn(move || follow::run(&followed, rules_server));
         thread::spawn(move || {
-            lease::run(&leased, &leases, server, &stopped);
-            drop((leases, leasing));
+            let seed = leases.host_id();
+            exchange::run(lease::Leaser::new(leased, leases, seed), server, &stopped);
+            drop(leasing);
         });
     } else {
         drop(leasing);

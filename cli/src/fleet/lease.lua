@@ -1,43 +1,47 @@
 -- Takes one host's report on one limit, and says how many tokens the host may hold.
 --
--- A token counts against the limit from when it is handed out. Reports give totals, not changes,
--- so one that is lost or repeated does no harm. Times are milliseconds. The whole state is one
--- value, so a run costs three commands however many hosts there are.
+-- A token counts against the limit from when it is handed out until it is reported spent or given
+-- back. Reports give totals, not changes, so one that is lost or repeated does no harm. Times are
+-- milliseconds. The whole state is one value, and a run reads one host's record of it.
 
-local SILENT_MS = 1000 -- a host's lease has ended, and what it held counts as spent
 local GONE_MS = 10000 -- a silent host no longer counts as one of the fleet
+local SWEEP_MS = 500 -- between the looks at every host's record
 local SCARCE_MS = 2000 -- how long one unmet demand keeps idle hosts from holding tokens
+local RESERVE_MS = 10000 -- of the rate, which is the most that idle hosts hold between them
+local RESERVE_PART = 0.02 -- of what is unspent, if that is more
 local FAIR_PART = 0.8 -- of an equal share, which is kept for a host that asks for it
 local TICK_MS = 50 -- between the reports of a busy host
 local BUCKET_SLACK_MS = 150 -- of refill beyond the burst, for tokens that are on their way
-local WINDOW_ENTRIES = 200
+local WINDOW_ENTRIES = 50
+local MAX_GONE = 100 -- records of hosts that may yet return
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
-local id, is_window = ARGV[1], ARGV[2] == 'window'
-local count, period, burst = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
-local sent_at, held, admitted = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
-local local_count, want, lot = tonumber(ARGV[9]), tonumber(ARGV[10]), tonumber(ARGV[11])
-local was_refused, is_leaving = ARGV[12] == '1', ARGV[13] == '1'
+local id, count, period, burst, sent_at, term, held, admitted, unheard, recalled, refund, refund_age,
+  want, peak, lot, was_refused, is_leaving = struct.unpack('<c8ddddddddddddddBB', ARGV[1])
+local is_window, rate = burst == 0, count / period
+local capacity = is_window and count or burst
+-- How long a spent token matters.
+local memory = is_window and period or (count > 0 and burst / rate or 0)
 
 local time = redis.call('TIME')
 local wall = time[1] * 1000 + floor(time[2] / 1000)
 -- `stamps` and `amounts` are a window's spending, oldest first. `level` is a bucket's tokens.
-local last_wall, now, scarce_until, level, stamps, amounts, hosts = wall, 0, 0, burst, {}, {}, {}
+local last_wall, now, scarce_until, level, stamps, amounts, holders = wall, 0, 0, burst, {}, {}, {}
 local stored = redis.call('GET', KEYS[1])
 if stored then
-  last_wall, now, scarce_until, level, stamps, amounts, hosts = cmsgpack.unpack(stored)
+  last_wall, now, scarce_until, level, stamps, amounts, holders = cmsgpack.unpack(stored)
 end
 -- Our clock follows the server's forwards only.
 local elapsed = max(0, wall - last_wall)
 now = now + elapsed
-level = min(level + elapsed * count / period, burst + BUCKET_SLACK_MS * count / period)
+level = min(level + elapsed * rate, burst + BUCKET_SLACK_MS * rate)
 
 local function spend(amount, stamp)
   local last, width = #stamps, period / WINDOW_ENTRIES
   if amount <= 0 then
     return
   elseif not is_window then
-    level = max(0, level - amount)
+    level = level - amount
   elseif last > 0 and floor(stamp / width) <= floor(stamps[last] / width) then
     stamps[last], amounts[last] = max(stamps[last], stamp), amounts[last] + amount
   else
@@ -45,97 +49,193 @@ local function spend(amount, stamp)
   end
 end
 
--- A host's record. SERVED is roughly what it admitted in the last period, and UNMET what it lacks.
-local ID, SEEN, SENT_AT, HELD, ADMITTED, SERVED, UNMET = 1, 2, 3, 4, 5, 6, 7
-local me, fleet = nil, {}
-for _, host in ipairs(hosts) do
-  local silence = now - host[SEEN]
-  if silence > SILENT_MS then
-    spend(host[HELD], now - silence + SILENT_MS)
-    host[ADMITTED], host[HELD], host[UNMET] = host[ADMITTED] + host[HELD], 0, 0
-  end
-  if host[ID] == id then
-    me = host
-  elseif silence <= GONE_MS then
-    fleet[#fleet + 1] = host
-  end
-end
-if me and sent_at < me[SENT_AT] then
-  return redis.error_reply('ERR a later report from this host has overtaken this one')
-end
-
--- What a stranger admitted on its own counts as far as its local limit still counts it.
-local spent = me and max(0, min(admitted - me[ADMITTED], local_count + me[HELD])) or local_count
-me = me or { id, now, 0, 0, 0, 0, 0 }
--- It was spent since the last report. To date it from this one would idle a short window's tokens
--- for a tick in each period, so it is dated earlier by up to that, less 1% of the period.
-spend(spent, max(me[SEEN], now - max(0, TICK_MS - period / 100)))
-local served = me[SERVED] * math.exp((me[SEEN] - now) / period) + spent
-
-local unspent = floor(level)
-if is_window then
-  local kept_stamps, kept_amounts, kept = {}, {}, 0
-  unspent = count
-  for at, stamp in ipairs(stamps) do
-    if stamp + period > now then
-      kept = kept + 1
-      kept_stamps[kept], kept_amounts[kept], unspent = stamp, amounts[at], unspent - amounts[at]
+-- Agents of 0.1.0 share this state during an upgrade. Each is a holder of its own, and takes the
+-- pool of all later agents for one more.
+local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
+local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM =
+  8, 9, 10, 11, 12, 13, 14, 15
+local pool, kept, held_outside = nil, {}, 0
+for _, holder in ipairs(holders) do
+  if holder[ID] == 'pool' then
+    pool = holder
+  else
+    if now - holder[SEEN] > 1000 then
+      spend(holder[HELD], now)
+      holder[ADMITTED], holder[HELD] = holder[ADMITTED] + holder[HELD], 0
+    end
+    if now - holder[SEEN] <= GONE_MS then
+      kept[#kept + 1], held_outside = holder, held_outside + holder[HELD]
     end
   end
-  stamps, amounts = kept_stamps, kept_amounts
+end
+pool = pool or { 'pool', now, 0, 0, 0, 0, 0, '', 0, 0, 0, now, '', 0, 0 }
+
+-- A host's record: its id, when it was seen, the time and total of its report, the tokens that it
+-- holds, asked for and has a claim to, roughly what it admitted in a period, and its lease's term.
+local RECORD, RECORD_BYTES = '<c8dddI4I4I4fH', 50
+
+local function note_claim(host, served, claim)
+  if claim > 0 and (pool[NEEDIEST_CLAIM] == 0 or served < pool[NEEDIEST_SERVED]) then
+    pool[NEEDIEST], pool[NEEDIEST_SERVED], pool[NEEDIEST_CLAIM] = host, served, claim
+  end
+  pool[CLAIMED] = pool[CLAIMED] + claim
 end
 
--- Tokens go to whoever asks, but for those kept for hosts that have had less than this one.
-local size = #fleet + 1
-local free, owed, fair = unspent, 0, FAIR_PART * count / size
-for _, host in ipairs(fleet) do
-  free = free - host[HELD]
-  if host[UNMET] > 0 and host[SERVED] < min(fair, served) then
-    owed = owed + min(host[UNMET], ceil(fair - host[SERVED]))
+-- A silent host keeps its stock for as long as that would count had it been spent, so the stock is
+-- not lost if the host returns, and not given out twice if it was spent.
+if now - pool[SWEPT] >= SWEEP_MS then
+  local records, swept = pool[RECORDS], {}
+  local surplus = #records / RECORD_BYTES - pool[SIZE] - MAX_GONE
+  pool[HELD], pool[SIZE], pool[ASKED], pool[CLAIMED], pool[NEEDIEST_CLAIM] = 0, 0, 0, 0, 0
+  for at = 1, #records, RECORD_BYTES do
+    local host, seen, at_ms, total, stock, asked, claim, served, host_term =
+      struct.unpack(RECORD, records, at)
+    local silence = now - seen
+    local is_past = silence > host_term + memory
+    local is_dropped = silence > GONE_MS and (is_past or surplus > 0)
+    if silence <= host_term then
+      swept[#swept + 1] = records:sub(at, at + RECORD_BYTES - 1)
+      pool[ASKED] = pool[ASKED] + asked
+      note_claim(host, served, claim)
+    else
+      if is_past or is_dropped then
+        spend((is_window and is_past) and 0 or stock, now)
+        total, stock = total + stock, 0
+      end
+      if is_dropped then
+        surplus = surplus - 1
+      else
+        swept[#swept + 1] = struct.pack(RECORD, host, seen, at_ms, total, stock, 0, 0, served, host_term)
+      end
+    end
+    pool[HELD], pool[SIZE] = pool[HELD] + stock, pool[SIZE] + (silence <= GONE_MS and 1 or 0)
   end
+  pool[RECORDS], pool[SWEPT] = table.concat(swept), now
 end
-local own = min(held, me[HELD])
-local need = min(want, max(lot, ceil(max(count, burst) / size)))
-local target = need
+
+local records = pool[RECORDS]
+local place = records:find(id, 1, true)
+local spent, served, own, is_counted = unheard, 0, 0, false
+if place then
+  local _, seen, last_sent_at, total, stock, asked, claim, was_served, last_term =
+    struct.unpack(RECORD, records, place)
+  if sent_at < last_sent_at then
+    return redis.error_reply('ERR a later report from this host has overtaken this one')
+  elseif sent_at == last_sent_at then
+    refund = 0
+  end
+  spent, own, recalled = max(0, admitted - total), min(held, stock), 0
+  if now - seen > last_term then
+    -- What it admitted on its own counts as far as its local limit still counts it.
+    spent = min(spent, unheard + stock)
+  end
+  served, is_counted = was_served * math.exp((seen - now) / period), pool[SWEPT] - seen <= GONE_MS
+  pool[HELD], pool[ASKED], pool[CLAIMED] = pool[HELD] - stock, pool[ASKED] - asked, pool[CLAIMED] - claim
+  -- It was spent since the last report. To date it from this one would idle a short window's tokens
+  -- for a tick in each period, so it is dated earlier by up to that, less 1% of the period.
+  spend(spent, max(seen, now - max(0, TICK_MS - period / 100)))
+else
+  place, refund = #records + 1, 0
+end
+served = served + spent
+pool[SIZE] = pool[SIZE] + (is_counted and 0 or 1)
+if pool[NEEDIEST] == id then
+  pool[NEEDIEST_CLAIM] = 0
+end
+
+local unspent = floor(min(level + refund, max(level, burst)))
+if is_window then
+  local expired = 0
+  while stamps[expired + 1] and stamps[expired + 1] + period <= now do
+    expired = expired + 1
+  end
+  if expired > 0 then
+    stamps, amounts = { unpack(stamps, expired + 1) }, { unpack(amounts, expired + 1) }
+  end
+  -- A refund comes off the spending of its own time. If that may have left, it is too late.
+  local refund_from = now - refund_age - TICK_MS
+  refund = refund_from + period > now and refund or 0
+  unspent = count
+  for at = 1, #stamps do
+    if refund > 0 and stamps[at] >= refund_from then
+      local part = min(refund, amounts[at])
+      amounts[at], refund = amounts[at] - part, refund - part
+    end
+    unspent = unspent - amounts[at]
+  end
+else
+  level = min(level + refund, max(level, burst))
+end
+if place > #records then
+  -- A server that has lost its data learns from the host what the fleet had spent.
+  local missing = max(0, recalled - (capacity - unspent)) + spent
+  spend(missing, now)
+  unspent = unspent - missing
+end
+
+-- Tokens go to whoever asks, but for those kept for hosts that have had less than their share.
+local size = pool[SIZE] + #kept
+local free, fair = unspent - pool[HELD] - held_outside, FAIR_PART * count / size
+local owed = pool[CLAIMED]
+if served < fair then
+  owed = pool[NEEDIEST_SERVED] < served and pool[NEEDIEST_CLAIM] or 0
+end
+local asked = is_leaving == 1 and 0 or min(max(want, peak), capacity, 2 ^ 31)
+local all_asked, turnover = pool[ASKED] + asked, max(count, burst)
+local need = min(want, max(lot, ceil(turnover * max(1 / size, asked / max(1, 2 * all_asked)))))
+local target
 if now < scarce_until then
   -- A token in stock is one that a refused call elsewhere cannot have.
   target = min(need, max(lot, ceil(need * 2 / 3)))
 else
-  -- A reserve lets a host's first calls pass without waiting for a report.
-  target = max(need, ceil(unspent / (2 * size)))
+  -- Reserves let a burst like a recent one, and an idle host's first calls, pass without a report.
+  local spell = RESERVE_MS * rate
+  local for_burst = min(peak, max(spell, unspent / (2 * size)))
+  local for_idle = min((unspent - all_asked) / 2, max(spell, RESERVE_PART * unspent)) / size
+  target = max(need, floor(for_burst), ceil(for_idle))
 end
-local allowed = is_leaving and 0 or max(0, min(target, free, max(own, free - owed)))
+local allowed = is_leaving == 1 and 0 or max(0, min(target, free, max(own, free - owed), 2 ^ 31 - 1))
 if allowed < lot then
   -- Too few for any call, and they might complete another host's lot.
   allowed = 0
 end
-if was_refused and allowed < target and allowed < need then
+if was_refused == 1 and allowed < target and allowed < need then
   scarce_until = now + SCARCE_MS
 end
 
 -- When a lot should be free, and when to report next: just as tokens leave the window, if that is
 -- about a tick from now.
-local ready_in, report_in = 0, nil
+local ready_in, report_in, whole_in = 0, 0, 0
 if not is_window then
-  ready_in = count > 0 and ceil(max(0, lot - free) * period / count) or 0
-elseif allowed < target then
+  if count > 0 then
+    ready_in, whole_in = ceil(max(0, lot - free) / rate), ceil(max(0, burst - level) / rate)
+  end
+elseif #stamps > 0 then
+  whole_in = ceil(stamps[#stamps] + period - now)
   local coming = free
-  for at, stamp in ipairs(stamps) do
-    local wait = ceil(stamp + period - now)
-    if coming < lot then
+  for at = 1, allowed < target and #stamps or 0 do
+    local wait = ceil(stamps[at] + period - now)
+    if coming >= lot and wait > 1.4 * TICK_MS then
+      break
+    elseif coming < lot then
       coming, ready_in = coming + amounts[at], wait
     end
-    if not report_in and wait >= 0.9 * TICK_MS and wait <= 1.4 * TICK_MS then
+    if report_in == 0 and wait >= 0.9 * TICK_MS and wait <= 1.4 * TICK_MS then
       report_in = wait
     end
   end
 end
 
 -- Tokens that the host is told to give up stay its own until it reports that it has.
-local unmet = min(target, need, max(0, min(target, need) - allowed + spent))
-fleet[size] = { id, now, sent_at, max(allowed, own), admitted, served, unmet }
-local memory = is_window and period or (count > 0 and burst * period / count or 0)
+local stock, wanted = max(allowed, own), min(target, need)
+local claim = max(0, min(wanted, wanted - allowed + spent, ceil(fair - served), 2 ^ 31))
+note_claim(id, served, claim)
+pool[HELD], pool[ASKED], pool[SEEN] = pool[HELD] + stock, all_asked, max(pool[SEEN], now + term)
+pool[RECORDS] = records:sub(1, place - 1)
+  .. struct.pack(RECORD, id, now, sent_at, admitted, stock, asked, claim, served, term)
+  .. records:sub(place + RECORD_BYTES)
+kept[#kept + 1] = pool
 redis.call(
-  'SET', KEYS[1], cmsgpack.pack(wall, now, scarce_until, level, stamps, amounts, fleet),
-  'PX', string.format('%.0f', memory + 6 * GONE_MS))
-return { allowed, size, ready_in, report_in or TICK_MS }
+  'SET', KEYS[1], cmsgpack.pack(wall, now, scarce_until, level, stamps, amounts, kept),
+  'PX', string.format('%.0f', max(memory, whole_in) + 6 * GONE_MS))
+return { allowed, size, max(0, unspent), ready_in, whole_in, report_in, now < scarce_until and 1 or 0 }

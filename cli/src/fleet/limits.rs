@@ -1,28 +1,50 @@
-//! Asking the server for tokens.
+//! Asking the server for tokens: what `lease.lua` is told, and what it answers.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::Script;
+use redis::Value;
 use resilience::ClusterLimit;
-use resilience::primitives::engine::ClusterReport;
+use resilience::primitives::limits::MILLISECOND_NS;
 
-use super::Server;
+use super::{Request, Script};
 
-const SOURCE: &str = include_str!("lease.lua");
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
-/// Part of each key. Change it with the form of the script's state.
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
+/// Part of each key. Agents that use different ones do not share a limit.
 const STATE_FORMAT: u32 = 1;
 /// Lua's numbers are exact below this.
 const TOTAL_MASK: u64 = (1 << 52) - 1;
 
 /// What a host asks for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ask {
     /// The stock that would see it through the next few reports.
     pub want: u64,
+    /// The stock that would serve its largest recent burst.
+    pub peak: u64,
     /// The fewest tokens that are of use to it.
     pub lot: u64,
+}
+
+/// One host's report on one limit.
+#[derive(Default)]
+pub struct Report {
+    pub host_id: u64,
+    pub sent_ns: u64,
+    /// The longest that the host will spend from the answer's stock.
+    pub term_ns: u64,
+    pub held: u64,
+    /// All the cost that it has admitted.
+    pub admitted: u64,
+    /// The part of that which still counts, and which the server may not have heard of.
+    pub unheard: u64,
+    /// What the server last said that the fleet had spent, in case it has forgotten.
+    pub recalled: u64,
+    pub refund: u64,
+    /// The age of the oldest call that the refund is for.
+    pub refund_age_ns: u64,
+    pub ask: Ask,
+    pub was_refused: bool,
     /// It wants no more, not even a reserve.
     pub is_leaving: bool,
 }
@@ -32,40 +54,63 @@ pub struct Grant {
     /// The tokens that the host may hold, counting those that it reported.
     pub allowed: u64,
     pub hosts: u32,
-    pub ready_in: Duration,
-    /// When a busy host should report again.
-    pub report_in: Duration,
+    /// What the fleet has left, with the tokens in all stocks.
+    pub unspent: u64,
+    pub ready_in_ns: u64,
+    pub whole_in_ns: u64,
+    /// When to report again, if that matters.
+    pub report_in_ns: Option<u64>,
+    /// Some host has lately been refused tokens.
+    pub is_scarce: bool,
 }
 
-pub fn ask(
-    server: &mut Server,
-    (host_id, now_ns): (u64, u64),
-    limit: &ClusterLimit,
-    report: &ClusterReport,
-    ask: Ask,
-) -> anyhow::Result<Grant> {
-    let key = server.key(&format!("limit:{STATE_FORMAT}:{}", limit.key));
-    // Tokens turn over once a report at best, so a short period is counted over a second or more.
+/// A limit as the server counts it.
+pub struct Counted {
+    pub count: u64,
+    pub period: Duration,
+    /// The most that it admits at once.
+    pub capacity: u64,
+}
+
+/// Tokens turn over once a report at best, so a short period is counted over a second or more.
+pub fn counted(limit: &ClusterLimit) -> Counted {
     let periods = Duration::from_secs(1).as_nanos().div_ceil(limit.rate.period.as_nanos()) as u32;
     let count = limit.rate.count.saturating_mul(periods.into());
-    let period_ms = (limit.rate.period * periods).as_secs_f64() * 1e3;
-    let kind = if limit.burst.is_some() { "bucket" } else { "window" };
-    let lease = &report.lease;
-    let arguments = (
-        (1, key, format!("{host_id:x}")),
-        (kind, count, period_ms, limit.burst.unwrap_or(0)),
-        (now_ns / 1_000_000, lease.held, lease.admitted & TOTAL_MASK, report.local_count),
-        (ask.want, ask.lot, lease.smallest_refused.is_some(), ask.is_leaving),
-    );
-    // `Script::invoke` would load the script on every node of a cluster, and fail if one is down.
-    let (allowed, hosts, ready_ms, report_ms) = server.request(|connection| {
-        match redis::cmd("EVALSHA").arg(SCRIPT.get_hash()).arg(&arguments).query(connection) {
-            Err(error) if error.code() == Some("NOSCRIPT") => {
-                redis::cmd("EVAL").arg(SOURCE).arg(&arguments).query(connection)
-            }
-            answer => answer,
-        }
-    })?;
-    let (ready_in, report_in) = (Duration::from_millis(ready_ms), Duration::from_millis(report_ms));
-    Ok(Grant { allowed, hosts, ready_in, report_in })
+    Counted { count, period: limit.rate.period * periods, capacity: limit.burst.unwrap_or(count) }
+}
+
+pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
+    let (Counted { count, period, .. }, ask) = (counted(limit), report.ask);
+    let milliseconds = |ns: u64| ns.div_ceil(MILLISECOND_NS);
+    let whole_numbers = [
+        limit.burst.unwrap_or(0),
+        milliseconds(report.sent_ns),
+        milliseconds(report.term_ns),
+        report.held,
+        report.admitted & TOTAL_MASK,
+        report.unheard,
+        report.recalled,
+        report.refund,
+        milliseconds(report.refund_age_ns),
+        ask.want,
+        ask.peak,
+        ask.lot,
+    ];
+    let numbers = [count as f64, period.as_secs_f64() * 1e3]
+        .into_iter()
+        .chain(whole_numbers.map(|number| number as f64));
+    let packed = (report.host_id.to_le_bytes().into_iter())
+        .chain(numbers.flat_map(f64::to_le_bytes))
+        .chain([report.was_refused, report.is_leaving].map(u8::from));
+    let name = format!("limit:{STATE_FORMAT}:{}", limit.key);
+    Request { script: &SCRIPT, name, arguments: vec![packed.collect()] }
+}
+
+pub fn grant(answer: Value) -> anyhow::Result<Grant> {
+    let (allowed, hosts, unspent, ready_ms, whole_ms, report_ms, is_scarce) =
+        redis::from_redis_value(answer)?;
+    let [ready_in_ns, whole_in_ns, report_in_ns] =
+        [ready_ms, whole_ms, report_ms].map(|ms: u64| ms.saturating_mul(MILLISECOND_NS));
+    let report_in_ns = Some(report_in_ns).filter(|ns| *ns != 0);
+    Ok(Grant { allowed, hosts, unspent, ready_in_ns, whole_in_ns, report_in_ns, is_scarce })
 }

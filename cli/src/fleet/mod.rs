@@ -2,6 +2,8 @@
 
 pub mod limits;
 pub mod rules;
+mod script;
 mod server;
 
+pub use script::{Request, Script};
 pub use server::{RedisArgs, Server};

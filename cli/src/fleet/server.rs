@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use redis::cluster::ClusterClient;
+use redis::cluster::{ClusterClient, ClusterConnection, cluster_pipe};
 use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ConnectionLike, IntoConnectionInfo,
+    Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, ConnectionLike, IntoConnectionInfo,
     RedisError, RedisResult, TlsCertificates, Value, from_redis_value_ref,
 };
+
+use super::Request;
 
 const PASSWORD_VARIABLE: &str = "RESILIENCE_REDIS_PASSWORD";
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -100,12 +102,52 @@ pub struct Server {
     connection: Option<Connection>,
 }
 
-struct Connection {
-    link: Box<dyn ConnectionLike + Send>,
-    cluster: Option<Cluster>,
+enum Connection {
+    Node(Box<redis::Connection>),
+    Cluster(Box<Cluster>),
+}
+
+impl Connection {
+    fn link(&mut self) -> &mut dyn ConnectionLike {
+        match self {
+            Self::Node(link) => link,
+            Self::Cluster(cluster) => &mut cluster.link,
+        }
+    }
+
+    /// Sends all of `commands` before it reads an answer.
+    fn pipeline(&mut self, commands: Vec<Cmd>) -> RedisResult<Vec<RedisResult<Value>>> {
+        match self {
+            // `redis::Pipeline` would wait out the timeout once for each answer.
+            Self::Node(link) => {
+                let packed: Vec<u8> = commands.iter().flat_map(Cmd::get_packed_command).collect();
+                link.send_packed_command(&packed)?;
+                commands.iter().map(|_| link.recv_response().map(Value::extract_error)).collect()
+            }
+            Self::Cluster(cluster) => {
+                let mut pipeline = cluster_pipe();
+                commands.iter().for_each(|command| _ = pipeline.add_command(command.clone()));
+                Ok(match pipeline.query::<Vec<Value>>(&mut cluster.link) {
+                    Ok(answers) => answers.into_iter().map(Ok).collect(),
+                    // One node's failure fails the pipeline, and must not fail the other nodes' keys.
+                    Err(_) => {
+                        commands.iter().map(|command| command.query(&mut cluster.link)).collect()
+                    }
+                })
+            }
+        }
+    }
+}
+
+/// Whether the server that gave this error may serve the next request. One that has become a
+/// replica will not, and before Redis 7 it says so inside a script's ERR.
+fn spares_connection(error: &RedisError) -> bool {
+    matches!(error.code(), Some("ERR" | "WRONGTYPE" | "OOM" | "NOSCRIPT"))
+        && !error.detail().is_some_and(|detail| detail.contains("READONLY"))
 }
 
 struct Cluster {
+    link: ClusterConnection,
     nodes: Vec<(String, u16)>,
     mapped_at: Instant,
 }
@@ -132,11 +174,6 @@ impl Server {
         format!("{}:{name}", self.namespace)
     }
 
-    /// Whether the next request can do without connecting.
-    pub fn is_connected(&self) -> bool {
-        self.connection.is_some()
-    }
-
     fn connect(&self) -> RedisResult<Connection> {
         let mut node = self.client.get_connection_with_timeout(TIMEOUT)?;
         node.set_read_timeout(Some(TIMEOUT))?;
@@ -145,7 +182,7 @@ impl Server {
             Ok(info) if info.contains("cluster_enabled:1") => self.connect_to_cluster(&[]),
             // An error with a code is a proxy or an access list that does not allow the question.
             Err(error) if error.code().is_none() => Err(error),
-            _ => Ok(Connection { link: Box::new(node), cluster: None }),
+            _ => Ok(Connection::Node(Box::new(node))),
         }
     }
 
@@ -177,19 +214,18 @@ impl Server {
         let mut nodes: Vec<_> = ranges.iter().flatten().filter_map(node_address).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        let cluster = Cluster { nodes, mapped_at: Instant::now() };
-        Ok(Connection { link: Box::new(link), cluster: Some(cluster) })
+        Ok(Connection::Cluster(Box::new(Cluster { link, nodes, mapped_at: Instant::now() })))
     }
 
     /// What is left to use of a connection after an error.
     fn mend(&self, mut connection: Connection, error: &RedisError) -> Option<Connection> {
-        match &mut connection.cluster {
-            _ if matches!(error.code(), Some("ERR" | "WRONGTYPE")) => Some(connection),
+        match &mut connection {
+            _ if spares_connection(error) => Some(connection),
             // Only connecting again leaves a server that has died, or has become a replica.
-            None => None,
-            Some(cluster) if cluster.mapped_at.elapsed() < REMAP_INTERVAL => Some(connection),
+            Connection::Node(_) => None,
+            Connection::Cluster(cluster) if cluster.mapped_at.elapsed() < REMAP_INTERVAL => Some(connection),
             // A cluster's connection would go on trying a dead node after a replica has taken over.
-            Some(cluster) => {
+            Connection::Cluster(cluster) => {
                 let fresh = self.connect_to_cluster(&cluster.nodes);
                 cluster.mapped_at = Instant::now();
                 Some(fresh.unwrap_or(connection))
@@ -197,17 +233,74 @@ impl Server {
         }
     }
 
-    pub fn request<T>(
+    fn with_connection<T>(
         &mut self,
-        request: impl FnOnce(&mut dyn ConnectionLike) -> RedisResult<T>,
-    ) -> anyhow::Result<T> {
-        let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
-        let mut connection = connection.map_err(|error| explain(&self.info, &error))?;
-        let result = request(&mut *connection.link);
+        act: impl FnOnce(&mut Connection) -> RedisResult<T>,
+    ) -> RedisResult<T> {
+        let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+        let result = act(&mut connection);
         self.connection = match &result {
             Ok(_) => Some(connection),
             Err(error) => self.mend(connection, error),
         };
+        result
+    }
+
+    pub fn request<T>(
+        &mut self,
+        request: impl FnOnce(&mut dyn ConnectionLike) -> RedisResult<T>,
+    ) -> anyhow::Result<T> {
+        let result = self.with_connection(|connection| request(connection.link()));
         result.map_err(|error| explain(&self.info, &error))
+    }
+
+    /// Runs scripts in one round trip, or two if the server lacks one, and gives each one's answer.
+    pub fn run_scripts(&mut self, requests: &[Request]) -> Vec<anyhow::Result<Value>> {
+        let keys: Vec<String> = requests.iter().map(|request| self.key(&request.name)).collect();
+        let command = |at: usize, sends_source| requests[at].command(&keys[at], sends_source);
+        let run = |connection: &mut Connection| {
+            let all = 0..requests.len();
+            let mut answers = connection.pipeline(all.clone().map(|at| command(at, false)).collect())?;
+            let is_unknown = |at: &usize| {
+                answers[*at].as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT"))
+            };
+            let unknown: Vec<usize> = all.filter(is_unknown).collect();
+            if !unknown.is_empty() {
+                let again = connection.pipeline(unknown.iter().map(|at| command(*at, true)).collect())?;
+                unknown.iter().zip(again).for_each(|(at, answer)| answers[*at] = answer);
+            }
+            Ok(answers)
+        };
+        let answers = match self.with_connection(run) {
+            Ok(answers) => answers,
+            Err(error) => return requests.iter().map(|_| Err(explain(&self.info, &error))).collect(),
+        };
+        let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+        if let Some(error) = errors.find(|error| !spares_connection(error)) {
+            self.connection = self.connection.take().and_then(|broken| self.mend(broken, error));
+        }
+        let explained = |error: RedisError| explain(&self.info, &error);
+        answers.into_iter().map(|answer| answer.map_err(explained)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_server_that_may_serve_again_keeps_its_connection() {
+        for (reply, is_spared) in [
+            // Redis 5 and 6, and then Redis 7.
+            ("ERR Error running script (call to f_1): @user_script:9: -READONLY You can't write", false),
+            ("READONLY You can't write against a read only replica. script: 1", false),
+            ("LOADING Redis is loading the dataset in memory", false),
+            ("MASTERDOWN Link with MASTER is down", false),
+            ("OOM command not allowed when used memory > 'maxmemory'.", true),
+            ("ERR a later report from this host has overtaken this one", true),
+        ] {
+            let value = redis::parse_redis_value(format!("-{reply}\r\n").as_bytes()).unwrap();
+            assert_eq!(spares_connection(&value.extract_error().unwrap_err()), is_spared, "{reply}");
+        }
     }
 }

@@ -68,9 +68,4 @@ impl Redis {
         let mut connection = redis::Client::open(socket).unwrap().get_connection().unwrap();
         redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
     }
-
-    /// Commands so far, with those that scripts ran.
-    pub fn commands(&self) -> u64 {
-        self.run::<redis::InfoDict>(&["INFO", "stats"]).get("total_commands_processed").unwrap()
-    }
 }

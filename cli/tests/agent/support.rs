@@ -146,6 +146,14 @@ impl Host {
         eventually(&format!("every limit is {mode:?}"), || self.is_all(mode));
     }
 
+    /// Waits until calls are refused for most of an hour. None may be admitted meanwhile.
+    pub fn await_exhaustion(&self) {
+        eventually("the retry time is the window's", || {
+            let error = self.engine.guard("api").unwrap().enter().unwrap_err();
+            error.rejected().unwrap().retry_after().is_some_and(|after| after > 3_500 * SECOND)
+        });
+    }
+
     /// How many of `calls` made at once are admitted.
     pub fn admits(&self, calls: usize) -> usize {
         let guard = self.engine.guard("api").unwrap();
@@ -161,60 +169,10 @@ impl Drop for Host {
     }
 }
 
-/// Hosts whose agents are leasing, and have had time to count each other.
+/// Hosts whose agents are leasing.
 pub fn fleet(redis: &Redis, hosts: usize, rules: &str) -> Vec<Host> {
     let mut fleet: Vec<_> = (0..hosts).map(|_| Host::new(rules)).collect();
     fleet.iter_mut().for_each(|host| host.start_agent(&["--redis", &redis.url()]));
     fleet.iter().for_each(|host| host.await_mode(ClusterMode::Leased));
-    sleep(SECOND);
     fleet
-}
-
-/// An admitted call. It was decided at some moment between the two times.
-#[derive(Clone)]
-pub struct Admitted {
-    pub host: usize,
-    pub began: Duration,
-    pub ended: Duration,
-}
-
-/// Offers each engine its calls a second, evenly, until `goes_on` says no.
-pub fn offer(demand: &[(Engine, u64)], mut goes_on: impl FnMut(Duration) -> bool) -> Vec<Admitted> {
-    let guards: Vec<_> = demand.iter().map(|(engine, _)| engine.guard("api").unwrap()).collect();
-    let (start, mut offered, mut admitted) = (Instant::now(), vec![0; demand.len()], Vec::new());
-    while goes_on(start.elapsed()) {
-        for (host, (_, per_second)) in demand.iter().enumerate() {
-            let due = (start.elapsed().as_secs_f64() * *per_second as f64) as u64;
-            for _ in std::mem::replace(&mut offered[host], due)..due {
-                let began = start.elapsed();
-                match guards[host].enter() {
-                    Ok(permit) => {
-                        assert_eq!(permit.wait(), Duration::ZERO);
-                        permit.succeed();
-                        admitted.push(Admitted { host, began, ended: start.elapsed() });
-                    }
-                    Err(error) => assert!(error.rejected().is_some(), "{error}"),
-                }
-            }
-        }
-        sleep(Duration::from_millis(2));
-    }
-    admitted
-}
-
-pub fn demand(hosts: &[Host], per_second: &[u64]) -> Vec<(Engine, u64)> {
-    hosts.iter().map(|host| host.engine.clone()).zip(per_second.iter().copied()).collect()
-}
-
-/// The most calls that certainly fell within one span.
-pub fn most_in<'a>(span: Duration, calls: impl IntoIterator<Item = &'a Admitted>) -> usize {
-    let calls: Vec<_> = calls.into_iter().collect();
-    let from = |first: usize| {
-        calls[first..].partition_point(|call| call.ended < calls[first].began + span)
-    };
-    (0..calls.len()).map(from).max().unwrap_or(0)
-}
-
-pub fn by_host(calls: &[Admitted], hosts: usize) -> Vec<usize> {
-    (0..hosts).map(|host| calls.iter().filter(|call| call.host == host).count()).collect()
 }

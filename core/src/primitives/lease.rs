@@ -4,10 +4,13 @@
 //! and tops it up or trims it as the server says. Only the stock and its deadline decide a call;
 //! the other words are counts and hints, so every access to those is Relaxed.
 
-use crate::Denied;
-use crate::arithmetic::Field;
-use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
-use crate::limits::MILLISECOND_NS;
+use crate::arithmetic::{Field, plus};
+use crate::atomic::{AcqRel, Acquire, Relaxed, Release, Word, compete, replace};
+use crate::limits::{MAX_DURATION_NS, MAX_TIME_NS, MILLISECOND_NS, SECOND_NS};
+use crate::{BucketLevel, Denied};
+
+/// The size of a lease.
+pub const LEASE_WORDS: usize = 16;
 
 /// The stock is one word, so a token leaves it and counts as spent in one step.
 const HELD: Field = Field::new(0, 31);
@@ -33,6 +36,10 @@ pub struct LeaseReport {
     pub smallest_refused: Option<u32>,
     /// Tokens spent from the stock since the last report.
     pub newly_spent: u64,
+    /// The cost that calls have given back since the last report.
+    pub refunded: u64,
+    /// When the earliest of those calls was admitted.
+    pub refunded_from_ns: u64,
 }
 
 /// The server's answer to a report.
@@ -40,12 +47,25 @@ pub struct LeaseReport {
 pub struct Renewal {
     /// Tokens to add to the stock, or to take from what is left of it.
     pub change: i64,
+    /// When the report that it answers was made.
+    pub asked_ns: u64,
     /// When the lease ends. Zero ends it now.
     pub until_ns: u64,
     /// When the server expects to have tokens again.
     pub ready_ns: u64,
     /// The hosts that share the limit.
     pub hosts: u32,
+    /// What [`LeaseReport::admitted`] will be when this host has spent all that the fleet has left.
+    pub exhausted_at: u64,
+    /// When all that the fleet has spent is back.
+    pub whole_ns: u64,
+    /// How long the rate takes to yield what the fleet has left.
+    pub unspent_for_ns: u64,
+}
+
+/// The tokens that a stock has given out since its widened count was `before`.
+const fn spent_since(stock: u64, before: u64) -> u64 {
+    SPENT.get(stock).wrapping_sub(before) & SPENT.max
 }
 
 /// A lease over borrowed words.
@@ -61,14 +81,26 @@ pub struct Lease<'a> {
     /// The stock's spent count at the last report, widened.
     spent: &'a Word,
     hosts: &'a Word,
+    exhausted_at: &'a Word,
+    whole_ns: &'a Word,
+    /// The time from which a host that is cut off has saved up its share, plus [`EPOCH_NS`].
+    saved_from: &'a Word,
+    refunded: &'a Word,
+    /// Inverted, like `smallest_refused`.
+    refunded_from_ns: &'a Word,
 }
+
+/// Keeps a time that is a long duration before the clock's start above zero, which stands for none.
+const EPOCH_NS: u64 = 2 * MAX_DURATION_NS;
 
 impl<'a> Lease<'a> {
     /// A lease in words that are zeroed or hold one.
     #[inline(always)]
-    pub const fn new(words: &'a [Word; 8]) -> Self {
-        let [stock, until_ns, ready_ns, refused, smallest_refused, admitted_locally, spent, hosts] =
+    pub const fn new(words: &'a [Word; LEASE_WORDS]) -> Self {
+        let [stock, until_ns, ready_ns, refused, smallest_refused, admitted_locally, rest @ ..] =
             words;
+        let [spent, hosts, exhausted_at, whole_ns, saved_from, refunded, refunded_from_ns, ..] =
+            rest;
         Self {
             stock,
             until_ns,
@@ -78,6 +110,11 @@ impl<'a> Lease<'a> {
             admitted_locally,
             spent,
             hosts,
+            exhausted_at,
+            whole_ns,
+            saved_from,
+            refunded,
+            refunded_from_ns,
         }
     }
 
@@ -140,6 +177,66 @@ impl<'a> Lease<'a> {
         }
     }
 
+    /// Whether a host with no running lease has saved up `price_ns` of its share of the rate. It
+    /// spends that if `takes`.
+    ///
+    /// A host that has never had a lease cannot know what the fleet has spent. It starts with a
+    /// second's worth, or with `token_ns`, the price of one token, if that is more.
+    pub fn pass_savings(
+        &self,
+        now_ns: u64,
+        price_ns: u64,
+        token_ns: u64,
+        takes: bool,
+    ) -> Result<(), Denied> {
+        let now = now_ns.min(MAX_TIME_NS) + EPOCH_NS;
+        loop {
+            // Acquire pairs with `replace`, and with the store in `renew`.
+            let seen = self.saved_from.load(Acquire);
+            let next = plus(seen, price_ns);
+            if seen == 0 {
+                // Saving starts with the first call, even if that one is refused.
+                replace(self.saved_from, 0, now - token_ns.clamp(SECOND_NS, MAX_DURATION_NS));
+            } else if next > now {
+                return Err(Denied::after(next - now));
+            } else if !takes || compete(self.saved_from, seen, next) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Spends `amount` whether or not the stock has it. The fleet pays for the rest at the next report.
+    pub fn overdraw(&self, amount: u32) {
+        let mut from_stock = 0;
+        // AcqRel pairs with the loads in `take` and `change_stock`. The closure never declines.
+        _ = self.stock.fetch_update(AcqRel, Acquire, |stock| {
+            from_stock = HELD.get(stock).min(amount.into());
+            Some(HELD.put(HELD.get(stock) - from_stock) | SPENT.put(SPENT.get(stock) + from_stock))
+        });
+        self.admitted_locally.fetch_add(u64::from(amount) - from_stock, Relaxed);
+    }
+
+    /// Notes for the server that a call which was admitted at `admitted_ns` cost `amount` less.
+    pub fn note_refund(&self, admitted_ns: u64, amount: u64) {
+        if self.hosts() != 0 {
+            self.refunded_from_ns.fetch_max(!admitted_ns, Relaxed);
+            // Release pairs with the swap in `report`, which then sees the call and its time.
+            self.refunded.fetch_add(amount, Release);
+        }
+    }
+
+    /// What the fleet had left at the last renewal, less what this host has spent since.
+    pub fn level(&self, now_ns: u64) -> BucketLevel {
+        let before = self.spent.load(Relaxed);
+        let spent = before.wrapping_add(spent_since(self.stock.load(Acquire), before));
+        let admitted = spent.wrapping_add(self.admitted_locally.load(Relaxed));
+        let left = self.exhausted_at.load(Relaxed).wrapping_sub(admitted).cast_signed();
+        BucketLevel {
+            remaining: left.max(0).cast_unsigned(),
+            reset_after_ns: self.whole_ns.load(Relaxed).saturating_sub(now_ns),
+        }
+    }
+
     fn change_stock(&self, change: i64) -> u64 {
         loop {
             // Acquire pairs with `compete` in `take`.
@@ -154,9 +251,13 @@ impl<'a> Lease<'a> {
 
     /// Only for the agent. The stock of a lease that has ended is void.
     pub fn report(&self, now_ns: u64) -> LeaseReport {
+        // Acquire pairs with `note_refund`. A refund whose time an earlier report took seems to be
+        // for a very old call, which gives nothing back.
+        let refunded = self.refunded.swap(0, Acquire);
+        let inverted_from_ns = self.refunded_from_ns.swap(0, Relaxed);
         let stock = self.change_stock(if self.is_running(now_ns) { 0 } else { i64::MIN });
         let before = self.spent.load(Relaxed);
-        let newly_spent = SPENT.get(stock).wrapping_sub(before) & SPENT.max;
+        let newly_spent = spent_since(stock, before);
         let spent = before.wrapping_add(newly_spent);
         self.spent.store(spent, Relaxed);
         let inverted = self.smallest_refused.swap(0, Relaxed);
@@ -166,11 +267,18 @@ impl<'a> Lease<'a> {
             refused: self.refused.load(Relaxed),
             smallest_refused: u32::try_from(!inverted).ok(),
             newly_spent,
+            refunded,
+            refunded_from_ns: if inverted_from_ns == 0 { 0 } else { !inverted_from_ns },
         }
     }
 
     /// Only for the agent, once for each report.
     pub fn renew(&self, renewal: Renewal) {
+        // The share saves up from when the server spoke, and starts with its part of what was left.
+        let saved_ns = renewal.unspent_for_ns.min(MAX_DURATION_NS);
+        self.saved_from.store(renewal.asked_ns.min(MAX_TIME_NS) + EPOCH_NS - saved_ns, Release);
+        self.exhausted_at.store(renewal.exhausted_at, Relaxed);
+        self.whole_ns.store(renewal.whole_ns, Relaxed);
         self.change_stock(renewal.change);
         self.ready_ns.store(renewal.ready_ns, Relaxed);
         self.hosts.store(renewal.hosts.into(), Relaxed);

@@ -69,15 +69,13 @@ fn a_call_that_joins_a_group_as_it_rolls_is_not_lost() {
     });
 }
 
-/// The group of second 1 counts until 61, and the roll at 62 overwrites it.
+/// The group of second 0 counts until 60, and the roll at 61 overwrites it.
 #[test]
 fn an_old_stamp_that_uses_the_room_of_an_overwritten_group_counts_as_later() {
     expect(SCANNING, [(false, 1), (true, 2)], || {
         let key = OneKey::after(&[(0, 2), (1, 1), (16, 1), (31, 1), (46, 1)]);
-        assert!(key.take(60, 1));
-        let (old, new) = race(&key, |key| key.take(59, 2), |key| key.take(62, 1));
-        assert!(new);
-        (old, key.count(120).min(2))
+        let (old, ()) = race(&key, |key| key.take(59, 1), |key| assert!(key.take(61, 1)));
+        (old, key.count(120))
     });
 }
 

@@ -9,11 +9,11 @@ use crate::explore::*;
 use crate::interrupt::{at_each_operation, pause};
 use crate::rig::*;
 
-type Words = [Word; 8];
+type Words = [Word; LEASE_WORDS];
 const RULE: u32 = 7;
 
 fn renewal(change: i64, until_ns: u64) -> Renewal {
-    Renewal { change, until_ns, ready_ns: 0, hosts: 2 }
+    Renewal { change, until_ns, hosts: 2, ..Renewal::default() }
 }
 
 fn stocked(tokens: i64, until_ns: u64) -> Rc<Words> {

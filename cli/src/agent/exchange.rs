@@ -1,0 +1,74 @@
+//! The loop that carries requests to the server and answers back.
+//!
+//! What is asked, and when, is decided by a [`Party`], which reads only the engine's clock. So tests
+//! can run a whole fleet in virtual time.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use redis::Value;
+use resilience::{ClusterLimit, Engine, Error, Leases};
+
+use crate::fleet::{Request, Server};
+
+pub type Answer = anyhow::Result<Value>;
+
+/// This host's side of a protocol with the server.
+pub trait Party {
+    /// What to send now, which may be nothing.
+    fn requests(&mut self) -> Vec<Request>;
+    /// Takes one answer for each of the last requests.
+    fn receive(&mut self, answers: Vec<Answer>);
+    /// How long to wait before asking for requests again.
+    fn pause_ns(&self) -> u64;
+    /// What to send before the agent ends. The answers do not matter.
+    fn farewell(&mut self) -> Vec<Request>;
+}
+
+/// What a party keeps for each of its limits, in step with the rules.
+pub struct Accounts<A> {
+    pub all: Vec<(ClusterLimit, A)>,
+    version: Option<u64>,
+}
+
+impl<A: Default> Accounts<A> {
+    pub fn new() -> Self {
+        Self { all: Vec::new(), version: None }
+    }
+
+    /// Keeps the accounts of limits that are still in force, and opens one for each new limit.
+    pub fn follow_rules(
+        &mut self,
+        engine: &Engine,
+        leases: &Leases,
+        is_ours: fn(&ClusterLimit) -> bool,
+    ) -> Result<(), Error> {
+        let version = Some(engine.version());
+        if self.version != version {
+            let limits = leases.limits()?;
+            let mut kept: std::collections::HashMap<_, _> =
+                self.all.drain(..).map(|(limit, account)| (limit.key, account)).collect();
+            self.all.extend(limits.into_iter().filter(is_ours).map(|limit| {
+                let account = kept.remove(&limit.key).unwrap_or_default();
+                (limit, account)
+            }));
+            self.version = version;
+        }
+        Ok(())
+    }
+}
+
+/// Runs until the sender of `stopped` is dropped.
+pub fn run(mut party: impl Party, mut server: Server, stopped: &Receiver<()>) {
+    let mut send =
+        |requests: Vec<Request>| if requests.is_empty() { vec![] } else { server.run_scripts(&requests) };
+    loop {
+        let answers = send(party.requests());
+        party.receive(answers);
+        let pause = Duration::from_nanos(party.pause_ns());
+        if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+            send(party.farewell());
+            return;
+        }
+    }
+}

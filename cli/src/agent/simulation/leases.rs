@@ -1,0 +1,221 @@
+//! One limit for a fleet.
+
+use resilience::Call;
+
+use super::fleet::{Fleet, Log, Random, cluster_limit};
+
+/// A window of one second holds in every span of this.
+const WINDOW_SPAN_MS: u64 = 960;
+
+fn fleet(hosts: usize, settings: &str) -> Fleet {
+    Fleet::new(hosts, &cluster_limit(settings))
+}
+
+/// Ten seconds of demand on four hosts. Returns each host's admissions.
+#[track_caller]
+fn hold_window(limit: usize, floor: usize, per_second: [u64; 4]) -> [usize; 4] {
+    let log = fleet(4, &format!("rate = '{limit}/s'")).offer(10_000, &per_second);
+    assert!(log.most_in(WINDOW_SPAN_MS) <= limit, "{}", log.most_in(WINDOW_SPAN_MS));
+    assert!((floor..=limit * 101 / 10).contains(&log.total()), "{}", log.total());
+    [0, 1, 2, 3].map(|host| log.of(host))
+}
+
+#[test]
+fn four_hosts_with_even_demand_share_the_limit_evenly() {
+    let shares = hold_window(10_000, 95_000, [5_000; 4]);
+    assert!(shares.iter().all(|share| *share >= 17_000), "{shares:?}");
+}
+
+#[test]
+fn a_host_with_nine_tenths_of_the_demand_gets_most_of_the_limit() {
+    let shares = hold_window(10_000, 95_000, [18_000, 667, 667, 666]);
+    assert!(shares[0] >= 70_000 && shares.iter().all(|share| *share >= 3_000), "{shares:?}");
+}
+
+#[test]
+fn five_a_second_holds_and_starves_no_host() {
+    let shares = hold_window(5, 35, [1_000, 100, 10, 2]);
+    assert!(shares.iter().all(|share| *share >= 4), "{shares:?}");
+}
+
+#[test]
+fn a_token_bucket_holds_across_hosts() {
+    let log = fleet(3, "rate = '1000/s'\nburst = 200").offer(4000, &[2000, 1000, 500]);
+    for span_ms in [10, 300, 1000, 4000] {
+        assert!(log.most_in(span_ms) as u64 <= 200 + 150 + span_ms);
+    }
+    assert!(log.total() >= 3800 && (0..3).all(|host| log.of(host) >= 700), "{}", log.total());
+}
+
+#[test]
+fn demand_below_the_limit_is_admitted_wherever_it_falls_and_whatever_the_round_trip() {
+    for (hosts, delay_ms) in [(2, 1), (2, 40), (30, 1)] {
+        let mut fleet = fleet(hosts, "rate = '2000/s'");
+        fleet.delay_ms = [delay_ms; 2];
+        fleet.offer(1000, &[1200, 160]);
+        let log = fleet.offer(4000, &[1200, 160]);
+        assert_eq!([log.of(0), log.of(1)], [4800, 640], "{hosts} hosts at {delay_ms} ms");
+    }
+}
+
+#[test]
+fn a_burst_that_comes_every_second_is_admitted_from_the_second_on() {
+    let mut fleet = fleet(4, "rate = '1000/s'");
+    let mut burst = |_| (fleet.admits(0, 400), fleet.idle(1000)).0;
+    let bursts: Vec<_> = (0..6).map(&mut burst).collect();
+    assert_eq!(bursts[1..], [400; 5]);
+}
+
+#[test]
+fn a_hundred_limits_are_reported_together_and_seldom_when_far_from_their_limit() {
+    let limit = |at| format!("[[limit]]\nresource = 'r{at}'\nrate = '100/s'\ncluster = true\n");
+    let mut fleet = Fleet::new(2, &(0..100).map(limit).collect::<String>());
+    let guards: Vec<_> =
+        (0..100).map(|at| fleet.hosts[0].engine.guard(&format!("r{at}")).unwrap()).collect();
+    fleet.delay_ms = [1, 1];
+    let mut refusals = |span_ms, every_ms, calls| {
+        let (mut refused, runs) = (0, fleet.runs);
+        fleet.run(span_ms, |fleet| {
+            for _ in 0..if fleet.now_ms % every_ms == 0 { calls } else { 0 } {
+                refused += guards.iter().filter(|guard| !guard.allow()).count();
+            }
+        });
+        (refused, fleet.runs - runs)
+    };
+    let (refused, runs) = refusals(4000, 200, 1);
+    assert!(refused == 0 && runs <= 2 * 100 * 4, "{refused} refused, in {runs} runs");
+    refusals(1000, 50, 3);
+    assert_eq!(refusals(2000, 50, 3).0, 0);
+}
+
+#[test]
+fn silence_and_restarts_lose_none_of_a_long_quota() {
+    for settings in ["rate = '1000/day'", "rate = '1000/day'\nburst = 1000"] {
+        let mut fleet = fleet(4, settings);
+        let mut admitted = fleet.offer(1000, &[200]).total();
+        for outage_ms in [1300, 1300, 30_000] {
+            fleet.loss_percent = 100;
+            fleet.idle(outage_ms);
+            fleet.loss_percent = 0;
+            fleet.idle(1500);
+        }
+        fleet.kill_agent(0);
+        fleet.stop_agent(1);
+        fleet.idle(20_000);
+        [0, 1].into_iter().for_each(|host| fleet.start_agent(host));
+        // A round trip that is longer than a first lease.
+        fleet.delay_ms = [450, 450];
+        fleet.idle(10_000);
+        fleet.delay_ms = [0, 1];
+        fleet.idle(1000);
+        admitted += fleet.offer(4000, &[0, 0, 1000]).total();
+        assert_eq!(admitted, 1000, "{settings}");
+    }
+}
+
+#[test]
+fn idle_hosts_that_die_take_two_percent_of_a_long_quota_with_them() {
+    let mut fleet = fleet(5, "rate = '1000/day'");
+    (1..5).for_each(|host| fleet.kill_agent(host));
+    let admitted = fleet.offer(4000, &[1000]).total();
+    assert!((980..1000).contains(&admitted), "{admitted}");
+}
+
+#[test]
+fn a_server_that_loses_its_data_learns_what_was_spent() {
+    let mut fleet = fleet(4, "rate = '1000/day'");
+    let before = fleet.offer(1000, &[900]).total();
+    fleet.idle(500);
+    fleet.redis.lose_data();
+    fleet.idle(11_000);
+    assert_eq!(before + fleet.offer(3000, &[0, 500, 500]).total(), 1000);
+}
+
+#[test]
+fn a_costly_call_gets_its_tokens_from_the_other_hosts_and_a_refusal_says_when_to_retry() {
+    let mut fleet = fleet(2, "rate = '100/h'");
+    let call = |fleet: &Fleet, cost| {
+        let refusal = fleet.hosts[0].guard.enter_with(&Call::new().cost(cost)).err()?;
+        Some(refusal.rejected().unwrap().retry_after().map(|after| after.as_secs()))
+    };
+    assert_eq!(call(&fleet, 101), Some(None));
+    let mut admitted = 0;
+    fleet.run(1000, |fleet| admitted += u32::from(call(fleet, 100).is_none()));
+    assert_eq!(admitted, 1);
+    assert!(matches!(call(&fleet, 1), Some(Some(3590..3600))));
+}
+
+#[test]
+fn hosts_hold_to_their_shares_while_they_are_cut_off_and_rejoin_afterwards() {
+    let (mut fleet, mut all) = (fleet(4, "rate = '2000/s'"), Log::default());
+    let mut measure = |fleet: &mut Fleet| {
+        all.0.extend(fleet.offer(2400, &[1000; 4]).0);
+        let log = fleet.offer(2000, &[1000; 4]);
+        all.0.extend(&log.0);
+        log
+    };
+    fleet.loss_percent = 100;
+    let log = measure(&mut fleet);
+    assert!((0..4).all(|host| (900..=1000).contains(&log.of(host))), "{}", log.total());
+    fleet.loss_percent = 0;
+    fleet.kill_agent(0);
+    let log = measure(&mut fleet);
+    assert!((900..=1000).contains(&log.of(0)) && log.total() - log.of(0) >= 3800);
+    fleet.start_agent(0);
+    let log = measure(&mut fleet);
+    assert!(log.total() >= 3800 && log.most_in(WINDOW_SPAN_MS) <= 2000);
+    assert!(all.most_in(WINDOW_SPAN_MS) <= 2 * 2000);
+}
+
+/// The local rate is zero, so every admission is a leased one.
+#[test]
+fn no_delay_loss_or_restart_takes_leased_calls_over_the_limit() {
+    for seed in 0..4 {
+        let mut fleet = fleet(3, "rate = '500/5s'\nlocal_rate = '0/s'");
+        (fleet.random, fleet.loss_percent) = (Random(seed), 2);
+        fleet.delay_ms = [0, [5, 30, 100, 400][seed as usize]];
+        let mut log = Log::default();
+        fleet.run(30_000, |fleet| {
+            fleet.offer_now(&[150, 60, 10], &mut log);
+            if fleet.random.below(3000) == 0 {
+                let host = fleet.random.below(3) as usize;
+                fleet.kill_agent(host);
+                fleet.start_agent(host);
+            }
+        });
+        assert!(log.most_in(5000) <= 500, "seed {seed}: {}", log.most_in(5000));
+        assert!(log.total() >= 1800, "seed {seed}: {}", log.total());
+    }
+}
+
+/// An agent of 0.1.0, whose host spends 10 tokens after each report if it has them.
+fn report_as_released(fleet: &mut Fleet, (held, admitted): &mut (u64, u64)) {
+    let key = format!("limit:1:{}", r#"window:["default",["api"],null,null]:0"#);
+    let arguments =
+        (("01", "window", 1000, 86_400_000, 0), (fleet.now_ms, *held, *admitted, 0), (30, 1, 1, 0));
+    let script = include_str!("lease-0.1.0.lua");
+    let answer = fleet.redis.run(script, &key, arguments, fleet.now_ms * 1_000_000);
+    let allowed = redis::from_redis_value::<Vec<u64>>(answer).unwrap()[0];
+    (*held, *admitted) = (allowed.saturating_sub(10), *admitted + allowed.min(10));
+}
+
+#[test]
+fn agents_of_the_last_release_and_of_this_one_share_one_quota() {
+    let (mut fleet, mut released, mut log) = (fleet(0, "rate = '1000/day'"), (0, 0), Log::default());
+    report_as_released(&mut fleet, &mut released);
+    for _ in 0..2 {
+        let host = fleet.add_host();
+        fleet.start_agent(host);
+    }
+    fleet.idle(100);
+    fleet.run(4000, |fleet| {
+        fleet.offer_now(&[200, 200], &mut log);
+        if fleet.now_ms % 50 == 0 {
+            report_as_released(fleet, &mut released);
+        }
+    });
+    assert!(released.1 >= 200 && log.total() >= 200);
+    assert_eq!(released.1 as usize + log.total(), 1000);
+    // The last of them is upgraded, and what it spent still counts.
+    assert_eq!(fleet.offer(12_000, &[10, 10]).total(), 0);
+}

@@ -1,0 +1,6 @@
+//! Fleets in virtual time: real engines and agents' parties, and the real scripts on a real Redis
+//! that is told the time. Delays and losses are seeded, so every run is the same.
+
+mod fleet;
+mod leases;
+mod server;
