@@ -48,7 +48,8 @@ fn compare(case: &str, settings: &str, stock: Option<i64>, threads: usize) -> Fa
     ))?)?;
     let (leases, local, fleet) = (engine.leases()?, engine.guard("local")?, engine.guard("fleet")?);
     let (change, until_ns) = stock.map_or((0, 0), |tokens| (tokens, u64::MAX));
-    leases.renew(&leases.limits()?[0], Renewal { change, until_ns, hosts: 1, ..Renewal::default() });
+    leases
+        .renew(&leases.limits()?[0], Renewal { change, until_ns, hosts: 1, ..Renewal::default() });
     // The refusing case's one token.
     local.allow();
     let round = |_| [&fleet, &local].map(|guard| call_ns(guard, threads, stock != Some(0))).into();

@@ -6,6 +6,7 @@ mod check;
 mod completions;
 mod convert;
 mod fleet;
+mod key;
 mod load;
 mod remove;
 mod report;
@@ -36,6 +37,7 @@ enum Command {
     Load(Box<load::Args>),
     Rules(rules::Args),
     Breaker(breaker::Args),
+    Key(key::Args),
     Remove(remove::Args),
     Completions(completions::Args),
 }
@@ -53,6 +55,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Load(args) => load::run(&args, out)?,
         Command::Rules(args) => rules::run(&args, out)?,
         Command::Breaker(args) => breaker::run(&args, out)?,
+        Command::Key(args) => key::run(&args, out)?,
         Command::Remove(args) => remove::run(&args, out)?,
         Command::Completions(args) => completions::run(&args, out)?,
     }

@@ -36,6 +36,25 @@ impl Key<'_> {
         };
         Some(hash | 1)
     }
+
+    /// The key's name in a limit that holds across hosts, which have no seed in common. Nobody can
+    /// choose a key that has another's name, as they could with a faster hash and a known seed.
+    #[expect(deprecated, reason = "its successors do not promise to stay SipHash-2-4")]
+    pub fn fleet_name(self) -> Option<u64> {
+        use core::hash::{Hasher, SipHasher};
+        let number = match self {
+            Self::Absent => return None,
+            Self::Signed(value) => Ok((value < 0, value.unsigned_abs())),
+            Self::Unsigned(value) => Ok((false, value)),
+            Self::Bytes(bytes) => decimal(bytes).ok_or(bytes),
+        };
+        let mut hasher = SipHasher::new_with_keys(number.map_or(2, |(minus, _)| minus.into()), 0);
+        match number {
+            Ok((_, magnitude)) => hasher.write(&magnitude.to_le_bytes()),
+            Err(bytes) => hasher.write(bytes),
+        }
+        Some(hasher.finish().max(1))
+    }
 }
 
 /// The sign and magnitude of a number, if `bytes` is exactly how that number prints.

@@ -44,9 +44,11 @@ pub use primitives::breaker::{
 };
 pub use primitives::bucket::{BucketLevel, BucketPolicy, Pacer, TokenBucket};
 pub use primitives::bulkhead::{Bulkhead, BulkheadPolicy, Seat};
+pub use primitives::charges::Charge;
 pub use primitives::keyed::{KeyDenied, KeyedBucket};
 pub use primitives::keyed_window;
 pub use primitives::lease::{LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
+pub use primitives::outbox::{AGE_PARTS, KeyChange, Outbox};
 pub use primitives::rate::Rate;
 pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
 pub use primitives::shed::{Readings, Signal};

@@ -190,7 +190,7 @@ impl Round<'_> {
             engine.renew_lease(
                 id,
                 1,
-                Renewal { change: 2, until_ns, ready_ns: 0, hosts: 2 },
+                Renewal { change: 2, until_ns, hosts: 2, ..Renewal::default() },
                 &process,
             );
         }

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
-use resilience_core::Renewal;
-use resilience_core::engine::{ClusterReport, Platform};
+use resilience_core::engine::{ClusterReport, Engine as Core, Platform, ResourceId};
+use resilience_core::{Key, KeyChange, Renewal};
 use serde_json::json;
 
 use crate::compile::{self, WriteLock};
-use crate::rules::{Kind, Origins, Rate, Target};
+use crate::instance::Process;
+use crate::rules::{Kind, Limit, Origins, Per, Rate, Target};
 use crate::{Engine, Error, os};
 
 /// What a cluster limit is holding this host to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClusterMode {
-    /// The tokens that the agent leases from the fleet's limit.
+    /// The fleet's limit, through the agent.
     Leased,
     /// Its local rate: the agent or its server is away, or there has never been one.
     Local,
@@ -42,8 +43,49 @@ pub struct ClusterLimit {
     pub rate: Rate,
     /// The tokens that it holds, if it is a token bucket and not a window.
     pub burst: Option<u64>,
+    /// Whether each key or origin has an allowance of its own.
+    pub is_keyed: bool,
+    /// By the keys' names.
+    overrides: HashMap<u64, Allowance>,
+    memory_ns: u64,
     rule: u32,
     resource: String,
+}
+
+/// What a cluster limit allows one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    /// The key's rate.
+    pub rate: Rate,
+    /// The tokens that it holds, if it is a token bucket and not a window.
+    pub burst: Option<u64>,
+}
+
+impl Allowance {
+    fn of(limit: &Limit, rate: Rate, own_burst: Option<u64>) -> Self {
+        let is_bucket = !limit.is_window() || own_burst.is_some();
+        Self { rate, burst: is_bucket.then(|| limit.burst_at(rate, own_burst)) }
+    }
+
+    fn memory_ns(self) -> u64 {
+        let tokens = u128::from(self.burst.unwrap_or(self.rate.count));
+        (self.rate.period.as_nanos() * tokens / u128::from(self.rate.count.max(1))) as u64
+    }
+}
+
+impl ClusterLimit {
+    /// The allowance of the key with this [name](Key::fleet_name).
+    pub fn allowance(&self, key: u64) -> Allowance {
+        self.overrides
+            .get(&key)
+            .copied()
+            .unwrap_or(Allowance { rate: self.rate, burst: self.burst })
+    }
+
+    /// The longest that a whole allowance takes to come back.
+    pub const fn memory_ns(&self) -> u64 {
+        self.memory_ns
+    }
 }
 
 /// The right to feed an engine's cluster limits, which one holder has at a time.
@@ -109,13 +151,29 @@ impl Leases {
                     None => json!([source.text.name, resources, origin, limit.scope.entrance]),
                 };
                 let kind = if limit.is_window() { "window" } else { "bucket" };
-                let likeness = format!("{kind}:{identity}");
+                let likeness = match (limit.scope.per, limit.scope.is_divided()) {
+                    (Some(Per::Key(position)), _) => format!("key{position}:{identity}"),
+                    (_, true) => format!("origin:{identity}"),
+                    (_, false) => format!("{kind}:{identity}"),
+                };
+                let own = Allowance::of(limit, limit.rate, None);
+                let overrides: HashMap<_, _> = (limit.overrides.iter())
+                    .filter_map(|it| {
+                        let name = Key::from(&*it.key).fleet_name()?;
+                        Some((name, Allowance::of(limit, it.rate, it.burst)))
+                    })
+                    .collect();
                 let rank = ranks.entry(likeness.clone()).and_modify(|rank| *rank += 1).or_default();
                 limits.push(ClusterLimit {
                     name: entry.name.clone(),
                     key: format!("{likeness}:{rank}"),
                     rate: limit.rate,
-                    burst: (!limit.is_window()).then(|| limit.burst_at(limit.rate, None)),
+                    burst: own.burst,
+                    is_keyed: limit.scope.is_divided(),
+                    memory_ns: overrides
+                        .values()
+                        .fold(own.memory_ns(), |most, it| most.max(it.memory_ns())),
+                    overrides,
                     rule: entry.id,
                     resource: resource.clone(),
                 });
@@ -127,9 +185,9 @@ impl Leases {
     /// Where a limit stands at `now_ns`. `None` if a reload has just changed it, or the engine has
     /// no permit to spare.
     pub fn report(&self, limit: &ClusterLimit, now_ns: u64) -> Option<ClusterReport> {
-        let instance = &self.engine.0;
-        let id = compile::find(instance.tables(), &limit.resource)?;
-        instance.core().report_lease(id, limit.rule, now_ns, &instance.process().ok()?)
+        self.with_rule(limit, |core, (id, rule), process| {
+            core.report_lease(id, rule, now_ns, process)
+        })
     }
 
     /// Applies the server's answer to the last report. If it cannot, the next report puts the
@@ -143,6 +201,50 @@ impl Leases {
             // Relaxed: it is a hint, and guards no other word.
             instance.tables().control.hosts.store(renewal.hosts.into(), Relaxed);
         }
+    }
+
+    fn with_rule<T>(
+        &self,
+        limit: &ClusterLimit,
+        act: impl FnOnce(&Core<'_>, (ResourceId, u32), &Process<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let instance = &self.engine.0;
+        let id = compile::find(instance.tables(), &limit.resource)?;
+        act(instance.core(), (id, limit.rule), &instance.process().ok()?)
+    }
+
+    /// Takes what has happened to a keyed limit's keys since the last time, and tells whether that
+    /// is all. `None` where [`report`](Self::report) would give that.
+    pub fn collect(&self, limit: &ClusterLimit) -> Option<(Vec<(u64, KeyChange, u64)>, bool)> {
+        let mut changes = Vec::new();
+        let is_whole = self.with_rule(limit, |core, rule, process| {
+            core.with_outbox(rule, process, |outbox| {
+                outbox.drain(|key, change, amount| changes.push((key, change, amount)))
+            })
+        })?;
+        Some((changes, is_whole))
+    }
+
+    /// The cost that counts against a key on this host.
+    pub fn count_of(&self, limit: &ClusterLimit, key: u64) -> Option<u64> {
+        let now_ns = self.engine.now_ns();
+        self.with_rule(limit, |core, rule, process| core.shared_count(rule, key, now_ns, process))
+    }
+
+    /// Adds `change` to that cost. False if a reload came between, and nothing has changed.
+    pub fn change_count(&self, limit: &ClusterLimit, key: u64, change: i64) -> bool {
+        let now_ns = self.engine.now_ns();
+        self.with_rule(limit, |core, rule, process| {
+            core.change_shared_count(rule, (key, change), now_ns, process)
+        })
+        .is_some()
+    }
+
+    /// Makes statistics show a keyed limit as [`Leased`](ClusterMode::Leased) until then.
+    pub fn set_heard(&self, limit: &ClusterLimit, until_ns: u64) {
+        self.with_rule(limit, |core, rule, process| {
+            core.with_outbox(rule, process, |outbox| outbox.set_heard(until_ns))
+        });
     }
 
     /// Sizes each local limit for the hosts of its last renewal. It counts as a reload, and gives

@@ -50,9 +50,10 @@ pub use call::priority::{current_priority, prioritized, replace_priority, with_p
 pub use call::protected::AsyncProtected;
 pub use call::protected::{Attempt, CallError, FuturesNeedCallAsync, Protected};
 pub use call::queue::{Begun, Notifier, Waiter, WaiterId};
+pub use call::quota::Quota;
 pub use capacities::Capacities;
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
-pub use cluster::{ClusterLimit, ClusterMode, Leases};
+pub use cluster::{Allowance, ClusterLimit, ClusterMode, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine, SourceState};
 pub use error::{Declined, Error, Fault, Rejected};
 pub use export::events::{Change, Event};

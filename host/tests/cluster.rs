@@ -31,7 +31,8 @@ impl Host {
     /// A lease of a tenth of a second.
     fn renew(&self, change: i64, hosts: u32) {
         let now_ns = self.engine.now_ns();
-        let renewal = Renewal { change, until_ns: now_ns + 100_000_000, hosts, ..Renewal::default() };
+        let renewal =
+            Renewal { change, until_ns: now_ns + 100_000_000, hosts, ..Renewal::default() };
         self.leases.renew(&self.leases.limits().unwrap()[0], renewal);
     }
 

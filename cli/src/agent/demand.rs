@@ -53,7 +53,8 @@ impl Demand {
         let want = (self.per_ns * (COVERED_EXCHANGES * exchange_ns) as f64) as u64;
         let want = if lingers { want.max(self.lot) } else { 0 };
         // Calls that piled up while the agent was held up are no burst.
-        let at_once = u128::from(asked) * u128::from(BURST_NS) / u128::from(elapsed_ns.max(BURST_NS));
+        let at_once =
+            u128::from(asked) * u128::from(BURST_NS) / u128::from(elapsed_ns.max(BURST_NS));
         let burst = self.largest_burst(at_once as u64, now_ns);
         Ask { want, peak: burst.saturating_add(burst / 4), lot: self.lot }
     }

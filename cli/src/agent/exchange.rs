@@ -3,7 +3,8 @@
 //! What is asked, and when, is decided by a [`Party`], which reads only the engine's clock. So tests
 //! can run a whole fleet in virtual time.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use redis::Value;
@@ -46,7 +47,7 @@ impl<A: Default> Accounts<A> {
         let version = Some(engine.version());
         if self.version != version {
             let limits = leases.limits()?;
-            let mut kept: std::collections::HashMap<_, _> =
+            let mut kept: HashMap<_, _> =
                 self.all.drain(..).map(|(limit, account)| (limit.key, account)).collect();
             self.all.extend(limits.into_iter().filter(is_ours).map(|limit| {
                 let account = kept.remove(&limit.key).unwrap_or_default();
@@ -58,10 +59,24 @@ impl<A: Default> Accounts<A> {
     }
 }
 
-/// Runs until the sender of `stopped` is dropped.
-pub fn run(mut party: impl Party, mut server: Server, stopped: &Receiver<()>) {
-    let mut send =
-        |requests: Vec<Request>| if requests.is_empty() { vec![] } else { server.run_scripts(&requests) };
+/// Runs a party on a thread until the result is dropped. The thread then drops `running`.
+pub fn start(
+    party: impl Party + Send + 'static,
+    server: Server,
+    running: Sender<()>,
+) -> Sender<()> {
+    let (stop, stopped) = mpsc::channel();
+    std::thread::spawn(move || {
+        run(party, server, &stopped);
+        drop(running);
+    });
+    stop
+}
+
+fn run(mut party: impl Party, mut server: Server, stopped: &Receiver<()>) {
+    let mut send = |requests: Vec<Request>| {
+        if requests.is_empty() { vec![] } else { server.run_scripts(&requests) }
+    };
     loop {
         let answers = send(party.requests());
         party.receive(answers);

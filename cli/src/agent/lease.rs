@@ -70,7 +70,8 @@ impl Account {
     fn recall(&self, limit: &ClusterLimit, report: &ClusterReport, now_ns: u64) -> (u64, u64) {
         let Some(granted) = self.granted else { return (0, report.local_count) };
         let Counted { count, period, .. } = limits::counted(limit);
-        let periods = now_ns.saturating_sub(granted.renewal.asked_ns) as f64 / period.as_nanos() as f64;
+        let periods =
+            now_ns.saturating_sub(granted.renewal.asked_ns) as f64 / period.as_nanos() as f64;
         let freed = match limit.burst {
             Some(_) => (periods * count as f64) as u64,
             None if periods < 1.0 => 0,
@@ -114,7 +115,7 @@ impl Leaser {
     }
 
     fn follow_rules(&mut self) -> Result<(), Error> {
-        self.accounts.follow_rules(&self.engine, &self.leases, |_| true)?;
+        self.accounts.follow_rules(&self.engine, &self.leases, |limit| !limit.is_keyed)?;
         match std::mem::take(&mut self.must_resize).then(|| self.leases.resize_local_limits()) {
             // A report asks again for as long as it is needed.
             None | Some(Err(Error::Busy)) => Ok(()),
@@ -172,7 +173,8 @@ impl Leaser {
         let (sent_ns, lease_ns, quiet_ns) = (self.sent_ns, self.lease_ns(), self.quiet_ns());
         let (limit, account) = &mut self.accounts.all[at];
         let Counted { count, period, capacity } = limits::counted(limit);
-        let unspent_for_ns = u128::from(grant.unspent) * period.as_nanos() / u128::from(count.max(1));
+        let unspent_for_ns =
+            u128::from(grant.unspent) * period.as_nanos() / u128::from(count.max(1));
         let renewal = Renewal {
             change: grant.allowed.wrapping_sub(report.lease.held).cast_signed(),
             asked_ns: sent_ns,
@@ -188,7 +190,8 @@ impl Leaser {
             account.look_at_ns = self.engine.now_ns() + report_in_ns;
         }
         // Tokens that were given up are free for others only once that is reported.
-        let frees_tokens = renewal.change < 0 && (grant.is_scarce || grant.allowed < report.lease.held / 2);
+        let frees_tokens =
+            renewal.change < 0 && (grant.is_scarce || grant.allowed < report.lease.held / 2);
         account.report_by_ns = if frees_tokens { 0 } else { sent_ns + quiet_ns };
         let granted = Granted {
             renewal: Renewal { change: 0, ..renewal },

@@ -1,15 +1,19 @@
 //! `resilience agent`.
 
 mod dashboard;
+mod debt;
 mod demand;
 mod exchange;
 mod follow;
 mod http;
+mod keys;
 mod lease;
+mod ledger;
 mod metrics;
 #[cfg(test)]
 mod simulation;
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -65,6 +69,10 @@ impl Trouble {
         }
     }
 
+    const fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
     fn end(&mut self) -> bool {
         self.0.take().is_some()
     }
@@ -91,20 +99,19 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     let _watcher = args.rules.as_ref().map(watch).transpose()?;
 
-    let (stop, stopped) = mpsc::channel::<()>();
-    let (leasing, has_left) = mpsc::channel::<()>();
+    let (exchanging, has_left) = mpsc::channel::<()>();
+    let mut stops = Vec::new();
     if let Some(server) = server {
-        let (leases, rules_server) = (Arc::new(engine.leases()?), server.twin());
-        let (leased, followed) = (engine.clone(), engine.clone());
-        thread::spawn(move || follow::run(&followed, rules_server));
-        thread::spawn(move || {
-            let seed = leases.host_id();
-            exchange::run(lease::Leaser::new(leased, leases, seed), server, &stopped);
-            drop(leasing);
-        });
-    } else {
-        drop(leasing);
+        let (leases, seed) = (Arc::new(engine.leases()?), RandomState::new().hash_one(0));
+        let leaser = lease::Leaser::new(engine.clone(), leases.clone(), seed);
+        stops.push(exchange::start(leaser, server.twin(), exchanging.clone()));
+        // On a connection of its own, so that a large snapshot holds up no lease.
+        let sharer = keys::KeySharer::new(engine.clone(), leases, seed);
+        stops.push(exchange::start(sharer, server.twin(), exchanging.clone()));
+        let followed = engine.clone();
+        thread::spawn(move || follow::run(&followed, server));
     }
+    drop(exchanging);
     dashboard::start(&args.dashboard, &engine)?;
     warn(format_args!("serving http://{}/metrics", listener.local_addr()?));
     http::serve(listener, Arc::new(metrics::Metrics(engine.clone())))?;
@@ -122,8 +129,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Some(signal) => warn(format_args!("stopping on {signal}")),
         None => warn("starting again, since another segment has taken the name"),
     }
-    drop(stop);
-    // Nothing is ever sent: the wait ends when the leasing thread does.
+    drop(stops);
+    // Nothing is ever sent: the wait ends when the exchanging threads do.
     _ = has_left.recv_timeout(FAREWELL);
     if signal.is_some() {
         return Ok(());

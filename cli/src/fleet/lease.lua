@@ -180,8 +180,9 @@ local owed = pool[CLAIMED]
 if served < fair then
   owed = pool[NEEDIEST_SERVED] < served and pool[NEEDIEST_CLAIM] or 0
 end
-local asked = is_leaving == 1 and 0 or min(max(want, peak), capacity, 2 ^ 31)
-local all_asked, turnover = pool[ASKED] + asked, max(count, burst)
+local turnover = max(count, burst)
+local asked = is_leaving == 1 and 0 or min(max(want, peak), turnover, 2 ^ 31)
+local all_asked = pool[ASKED] + asked
 local need = min(want, max(lot, ceil(turnover * max(1 / size, asked / max(1, 2 * all_asked)))))
 local target
 if now < scarce_until then

@@ -4,6 +4,7 @@ pub mod limits;
 pub mod rules;
 mod script;
 mod server;
+pub mod usage;
 
 pub use script::{Request, Script};
 pub use server::{RedisArgs, Server};

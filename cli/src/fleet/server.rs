@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, ensure};
 use redis::cluster::{ClusterClient, ClusterConnection, cluster_pipe};
 use redis::{
-    Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, ConnectionLike, IntoConnectionInfo,
-    RedisError, RedisResult, TlsCertificates, Value, from_redis_value_ref,
+    Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, ConnectionLike,
+    IntoConnectionInfo, RedisError, RedisResult, TlsCertificates, Value, from_redis_value_ref,
 };
 
 use super::Request;
@@ -223,7 +223,9 @@ impl Server {
             _ if spares_connection(error) => Some(connection),
             // Only connecting again leaves a server that has died, or has become a replica.
             Connection::Node(_) => None,
-            Connection::Cluster(cluster) if cluster.mapped_at.elapsed() < REMAP_INTERVAL => Some(connection),
+            Connection::Cluster(cluster) if cluster.mapped_at.elapsed() < REMAP_INTERVAL => {
+                Some(connection)
+            }
             // A cluster's connection would go on trying a dead node after a replica has taken over.
             Connection::Cluster(cluster) => {
                 let fresh = self.connect_to_cluster(&cluster.nodes);
@@ -260,20 +262,24 @@ impl Server {
         let command = |at: usize, sends_source| requests[at].command(&keys[at], sends_source);
         let run = |connection: &mut Connection| {
             let all = 0..requests.len();
-            let mut answers = connection.pipeline(all.clone().map(|at| command(at, false)).collect())?;
+            let mut answers =
+                connection.pipeline(all.clone().map(|at| command(at, false)).collect())?;
             let is_unknown = |at: &usize| {
                 answers[*at].as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT"))
             };
             let unknown: Vec<usize> = all.filter(is_unknown).collect();
             if !unknown.is_empty() {
-                let again = connection.pipeline(unknown.iter().map(|at| command(*at, true)).collect())?;
+                let again =
+                    connection.pipeline(unknown.iter().map(|at| command(*at, true)).collect())?;
                 unknown.iter().zip(again).for_each(|(at, answer)| answers[*at] = answer);
             }
             Ok(answers)
         };
         let answers = match self.with_connection(run) {
             Ok(answers) => answers,
-            Err(error) => return requests.iter().map(|_| Err(explain(&self.info, &error))).collect(),
+            Err(error) => {
+                return requests.iter().map(|_| Err(explain(&self.info, &error))).collect();
+            }
         };
         let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
         if let Some(error) = errors.find(|error| !spares_connection(error)) {
@@ -292,7 +298,10 @@ mod tests {
     fn only_a_server_that_may_serve_again_keeps_its_connection() {
         for (reply, is_spared) in [
             // Redis 5 and 6, and then Redis 7.
-            ("ERR Error running script (call to f_1): @user_script:9: -READONLY You can't write", false),
+            (
+                "ERR Error running script (call to f_1): @user_script:9: -READONLY You can't write",
+                false,
+            ),
             ("READONLY You can't write against a read only replica. script: 1", false),
             ("LOADING Redis is loading the dataset in memory", false),
             ("MASTERDOWN Link with MASTER is down", false),
@@ -300,7 +309,11 @@ mod tests {
             ("ERR a later report from this host has overtaken this one", true),
         ] {
             let value = redis::parse_redis_value(format!("-{reply}\r\n").as_bytes()).unwrap();
-            assert_eq!(spares_connection(&value.extract_error().unwrap_err()), is_spared, "{reply}");
+            assert_eq!(
+                spares_connection(&value.extract_error().unwrap_err()),
+                is_spared,
+                "{reply}"
+            );
         }
     }
 }

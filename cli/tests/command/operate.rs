@@ -154,3 +154,23 @@ fn remove_waits_for_the_last_process() {
     });
     assert!(!folder.path("segment").exists());
 }
+
+#[test]
+fn key_shows_what_one_key_has_left_and_resets_it() {
+    let folder = Folder::new();
+    let engine = folder.serve(RULES);
+    let (login, call) = (engine.guard("login").unwrap(), Call::new().key(-42));
+    login.enter_with(&call).unwrap().charge(&call, 2).unwrap();
+    assert_has(
+        &folder.ok("key --shared ./segment login -42"),
+        "logins: 0 of 1 in 1h left, 1 over, all back in ",
+    );
+    assert_eq!(folder.ok("key --shared ./segment login ann"), "logins: 1 of 1 in 1h left\n");
+    assert!(login.allow_with(&call).is_err());
+    assert_has(&folder.ok("key --shared ./segment login -42 --reset"), "1 of 1 in 1h left");
+    assert!(login.allow_with(&call).is_ok());
+    assert_has(&folder.error("key --shared ./segment pay ann --reset"), "no limit of \"pay\"");
+    assert_has(&folder.error("key --shared ./segment logn ann"), "no rule names \"logn\"");
+    let hostile = folder.ok(&format!("key --shared ./segment login {HOSTILE} --reset"));
+    assert_cannot_steer_a_terminal(&hostile);
+}

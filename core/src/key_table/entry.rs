@@ -24,6 +24,8 @@ pub(super) const CLAIM: u64 = 0b111 << 61;
 pub(crate) enum KeyUse {
     Bucket,
     Bulkhead,
+    #[cfg(feature = "hosted")]
+    Window,
 }
 
 /// One key of one rule at one resource.
@@ -64,6 +66,8 @@ impl KeyId {
     pub(crate) const fn key_use(self) -> KeyUse {
         match USE.get(self.0) {
             0 => KeyUse::Bucket,
+            #[cfg(feature = "hosted")]
+            2 => KeyUse::Window,
             _ => KeyUse::Bulkhead,
         }
     }
@@ -93,7 +97,7 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn keeps_its_name(&self) -> bool {
+    pub(crate) fn keeps_its_name(&self) -> bool {
         self.name.load(Acquire) == self.seen_name
     }
 
@@ -115,13 +119,17 @@ impl<'a> Entry<'a> {
     }
 
     /// When it can be reused, in half-nanoseconds.
-    pub(crate) const fn idle_at(&self) -> u64 {
+    pub(crate) fn idle_at(&self) -> u64 {
         match self.id().key_use() {
             _ if self.is_claim() => u64::MAX,
             _ if !self.is_live() => 0,
             KeyUse::Bucket => full_at(self.seen),
             KeyUse::Bulkhead if COUNT.get(self.seen) == 0 => 0,
             KeyUse::Bulkhead => u64::MAX,
+            #[cfg(feature = "hosted")]
+            KeyUse::Window => {
+                crate::arithmetic::times(2, crate::keyed_window::idle_at_ns(self.seen))
+            }
         }
     }
 

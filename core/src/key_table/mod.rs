@@ -180,6 +180,10 @@ impl<'a> KeyTable<'a> {
         match entry.id().key_use() {
             _ if !entry.is_live() => {}
             KeyUse::Bulkhead => tenants.settle(entry.seen),
+            #[cfg(feature = "hosted")]
+            KeyUse::Window if entry.idle_at() > halves(now_ns) => tenants.vacate(entry, now_ns),
+            #[cfg(feature = "hosted")]
+            KeyUse::Window => _ = self.evicted_up_to.fetch_max(entry.idle_at(), AcqRel),
             // A debt that is evicted is one that nobody enforces.
             KeyUse::Bucket if full_at(entry.seen) > halves(now_ns) => {}
             // AcqRel pairs with the load in `fresh_state`.
@@ -210,6 +214,10 @@ impl<'a> KeyTable<'a> {
     fn fresh_state(&self, claim: Entry<'a>, now_ns: u64) -> u64 {
         match claim.id().key_use() {
             KeyUse::Bulkhead => new_bulkhead(VERSION.get(claim.seen)),
+            #[cfg(feature = "hosted")]
+            KeyUse::Window => {
+                crate::keyed_window::fresh(self.evicted_up_to.load(Acquire).div_ceil(2))
+            }
             KeyUse::Bucket => {
                 // A moment later than the evicted bucket, where that costs nothing.
                 let evicted = self.evicted_up_to.load(Acquire);

@@ -36,6 +36,10 @@ pub(crate) trait Tenants {
     /// Sees a bulkhead's word before it is evicted.
     fn settle(&self, _word: u64) {}
 
+    /// Sees a window that is evicted while it still counts calls.
+    #[cfg(feature = "hosted")]
+    fn vacate(&self, _entry: Entry<'_>, _now_ns: u64) {}
+
     /// Takes one step towards the next level. False if there can be none.
     fn grow(&self) -> bool {
         false

@@ -80,7 +80,7 @@ impl BucketPolicy {
     }
 
     #[inline(always)]
-    const fn ticks(&self) -> Ticks {
+    pub(crate) const fn ticks(&self) -> Ticks {
         Ticks { skip: self.skip, stretch: self.stretch }
     }
 

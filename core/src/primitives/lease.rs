@@ -205,6 +205,14 @@ impl<'a> Lease<'a> {
         }
     }
 
+    /// The time that a host with no running lease has saved up. See [`Self::pass_savings`].
+    pub fn savings_ns(&self, now_ns: u64, token_ns: u64) -> u64 {
+        match self.saved_from.load(Acquire) {
+            0 => token_ns.max(SECOND_NS),
+            from => (now_ns.min(MAX_TIME_NS) + EPOCH_NS).saturating_sub(from),
+        }
+    }
+
     /// Spends `amount` whether or not the stock has it. The fleet pays for the rest at the next report.
     pub fn overdraw(&self, amount: u32) {
         let mut from_stock = 0;
@@ -218,7 +226,7 @@ impl<'a> Lease<'a> {
 
     /// Notes for the server that a call which was admitted at `admitted_ns` cost `amount` less.
     pub fn note_refund(&self, admitted_ns: u64, amount: u64) {
-        if self.hosts() != 0 {
+        if amount != 0 && self.hosts() != 0 {
             self.refunded_from_ns.fetch_max(!admitted_ns, Relaxed);
             // Release pairs with the swap in `report`, which then sees the call and its time.
             self.refunded.fetch_add(amount, Release);

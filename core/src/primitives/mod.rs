@@ -3,9 +3,12 @@
 pub(crate) mod breaker;
 pub(crate) mod bucket;
 pub(crate) mod bulkhead;
+pub(crate) mod charges;
+pub(crate) mod group;
 pub(crate) mod keyed;
 pub mod keyed_window;
 pub(crate) mod lease;
+pub(crate) mod outbox;
 pub(crate) mod rate;
 pub(crate) mod retry;
 pub(crate) mod shed;

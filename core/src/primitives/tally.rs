@@ -167,6 +167,31 @@ impl<'a> Tally<'a> {
         self.total.fetch_add(amount, AcqRel);
     }
 
+    pub(crate) const fn interval_ns(&self) -> u64 {
+        self.span.interval_ns
+    }
+
+    /// The number of the bucket that a time falls in.
+    pub(crate) fn bucket_of(&self, time_ns: u64) -> u64 {
+        time_ns / self.span.bucket_ns.max(1)
+    }
+
+    pub(crate) const fn start_ns(&self, bucket: u64) -> u64 {
+        times(bucket, self.span.bucket_ns)
+    }
+
+    pub(crate) fn latest_ns(&self) -> u64 {
+        self.latest.load(Acquire)
+    }
+
+    /// A bucket's stamp and total, if it has been filed and not yet replaced.
+    pub(crate) fn checkpoint(&self, bucket: u64) -> Option<(u64, u64)> {
+        let position = bucket.checked_rem(self.buckets.len() as u64)?;
+        let [stamp, total] = self.buckets.get(position as usize)?;
+        let (total, stamp_ns) = (total.load(Acquire), stamp.load(Acquire));
+        (self.bucket_of(stamp_ns) == bucket).then_some((stamp_ns, total))
+    }
+
     /// Takes over the checkpoints of the same total from buckets of another size.
     pub(crate) fn adopt(&self, buckets: &[Pair]) {
         for [stamp, total] in buckets {

@@ -47,6 +47,15 @@ impl WarmUp {
         self.over(words, policy.interval_ticks, policy.interval_ns)
     }
 
+    pub(crate) fn of_keyed_window<'a>(
+        self,
+        words: &'a WarmthWords,
+        policy: &crate::keyed_window::KeyedWindowPolicy,
+    ) -> Warmth<'a> {
+        let interval_ticks = policy.period_ns.saturating_mul(2) / policy.limit.max(1);
+        self.over(words, interval_ticks, policy.period_ns)
+    }
+
     fn over(self, words: &WarmthWords, interval_ticks: u64, window_ns: u64) -> Warmth<'_> {
         let cold_interval = interval_ticks.saturating_mul(self.cold_factor);
         // Long enough that a cold limit under load admits a call in every period.

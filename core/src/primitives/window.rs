@@ -3,6 +3,7 @@
 use crate::arithmetic::divide_wide;
 use crate::atomic::{Pair, Pairs, compete, zero_pairs, zero_words};
 use crate::limits::{MAX_BUCKETS, MILLISECOND_NS, is_duration};
+use crate::primitives::charges::WindowCharges;
 use crate::primitives::tally::{Head, Reading, Span, Stamping, Tally};
 use crate::{ConfigError, Denied, Rate};
 
@@ -50,6 +51,7 @@ impl WindowPolicy {
             tally: Tally::new(head, buckets, span),
             stamping: Stamping::RoundedUp(if fast { MILLISECOND_NS } else { 1 }),
             limit: self.limit,
+            charges: None,
         }
     }
 }
@@ -71,6 +73,7 @@ pub(crate) struct Window<'a> {
     pub(crate) tally: Tally<'a>,
     pub(crate) stamping: Stamping,
     pub(crate) limit: u64,
+    pub(crate) charges: Option<WindowCharges<'a>>,
 }
 
 impl Window<'_> {
@@ -81,6 +84,11 @@ impl Window<'_> {
         let reading = self.tally.read();
         if reading.count() <= room {
             return Ok((reading, false));
+        }
+        if cfg!(feature = "hosted")
+            && let Some(charges) = self.charges.filter(|it| it.matter(now_ns))
+        {
+            return charges.check(self.tally, now_ns, room).map(|reading| (reading, true));
         }
         match self.tally.scan(now_ns, room) {
             (reading, _) if reading.count() <= room => Ok((reading, true)),
@@ -112,6 +120,14 @@ impl Window<'_> {
             self.tally.forget(reading.expired);
         }
         compete(self.tally.total, reading.total, reading.total.wrapping_add(cost.into()))
+    }
+
+    /// The cost that counts at `now_ns`.
+    pub(crate) fn count(&self, now_ns: u64) -> u64 {
+        match self.charges.filter(|charges| cfg!(feature = "hosted") && charges.matter(now_ns)) {
+            Some(charges) => charges.scan(self.tally, now_ns, 0).1,
+            None => self.tally.count(now_ns),
+        }
     }
 
     pub(crate) fn record(&self, now_ns: u64, amount: u64) {

@@ -30,7 +30,11 @@ impl OneKey {
     }
 
     fn window(&self) -> KeyWindow<'_> {
-        KeyWindow { newest: &self.newest, older: &self.older, seen: self.newest.load(Acquire) }
+        KeyWindow {
+            newest: &self.newest,
+            older: Some(&self.older),
+            seen: self.newest.load(Acquire),
+        }
     }
 
     fn take(&self, second: u64, cost: u32) -> bool {

@@ -11,6 +11,7 @@ mod keys;
 mod kills;
 mod lease;
 mod limiters;
+mod outbox;
 mod recovery;
 mod reload;
 mod rig;

@@ -18,6 +18,8 @@ mod attempt;
 
 mod queue;
 
+mod quota;
+
 mod events;
 mod http;
 

@@ -80,7 +80,7 @@ impl Guard {
     }
 
     #[cold]
-    fn revive(&self, lock_timeout: Duration) -> Result<(), Error> {
+    pub(super) fn revive(&self, lock_timeout: Duration) -> Result<(), Error> {
         resolve(self.instance(), self.resource(), lock_timeout)
             .map(|id| self.0.id.store(to_bits(id), Relaxed))
     }

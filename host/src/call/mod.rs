@@ -11,3 +11,4 @@ pub(crate) mod priority;
 pub(crate) mod protected;
 mod push_back;
 pub(crate) mod queue;
+pub(crate) mod quota;

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::time::Duration;
 
-use crate::{Admission, Ending, Facts, Guard, Outcome, PermitId};
+use crate::{Admission, Call, Ending, Error, Facts, Guard, Outcome, PermitId, Quota};
 
 /// No permit has this id.
 const ENDED: PermitId = PermitId(0);
@@ -55,6 +55,18 @@ impl<G: Borrow<Guard>> Permit<G> {
     pub fn push_back(&self, retry_after: Option<Duration>) {
         // Nothing counts in a closed engine, or in a forked child.
         _ = self.guard.borrow().push_back(self.admission.permit, retry_after);
+    }
+
+    /// Where `call`, as it was admitted, stands now with its tightest limit. See [`Guard::quota`].
+    pub fn quota(&self, call: &Call<'_>) -> Result<Option<Quota>, Error> {
+        self.guard.borrow().quota(call)
+    }
+
+    /// Makes `cost` the true cost of `call`, which is as it was admitted. See [`Guard::charge`]. To
+    /// charge again, give `call` the cost that was charged last.
+    pub fn charge(&self, call: &Call<'_>, cost: u32) -> Result<(), Error> {
+        // Only a forked child finds the permit unusable, and nothing counts there.
+        self.guard.borrow().charge(self.admission.permit, call, cost).map(drop)
     }
 
     /// The call worked.

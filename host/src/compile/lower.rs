@@ -1,6 +1,7 @@
 //! From the rule model's durations and fractions to the core's checked whole numbers.
 
 use resilience_core::engine::{Action, Per};
+use resilience_core::keyed_window::KeyedWindowPolicy;
 use resilience_core::limits::{MAX_IN_FLIGHT, SECOND_NS, WHOLE_PPB};
 use resilience_core::{
     self as core, Backoff, BreakerConfig, BreakerPolicy, BucketPolicy, BulkheadPolicy, ConfigError,
@@ -25,7 +26,7 @@ fn thousandths(value: f64) -> u32 {
     (value * 1000.0).round() as u32
 }
 
-fn core_rate(rate: Rate) -> core::Rate {
+pub(super) fn core_rate(rate: Rate) -> core::Rate {
     core::Rate::new(rate.count, as_ns(rate.period))
 }
 
@@ -41,7 +42,9 @@ pub(super) fn per(scope: &Scope) -> Per {
 pub(super) fn limit(limit: &Limit, rate: Rate, burst: Option<u64>) -> Lowered {
     if rate.count == 0 {
         Ok(Action::RefuseAll)
-    } else if limit.is_window() {
+    } else if limit.is_window() && limit.scope.is_divided() && burst.is_none() {
+        KeyedWindowPolicy::new(core_rate(rate)).map(Action::KeyedWindow)
+    } else if limit.is_window() && burst.is_none() {
         WindowPolicy::new(core_rate(rate), limit.buckets as usize).map(Action::Window)
     } else {
         BucketPolicy::new(

@@ -86,6 +86,8 @@ pub(super) struct Planner<'p> {
     pub(super) writer: Writer<'p, Heap<'p>>,
     pub(super) catalogue: &'p Catalogue,
     holds: usize,
+    /// Whether other processes, such as an agent, can open the engine.
+    pub(super) is_shared: bool,
     /// The last known size of the fleet.
     pub(super) hosts: u32,
     /// The steps whose state the new ones carry on.
@@ -110,6 +112,7 @@ impl<'p> Planner<'p> {
             writer: lock.writer(),
             catalogue,
             holds,
+            is_shared: lock.instance.segment.path().is_some(),
             // Relaxed: it is a hint, and guards no other word.
             hosts: lock.tables.control.hosts.load(Relaxed) as u32,
             earlier,

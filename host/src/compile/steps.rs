@@ -28,7 +28,9 @@ impl Planner<'_> {
             Selectors { is_outbound_only: entry.rule.outbound_only, ..Selectors::default() };
         let (mut role, mut warm_up) = (Role::Own, None);
         let action = match &entry.rule.kind {
-            Kind::Limit(limit) if limit.cluster => self.write_local(entry, limit, earlier)?,
+            Kind::Limit(limit) if limit.cluster && !limit.scope.is_divided() => {
+                self.write_local(entry, limit, earlier)?
+            }
             Kind::Limit(limit) => {
                 earlier = earlier.map(|step| self.core.local_of(step).unwrap_or(step));
                 let overrides = limit
@@ -38,14 +40,20 @@ impl Planner<'_> {
                 let lower = |(count, period, burst)| {
                     lower::limit(limit, crate::rules::Rate { count, period }, burst)
                 };
-                selectors.overrides = self.write_overrides(overrides, lower, earlier)?;
+                selectors.is_shared = limit.cluster;
+                selectors.overrides =
+                    self.write_overrides(overrides, lower, earlier, limit.cluster)?;
                 warm_up = lower::warm_up(limit)?;
                 lower::limit(limit, limit.rate, None)?
             }
             Kind::Bulkhead(bulkhead) => {
                 let overrides = bulkhead.overrides.iter().map(|(key, max)| (key, *max));
-                selectors.overrides =
-                    self.write_overrides(overrides, |max| lower::bulkhead(bulkhead, max), earlier)?;
+                selectors.overrides = self.write_overrides(
+                    overrides,
+                    |max| lower::bulkhead(bulkhead, max),
+                    earlier,
+                    false,
+                )?;
                 lower::bulkhead(bulkhead, bulkhead.max)?
             }
             Kind::Breaker(breaker) => lower::breaker(breaker)?,
@@ -124,10 +132,12 @@ impl Planner<'_> {
         overrides: impl Iterator<Item = (&'k String, S)>,
         lower: impl Fn(S) -> Result<Action, ConfigError>,
         earlier: Option<Step>,
+        is_shared: bool,
     ) -> Result<List, Failure> {
         let (mut steps, mut written) = (HashMap::<S, Step>::new(), Vec::new());
         for (key, settings) in overrides {
-            let hash = self.hash(key);
+            let hash =
+                if is_shared { self.core.shared_hash(Key::from(&**key)) } else { self.hash(key) };
             let step = match steps.get(&settings) {
                 Some(step) => *step,
                 None => {
@@ -158,7 +168,12 @@ impl Planner<'_> {
         let earlier = earlier.map(|step| self.core.local_of(step).unwrap_or(step));
         let local = StepSpec::new(entry.id, lower::limit(limit, rate, burst)?);
         let local = self.writer.step(&local, earlier)?;
-        Ok(Action::Lease(LeasePolicy::new(local, limit.burst_at(limit.rate, None), hosts)))
+        // A private engine is a fleet of one, and a limit that paces its calls has no burst to hold back.
+        let is_paced = limit.max_wait.is_some() && limit.burst.is_none();
+        let saves =
+            self.is_shared && limit.local_rate.is_none() && !is_paced && limit.rate.count != 0;
+        let policy = LeasePolicy::new(local, limit.burst_at(limit.rate, None), hosts);
+        Ok(Action::Lease(policy.with_rate(lower::core_rate(limit.rate), saves)))
     }
 
     /// Writes the step that measures a related resource, if the rule needs one.

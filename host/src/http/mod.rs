@@ -3,6 +3,7 @@
 mod client_key;
 mod host;
 mod problem;
+mod rate_limit;
 mod retry_after;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub use client_key::{ClientKey, FORWARDED_HEADER, TrustedProxies};
 pub use host::host_name;
 pub use problem::Problem;
+pub use rate_limit::{HeaderStyle, QuotaHeaders};
 pub use retry_after::retry_after;
 
 use crate::rules::{Rule, Target};

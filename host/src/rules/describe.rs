@@ -27,9 +27,15 @@ impl Scope {
 }
 
 impl Limit {
-    /// Whether it is a sliding window and not a token bucket.
+    /// Whether it is a sliding window and not a token bucket. An override with a `burst` of its own
+    /// is a bucket in any case.
     pub fn is_window(&self) -> bool {
-        self.burst.is_none() && self.max_wait.is_none() && !self.scope.is_divided()
+        self.burst.is_none() && self.max_wait.is_none()
+    }
+
+    /// Whether it is one sliding window for all its calls.
+    pub(super) fn is_whole_window(&self) -> bool {
+        self.is_window() && !self.scope.is_divided()
     }
 
     /// The tokens that a bucket holds at `rate`, given an override's `own` burst. A rate of zero
@@ -61,9 +67,11 @@ impl Limit {
         sentence += match self.scope.per {
             Some(Per::Key(_)) => " for each key",
             _ if self.scope.is_divided() => " for each origin",
-            _ if self.cluster => " on all hosts together",
             _ => "",
         };
+        if self.cluster {
+            sentence += " on all hosts together";
+        }
         if !self.overrides.is_empty() {
             sentence += " without an override";
         }

@@ -94,8 +94,8 @@ pub enum Origins {
     Others,
 }
 
-/// A rate limit. It is a token bucket if it has a `burst`, a `max_wait` or an allowance for each
-/// key or origin, and a sliding window otherwise.
+/// A rate limit. It is a token bucket if it has a `burst` or a `max_wait`, and a sliding window
+/// otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     /// The sustained rate.

@@ -201,7 +201,7 @@ fn limit(table: &Node) -> Result<Kind, Fault> {
     if warm_up.is_none() {
         reject(table, "cold_factor", "needs `warm_up`")?;
     }
-    if !limit.is_window() {
+    if !limit.is_whole_window() {
         reject(table, "buckets", BUCKETS_NEED_A_WINDOW)?;
     }
     Ok(limit.into())

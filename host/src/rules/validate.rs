@@ -181,7 +181,7 @@ fn rate(key: &'static str, rate: Rate, is_window: bool) -> Check {
 
 /// Checks one rate of a limit, with the burst that goes with it.
 fn allowance(key: &'static str, limit: &Limit, at: Rate, own_burst: Option<u64>) -> Check {
-    rate(key, at, limit.is_window())?;
+    rate(key, at, limit.is_whole_window())?;
     let key = if key == "rate" { "burst" } else { key };
     let stated = own_burst.or(limit.burst);
     let never_refills = at.count == 0;
@@ -236,7 +236,7 @@ fn limit(limit: &Limit, target: &Target) -> Check {
     }
     within("buckets", limit.buckets, 1..=MAX_BUCKETS)?;
     forbid(
-        !limit.is_window() && limit.buckets != Limit::DEFAULT_BUCKETS,
+        !limit.is_whole_window() && limit.buckets != Limit::DEFAULT_BUCKETS,
         "buckets",
         BUCKETS_NEED_A_WINDOW,
     )?;
@@ -244,10 +244,7 @@ fn limit(limit: &Limit, target: &Target) -> Check {
     let plain = limit.is_window() && limit.warm_up.is_none();
     forbid(related && !plain, "related", "cannot go with `burst`, `max_wait` or `warm_up`")?;
     let not_for_cluster = [
-        ("per", limit.scope.per.is_some()),
-        ("other_origins", limit.scope.origins == Origins::Others),
         ("related", related),
-        ("max_wait", limit.max_wait.is_some()),
         ("warm_up", limit.warm_up.is_some()),
         ("pattern", matches!(target, Target::Pattern(_))),
     ];
@@ -256,6 +253,8 @@ fn limit(limit: &Limit, target: &Target) -> Check {
     }
     limit.local_rate.map_or(Ok(()), |local| {
         forbid(!limit.cluster, "local_rate", "needs `cluster = true`")?;
+        let problem = "cannot go with `per` or `other_origins`: a host that is cut off holds each key to `rate`";
+        forbid(limit.scope.is_divided(), "local_rate", problem)?;
         allowance("local_rate", limit, local, None)
     })
 }

@@ -8,6 +8,7 @@ mod give_up;
 mod hazards;
 mod machine;
 mod queue;
+mod quota;
 mod reload;
 mod selectors;
 mod stats;

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::server::TimedRedis;
 use crate::agent::exchange::{Answer, Party};
+use crate::agent::keys::KeySharer;
 use crate::agent::lease::Leaser;
 use crate::fleet::Request;
 
@@ -102,7 +103,10 @@ impl Fleet {
     pub fn start_agent(&mut self, host: usize) {
         let engine = &self.hosts[host].engine;
         let (leases, seed) = (Arc::new(engine.leases().unwrap()), self.random.below(u64::MAX));
-        let parties: [Box<dyn Party>; _] = [Box::new(Leaser::new(engine.clone(), leases, seed))];
+        let parties: [Box<dyn Party>; _] = [
+            Box::new(Leaser::new(engine.clone(), leases.clone(), seed)),
+            Box::new(KeySharer::new(engine.clone(), leases, seed)),
+        ];
         let running = parties.map(|party| Running { party, stage: Stage::Pausing, next_ms: 0 });
         self.hosts[host].parties = running.into();
     }
@@ -120,7 +124,8 @@ impl Fleet {
     fn serve(&mut self, requests: &[Request]) -> Vec<Answer> {
         self.runs += requests.len() as u64;
         let now_ns = self.now_ms * MILLISECOND_NS;
-        let run = |it: &Request| Ok(self.redis.run(it.script.source, &it.name, &it.arguments, now_ns));
+        let run =
+            |it: &Request| Ok(self.redis.run(it.script.source, &it.name, &it.arguments, now_ns));
         requests.iter().map(run).collect()
     }
 

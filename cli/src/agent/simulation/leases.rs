@@ -122,6 +122,65 @@ fn idle_hosts_that_die_take_two_percent_of_a_long_quota_with_them() {
 }
 
 #[test]
+fn hosts_that_are_new_or_cut_off_get_no_quota_of_their_own_once_the_fleet_has_spent_it() {
+    for settings in ["rate = '1000/day'", "rate = '1000/day'\nburst = 1000"] {
+        let mut fleet = fleet(4, settings);
+        assert_eq!(fleet.offer(3000, &[1000]).total(), 1000);
+        for _ in 0..4 {
+            let host = fleet.add_host();
+            assert_eq!(fleet.admits(host, 2000), 1, "{settings}");
+            fleet.start_agent(host);
+        }
+        fleet.idle(1000);
+        fleet.loss_percent = 100;
+        assert_eq!(fleet.offer(5000, &[100; 8]).total(), 0, "{settings}");
+    }
+}
+
+#[test]
+fn hosts_that_are_cut_off_share_what_the_fleet_had_left() {
+    let mut fleet = fleet(4, "rate = '1000/day'");
+    assert_eq!(fleet.offer(6000, &[100]).total() / 10, 59);
+    fleet.idle(11_000);
+    fleet.loss_percent = 100;
+    fleet.idle(1000);
+    let log = fleet.offer(1000, &[0, 1000, 1000, 1000]);
+    assert!((1..4).all(|host| (100..=102).contains(&log.of(host))), "{}", log.total());
+}
+
+#[test]
+fn a_call_that_finds_no_stock_waits_for_a_turn_and_the_fleet_keeps_its_rate() {
+    let mut fleet = fleet(2, "rate = '100/s'\nmax_wait = '2s'");
+    let mut starts = Log::default();
+    let mut enter = |fleet: &Fleet, host: usize| {
+        let wait = fleet.hosts[host].guard.enter().map(|permit| permit.wait().as_millis() as u64);
+        starts.0.extend(wait.as_ref().map(|wait_ms| (fleet.now_ms + wait_ms, host)));
+        wait.is_ok()
+    };
+    assert!((0..80).all(|_| enter(&fleet, 0)));
+    fleet.run(20_000, |fleet| _ = fleet.now_ms % 3 == 0 && enter(fleet, fleet.now_ms as usize % 2));
+    assert!((2000..=2000 + 2 * 200).contains(&starts.total()), "{}", starts.total());
+    assert!(starts.most_in(1000) <= 2 * 100 + 15, "{}", starts.most_in(1000));
+}
+
+#[test]
+fn charges_reach_the_fleet_and_its_quota_shows_on_every_host() {
+    for settings in ["rate = '1000/day'", "rate = '1000/day'\nburst = 1000"] {
+        let mut fleet = fleet(2, settings);
+        let (guard, call) = (fleet.hosts[0].guard.clone(), Call::new().cost(5));
+        let remaining = |fleet: &mut Fleet| {
+            fleet.idle(500);
+            [0, 1].map(|host| fleet.hosts[host].guard.quota(&call).unwrap().unwrap().remaining)
+        };
+        let permit = guard.enter_with(&call).unwrap();
+        permit.charge(&call, 700).unwrap();
+        assert_eq!(remaining(&mut fleet), [300; 2], "{settings}");
+        permit.charge(&call.cost(700), 100).unwrap();
+        assert_eq!(remaining(&mut fleet), [900; 2], "{settings}");
+    }
+}
+
+#[test]
 fn a_server_that_loses_its_data_learns_what_was_spent() {
     let mut fleet = fleet(4, "rate = '1000/day'");
     let before = fleet.offer(1000, &[900]).total();
@@ -201,7 +260,8 @@ fn report_as_released(fleet: &mut Fleet, (held, admitted): &mut (u64, u64)) {
 
 #[test]
 fn agents_of_the_last_release_and_of_this_one_share_one_quota() {
-    let (mut fleet, mut released, mut log) = (fleet(0, "rate = '1000/day'"), (0, 0), Log::default());
+    let (mut fleet, mut released, mut log) =
+        (fleet(0, "rate = '1000/day'"), (0, 0), Log::default());
     report_as_released(&mut fleet, &mut released);
     for _ in 0..2 {
         let host = fleet.add_host();

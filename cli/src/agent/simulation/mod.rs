@@ -2,5 +2,6 @@
 //! that is told the time. Delays and losses are seeded, so every run is the same.
 
 mod fleet;
+mod keys;
 mod leases;
 mod server;

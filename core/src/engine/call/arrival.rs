@@ -115,7 +115,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
 
     #[inline(always)]
     fn check_selected(&self, selected: Selected) -> Result<(), Stop> {
-        for_kind!(selected.step.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
+        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
     }
 
     #[inline(always)]
@@ -155,7 +155,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
 
     #[inline(always)]
     fn take_selected(&self, taken: &mut Taken<'a>, selected: Selected) -> Result<(), Stop> {
-        for_kind!(selected.step.kind().ok_or(Stop::Damaged)?, R => R::take(self, taken, selected))
+        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::take(self, taken, selected))
     }
 
     /// Counts a refusal against the call's key, if the step has one. It needs a pin.
@@ -215,13 +215,19 @@ impl<'e, 'a, P: Platform> Arrival<'e, 'a, P> {
             self.arena.state_word(selected.step).ok_or(Stop::Damaged)?
         };
         judge(word)?;
-        match missing {
-            Some(address) if keys.next_len().is_none() => keys
-                .table()
-                .vacancy(address, self.now_ns, &self.keyed_rules())
-                .map(drop)
-                .map_err(Stop::Full),
-            Some(_) | None => Ok(()),
+        missing.map_or(Ok(()), |address| self.check_vacancy(address))
+    }
+
+    /// Whether a key that has no entry would get one.
+    #[inline(always)]
+    pub(crate) fn check_vacancy(&self, address: Address) -> Result<(), Stop> {
+        let keys = &self.engine.keys;
+        if keys.next_len().is_some() {
+            return Ok(());
         }
+        keys.table()
+            .vacancy(address, self.now_ns, &self.keyed_rules())
+            .map(drop)
+            .map_err(Stop::Full)
     }
 }

@@ -8,6 +8,8 @@ mod overdue;
 mod pin;
 pub(super) mod platform;
 pub(super) mod policy;
+#[cfg(feature = "hosted")]
+pub(super) mod quota;
 mod recover;
 pub(super) mod request;
 mod upkeep;

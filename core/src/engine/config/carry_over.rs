@@ -5,12 +5,13 @@
 
 use super::spec::StepSpec;
 use super::writer::{Allocator, ArenaFull, Writer};
-use crate::atomic::{Relaxed, store_all};
-use crate::engine::rules::{Action, Bucket, Rule, StepKind};
+use crate::atomic::{Relaxed, Word, store_all};
+use crate::engine::rules::{Action, Bucket, KeyedWindow, Rule, StepKind, window};
 use crate::engine::tables::arena::*;
+use crate::primitives::outbox::OUTBOX_PAIRS;
 use crate::{BucketPolicy, WindowPolicy};
 
-impl<A: Allocator> Writer<'_, A> {
+impl<'a, A: Allocator> Writer<'a, A> {
     /// Writes a list of sorted hashes.
     pub fn list(&mut self, hashes: &[u64]) -> Result<List, ArenaFull> {
         self.write(hashes.len(), hashes.iter().copied())
@@ -31,7 +32,7 @@ impl<A: Allocator> Writer<'_, A> {
         let arena = self.engine.arena;
         let before = earlier.and_then(|(keyed, hash)| {
             let own = arena.override_in(List(arena.selection(keyed)?.overrides), hash);
-            Some(own.unwrap_or(keyed)).filter(|own| own.is(StepKind::Bucket))
+            Some(own.unwrap_or(keyed)).filter(|own| own.is_limit())
         });
         let (kind, flags, _) = action.shape();
         let (at, words) = self.allocate(SELECTION_AT)?;
@@ -44,7 +45,12 @@ impl<A: Allocator> Writer<'_, A> {
         let (wanted, _) = spec.shape();
         let alike = earlier.filter(|earlier| earlier.has(Step::KEYED) == wanted.has(Step::KEYED));
         let spec = StepSpec { action: self.at_rest(spec.action, alike), ..*spec };
-        let (mut shape, ring_pairs) = spec.shape();
+        let (mut shape, mut ring_pairs) = spec.shape();
+        if shape.shares_keys() {
+            ring_pairs = OUTBOX_PAIRS;
+        } else if shape.is(StepKind::Window) {
+            ring_pairs += window::refund_pairs(ring_pairs);
+        }
         shape.0 |= wanted.0 & Step::SHUT;
 
         let kept = earlier.filter(|earlier| earlier.is_like(shape));
@@ -55,7 +61,9 @@ impl<A: Allocator> Writer<'_, A> {
         }
         let (step, words) = self.fill(&spec, shape, ring_pairs, kept)?;
         if let Some((policy, overrides)) = prior {
-            policy.store(words.get(PRIOR_AT..).unwrap_or_default());
+            let pairs =
+                words.get(PRIOR_AT..PRIOR_OVERRIDES_AT).unwrap_or_default().iter().zip(policy);
+            pairs.for_each(|(word, value)| word.store(value.load(Relaxed), Relaxed));
             store_all(words.get(PRIOR_OVERRIDES_AT..).unwrap_or_default(), &[overrides.0]);
         }
         self.carry_over(earlier, step);
@@ -96,22 +104,42 @@ impl<A: Allocator> Writer<'_, A> {
             if before.is(StepKind::Window) {
                 return WindowPolicy::load(policy).map(Action::Window);
             }
-            BucketPolicy::load(policy).filter(|_| before.is(StepKind::Bucket)).map(Action::Bucket)
+            let bucket = BucketPolicy::load(policy).filter(|_| before.is(StepKind::Bucket));
+            let window = KeyedWindow::policy(self.engine.arena, before);
+            bucket.map(Action::Bucket).or(window.map(Action::KeyedWindow))
         };
         if action == Action::RefuseAll { kept().unwrap_or(action) } else { action }
     }
 
-    /// The settings that a bucket's words were written under, if the new ones differ for any key.
-    fn prior_settings(&self, spec: &StepSpec, kept: Step) -> Option<(BucketPolicy, List)> {
-        let (arena, Action::Bucket(policy)) = (self.engine.arena, spec.action) else { return None };
-        let (prior, overrides) =
-            (Bucket::policy(arena, kept)?, List(arena.selection(kept)?.overrides));
-        let scale = |policy| BucketPolicy { max_wait_ns: 0, ..policy };
-        let scales = |list| {
-            arena.overrides(list).map(|(hash, own)| (hash, Bucket::policy(arena, own).map(scale)))
+    /// The settings that a limit's words were written under, if they mean something else for any key
+    /// under the new ones.
+    fn prior_settings(&self, spec: &StepSpec, kept: Step) -> Option<(&'a [Word], List)> {
+        let arena = self.engine.arena;
+        let scale_of = |step: Step| match KeyedWindow::policy(arena, step) {
+            Some(policy) => Scale::of(Action::KeyedWindow(policy)),
+            None => Scale::of(Action::Bucket(Bucket::policy(arena, step)?)),
         };
-        let is_same =
-            scale(prior) == scale(policy) && scales(overrides).eq(scales(spec.selectors.overrides));
-        (!is_same).then_some((prior, overrides))
+        let scales = |list| arena.overrides(list).map(|(hash, own)| (hash, scale_of(own)));
+        let overrides = List(arena.selection(kept)?.overrides);
+        let is_same = Some(Scale::of(spec.action)?) == scale_of(kept)
+            && scales(overrides).eq(scales(spec.selectors.overrides));
+        arena.policy(kept).filter(|_| !is_same).map(|policy| (policy, overrides))
+    }
+}
+
+/// The part of a limit's settings that its words depend on.
+#[derive(PartialEq, Eq)]
+enum Scale {
+    Bucket(BucketPolicy),
+    PeriodNs(u64),
+}
+
+impl Scale {
+    fn of(action: Action) -> Option<Self> {
+        if let Action::Bucket(policy) = action {
+            return Some(Self::Bucket(BucketPolicy { max_wait_ns: 0, ..policy }));
+        }
+        let Action::KeyedWindow(policy) = action else { return None };
+        Some(Self::PeriodNs(policy.period_ns))
     }
 }

@@ -19,8 +19,13 @@ impl<'a> Engine<'a> {
     /// Gives a new engine the memory that every table starts with, so that it has something to
     /// share out however soon it runs out of more. False if there is too little.
     pub fn prepare(&self, platform: &dyn Platform) -> bool {
-        let fixed =
-            [self.header.words(), self.keys.space_words(), self.events.entries.as_flattened()];
+        let fixed = [
+            self.header.words(),
+            self.keys.space_words(),
+            #[cfg(feature = "hosted")]
+            self.keys.older_groups().bits,
+            self.events.entries.as_flattened(),
+        ];
         if !fixed.into_iter().all(|words| words.is_empty() || platform.back(words)) {
             return false;
         }

@@ -11,7 +11,7 @@ use crate::engine::{Engine, Plan};
 
 impl Arena<'_> {
     /// A step, and the one that only it names.
-    pub(super) fn with_inner_step(self, step: Step) -> impl Iterator<Item = Step> {
+    pub(crate) fn with_inner_step(self, step: Step) -> impl Iterator<Item = Step> {
         let inner = step.kind().and_then(|kind| for_kind!(kind, R => R::inner_step(self, step)));
         inner.into_iter().chain([step])
     }

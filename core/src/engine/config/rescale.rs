@@ -3,9 +3,10 @@
 use crate::atomic::{Acquire, Relaxed, SeqCst, Word, fence, replace};
 use crate::engine::Engine;
 use crate::engine::rules::select::Selected;
-use crate::engine::rules::{Bucket, StepKind};
-use crate::engine::tables::arena::{List, Step};
+use crate::engine::rules::{Bucket, KeyedWindow, StepKind};
+use crate::engine::tables::arena::{List, PRIOR_AT, Step};
 use crate::key_table::{KeyUse, Tenure};
+use crate::keyed_window::KeyedWindowPolicy;
 use crate::primitives::bucket::{full_at, word_for};
 use crate::primitives::rate::halves;
 
@@ -44,6 +45,9 @@ impl Engine<'_> {
             if step.has(Step::KEYED) {
                 has_keys = true;
                 self.rescale_overrides(step, &now_ns);
+                if self.key_space(step).and_then(&keyed_step) == Some(step) {
+                    self.shorten_windows(step, &now_ns);
+                }
             } else if let Some([state]) = self.arena.state(step) {
                 while !self.rescale(Selected::whole(step), state, state.load(Acquire), now_ns()) {}
             }
@@ -70,13 +74,47 @@ impl Engine<'_> {
                 && !self.rescale(Selected { step, own, hash }, entry.state, entry.seen, now_ns())
             {
             }
+            while let Some(policy) = self.shorter_window(step, Some(hash))
+                && let Some(entry) =
+                    arena.address(step, hash, KeyUse::Window).and_then(|at| table.find(at))
+                && !policy.try_shorten(self.key_window(entry), now_ns())
+            {}
         }
+    }
+
+    /// The window of one key, or else the longest of a step, if the last change made it shorter.
+    fn shorter_window(&self, step: Step, hash: Option<u64>) -> Option<KeyedWindowPolicy> {
+        let (arena, own) = (self.arena, KeyedWindow::policy(self.arena, step));
+        let prior =
+            own.and_then(|_| KeyedWindowPolicy::load(arena.settings(step)?.part(PRIOR_AT)?));
+        let window = |own, list| match hash {
+            Some(hash) => {
+                arena.override_in(list, hash).map_or(own, |it| KeyedWindow::policy(arena, it))
+            }
+            None => KeyedWindow::longest(arena, own, list),
+        };
+        let [overrides, prior_overrides] = arena.override_lists(step);
+        let before = window(prior, prior_overrides)?;
+        window(own, overrides).filter(|now| now.period_ns < before.period_ns)
+    }
+
+    /// Makes the calls that a longer period left in a rule's windows expire within the new one.
+    fn shorten_windows(&self, step: Step, now_ns: impl Fn() -> u64) -> Option<()> {
+        let (policy, space) = (self.shorter_window(step, None)?, self.key_space(step)?);
+        for position in 0..self.keys.len() {
+            while let Some(entry) = self.keys.table().peek(position)
+                && entry.id().key_use() == KeyUse::Window
+                && entry.id().space() == space
+                && !policy.try_shorten(self.key_window(entry), now_ns())
+            {}
+        }
+        Some(())
     }
 
     /// False if a call changed the word first. `word` was read with Acquire, which pairs with that.
     fn rescale(&self, selected: Selected, state: &Word, word: u64, now_ns: u64) -> bool {
         let current = Bucket::current(self.arena, selected, word, now_ns);
-        let is_new = |current: &u64| *current != word && selected.step.is(StepKind::Bucket);
+        let is_new = |current: &u64| *current != word && selected.own.is(StepKind::Bucket);
         let Some(current) = current.filter(is_new) else { return true };
         // A full bucket's time moves on by a moment, which costs nothing. Two reloads would
         // otherwise restore its word, and let a paused call pay at the rate from before them.

@@ -19,8 +19,8 @@ pub enum Role {
     Gate,
 }
 
-/// Which calls a step applies to, and how it divides them. Only a bucket or a bulkhead can be
-/// divided. Names are given as their [hashes](crate::engine::Engine::hash), and zero matches any.
+/// Which calls a step applies to, and how it divides them. Only a bucket, a keyed window or a
+/// bulkhead can be divided. Names are given as their [hashes](crate::engine::Engine::hash), and zero matches any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Selectors {
     /// The only origin.
@@ -31,6 +31,9 @@ pub struct Selectors {
     pub is_outbound_only: bool,
     /// What has an allowance of its own.
     pub per: Per,
+    /// A limit's allowances are for all hosts together. Its overrides then go by their
+    /// [shared hashes](crate::engine::Engine::shared_hash).
+    pub is_shared: bool,
     /// An access rule's list, or the origins that a divided step skips.
     pub origins: List,
     /// The keys that have settings of their own.
@@ -64,6 +67,7 @@ impl StepSpec {
             entrance: 0,
             is_outbound_only: false,
             per: Per::Rule,
+            is_shared: false,
             origins: List::EMPTY,
             overrides: List::EMPTY,
         };
@@ -96,6 +100,7 @@ impl StepSpec {
             | of_role
             | flag(origin != 0 || entrance != 0, Step::SELECTS)
             | flag(!matches!(per, Per::Rule), Step::SELECTS | Step::KEYED)
+            | flag(self.selectors.is_shared, Step::SHARED)
             | flag(is_outbound_only, Step::OUTBOUND)
             | flag(self.shadow, Step::SHADOW)
             | flag(self.warm_up.is_some(), Step::WARMS);

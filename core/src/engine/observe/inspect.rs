@@ -34,7 +34,7 @@ pub struct StepReport {
     pub is_shadow: bool,
     /// Whether it applies to every call of the resource, and so never marks its rule as matched.
     pub applies_to_all: bool,
-    /// Whether it is a cluster limit whose lease is running.
+    /// Whether it is a cluster limit whose lease is running, or whose keys are being shared.
     pub is_leased: bool,
     /// Where it stands.
     pub gauge: Gauge,
@@ -65,7 +65,8 @@ impl Engine<'_> {
                 info: arena.info_of(step),
                 is_shadow: step.has(Step::SHADOW),
                 applies_to_all: !step.has(Step::SELECTIVE),
-                is_leased: crate::engine::rules::Lease::is_running(arena, step, now_ns),
+                is_leased: crate::engine::rules::Lease::is_running(arena, step, now_ns)
+                    || arena.outbox(step).is_some_and(|outbox| outbox.is_heard(now_ns)),
                 gauge: gauge(arena, step, force, now_ns).unwrap_or(Gauge::Unmeasured),
             })))
         })

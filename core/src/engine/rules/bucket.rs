@@ -16,6 +16,12 @@ use crate::key_table::KeyUse;
 use crate::primitives::bucket::{PARITY_BIT, Request};
 use crate::primitives::warm_up::Warmth;
 use crate::{BucketPolicy, Denied, WarmUp};
+#[cfg(feature = "hosted")]
+use {
+    super::{Correction, KeyedWindow},
+    crate::engine::Quota,
+    crate::{Charge, KeyChange, Rate},
+};
 
 const _: () = assert!(BucketPolicy::WORDS <= POLICY_WORDS);
 
@@ -105,6 +111,43 @@ impl Bucket {
     }
 }
 
+#[cfg(feature = "hosted")]
+impl Bucket {
+    /// Replaces the word with what `change` makes of it, whatever the limit says. A key that has no
+    /// entry gets one only if the change `adds` to its debt.
+    fn change(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        adds: bool,
+        change: impl Fn(&BucketPolicy, u64) -> u64,
+    ) -> Result<(), Stop> {
+        let (&Arrival { engine, arena, now_ns, .. }, step) = (arrival, selected.step);
+        let policy = Self::policy(arena, selected.own).ok_or(Stop::Damaged)?;
+        // As in `decide`, the word is loaded before the version.
+        let next = |word| {
+            let word = Self::current(arena, selected, word, now_ns).ok_or(Stop::Damaged)?;
+            let next = change(&policy, word) | parity_of(step);
+            if engine.version() == arrival.version { Ok((next, ())) } else { Err(Stop::Again) }
+        };
+        if step.has(Step::KEYED) {
+            let (table, address) =
+                (engine.keys.table(), arrival.address(selected, KeyUse::Bucket)?);
+            if !adds && table.find(address).is_none() {
+                return Ok(());
+            }
+            return table.update_bucket(address, now_ns, &arrival.keyed_rules(), next, Stop::Full);
+        }
+        let [state] = arena.state(step).ok_or(Stop::Damaged)?;
+        loop {
+            // Acquire pairs with `compete`.
+            let word = state.load(Acquire);
+            if compete(state, word, next(word)?.0) {
+                return Ok(());
+            }
+        }
+    }
+}
+
 impl Rule for Bucket {
     const STAGE: Stage = Stage::Limit;
     const REASON: Reason = Reason::Limit;
@@ -155,10 +198,58 @@ impl Rule for Bucket {
         if step.has(Step::WARMS) {
             warmth()?.record(arrival.now_ns, arrival.call.cost);
         }
+        #[cfg(feature = "hosted")]
+        arrival.share(step, KeyChange::Used, arrival.call.cost.into());
         if wait_ns != 0 && !step.has(Step::SHADOW) {
             taken.wait_ns = taken.wait_ns.max(wait_ns);
         }
         Ok(())
+    }
+
+    #[cfg(feature = "hosted")]
+    fn quota(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Option<Quota> {
+        let (arena, now_ns) = (arrival.arena, arrival.now_ns);
+        let word = match selected.step.has(Step::KEYED) {
+            true => {
+                let address = arrival.address(selected, KeyUse::Bucket).ok()?;
+                arrival.engine.keys.table().find(address).map_or(0, |entry| entry.seen)
+            }
+            false => arena.state_word(selected.step)?,
+        };
+        let policy = Self::policy(arena, selected.own)?;
+        let (word, (tokens, refill_ns)) =
+            (Self::current(arena, selected, word, now_ns)?, policy.size());
+        let reset_after_ns = policy.level(word, now_ns).reset_after_ns;
+        Some(Quota::new(Rate::new(tokens, refill_ns), policy.used(word, now_ns), reset_after_ns))
+    }
+
+    #[cfg(feature = "hosted")]
+    fn charge(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        charge: Charge,
+    ) -> Result<(), Stop> {
+        let now_ns = arrival.now_ns;
+        let charged = |policy: &BucketPolicy, word| policy.charged(word, now_ns, charge);
+        Self::change(arrival, selected, charge.more() != 0, charged)?;
+        let policy = Self::policy(arrival.arena, selected.own).ok_or(Stop::Damaged)?;
+        arrival.share(selected.step, KeyChange::Used, charge.more().into());
+        arrival.share(selected.step, KeyChange::Refunded { age: 0 }, policy.refund(now_ns, charge));
+        Ok(())
+    }
+
+    #[cfg(feature = "hosted")]
+    fn correct(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        correction: Correction,
+    ) -> Result<(), Stop> {
+        let tokens = match correction {
+            Correction::Reset => i64::MIN,
+            Correction::By(tokens) => tokens,
+        };
+        let changed = |policy: &BucketPolicy, word| policy.changed(word, arrival.now_ns, tokens);
+        Self::change(arrival, selected, tokens > 0, changed)
     }
 
     fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {
@@ -179,9 +270,14 @@ impl Rule for Bucket {
             false => 1,
         };
         let overrides = arena.overrides(List(arena.selection(step)?.overrides)).map(|(_, own)| own);
-        let mut policies =
-            [step].into_iter().chain(overrides).filter_map(|own| Self::policy(arena, own));
-        Some(policies.all(|policy| policy.horizon_ns().saturating_mul(slowing) <= idle_ns))
+        let horizon_ns = |own: Step| {
+            #[cfg(feature = "hosted")]
+            if let Some(window) = KeyedWindow::policy(arena, own) {
+                return Some(window.period_ns);
+            }
+            Some(Self::policy(arena, own)?.horizon_ns().saturating_mul(slowing))
+        };
+        Some([step].into_iter().chain(overrides).filter_map(horizon_ns).all(|ns| ns <= idle_ns))
     }
 
     fn owed(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<u64> {

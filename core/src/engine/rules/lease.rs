@@ -3,22 +3,28 @@
 use super::bucket::parity_of;
 use super::select::Selected;
 use super::{Bucket, POLICY_WORDS, Rule, Stage, StepKind, Window};
+use crate::arithmetic::{mul_div, times};
 use crate::atomic::{Acquire, replace};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::tables::arena::{Arena, Step};
-use crate::engine::{Engine, Gauge, Platform, Reason, ResourceId};
+use crate::engine::{Engine, Gauge, Platform, Quota, Reason, ResourceId};
 use crate::primitives::bucket::Request;
 use crate::primitives::lease::{self as primitive, MAX_STOCK};
-use crate::{Denied, LeaseReport, Renewal};
+use crate::{BucketPolicy, Charge, Denied, LEASE_WORDS, LeaseReport, Rate, Renewal};
 
 const _: () = assert!(LeasePolicy::WORDS <= POLICY_WORDS);
 
 record! {
     /// A cluster limit's settings.
-    pub struct LeasePolicy[3] {
+    pub struct LeasePolicy[6] {
         local,
         max_cost,
         hosts,
+        /// The fleet's rate.
+        count,
+        period_ns,
+        /// Whether a host that is cut off is also held to its savings.
+        saves,
     }
 }
 
@@ -27,7 +33,18 @@ impl LeasePolicy {
     /// `hosts`. `max_cost` is the most that the fleet's limit can admit at once.
     pub const fn new(local: Step, max_cost: u64, hosts: u32) -> Self {
         let max_cost = if max_cost < MAX_STOCK { max_cost } else { MAX_STOCK };
-        Self { local: local.0, max_cost, hosts: hosts as u64 }
+        Self { local: local.0, max_cost, hosts: hosts as u64, count: 0, period_ns: 0, saves: 0 }
+    }
+
+    /// States the fleet's rate. A host that `saves` admits, while it is cut off, no more than its
+    /// part of what the fleet had left and its share of the rate since.
+    pub const fn with_rate(self, rate: Rate, saves: bool) -> Self {
+        Self { count: rate.count, period_ns: rate.period_ns, saves: saves as u64, ..self }
+    }
+
+    /// How long this host's share of the rate takes to yield `cost`.
+    fn price_ns(&self, cost: u32) -> u64 {
+        mul_div(self.period_ns, times(self.hosts, cost.into()), self.count)
     }
 }
 
@@ -58,20 +75,62 @@ impl Lease {
         Self::of(arena, step).is_some_and(|(lease, _)| lease.is_running(now_ns))
     }
 
-    /// The lease, and the local limit if that decides the call.
+    /// Passes a call by the stock, or else by the local limit. It takes if there is a `taken`.
     #[inline(always)]
-    fn for_call<'a>(
+    fn pass<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
         step: Step,
-    ) -> Result<(primitive::Lease<'a>, Option<Step>), Stop> {
+    ) -> Result<(), Stop> {
         let (lease, policy) = Self::of(arrival.arena, step).ok_or(Stop::Damaged)?;
-        if u64::from(arrival.call.cost) > policy.max_cost {
-            return Err(Stop::Denied(Denied::NEVER));
+        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
+        let is_running = lease.is_running(now_ns);
+        let leased = match taken {
+            _ if u64::from(cost) > policy.max_cost => Err(Denied::NEVER),
+            _ if !is_running => return Self::pass_locally(arrival, taken, step, policy.saves != 0),
+            Some(_) => lease.take(now_ns, cost),
+            None => lease.check(now_ns, cost),
+        };
+        match leased {
+            // The call waits for a turn at this host's share, and the fleet pays at the next report.
+            Err(_) if Self::lets_wait(arrival.arena, step) => {
+                Self::pass_locally(arrival, taken, step, false)
+            }
+            leased => leased.map_err(Stop::Denied),
         }
-        if lease.is_running(arrival.now_ns) {
-            return Ok((lease, None));
+    }
+
+    #[inline(never)]
+    fn lets_wait(arena: Arena<'_>, step: Step) -> bool {
+        let local = Self::inner_step(arena, step).filter(|local| local.is(StepKind::Bucket));
+        local.and_then(|local| Bucket::policy(arena, local)).is_some_and(|it| it.max_wait_ns != 0)
+    }
+
+    #[inline(never)]
+    fn pass_locally<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+        saves: bool,
+    ) -> Result<(), Stop> {
+        let (lease, policy) = Self::of(arrival.arena, step).ok_or(Stop::Damaged)?;
+        let local = Self::inner_step(arrival.arena, step).ok_or(Stop::Damaged)?;
+        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
+        let pass_savings = |takes| match saves {
+            true => lease.pass_savings(now_ns, policy.price_ns(cost), policy.price_ns(1), takes),
+            false => Ok(()),
+        };
+        match (pass_savings(false), taken) {
+            (Err(unsaved), _) => match arrival.check_special(local) {
+                Err(Stop::Denied(denied)) => Err(Stop::Denied(denied.max(unsaved))),
+                Ok(()) | Err(_) => Err(Stop::Denied(unsaved)),
+            },
+            (Ok(()), None) => arrival.check_special(local),
+            (Ok(()), Some(taken)) => {
+                arrival.take_special(taken, local)?;
+                pass_savings(true).map(|()| lease.note_local(cost)).map_err(Stop::Denied)
+            }
         }
-        Ok((lease, Some(Self::inner_step(arrival.arena, step).ok_or(Stop::Damaged)?)))
     }
 
     /// Charges the local limit as far as it has room, and returns the cost that it then counts.
@@ -88,7 +147,7 @@ impl Lease {
         }
         if local.is(StepKind::Window) {
             let window = Window::of(arena, local)?;
-            let count = window.tally.count(now_ns);
+            let count = window.count(now_ns);
             let cost = cost.min(window.limit.saturating_sub(count));
             window.record(now_ns, cost);
             return Some(count.saturating_add(cost));
@@ -116,16 +175,13 @@ impl Lease {
 impl Rule for Lease {
     const STAGE: Stage = Stage::Limit;
     const REASON: Reason = Reason::Limit;
-    const STATE_WORDS: usize = 8;
+    const STATE_WORDS: usize = LEASE_WORDS;
     /// A refusal is noted as demand.
     const CHECK_WRITES: bool = true;
 
     #[inline(never)]
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
-        match Self::for_call(arrival, selected.step)? {
-            (lease, None) => lease.check(arrival.now_ns, arrival.call.cost).map_err(Stop::Denied),
-            (_, Some(local)) => arrival.check_special(local),
-        }
+        Self::pass(arrival, None, selected.step)
     }
 
     #[inline(never)]
@@ -134,13 +190,54 @@ impl Rule for Lease {
         taken: &mut Taken<'a>,
         selected: Selected,
     ) -> Result<(), Stop> {
-        let cost = arrival.call.cost;
-        match Self::for_call(arrival, selected.step)? {
-            (lease, None) => lease.take(arrival.now_ns, cost).map_err(Stop::Denied),
-            (lease, Some(local)) => {
-                arrival.take_special(taken, local).map(|()| lease.note_local(cost))
+        Self::pass(arrival, Some(taken), selected.step)
+    }
+
+    /// The fleet's limit, and what the fleet has left as far as this host knows or may use.
+    fn quota(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Option<Quota> {
+        let (arena, now_ns) = (arrival.arena, arrival.now_ns);
+        let (lease, policy) = Self::of(arena, selected.step)?;
+        let local = arrival.quota_of(Selected::whole(Self::inner_step(arena, selected.step)?))?;
+        let limit = if policy.max_cost == MAX_STOCK {
+            policy.count.max(MAX_STOCK)
+        } else {
+            policy.max_cost
+        };
+        let size = Rate::new(limit, mul_div(policy.period_ns, limit, policy.count.max(1)));
+        let (fleet, token_ns) = (lease.level(now_ns), policy.price_ns(1));
+        let remaining = match policy.saves {
+            _ if lease.is_running(now_ns) => fleet.remaining,
+            0 => local.remaining(),
+            _ => local.remaining().min(lease.savings_ns(now_ns, token_ns) / token_ns.max(1)),
+        };
+        let reset_after_ns = fleet.reset_after_ns.max(local.reset_after_ns);
+        Some(Quota::new(size, limit.saturating_sub(remaining), reset_after_ns))
+    }
+
+    fn charge(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        charge: Charge,
+    ) -> Result<(), Stop> {
+        let (arena, now_ns) = (arrival.arena, arrival.now_ns);
+        let (lease, policy) = Self::of(arena, selected.step).ok_or(Stop::Damaged)?;
+        let local = Self::inner_step(arena, selected.step).ok_or(Stop::Damaged)?;
+        if lease.is_running(now_ns) {
+            lease.overdraw(charge.more());
+        } else {
+            // A leased call may have found no room in the local limit, and then has none to give back.
+            if charge.more() != 0 || !lease.is_running(charge.admitted_ns) {
+                arrival.charge(Selected::whole(local), charge)?;
             }
+            lease.note_local(charge.more());
         }
+        let rate = Rate::new(policy.count, policy.period_ns);
+        let refund = match BucketPolicy::new(rate, 1, 0) {
+            Ok(bucket) if local.is(StepKind::Bucket) => bucket.refund(now_ns, charge),
+            Ok(_) | Err(_) => charge.less().into(),
+        };
+        lease.note_refund(charge.admitted_ns, refund);
+        Ok(())
     }
 
     fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {

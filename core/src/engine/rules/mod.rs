@@ -17,6 +17,7 @@ kinds! { $
     #[cfg(feature = "hosted")] Lease = 7 in lease,
     #[cfg(feature = "hosted")] Shed = 8 in shed,
     #[cfg(feature = "hosted")] Load = 9 in load,
+    #[cfg(feature = "hosted")] KeyedWindow = 12 in keyed_window,
 }
 
 #[cfg(feature = "hosted")]
@@ -25,11 +26,15 @@ pub(super) mod breaker;
 pub(super) mod bucket;
 mod bulkhead;
 #[cfg(feature = "hosted")]
+mod keyed_window;
+#[cfg(feature = "hosted")]
 pub(super) mod lease;
 #[cfg(feature = "hosted")]
 mod load;
 pub(super) mod retry;
 pub(super) mod select;
+#[cfg(feature = "hosted")]
+mod shared_keys;
 #[cfg(feature = "hosted")]
 mod shed;
 mod timeout;
@@ -59,6 +64,14 @@ pub(crate) enum Stage {
     Last,
 }
 
+/// A change to what a key owes that no call of this host has made.
+#[cfg(feature = "hosted")]
+#[derive(Clone, Copy)]
+pub(crate) enum Correction {
+    Reset,
+    By(i64),
+}
+
 /// What the engine asks of a kind of rule. Where an answer is `None`, the words were damaged.
 pub(crate) trait Rule {
     const STAGE: Stage;
@@ -83,6 +96,28 @@ pub(crate) trait Rule {
         taken: &mut Taken<'a>,
         selected: Selected,
     ) -> Result<(), Stop>;
+
+    /// Where the call stands with a limit.
+    #[cfg(feature = "hosted")]
+    fn quota(_: &Arrival<'_, '_, impl Platform>, _: Selected) -> Option<super::Quota> {
+        None
+    }
+
+    /// Corrects the cost of a call that a limit has counted.
+    #[cfg(feature = "hosted")]
+    fn charge(
+        _: &Arrival<'_, '_, impl Platform>,
+        _: Selected,
+        _: crate::Charge,
+    ) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// Changes what a key owes to a keyed limit.
+    #[cfg(feature = "hosted")]
+    fn correct(_: &Arrival<'_, '_, impl Platform>, _: Selected, _: Correction) -> Result<(), Stop> {
+        Ok(())
+    }
 
     /// Whether [`finish`](Self::finish) has anything to do.
     fn observes(_arena: Arena<'_>, _step: Step) -> Option<bool> {
@@ -148,6 +183,9 @@ pub enum Action {
     /// A limit of zero. It keeps the state of the limit that it replaces, for the one after it.
     #[cfg(feature = "hosted")]
     RefuseAll,
+    /// A sliding window for each key. Its step must be divided.
+    #[cfg(feature = "hosted")]
+    KeyedWindow(crate::keyed_window::KeyedWindowPolicy),
     /// A list of origins, which the step's selectors hold.
     #[cfg(feature = "hosted")]
     Access {
@@ -177,6 +215,8 @@ impl Action {
             #[cfg(feature = "hosted")]
             Self::RefuseAll => (StepKind::Bucket, Step::SHUT, 0),
             #[cfg(feature = "hosted")]
+            Self::KeyedWindow(_) => (StepKind::KeyedWindow, 0, 0),
+            #[cfg(feature = "hosted")]
             Self::Access { allow } => (StepKind::Access, access::flags(*allow), 0),
             #[cfg(feature = "hosted")]
             Self::Lease(_) => (StepKind::Lease, 0, 0),
@@ -197,6 +237,8 @@ impl Action {
             Self::Retry(policy) => policy.store(words),
             #[cfg(feature = "hosted")]
             Self::RefuseAll => bucket::NEVER_USED.store(words),
+            #[cfg(feature = "hosted")]
+            Self::KeyedWindow(policy) => policy.store(words),
             #[cfg(feature = "hosted")]
             Self::Access { .. } => {}
             #[cfg(feature = "hosted")]
@@ -225,6 +267,10 @@ impl Step {
             Some(kind) if !self.has(Self::SYSTEM) => for_kind!(kind, R => R::REASON),
             Some(_) | None => Reason::System,
         }
+    }
+
+    pub(crate) fn is_limit(self) -> bool {
+        self.kind().is_some_and(|kind| for_kind!(kind, R => R::STAGE) == Stage::Limit)
     }
 
     pub(crate) const fn stage(self) -> Stage {

@@ -126,7 +126,11 @@ impl<P: Platform> Arrival<'_, '_, P> {
                 return Ok(None);
             }
             if KEYS && let Some(key) = selection.key_of(self.call) {
-                selected.hash = self.engine.hash(key);
+                selected.hash = match step.has(Step::SHARED) {
+                    #[cfg(feature = "hosted")]
+                    true => self.engine.shared_hash(key),
+                    _ => self.engine.hash(key),
+                };
                 if selected.hash == 0 {
                     if HOSTED && is_taking {
                         self.arena.note_missing_key(self.arena.info_of(step), self.platform);

@@ -4,10 +4,14 @@ use super::select::Selected;
 use super::{POLICY_WORDS, Rule, Stage};
 use crate::atomic::Relaxed;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
+use crate::engine::features::HOSTED;
 use crate::engine::tables::arena::{Arena, Step, WARM_UP_AT};
 use crate::engine::{Gauge, Platform, Reason};
+use crate::primitives::charges::WindowCharges;
 use crate::primitives::warm_up::{Warmth, WarmthWords, set_warm};
 use crate::primitives::window as primitive;
+#[cfg(feature = "hosted")]
+use crate::{Charge, Rate, engine::Quota};
 use crate::{Denied, WarmUp, WindowPolicy};
 
 const _: () = assert!(WindowPolicy::WORDS <= POLICY_WORDS);
@@ -16,6 +20,11 @@ const _: () = assert!(WindowPolicy::WORDS <= POLICY_WORDS);
 pub(super) const LIMIT_STATE_WORDS: usize = 8;
 
 pub(crate) struct Window;
+
+/// The pairs that follow a window's buckets in its ring, and hold its refunds.
+pub(crate) const fn refund_pairs(buckets: usize) -> usize {
+    (buckets + 1).div_ceil(2)
+}
 
 pub(super) fn warmth_words(arena: Arena<'_>, limit: Step) -> Option<&WarmthWords> {
     arena.state::<LIMIT_STATE_WORDS>(limit)?.last_chunk()
@@ -46,7 +55,18 @@ impl Window {
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn of(arena: Arena<'_>, step: Step) -> Option<primitive::Window<'_>> {
         let settings = arena.settings(step)?;
-        Some(WindowPolicy::load(settings.policy())?.over(arena.state(step)?, settings.ring()?))
+        let (policy, ring) = (WindowPolicy::load(settings.policy())?, settings.ring()?);
+        if !HOSTED {
+            return Some(policy.over(arena.state(step)?, ring));
+        }
+        let (buckets, refunds) = ring.split_at(ring.len().min(policy.buckets as usize));
+        let state @ [_, _, _, matter_until_ns, closed_until_ns] = arena.state(step)?;
+        let charges =
+            WindowCharges { matter_until_ns, closed_until_ns, refunds: refunds.as_flattened() };
+        Some(primitive::Window {
+            charges: Some(charges),
+            ..policy.over(state.first_chunk()?, buckets)
+        })
     }
 
     #[inline(never)]
@@ -118,6 +138,35 @@ impl Rule for Window {
         Ok(())
     }
 
+    #[cfg(feature = "hosted")]
+    fn quota(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Option<Quota> {
+        let (window, now_ns) = (Self::of(arrival.arena, selected.step)?, arrival.now_ns);
+        let closed_ns = window.charges?.closed_for_ns(now_ns);
+        let (size, count) =
+            (Rate::new(window.limit, window.tally.interval_ns()), window.count(now_ns));
+        let used = if closed_ns == 0 { count } else { count.max(window.limit) };
+        let empty_ns =
+            if count == 0 { 0 } else { window.tally.latest_ns().saturating_add(size.period_ns) };
+        Some(Quota::new(size, used, empty_ns.saturating_sub(now_ns).max(closed_ns)))
+    }
+
+    #[cfg(feature = "hosted")]
+    fn charge(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        selected: Selected,
+        charge: Charge,
+    ) -> Result<(), Stop> {
+        let window = Self::of(arrival.arena, selected.step).ok_or(Stop::Damaged)?;
+        let charges = window.charges.ok_or(Stop::Damaged)?;
+        if charge.less() != 0 {
+            charges.refund(window.tally, charge.admitted_ns, charge.less().into());
+        } else {
+            charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);
+            window.record(arrival.now_ns, charge.more().into());
+        }
+        Ok(())
+    }
+
     fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {
         let limit = if step.has(Step::SHUT) { 0 } else { Self::of(arena, step)?.limit };
         Some(Gauge::Remaining(limit.saturating_sub(Self::owed(arena, step, now_ns)?)))
@@ -128,7 +177,7 @@ impl Rule for Window {
     }
 
     fn owed(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<u64> {
-        Some(Self::of(arena, step)?.tally.count(now_ns))
+        Some(Self::of(arena, step)?.count(now_ns))
     }
 
     fn carry_over(arena: Arena<'_>, earlier: Step, step: Step, now_ns: u64) -> Option<()> {
@@ -137,7 +186,7 @@ impl Rule for Window {
         if earlier.state_at() != step.state_at() {
             window.record(now_ns, owed);
         } else if before.ring_extent() != arena.settings(step)?.ring_extent() {
-            window.tally.adopt(before.ring()?);
+            window.tally.adopt(Self::of(arena, earlier)?.tally.buckets);
         }
         carry_warmth(arena, earlier, step, owed, now_ns)
     }

@@ -57,6 +57,8 @@ impl Step {
     pub(crate) const SHUT: u64 = 1 << 58;
     /// A breaker that its rule holds closed, or an access list that names who may call.
     pub(crate) const ALLOWS: u64 = 1 << 59;
+    /// A keyed limit whose keys have one allowance for all hosts.
+    pub(crate) const SHARED: u64 = Self::ALLOWS;
     pub(crate) const WARMS: u64 = 1 << 60;
     pub(crate) const KEYED: u64 = 1 << 61;
     /// A bucket whose rate has just changed, and which carries the prior settings.
@@ -117,6 +119,11 @@ impl Step {
     /// Whether it measures its resource for a rule on another one.
     pub const fn is_meter(self) -> bool {
         self.has(Self::METER)
+    }
+
+    #[inline(always)]
+    pub(crate) const fn shares_keys(self) -> bool {
+        self.has(Self::KEYED) && self.has(Self::SHARED)
     }
 
     /// Whether the two can act on one state.

@@ -21,6 +21,8 @@ pub(crate) struct Keys<'a> {
     pub(super) spaces: &'a [Word],
     pub(super) entries: &'a [Pair],
     pub(super) first_level: u32,
+    #[cfg(feature = "hosted")]
+    pub(super) older_groups: &'a [Word],
 }
 
 impl<'a> Keys<'a> {
@@ -58,6 +60,12 @@ impl<'a> Keys<'a> {
 
     pub(crate) const fn space_words(&self) -> &'a [Word] {
         self.spaces
+    }
+
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn older_groups(&self) -> super::older_groups::OlderGroups<'a> {
+        super::older_groups::OlderGroups::new(self.older_groups, self.entries.len())
     }
 
     const fn has_spaces(&self) -> bool {
@@ -133,6 +141,11 @@ impl<P: Platform> Tenants for KeyedRules<'_, '_, P> {
 
     fn settle(&self, word: u64) {
         self.engine.seats().settle(word);
+    }
+
+    #[cfg(feature = "hosted")]
+    fn vacate(&self, entry: crate::key_table::Entry<'_>, now_ns: u64) {
+        self.engine.key_window(entry).vacate(now_ns);
     }
 
     fn grow(&self) -> bool {

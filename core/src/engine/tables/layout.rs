@@ -20,6 +20,9 @@ pub const MAX_OWNER: u16 = permits::OWNER.max as u16;
 /// it is part of the shared layout.
 const PADDING_WORDS: usize = 16;
 
+/// Only a hosted engine has the older groups of keyed windows.
+const TABLES: usize = 8 + crate::engine::features::HOSTED as usize;
+
 /// The most that each of an engine's tables can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacities {
@@ -105,8 +108,11 @@ impl Capacities {
         if !self.is_valid() {
             return 0;
         }
-        let [header, resources, permits, rows, spaces, keys, events, arena] = self.table_words();
-        header + resources + permits + rows + spaces + keys + events + arena
+        let (tables, mut sum, mut table) = (self.table_words(), 0, 0);
+        while let Some((_, [words, ..])) = tables.split_at_checked(table) {
+            (sum, table) = (sum + *words, table + 1);
+        }
+        sum
     }
 
     #[inline(always)]
@@ -141,9 +147,14 @@ impl Capacities {
         }
     }
 
-    const fn table_words(&self) -> [usize; 8] {
+    const fn table_words(&self) -> [usize; TABLES] {
         let spaces = match self.growth() {
             Some(growth) => (growth.keyed_rules as usize + 1).div_ceil(SPACES_IN_WORD),
+            None => 0,
+        };
+        #[cfg(feature = "hosted")]
+        let older = match self.growth() {
+            Some(_) => super::older_groups::OlderGroups::words(self.key_entries as usize),
             None => 0,
         };
         [
@@ -153,6 +164,8 @@ impl Capacities {
             self.row_shape().words(),
             self.padded(spaces, PADDING_WORDS),
             self.padded(2 * self.key_entries as usize, PADDING_WORDS),
+            #[cfg(feature = "hosted")]
+            self.padded(older, PADDING_WORDS),
             self.padded(self.events as usize * EVENT_WORDS, PADDING_WORDS),
             self.arena_words as usize,
         ]
@@ -181,6 +194,8 @@ pub(crate) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
             spaces: table()?,
             entries: table()?.as_chunks().0.get(..capacities.key_entries as usize)?,
             first_level: growth.map_or(capacities.key_entries, |growth| growth.first_key_entries),
+            #[cfg(feature = "hosted")]
+            older_groups: table()?,
         },
         events: Events {
             header,

@@ -23,6 +23,10 @@ pub(super) fn translate(entry: &mut Entry<'_>) -> Result<Kind, Fault> {
     if limit.scope.related.is_some() && limit.warm_up.take().is_some() {
         entry.note("warm-up is dropped, since it cannot follow a related resource");
     }
+    if limit.scope.is_divided() && limit.is_window() {
+        // Where Sentinel's window loses nothing of an even flow, a window for each caller would.
+        limit.burst = Some(limit.rate.count);
+    }
     if entry.is_cluster()? {
         join_cluster(entry, &mut limit)?;
     }

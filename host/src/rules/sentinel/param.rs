@@ -38,7 +38,8 @@ fn limit(entry: &mut Entry<'_>, items: Vec<(String, &Node)>) -> Result<Limit, Fa
         false => node.or("controlBehavior", Node::whole, 0u32)? == 2,
     };
     let extra: u64 = node.or("burstCount", Node::whole, 0)?;
-    let burst = |rate: Rate| (extra > 0 && !is_paced).then(|| rate.count.saturating_add(extra));
+    // Sentinel keeps a token bucket for each value.
+    let burst = |rate: Rate| (!is_paced).then(|| rate.count.saturating_add(extra));
     let mut limit = Limit::new(entry.rate(entry.count()?, period)?);
     limit.burst = burst(limit.rate);
     if is_paced {

@@ -8,12 +8,12 @@ use crate::limits::{MAX_DURATION_NS, MAX_TIME_NS, MILLISECOND_NS, SECOND_NS};
 
 /// The eighth format is never used, since the key table marks its claims with those bits.
 const FORMAT: Field = Field::new(61, 3);
-pub(super) const SEALED: u64 = 1 << 60;
+pub(crate) const SEALED: u64 = 1 << 60;
 const VALUE: Field = Field::new(0, 60);
 
 const MAX_EXPIRY_NS: u64 = MAX_TIME_NS + MAX_DURATION_NS;
-pub(super) const FINEST_NS: u64 = 10_000;
-pub(super) const MAX_COUNT: u64 = (1 << 42) - 1;
+pub(crate) const FINEST_NS: u64 = 10_000;
+pub(crate) const MAX_COUNT: u64 = (1 << 42) - 1;
 
 /// Each format's unit of time and its bits of count. Each unit divides the next.
 const FORMATS: [(u64, u32); 7] = [
@@ -27,25 +27,26 @@ const FORMATS: [(u64, u32); 7] = [
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Group {
-    pub(super) expiry_ns: u64,
-    pub(super) count: u64,
+pub(crate) struct Group {
+    pub(crate) expiry_ns: u64,
+    pub(crate) count: u64,
 }
 
 impl Group {
     #[inline(always)]
-    pub(super) fn unpack(word: u64) -> Self {
+    pub(crate) fn unpack(word: u64) -> Self {
         let (unit_ns, bits) = FORMATS.get(FORMAT.index(word)).copied().unwrap_or_default();
         let value = VALUE.get(word);
         Self { expiry_ns: times(value >> bits, unit_ns), count: value & ((1 << bits) - 1) }
     }
 
     #[inline(always)]
-    pub(super) fn pack(self) -> u64 {
+    pub(crate) fn pack(self) -> u64 {
         let (expiry_ns, count) = (self.expiry_ns.min(MAX_EXPIRY_NS), self.count.min(MAX_COUNT));
         let fits = |(format, (unit_ns, bits)): (u64, (u64, u32))| {
-            (count >> bits == 0)
-                .then(|| FORMAT.put(format) | VALUE.put(expiry_ns.div_ceil(unit_ns) << bits | count))
+            (count >> bits == 0).then(|| {
+                FORMAT.put(format) | VALUE.put(expiry_ns.div_ceil(unit_ns) << bits | count)
+            })
         };
         (0..).zip(FORMATS).find_map(fits).unwrap_or_default()
     }

@@ -14,12 +14,10 @@
 //!
 //! Loads are Acquire and pair with `replace`: whoever sees step 3 also sees step 2.
 
-mod group;
-
-use self::group::{FINEST_NS, Group, MAX_COUNT, SEALED};
 use crate::arithmetic::{mul_div, plus, times};
 use crate::atomic::{Acquire, Word, compete, replace};
-use crate::limits::{MAX_TIME_NS, is_duration};
+use crate::limits::MAX_TIME_NS;
+use crate::primitives::group::{FINEST_NS, Group, MAX_COUNT, SEALED};
 use crate::{BucketLevel, ConfigError, Denied, Rate};
 
 /// The groups of a key besides its newest.
@@ -43,8 +41,8 @@ pub fn fresh(from_ns: u64) -> u64 {
 pub struct KeyWindow<'a> {
     /// The word that decides each call.
     pub newest: &'a Word,
-    /// The other groups, in no order.
-    pub older: &'a [Word; OLDER_GROUPS],
+    /// The other groups, in no order. Without them, all calls join the newest.
+    pub older: Option<&'a [Word; OLDER_GROUPS]>,
     /// A value of `newest`, loaded with Acquire.
     pub seen: u64,
 }
@@ -70,7 +68,8 @@ impl KeyWindow<'_> {
 
     #[inline(always)]
     fn load_older(&self) -> Older {
-        self.older.each_ref().map(|word| word.load(Acquire))
+        self.older
+            .map_or([0; OLDER_GROUPS], |words| words.each_ref().map(|word| word.load(Acquire)))
     }
 
     /// The older words, if they go with the newest as it was seen.
@@ -94,10 +93,33 @@ impl KeyWindow<'_> {
         self.live(self.load_older(), now_ns).map(|group| group.count).sum()
     }
 
+    /// Empties the older words of a key whose entry is to go to another before it is idle.
+    pub(crate) fn vacate(&self, now_ns: u64) {
+        if let Some(older) = self.load_checked() {
+            self.empty_older(older, now_ns, 0);
+        }
+    }
+
+    /// Empties those of the `older` groups that expire at `from_ns` or later.
+    fn empty_older(&self, older: Older, now_ns: u64, from_ns: u64) {
+        for (word, mut seen) in self.older.into_iter().flatten().zip(older) {
+            let expiry_ns = Group::unpack(seen).expiry_ns;
+            // Not zero, which a paused helper of a roll may have seen there.
+            let emptied = Group { expiry_ns: expiry_ns.min(now_ns).max(1), count: 0 };
+            // A refund may lower the word meanwhile. Any other change puts a later group there.
+            while expiry_ns >= from_ns
+                && Group::unpack(seen).expiry_ns == expiry_ns
+                && !replace(word, seen, emptied.pack())
+            {
+                seen = word.load(Acquire);
+            }
+        }
+    }
+
     /// Takes up to `amount` off the first group that has a count and expires at `from_ns` or later,
     /// and returns how much that was.
     fn try_lower(&self, from_ns: u64, amount: u64) -> Option<u64> {
-        let older = self.older.iter().zip(self.load_checked()?);
+        let older = self.older.into_iter().flatten().zip(self.load_checked()?);
         let target = older
             .filter(|(_, seen)| Group::unpack(*seen).expiry_ns < self.newest().expiry_ns)
             .chain([(self.newest, self.seen)])
@@ -126,9 +148,6 @@ impl KeyedWindowPolicy {
         if let Err(error) = rate.interval_ticks() {
             return Err(error);
         }
-        if !is_duration(rate.period_ns) {
-            return Err(ConfigError::Duration);
-        }
         // So few calls can have a group each, and then none leaves late.
         let is_exact = rate.count <= OLDER_GROUPS as u64;
         let quarter_ns = rate.period_ns.div_ceil(OLDER_GROUPS as u64).next_multiple_of(FINEST_NS);
@@ -151,6 +170,13 @@ impl KeyedWindowPolicy {
     #[inline(always)]
     fn end_ns(&self, group: Group) -> u64 {
         times(group.expiry_ns.div_ceil(self.group_ns.max(1)), self.group_ns)
+    }
+
+    /// Whether a call at `now_ns` belongs to a later group than the newest, which still counts.
+    #[inline(always)]
+    pub fn must_roll(&self, window: KeyWindow<'_>, now_ns: u64) -> bool {
+        let group = window.newest();
+        group.count != 0 && group.expiry_ns > now_ns && self.expiry_ns(now_ns) > self.end_ns(group)
     }
 
     /// Whether `cost` fits. It writes nothing.
@@ -192,7 +218,7 @@ impl KeyedWindowPolicy {
             group.expiry_ns = self.expiry_ns(group.expiry_ns);
         } else if group.expiry_ns <= now_ns.min(MAX_TIME_NS) {
             group.count = 0;
-        } else if group.count != 0 && expiry_ns > self.end_ns(group) && self.starts_roll(window) {
+        } else if self.must_roll(window, now_ns) && self.starts_roll(window) {
             return false;
         }
         // A stamp older than one already admitted counts as that later time.
@@ -212,7 +238,8 @@ impl KeyedWindowPolicy {
         // Every call of the next group counts as later than this, whatever its own stamp.
         let next_from_ns = self.end_ns(window.newest()).saturating_sub(self.period_ns);
         let oldest = window.load_older().map(Group::unpack).into_iter().min_by_key(|g| g.expiry_ns);
-        let is_free = oldest.is_some_and(|group| group.expiry_ns <= next_from_ns || group.count == 0);
+        let is_free = window.older.is_some()
+            && oldest.is_some_and(|group| group.expiry_ns <= next_from_ns || group.count == 0);
         if is_free {
             replace(window.newest, window.seen, window.seen | SEALED);
         }
@@ -223,8 +250,10 @@ impl KeyedWindowPolicy {
     #[inline(never)]
     fn finish_roll(&self, window: KeyWindow<'_>) {
         let (Some(older), sealed) = (window.load_checked(), window.newest()) else { return };
-        if !older.iter().any(|word| Group::unpack(*word).expiry_ns == sealed.expiry_ns) {
-            let words = window.older.iter().zip(older);
+        // Only damage seals a key that has no older words.
+        let is_copy = |word: &u64| Group::unpack(*word).expiry_ns == sealed.expiry_ns;
+        if window.older.is_some() && !older.iter().any(is_copy) {
+            let words = window.older.into_iter().flatten().zip(older);
             let oldest = words.min_by_key(|(_, seen)| Group::unpack(*seen).expiry_ns);
             if !oldest.is_some_and(|(word, seen)| replace(word, seen, window.seen & !SEALED)) {
                 return;
@@ -288,18 +317,7 @@ impl KeyedWindowPolicy {
         {
             return false;
         }
-        for (word, seen) in window.older.iter().zip(older) {
-            let expiry_ns = Group::unpack(seen).expiry_ns;
-            let emptied = Group { expiry_ns: expiry_ns.min(now_ns), count: 0 };
-            let mut seen = seen;
-            // A refund may lower the word meanwhile. Any other change puts a later group there.
-            while expiry_ns >= from_ns
-                && Group::unpack(seen).expiry_ns == expiry_ns
-                && !replace(word, seen, emptied.pack())
-            {
-                seen = word.load(Acquire);
-            }
-        }
+        window.empty_older(older, now_ns, from_ns);
         true
     }
 

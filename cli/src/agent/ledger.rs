@@ -1,0 +1,134 @@
+//! What every key owes to one cluster limit. Each host keeps a copy, by applying the same batches.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+
+use resilience::ClusterLimit;
+use resilience::primitives::KeyChange;
+
+use super::debt::Debt;
+use crate::fleet::usage::{Batch, Decoder, Encoder};
+
+/// How long a sender that has gone quiet might still repeat its last batch.
+const SENDER_MEMORY_NS: i64 = 3_600_000_000_000;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Each key's debt, and its time in `timers`.
+    debts: HashMap<u64, (Debt, i64)>,
+    timers: BinaryHeap<Reverse<(i64, u64)>>,
+    /// The last batch of each sender, and its time.
+    senders: HashMap<u64, (u64, i64)>,
+    /// The keys whose debts have changed since this was last taken.
+    pub changed: HashSet<u64>,
+}
+
+impl Ledger {
+    pub fn change(&mut self, limit: &ClusterLimit, at_ns: i64, change: (u64, KeyChange, u64)) {
+        let (key, change, amount) = change;
+        let (debt, _) = self.debts.entry(key).or_insert((Debt::default(), i64::MAX));
+        match change {
+            KeyChange::Used => debt.add(limit.allowance(key), at_ns, amount),
+            KeyChange::Refunded { age } => debt.refund(limit.allowance(key), at_ns, age, amount),
+            KeyChange::Reset => *debt = Debt::default(),
+        }
+        self.changed.insert(key);
+    }
+
+    /// Notes that a batch counts. False if it did already.
+    pub fn note_batch(&mut self, batch: &Batch, at_ns: i64) -> bool {
+        let last = self.senders.entry(batch.sender).or_insert((0, at_ns));
+        let is_new = batch.serial > last.0;
+        *last = (last.0.max(batch.serial), at_ns);
+        is_new
+    }
+
+    pub fn apply(&mut self, limit: &ClusterLimit, at_ns: i64, batch: &Batch) {
+        if self.note_batch(batch, at_ns) {
+            batch.changes.iter().for_each(|change| self.change(limit, at_ns, *change));
+        }
+    }
+
+    /// Marks the keys whose counts have fallen by `now_ns`, and forgets senders that are long gone.
+    pub fn run_timers(&mut self, now_ns: i64) {
+        while let Some(Reverse((due_ns, key))) = self.timers.peek().copied()
+            && due_ns <= now_ns
+        {
+            self.timers.pop();
+            if let Some((_, timer_ns)) = self.debts.get_mut(&key).filter(|(_, ns)| *ns == due_ns) {
+                *timer_ns = i64::MAX;
+                self.changed.insert(key);
+            }
+        }
+        self.senders.retain(|_, (_, at_ns)| now_ns - *at_ns < SENDER_MEMORY_NS);
+    }
+
+    /// What a key owes now. It is marked again when that falls, and dropped when it is paid.
+    pub fn owed(&mut self, limit: &ClusterLimit, key: u64, now_ns: i64) -> u64 {
+        let Some((debt, timer_ns)) = self.debts.get_mut(&key) else { return 0 };
+        debt.advance(limit.allowance(key), now_ns);
+        let (owed, next_ns) = (debt.owed(), debt.next_change_ns(limit.allowance(key)));
+        if debt.is_paid() {
+            self.debts.remove(&key);
+        } else if next_ns < *timer_ns {
+            *timer_ns = next_ns;
+            self.timers.push(Reverse((next_ns, key)));
+        }
+        owed
+    }
+
+    /// Marks every key, as when the limit's rate has changed.
+    pub fn change_all(&mut self) {
+        self.changed.extend(self.debts.keys());
+    }
+
+    pub fn encode(&mut self, limit: &ClusterLimit, now_ns: i64) -> Vec<u8> {
+        let mut out = Encoder::default();
+        out.number(self.senders.len() as u64);
+        for (sender, (serial, at_ns)) in &self.senders {
+            out.name(*sender);
+            out.number(*serial);
+            out.number((now_ns - at_ns).max(0).cast_unsigned());
+        }
+        for (key, (debt, _)) in &mut self.debts {
+            debt.advance(limit.allowance(*key), now_ns);
+            out.name(*key);
+            debt.encode(now_ns, &mut out);
+        }
+        out.0
+    }
+
+    /// As much of a snapshot as can be read. It was taken at `at_ns`.
+    pub fn decode(bytes: &[u8], at_ns: i64) -> Self {
+        let mut input = Decoder(bytes);
+        let senders = (0..input.number().unwrap_or(0)).map_while(|_| {
+            let (sender, serial, age_ns) = (input.name()?, input.number()?, input.number()?);
+            Some((sender, (serial, at_ns - age_ns.min(SENDER_MEMORY_NS as u64).cast_signed())))
+        });
+        let senders = senders.collect();
+        let debt = || Some((input.name()?, (Debt::decode(at_ns, &mut input)?, i64::MAX)));
+        let mut ledger =
+            Self { debts: std::iter::from_fn(debt).collect(), senders, ..Self::default() };
+        ledger.change_all();
+        ledger
+    }
+
+    /// Keeps each of `own`'s debts that is larger, and tells whether there was one. A server that
+    /// has lost its data knows less than its hosts.
+    pub fn keep_larger(&mut self, limit: &ClusterLimit, own: Self, now_ns: i64) -> bool {
+        let mut knew_more = false;
+        for (key, (mut debt, _)) in own.debts {
+            debt.advance(limit.allowance(key), now_ns);
+            if debt.owed() > self.owed(limit, key, now_ns) {
+                self.debts.insert(key, (debt, i64::MAX));
+                knew_more = true;
+            }
+            self.changed.insert(key);
+        }
+        for (sender, last) in own.senders {
+            let known = self.senders.entry(sender).or_insert(last);
+            *known = last.max(*known);
+        }
+        knew_more
+    }
+}

@@ -1,0 +1,156 @@
+//! One allowance for each key, over a fleet.
+
+use resilience::Call;
+
+use super::fleet::{Fleet, Log, Random, cluster_limit};
+
+const MINUTE_MS: u64 = 60_000;
+const KINDS: [&str; 2] = ["", "burst = 120"];
+
+fn fleet(hosts: usize, settings: &str) -> Fleet {
+    Fleet::new(hosts, &cluster_limit(&format!("per = 'key'\n{settings}")))
+}
+
+fn ann() -> Call<'static> {
+    Call::new().key("ann")
+}
+
+fn admits(fleet: &Fleet, host: usize, call: Call<'_>, calls: usize) -> usize {
+    (0..calls).filter(|_| fleet.hosts[host].guard.allow_with(&call).is_ok()).count()
+}
+
+/// What each host says that a key has left, once they have had time to agree.
+fn remaining(fleet: &mut Fleet, call: Call<'_>) -> Vec<u64> {
+    fleet.idle(500);
+    fleet.hosts.iter().map(|host| host.guard.quota(&call).unwrap().unwrap().remaining).collect()
+}
+
+/// One call every `every_ms`, to each of three hosts in turn.
+fn spread(fleet: &mut Fleet, span_ms: u64, every_ms: u64) -> Log {
+    let mut log = Log::default();
+    fleet.run(span_ms, |fleet| {
+        let host = (fleet.now_ms / every_ms % 3) as usize;
+        if fleet.now_ms % every_ms == 0 && admits(fleet, host, ann(), 1) == 1 {
+            log.0.push((fleet.now_ms, host));
+        }
+    });
+    log
+}
+
+#[test]
+fn a_key_spread_over_three_hosts_gets_95_to_110_percent_of_its_rate() {
+    for every_ms in [400, 50] {
+        let log = spread(&mut fleet(3, "rate = '120/min'"), 3 * MINUTE_MS, every_ms);
+        println!(
+            "a call every {every_ms} ms: {} in 3 min, {} in one",
+            log.total(),
+            log.most_in(MINUTE_MS)
+        );
+        assert!((3 * 114..=3 * 132).contains(&log.total()), "{}", log.total());
+        assert!(log.most_in(MINUTE_MS) <= 132);
+    }
+}
+
+#[test]
+fn a_key_that_goes_over_on_all_hosts_at_once_pays_that_back() {
+    for kind in KINDS {
+        let mut fleet = fleet(3, &format!("rate = '120/10s'\n{kind}"));
+        assert_eq!([0, 1, 2].map(|host| admits(&fleet, host, ann(), 200)), [120; 3]);
+        fleet.idle(300);
+        // A window is full for three periods. A bucket has its first token after two.
+        let refused_ms = if kind.is_empty() { 29_000 } else { 19_000 };
+        assert_eq!(spread(&mut fleet, refused_ms, 100).total(), 0, "{kind}");
+        assert!(spread(&mut fleet, 2000, 100).total() > 0, "{kind}");
+        assert_eq!(admits(&fleet, 0, Call::new().key("bob"), 200), 120);
+    }
+}
+
+#[test]
+fn charges_resets_and_overrides_hold_on_every_host() {
+    for kind in ["", "burst = 1000"] {
+        let overrides = "overrides = { 7 = { rate = '5000/day', burst = 5000 } }";
+        let mut fleet = fleet(2, &format!("rate = '1000/day'\n{kind}\n{overrides}"));
+        let (guard, call) = (fleet.hosts[0].guard.clone(), ann().cost(50));
+        let permit = guard.enter_with(&call).unwrap();
+        permit.charge(&call, 700).unwrap();
+        assert_eq!(remaining(&mut fleet, call), [300; 2], "{kind}");
+        permit.charge(&call.cost(700), 100).unwrap();
+        assert_eq!(remaining(&mut fleet, call), [900; 2], "{kind}");
+
+        assert!(fleet.hosts[1].guard.reset(&call).unwrap());
+        assert_eq!(admits(&fleet, 1, ann(), 3), 3);
+        assert_eq!(remaining(&mut fleet, call), [997; 2], "{kind}");
+
+        assert_eq!(admits(&fleet, 0, Call::new().key(7).cost(2000), 1), 1);
+        assert_eq!(remaining(&mut fleet, Call::new().key("7")), [3000; 2], "{kind}");
+    }
+}
+
+#[test]
+fn each_call_counts_once_through_losses_restarts_snapshots_and_new_hosts() {
+    for seed in 0..3 {
+        let mut fleet = fleet(3, "rate = '1000/day'");
+        (fleet.random, fleet.loss_percent, fleet.delay_ms) = (Random(seed), 3, [0, 40]);
+        let mut used = [0; 50];
+        for round in 0..6 {
+            fleet.run(4000, |fleet| {
+                let (host, key) = (fleet.random.below(3) as usize, fleet.random.below(50));
+                used[key as usize] += admits(fleet, host, Call::new().key(key), 1) as u64;
+            });
+            fleet.loss_percent = 0;
+            fleet.idle(1500);
+            fleet.stop_agent(round % 3);
+            fleet.start_agent(round % 3);
+            fleet.loss_percent = 3;
+        }
+        let newcomer = fleet.add_host();
+        fleet.start_agent(newcomer);
+        fleet.loss_percent = 0;
+        fleet.idle(1500);
+        for (key, used) in (0_u64..).zip(used) {
+            let quota = |host: &super::fleet::Host| host.guard.quota(&Call::new().key(key));
+            let counts: Vec<_> =
+                fleet.hosts.iter().map(|host| quota(host).unwrap().unwrap().used).collect();
+            assert_eq!(counts, [used; 4], "seed {seed}, key {key}");
+        }
+    }
+}
+
+#[test]
+fn hosts_that_were_cut_off_add_up_afterwards_and_restore_a_server_that_lost_its_data() {
+    let mut fleet = fleet(2, "rate = '100/day'");
+    fleet.loss_percent = 100;
+    for _ in 0..3 {
+        assert_eq!([0, 1].map(|host| admits(&fleet, host, ann(), 10)), [10; 2]);
+        fleet.idle(2000);
+    }
+    fleet.loss_percent = 0;
+    fleet.idle(1500);
+    assert_eq!(remaining(&mut fleet, ann()), [40; 2]);
+    fleet.idle(3000);
+    fleet.redis.lose_data();
+    fleet.idle(1000);
+    let newcomer = fleet.add_host();
+    fleet.start_agent(newcomer);
+    assert_eq!(remaining(&mut fleet, ann()), [40; 3]);
+}
+
+#[test]
+fn memory_on_the_server_follows_the_keys_in_debt_and_not_the_calls() {
+    let mut fleet = fleet(2, "rate = '1000/10s'");
+    let bytes = |fleet: &mut Fleet| -> usize {
+        let connection = &mut fleet.redis.connection;
+        let key: Vec<String> = redis::cmd("KEYS").arg("keys:*").query(connection).unwrap();
+        let values: Vec<Vec<u8>> = redis::cmd("HVALS").arg(key).query(connection).unwrap();
+        values.iter().map(Vec::len).sum()
+    };
+    // 30,000 calls, which make 300 KB of batches.
+    fleet.run(30_000, |fleet| {
+        let call = Call::new().key(fleet.now_ms % 100);
+        assert_eq!(admits(fleet, fleet.now_ms as usize % 2, call, 1), 1);
+    });
+    let busy = bytes(&mut fleet);
+    assert!(busy < 100 * 700, "{busy}");
+    fleet.idle(35_000);
+    assert!(bytes(&mut fleet) < 200, "{}", bytes(&mut fleet));
+}

@@ -1,0 +1,194 @@
+//! What limits offer besides a verdict: a look at what is left, a call's true cost, and a reset.
+//!
+//! None of it is on the path of a call. Each walks the resource's plan again, under a brief pin.
+
+use super::arrival::{Arrival, Stop};
+use crate::atomic::Relaxed;
+use crate::engine::rules::select::Selected;
+use crate::engine::rules::{Bucket, Correction, Rule, StepKind};
+use crate::engine::tables::arena::Step;
+use crate::engine::tables::plan::PlanView;
+use crate::engine::{Call, Engine, ExitError, PermitId, Platform, ResourceId};
+use crate::{Charge, Force, KeyChange, Rate};
+
+/// Where a call's key stands with one limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    /// The most cost that the limit admits at once: a window's count, or a bucket's burst.
+    pub limit: u64,
+    /// The cost that counts now. It is above the limit for a key that is in debt.
+    pub used: u64,
+    /// The time until all of the limit is back.
+    pub reset_after_ns: u64,
+    /// A window's period, or the time that a bucket takes to refill.
+    pub period_ns: u64,
+    /// The rule's id.
+    pub rule: u32,
+}
+
+impl Quota {
+    pub(crate) const fn new(size: Rate, used: u64, reset_after_ns: u64) -> Self {
+        Self { limit: size.count, used, reset_after_ns, period_ns: size.period_ns, rule: 0 }
+    }
+
+    /// The cost that the limit would admit now.
+    pub const fn remaining(&self) -> u64 {
+        self.limit.saturating_sub(self.used)
+    }
+}
+
+impl<P: Platform> Arrival<'_, '_, P> {
+    pub(crate) fn quota_of(&self, selected: Selected) -> Option<Quota> {
+        let quota = for_kind!(selected.own.kind()?, R => R::quota(self, selected))?;
+        let limit = if selected.own.has(Step::SHUT) { 0 } else { quota.limit };
+        Some(Quota { limit, rule: self.arena.rule_of(selected.step), ..quota })
+    }
+
+    pub(crate) fn charge(&self, selected: Selected, charge: Charge) -> Result<(), Stop> {
+        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::charge(self, selected, charge))
+    }
+
+    pub(crate) fn correct(&self, selected: Selected, correction: Correction) -> Result<(), Stop> {
+        let kind = selected.own.kind().ok_or(Stop::Damaged)?;
+        for_kind!(kind, R => R::correct(self, selected, correction))
+    }
+
+    /// The step as it applies to the call, if it is a limit that counts the call's cost.
+    fn select_limit(&self, step: Step) -> Option<Selected> {
+        self.select(step, false).ok()?.filter(|_| step.is_limit() && !step.has(Step::GATE))
+    }
+}
+
+impl<'a> Engine<'a> {
+    /// Acts on a resource's plan as `call` would meet it. `None` if the resource is gone, or no
+    /// permit record is free.
+    pub(crate) fn with_arrival<P: Platform, T>(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &P,
+        act: impl FnOnce(&Arrival<'_, 'a, P>, PlanView<'a>) -> T,
+    ) -> Option<T> {
+        self.with_plan(id, platform, |plan, version| {
+            let arrival = Arrival {
+                engine: self,
+                arena: self.arena,
+                call,
+                platform,
+                resource: id.index,
+                version,
+                force: Force::Auto,
+                now_ns,
+                is_pinned: true,
+            };
+            act(&arrival, plan)
+        })
+    }
+
+    /// Runs `change` once on each limit that counts `call`, even if a reload comes between.
+    fn change_limits<P: Platform>(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &P,
+        mut change: impl FnMut(&Arrival<'_, 'a, P>, Selected) -> Result<(), Stop>,
+    ) -> Option<()> {
+        // A rule's state stays where it is through reloads, so its place says how far this has got.
+        let mut done_up_to = 0;
+        let mut pass = |arrival: &Arrival<'_, 'a, P>, plan: PlanView<'a>| {
+            while let Some(step) = plan
+                .steps()
+                .filter(|step| step.state_at() > done_up_to)
+                .min_by_key(|it| it.state_at())
+            {
+                let changed = arrival.select_limit(step).map(|selected| change(arrival, selected));
+                if matches!(changed, Some(Err(Stop::Again))) {
+                    return false;
+                }
+                done_up_to = step.state_at();
+            }
+            true
+        };
+        while !self.with_arrival(id, call, now_ns, platform, &mut pass)? {}
+        Some(())
+    }
+
+    /// Tells `found` where `call` stands with each limit that could refuse it, and takes nothing.
+    /// `None` if the resource is gone, or no permit record is free.
+    pub fn quotas(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+        found: impl FnMut(Quota),
+    ) -> Option<()> {
+        self.with_arrival(id, call, now_ns, platform, |arrival, plan| {
+            let own =
+                plan.steps().filter(|step| !step.has(Step::SHADOW | Step::SYSTEM | Step::METER));
+            own.filter_map(|step| arrival.quota_of(arrival.select_limit(step)?)).for_each(found);
+        })
+    }
+
+    /// Forgets what the key or origin of `call` owes to each limit that is divided by it, and tells
+    /// whether there is one. `None` if the resource is gone, or no permit record is free.
+    pub fn reset(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<bool> {
+        let mut is_keyed = false;
+        self.change_limits(id, call, now_ns, platform, |arrival, selected| {
+            if selected.step.has(Step::KEYED) {
+                is_keyed = true;
+                arrival.correct(selected, Correction::Reset)?;
+                arrival.share(selected.step, KeyChange::Reset, 1);
+            }
+            Ok(())
+        })?;
+        Some(is_keyed)
+    }
+
+    /// Makes `cost` the cost of a call that is in flight. `call` is as it was admitted, with the cost
+    /// that counts so far. False if no permit record is free, and nothing has changed.
+    pub fn charge(
+        &self,
+        permit: PermitId,
+        call: &Call<'_>,
+        cost: u32,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<bool, ExitError> {
+        let record = self.permits.redeem(permit, platform.owner())?;
+        let id = self.resource_at(record.summary().resource()).ok_or(ExitError::Stale)?.0;
+        // Another thread may end the call meanwhile, and its plan then be reused.
+        let arena = self.backed_arena();
+        let admitted_under = arena.plan(record.plan()).ok_or(ExitError::Stale)?;
+        // The record has the start of the work, which is later by the wait. Relaxed: see the table.
+        let steps = admitted_under.steps().flat_map(|step| arena.with_inner_step(step));
+        let buckets = steps.filter(|step| step.is(StepKind::Bucket));
+        let waits = buckets.filter_map(|step| Some(Bucket::policy(arena, step)?.max_wait_ns));
+        let admitted_ns = record.start_ns().load(Relaxed).saturating_sub(waits.max().unwrap_or(0));
+        let charge = Charge { admitted_ns, counted: call.cost, cost };
+
+        let charged = self.change_limits(id, call, now_ns, platform, |arrival, selected| {
+            // Only the state that counted the call can give some back, and only over the same period.
+            let is_same = |earlier: Step| {
+                let period_ns = |selected| Some(arrival.quota_of(selected)?.period_ns);
+                earlier == selected.step
+                    || earlier.state_at() == selected.step.state_at()
+                        && self.permits.redeem(permit, platform.owner()).is_ok()
+                        && arrival.select_limit(earlier).and_then(period_ns) == period_ns(selected)
+            };
+            match charge.more() != 0 || charge.less() != 0 && admitted_under.steps().any(is_same) {
+                true => arrival.charge(selected, charge),
+                false => Ok(()),
+            }
+        });
+        Ok(charged.is_some())
+    }
+}

@@ -1,0 +1,260 @@
+//! Keyed windows, looks at a quota, charges and resets.
+
+use std::time::Duration;
+
+use resilience::http::HeaderStyle;
+use resilience::{Call, Capacities, ExitError, Guard, Reason};
+
+use crate::support::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// Every algorithm, at 100 a minute.
+const KINDS: [&str; 4] = ["", "per='key'", "burst=100", "burst=100;per='key'"];
+
+fn limit(settings: &str) -> String {
+    format!("[[limit]];resource='a';{settings};")
+}
+
+fn ann() -> Call<'static> {
+    Call::new().key("ann")
+}
+
+fn remaining(guard: &Guard, call: Call<'_>) -> u64 {
+    guard.quota(&call).unwrap().unwrap().remaining
+}
+
+#[test]
+fn a_keyed_rate_admits_at_most_its_count_in_any_span_and_a_burst_makes_it_a_bucket() {
+    for (settings, in_a_minute) in [("per='key'", 5), ("per='origin'", 5), ("per='key';burst=5", 9)]
+    {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='5/min';{settings}")));
+        let second = |_| (passes_with(&guard, ann().origin("ann"), 9), clock.advance(ms(1000))).0;
+        assert_eq!((0..60).map(second).sum::<usize>(), in_a_minute, "{settings}");
+    }
+}
+
+#[test]
+fn thousands_of_keys_at_four_fifths_of_their_rate_are_never_refused() {
+    let (_engine, guard, clock) = manual(&limit("rate='8/min';per='key'"));
+    for _ in 0..20 {
+        assert!((0..3000).all(|key| guard.allow_with(&Call::new().key(key)).is_ok()));
+        clock.advance(MINUTE * 5 / 4 / 8);
+    }
+}
+
+#[test]
+fn an_override_is_a_window_unless_it_has_a_burst_even_under_a_rate_of_zero() {
+    let overrides = "overrides={ann='9/min', bob={rate='60/min', burst=3}, eve='0/min'}";
+    for (rate, others) in [(5, 5), (0, 0)] {
+        let (_engine, guard, clock) =
+            manual(&limit(&format!("rate='{rate}/min';per='key';{overrides}")));
+        let all = || {
+            ["ann", "bob", "eve", "sam"].map(|key| passes_with(&guard, Call::new().key(key), 20))
+        };
+        assert_eq!(all(), [9, 3, 0, others]);
+        clock.advance(ms(20_000));
+        assert_eq!(all(), [0, 3, 0, 0]);
+    }
+}
+
+#[test]
+fn reloads_keep_what_a_key_has_used() {
+    let rules = |rate: &str, bob: u32| {
+        limit(&format!(
+            "rate='{rate}';per='key';overrides={{bob={{rate='{bob}/day', burst={bob}}}}}"
+        ))
+    };
+    let (engine, guard, clock) = manual(&rules("10/day", 10));
+    let both = |calls| ["ann", "bob"].map(|key| passes_with(&guard, Call::new().key(key), calls));
+    assert_eq!(both(4), [4, 4]);
+    reload(&engine, &rules("0/day", 10));
+    reload(&engine, &rules("6/day", 6));
+    assert_eq!(both(9), [2, 2]);
+    reload(&engine, &rules("8/min", 6));
+    assert_eq!(both(9), [2, 0]);
+    clock.advance(MINUTE);
+    assert_eq!(both(9), [8, 0]);
+}
+
+#[test]
+fn a_keyed_window_warms_up() {
+    let (_engine, guard, clock) = manual(&limit("rate='30/s';per='key';warm_up='3s'"));
+    let second = |_| (passes_with(&guard, ann(), 99), clock.advance(ms(1000))).0;
+    let admitted: Vec<_> = (0..8).map(second).collect();
+    assert_eq!([admitted[0], admitted[7]], [10, 30]);
+}
+
+#[test]
+fn a_key_inherits_nothing_from_a_removed_rule_that_had_its_entry() {
+    let named = |name| limit(&format!("name='{name}';rate='10/day';per='key'"));
+    let (engine, clock) = sized(&named("old"), Capacities { keys: 16, ..SMALL });
+    let guard = engine.guard("a").unwrap();
+    let all =
+        |calls| (0..8).map(|key| passes_with(&guard, Call::new().key(key), calls)).sum::<usize>();
+    for _ in 0..3 {
+        assert_eq!(all(3), 24);
+        clock.advance(MINUTE * 60 * 7);
+    }
+    for name in ["second", "third", "fourth"] {
+        reload(&engine, &named(name));
+        assert_eq!(all(20), 80);
+    }
+}
+
+#[test]
+fn a_look_takes_nothing_and_gives_the_tightest_limit_that_could_refuse() {
+    let rules = [
+        "name='daily';rate='12/day';per='key'",
+        "name='all';rate='10/min'",
+        "rate='1/min';shadow=true",
+        "rate='1/min';origin='batch'",
+    ];
+    let (engine, guard, clock) = manual(&rules.map(limit).concat());
+    let look = || {
+        let quota = guard.quota(&ann()).unwrap().unwrap();
+        (guard.label(quota.rule).unwrap().0, quota.limit, quota.remaining, quota.reset_after)
+    };
+    assert_eq!([look(), look()], [(); 2].map(|()| ("all".into(), 10, 10, Duration::ZERO)));
+    assert_eq!(passes_with(&guard, ann(), 7), 7);
+    clock.advance(ms(1000));
+    assert_eq!(look(), ("all".into(), 10, 3, ms(59_000)));
+    clock.advance(ms(59_000));
+    assert_eq!(look(), ("daily".into(), 12, 5, MINUTE * (24 * 60 - 1)));
+    assert_eq!(refusal_of(&guard, ann().cost(6)).quota(&ann()).unwrap().unwrap().limit, 12);
+    assert_eq!(engine.guard("b").unwrap().quota(&ann()).unwrap(), None);
+}
+
+#[test]
+fn more_goes_into_debt_and_less_comes_back() {
+    for kind in KINDS {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let permit = guard.enter_with(&ann().cost(50)).unwrap();
+        permit.charge(&ann().cost(50), 10).unwrap();
+        assert_eq!(remaining(&guard, ann()), 90, "{kind}");
+        assert_eq!(passes_with(&guard, ann().cost(30), 9), 3, "{kind}");
+
+        clock.advance(2 * MINUTE);
+        let permit = guard.enter_with(&ann()).unwrap();
+        permit.charge(&ann(), 300).unwrap();
+        let retry_after = refusal_of(&guard, ann()).retry_after().unwrap();
+        assert!((2 * MINUTE..=3 * MINUTE).contains(&retry_after), "{kind}: {retry_after:?}");
+        clock.advance(retry_after - ms(1));
+        assert_eq!((remaining(&guard, ann()), passes_with(&guard, ann(), 1)), (0, 0), "{kind}");
+        clock.advance(ms(1));
+        assert_eq!(passes_with(&guard, ann(), 1), 1, "{kind}");
+
+        let ended = permit.into_id();
+        guard.exit(ended, resilience::Outcome::Success).unwrap().unwrap();
+        assert_eq!(guard.charge(ended, &ann(), 0).unwrap(), Err(ExitError::Stale));
+    }
+}
+
+#[test]
+fn a_refund_gives_nothing_where_the_call_counts_no_more_or_never_did() {
+    for kind in KINDS {
+        let rules = |name| limit(&format!("name='{name}';rate='100/min';{kind}"));
+        let (engine, guard, clock) = manual(&rules("old"));
+        let whole = ann().cost(100);
+        let late = guard.enter_with(&whole).unwrap();
+        clock.advance(MINUTE);
+        let before_reload = guard.enter_with(&whole).unwrap();
+        late.charge(&whole, 0).unwrap();
+        assert_eq!(remaining(&guard, ann()), 0, "{kind}");
+        reload(&engine, &rules("new"));
+        assert_eq!(passes_with(&guard, whole, 1), 1);
+        before_reload.charge(&whole, 0).unwrap();
+        assert_eq!(remaining(&guard, ann()), 0, "{kind}");
+    }
+}
+
+#[test]
+fn large_estimates_that_come_back_do_not_lower_the_rate() {
+    for kind in &KINDS[..2] {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='1000/min';{kind}")));
+        for _ in 0..400 {
+            let permit = guard.enter_with(&ann().cost(200)).unwrap();
+            clock.advance(ms(1000));
+            permit.charge(&ann().cost(200), 10).unwrap();
+        }
+    }
+}
+
+/// Calls end in any order, and each turns out to cost at most what it stated.
+#[test]
+fn final_costs_keep_to_the_bound_of_a_window_and_of_a_bucket() {
+    for (seed, kind) in (1..=40_u64).zip(KINDS.iter().cycle()) {
+        let mut state = seed;
+        let mut below = |bound: u64| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 33) % bound
+        };
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let (mut log, mut open) = (Vec::<(u64, u64)>::new(), Vec::new());
+        for _ in 0..600 {
+            let scale = [1, 1000, 8000][below(3) as usize];
+            clock.advance(ms(below(scale)));
+            let cost = 1 + below(40);
+            match guard.enter_with(&ann().cost(cost as u32)) {
+                Ok(permit) => {
+                    open.push((log.len(), permit));
+                    log.push((clock.now().as_millis() as u64, cost));
+                }
+                Err(error) => {
+                    assert_eq!(error.rejected().unwrap().reason(), Reason::Limit);
+                    assert!(remaining(&guard, ann()) < cost, "seed {seed}");
+                }
+            }
+            if !open.is_empty() && below(3) == 0 {
+                let (call, permit) = open.swap_remove(below(open.len() as u64) as usize);
+                let (stated, cost) = (log[call].1, below(log[call].1));
+                permit.charge(&ann().cost(stated as u32), cost as u32).unwrap();
+                log[call].1 = cost;
+            }
+        }
+        for (first, (from_ms, _)) in log.iter().enumerate() {
+            let mut sum = 0;
+            for (at_ms, cost) in &log[first..] {
+                sum += cost;
+                let span_ms = at_ms - from_ms;
+                let holds = match kind.contains("burst") {
+                    true => sum * 600 <= 100 * 600 + span_ms,
+                    false => sum <= 100 || span_ms >= 60_000,
+                };
+                assert!(holds, "seed {seed}, {kind}: {sum} in {span_ms} ms");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_reset_forgets_one_key_and_leaves_other_keys_and_unkeyed_limits() {
+    for kind in ["", "burst=5"] {
+        let rules = limit(&format!("rate='5/h';per='key';{kind}")) + &limit("rate='17/h'");
+        let (_engine, guard, _clock) = manual(&rules);
+        let passes = |key| passes_with(&guard, Call::new().key(key), 9);
+        assert_eq!([passes("ann"), passes("bob")], [5, 5]);
+        assert!(guard.reset(&ann()).unwrap() && !guard.reset(&Call::new()).unwrap());
+        assert_eq!([passes("ann"), passes("bob"), passes("eve")], [5, 0, 2], "{kind}");
+    }
+}
+
+#[test]
+fn headers_give_the_quota_and_carry_a_name_only_as_text() {
+    let (engine, guard, clock) = manual(&limit(r#"name="a\"b\\c\r\né";rate='2/min';burst=2"#));
+    let headers = |guard: &Guard, refused, style| {
+        let headers = guard.quota_headers(&ann(), refused, style).unwrap();
+        Vec::from_iter(headers.into_iter().map(|(name, value)| format!("{name}: {value}")))
+    };
+    assert_eq!(passes(&guard, 2), 2);
+    clock.advance(ms(500));
+    assert_eq!(
+        headers(&guard, None, HeaderStyle::Legacy),
+        ["X-RateLimit-Limit: 2", "X-RateLimit-Remaining: 0", "X-RateLimit-Reset: 60"]
+    );
+    let rule = guard.quota(&ann()).unwrap().unwrap().rule;
+    assert_eq!(
+        headers(&guard, Some((rule, refusal(&guard).1)), HeaderStyle::Ietf),
+        [r#"RateLimit-Policy: "a\"b\\c___";q=2;w=60"#, r#"RateLimit: "a\"b\\c___";r=0;t=30"#]
+    );
+    assert!(headers(&engine.guard("b").unwrap(), None, HeaderStyle::Both).is_empty());
+}
