@@ -905,6 +905,76 @@ int32_t rsl_notifier_fd(const struct rsl_notifier *notifier);
 int64_t rsl_notifier_take(const struct rsl_notifier *notifier, uint64_t block_ns);
 
 // -------------------------------------------------------------------------------------------------
+// Quotas: what a key has left, a call's true cost, and the headers that tell a client
+// -------------------------------------------------------------------------------------------------
+
+// Where a call stands with one limit.
+typedef struct rsl_quota {
+    // The most cost that the limit admits at once: a window's count, or a bucket's burst.
+    uint64_t limit;
+    // The cost that it would admit now.
+    uint64_t remaining;
+    // The time until all of the limit is back.
+    uint64_t reset_after_ns;
+    // A window's period, or the time that a bucket takes to refill.
+    uint64_t period_ns;
+    // The rule's id, for `rsl_guard_label`.
+    uint32_t rule;
+} rsl_quota;
+
+// Writes where `call` stands with the limit that has the id `rule`, such as one that has refused
+// it. With zero, or a rule that is no limit of the call, that is its tightest limit: the one with
+// the least remaining. It takes nothing. `RSL_NOT_FOUND` if no limit applies. `call` may be NULL.
+rsl_status rsl_guard_quota(const struct rsl_guard *guard,
+                           const struct rsl_call *call,
+                           uint32_t rule,
+                           struct rsl_quota *quota);
+
+// Makes `cost` the true cost of a call that has not yet ended. More goes into debt, and less comes
+// back. `call` is as it was admitted, and may be NULL; to charge again, give it the cost that was
+// charged last.
+rsl_status rsl_guard_charge(const struct rsl_guard *guard,
+                            rsl_permit permit,
+                            const struct rsl_call *call,
+                            uint32_t cost);
+
+// Forgets what the key or origin of `call` owes to each limit that is divided by it.
+// `RSL_NOT_FOUND` if there is no such limit.
+rsl_status rsl_guard_reset(const struct rsl_guard *guard, const struct rsl_call *call);
+
+// Which headers to send: one of the `RSL_HEADERS_` values, or their sum.
+typedef uint32_t rsl_header_style;
+
+// `RateLimit-Policy` and `RateLimit`, of the IETF's draft.
+#define RSL_HEADERS_IETF 1
+
+// `X-RateLimit-Limit`, `X-RateLimit-Remaining`, and `X-RateLimit-Reset` in seconds from now.
+#define RSL_HEADERS_LEGACY 2
+
+// A header, in printable ASCII with a NUL after its name and its value.
+typedef struct rsl_header {
+    uint32_t name_length;
+    uint32_t value_length;
+    char name[24];
+    char value[200];
+} rsl_header;
+
+// The headers of one response. Items past `count` are empty.
+typedef struct rsl_headers {
+    uint32_t count;
+    struct rsl_header items[5];
+} rsl_headers;
+
+// Writes the headers that tell a client the quota of `call`, or none if no limit applies. `rule` and
+// `retry_after_ns` are those of its refusal, or zero if it was admitted. `call` may be NULL.
+rsl_status rsl_guard_quota_headers(const struct rsl_guard *guard,
+                                   const struct rsl_call *call,
+                                   uint32_t rule,
+                                   uint64_t retry_after_ns,
+                                   rsl_header_style style,
+                                   struct rsl_headers *headers);
+
+// -------------------------------------------------------------------------------------------------
 // The log of breaker transitions and reloads
 // -------------------------------------------------------------------------------------------------
 

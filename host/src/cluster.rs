@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
 use resilience_core::engine::{ClusterReport, Engine as Core, Platform, ResourceId};
-use resilience_core::{Key, KeyChange, Renewal};
+use resilience_core::{Key, KeyChange, REPORT_INTERVAL_NS, Renewal};
 use serde_json::json;
 
 use crate::compile::{self, WriteLock};
@@ -216,10 +216,10 @@ impl Leases {
     /// Takes what has happened to a keyed limit's keys since the last time, and tells whether that
     /// is all. `None` where [`report`](Self::report) would give that.
     pub fn collect(&self, limit: &ClusterLimit) -> Option<(Vec<(u64, KeyChange, u64)>, bool)> {
-        let mut changes = Vec::new();
+        let (mut changes, turn) = (Vec::new(), self.engine.now_ns() / REPORT_INTERVAL_NS);
         let is_whole = self.with_rule(limit, |core, rule, process| {
             core.with_outbox(rule, process, |outbox| {
-                outbox.drain(|key, change, amount| changes.push((key, change, amount)))
+                outbox.drain(turn, |key, change, amount| changes.push((key, change, amount)))
             })
         })?;
         Some((changes, is_whole))

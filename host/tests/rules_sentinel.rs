@@ -41,7 +41,7 @@ fn java_flow_rules() {
         (r#""count": 9, "controlBehavior": 3, "warmUpPeriodSec": 4, "maxQueueingTimeMs": 0"#,
             "rate = '9/s'; max_wait = '0s'; warm_up = '4s'"),
         (r#""count": 9, "limitApp": "shop""#, "rate = '9/s'; origin = 'shop'"),
-        (r#""count": 9, "limitApp": "other""#, "rate = '9/s'; other_origins = true"),
+        (r#""count": 9, "limitApp": "other""#, "rate = '9/s'; burst = 9; other_origins = true"),
         (r#""count": 9, "strategy": 1, "refResource": "b""#, "rate = '9/s'; related = 'b'"),
         (r#""count": 9, "strategy": 1, "refResource": "a""#, "rate = '9/s'"),
         (r#""count": 9, "strategy": 2, "refResource": "b""#, "rate = '9/s'; entrance = 'b'"),
@@ -85,7 +85,7 @@ fn breakers_keep_each_dialects_comparison() {
 fn parameter_rules() {
     check("limit", &[
         (r#""paramIdx": -1, "count": 4, "durationInSec": 2"#,
-            "rate = '4/2s'; per = 'key'; key_index = -1"),
+            "rate = '4/2s'; burst = 4; per = 'key'; key_index = -1"),
         (r#""paramIdx": 0, "count": 4, "burstCount": 6, "paramFlowItemList": [
             {"object": "x", "count": 1}, {"object": "07", "classType": "long", "count": 9},
             {"object": "x", "classType": "java.lang.String", "count": 2}]"#,

@@ -10,10 +10,12 @@
 use crate::arithmetic::{Field, scale};
 use crate::atomic::{AcqRel, Acquire, Pair, Relaxed, Release, Word, replace};
 
-/// The size of an outbox in pairs of words. The first pair is not a slot.
+/// The size of an outbox in pairs of words. The first two are not slots.
 pub const OUTBOX_PAIRS: usize = 8192;
 /// The slots that a key may use.
 const REACH: usize = 16;
+/// The slots that one bit of the word of marks stands for.
+const REGION: usize = OUTBOX_PAIRS / 64;
 
 const AMOUNT: Field = Field::new(0, 40);
 const KIND: Field = Field::new(40, 8);
@@ -64,17 +66,19 @@ pub struct Outbox<'a> {
     /// These two are hints that guard no other word, so they are Relaxed.
     heard_until_ns: &'a Word,
     has_overflowed: &'a Word,
+    /// The regions that have a sum. AcqRel on both sides: whoever sees a mark sees that sum.
+    marks: &'a Word,
     slots: &'a [Pair],
 }
 
 impl<'a> Outbox<'a> {
-    /// An outbox in words that are zeroed or hold one. `None` if there are none.
+    /// An outbox in words that are zeroed or hold one. `None` if they are too few.
     pub const fn new(pairs: &'a [Pair]) -> Option<Self> {
         match pairs {
-            [[heard_until_ns, has_overflowed], slots @ ..] => {
-                Some(Self { heard_until_ns, has_overflowed, slots })
+            [[heard_until_ns, has_overflowed], [marks, _], slots @ ..] => {
+                Some(Self { heard_until_ns, has_overflowed, marks, slots })
             }
-            [] => None,
+            _ => None,
         }
     }
 
@@ -82,20 +86,28 @@ impl<'a> Outbox<'a> {
     pub fn note(&self, key: u64, change: KeyChange, amount: u64) {
         let reach = self.slots.len().min(REACH);
         let home = scale((self.slots.len() - reach + 1) as u64, key) as usize;
-        let mut slots = self.slots.get(home..home + reach).unwrap_or_default().iter();
+        let mut slots = (home..).zip(self.slots.get(home..home + reach).unwrap_or_default());
         let kind = u64::from(change.to_byte());
-        if amount != 0
-            && !slots.any(|slot| add(slot, key, kind, amount))
-            && self.has_overflowed.load(Relaxed) == 0
-        {
-            self.has_overflowed.store(1, Relaxed);
+        if amount == 0 {
+            return;
+        }
+        match slots.find_map(|(at, slot)| Some((at, add(slot, key, kind, amount)?))) {
+            Some((at, 0)) => _ = self.marks.fetch_or(1 << (at / REGION % 64), AcqRel),
+            Some(_) => {}
+            None if self.has_overflowed.load(Relaxed) == 0 => self.has_overflowed.store(1, Relaxed),
+            None => {}
         }
     }
 
     /// Only for the agent: empties every slot into `collect`. False if a change has been dropped
     /// since the last time.
-    pub fn drain(&self, mut collect: impl FnMut(u64, KeyChange, u64)) -> bool {
-        for [name, sum] in self.slots {
+    ///
+    /// `turn` should go up by one now and then. It picks a region to look through without a mark,
+    /// since a process can die between a sum and its mark.
+    pub fn drain(&self, turn: u64, mut collect: impl FnMut(u64, KeyChange, u64)) -> bool {
+        let marks = self.marks.swap(0, AcqRel) | 1 << (turn % 64);
+        let regions = (0..64).zip(self.slots.chunks(REGION));
+        for [name, sum] in regions.filter(|(at, _)| marks >> at & 1 != 0).flat_map(|(_, it)| it) {
             // Only the agent clears a name, so this one stays. A closed sum is a dead agent's.
             let (key, seen) = (name.load(Acquire), sum.load(Acquire));
             if key == 0 && seen & CLOSED == 0 {
@@ -123,18 +135,21 @@ impl<'a> Outbox<'a> {
     }
 }
 
-/// False if the slot is another key's, holds another kind of change, or is being emptied.
-fn add([name, sum]: &Pair, key: u64, kind: u64, amount: u64) -> bool {
+/// The sum before. `None` if the slot is another key's, holds another kind of change, or is being
+/// emptied.
+fn add([name, sum]: &Pair, key: u64, kind: u64, amount: u64) -> Option<u64> {
     loop {
         let seen = sum.load(Acquire);
         let total = AMOUNT.get(seen).saturating_add(amount);
         if seen & CLOSED != 0 || total > AMOUNT.max || total != amount && KIND.get(seen) != kind {
-            return false;
+            return None;
         }
         match name.load(Acquire) {
             0 => _ = replace(name, 0, key),
-            other if other != key => return false,
-            _ if replace(sum, seen, KIND.with(AMOUNT.with(seen, total), kind)) => return true,
+            other if other != key => return None,
+            _ if replace(sum, seen, KIND.with(AMOUNT.with(seen, total), kind)) => {
+                return Some(AMOUNT.get(seen));
+            }
             _ => {}
         }
     }

@@ -7,7 +7,7 @@ use resilience_core::*;
 use crate::explore::*;
 use crate::interrupt::{at_each_operation, kill};
 
-type Words = Pairs<3>;
+type Words = Pairs<4>;
 
 fn words() -> Rc<Words> {
     Rc::new(std::array::from_fn(|_| [Word::new(0), Word::new(0)]))
@@ -21,7 +21,7 @@ fn note(words: &Words, key: u64, amount: u64) {
 fn collect(words: &Words) -> ([u64; 2], bool) {
     let mut used = [0; 2];
     let is_whole =
-        Outbox::new(words).unwrap().drain(|key, _, amount| used[key as usize - 1] += amount);
+        Outbox::new(words).unwrap().drain(0, |key, _, amount| used[key as usize - 1] += amount);
     (used, is_whole)
 }
 

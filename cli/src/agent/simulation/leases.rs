@@ -140,12 +140,12 @@ fn hosts_that_are_new_or_cut_off_get_no_quota_of_their_own_once_the_fleet_has_sp
 #[test]
 fn hosts_that_are_cut_off_share_what_the_fleet_had_left() {
     let mut fleet = fleet(4, "rate = '1000/day'");
-    assert_eq!(fleet.offer(6000, &[100]).total() / 10, 59);
+    assert_eq!(fleet.offer(6000, &[100]).total(), 600);
     fleet.idle(11_000);
     fleet.loss_percent = 100;
     fleet.idle(1000);
     let log = fleet.offer(1000, &[0, 1000, 1000, 1000]);
-    assert!((1..4).all(|host| (100..=102).contains(&log.of(host))), "{}", log.total());
+    assert!((1..4).all(|host| log.of(host) == 100), "{}", log.total());
 }
 
 #[test]
