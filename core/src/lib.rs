@@ -44,10 +44,13 @@ pub use primitives::breaker::{
 };
 pub use primitives::bucket::{BucketLevel, BucketPolicy, Pacer, TokenBucket};
 pub use primitives::bulkhead::{Bulkhead, BulkheadPolicy, Seat};
+#[cfg(feature = "hosted")]
 pub use primitives::charges::Charge;
 pub use primitives::keyed::{KeyDenied, KeyedBucket};
+#[cfg(feature = "hosted")]
 pub use primitives::keyed_window;
 pub use primitives::lease::{LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
+#[cfg(feature = "hosted")]
 pub use primitives::outbox::{AGE_PARTS, KeyChange, Outbox};
 pub use primitives::rate::Rate;
 pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};

@@ -3,11 +3,15 @@
 pub(crate) mod breaker;
 pub(crate) mod bucket;
 pub(crate) mod bulkhead;
+#[cfg(feature = "hosted")]
 pub(crate) mod charges;
+#[cfg(feature = "hosted")]
 pub(crate) mod group;
 pub(crate) mod keyed;
+#[cfg(feature = "hosted")]
 pub mod keyed_window;
 pub(crate) mod lease;
+#[cfg(feature = "hosted")]
 pub(crate) mod outbox;
 pub(crate) mod rate;
 pub(crate) mod retry;

@@ -164,9 +164,15 @@ impl<'a> Budget<'a> {
     fn withdraw(&self, now_ns: u64, budget_ppb: u64, min_retries: u64) -> bool {
         let calls = self.attempts.count(now_ns).saturating_sub(self.retries.count(now_ns));
         let limit = mul_div(calls, budget_ppb, WHOLE_PPB.into()).max(min_retries);
-        Window { tally: self.retries, stamping: Stamping::RoundedUp(1), limit, charges: None }
-            .take(now_ns, 1)
-            .is_ok()
+        Window {
+            tally: self.retries,
+            stamping: Stamping::RoundedUp(1),
+            limit,
+            #[cfg(feature = "hosted")]
+            charges: None,
+        }
+        .take(now_ns, 1)
+        .is_ok()
     }
 }
 

@@ -167,6 +167,18 @@ impl<'a> Tally<'a> {
         self.total.fetch_add(amount, AcqRel);
     }
 
+    /// Takes over the checkpoints of the same total from buckets of another size.
+    pub(crate) fn adopt(&self, buckets: &[Pair]) {
+        for [stamp, total] in buckets {
+            let total = total.load(Acquire);
+            self.file(stamp.load(Acquire), total);
+        }
+    }
+}
+
+/// What a window's charges need to know of its buckets.
+#[cfg(feature = "hosted")]
+impl Tally<'_> {
     pub(crate) const fn interval_ns(&self) -> u64 {
         self.span.interval_ns
     }
@@ -190,14 +202,6 @@ impl<'a> Tally<'a> {
         let [stamp, total] = self.buckets.get(position as usize)?;
         let (total, stamp_ns) = (total.load(Acquire), stamp.load(Acquire));
         (self.bucket_of(stamp_ns) == bucket).then_some((stamp_ns, total))
-    }
-
-    /// Takes over the checkpoints of the same total from buckets of another size.
-    pub(crate) fn adopt(&self, buckets: &[Pair]) {
-        for [stamp, total] in buckets {
-            let total = total.load(Acquire);
-            self.file(stamp.load(Acquire), total);
-        }
     }
 }
 

@@ -47,6 +47,7 @@ impl WarmUp {
         self.over(words, policy.interval_ticks, policy.interval_ns)
     }
 
+    #[cfg(feature = "hosted")]
     pub(crate) fn of_keyed_window<'a>(
         self,
         words: &'a WarmthWords,

@@ -3,6 +3,7 @@
 use crate::arithmetic::divide_wide;
 use crate::atomic::{Pair, Pairs, compete, zero_pairs, zero_words};
 use crate::limits::{MAX_BUCKETS, MILLISECOND_NS, is_duration};
+#[cfg(feature = "hosted")]
 use crate::primitives::charges::WindowCharges;
 use crate::primitives::tally::{Head, Reading, Span, Stamping, Tally};
 use crate::{ConfigError, Denied, Rate};
@@ -51,6 +52,7 @@ impl WindowPolicy {
             tally: Tally::new(head, buckets, span),
             stamping: Stamping::RoundedUp(if fast { MILLISECOND_NS } else { 1 }),
             limit: self.limit,
+            #[cfg(feature = "hosted")]
             charges: None,
         }
     }
@@ -73,6 +75,7 @@ pub(crate) struct Window<'a> {
     pub(crate) tally: Tally<'a>,
     pub(crate) stamping: Stamping,
     pub(crate) limit: u64,
+    #[cfg(feature = "hosted")]
     pub(crate) charges: Option<WindowCharges<'a>>,
 }
 
@@ -85,9 +88,8 @@ impl Window<'_> {
         if reading.count() <= room {
             return Ok((reading, false));
         }
-        if cfg!(feature = "hosted")
-            && let Some(charges) = self.charges.filter(|it| it.matter(now_ns))
-        {
+        #[cfg(feature = "hosted")]
+        if let Some(charges) = self.charges.filter(|charges| charges.matter(now_ns)) {
             return charges.check(self.tally, now_ns, room).map(|reading| (reading, true));
         }
         match self.tally.scan(now_ns, room) {
@@ -124,10 +126,11 @@ impl Window<'_> {
 
     /// The cost that counts at `now_ns`.
     pub(crate) fn count(&self, now_ns: u64) -> u64 {
-        match self.charges.filter(|charges| cfg!(feature = "hosted") && charges.matter(now_ns)) {
-            Some(charges) => charges.scan(self.tally, now_ns, 0).1,
-            None => self.tally.count(now_ns),
+        #[cfg(feature = "hosted")]
+        if let Some(charges) = self.charges.filter(|charges| charges.matter(now_ns)) {
+            return charges.scan(self.tally, now_ns, 0).1;
         }
+        self.tally.count(now_ns)
     }
 
     pub(crate) fn record(&self, now_ns: u64, amount: u64) {

@@ -4,9 +4,9 @@ use super::select::Selected;
 use super::{POLICY_WORDS, Rule, Stage};
 use crate::atomic::Relaxed;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
-use crate::engine::features::HOSTED;
 use crate::engine::tables::arena::{Arena, Step, WARM_UP_AT};
 use crate::engine::{Gauge, Platform, Reason};
+#[cfg(feature = "hosted")]
 use crate::primitives::charges::WindowCharges;
 use crate::primitives::warm_up::{Warmth, WarmthWords, set_warm};
 use crate::primitives::window as primitive;
@@ -56,17 +56,16 @@ impl Window {
     pub(crate) fn of(arena: Arena<'_>, step: Step) -> Option<primitive::Window<'_>> {
         let settings = arena.settings(step)?;
         let (policy, ring) = (WindowPolicy::load(settings.policy())?, settings.ring()?);
-        if !HOSTED {
-            return Some(policy.over(arena.state(step)?, ring));
+        #[cfg(not(feature = "hosted"))]
+        return Some(policy.over(arena.state(step)?, ring));
+        #[cfg(feature = "hosted")]
+        {
+            let (buckets, refunds) = ring.split_at(ring.len().min(policy.buckets as usize));
+            let state @ [_, _, _, matter_until_ns, closed_until_ns] = arena.state(step)?;
+            let refunds = refunds.as_flattened();
+            let charges = Some(WindowCharges { matter_until_ns, closed_until_ns, refunds });
+            Some(primitive::Window { charges, ..policy.over(state.first_chunk()?, buckets) })
         }
-        let (buckets, refunds) = ring.split_at(ring.len().min(policy.buckets as usize));
-        let state @ [_, _, _, matter_until_ns, closed_until_ns] = arena.state(step)?;
-        let charges =
-            WindowCharges { matter_until_ns, closed_until_ns, refunds: refunds.as_flattened() };
-        Some(primitive::Window {
-            charges: Some(charges),
-            ..policy.over(state.first_chunk()?, buckets)
-        })
     }
 
     #[inline(never)]
