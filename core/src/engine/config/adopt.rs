@@ -66,6 +66,13 @@ impl Engine<'_> {
         let (from, to) = (old.keys.table(), self.keys.table());
         for position in 0..len {
             to.adopt(&from, position);
+            if let Some(groups) = old.keys.older_groups().at(position) {
+                let own = self.keys.older_groups();
+                match own.at(position).or_else(|| own.back(position, platform)) {
+                    Some(words) => copy(groups, words),
+                    None => return false,
+                }
+            }
         }
         true
     }
