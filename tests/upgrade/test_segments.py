@@ -16,6 +16,7 @@ from resilience import Engine, Rule
 engine = Engine(text={OWN!r}, shared="./segment", capacities=eval(sys.argv[1]))
 engine.load_text("[[limit]]\\nresource = 'login'\\nrate = '3/h'")
 many = [Rule("access", resource=f"r{{n}}", deny=["böse"], message="nö") for n in range(40)]
+many += [Rule("bulkhead", resource="deep", max=1)] * (eval(sys.argv[1]) or {{}}).get("holds", 0)
 engine.load(many, "fleet")
 engine.load([Rule("breaker", pattern="up/.+", error_count=1, open_for="1h")], "breakers")
 for _ in range(int(sys.argv[2])):
@@ -58,7 +59,7 @@ def forces(engine):
 
 
 @pytest.mark.parametrize("more_loads", [0, 1])
-@pytest.mark.parametrize("capacities", [None, {"resources": 77, "rules": 333, "processes": 5}])
+@pytest.mark.parametrize("capacities", [None, {"resources": 77, "rules": 333, "processes": 5, "holds": 12}])
 def test_sources_and_forces_open_whole(old_service, capacities, more_loads):
     with old_service(capacities, more_loads) as (_, rules):
         pass

@@ -17,6 +17,9 @@ pub(crate) struct Contents {
     /// Each source's name, its rules as TOML, and the rules that it was last opened with.
     pub(crate) sources: Vec<(String, String, Option<Fingerprint>)>,
     pub(crate) forces: Vec<(String, Force)>,
+    /// The two capacities that its rules may need more of than the default.
+    pub(crate) resources: u32,
+    pub(crate) holds: u32,
 }
 
 /// Where the tables begin, in words.
@@ -73,7 +76,13 @@ fn text(file: &File, start: u64, room_words: u64) -> io::Result<String> {
     String::from_utf8(bytes.take(len as usize).collect()).map_err(|_| damaged())
 }
 
-fn contents_at(file: &File, places: &Places, seed: u64, version: u64) -> io::Result<Contents> {
+fn contents_at(
+    file: &File,
+    places: &Places,
+    preamble: &[u64; 16],
+    version: u64,
+) -> io::Result<Contents> {
+    let (seed, resources, holds) = (preamble[4], preamble[6] as u32, preamble[11] as u32);
     let parity = (version % 2) as usize;
     let stored = text(file, places.texts[parity], places.text_words)?;
     let fields: Vec<&str> = stored.split_terminator('\0').collect();
@@ -94,7 +103,7 @@ fn contents_at(file: &File, places: &Places, seed: u64, version: u64) -> io::Res
         };
         forces.push((text(file, places.names + index * NAME_WORDS, NAME_WORDS)?, force));
     }
-    Ok(Contents { sources: sources.collect(), forces })
+    Ok(Contents { sources: sources.collect(), forces, resources, holds })
 }
 
 /// Its processes may still run, so it is read again if they load rules meanwhile.
@@ -103,7 +112,7 @@ pub(super) fn read(file: &File, preamble: &[u64; 16]) -> io::Result<Contents> {
     let version = || words(file, places.core, 1).map(|words| words[0]);
     loop {
         let before = version()?;
-        let contents = contents_at(file, &places, preamble[4], before);
+        let contents = contents_at(file, &places, preamble, before);
         if version()? == before {
             return contents;
         }

@@ -8,7 +8,7 @@ use crate::compile::WriteLock;
 use crate::instance::Instance;
 use crate::options::Access;
 use crate::segment::{Contents, Earlier, Location, refusal};
-use crate::{Error, Options, os};
+use crate::{Capacities, Error, Options, os};
 
 pub(super) fn open(options: &Options) -> Result<Instance, Error> {
     let Some(name) = &options.shared else { return Instance::open(options) };
@@ -40,9 +40,21 @@ fn open_at(Location { path, earlier }: Location, options: &Options) -> Result<In
         Access::Operate | Access::Attach if is_in_charge => options.access = Access::Create,
         Access::Operate | Access::Attach | Access::Create => {}
     }
+    options.capacities = with_room_for(&earlier, options.capacities)?;
     let instance = Instance::open(&options)?;
     instance.succeed(&earlier)?;
     Ok(instance)
+}
+
+/// The first to open it may be a tool, which knows nothing of the service's options.
+fn with_room_for(earlier: &Earlier, asked: Capacities) -> Result<Capacities, Error> {
+    let (had, usual) = (&earlier.contents, Capacities::default().or_defaults(None)?);
+    let size = |asked: u32, had: u32, usual: u32| if had > usual { asked.max(had) } else { asked };
+    Ok(Capacities {
+        resources: size(asked.resources, had.resources, usual.resources),
+        holds: size(asked.holds, had.holds, usual.holds),
+        ..asked
+    })
 }
 
 /// A reader changes nothing, so it gets an engine of its own with the same rules and forces.
@@ -51,7 +63,8 @@ fn copy_of(earlier: &Earlier) -> Result<Instance, Error> {
         "libresilience: the shared segment {:?} belongs to an earlier version, so only its rules and forces can be shown\n",
         earlier.path()
     ));
-    let instance = Instance::open(&Options::new())?;
+    let options = Options::new().capacities(with_room_for(earlier, Capacities::default())?);
+    let instance = Instance::open(&options)?;
     instance.inherit(&WriteLock::take(&instance, instance.lock_timeout)?, earlier)?;
     Ok(instance.into_read_only())
 }
@@ -60,7 +73,7 @@ impl Instance {
     /// The earlier version's workers make a new segment when they are recycled. That one counts
     /// only after a rollback, when this version's processes have all gone.
     fn succeed(&self, earlier: &Earlier) -> Result<(), Error> {
-        let Contents { sources, forces } = &earlier.contents;
+        let Contents { sources, forces, .. } = &earlier.contents;
         let digest = self.core().hash(Key::from(format!("{sources:?} {forces:?}").as_str()));
         let is_first = earlier.successor_is_in_use != Some(true);
         // Relaxed: the lock orders its changes. It is set last, so a kill leaves the work to the next.

@@ -218,7 +218,9 @@ fn a_stopped_writer_keeps_out_neither_a_worker_nor_a_force() {
     let engine = place.release("a=1");
     let writer = Child::fork(|| {
         let variants = [rules(&bulkheads("b=1")), rules(&bulkheads("b=2"))];
-        variants.iter().cycle().for_each(|rules| engine.load_rules("other", rules).unwrap());
+        for rules in variants.iter().cycle() {
+            engine.load_rules("other", rules).unwrap();
+        }
     });
     let impatient = || place.options().lock_timeout(ms(100));
     let operator = impatient().operator().open().unwrap();
