@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import PATIENCE_SECONDS, eventually, get
+from support import WAIT_SECONDS, eventually, get
 
 from resilience import Engine, Rule
 
@@ -70,7 +70,7 @@ class Host:
         if not self.servers:
             self._end_traffic()
         server.terminate()
-        assert server.wait(PATIENCE_SECONDS) == 0
+        assert server.wait(WAIT_SECONDS) == 0
         assert "Traceback" not in self.log(release)
 
     def log(self, release):

@@ -59,7 +59,9 @@ def forces(engine):
 
 
 @pytest.mark.parametrize("more_loads", [0, 1])
-@pytest.mark.parametrize("capacities", [None, {"resources": 77, "rules": 333, "processes": 5, "holds": 12}])
+@pytest.mark.parametrize(
+    "capacities", [None, {"resources": 77, "rules": 333, "processes": 5, "holds": 12}]
+)
 def test_sources_and_forces_open_whole(old_service, capacities, more_loads):
     with old_service(capacities, more_loads) as (_, rules):
         pass
