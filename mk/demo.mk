@@ -1,4 +1,5 @@
-# The demo: a C and a Python process that share one limit and one breaker.
+# The demo: a C and a Python process that share one limit and one breaker, and then a server under
+# three times its capacity.
 DEMO_CLIENT := target/demo/client
 
 $(DEMO_CLIENT): examples/demo/client.c include/resilience.h $(LIB_SHARED)
@@ -7,3 +8,4 @@ $(DEMO_CLIENT): examples/demo/client.c include/resilience.h $(LIB_SHARED)
 
 demo: $(DEMO_CLIENT)
 	@$(PYTHON_ENV) $(PYTHON) examples/demo/demo.py $(DEMO_CLIENT)
+	@$(PYTHON_ENV) $(PYTHON) examples/demo/overload.py

@@ -56,9 +56,13 @@ fn resource_row(now: &ResourceStats, before: Option<&ResourceStats>) -> Vec<Stri
         Force::Closed => Some("forced closed"),
         Force::Auto => now.breaker.map(state_name),
     };
-    let counts = [now.recent.admitted, now.recent.refused, now.recent.failed, now.in_flight];
+    let counts = [now.recent.admitted, now.recent.refused, now.recent.failed];
     let mut row = vec![now.name.clone()];
     row.extend(counts.map(|count| count.to_string()));
+    row.push(match now.auto_max() {
+        Some(max) => format!("{}/{max}", now.in_flight),
+        None => now.in_flight.to_string(),
+    });
     row.extend([0.5, 0.99, 0.995].map(|at| or_dash(since.quantile(at).map(duration_cell))));
     row.push(or_dash(breaker.map(str::to_owned)));
     row.push(counted(Counter::Admitted).to_string());

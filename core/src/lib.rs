@@ -35,6 +35,7 @@ mod key_table;
 pub mod limits;
 mod primitives;
 mod priority;
+mod readings;
 
 pub use atomic::{Pair, Pairs, Word};
 pub use error::{ConfigError, Denied};
@@ -43,7 +44,7 @@ pub use primitives::breaker::{
     Breaker, BreakerConfig, BreakerPolicy, BreakerState, Force, Outcome, Ticket, Transition, Trip,
 };
 pub use primitives::bucket::{BucketLevel, BucketPolicy, Pacer, TokenBucket};
-pub use primitives::bulkhead::{Bulkhead, BulkheadPolicy, Seat};
+pub use primitives::bulkhead::{Bulkhead, BulkheadPolicy, Seat, Sizing};
 #[cfg(feature = "hosted")]
 pub use primitives::charges::Charge;
 pub use primitives::keyed::{KeyDenied, KeyedBucket};
@@ -54,13 +55,15 @@ pub use primitives::lease::{LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS,
 pub use primitives::outbox::{AGE_PARTS, KeyChange, Outbox};
 pub use primitives::rate::Rate;
 pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
-pub use primitives::shed::{Readings, Signal};
+#[cfg(feature = "hosted")]
+pub use primitives::throttle::ThrottlePolicy;
 pub use primitives::tick_clock::TickClock;
 pub use primitives::timeout::TimeoutPolicy;
 pub use primitives::waiters;
 pub use primitives::warm_up::{WarmUp, Warming};
 pub use primitives::window::{SlidingWindow, WindowPolicy};
 pub use priority::Priority;
+pub use readings::{Readings, Signal};
 
 /// Unwraps a constructor's result while compiling, so that a bad setting fails the build.
 #[macro_export]

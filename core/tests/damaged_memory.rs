@@ -95,7 +95,14 @@ fn specs(scale: u64, origins: List, own: List) -> Vec<(u32, StepSpec)> {
         ..spec
     };
     let warming = |spec| StepSpec { warm_up: WarmUp::new(SECOND_NS, 3).ok(), ..spec };
-    let system = |signal| StepSpec { role: Role::System, ..spec(Action::Shed(signal)) };
+    let system = |signal| StepSpec {
+        role: Role::System,
+        ..spec(Action::Bulkhead(
+            BulkheadPolicy::new(1000)
+                .unwrap()
+                .with_sizing(resilience_core::Sizing::Steered(signal)),
+        ))
+    };
     let backoff = Backoff { base_ns: MILLISECOND_NS, max_ns: SECOND_NS };
     vec![
         (0, bulkhead),

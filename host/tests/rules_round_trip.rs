@@ -121,11 +121,12 @@ impl Draw {
     }
 
     fn kind(&mut self) -> Kind {
-        match self.below(14) {
+        match self.below(15) {
             0..5 => self.limit().into(),
             5 | 6 => self.breaker().into(),
             7 | 8 => Kind::Bulkhead(Bulkhead {
                 max: self.small(),
+                auto: self.below(4) == 0,
                 scope: self.scope(),
                 overrides: self.list(|this| (this.text(), this.small())),
                 isolation: self.sometimes(|_| Isolation::Thread).unwrap_or_default(),
@@ -148,9 +149,11 @@ impl Draw {
             }),
             12 if self.flag() => Access::Deny(self.list(Self::text)).into(),
             12 => Access::Allow(self.list(Self::text)).into(),
+            13 => Kind::Throttle(Throttle { scope: self.scope(), max_pause: self.duration() }),
             _ => Kind::System(System {
                 max_rate: self.sometimes(Self::rate),
                 max_in_flight: self.sometimes(Self::small),
+                auto: self.flag(),
                 max_avg_time: self.sometimes(Self::duration),
                 max_cpu: self.sometimes(Self::ratio),
                 max_load: self.sometimes(|this| this.ratio() * 64.0),

@@ -14,6 +14,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use resilience::rules::{Kind, Rule};
 use resilience::{Capacities, RuleSet};
 
 use self::replay::{Arrival, Replay};
@@ -74,6 +75,15 @@ fn note_near_misses<'a>(rules: &RuleSet, called: impl Iterator<Item = &'a str>) 
     }
 }
 
+fn note_seat_queues(rules: &RuleSet) {
+    let lets_calls_wait = |rule: &Rule| matches!(&rule.kind, Kind::Bulkhead(seats) if seats.queue != 0 || seats.max_wait.is_some());
+    if rules.rules().iter().any(lets_calls_wait) {
+        warn(format_args!(
+            "note: a bulkhead's `queue` and `max_wait` are not simulated: calls that would wait are refused"
+        ));
+    }
+}
+
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let rules = rule_files::read(&args.rules, &args.format)?;
     let capacities = Capacities {
@@ -106,6 +116,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     }
     out.write_all(header.unwrap_or_default().as_bytes())?;
     replay.finish()?;
+    note_seat_queues(&rules);
     note_near_misses(&rules, replay.summary.resources());
     if let Some((path, timeline)) = args.plot.as_ref().zip(replay.timeline.as_ref()) {
         std::fs::write(path, plot::svg(timeline)?)

@@ -93,14 +93,27 @@ fn each_generated_load_has_its_shape() {
 }
 
 #[test]
-fn the_picture_in_the_docs_is_what_their_example_draws() {
-    let read = |path| std::fs::read_to_string(path).unwrap();
-    let page = read(in_repository("docs/simulate.md"));
-    let block = |language| page.split(language).nth(1).unwrap().split("\n```").next().unwrap();
-    let (command, summary) = block("```console\n$ resilience ").split_once('\n').unwrap();
-    let folder = Folder::new();
-    assert_eq!(folder.write("rules.toml", block("```toml\n")).ok(command).trim_end(), summary);
-    assert_eq!(read(folder.path("simulation.svg")), read(in_repository("docs/simulation.svg")));
+fn the_pictures_in_the_docs_are_what_their_examples_draw() {
+    for (page, picture) in [("simulate.md", "simulation.svg"), ("overload.md", "overload.svg")] {
+        let read = |path| std::fs::read_to_string(path).unwrap();
+        let page = read(in_repository("docs").join(page));
+        let block = |language| page.split(language).nth(1).unwrap().split("\n```").next().unwrap();
+        let (command, summary) = block("```console\n$ resilience ").split_once('\n').unwrap();
+        let folder = Folder::new();
+        assert_eq!(folder.write("rules.toml", block("```toml\n")).ok(command).trim_end(), summary);
+        assert_eq!(read(folder.path(picture)), read(in_repository("docs").join(picture)));
+    }
+}
+
+#[test]
+fn a_throttle_hears_of_a_full_queue_and_low_priorities_go_first() {
+    let calls = format!("time_ms,resource,duration_ms\n0,a,1000\n{}", "1,a,0\n".repeat(1000));
+    assert_has(
+        &simulate("[[throttle]]\nresource = 'a'", &calls, "--workers 1 --queue 0"),
+        " throttle 8",
+    );
+    let calls = "time_ms,resource,duration_ms,priority\n0,a,0,High\n0,a,9,\n0,a,9,low\n0,a,9,high";
+    assert_eq!(verdicts("[[bulkhead]]\nresource = 'a'\nmax = 2", calls), "pass pass bulkhead pass");
 }
 
 #[test]

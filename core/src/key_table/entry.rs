@@ -26,6 +26,8 @@ pub(crate) enum KeyUse {
     Bulkhead,
     #[cfg(feature = "hosted")]
     Window,
+    #[cfg(feature = "hosted")]
+    Expiring,
 }
 
 /// One key of one rule at one resource.
@@ -68,6 +70,8 @@ impl KeyId {
             0 => KeyUse::Bucket,
             #[cfg(feature = "hosted")]
             2 => KeyUse::Window,
+            #[cfg(feature = "hosted")]
+            3 => KeyUse::Expiring,
             _ => KeyUse::Bulkhead,
         }
     }
@@ -130,6 +134,8 @@ impl<'a> Entry<'a> {
             KeyUse::Window => {
                 crate::arithmetic::times(2, crate::keyed_window::idle_at_ns(self.seen))
             }
+            #[cfg(feature = "hosted")]
+            KeyUse::Expiring => crate::primitives::expiring::expiry_ns(self.seen).saturating_mul(2),
         }
     }
 

@@ -184,6 +184,8 @@ impl<'a> KeyTable<'a> {
             KeyUse::Window if entry.idle_at() > halves(now_ns) => tenants.vacate(entry, now_ns),
             #[cfg(feature = "hosted")]
             KeyUse::Window => _ = self.evicted_up_to.fetch_max(entry.idle_at(), AcqRel),
+            #[cfg(feature = "hosted")]
+            KeyUse::Expiring => {}
             // A debt that is evicted is one that nobody enforces.
             KeyUse::Bucket if full_at(entry.seen) > halves(now_ns) => {}
             // AcqRel pairs with the load in `fresh_state`.
@@ -218,6 +220,9 @@ impl<'a> KeyTable<'a> {
             KeyUse::Window => {
                 crate::keyed_window::fresh(self.evicted_up_to.load(Acquire).div_ceil(2))
             }
+            // A late swap would only give one key another's count for a while.
+            #[cfg(feature = "hosted")]
+            KeyUse::Expiring => 0,
             KeyUse::Bucket => {
                 // A moment later than the evicted bucket, where that costs nothing.
                 let evicted = self.evicted_up_to.load(Acquire);

@@ -3,10 +3,10 @@
 //! Besides its count the word has room for a signature of the step that last changed it. The
 //! engine uses that to return a dead process's seats exactly once.
 
-use crate::ConfigError;
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Word, compete};
-use crate::limits::MAX_IN_FLIGHT;
+use crate::limits::{MAX_DURATION_NS, MAX_IN_FLIGHT};
+use crate::{ConfigError, Signal};
 
 /// The signature lies below it. Bit 63 stays clear, since a key table marks its claims there.
 pub(crate) const COUNT: Field = Field::new(43, 20);
@@ -27,9 +27,26 @@ pub(crate) const fn returned(word: u64, signature: u64) -> Option<u64> {
     }
 }
 
+/// How a bulkhead's seats are given out. Only an engine with the feature `hosted` tells these apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sizing {
+    /// All of them, to whoever comes first.
+    Plain,
+    /// All of them, but lower priorities leave some for the higher ones that are calling.
+    Fixed,
+    /// Likewise, and only as many as what it guards has room for.
+    Auto,
+    /// Likewise, and only as many as hold a reading at its threshold.
+    Steered(Signal),
+}
+
+/// The parts of a stored [`Sizing`].
+const SIZING: Field = Field::new(0, 3);
+const THRESHOLD: Field = Field::new(3, 61);
+
 record! {
     /// A bulkhead's settings, checked.
-    pub struct BulkheadPolicy[4] {
+    pub struct BulkheadPolicy[5] {
         /// Calls that may run at once.
         seats,
         /// Threads in the pool that runs the work. Zero if the caller runs it.
@@ -38,6 +55,7 @@ record! {
         queue,
         /// The longest that one may wait.
         max_wait_ns,
+        sizing,
     }
 }
 
@@ -47,7 +65,40 @@ impl BulkheadPolicy {
         if max > MAX_IN_FLIGHT {
             return Err(ConfigError::InFlight);
         }
-        Ok(Self { seats: max as u64, threads: 0, queue: 0, max_wait_ns: 0 })
+        Ok(Self { seats: max as u64, threads: 0, queue: 0, max_wait_ns: 0, sizing: 0 })
+    }
+
+    /// Gives out its seats in this way.
+    pub fn with_sizing(self, sizing: Sizing) -> Self {
+        let (number, threshold) = match sizing {
+            Sizing::Plain => (0, 0),
+            Sizing::Fixed => (1, 0),
+            Sizing::Auto => (2, 0),
+            Sizing::Steered(Signal::AverageTime(time_ns)) => (3, time_ns.min(MAX_DURATION_NS)),
+            Sizing::Steered(Signal::Cpu(permille)) => (4, permille.into()),
+            Sizing::Steered(Signal::Load(permille)) => (5, permille.into()),
+        };
+        Self { sizing: SIZING.put(number) | THRESHOLD.put(threshold), ..self }
+    }
+
+    /// How its seats are given out.
+    #[inline(always)]
+    pub const fn sizing(&self) -> Sizing {
+        let threshold = THRESHOLD.get(self.sizing);
+        match SIZING.get(self.sizing) {
+            0 => Sizing::Plain,
+            1 => Sizing::Fixed,
+            2 => Sizing::Auto,
+            3 => Sizing::Steered(Signal::AverageTime(threshold)),
+            4 => Sizing::Steered(Signal::Cpu(threshold as u32)),
+            _ => Sizing::Steered(Signal::Load(threshold as u32)),
+        }
+    }
+
+    /// Whether a controller sizes it.
+    #[inline(always)]
+    pub const fn moves(&self) -> bool {
+        self.sizing > 1
     }
 
     /// Asks for the work to run on a pool's threads.

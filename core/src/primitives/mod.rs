@@ -6,6 +6,8 @@ pub(crate) mod bulkhead;
 #[cfg(feature = "hosted")]
 pub(crate) mod charges;
 #[cfg(feature = "hosted")]
+pub(crate) mod expiring;
+#[cfg(feature = "hosted")]
 pub(crate) mod group;
 pub(crate) mod keyed;
 #[cfg(feature = "hosted")]
@@ -13,10 +15,13 @@ pub mod keyed_window;
 pub(crate) mod lease;
 #[cfg(feature = "hosted")]
 pub(crate) mod outbox;
+#[cfg(feature = "hosted")]
+pub(crate) mod overload;
 pub(crate) mod rate;
 pub(crate) mod retry;
-pub(crate) mod shed;
 pub(crate) mod tally;
+#[cfg(feature = "hosted")]
+pub(crate) mod throttle;
 pub(crate) mod tick_clock;
 pub(crate) mod timeout;
 pub mod waiters;

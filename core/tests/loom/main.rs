@@ -12,6 +12,7 @@ mod kills;
 mod lease;
 mod limiters;
 mod outbox;
+mod overload;
 mod recovery;
 mod reload;
 mod rig;

@@ -219,6 +219,13 @@ impl Rig {
         self.engine().inspect(id, NOW, |steps| steps.filter_map(taken).next()).unwrap().unwrap()
     }
 
+    /// One of the words of a step's controller, which are the longest run that it has.
+    pub fn controller_word(&self, step: Step, index: usize) -> u64 {
+        let mut longest = (0, 0);
+        self.engine().visit_step(step, |_| true, &mut |at, len| longest = longest.max((len, at)));
+        self.arena()[longest.1 + index].load(Relaxed)
+    }
+
     pub fn count(&self, counter: Counter) -> u64 {
         self.engine().counts(FIRST.index).get(counter)
     }

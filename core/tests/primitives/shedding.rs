@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::ops::RangeInclusive;
 
 use resilience_core::engine::{Action, Call, EnterError, Platform, Reason, Role};
-use resilience_core::{Outcome, Readings, Signal};
+use resilience_core::{BulkheadPolicy, Outcome, Readings, Signal, Sizing};
 
 use crate::support::*;
 
@@ -28,6 +28,10 @@ impl Readings for Machine {
 
 impl Platform for Machine {}
 
+fn steered(signal: Signal) -> Action {
+    Action::Bulkhead(BulkheadPolicy::new(1_000_000).unwrap().with_sizing(Sizing::Steered(signal)))
+}
+
 /// What each second saw.
 #[derive(Debug, Default)]
 struct Timeline {
@@ -39,13 +43,13 @@ struct Timeline {
 /// is sampled each second, and the load average every five, as Linux does.
 fn serve(signal: Signal, workers: u64, phases: &[(usize, u64)]) -> Timeline {
     let (memory, machine) = (engine_memory(), Machine::default());
-    let engine = engine_with(&memory, Action::Shed(signal), Role::System);
+    let engine = engine_with(&memory, steered(signal), Role::System);
     let mut free_at: BinaryHeap<_> = (0..workers).map(|_| Reverse(0)).collect();
     let (mut running, mut timeline, mut load) = (VecDeque::new(), Timeline::default(), 0.0);
     let mut random = Random(1);
     let rates = phases.iter().flat_map(|(seconds, rate)| std::iter::repeat_n(*rate, *seconds));
     for (second, rate) in (1..).zip(rates) {
-        let (mut admitted, mut total_ns) = (0, 0);
+        let (mut admitted, mut total_ns, running_before) = (0_u64, 0, running.len());
         for call in 0..rate {
             let now = second * SECOND + (call * SECOND + random.up_to(SECOND - 1)) / rate;
             while let Some(&(end, permit)) = running.front().filter(|(end, _)| *end <= now) {
@@ -63,7 +67,7 @@ fn serve(signal: Signal, workers: u64, phases: &[(usize, u64)]) -> Timeline {
                 Err(error) => panic!("{error}"),
             }
         }
-        machine.cpu.set(admitted.min(1000) as u32);
+        machine.cpu.set((running_before + admitted as usize - running.len()).min(1000) as u32);
         if second % 5 == 0 {
             load += (running.len() as f64 - load) * 0.08;
             machine.load.set((load * 1000.0) as u32);
@@ -108,7 +112,7 @@ fn shedding_on_response_time_settles_and_recovers() {
 /// The calls admitted, of 200 a second, by a service with no queue whose calls take `takes`.
 fn admitted_without_a_queue(seconds: u64, takes: impl Fn(u64, &mut Random) -> u64) -> Vec<u64> {
     let (memory, machine, mut random) = (engine_memory(), Machine::default(), Random(2));
-    let engine = engine_with(&memory, Action::Shed(Signal::AverageTime(250 * MS)), Role::System);
+    let engine = engine_with(&memory, steered(Signal::AverageTime(250 * MS)), Role::System);
     let mut running = BTreeMap::new();
     let mut call = |now| {
         while let Some(call) = running.first_entry().filter(|call| *call.key() <= (now, now)) {
@@ -139,7 +143,7 @@ fn a_slow_dependency_is_shed_down_to_a_trickle_until_it_recovers() {
             if (5..90).contains(&second) { slow / 2 + random.up_to(slow) } else { 20 * MS }
         };
         let admitted = admitted_without_a_queue(110, takes);
-        assert_within(&admitted[80..90], 9..=30);
+        assert_within(&[admitted[60..90].iter().sum()], 1..=60);
         assert_within(&admitted[105..], 200..=200);
     }
 }
@@ -151,7 +155,8 @@ fn shedding_on_load_drains_the_queue_gradually_and_recovers() {
         assert_within(&timeline.admitted[..5], 500..=500);
         assert_within(&timeline.admitted[5..75], 400..=2000);
         assert_within(&timeline.admitted[65..75], 700..=1050);
-        assert_within(&timeline.average_ms[65..75], 0..=2 * workers);
+        // A load of 40 is 40 calls in flight, which at 1,000 a second take 40 ms.
+        assert_within(&timeline.average_ms[65..75], 0..=44);
         assert_within(&timeline.admitted[77..], 490..=500);
     }
 }

@@ -110,7 +110,7 @@ fn convert(stats: &ResourceStats) -> rsl_stats {
         p99_ns: nanoseconds(stats.quantile(0.99)),
         p999_ns: nanoseconds(stats.quantile(0.999)),
         refused_throttle: count(Counter::RefusedThrottle),
-        auto_max: 0,
+        auto_max: stats.auto_max().unwrap_or(0),
     }
 }
 

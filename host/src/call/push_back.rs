@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::clock::as_ns;
 use crate::{ExitError, Fault, Guard, PermitId};
 
 impl Guard {
@@ -9,8 +10,11 @@ impl Guard {
     pub fn push_back(
         &self,
         permit: PermitId,
-        _retry_after: Option<Duration>,
+        retry_after: Option<Duration>,
     ) -> Result<Result<(), ExitError>, Fault> {
-        self.schedule_of(permit).map(|found| found.map(drop))
+        self.with_permit(|instance, process| {
+            let (retry_after_ns, now_ns) = (retry_after.map_or(0, as_ns), instance.clock.now_ns());
+            instance.core().push_back(permit, retry_after_ns, now_ns, process)
+        })
     }
 }

@@ -5,13 +5,13 @@ use resilience_core::keyed_window::KeyedWindowPolicy;
 use resilience_core::limits::{MAX_IN_FLIGHT, SECOND_NS, WHOLE_PPB};
 use resilience_core::{
     self as core, Backoff, BreakerConfig, BreakerPolicy, BucketPolicy, BulkheadPolicy, ConfigError,
-    Force, RetryPolicy, Signal, TimeoutPolicy, WindowPolicy,
+    Force, RetryPolicy, Signal, Sizing, ThrottlePolicy, TimeoutPolicy, WindowPolicy,
 };
 
 use crate::clock::as_ns;
 use crate::rules::{
     self, Breaker, Bulkhead, Forced, Isolation, Limit, Origins, Rate, Retry, Scope, System,
-    Timeout, Trip,
+    Throttle, Timeout, Trip,
 };
 
 type Lowered = Result<Action, ConfigError>;
@@ -60,12 +60,12 @@ pub(super) fn warm_up(limit: &Limit) -> Result<Option<core::WarmUp>, ConfigError
     limit.warm_up.map(|curve| core::WarmUp::new(as_ns(curve.period), curve.cold_factor)).transpose()
 }
 
-pub(super) fn seats(max: u32) -> Lowered {
-    BulkheadPolicy::new(max).map(Action::Bulkhead)
+fn seats(max: u32, sizing: Sizing) -> Lowered {
+    Ok(Action::Bulkhead(BulkheadPolicy::new(max)?.with_sizing(sizing)))
 }
 
 pub(super) fn unbounded_seats() -> Lowered {
-    seats(MAX_IN_FLIGHT)
+    seats(MAX_IN_FLIGHT, Sizing::Plain)
 }
 
 /// A bulkhead of `max` seats: its own, or one key's.
@@ -76,7 +76,10 @@ pub(super) fn bulkhead(bulkhead: &Bulkhead, max: u32) -> Lowered {
         (0, Some(_)) => MAX_IN_FLIGHT,
         (queue, _) => queue,
     };
-    let policy = BulkheadPolicy::new(max)?.with_queue(queue, max_wait_ns.unwrap_or(u64::MAX));
+    let sizing = if bulkhead.auto { Sizing::Auto } else { Sizing::Fixed };
+    let policy = BulkheadPolicy::new(max)?
+        .with_sizing(sizing)
+        .with_queue(queue, max_wait_ns.unwrap_or(u64::MAX));
     Ok(Action::Bulkhead(match bulkhead.isolation {
         Isolation::Semaphore => policy,
         Isolation::Thread => policy.pooled(),
@@ -140,17 +143,21 @@ pub(super) fn retry(retry: Retry) -> Lowered {
     .map(Action::Retry)
 }
 
+pub(super) fn throttle(throttle: &Throttle) -> Lowered {
+    ThrottlePolicy::new(as_ns(throttle.max_pause)).map(Action::Throttle)
+}
+
 /// The one bound that a system entry has.
 pub(super) fn system(system: System) -> Lowered {
+    let steered = |signal| seats(MAX_IN_FLIGHT, Sizing::Steered(signal));
     match system {
         System { max_rate: Some(rate), .. } => limit(&Limit::new(rate), rate, None),
-        System { max_in_flight: Some(max), .. } => seats(max),
-        System { max_avg_time: Some(time), .. } => {
-            Ok(Action::Shed(Signal::AverageTime(as_ns(time))))
+        System { auto: true, max_in_flight, .. } => {
+            seats(max_in_flight.unwrap_or(MAX_IN_FLIGHT), Sizing::Auto)
         }
-        System { max_cpu: Some(share), .. } => Ok(Action::Shed(Signal::Cpu(thousandths(share)))),
-        System { max_load, .. } => {
-            Ok(Action::Shed(Signal::Load(max_load.map_or(u32::MAX, thousandths))))
-        }
+        System { max_in_flight: Some(max), .. } => seats(max, Sizing::Fixed),
+        System { max_avg_time: Some(time), .. } => steered(Signal::AverageTime(as_ns(time))),
+        System { max_cpu: Some(share), .. } => steered(Signal::Cpu(thousandths(share))),
+        System { max_load, .. } => steered(Signal::Load(max_load.map_or(u32::MAX, thousandths))),
     }
 }

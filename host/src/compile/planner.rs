@@ -149,14 +149,15 @@ impl<'p> Planner<'p> {
             | Kind::Bulkhead(_)
             | Kind::Breaker(_)
             | Kind::Access(_)
-            | Kind::System(_) => true,
+            | Kind::System(_)
+            | Kind::Throttle(_) => true,
         });
         let meters: Vec<&Entry> = self.catalogue.measuring(name).collect();
         let holds = most_holds(&entries)
             + meters.iter().filter(|entry| matches!(entry.rule.kind, Kind::Bulkhead(_))).count();
         if holds > self.holds {
             let cause = format!(
-                "a call to {name:?} can pass through {holds} bulkheads and breakers; create the engine with a `holds` option above {}",
+                "a call to {name:?} can pass through {holds} bulkheads, breakers, throttles and system bounds; create the engine with a `holds` option above {}",
                 self.holds
             );
             return Err(Error::Capacity(cause).into());
@@ -195,10 +196,8 @@ fn most_holds(entries: &[&Entry]) -> usize {
         (0, HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
     for entry in entries {
         match &entry.rule.kind {
-            Kind::Breaker(_) => always += 1,
-            Kind::System(system) => {
-                always += usize::from(system.max_in_flight.is_some() || system.max_load.is_some())
-            }
+            Kind::Breaker(_) | Kind::Throttle(_) => always += 1,
+            Kind::System(system) => always += usize::from(system.max_rate.is_none()),
             Kind::Bulkhead(bulkhead) => match &bulkhead.scope {
                 Scope { related: Some(_), .. } => {}
                 Scope { origins: Origins::Only(origin), .. } => {

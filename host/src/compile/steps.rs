@@ -59,6 +59,7 @@ impl Planner<'_> {
             Kind::Breaker(breaker) => lower::breaker(breaker)?,
             Kind::Timeout(timeout) => lower::timeout(*timeout)?,
             Kind::Retry(retry) => lower::retry(*retry)?,
+            Kind::Throttle(throttle) => lower::throttle(throttle)?,
             Kind::System(system) => {
                 role = Role::System;
                 lower::system(*system)?

@@ -52,6 +52,9 @@ fn gauge(&(rule, gauge): &(u32, Gauge)) -> Option<Value> {
     Some(match gauge {
         Gauge::Remaining(remaining) => json!({"rule": rule, "remaining": remaining}),
         Gauge::Seats { taken, max } => json!({"rule": rule, "taken": taken, "max": max}),
+        Gauge::Auto { taken, max } => {
+            json!({"rule": rule, "taken": taken, "max": max, "auto": true})
+        }
         Gauge::Breaker(state) => json!({"rule": rule, "breaker": state_name(state)}),
         Gauge::Unmeasured => return None,
     })

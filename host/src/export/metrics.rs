@@ -139,7 +139,7 @@ impl Page<'_> {
         self.start("concurrency_limit", "gauge", "The seats of the smallest bulkhead.");
         for (resource, stats) in self.resources {
             let seats = stats.gauges.iter().filter_map(|(_, gauge)| match gauge {
-                Gauge::Seats { max, .. } => Some(*max),
+                Gauge::Seats { max, .. } | Gauge::Auto { max, .. } => Some(*max),
                 _ => None,
             });
             if let Some(seats) = seats.min() {

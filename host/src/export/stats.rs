@@ -43,6 +43,15 @@ impl ResourceStats {
             .map(Duration::from_nanos)
     }
 
+    /// The present size of the smallest of its rules that find their own.
+    pub fn auto_max(&self) -> Option<u64> {
+        let size = |(_, gauge): &(u32, Gauge)| match gauge {
+            Gauge::Auto { max, .. } => Some(*max),
+            _ => None,
+        };
+        self.gauges.iter().filter_map(size).min()
+    }
+
     /// The mean of its response times.
     pub fn mean(&self) -> Option<Duration> {
         let calls = self.histogram.iter().fold(0, |sum: u64, count| sum.saturating_add(*count));

@@ -130,7 +130,7 @@ macro_rules! kind_from {
     )*};
 }
 
-kind_from!(Limit, Bulkhead, Breaker, Timeout, Retry, Access, System);
+kind_from!(Limit, Bulkhead, Breaker, Timeout, Retry, Access, System, Throttle);
 
 impl Limit {
     /// The default of [`Limit::buckets`].
@@ -198,12 +198,18 @@ impl Bulkhead {
     pub fn new(max: u32) -> Self {
         Self {
             max,
+            auto: false,
             scope: Scope::default(),
             overrides: Vec::new(),
             isolation: Isolation::Semaphore,
             queue: 0,
             max_wait: None,
         }
+    }
+
+    /// As many calls at once as what it guards turns out to have room for.
+    pub fn auto() -> Self {
+        Self { auto: true, ..Self::new(super::bounds::MAX_IN_FLIGHT) }
     }
 
     /// Gives each key or origin `max` calls of its own.
@@ -228,6 +234,12 @@ impl Bulkhead {
     pub fn with_max_wait(mut self, max_wait: Duration) -> Self {
         self.max_wait = Some(max_wait);
         self
+    }
+}
+
+impl Default for Throttle {
+    fn default() -> Self {
+        Self { scope: Scope::default(), max_pause: Duration::from_secs(3600) }
     }
 }
 

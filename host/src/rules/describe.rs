@@ -4,8 +4,8 @@ use super::model::*;
 use super::units::format_duration;
 
 impl Rule {
-    /// Its table's name in TOML: `limit`, `bulkhead`, `breaker`, `timeout`, `retry`, `access` or
-    /// `system`.
+    /// Its table's name in TOML: `limit`, `bulkhead`, `breaker`, `timeout`, `retry`, `access`,
+    /// `system` or `throttle`.
     pub fn kind_name(&self) -> &'static str {
         match self.kind {
             Kind::Limit(_) => "limit",
@@ -15,6 +15,7 @@ impl Rule {
             Kind::Retry(_) => "retry",
             Kind::Access(_) => "access",
             Kind::System(_) => "system",
+            Kind::Throttle(_) => "throttle",
         }
     }
 }

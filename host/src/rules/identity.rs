@@ -9,7 +9,12 @@ impl Rule {
         match &self.kind {
             Kind::Limit(limit) => Some(&limit.scope),
             Kind::Bulkhead(bulkhead) => Some(&bulkhead.scope),
-            _ => None,
+            Kind::Throttle(throttle) => Some(&throttle.scope),
+            Kind::Breaker(_)
+            | Kind::Timeout(_)
+            | Kind::Retry(_)
+            | Kind::Access(_)
+            | Kind::System(_) => None,
         }
     }
 }
@@ -24,7 +29,7 @@ pub(crate) struct Identified {
 }
 
 fn parts(rule: &Rule) -> Vec<(&'static str, Rule)> {
-    let Kind::System(System { max_rate, max_in_flight, max_avg_time, max_cpu, max_load }) =
+    let Kind::System(System { max_rate, max_in_flight, auto, max_avg_time, max_cpu, max_load }) =
         rule.kind
     else {
         return vec![("", rule.clone())];
@@ -32,7 +37,7 @@ fn parts(rule: &Rule) -> Vec<(&'static str, Rule)> {
     let none = System::default();
     let bounds = [
         ("max_rate", System { max_rate, ..none }),
-        ("max_in_flight", System { max_in_flight, ..none }),
+        ("max_in_flight", System { max_in_flight, auto, ..none }),
         ("max_avg_time", System { max_avg_time, ..none }),
         ("max_cpu", System { max_cpu, ..none }),
         ("max_load", System { max_load, ..none }),

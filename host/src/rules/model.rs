@@ -49,6 +49,8 @@ pub enum Kind {
     Access(Access),
     /// Sheds inbound calls when the service is overloaded.
     System(System),
+    /// Holds calls back while their server refuses them.
+    Throttle(Throttle),
 }
 
 /// `count` calls in each `period`. A count of zero refuses all.
@@ -141,8 +143,10 @@ pub struct WarmUp {
 /// A bound on calls in flight.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bulkhead {
-    /// Calls that may run at once.
+    /// Calls that may run at once. With `auto`, the most that it may allow.
     pub max: u32,
+    /// Find and follow the capacity of what it guards.
+    pub auto: bool,
     /// Which calls it applies to.
     pub scope: Scope,
     /// Keys or origins that have a `max` of their own.
@@ -260,13 +264,24 @@ pub enum Access {
     Deny(Vec<String>),
 }
 
+/// Holds calls back while their server refuses them for its load, or lets them time out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    /// Which calls it applies to. It cannot have `related`.
+    pub scope: Scope,
+    /// The longest that a server's Retry-After holds calls back.
+    pub max_pause: Duration,
+}
+
 /// Bounds on all inbound calls together.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct System {
     /// Their rate.
     pub max_rate: Option<Rate>,
-    /// How many are in flight.
+    /// How many are in flight. With `auto`, the most that it may allow.
     pub max_in_flight: Option<u32>,
+    /// Find and follow how many can be in flight.
+    pub auto: bool,
     /// Their average response time.
     pub max_avg_time: Option<Duration>,
     /// CPU use from 0 to 1, of the cgroup's quota where there is one.

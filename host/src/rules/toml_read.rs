@@ -22,16 +22,17 @@ const TRIPS: &str = "error_ratio error_count consecutive_errors slow_ratio";
 const BREAKER: &str =
     "slow_after strict min_calls window buckets open_for probes probe_timeout force";
 const RETRY: &str = "attempts backoff max_backoff jitter budget min_retries";
-const SYSTEM: &str = "max_rate max_in_flight max_avg_time max_cpu max_load";
+const SYSTEM: &str = "max_rate max_in_flight at_most max_avg_time max_cpu max_load";
 
-const KINDS: [(&str, &[&str], Reader); 7] = [
+const KINDS: [(&str, &[&str], Reader); 8] = [
     ("limit", &[TARGET, LIMIT, SCOPE, COMMON], limit),
-    ("bulkhead", &[TARGET, "max isolation queue max_wait", SCOPE, COMMON], bulkhead),
+    ("bulkhead", &[TARGET, "max at_most isolation queue max_wait", SCOPE, COMMON], bulkhead),
     ("breaker", &[TARGET, TRIPS, BREAKER, COMMON], breaker),
     ("timeout", &[TARGET, "after min max", COMMON], timeout),
     ("retry", &[TARGET, RETRY, COMMON], retry),
     ("access", &[TARGET, "allow deny", COMMON], access),
     ("system", &[SYSTEM, COMMON], system),
+    ("throttle", &[TARGET, "max_pause per key_index origin entrance", COMMON], throttle),
 ];
 
 pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
@@ -207,7 +208,22 @@ fn limit(table: &Node) -> Result<Kind, Fault> {
     Ok(limit.into())
 }
 
+/// The calls that `key` allows in flight, if that is bounded, and whether it says `"auto"`.
+fn seats(table: &Node, key: &str) -> Result<(Option<u32>, bool), Fault> {
+    let word = table.get(key).filter(|node| matches!(node.value, Value::Text(_)));
+    if word.is_some_and(|node| node.word(&[("auto", ())]).is_ok()) {
+        return Ok((table.optional("at_most", Node::whole)?, true));
+    }
+    if let Some(node) = word.filter(|node| node.number().is_err()) {
+        return Err(node.mismatch("a whole number or \"auto\""));
+    }
+    reject(table, "at_most", &format!("needs `{key} = \"auto\"`"))?;
+    Ok((table.optional(key, Node::whole)?, false))
+}
+
 fn bulkhead(table: &Node) -> Result<Kind, Fault> {
+    table.required("max", Ok)?;
+    let (max, auto) = seats(table, "max")?;
     let max_wait = table.optional("max_wait", duration)?;
     let queue = table.or("queue", Node::whole, 0)?;
     if queue == 0 && max_wait.is_some() {
@@ -216,7 +232,8 @@ fn bulkhead(table: &Node) -> Result<Kind, Fault> {
     let choices = [("semaphore", Isolation::Semaphore), ("thread", Isolation::Thread)];
     let isolation = table.or("isolation", |node| node.word(&choices), Isolation::Semaphore)?;
     Ok(Kind::Bulkhead(Bulkhead {
-        max: table.required("max", Node::whole)?,
+        max: max.unwrap_or(Bulkhead::auto().max),
+        auto,
         scope: scope(table)?,
         overrides: overrides(table, |node| Ok((node.key.to_string(), node.whole()?)))?,
         isolation,
@@ -307,10 +324,19 @@ fn access(table: &Node) -> Result<Kind, Fault> {
     }
 }
 
+fn throttle(table: &Node) -> Result<Kind, Fault> {
+    Ok(Kind::Throttle(Throttle {
+        scope: scope(table)?,
+        max_pause: table.or("max_pause", duration, Throttle::default().max_pause)?,
+    }))
+}
+
 fn system(table: &Node) -> Result<Kind, Fault> {
+    let (max_in_flight, auto) = seats(table, "max_in_flight")?;
     Ok(Kind::System(System {
         max_rate: table.optional("max_rate", rate)?,
-        max_in_flight: table.optional("max_in_flight", Node::whole)?,
+        max_in_flight,
+        auto,
         max_avg_time: table.optional("max_avg_time", duration)?,
         max_cpu: table.optional("max_cpu", Node::number)?,
         max_load: table.optional("max_load", Node::number)?,

@@ -125,10 +125,20 @@ fn table(rule: &Rule) -> String {
         Kind::Access(Access::Deny(origins)) => out.set("deny", &origins[..]),
         Kind::System(system) => {
             out.optional("max_rate", system.max_rate);
-            out.optional("max_in_flight", system.max_in_flight);
+            if system.auto {
+                out.set("max_in_flight", "auto");
+            }
+            out.optional(
+                if system.auto { "at_most" } else { "max_in_flight" },
+                system.max_in_flight,
+            );
             out.optional("max_avg_time", system.max_avg_time);
             out.optional("max_cpu", system.max_cpu);
             out.optional("max_load", system.max_load);
+        }
+        Kind::Throttle(throttle) => {
+            scope(&mut out, &throttle.scope);
+            out.unless("max_pause", throttle.max_pause, Throttle::default().max_pause);
         }
     }
     out.optional("message", rule.message.as_ref());
@@ -188,7 +198,12 @@ fn limit(out: &mut Table, limit: &Limit) {
 }
 
 fn bulkhead(out: &mut Table, bulkhead: &Bulkhead) {
-    out.set("max", bulkhead.max);
+    if bulkhead.auto {
+        out.set("max", "auto");
+        out.unless("at_most", bulkhead.max, Bulkhead::auto().max);
+    } else {
+        out.set("max", bulkhead.max);
+    }
     if bulkhead.isolation == Isolation::Thread {
         out.set("isolation", "thread");
     }

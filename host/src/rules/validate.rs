@@ -129,6 +129,7 @@ impl Seen {
             Kind::Access(Access::Allow(origins)) => names("allow", origins),
             Kind::Access(Access::Deny(origins)) => names("deny", origins),
             Kind::System(settings) => system(settings),
+            Kind::Throttle(settings) => throttle(settings),
         }
     }
 
@@ -261,6 +262,12 @@ fn limit(limit: &Limit, target: &Target) -> Check {
 
 fn bulkhead(bulkhead: &Bulkhead) -> Check {
     scope(&bulkhead.scope, bulkhead.overrides.iter().map(|(key, _)| key))?;
+    if bulkhead.auto {
+        within("at_most", bulkhead.max, 1..=MAX_IN_FLIGHT)?;
+        let problem = "= \"auto\" measures one server, so it cannot go with `per`, `other_origins` \
+                       or `related`; a `pattern` gives each resource a size of its own";
+        forbid(bulkhead.scope.is_divided() || bulkhead.scope.related.is_some(), "max", problem)?;
+    }
     within("max", bulkhead.max, 0..=MAX_IN_FLIGHT)?;
     for (_, max) in &bulkhead.overrides {
         within("overrides", *max, 0..=MAX_IN_FLIGHT)?;
@@ -331,10 +338,20 @@ fn retry(retry: &Retry) -> Check {
     within("budget", retry.budget, 0.0..=1.0)
 }
 
+fn throttle(throttle: &Throttle) -> Check {
+    scope(&throttle.scope, [].into_iter())?;
+    forbid(throttle.scope.related.is_some(), "related", "is not for a throttle")?;
+    forbid(throttle.scope.origins == Origins::Others, "other_origins", "is not for a throttle")?;
+    span("max_pause", throttle.max_pause, Duration::ZERO)
+}
+
 fn system(system: &System) -> Check {
     let problem = "needs `max_rate`, `max_in_flight`, `max_avg_time`, `max_cpu` or `max_load`";
     forbid(*system == System::default(), "system", problem)?;
     system.max_rate.map_or(Ok(()), |max| rate("max_rate", max, true))?;
+    if let Some(most) = system.max_in_flight.filter(|_| system.auto) {
+        within("at_most", most, 1..=MAX_IN_FLIGHT)?;
+    }
     within("max_in_flight", system.max_in_flight.unwrap_or(0), 0..=MAX_IN_FLIGHT)?;
     span("max_avg_time", system.max_avg_time.unwrap_or_default(), Duration::ZERO)?;
     within("max_cpu", system.max_cpu.unwrap_or(0.0), 0.0..=1.0)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use resilience::{Call, Machine, ManualClock, Options, Readings};
+use resilience::{Call, Machine, ManualClock, Options, Priority, Readings};
 
 use crate::support::*;
 
@@ -169,4 +169,22 @@ fn a_high_load_holds_calls_to_the_capacity_seen() {
     assert!((1..=12).contains(&seats), "{seats}");
     load.0.store(3000, Relaxed);
     assert_eq!(serve_ten_at_a_time(), 1000);
+}
+
+#[test]
+fn any_share_can_be_shed_and_the_top_priority_goes_last() {
+    let (a, clock, cpu) = with_dial("[system]; max_cpu=0.8");
+    let mut admitted = [0; 2];
+    for _ in 0..40 {
+        admitted = [0; 2];
+        // A hundred times what the processor can serve, and one call in 400 is critical.
+        for call in 0..4000 {
+            clock.advance(Duration::from_micros(250));
+            let priority = if call % 400 == 0 { Priority::Critical } else { Priority::Normal };
+            let call = Call::new().inbound().priority(priority);
+            admitted[usize::from(priority == Priority::Normal)] += passes_with(&a, call, 1) as u32;
+        }
+        cpu.0.store((25 * (admitted[0] + admitted[1])).min(1000), Relaxed);
+    }
+    assert!(admitted[0] == 10 && (10..=30).contains(&admitted[1]), "{admitted:?}");
 }

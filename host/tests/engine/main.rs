@@ -7,6 +7,7 @@ mod conformance;
 mod give_up;
 mod hazards;
 mod machine;
+mod overload;
 mod queue;
 mod quota;
 mod reload;
@@ -15,4 +16,5 @@ mod stats;
 mod stress;
 #[path = "../support/mod.rs"]
 mod support;
+mod throttle;
 mod watch;

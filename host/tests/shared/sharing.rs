@@ -170,3 +170,23 @@ fn a_rule_that_calls_keep_skipping_for_want_of_a_key_is_logged_once_and_counted(
     assert_eq!(stats.rules[0].calls_without_key, 50);
     assert!(stats.to_prometheus().contains("rule=\"by user\"} 50\n"));
 }
+
+#[test]
+fn a_retry_after_that_one_process_gets_holds_back_the_others() {
+    let (place, text) = (Place::new(), "[[throttle]]; resource='a'");
+    let (_, a) = place.open(text);
+    Child::fork(|| place.open(text).1.enter().unwrap().push_back(Some(ms(600_000)))).succeeds();
+    assert_eq!((passes(&a, 50), refusal(&a).0), (0, Reason::Throttle));
+}
+
+#[test]
+fn the_size_that_one_process_finds_holds_for_the_others() {
+    let (place, text) = (Place::new(), "[[bulkhead]]; resource='a'; max='auto'");
+    let (_, a) = place.open(text);
+    let time_out_a_window = || {
+        let (_, a) = place.open(text);
+        (0..8).for_each(|_| _ = a.enter().unwrap().end(resilience::Outcome::Timeout));
+    };
+    Child::fork(time_out_a_window).succeeds();
+    assert_eq!((fill(&a, Call::new()).len(), a.stats().unwrap().auto_max()), (1, Some(1)));
+}

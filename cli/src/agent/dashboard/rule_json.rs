@@ -74,7 +74,7 @@ pub fn describe(rule: &Rule, kind: Format) -> Option<Fields> {
     };
     let settings = match (kind, &rule.kind) {
         (Format::Flow, Kind::Limit(limit)) => joined(flow(limit), scope(&limit.scope)).into(),
-        (Format::Flow, Kind::Bulkhead(bulkhead)) => {
+        (Format::Flow, Kind::Bulkhead(bulkhead)) if !bulkhead.auto => {
             joined(json!({"grade": 0, "count": bulkhead.max}), scope(&bulkhead.scope)).into()
         }
         (Format::ParamFlow, Kind::Limit(limit)) => parameter_rate(limit)?,

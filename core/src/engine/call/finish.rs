@@ -101,10 +101,26 @@ impl<'a> Engine<'a> {
             match hold.held() {
                 Held::Seat(seat) => {
                     self.seats().give_back(seat);
+                    #[cfg(feature = "hosted")]
+                    if let Some(settings_at) = seat.measured_at() {
+                        crate::engine::rules::sizing::observe(self.arena, settings_at, ended);
+                    }
                     seat.line().inspect(|line| platform.seat_freed(*line));
                 }
                 Held::Ticket(held) if held.take_out(are_contested) => {
                     Breaker::report(self, held.settings_at(), held.ticket, ended);
+                }
+                #[cfg(feature = "hosted")]
+                Held::Note(note) => {
+                    if ended.outcome == Outcome::Timeout {
+                        crate::engine::rules::Throttle::count_timeout(
+                            self,
+                            note,
+                            ended.now_ns,
+                            platform,
+                        );
+                    }
+                    note.discard();
                 }
                 Held::Ticket(_) | Held::Nothing => {}
             }

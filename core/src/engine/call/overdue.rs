@@ -129,6 +129,16 @@ impl<'a> Engine<'a> {
                     Breaker::report(self, breaker.settings_at(), held.ticket, &ended);
                 }
             }
+            #[cfg(feature = "hosted")]
+            if ended.outcome == Outcome::Timeout {
+                crate::engine::rules::Throttle::report(
+                    self,
+                    plan,
+                    record,
+                    [0, ended.now_ns],
+                    platform,
+                );
+            }
             if HOSTED && ended.outcome == Outcome::Timeout && plan.has(OBSERVES) {
                 self.observe(plan, &ended);
             }

@@ -19,8 +19,9 @@ pub enum Role {
     Gate,
 }
 
-/// Which calls a step applies to, and how it divides them. Only a bucket, a keyed window or a
-/// bulkhead can be divided. Names are given as their [hashes](crate::engine::Engine::hash), and zero matches any.
+/// Which calls a step applies to, and how it divides them. Only a bucket, a keyed window, a bulkhead
+/// or a throttle can be divided. Names are given as their [hashes](crate::engine::Engine::hash), and
+/// zero matches any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Selectors {
     /// The only origin.

@@ -17,6 +17,13 @@ pub enum Gauge {
         /// Seats in all.
         max: u64,
     },
+    /// A bulkhead or system rule that finds its own size.
+    Auto {
+        /// Seats taken.
+        taken: u64,
+        /// Seats in all, at present.
+        max: u64,
+    },
     /// A breaker, with any force applied.
     Breaker(BreakerState),
     /// A step with a state for each key, or with none to show.

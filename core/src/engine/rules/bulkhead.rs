@@ -1,12 +1,16 @@
 //! A bulkhead: a bound on calls in flight, for a whole rule or for each key.
 
 use super::select::Selected;
+#[cfg(feature = "hosted")]
+use super::sizing::{self, seats};
 use super::{POLICY_WORDS, Rule, Stage};
+#[cfg(feature = "hosted")]
+use crate::engine::Gauge;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::features::HOSTED;
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::tables::holds::SeatWord;
-use crate::engine::{Advice, Gauge, Platform, Pool, Reason};
+use crate::engine::{Advice, Platform, Pool, Reason};
 use crate::key_table::KeyUse;
 use crate::primitives::bulkhead::COUNT;
 use crate::waiters::Line;
@@ -24,15 +28,45 @@ fn policy(arena: Arena<'_>, step: Step) -> Result<BulkheadPolicy, Stop> {
     arena.policy(step).and_then(BulkheadPolicy::load).ok_or(Stop::Damaged)
 }
 
+/// Why seats are asked for. Whatever a call's way through admission, its refusal counts once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Asking {
+    /// For the verdict.
+    ToJudge,
+    /// To take a seat, by a call that has passed the check.
+    AfterCheck,
+    /// To take a seat, by a call that will be checked if there is none.
+    InHope,
+}
+
+#[cfg(not(feature = "hosted"))]
+const fn seats<P>(
+    _: &Arrival<'_, '_, P>,
+    _: Selected,
+    policy: &BulkheadPolicy,
+    _: u64,
+    _: Asking,
+) -> Result<u64, Stop> {
+    Ok(policy.seats)
+}
+
 #[inline(always)]
-pub(super) fn check_seat(
+fn check_seat(
     arrival: &Arrival<'_, '_, impl Platform>,
     selected: Selected,
-    seats: u64,
+    policy: &BulkheadPolicy,
 ) -> Result<(), Stop> {
-    arrival.check_word(selected, KeyUse::Bulkhead, |word| {
-        (COUNT.get(word) < seats).then_some(()).ok_or(FULL)
-    })
+    arrival.check_word(
+        selected,
+        KeyUse::Bulkhead,
+        #[inline(always)]
+        |word| {
+            let used = COUNT.get(word);
+            (used < seats(arrival, selected, policy, used, Asking::ToJudge)?)
+                .then_some(())
+                .ok_or(FULL)
+        },
+    )
 }
 
 #[inline(always)]
@@ -47,20 +81,28 @@ fn seat_word<'a>(
 }
 
 #[inline(always)]
-pub(super) fn take_seat<'a>(
+fn take_seat<'a>(
     arrival: &Arrival<'_, 'a, impl Platform>,
     taken: &mut Taken<'a>,
     selected: Selected,
-    seats: u64,
+    policy: &BulkheadPolicy,
     has_queue: bool,
 ) -> Result<(), Stop> {
     if selected.step.has(Step::GATE) {
-        return check_seat(arrival, selected, seats);
+        return check_seat(arrival, selected, policy);
     }
     let hold = taken.free_hold()?;
+    let asking = match taken.is_checked {
+        // A shadow is never checked.
+        _ if selected.step.has(Step::SHADOW) => Asking::ToJudge,
+        true => Asking::AfterCheck,
+        false => Asking::InHope,
+    };
     loop {
         let word = seat_word(arrival, selected)?;
         let word = if has_queue { word.with_queue() } else { word };
+        let word = if HOSTED && policy.moves() { word.measured(hold, selected.step) } else { word };
+        let seats = seats(arrival, selected, policy, COUNT.get(word.seen), asking)?;
         if arrival.engine.seats().try_take(hold, word, seats).ok_or(FULL)? {
             taken.held += 1;
             return Ok(());
@@ -79,11 +121,13 @@ impl Bulkhead {
     fn check_line(
         arrival: &Arrival<'_, '_, impl Platform>,
         selected: Selected,
-        seats: u64,
+        policy: &BulkheadPolicy,
+        asking: Asking,
     ) -> Result<(), Stop> {
         arrival.require_pin()?;
         let word = seat_word(arrival, selected)?;
-        let free = seats.saturating_sub(COUNT.get(word.seen));
+        let used = COUNT.get(word.seen);
+        let free = seats(arrival, selected, policy, used, asking)?.saturating_sub(used);
         let is_free = free != 0 && !arrival.platform.is_owed(word.line(), free, arrival.priority());
         is_free.then_some(()).ok_or(FULL)
     }
@@ -113,8 +157,8 @@ impl Rule for Bulkhead {
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
         let policy = policy(arrival.arena, selected.own)?;
         match has_queue(selected.step, &policy) {
-            true => Self::check_line(arrival, selected, policy.seats),
-            false => check_seat(arrival, selected, policy.seats),
+            true => Self::check_line(arrival, selected, &policy, Asking::ToJudge),
+            false => check_seat(arrival, selected, &policy),
         }
     }
 
@@ -127,9 +171,9 @@ impl Rule for Bulkhead {
         let policy = policy(arrival.arena, selected.own)?;
         let has_queue = has_queue(selected.step, &policy);
         if has_queue && !taken.is_checked {
-            Self::check_line(arrival, selected, policy.seats)?;
+            Self::check_line(arrival, selected, &policy, Asking::InHope)?;
         }
-        take_seat(arrival, taken, selected, policy.seats, has_queue)
+        take_seat(arrival, taken, selected, &policy, has_queue)
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {
@@ -140,8 +184,8 @@ impl Rule for Bulkhead {
         Some(())
     }
 
-    fn gauge(arena: Arena<'_>, step: Step, _: u64) -> Option<Gauge> {
-        let (taken, max) = (COUNT.get(arena.state_word(step)?), policy(arena, step).ok()?.seats);
-        Some(Gauge::Seats { taken, max })
+    #[cfg(feature = "hosted")]
+    fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {
+        sizing::gauge(arena.settings(step)?, COUNT.get(arena.state_word(step)?), now_ns)
     }
 }

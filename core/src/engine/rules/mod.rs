@@ -15,8 +15,7 @@ kinds! { $
     Retry = 5 in retry,
     #[cfg(feature = "hosted")] Access = 6 in access,
     #[cfg(feature = "hosted")] Lease = 7 in lease,
-    #[cfg(feature = "hosted")] Shed = 8 in shed,
-    #[cfg(feature = "hosted")] Load = 9 in load,
+    #[cfg(feature = "hosted")] Throttle = 8 in throttle,
     #[cfg(feature = "hosted")] KeyedWindow = 12 in keyed_window,
 }
 
@@ -29,14 +28,14 @@ mod bulkhead;
 mod keyed_window;
 #[cfg(feature = "hosted")]
 pub(super) mod lease;
-#[cfg(feature = "hosted")]
-mod load;
 pub(super) mod retry;
 pub(super) mod select;
 #[cfg(feature = "hosted")]
 mod shared_keys;
 #[cfg(feature = "hosted")]
-mod shed;
+pub(super) mod sizing;
+#[cfg(feature = "hosted")]
+mod throttle;
 mod timeout;
 pub(super) mod window;
 
@@ -195,9 +194,9 @@ pub enum Action {
     /// A limit that holds across hosts.
     #[cfg(feature = "hosted")]
     Lease(lease::LeasePolicy),
-    /// A load shedder. Its role must be [`Role::System`](super::Role::System).
+    /// A throttle.
     #[cfg(feature = "hosted")]
-    Shed(crate::Signal),
+    Throttle(crate::ThrottlePolicy),
 }
 
 impl Action {
@@ -207,6 +206,9 @@ impl Action {
             Self::Breaker(policy, force) => {
                 (StepKind::Breaker, breaker::flags(*force), policy.pairs())
             }
+            #[cfg(feature = "hosted")]
+            Self::Bulkhead(policy) => (StepKind::Bulkhead, 0, sizing::ring_pairs(policy)),
+            #[cfg(not(feature = "hosted"))]
             Self::Bulkhead(_) => (StepKind::Bulkhead, 0, 0),
             Self::Bucket(_) => (StepKind::Bucket, 0, 0),
             Self::Window(policy) => (StepKind::Window, 0, policy.buckets as u16 as usize),
@@ -221,9 +223,7 @@ impl Action {
             #[cfg(feature = "hosted")]
             Self::Lease(_) => (StepKind::Lease, 0, 0),
             #[cfg(feature = "hosted")]
-            Self::Shed(crate::Signal::Load(_)) => (StepKind::Load, 0, 0),
-            #[cfg(feature = "hosted")]
-            Self::Shed(_) => (StepKind::Shed, 0, 0),
+            Self::Throttle(_) => (StepKind::Throttle, 0, 0),
         }
     }
 
@@ -244,7 +244,7 @@ impl Action {
             #[cfg(feature = "hosted")]
             Self::Lease(policy) => policy.store(words),
             #[cfg(feature = "hosted")]
-            Self::Shed(signal) => shed::store(*signal, words),
+            Self::Throttle(policy) => policy.store(words),
         }
     }
 }

@@ -75,6 +75,22 @@ impl Window {
         Some(curve.of_window(warmth_words(arena, step)?, &WindowPolicy::load(settings.policy())?))
     }
 
+    /// What a call may use of a system rule's limit, where higher priorities are calling. Such a
+    /// step is never keyed, so the word for a salt is free to note them.
+    #[cfg(feature = "hosted")]
+    #[inline(never)]
+    fn ranked(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        step: Step,
+        limit: u64,
+        cost: u32,
+    ) -> Result<u64, Stop> {
+        let word = arrival.arena.0.get(step.state_at() + crate::engine::tables::arena::SALT_AT);
+        let callers = super::sizing::note_caller(arrival, word.ok_or(Stop::Damaged)?)?;
+        // A cost that the whole limit can hold must not be told that it never fits.
+        Ok((limit - callers.reserved_from(arrival.priority(), limit)).max(limit.min(cost.into())))
+    }
+
     /// Runs `decide` on the window as the call meets it.
     #[inline(always)]
     fn judge(
@@ -92,6 +108,9 @@ impl Window {
             false => None,
         };
         let limit = warmth.map_or(warm.limit, |warmth| warmth.limit(warm.limit, now_ns, cost));
+        #[cfg(feature = "hosted")]
+        let limit =
+            if step.has(Step::SYSTEM) { Self::ranked(arrival, step, limit, cost)? } else { limit };
         // The limit of one that warms up changes while the caller waits.
         decide(primitive::Window { limit, ..warm }).map_err(|denied| {
             Stop::Denied(warmth.map_or(denied, |warmth| warmth.retry(warm, now_ns, cost, denied)))

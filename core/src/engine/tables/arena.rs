@@ -281,6 +281,13 @@ impl<'a> Settings<'a> {
         Some(self.arena.0.get(at..at + 2 * pairs)?.as_chunks().0)
     }
 
+    /// The first `N` words of its ring.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn ring_block<const N: usize>(self) -> Option<&'a [Word; N]> {
+        self.arena.block(self.ring_extent().0)
+    }
+
     /// The words from one of the `_AT` offsets on.
     #[inline(always)]
     pub(crate) fn part(self, offset: usize) -> Option<&'a [Word]> {

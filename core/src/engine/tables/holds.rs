@@ -1,4 +1,5 @@
-//! Holds, which note what a permit has taken: a bulkhead's seat, or a breaker's ticket.
+//! Holds, which note what a permit has taken: a bulkhead's seat, a breaker's ticket, or a note for
+//! a throttle.
 //!
 //! A process can die between any two instructions, so a count and a separate note of who holds
 //! it could disagree. Each change of a bulkhead's word therefore signs it with the hold that made
@@ -26,11 +27,18 @@ const TARGET: Field = Field::new(24, 29);
 const IS_KEYED: Field = Field::new(56, 1);
 /// Calls may wait for the seat.
 const HAS_QUEUE: Field = Field::new(57, 1);
+/// A controller sizes the seat's bulkhead, and the hold's second word is the place of its settings.
+const IS_MEASURED: Field = Field::new(58, 1);
+/// The note's throttle knows that the call was not accepted.
+#[cfg(feature = "hosted")]
+const IS_REPORTED: Field = Field::new(59, 1);
 
 const DONE: u64 = 0;
 const SEAT_WANTED: u64 = 1;
 const SEAT_HELD: u64 = 2;
 const TICKET_HELD: u64 = 3;
+#[cfg(feature = "hosted")]
+const NOTE_HELD: u64 = 4;
 
 /// A signature's parts. A hold's number is its position among the permit table's pairs of words,
 /// so zero, which a new bulkhead has, names none.
@@ -54,6 +62,18 @@ pub(crate) enum Held<'a> {
     Nothing,
     Seat(HeldSeat<'a>),
     Ticket(HeldTicket<'a>),
+    #[cfg(feature = "hosted")]
+    Note(HeldNote<'a>),
+}
+
+/// Which throttle a call has passed, and with which key.
+#[cfg(feature = "hosted")]
+#[derive(Clone, Copy)]
+pub(crate) struct HeldNote<'a> {
+    hold: Hold<'a>,
+    mark: u64,
+    /// Zero if the throttle is not keyed.
+    pub(crate) hash: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +114,8 @@ impl<'a> Hold<'a> {
             TICKET_HELD => {
                 Held::Ticket(HeldTicket { hold: self, mark, ticket: self.ticket.load(Relaxed) })
             }
+            #[cfg(feature = "hosted")]
+            NOTE_HELD => Held::Note(HeldNote { hold: self, mark, hash: self.ticket.load(Relaxed) }),
             _ => Held::Nothing,
         }
     }
@@ -106,7 +128,7 @@ impl<'a> Hold<'a> {
             {
                 Some(held)
             }
-            Held::Ticket(_) | Held::Seat(_) | Held::Nothing => None,
+            _ => None,
         }
     }
 
@@ -115,6 +137,40 @@ impl<'a> Hold<'a> {
         let mark = MARK_SERIAL.put(self.serial) | TARGET.put(breaker.settings_at() as u64);
         self.ticket.store(ticket, Relaxed);
         self.mark.store(mark | PHASE.put(TICKET_HELD), Release);
+    }
+}
+
+#[cfg(feature = "hosted")]
+impl<'a> Hold<'a> {
+    pub(crate) fn keep_note(self, throttle: Step, hash: u64) {
+        let mark = MARK_SERIAL.put(self.serial) | TARGET.put(throttle.settings_at() as u64);
+        self.ticket.store(hash, Relaxed);
+        self.mark.store(mark | PHASE.put(NOTE_HELD), Release);
+    }
+
+    /// Like [`ticket_of_call`](Self::ticket_of_call).
+    pub(crate) fn note_of_call(self) -> Option<HeldNote<'a>> {
+        let Held::Note(note) = self.held() else { return None };
+        (MARK_SERIAL.with(note.mark, self.serial) == note.mark).then_some(note)
+    }
+}
+
+#[cfg(feature = "hosted")]
+impl HeldNote<'_> {
+    /// The place of its throttle's settings.
+    pub(crate) const fn settings_at(self) -> usize {
+        TARGET.index(self.mark)
+    }
+
+    /// Whether this is the first report of the call. `None` if the note has changed since it was
+    /// seen, so that what was read through it may be another call's.
+    pub(crate) fn mark_reported(self) -> Option<bool> {
+        replace(self.hold.mark, self.mark, self.mark | IS_REPORTED.put(1))
+            .then_some(IS_REPORTED.get(self.mark) == 0)
+    }
+
+    pub(crate) fn discard(self) {
+        self.hold.mark.store(DONE, Release);
     }
 }
 
@@ -158,6 +214,14 @@ impl<'a> SeatWord<'a> {
         Self { target: self.target | HAS_QUEUE.put(1), ..self }
     }
 
+    /// The same word, whose bulkhead learns how the call that `hold` is for has ended.
+    #[inline(always)]
+    pub(crate) fn measured(self, hold: Hold<'a>, bulkhead: Step) -> Self {
+        // Relaxed: the mark's Release publishes it.
+        hold.ticket.store(bulkhead.settings_at() as u64, Relaxed);
+        Self { target: self.target | IS_MEASURED.put(1), ..self }
+    }
+
     pub(crate) const fn line(self) -> LineId {
         line_of(self.target)
     }
@@ -168,6 +232,13 @@ const fn line_of(mark: u64) -> LineId {
 }
 
 impl HeldSeat<'_> {
+    /// The place of its bulkhead's settings, if a controller sizes that.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn measured_at(self) -> Option<usize> {
+        (IS_MEASURED.get(self.mark) != 0).then(|| self.hold.ticket.load(Relaxed) as u32 as usize)
+    }
+
     /// Its bulkhead's line, if calls may wait for it.
     #[inline(always)]
     pub(crate) fn line(self) -> Option<LineId> {

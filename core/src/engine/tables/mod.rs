@@ -1,6 +1,8 @@
 //! The engine's tables. Each hides its words behind a type.
 
 pub(super) mod arena;
+#[cfg(feature = "hosted")]
+pub(super) mod expiring;
 pub(super) mod header;
 pub(super) mod holds;
 pub(super) mod keys;

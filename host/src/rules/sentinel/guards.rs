@@ -126,6 +126,7 @@ pub(super) fn system(entry: &mut Entry<'_>) -> Result<Option<System>, Fault> {
     let system = System {
         max_rate: rate.map(|field| entry.rate(field, SECOND)).transpose()?,
         max_in_flight: in_flight.map(|field| entry.in_flight(field)).transpose()?,
+        auto: false,
         max_avg_time: avg_time.map(rounded_millis).transpose()?,
         max_cpu: cpu.map(ratio).transpose()?,
         max_load: load.map(amount).transpose()?,

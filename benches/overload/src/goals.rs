@@ -1,0 +1,82 @@
+//! What the manual promises of overload control. All of it runs in virtual time, from fixed seeds.
+
+use crate::measure::Figures;
+use crate::ours::AUTO;
+use crate::scenario::Scenario;
+use crate::{SEEDS, run_ours};
+
+fn scenario(name: &str) -> Scenario {
+    let mut all = Scenario::named().into_iter().chain(Scenario::unusual());
+    all.find(|scenario| scenario.name == name).unwrap()
+}
+
+#[track_caller]
+fn assert_scores(runs: &[Figures], mean: f64, worst: f64) {
+    assert!(Figures::mean(runs).score >= mean, "{:?}", Figures::mean(runs));
+    assert!(runs.iter().all(|run| run.score >= worst), "{runs:#?}");
+}
+
+#[test]
+fn the_testbed_agrees_with_erlangs_formula() {
+    // With no queue, 32 workers that are offered 64 calls' work refuse 51.4% of them.
+    let double = scenario("double");
+    let double = Scenario { phases: vec![double.phases[1]], unscored: 0, ..double };
+    let figures = run_ours("[[bulkhead]]\nresource = 'api'\nmax = 32", &double, SEEDS);
+    assert!((figures.top_served - 0.486).abs() < 0.005 && figures.p99 < 1.001, "{figures:?}");
+}
+
+#[test]
+fn auto_meets_its_goals_in_each_named_scenario() {
+    let check = |scenario: &Scenario| {
+        let figures = run_ours(AUTO, scenario, SEEDS);
+        let Figures { goodput, p99, false_refusals, recovery_seconds, .. } = figures;
+        assert!(
+            goodput >= 0.92 && p99 <= 1.3 && false_refusals <= 0.015 && recovery_seconds <= 10.0,
+            "{}: {figures:?}",
+            scenario.name
+        );
+        figures
+    };
+    assert_scores(&Vec::from_iter(Scenario::named().iter().map(check)), 0.89, 0.75);
+}
+
+#[test]
+fn auto_meets_its_goals_in_random_scenarios() {
+    let runs = (5000..5030).map(|number| run_ours(AUTO, &Scenario::drawn(number), 1..2));
+    assert_scores(&Vec::from_iter(runs), 0.84, 0.55);
+}
+
+#[test]
+fn auto_lets_the_bursts_and_moods_of_a_server_with_room_pass() {
+    for name in ["fan-out", "bursts", "wander", "surge"] {
+        let figures = run_ours(AUTO, &scenario(name), 1..2);
+        assert!(figures.goodput >= 0.97, "{name}: {figures:?}");
+    }
+}
+
+#[test]
+fn the_top_priority_is_served_at_twice_the_load() {
+    for rules in [
+        AUTO,
+        "[[bulkhead]]\nresource = 'api'\nmax = 36",
+        "[system]\nmax_in_flight = 'auto'",
+        "[system]\nmax_in_flight = 36",
+        "[system]\nmax_rate = '300/s'",
+    ] {
+        let figures = run_ours(rules, &scenario("classes"), 1..2);
+        assert!(figures.top_served >= 0.98 && figures.top_p99 <= 1.2, "{rules}: {figures:?}");
+    }
+}
+
+#[test]
+fn a_bound_on_average_time_keeps_goodput_and_recovers() {
+    for (name, goodput) in [("double", 0.97), ("tenfold", 0.9), ("thrash", 0.8), ("classes", 0.97)]
+    {
+        let figures = run_ours("[system]\nmax_avg_time = '200ms'", &scenario(name), 1..2);
+        assert!(
+            figures.goodput >= goodput && figures.recovery_seconds <= 10.0,
+            "{name}: {figures:?}"
+        );
+        assert!(name != "classes" || figures.top_served >= 0.98, "{figures:?}");
+    }
+}

@@ -1,0 +1,204 @@
+//! What happens to a server, and the calls that it is sent.
+
+use crate::random::Random;
+
+/// A stretch of time in which nothing changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Phase {
+    /// Its length.
+    pub seconds: f64,
+    /// Poisson arrivals a second.
+    pub rate: f64,
+    /// Calls that the server works on at once.
+    pub workers: usize,
+    /// What service times are multiplied by.
+    pub slowdown: f64,
+}
+
+/// A server and its traffic.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// It also seeds the calls.
+    pub name: String,
+    /// In order of time.
+    pub phases: Vec<Phase>,
+    /// How many of the first phases are not scored.
+    pub unscored: usize,
+    /// A call that takes longer is of no use to its caller.
+    pub deadline_ms: f64,
+    /// The share and the mean service time in milliseconds of each kind of call.
+    pub kinds: Vec<(f64, f64)>,
+    /// The spread of each kind's lognormal service times.
+    pub sigma: f64,
+    /// How much longer work takes for each whole pool of calls that is waiting.
+    pub thrash: f64,
+    /// The share of each priority, the highest first.
+    pub priorities: Vec<f64>,
+}
+
+/// One call.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// When it comes.
+    pub at_ns: u64,
+    /// Its service time on a healthy server.
+    pub demand_ns: u64,
+    /// Its position in [`Scenario::priorities`].
+    pub priority: usize,
+}
+
+fn phase(seconds: u32, rate: u32, workers: usize) -> Phase {
+    Phase { seconds: seconds.into(), rate: rate.into(), workers, slowdown: 1.0 }
+}
+
+impl Scenario {
+    fn new(name: &str, mean_ms: f64, deadline_ms: f64, phases: &[Phase]) -> Self {
+        Self {
+            name: name.to_owned(),
+            phases: phases.to_vec(),
+            unscored: 1,
+            deadline_ms,
+            kinds: vec![(1.0, mean_ms)],
+            sigma: 0.5,
+            thrash: 0.0,
+            priorities: vec![1.0],
+        }
+    }
+
+    /// The eleven scenarios of the manual's table.
+    pub fn named() -> Vec<Self> {
+        let (warm, calm, double) = (phase(60, 224, 32), phase(30, 224, 32), phase(60, 640, 32));
+        let doubled = |name| Self::new(name, 100.0, 1000.0, &[warm, double, calm]);
+        let halved = [phase(60, 448, 64), phase(60, 448, 32), phase(30, 448, 64)];
+        let slower = [phase(60, 400, 128), Phase { slowdown: 3.0, ..phase(90, 400, 128) }];
+        let sparse = [phase(120, 5, 4), phase(300, 5, 4), phase(300, 20, 4), phase(120, 5, 4)];
+        vec![
+            Self::new("steady", 100.0, 1000.0, &[warm, phase(120, 224, 32)]),
+            doubled("double"),
+            Self::new("tenfold", 100.0, 500.0, &[warm, phase(20, 3200, 32), calm]),
+            Self::new("halved", 100.0, 1000.0, &halved),
+            Self::new("slower", 50.0, 1000.0, &slower),
+            Self {
+                kinds: vec![(0.9, 10.0), (0.1, 910.0)],
+                ..Self::new("mixed", 100.0, 3000.0, &[warm, calm, double, calm])
+            },
+            Self::new("long", 200.0, 1000.0, &[phase(60, 84, 24), phase(600, 180, 24)]),
+            Self { unscored: 0, ..Self::new("cold", 100.0, 1000.0, &[phase(60, 1440, 48)]) },
+            Self::new("sparse", 400.0, 3000.0, &sparse),
+            Self { priorities: vec![0.15, 0.25, 0.6], ..doubled("classes") },
+            Self { thrash: 0.5, ..doubled("thrash") },
+        ]
+    }
+
+    /// Troubles of other shapes than those of the named and the random scenarios.
+    pub fn unusual() -> Vec<Self> {
+        let slowed = |slowdown, phase| Phase { slowdown, ..phase };
+        let lasting = |seconds, phase| Phase { seconds, ..phase };
+        let (warm, calm) = (phase(60, 224, 32), phase(30, 224, 32));
+        let repeated = |phases: &[Phase], times| [&[warm], &phases.repeat(times)[..]].concat();
+        let ramp: Vec<_> = (0..60).map(|step| phase(4, 160 + 6 * step, 32)).collect();
+        let spikes = repeated(&[phase(2, 1280, 32), phase(8, 160, 32)], 12);
+        let fan_out = [lasting(0.02, phase(1, 5000, 400)), lasting(0.98, phase(1, 20, 400))];
+        let bursts = [phase(5, 200, 400), lasting(0.1, phase(1, 700, 400))];
+        let wander = [1.0, 1.6, 0.8, 2.5, 1.2, 3.0].map(|by| slowed(by, phase(10, 100, 200)));
+        let faster = [slowed(3.0, phase(60, 80, 32)), phase(90, 640, 32), calm];
+        let crawl = [phase(30, 200, 500), slowed(20.0, phase(120, 200, 500))];
+        let surge = [phase(30, 100, 300), phase(60, 2000, 300)];
+        let quick = [phase(5, 2000, 8), phase(10, 12_000, 8), phase(5, 2000, 8)];
+        let lone = [phase(60, 10, 1), phase(200, 60, 1), phase(60, 10, 1)];
+        vec![
+            Self::new("ramp", 100.0, 1000.0, &ramp),
+            Self::new("spikes", 100.0, 1000.0, &spikes),
+            Self::new("fan-out", 100.0, 1000.0, &fan_out.repeat(120)),
+            Self::new("bursts", 100.0, 1000.0, &bursts.repeat(20)),
+            Self::new("wander", 30.0, 1000.0, &wander.repeat(3)),
+            Self::new("faster", 100.0, 3000.0, &faster),
+            Self::new("crawl", 20.0, 5000.0, &crawl),
+            Self::new("surge", 100.0, 1000.0, &surge),
+            Self::new("quick", 2.0, 50.0, &quick),
+            Self::new("one worker", 50.0, 1000.0, &lone),
+            Self { unscored: 0, ..Self::new("cold, small", 50.0, 1000.0, &[phase(90, 480, 8)]) },
+        ]
+    }
+
+    /// A server of random size and speed: calm, then two random troubles, then calm.
+    pub fn drawn(number: u64) -> Self {
+        let random = &mut Random::new("drawn", number);
+        let workers = random.between(6_f64.ln(), 150_f64.ln()).exp().round();
+        let capacity = random.pick(&[60.0, 120.0, 250.0]);
+        let mean_ms = workers * 1000.0 / capacity;
+        let mixes: [&[(f64, f64)]; 4] =
+            [&[(1.0, 1.0)], &[(1.0, 1.0)], &[(0.8, 0.25), (0.2, 4.0)], &[(0.5, 0.4), (0.5, 1.6)]];
+        let kinds: Vec<_> =
+            random.pick(&mixes).iter().map(|(share, times)| (*share, times * mean_ms)).collect();
+        let seconds = 2.0 * (mean_ms * 0.06).round().max(30.0);
+        let at_load = |load: f64| Phase {
+            seconds,
+            rate: (capacity * load).round(),
+            workers: workers as usize,
+            slowdown: 1.0,
+        };
+        let trouble = |random: &mut Random| match random.pick(&[0, 0, 1, 2, 3]) {
+            0 => at_load(random.between(1.2, 4.0)),
+            1 => {
+                let left = (workers * random.between(0.25, 0.6)).round().max(2.0);
+                Phase { workers: left as usize, ..at_load(0.7) }
+            }
+            2 => Phase {
+                slowdown: random.pick(&[1.5, 2.0, 3.0]),
+                ..at_load(random.between(0.2, 0.7))
+            },
+            _ => at_load(random.between(0.9, 1.1)),
+        };
+        let phases = vec![
+            at_load(random.between(0.3, 0.75)),
+            trouble(random),
+            trouble(random),
+            Phase { seconds: seconds / 2.0, ..at_load(random.between(0.3, 0.75)) },
+        ];
+        Self {
+            name: format!("random {number}"),
+            phases,
+            unscored: random.pick(&[0, 1, 1]),
+            deadline_ms: (kinds[kinds.len() - 1].1 * random.between(6.0, 12.0)).round(),
+            kinds,
+            sigma: random.pick(&[0.2, 0.5, 0.8, 1.0]),
+            thrash: random.pick(&[0.0, 0.0, 0.0, 0.1, 0.3]),
+            priorities: vec![1.0],
+        }
+    }
+
+    /// Each phase with its start and end, in nanoseconds.
+    pub fn spans(&self) -> impl Iterator<Item = (Phase, u64, u64)> {
+        self.phases.iter().scan(0, |end_ns, phase| {
+            let start_ns = *end_ns;
+            *end_ns += (phase.seconds * 1e9) as u64;
+            Some((*phase, start_ns, *end_ns))
+        })
+    }
+
+    /// Calls a second that the server can finish in a phase.
+    pub fn capacity(&self, phase: Phase) -> f64 {
+        let mean_ms: f64 = self.kinds.iter().map(|(share, mean_ms)| share * mean_ms).sum();
+        phase.workers as f64 * 1000.0 / (mean_ms * phase.slowdown)
+    }
+
+    /// The calls, in order of time. Every limiter is given the same ones.
+    pub fn arrivals(&self, seed: u64) -> Vec<Arrival> {
+        let (mut random, mut arrivals) = (Random::new(&self.name, seed), Vec::new());
+        for (phase, mut at_ns, end_ns) in self.spans() {
+            loop {
+                at_ns += 1 + (random.exponential() * 1e9 / phase.rate) as u64;
+                if at_ns >= end_ns {
+                    break;
+                }
+                let (_, mean_ms) =
+                    self.kinds[random.weighted(self.kinds.iter().map(|kind| kind.0))];
+                let demand_ns = 1 + (mean_ms * 1e6 * random.lognormal(self.sigma)) as u64;
+                let priority = random.weighted(self.priorities.iter().copied());
+                arrivals.push(Arrival { at_ns, demand_ns, priority });
+            }
+        }
+        arrivals
+    }
+}

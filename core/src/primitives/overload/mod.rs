@@ -1,0 +1,264 @@
+//! Overload control: a limit on calls in flight that moves.
+//!
+//! Calls add their latency to a [`window`], and whoever ends it decides the next limit: from
+//! latency alone ([`capacity`]), or so as to hold a reading at a threshold ([`pressure`]). A call
+//! only ever compares a count with the last decision, so nobody waits for the decider.
+
+mod callers;
+mod capacity;
+mod number;
+mod pressure;
+mod window;
+
+pub(crate) use self::callers::Callers;
+use self::capacity::{Capacity, FEWEST_CALLS, FIRST_LIMIT};
+use self::number::{Number, ONE, ZERO, whole};
+use self::pressure::{ENOUGH_CALLS, Pressure};
+use self::window::{Closed, MAX_CALLS, Window};
+use crate::atomic::{Relaxed, Word};
+use crate::limits::{MILLISECOND_NS, SECOND_NS};
+use crate::{Outcome, Priority, Readings, Signal};
+
+/// However quick calls are, a window lasts this long.
+const SHORTEST_WINDOW_NS: u64 = 2 * MILLISECOND_NS;
+const STATE_WORDS: usize = 18;
+pub(crate) const CONTROLLER_WORDS: usize = 10 + STATE_WORDS;
+
+/// What only the owner of a closed window reads and writes.
+type StateWords = [Word; STATE_WORDS];
+
+/// The limit, and the next window. Times are in microseconds.
+struct Decision {
+    /// Zero for none.
+    limit: Number,
+    /// The time before the window starts.
+    skip: Number,
+    /// Unless zero, the window starts only this long after calls in flight are down to the limit.
+    drain: Number,
+    /// Under a signal, either of these two ends the window. Otherwise it needs both.
+    calls: u64,
+    duration: Number,
+}
+
+/// A controller over borrowed words. A call that sees the words of two decisions at once is
+/// admitted or sampled a moment early or late, so every access to them here is Relaxed.
+#[derive(Clone, Copy)]
+pub(crate) struct Controller<'a> {
+    words: &'a [Word; CONTROLLER_WORDS],
+    /// `None` to find the capacity.
+    signal: Option<Signal>,
+    most_seats: u64,
+}
+
+macro_rules! words {
+    ($($name:ident = $at:literal,)*) => {$(
+        #[inline(always)]
+        const fn $name(self) -> &'a Word {
+            &self.words[$at]
+        }
+    )*};
+}
+
+impl<'a> Controller<'a> {
+    // The first word is the engine's, and the next three are the window's.
+    words! {
+        limit_word = 4,
+        start_ns = 5,
+        end_ns = 6,
+        calls_needed = 7,
+        drain_ns = 8,
+        credit = 9,
+    }
+
+    #[inline(always)]
+    pub(crate) const fn new(
+        words: &'a [Word; CONTROLLER_WORDS],
+        signal: Option<Signal>,
+        most_seats: u64,
+    ) -> Self {
+        Self { words, signal, most_seats }
+    }
+
+    #[inline(always)]
+    const fn window(self) -> Window<'a> {
+        let [_, sums, total_ns, refusals, ..] = self.words;
+        Window { sums, total_ns, refusals }
+    }
+
+    #[inline(always)]
+    fn limit(self) -> Number {
+        match Number::from_word(self.limit_word().load(Relaxed)) {
+            limit if limit > ZERO => limit,
+            _ if self.signal.is_none() => FIRST_LIMIT,
+            _ => whole(self.most_seats),
+        }
+    }
+
+    /// The whole seats of the limit.
+    #[inline(always)]
+    pub(crate) fn seats(self) -> u64 {
+        self.limit().floor().min(self.most_seats)
+    }
+
+    /// The seats of the highest level. The limit is that of the lowest, which meets it most, so what
+    /// is kept for the others comes on top.
+    pub(crate) fn size(self, callers: Callers) -> u64 {
+        (self.seats() + callers.reserved(self.seats())).min(self.most_seats)
+    }
+
+    /// The whole seats that a call may use.
+    pub(crate) fn seats_for(self, callers: Callers, priority: Priority) -> u64 {
+        self.size(callers).saturating_sub(callers.reserved_from(priority, self.seats()))
+    }
+
+    /// Whether this call gets the limit's part of a seat. Each call that asks earns that part as credit,
+    /// and one that completes a whole seat goes. A level leaves some credit for each above it.
+    pub(crate) fn draw_lots(self, callers: Callers, priority: Priority) -> bool {
+        let part = self.limit() - whole(self.limit().floor());
+        let needed = whole(1 + 4 * callers.levels_above(priority));
+        let earned = |credit| (Number::from_word(credit) + part).clamp(ZERO, whole(16));
+        let next =
+            |credit| Some(earned(credit) - if earned(credit) >= needed { ONE } else { ZERO });
+        let seen = self
+            .credit()
+            .fetch_update(Relaxed, Relaxed, |credit| next(credit).map(Number::to_word));
+        part > ZERO && seen.is_ok_and(|credit| earned(credit) >= needed)
+    }
+
+    /// Whether [`poll`](Self::poll) may have anything to do.
+    #[inline(always)]
+    pub(crate) fn needs_poll(self, now_ns: u64) -> bool {
+        self.signal.is_some() && now_ns >= self.end_ns().load(Relaxed)
+    }
+
+    /// Takes a signal's reading, if that is due. It cannot wait for a call to end: none may.
+    #[inline(never)]
+    pub(crate) fn poll(self, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
+        let is_due = |calls| {
+            let is_thin = matches!(self.signal, Some(Signal::AverageTime(_)))
+                && (1..ENOUGH_CALLS).contains(&calls)
+                && now_ns < self.start_ns().load(Relaxed).saturating_add(SECOND_NS);
+            self.needs_poll(now_ns) && !is_thin
+        };
+        if let Some(closed) = self.window().close(self.start_ns(), now_ns, is_due) {
+            self.decide(closed, in_flight, now_ns, readings);
+        }
+    }
+
+    /// Counts a call that found no seat.
+    #[inline(never)]
+    pub(crate) fn refuse(self, in_flight: u64, now_ns: u64) {
+        if self.signal.is_some() || now_ns < self.start_ns().load(Relaxed) {
+            return;
+        }
+        self.window().add_refusal();
+        // Far longer than it would take one seat to give the samples so far and one more.
+        let has_stalled = |calls: u64| {
+            let [start_ns, end_ns] = [self.start_ns(), self.end_ns()].map(|ns| ns.load(Relaxed));
+            let longest_ns = end_ns.saturating_sub(start_ns).saturating_mul(16 * (calls + 1));
+            start_ns != 0 && now_ns.saturating_sub(start_ns) > longest_ns.max(SECOND_NS)
+        };
+        if let Some(mut closed) = self.window().close(self.start_ns(), now_ns, has_stalled) {
+            closed.sample.calls = 0;
+            self.decide(closed, in_flight, now_ns, &Unread);
+        }
+    }
+
+    /// Whether [`sample`](Self::sample) may have anything to do.
+    #[inline(always)]
+    pub(crate) fn wants_sample(self, now_ns: u64) -> bool {
+        self.window().calls() < MAX_CALLS
+            || now_ns >= self.end_ns().load(Relaxed)
+            || self.times_calls()
+    }
+
+    #[inline(always)]
+    const fn times_calls(self) -> bool {
+        matches!(self.signal, Some(Signal::AverageTime(_)))
+    }
+
+    /// Learns from a call that has ended. `callers` is the word of that name.
+    #[inline(never)]
+    pub(crate) fn sample(self, ended: EndedCall, callers: u64) {
+        let EndedCall { outcome, elapsed_ns, others, now_ns } = ended;
+        let (window, drain_ns) = (self.window(), self.drain_ns().load(Relaxed));
+        let [start_ns, end_ns] = [self.start_ns(), self.end_ns()].map(|ns| ns.load(Relaxed));
+        if drain_ns != 0 && window.calls() == 0 && others > self.size(Callers::at(callers, now_ns))
+        {
+            let later_ns = now_ns.saturating_add(drain_ns);
+            self.start_ns().store(later_ns, Relaxed);
+            self.end_ns().store(later_ns.saturating_add(end_ns.saturating_sub(start_ns)), Relaxed);
+            window.refusals.store(0, Relaxed);
+            return;
+        }
+        // A call that fails at once has not been through the server's queue.
+        let is_cut_short = outcome == Outcome::Failure
+            && self.signal.is_none()
+            && elapsed_ns < end_ns.saturating_sub(start_ns) / 4
+            && end_ns.saturating_sub(start_ns) > SHORTEST_WINDOW_NS;
+        if now_ns < start_ns || is_cut_short {
+            return;
+        }
+        window.add(elapsed_ns, others, outcome == Outcome::Timeout);
+        let is_due = |calls| match self.signal {
+            Some(_) => self.times_calls() && calls == MAX_CALLS,
+            None => {
+                calls >= self.calls_needed().load(Relaxed).clamp(FEWEST_CALLS, MAX_CALLS)
+                    && now_ns >= self.end_ns().load(Relaxed)
+            }
+        };
+        if (self.signal.is_none() || self.times_calls())
+            && let Some(closed) = window.close(self.start_ns(), now_ns, is_due)
+        {
+            self.decide(closed, others, now_ns, &Unread);
+        }
+    }
+
+    #[cold]
+    fn decide(self, closed: Closed, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
+        let [_, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
+        let sample = closed.sample;
+        if let Some(signal) = self.signal {
+            let mut pressure = Pressure::load(state);
+            let decision = pressure.decide(signal, &sample, in_flight, now_ns, readings);
+            return self.window().reopen(closed, || {
+                pressure.store(state);
+                self.publish(&decision, now_ns);
+            });
+        }
+        let (mut capacity, most) = (Capacity::load(state), whole(self.most_seats));
+        let decision = match sample.calls {
+            0 => capacity.relieve(in_flight, most),
+            _ => capacity.decide(&sample, in_flight, most),
+        };
+        self.window().reopen(closed, || {
+            capacity.store(state);
+            self.publish(&decision, now_ns);
+        });
+    }
+
+    fn publish(self, decision: &Decision, now_ns: u64) {
+        let start_ns = now_ns.saturating_add(decision.skip.to_ns());
+        let duration_ns = decision.duration.to_ns().max(SHORTEST_WINDOW_NS);
+        self.limit_word().store(decision.limit.to_word(), Relaxed);
+        self.start_ns().store(start_ns, Relaxed);
+        self.end_ns().store(start_ns.saturating_add(duration_ns), Relaxed);
+        self.calls_needed().store(decision.calls, Relaxed);
+        self.drain_ns().store(decision.drain.to_ns(), Relaxed);
+    }
+}
+
+/// What a controller learns of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct EndedCall {
+    pub(crate) outcome: Outcome,
+    pub(crate) elapsed_ns: u64,
+    /// The calls that are still in flight.
+    pub(crate) others: u64,
+    pub(crate) now_ns: u64,
+}
+
+/// Stands in for the machine where a decision needs no reading of it.
+struct Unread;
+
+impl Readings for Unread {}

@@ -1,0 +1,202 @@
+//! Bulkheads that size themselves, and priorities. `benches/overload` has them under real load.
+
+use std::collections::VecDeque;
+
+use resilience::Priority::{Critical, High, Low, Normal};
+use resilience::{Call, Guard, ManualClock, Outcome, Priority, Reason, with_priority};
+
+use crate::support::*;
+
+const AUTO: &str = "[[bulkhead]]; resource='a'; max='auto'";
+
+fn at(priority: Priority) -> Call<'static> {
+    Call::new().priority(priority)
+}
+
+fn size(guard: &Guard) -> u64 {
+    guard.stats().unwrap().auto_max().unwrap()
+}
+
+/// Keeps every seat taken, while `workers` take 10 ms for each call. Calls end with `outcome`.
+fn saturate(guard: &Guard, clock: &ManualClock, workers: usize, seconds: u64, outcome: Outcome) {
+    let mut inside = VecDeque::new();
+    for _ in 0..100 * seconds {
+        inside.extend(fill(guard, Call::new().inbound()));
+        clock.advance(ms(10));
+        for _ in 0..workers.min(inside.len()) {
+            inside.pop_front().unwrap().end(outcome);
+            inside.extend(guard.enter_with(&Call::new().inbound()).ok());
+        }
+    }
+}
+
+/// The usual size in a few more seconds: a probe lowers it for a moment.
+fn settled_size(guard: &Guard, clock: &ManualClock, workers: usize) -> u64 {
+    saturate(guard, clock, workers, 5, Outcome::Success);
+    let mut sizes = [(); 5].map(|()| {
+        saturate(guard, clock, workers, 1, Outcome::Success);
+        size(guard)
+    });
+    sizes.sort_unstable();
+    sizes[2]
+}
+
+#[test]
+fn auto_follows_the_capacity_down_and_up_and_shows_its_size() {
+    for rules in [AUTO, "[system]; max_in_flight='auto'"] {
+        let (engine, a, clock) = manual(rules);
+        assert_eq!(size(&a), 32);
+        for workers in [8, 100, 20] {
+            let size = settled_size(&a, &clock, workers) as usize;
+            assert!((workers..=workers * 5 / 4 + 3).contains(&size), "{size} for {workers}");
+        }
+        let line = format!("resilience_concurrency_limit{{resource=\"a\"}} {}\n", size(&a));
+        assert!(engine.stats().unwrap().to_prometheus().contains(&line));
+    }
+}
+
+#[test]
+fn at_most_caps_it_for_every_priority() {
+    let (_, a, clock) = manual(&format!("{AUTO}; at_most=12"));
+    assert_eq!(settled_size(&a, &clock, 100), 12);
+    assert!(a.allow_with(&at(Low)).is_ok());
+    assert_eq!(fill(&a, at(Critical)).len(), 12);
+}
+
+#[test]
+fn a_reload_keeps_the_size_that_was_found_and_the_seats_that_are_taken() {
+    let (engine, a, clock) = manual(AUTO);
+    saturate(&a, &clock, 8, 5, Outcome::Success);
+    let found = size(&a);
+    reload(&engine, &format!("{AUTO}; at_most=500"));
+    let held = fill(&a, Call::new());
+    assert!(found < 16 && held.len() as u64 == found);
+    reload(&engine, "[[bulkhead]]; resource='a'; max=20");
+    assert_eq!(fill(&a, Call::new()).len(), 20 - held.len());
+}
+
+#[test]
+fn calls_that_all_time_out_shrink_it_although_their_latency_is_level() {
+    let (_, a, clock) = manual(AUTO);
+    saturate(&a, &clock, 1000, 3, Outcome::Timeout);
+    assert_eq!(size(&a), 1);
+    assert!(settled_size(&a, &clock, 50) >= 50);
+}
+
+#[test]
+fn calls_that_fail_at_once_do_not_become_the_baseline() {
+    let (_, a, clock) = manual(AUTO);
+    let before = settled_size(&a, &clock, 40);
+    for _ in 0..5000 {
+        clock.advance(ms(1));
+        a.enter().unwrap().fail();
+    }
+    assert!(size(&a) >= before * 3 / 4);
+    saturate(&a, &clock, 40, 1, Outcome::Success);
+    assert!(size(&a) >= 30);
+}
+
+#[test]
+fn calls_that_never_end_do_not_shut_out_the_rest_and_a_hang_gets_no_new_seats() {
+    let (_, a, clock) = manual(AUTO);
+    let streams: Vec<_> = (0..24).map(|_| a.enter().unwrap()).collect();
+    let mut served = 0;
+    for _ in 0..10 {
+        let before = count(&a, resilience::Counter::Succeeded);
+        saturate(&a, &clock, 2, 3, Outcome::Success);
+        served = count(&a, resilience::Counter::Succeeded) - before;
+        assert!(served > 0);
+    }
+    assert!(served >= 300, "{served} of 600");
+    drop(streams);
+
+    let (_, a, clock) = manual(AUTO);
+    let mut hung = Vec::new();
+    for _ in 0..100 {
+        clock.advance(ms(5000));
+        hung.extend(fill(&a, Call::new()));
+    }
+    assert_eq!(hung.len(), 32);
+}
+
+#[test]
+fn only_the_calls_that_it_covers_are_measured() {
+    let (_, a, clock) = manual(&format!("{AUTO}; origin='web'"));
+    for _ in 0..100 {
+        let others = [(); 40].map(|()| a.enter().unwrap());
+        clock.advance(ms(10));
+        others.into_iter().for_each(|permit| _ = permit.end(Outcome::Timeout));
+    }
+    assert_eq!(size(&a), 32);
+}
+
+#[test]
+fn a_level_that_calls_alone_gets_every_seat() {
+    for (rules, seats) in [
+        ("[[bulkhead]]; resource='a'; max=10", 10),
+        ("[[bulkhead]]; resource='a'; max=10; per='key'", 10),
+        (AUTO, 32),
+        ("[system]; max_in_flight=10", 10),
+        ("[system]; max_rate='10/s'", 10),
+    ] {
+        let (_, a, clock) = manual(rules);
+        for priority in Priority::ALL {
+            assert_eq!(fill(&a, at(priority).inbound().key(1)).len(), seats, "{rules}: {priority}");
+            clock.advance(ms(17_000));
+        }
+    }
+}
+
+#[test]
+fn the_lowest_level_goes_first() {
+    for rules in ["[[bulkhead]]; resource='a'; max=40", "[system]; max_in_flight=40"] {
+        let (_, a, _) = manual(rules);
+        let rising = [Low, Normal, High, Critical].map(|priority| at(priority).inbound());
+        rising.iter().for_each(|call| a.allow_with(call).unwrap());
+        drop(fill(&a, rising[1]));
+        let held = rising.map(|call| fill(&a, call));
+        assert_eq!(held.each_ref().map(Vec::len), [28, 3, 3, 6], "{rules}");
+    }
+}
+
+#[test]
+fn one_keys_priorities_take_nothing_from_another_key() {
+    let (_, a, _) = manual("[[bulkhead]]; resource='a'; max=10; per='key'");
+    a.allow_with(&at(Critical).key("ann")).unwrap();
+    assert_eq!(["ann", "bob"].map(|key| fill(&a, Call::new().key(key)).len()), [7, 10]);
+}
+
+#[test]
+fn nested_calls_inherit_a_priority() {
+    let (engine, a, _) = manual("[[bulkhead]]; resource='a'; max=10");
+    a.allow_with(&at(High)).unwrap();
+    let seats = |call| fill(&a, call).len();
+    assert_eq!(with_priority(High, || [seats(Call::new()), seats(at(Normal))]), [10, 7]);
+    assert_eq!(seats(Call::new()), 7);
+    let outer = engine.guard("outer").unwrap();
+    let call = || outer.call::<usize, ()>().with(at(High));
+    assert_eq!(call().run(|_| Ok(seats(Call::new()))).unwrap(), 10);
+    let inner = a.clone();
+    assert_eq!(call().run_pooled(move |_| Ok(fill(&inner, Call::new()).len())).unwrap(), 10);
+}
+
+#[test]
+fn a_waiter_leaves_the_seats_that_are_kept_for_a_higher_level() {
+    let (_, a, _) = manual("[[bulkhead]]; resource='a'; max=4; queue=5");
+    a.allow_with(&at(Critical)).unwrap();
+    let (mut held, waiter) = (fill(&a, at(Low)), join(&a, Low));
+    assert!(held.len() == 2 && is_waiting(&waiter));
+    a.allow_with(&at(Critical)).unwrap();
+    assert!(is_waiting(&waiter));
+    held.pop();
+    seated(&waiter);
+}
+
+#[test]
+fn calls_can_wait_for_a_seat_of_an_auto_bulkhead() {
+    let (_, a, _) = manual(&format!("{AUTO}; max_wait='1s'"));
+    let (mut held, waiter) = (fill(&a, Call::new()), join(&a, Normal));
+    assert_eq!((held.len(), refusal(&a).0), (32, Reason::Bulkhead));
+    held.pop();
+    seated(&waiter);
+}
