@@ -57,10 +57,11 @@ final class AsyncCall<T> {
 
     private void answered(long answer, int number, Throwable last) {
         if (answer >= Native.QUICK_REFUSED) {
-            follow(policy.notStarted(null, policy.guard.explain(answer), last, number), number);
+            follow(policy.notStarted(null, policy.guard.explain(policy.call, answer), last, number),
+                    number);
             return;
         }
-        Permit permit = new Permit(policy.guard, answer);
+        Permit permit = new Permit(policy.guard, policy.call, answer);
         Flight<T> flight = new Flight<>(policy, permit, number, deadlineNs, last);
         flight.ending.thenAccept(step -> {
             if (step.error() == null) {

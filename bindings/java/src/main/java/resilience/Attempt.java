@@ -67,9 +67,17 @@ public final class Attempt {
         return future;
     }
 
-    /**
-     * Says that the work is no longer safe to repeat, as when it has passed on part of a result.
-     */
+    /** See {@link Permit#quota}. */
+    public Optional<Quota> quota() {
+        return permit.quota();
+    }
+
+    /** Gives this attempt's true cost. See {@link Permit#charge}. */
+    public void charge(int cost) {
+        permit.charge(cost);
+    }
+
+    /** Says that the work is no longer safe to repeat, as once it has given part of a result. */
     public void forbidRetry() {
         isFinal = true;
     }

@@ -43,9 +43,9 @@ final class BlockingCall {
         }
         long answer = guard.beginWaiting(policy.call, remainingNs);
         if (answer >= Native.QUICK_REFUSED) {
-            return policy.notStarted(null, guard.explain(answer), last, number);
+            return policy.notStarted(null, guard.explain(policy.call, answer), last, number);
         }
-        Permit permit = new Permit(guard, answer);
+        Permit permit = new Permit(guard, policy.call, answer);
         permit.awaitTurn();
         if (isCommand || (answer & Native.QUICK_POOL) != 0) {
             return new Flight<>(policy, permit, number, deadlineNs, last)

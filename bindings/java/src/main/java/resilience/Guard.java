@@ -73,7 +73,7 @@ public final class Guard {
      * @throws InterruptedException if the wait is interrupted, which cancels the call
      */
     public Permit acquire(Call call) throws InterruptedException {
-        Permit permit = admit(beginWaiting(call, Nanos.NEVER));
+        Permit permit = admit(call, beginWaiting(call, Nanos.NEVER));
         permit.awaitTurn();
         return permit;
     }
@@ -87,9 +87,11 @@ public final class Guard {
         try {
             long answer = begin(call, Nanos.NEVER);
             if (isQueue(answer)) {
-                SeatWaiter.join(this, call, Nanos.NEVER, result, seat -> hand(seat, result));
+                Scope scope = Scope.current();
+                SeatWaiter.join(this, call, Nanos.NEVER, result,
+                        seat -> hand(call, scope, seat, result));
             } else {
-                hand(answer, result);
+                hand(call, Scope.current(), answer, result);
             }
         } catch (EngineException error) {
             result.completeExceptionally(error);
@@ -97,9 +99,10 @@ public final class Guard {
         return result;
     }
 
-    private void hand(long answer, CompletableFuture<Permit> result) {
-        try {
-            Permit permit = admit(Native.check(answer));
+    @SuppressWarnings("try")
+    private void hand(Call call, Scope scope, long answer, CompletableFuture<Permit> result) {
+        try (Scope.Opened opened = scope.open()) {
+            Permit permit = admit(call, Native.check(answer));
             result.whenComplete((given, error) -> {
                 if (given != permit) {
                     permit.endQuietly(Native.NEUTRAL);
@@ -126,14 +129,14 @@ public final class Guard {
      * @throws RejectedException if a rule refuses it
      */
     public Permit enter(Call call) {
-        return admit(ask(call, Native.ENTER, call.maxWaitNs));
+        return admit(call, ask(call, Native.ENTER, call.maxWaitNs));
     }
 
-    private Permit admit(long answer) {
+    private Permit admit(Call call, long answer) {
         if (answer >= Native.QUICK_REFUSED) {
-            throw explain(answer);
+            throw explain(call, answer);
         }
-        return new Permit(this, answer);
+        return new Permit(this, call, answer);
     }
 
     /** {@link #tryEnter(Call)} for the default call. */
@@ -144,7 +147,17 @@ public final class Guard {
     /** Like {@link #enter(Call)}, but a refusal gives null, which try-with-resources accepts. */
     public Permit tryEnter(Call call) {
         long answer = ask(call, Native.ENTER, call.maxWaitNs);
-        return answer >= Native.QUICK_REFUSED ? null : new Permit(this, answer);
+        return answer >= Native.QUICK_REFUSED ? null : new Permit(this, call, answer);
+    }
+
+    /** What is left of the tightest limit on such a call, or empty. It takes nothing. */
+    public Optional<Quota> quota(Call call) {
+        return new Account(this, call, Scope.current()).quota(Account.TIGHTEST);
+    }
+
+    /** Forgets what the call's key or origin owes. False if no limit divides calls by either. */
+    public boolean reset(Call call) {
+        return new Account(this, call, Scope.current()).reset();
     }
 
     /** Begins a call with this resource's timeout, retry and pool rules, and a fallback. */
@@ -256,11 +269,12 @@ public final class Guard {
         Reference.reachabilityFence(this);
     }
 
-    RejectedException explain(long refusal) {
+    RejectedException explain(Call call, long refusal) {
         Reason reason = Reason.ofStatus((int) (refusal >> Native.QUICK_REASON_SHIFT) & 7);
         int rule = (int) (refusal >> Native.QUICK_RULE_SHIFT);
         Label label = rule == 0 ? Label.NONE : label(rule);
-        return new RejectedException(resource, reason, label, refusal);
+        return new RejectedException(resource, reason, label, refusal,
+                new Account(this, call, Scope.current()));
     }
 
     private Label label(int rule) {

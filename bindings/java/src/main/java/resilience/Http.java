@@ -1,6 +1,7 @@
 package resilience;
 
 import java.nio.charset.StandardCharsets;
+import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.OptionalLong;
@@ -65,6 +66,18 @@ public final class Http {
     /** The answer when a call that a request needed has timed out: 504. */
     public static Problem timedOut() {
         return Problem.of(Native.TIMED_OUT, Nanos.NEVER, "");
+    }
+
+    /** The headers that tell an admitted client of its quota. None if no limit applies. */
+    public static Map<String, String> quotaHeaders(Permit permit,
+            Collection<Quota.Headers> styles) {
+        return permit.account().headers(Account.TIGHTEST, 0, styles);
+    }
+
+    /** The same for a client that was refused. */
+    public static Map<String, String> quotaHeaders(RejectedException refusal,
+            Collection<Quota.Headers> styles) {
+        return refusal.quotaHeaders(styles);
     }
 
     /** Ends a call by its response's status. Unlike the permit's own methods, it never throws. */

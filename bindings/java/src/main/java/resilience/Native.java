@@ -59,6 +59,8 @@ final class Native {
     static final int VALUE_TABLE = 4;
 
     static final int EVENT_RELOAD = 2;
+    static final int HEADERS_IETF = 1;
+    static final int NOT_FOUND = 32;
     static final int GAVE_UP_ATTEMPTS = 16;
 
     static final int ERROR_INVALID = -5;
@@ -181,6 +183,15 @@ final class Native {
     /** It only looks, and never blocks. */
     static native long awaitSeat(long guard, long waiter);
     static native void leaveQueue(long guard, long waiter);
+
+    /** Writes the limit, what remains, the time until all is back, and the period. */
+    static native int quota(long guard, byte[] call, int rule, long[] numbers);
+    static native int charge(long guard, long permit, byte[] call, int cost);
+    static native int reset(long guard, byte[] call);
+
+    /** A line of "name:value" for each. */
+    static native byte[] quotaHeaders(long guard, byte[] call, int rule, long retryAfterNs,
+            int styles);
 
     /** Null if the resource has no such rule. */
     static native byte[] label(long guard, int rule, boolean wantsMessage);

@@ -39,12 +39,16 @@ public final class Permit implements AutoCloseable {
     }
 
     private final Guard guard;
+    private final Scope scope = Scope.current();
+    /** With the cost that it was last charged. */
+    private Call call;
     private Schedule schedule;
     /** The short permit, the whole one, or ENDED. It never goes back to an earlier value. */
     private long state;
 
-    Permit(Guard guard, long answer) {
+    Permit(Guard guard, Call call, long answer) {
         this.guard = guard;
+        this.call = call;
         state = answer & Native.QUICK_PERMIT;
         schedule = (answer & (Native.QUICK_WAIT | Native.QUICK_TIMEOUT)) == 0
                 ? Schedule.NONE
@@ -72,6 +76,25 @@ public final class Permit implements AutoCloseable {
     /** How long the work may take. A call that overruns it counts as timed out, however it ends. */
     public Optional<Duration> timeout() {
         return Nanos.toDuration(schedule.timeoutNs);
+    }
+
+    /** What is now left of the call's tightest limit. Empty if no limit applies. */
+    public Optional<Quota> quota() {
+        return account().quota(Account.TIGHTEST);
+    }
+
+    /**
+     * Gives the call's true cost, in place of the one that it was admitted with. More goes into
+     * debt, and less comes back. It throws if the call has ended.
+     */
+    public synchronized void charge(int cost) {
+        Call charged = call.withCost(cost);
+        account().charge(whileOpen(), cost);
+        call = charged;
+    }
+
+    Account account() {
+        return new Account(guard, call, scope);
     }
 
     /** Ends the call as a success. Like the next two, it throws if the call has ended. */

@@ -2,6 +2,8 @@ package resilience;
 
 import java.io.Serializable;
 import java.time.Duration;
+import java.util.Collection;
+import java.util.Map;
 import java.util.Optional;
 
 /** A rule refused the call, and its work was not started. */
@@ -19,16 +21,19 @@ public final class RejectedException extends GuardException {
     private final Label label;
     /** The packed answer, whose time is unpacked only if it is asked for. Zero has no time. */
     private final long refusal;
+    /** Null if no rule refused it, or once it has been serialized. */
+    private final transient Account account;
 
-    RejectedException(String resource, Reason reason, Label label, long refusal) {
+    RejectedException(String resource, Reason reason, Label label, long refusal, Account account) {
         super(resource);
         this.reason = reason;
         this.label = label;
         this.refusal = refusal;
+        this.account = account;
     }
 
     static RejectedException forCapacity(String resource) {
-        return new RejectedException(resource, Reason.CAPACITY, Label.NONE, 0);
+        return new RejectedException(resource, Reason.CAPACITY, Label.NONE, 0, null);
     }
 
     /** The refusal that an error is, or that caused it. Frameworks wrap what a handler throws. */
@@ -60,6 +65,19 @@ public final class RejectedException extends GuardException {
     /** When to try again, rounded up to six digits. Empty if no time can be given. */
     public Optional<Duration> retryAfter() {
         return Nanos.toDuration(retryAfterNs());
+    }
+
+    /** What is now left of the limit that refused, or else of the tightest. Empty with no limit. */
+    public Optional<Quota> quota() {
+        return account == null ? Optional.empty() : account.quota(limitId());
+    }
+
+    Map<String, String> quotaHeaders(Collection<Quota.Headers> styles) {
+        return account == null ? Map.of() : account.headers(limitId(), retryAfterNs(), styles);
+    }
+
+    private int limitId() {
+        return reason == Reason.LIMIT ? label.id() : Account.TIGHTEST;
     }
 
     long retryAfterNs() {

@@ -29,7 +29,7 @@ public final class Rule {
         return of("limit").with("resource", resource).with("rate", rate);
     }
 
-    /** A bound on the calls in flight. */
+    /** A bound on the calls in flight. {@code with("max", "auto")} lets it find its own size. */
     public static Rule bulkhead(String resource, int max) {
         return of("bulkhead").with("resource", resource).with("max", max);
     }
@@ -47,6 +47,11 @@ public final class Rule {
     /** Attempts in all, for the errors that the code names as safe to retry. */
     public static Rule retry(String resource, int attempts) {
         return of("retry").with("resource", resource).with("attempts", attempts);
+    }
+
+    /** Holds calls back while the server refuses them. */
+    public static Rule throttle(String resource) {
+        return of("throttle").with("resource", resource);
     }
 
     /** An access rule, which needs a list of origins to {@code allow} or to {@code deny}. */

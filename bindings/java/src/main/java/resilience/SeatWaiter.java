@@ -122,7 +122,7 @@ final class SeatWaiter {
 
     private void giveBack(long found) {
         if (found >= 0 && found < Native.QUICK_REFUSED) {
-            new Permit(guard, found).endQuietly(Native.NEUTRAL);
+            new Permit(guard, Call.DEFAULT, found).endQuietly(Native.NEUTRAL);
         }
     }
 }

@@ -48,6 +48,19 @@ final class Exchange implements AsyncListener {
         fault = Fault.of(error, response.isCommitted());
     }
 
+    /** A PrintWriter keeps quiet about a client that has left, until it is asked. */
+    void checkWriter() throws IOException {
+        if (fault != null || permits.isEmpty() || !response.isCommitted()
+                || response.getStatus() != HttpServletResponse.SC_OK) {
+            return;
+        }
+        try {
+            response.getOutputStream();
+        } catch (IllegalStateException hasWriter) {
+            fault = response.getWriter().checkError() ? Fault.CLIENT_LEFT : null;
+        }
+    }
+
     void end() {
         Fault known = fault;
         for (Permit permit : permits.values()) {

@@ -23,6 +23,7 @@ import resilience.EngineException;
 import resilience.Http;
 import resilience.Permit;
 import resilience.Priority;
+import resilience.Quota;
 import resilience.RejectedException;
 import resilience.Scope;
 import resilience.TimedOutException;
@@ -48,6 +49,7 @@ public final class GuardFilter implements Filter {
         Function<HttpServletRequest, ?> key = clientBy(ClientKeys.DIRECT);
         Function<HttpServletRequest, String> origin = request -> null;
         Function<HttpServletRequest, Priority> priority = request -> null;
+        List<Quota.Headers> quotaHeaders = List.of();
         Responder responder =
                 (request, response, refusal) -> Answers.send(response, Http.problem(refusal));
     }
@@ -98,6 +100,11 @@ public final class GuardFilter implements Filter {
         return change(copy -> copy.priority = requireNonNull(levelOf, "levelOf"));
     }
 
+    /** Tells each client what is left of its limit, in these headers. By default it sends none. */
+    public GuardFilter quotaHeaders(Quota.Headers... styles) {
+        return change(copy -> copy.quotaHeaders = List.of(styles));
+    }
+
     /** Replaces the problem document that answers a refusal. */
     public GuardFilter onRefusal(Responder answer) {
         return change(copy -> copy.responder = requireNonNull(answer, "answer"));
@@ -109,6 +116,7 @@ public final class GuardFilter implements Filter {
         copy.key = settings.key;
         copy.origin = settings.origin;
         copy.priority = settings.priority;
+        copy.quotaHeaders = settings.quotaHeaders;
         copy.responder = settings.responder;
         setting.accept(copy);
         return new GuardFilter(engine, copy);
@@ -151,6 +159,9 @@ public final class GuardFilter implements Filter {
                 chain.doFilter(request, response);
             }
             isSuspended = request.isAsyncStarted();
+            if (!isSuspended) {
+                exchange.checkWriter();
+            }
         } catch (Throwable error) {
             if (!answer(request, response, error)) {
                 exchange.noteThrown(error);
@@ -189,6 +200,7 @@ public final class GuardFilter implements Filter {
         try {
             Permit permit = engine.guard(resource).acquire(call);
             exchange.permits.put(resource, permit);
+            Http.quotaHeaders(permit, settings.quotaHeaders).forEach(response::setHeader);
             return true;
         } catch (RejectedException refusal) {
             refuse(request, response, refusal);
@@ -224,6 +236,12 @@ public final class GuardFilter implements Filter {
         return true;
     }
 
+    /** The request's permit, to {@link Permit#charge} its true cost. The filter ends it. */
+    public static Optional<Permit> permit(HttpServletRequest request) {
+        return Optional.ofNullable(Exchange.of(request)).filter(exchange -> exchange.scope != null)
+                .map(exchange -> exchange.permits.get(exchange.scope.entrance()));
+    }
+
     /**
      * Tells of an error that a framework has answered itself. If it was a refusal, a malformed
      * request or a client that left, the status that it got does not count as a failure.
@@ -241,6 +259,7 @@ public final class GuardFilter implements Filter {
         response.setStatus(Http.status(refusal));
         Http.retryAfterSeconds(refusal).ifPresent(
                 seconds -> response.setHeader("Retry-After", Long.toString(seconds)));
+        Http.quotaHeaders(refusal, settings.quotaHeaders).forEach(response::setHeader);
         settings.responder.respond(request, response, refusal);
     }
 }

@@ -15,7 +15,6 @@ import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
-import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.util.EnumSet;
 import java.util.List;
@@ -67,6 +66,11 @@ class GuardFilterTest extends Rig {
                 case "/suspend" -> suspended.add(request.startAsync());
                 case "/expire" -> request.startAsync().setTimeout(1);
                 case "/redispatch" -> request.startAsync().dispatch("/inner");
+                case "/printed" -> {
+                    while (!response.getWriter().checkError()) {
+                        response.getWriter().write(new char[8192]);
+                    }
+                }
                 case "/endless" -> {
                     while (true) {
                         response.getOutputStream().write(new byte[8192]);
@@ -207,14 +211,15 @@ class GuardFilterTest extends Rig {
         assertEquals(List.of(404, 502, 500, 500),
                 List.of(status("/status?404"), status("/status?502"), status("/throw"),
                         status("/expire")));
-        try (Socket client = new Socket(InetAddress.getByName("127.0.0.1"),
-                tomcat.getConnector().getLocalPort())) {
-            client.getOutputStream()
-                    .write("GET /endless HTTP/1.0\r\n\r\n".getBytes(StandardCharsets.US_ASCII));
-            assertEquals('H', client.getInputStream().read());
+        for (String path : List.of("/endless", "/printed")) {
+            try (Socket client = new Socket(InetAddress.getByName("127.0.0.1"),
+                    tomcat.getConnector().getLocalPort())) {
+                client.getOutputStream().write(("GET " + path + " HTTP/1.0\r\n\r\n").getBytes());
+                assertEquals('H', client.getInputStream().read());
+            }
         }
         Stats stats = settled(engine.guard("http"));
-        assertEquals(List.of(1L, 3L, 1L),
+        assertEquals(List.of(1L, 3L, 2L),
                 List.of(stats.succeeded(), stats.failed(), stats.cancelled()));
     }
 

@@ -3,6 +3,8 @@ package resilience.boot;
 import static java.util.Objects.requireNonNull;
 
 import java.net.InetSocketAddress;
+import java.util.List;
+import java.util.Optional;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import org.springframework.http.server.reactive.ServerHttpRequest;
@@ -15,7 +17,9 @@ import resilience.ClientKeys;
 import resilience.Engine;
 import resilience.EngineException;
 import resilience.Http;
+import resilience.Permit;
 import resilience.Priority;
+import resilience.Quota;
 import resilience.RejectedException;
 import resilience.Scope;
 import resilience.TimedOutException;
@@ -27,22 +31,27 @@ import resilience.reactor.Reactive;
  */
 public final class GuardWebFilter implements WebFilter {
     private final Engine engine;
+    private final List<Quota.Headers> quotaHeaders;
     private final Function<ServerWebExchange, ?> key;
     private final Function<ServerWebExchange, String> origin;
     private final Function<ServerWebExchange, Priority> priority;
     private final BiFunction<ServerWebExchange, RejectedException, Mono<Void>> responder;
 
-    GuardWebFilter(Engine engine, ClientKeys clients) {
-        this(engine, exchange -> clientOf(exchange.getRequest(), clients), exchange -> null,
+    GuardWebFilter(Engine engine, ResilienceProperties.Web settings) {
+        this(engine, settings.quotaHeaders(), clientBy(settings.clients()),
+                exchange -> settings.originHeader() == null
+                        ? null
+                        : exchange.getRequest().getHeaders().getFirst(settings.originHeader()),
                 exchange -> null,
                 (exchange, refusal) -> WebExchange.send(exchange, Http.problem(refusal)));
     }
 
-    private GuardWebFilter(Engine engine, Function<ServerWebExchange, ?> key,
-            Function<ServerWebExchange, String> origin,
+    private GuardWebFilter(Engine engine, List<Quota.Headers> quotaHeaders,
+            Function<ServerWebExchange, ?> key, Function<ServerWebExchange, String> origin,
             Function<ServerWebExchange, Priority> priority,
             BiFunction<ServerWebExchange, RejectedException, Mono<Void>> responder) {
         this.engine = engine;
+        this.quotaHeaders = quotaHeaders;
         this.key = requireNonNull(key, "key");
         this.origin = requireNonNull(origin, "origin");
         this.priority = requireNonNull(priority, "priority");
@@ -51,23 +60,32 @@ public final class GuardWebFilter implements WebFilter {
 
     /** Gives each request's key, an array of its keys, or null for none. */
     public GuardWebFilter key(Function<ServerWebExchange, ?> keyOf) {
-        return new GuardWebFilter(engine, keyOf, origin, priority, responder);
+        return new GuardWebFilter(engine, quotaHeaders, keyOf, origin, priority, responder);
     }
 
     /** Names each request's caller, or gives null. A header is only as honest as its sender. */
     public GuardWebFilter origin(Function<ServerWebExchange, String> name) {
-        return new GuardWebFilter(engine, key, name, priority, responder);
+        return new GuardWebFilter(engine, quotaHeaders, key, name, priority, responder);
     }
 
     /** Gives each request's priority, which the calls made for it inherit, or null for normal. */
     public GuardWebFilter priority(Function<ServerWebExchange, Priority> levelOf) {
-        return new GuardWebFilter(engine, key, origin, levelOf, responder);
+        return new GuardWebFilter(engine, quotaHeaders, key, origin, levelOf, responder);
     }
 
     /** Replaces the problem document. The status and the Retry-After header are already set. */
     public GuardWebFilter onRefusal(
             BiFunction<ServerWebExchange, RejectedException, Mono<Void>> answer) {
-        return new GuardWebFilter(engine, key, origin, priority, answer);
+        return new GuardWebFilter(engine, quotaHeaders, key, origin, priority, answer);
+    }
+
+    /** The request's permit, to {@link Permit#charge} its true cost. The filter ends it. */
+    public static Optional<Permit> permit(ServerWebExchange exchange) {
+        return Optional.ofNullable(WebExchange.of(exchange)).map(state -> state.admitted);
+    }
+
+    private static Function<ServerWebExchange, String> clientBy(ClientKeys clients) {
+        return exchange -> clientOf(exchange.getRequest(), clients);
     }
 
     private static String clientOf(ServerHttpRequest request, ClientKeys clients) {
@@ -103,6 +121,9 @@ public final class GuardWebFilter implements WebFilter {
             try (Scope.Opened opened = state.scope.open()) {
                 return state.hold(engine.guard(resource).acquireAsync(call));
             }
+        }).doOnNext(permit -> {
+            state.admitted = permit;
+            exchange.getResponse().getHeaders().setAll(Http.quotaHeaders(permit, quotaHeaders));
         }).thenReturn(true)
                 .onErrorResume(EngineException.class, unable ->
                         WebExchange.send(exchange, Http.problem(unable)).thenReturn(false))
@@ -125,6 +146,7 @@ public final class GuardWebFilter implements WebFilter {
         exchange.getResponse().setRawStatusCode(Http.status(refusal));
         Http.retryAfterSeconds(refusal).ifPresent(seconds ->
                 exchange.getResponse().getHeaders().set("Retry-After", Long.toString(seconds)));
+        exchange.getResponse().getHeaders().setAll(Http.quotaHeaders(refusal, quotaHeaders));
         return responder.apply(exchange, refusal);
     }
 }

@@ -27,6 +27,7 @@ import org.springframework.web.servlet.HandlerMapping;
 import org.springframework.web.servlet.ModelAndView;
 import org.springframework.web.servlet.handler.MappedInterceptor;
 import resilience.Engine;
+import resilience.Quota;
 import resilience.servlet.GuardFilter;
 
 /** Guards Spring MVC's requests: an interceptor admits each by its route, and a filter ends it. */
@@ -45,6 +46,7 @@ class MvcConfiguration {
         String originHeader = properties.web().originHeader();
         GuardFilter filter = new GuardFilter(engine).resource(request -> null)
                 .clients(properties.web().clients())
+                .quotaHeaders(properties.web().quotaHeaders().toArray(Quota.Headers[]::new))
                 .origin(request -> originHeader == null ? null : request.getHeader(originHeader));
         for (UnaryOperator<GuardFilter> change : changes.orderedStream().toList()) {
             filter = change.apply(filter);

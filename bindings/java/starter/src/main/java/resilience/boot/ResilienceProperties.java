@@ -6,6 +6,7 @@ import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 import resilience.Capacity;
 import resilience.ClientKeys;
+import resilience.Quota;
 
 /**
  * The settings that are read once. {@link RuleSources} reads the rules, which can change.
@@ -26,10 +27,12 @@ public record ResilienceProperties(String shared, @DefaultValue Map<Capacity, In
      * @param trustedProxies the proxies whose word on a client's address is believed
      * @param forwardedHeader the header that they write
      * @param originHeader a header that names the caller, or null
+     * @param quotaHeaders the headers that tell a client what is left of its limit
      */
     public record Web(@DefaultValue List<String> exempt, Boolean methodInName,
             @DefaultValue List<String> trustedProxies,
-            @DefaultValue(ClientKeys.FORWARDED_FOR) String forwardedHeader, String originHeader) {
+            @DefaultValue(ClientKeys.FORWARDED_FOR) String forwardedHeader, String originHeader,
+            @DefaultValue List<Quota.Headers> quotaHeaders) {
         ClientKeys clients() {
             return new ClientKeys(trustedProxies, forwardedHeader);
         }

@@ -24,6 +24,7 @@ final class WebExchange {
     private static final int OK = 200;
 
     volatile Scope scope = Scope.NONE;
+    volatile Permit admitted;
 
     private final ServerHttpResponse response;
     private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();

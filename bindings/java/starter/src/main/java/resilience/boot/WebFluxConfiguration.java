@@ -43,11 +43,7 @@ class WebFluxConfiguration {
     @Bean
     GuardWebFilter resilienceWebFilter(Engine engine, ResilienceProperties properties,
             ObjectProvider<UnaryOperator<GuardWebFilter>> changes) {
-        String originHeader = properties.web().originHeader();
-        GuardWebFilter filter = new GuardWebFilter(engine, properties.web().clients()).origin(
-                exchange -> originHeader == null
-                        ? null
-                        : exchange.getRequest().getHeaders().getFirst(originHeader));
+        GuardWebFilter filter = new GuardWebFilter(engine, properties.web());
         for (UnaryOperator<GuardWebFilter> change : changes.orderedStream().toList()) {
             filter = change.apply(filter);
         }

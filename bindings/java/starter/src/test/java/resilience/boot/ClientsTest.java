@@ -34,6 +34,7 @@ import reactor.core.publisher.Mono;
 import resilience.Engine;
 import resilience.Guard;
 import resilience.ManualClock;
+import resilience.Reason;
 import resilience.RejectedException;
 import resilience.Rule;
 import resilience.Rules;
@@ -138,6 +139,18 @@ class ClientsTest {
         assertInstanceOf(TimedOutException.class, NestedExceptionUtils.getMostSpecificCause(
                 assertThrows(RuntimeException.class, () -> send(client, HttpMethod.GET, TRICKLE))));
         assertEquals(List.of(0, 0, 1, 0), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aThrottleHoldsCallsBackUntilTheServersRetryAfter(Client client) {
+        engine.load(Rules.of(Rule.throttle(host)));
+        assertEquals("429", send(client, HttpMethod.POST, 429));
+        RejectedException held =
+                assertThrows(RejectedException.class, () -> send(client, HttpMethod.POST));
+        assertEquals(Reason.THROTTLE, held.reason());
+        clock.advance(held.retryAfter().orElseThrow());
+        assertEquals("200", send(client, HttpMethod.POST, 200));
     }
 
     @Test

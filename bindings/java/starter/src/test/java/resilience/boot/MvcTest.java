@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static resilience.boot.Waits.eventually;
 import static resilience.boot.Waits.outcomes;
 
+import jakarta.servlet.http.HttpServletRequest;
 import java.io.IOException;
 import java.net.http.HttpResponse;
 import java.time.Duration;
@@ -52,6 +53,11 @@ class MvcTest extends WebTest {
         static RouterFunction<ServerResponse> functions() {
             return RouterFunctions.route()
                     .GET("/function/{id}", request -> ServerResponse.ok().build()).build();
+        }
+
+        @GetMapping("/charge")
+        public void charge(HttpServletRequest request) {
+            GuardFilter.permit(request).orElseThrow().charge(6);
         }
 
         @GetMapping("/forward")

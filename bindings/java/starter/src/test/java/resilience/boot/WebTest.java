@@ -99,6 +99,7 @@ abstract class WebTest {
     WebTest(WebApplicationType type, Class<?> extras) {
         this.type = type;
         app = App.start(type, Map.of("resilience.web.origin-header", "Caller",
+                "resilience.web.quota-headers", "ietf, legacy",
                 "resilience.text.flow", "[{\"resource\": \"/order/{id}\", \"count\": 0}]"),
                 TableServer.Setup.class, Orders.class, CatchAll.class, extras);
     }
@@ -208,6 +209,17 @@ abstract class WebTest {
         assertTrue(
                 app.body("/actuator/metrics/resilience.call.duration.histogram?tag=resource:/inner")
                 .contains("0.000131072"));
+    }
+
+    @Test
+    void aClientIsToldOfItsQuotaAndAHandlerChargesTheTrueCost() {
+        app.load(Rule.limit("/charge", "10/h").with("per", "key"));
+        List<HttpResponse<String>> answers =
+                Stream.generate(() -> app.send("/charge").join()).limit(3).toList();
+        assertEquals(List.of("200 [9]", "200 [3]", "429 [0]"), answers.stream().map(answer ->
+                answer.statusCode() + " " + answer.headers().allValues("X-RateLimit-Remaining"))
+                .toList());
+        assertTrue(answers.get(2).headers().firstValue("RateLimit-Policy").get().contains("q=10"));
     }
 
     @Test
