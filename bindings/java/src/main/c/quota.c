@@ -49,7 +49,8 @@ METHOD(jbyteArray, quotaHeaders, jlong guard, jbyteArray array, jint rule, jlong
     char lines[sizeof headers];
     int length = 0;
     for (uint32_t at = 0; status == RSL_OK && at < headers.count; at++) {
-        length += sprintf(lines + length, "%s:%s\n", headers.items[at].name, headers.items[at].value);
+        const rsl_header *header = &headers.items[at];
+        length += sprintf(lines + length, "%s:%s\n", header->name, header->value);
     }
     return to_bytes(env, lines, (size_t)length);
 }

@@ -5,6 +5,9 @@ import java.util.concurrent.CompletionStage;
 
 /** A protected call whose caller waits. It sleeps, runs and throws as the engine says. */
 final class BlockingCall {
+    private static final String REMEDY = "Give the client a timeout, such as attempt.remaining(),"
+            + " or run the work in a pool with command() or @Guarded(pooled = true)";
+
     private BlockingCall() {}
 
     @SuppressWarnings("try")
@@ -66,8 +69,8 @@ final class BlockingCall {
             policy.guard.notice(next);
             return new Step<>(null, facts.error(), next);
         } finally {
-            if (permit.timeoutAtNs() != Nanos.NEVER && !attempt.isHeeded) {
-                policy.guard.warnOfIdleTimeout();
+            if (!attempt.isHeeded) {
+                permit.warnOfIdleTimeout(REMEDY);
             }
         }
         CompletionStage<?> rest = restOf(result, attempt);

@@ -18,6 +18,10 @@ public enum Fault {
     private static final int MAX_DEPTH = 32;
     /** No standard has such types, so each server and framework has its own. */
     private static final Map<String, Fault> BY_TYPE = Map.ofEntries(
+            // A client's errors can be caused by the same types as a server's.
+            Map.entry("org.springframework.web.client.RestClientException", SERVICE),
+            Map.entry("org.springframework.web.reactive.function.client.WebClientException",
+                    SERVICE),
             Map.entry("org.apache.catalina.connector.ClientAbortException", CLIENT_LEFT),
             Map.entry("reactor.netty.channel.AbortedException", CLIENT_LEFT),
             Map.entry("org.eclipse.jetty.io.EofException", CLIENT_LEFT),

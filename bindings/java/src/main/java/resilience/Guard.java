@@ -304,12 +304,10 @@ public final class Guard {
         return pool.updateAndGet(known -> known == null ? new Pool(resource) : known);
     }
 
-    void warnOfIdleTimeout() {
+    void warnOfIdleTimeout(String remedy) {
         if (!hasWarned && Native.shouldWarn(handle)) {
             Listeners.log().log(Level.WARNING, "the timeout of " + EventLog.printable(resource)
-                    + " is counted, but cannot interrupt work on its caller's thread. Give the"
-                    + " client a timeout, such as attempt.remaining(), or run the work in a pool"
-                    + " with command() or @Guarded(pooled = true)");
+                    + " is counted, but cannot interrupt work on its caller's thread. " + remedy);
         }
         hasWarned = true;
         Reference.reachabilityFence(this);

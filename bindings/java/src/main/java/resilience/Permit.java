@@ -78,6 +78,16 @@ public final class Permit implements AutoCloseable {
         return Nanos.toDuration(schedule.timeoutNs);
     }
 
+    /**
+     * For an adapter that cannot stop its work: if the call has a timeout, logs that it interrupts
+     * nothing, and the remedy. It does so once for each resource.
+     */
+    public void warnOfIdleTimeout(String remedy) {
+        if (schedule.timeoutNs != Nanos.NEVER) {
+            guard.warnOfIdleTimeout(remedy);
+        }
+    }
+
     /** What is now left of the call's tightest limit. Empty if no limit applies. */
     public Optional<Quota> quota() {
         return account().quota(Account.TIGHTEST);

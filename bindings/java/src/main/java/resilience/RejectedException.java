@@ -69,15 +69,11 @@ public final class RejectedException extends GuardException {
 
     /** What is now left of the limit that refused, or else of the tightest. Empty with no limit. */
     public Optional<Quota> quota() {
-        return account == null ? Optional.empty() : account.quota(limitId());
+        return account == null ? Optional.empty() : account.quota(label.id());
     }
 
     Map<String, String> quotaHeaders(Collection<Quota.Headers> styles) {
-        return account == null ? Map.of() : account.headers(limitId(), retryAfterNs(), styles);
-    }
-
-    private int limitId() {
-        return reason == Reason.LIMIT ? label.id() : Account.TIGHTEST;
+        return account == null ? Map.of() : account.headers(label.id(), retryAfterNs(), styles);
     }
 
     long retryAfterNs() {

@@ -201,6 +201,7 @@ public final class GuardFilter implements Filter {
             Permit permit = engine.guard(resource).acquire(call);
             exchange.permits.put(resource, permit);
             Http.quotaHeaders(permit, settings.quotaHeaders).forEach(response::setHeader);
+            permit.warnOfIdleTimeout("Give the handler's own calls a timeout");
             return true;
         } catch (RejectedException refusal) {
             refuse(request, response, refusal);

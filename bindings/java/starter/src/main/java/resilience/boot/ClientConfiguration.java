@@ -14,7 +14,10 @@ import resilience.Engine;
 import resilience.spring.GuardExchangeFilter;
 import resilience.spring.GuardInterceptor;
 
-/** Guards, by host, the clients that are made from the context's builders. */
+/**
+ * Guards, by host, the clients that are made from the context's builders. The guard comes before a
+ * load balancer, so that it sees the service's name and a retry can go to another instance.
+ */
 @Configuration(proxyBeanMethods = false)
 class ClientConfiguration {
     private static final String ENABLED = "resilience.clients.enabled";
@@ -25,7 +28,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceRestClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, RestClient.Builder.class,
-                    (builder, engine) -> builder.requestInterceptor(new GuardInterceptor(engine)));
+                    (builder, engine) -> builder.requestInterceptors(
+                            all -> all.add(0, new GuardInterceptor(engine))));
         }
     }
 
@@ -35,7 +39,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceWebClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, WebClient.Builder.class,
-                    (builder, engine) -> builder.filter(new GuardExchangeFilter(engine)));
+                    (builder, engine) -> builder.filters(
+                            all -> all.add(0, new GuardExchangeFilter(engine))));
         }
     }
 

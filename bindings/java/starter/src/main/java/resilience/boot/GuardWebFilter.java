@@ -37,7 +37,7 @@ public final class GuardWebFilter implements WebFilter {
     private final Function<ServerWebExchange, Priority> priority;
     private final BiFunction<ServerWebExchange, RejectedException, Mono<Void>> responder;
 
-    GuardWebFilter(Engine engine, ResilienceProperties.Web settings) {
+    GuardWebFilter(Engine engine, WebProperties settings) {
         this(engine, settings.quotaHeaders(), clientBy(settings.clients()),
                 exchange -> settings.originHeader() == null
                         ? null
@@ -99,6 +99,7 @@ public final class GuardWebFilter implements WebFilter {
     public Mono<Void> filter(ServerWebExchange exchange, WebFilterChain chain) {
         WebExchange state = new WebExchange(exchange);
         return Mono.defer(() -> chain.filter(exchange))
+                .timeout(state.expiry(), Mono.error(state::timeOut))
                 .onErrorResume(error -> answer(exchange, error))
                 .doOnSuccess(nothing -> state.end(null))
                 .doOnError(state::end)
@@ -122,7 +123,7 @@ public final class GuardWebFilter implements WebFilter {
                 return state.hold(engine.guard(resource).acquireAsync(call));
             }
         }).doOnNext(permit -> {
-            state.admitted = permit;
+            state.admit(permit);
             exchange.getResponse().getHeaders().setAll(Http.quotaHeaders(permit, quotaHeaders));
         }).thenReturn(true)
                 .onErrorResume(EngineException.class, unable ->

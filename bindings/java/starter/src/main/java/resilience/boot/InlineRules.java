@@ -24,6 +24,8 @@ final class InlineRules {
     private static final String PREFIX = "resilience.rules";
     private static final Set<String> NAMES =
             Set.of("name", "resource", "pattern", "origin", "entrance", "related", "message");
+    private static final List<String> KINDS = List.of(
+            "limit", "bulkhead", "breaker", "timeout", "retry", "throttle", "access", "system");
     private static final Set<String> LISTS = Set.of("resources", "except", "allow", "deny");
     private static final ResolvableType TABLE =
             ResolvableType.forClassWithGenerics(Map.class, String.class, Object.class);
@@ -32,6 +34,7 @@ final class InlineRules {
 
     /** The rules as TOML, if there are any. */
     static Optional<String> read(Binder binder) {
+        checkPlace(binder);
         Map<String, Object> kinds =
                 binder.bind(PREFIX, Bindable.<Map<String, Object>>of(TABLE)).orElse(Map.of());
         List<Rule> rules = new ArrayList<>();
@@ -52,6 +55,20 @@ final class InlineRules {
                     : Rules.of(rules.toArray(Rule[]::new)).text();
         } catch (RuleException refused) {
             throw new IllegalArgumentException(PREFIX + ": " + refused.getMessage());
+        }
+    }
+
+    /** Spring ignores a property that nothing reads, so rules in the wrong place would be lost. */
+    private static void checkPlace(Binder binder) {
+        for (String kind : KINDS) {
+            if (binder.bind("resilience." + kind, Bindable.of(TABLE)).isBound()) {
+                throw new IllegalArgumentException(
+                        "resilience." + kind + " is not read; put it under " + PREFIX);
+            }
+        }
+        if (!binder.bind(PREFIX, String.class).orElse("").isEmpty()) {
+            throw new IllegalArgumentException(PREFIX + " holds tables of rules. A file's location"
+                    + " goes in resilience.files, and its text in resilience.text.NAME");
         }
     }
 

@@ -41,12 +41,12 @@ class MvcConfiguration {
 
     @Bean
     @ConditionalOnMissingBean
-    GuardFilter resilienceFilter(Engine engine, ResilienceProperties properties,
+    GuardFilter resilienceFilter(Engine engine, WebProperties properties,
             ObjectProvider<UnaryOperator<GuardFilter>> changes) {
-        String originHeader = properties.web().originHeader();
+        String originHeader = properties.originHeader();
         GuardFilter filter = new GuardFilter(engine).resource(request -> null)
-                .clients(properties.web().clients())
-                .quotaHeaders(properties.web().quotaHeaders().toArray(Quota.Headers[]::new))
+                .clients(properties.clients())
+                .quotaHeaders(properties.quotaHeaders().toArray(Quota.Headers[]::new))
                 .origin(request -> originHeader == null ? null : request.getHeader(originHeader));
         for (UnaryOperator<GuardFilter> change : changes.orderedStream().toList()) {
             filter = change.apply(filter);
@@ -64,10 +64,10 @@ class MvcConfiguration {
 
     /** Every handler mapping takes up a bean of this type, whoever has configured MVC. */
     @Bean
-    MappedInterceptor resilienceInterceptor(GuardFilter filter, ResilienceProperties properties,
+    MappedInterceptor resilienceInterceptor(GuardFilter filter, WebProperties properties,
             Environment environment) {
         return new MappedInterceptor(
-                null, new Admission(filter, new Routes(properties.web(), environment)));
+                null, new Admission(filter, new Routes(properties, environment)));
     }
 
     @Bean

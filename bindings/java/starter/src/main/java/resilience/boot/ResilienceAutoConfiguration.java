@@ -23,7 +23,7 @@ import resilience.spring.EnableGuards;
 @AutoConfiguration(
         beforeName = "org.springframework.boot.autoconfigure.task.TaskExecutionAutoConfiguration")
 @EnableGuards
-@EnableConfigurationProperties(ResilienceProperties.class)
+@EnableConfigurationProperties({EngineProperties.class, WebProperties.class})
 @Import({MvcConfiguration.class, WebFluxConfiguration.class, ClientConfiguration.class,
         HealthConfiguration.class})
 public class ResilienceAutoConfiguration {
@@ -33,7 +33,7 @@ public class ResilienceAutoConfiguration {
     @ConditionalOnMissingBean(Engine.class)
     static class OwnEngine {
         @Bean
-        RuleReloader resilienceRules(ResilienceProperties properties,
+        RuleReloader resilienceRules(EngineProperties properties,
                 ConfigurableEnvironment environment, ApplicationContext context) {
             Options options = Engine.options();
             properties.capacities().forEach(options::capacity);

@@ -8,10 +8,10 @@ import org.springframework.web.method.HandlerMethod;
 final class Routes {
     private static final AntPathMatcher PATTERNS = new AntPathMatcher();
 
-    private final ResilienceProperties.Web settings;
+    private final WebProperties settings;
     private final boolean hasMethod;
 
-    Routes(ResilienceProperties.Web settings, Environment environment) {
+    Routes(WebProperties settings, Environment environment) {
         this.settings = settings;
         hasMethod = settings.methodInName() != null
                 ? settings.methodInName()

@@ -8,12 +8,12 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
-import java.util.TreeSet;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.springframework.boot.context.properties.bind.Bindable;
@@ -28,6 +28,9 @@ import org.springframework.core.io.support.ResourcePatternResolver;
 final class RuleSources {
     private static final List<String> DEFAULT_FILES = List.of("classpath*:resilience/rules/*.*");
     private static final String DATA_SOURCES = "spring.cloud.sentinel.datasource";
+    /** Other variables only override a property, since a command's name has lost its case. */
+    private static final Pattern DEFAULT_VARIABLE =
+            Pattern.compile("HYSTRIX_(COMMAND|THREADPOOL)_DEFAULT_");
     private static final Pattern NEEDS_ESCAPE = Pattern.compile("[\\\\\\s:=#!]");
 
     private final ConfigurableEnvironment environment;
@@ -128,13 +131,23 @@ final class RuleSources {
         return found;
     }
 
-    /** Hystrix's keys are case-sensitive, so they are read as written and not through a binder. */
+    /**
+     * Hystrix's keys are case-sensitive, so they are read as written and not through a binder. Of
+     * two spellings the engine takes the later, so the source with the highest precedence comes
+     * last.
+     */
     private Set<String> hystrixNames() {
-        Set<String> names = new TreeSet<>();
-        for (PropertySource<?> source : environment.getPropertySources()) {
+        List<PropertySource<?>> sources = new ArrayList<>();
+        environment.getPropertySources().forEach(source -> sources.add(0, source));
+        Set<String> names = new LinkedHashSet<>();
+        for (PropertySource<?> source : sources) {
             if (source instanceof EnumerablePropertySource<?> listed) {
-                for (String name : listed.getPropertyNames()) {
+                for (String written : listed.getPropertyNames()) {
+                    String name = DEFAULT_VARIABLE.matcher(written).lookingAt()
+                            ? written.toLowerCase(Locale.ROOT).replace('_', '.')
+                            : written;
                     if (name.regionMatches(true, 0, "hystrix.", 0, "hystrix.".length())) {
+                        names.remove(name);
                         names.add(name);
                     }
                 }

@@ -1,5 +1,6 @@
 package resilience.boot;
 
+import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -13,10 +14,12 @@ import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.server.ServerWebExchange;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
 import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
 import resilience.Scope;
+import resilience.TimedOutException;
 
 /** A WebFlux request on its way through the filter, which ends its permits when it ends. */
 final class WebExchange {
@@ -28,6 +31,7 @@ final class WebExchange {
 
     private final ServerHttpResponse response;
     private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();
+    private final Sinks.One<Duration> timeout = Sinks.one();
     private volatile Fault fault;
     private volatile boolean isGivenUp;
 
@@ -64,6 +68,21 @@ final class WebExchange {
             giveUp();
         }
         return permit;
+    }
+
+    void admit(Permit permit) {
+        admitted = permit;
+        permit.timeout().ifPresent(timeout::tryEmitValue);
+    }
+
+    /** Signals when the route's timeout has passed, if it has one. */
+    Mono<Long> expiry() {
+        return timeout.asMono().flatMap(Mono::delay);
+    }
+
+    TimedOutException timeOut() {
+        admitted.timeOut();
+        return new TimedOutException(scope.entrance());
     }
 
     /** {@code error} is one that nothing has answered yet, or null. */

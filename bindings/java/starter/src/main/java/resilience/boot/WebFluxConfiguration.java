@@ -41,9 +41,9 @@ import resilience.TimedOutException;
 @ConditionalOnProperty(name = "resilience.web.enabled", matchIfMissing = true)
 class WebFluxConfiguration {
     @Bean
-    GuardWebFilter resilienceWebFilter(Engine engine, ResilienceProperties properties,
+    GuardWebFilter resilienceWebFilter(Engine engine, WebProperties properties,
             ObjectProvider<UnaryOperator<GuardWebFilter>> changes) {
-        GuardWebFilter filter = new GuardWebFilter(engine, properties.web());
+        GuardWebFilter filter = new GuardWebFilter(engine, properties);
         for (UnaryOperator<GuardWebFilter> change : changes.orderedStream().toList()) {
             filter = change.apply(filter);
         }
@@ -51,9 +51,9 @@ class WebFluxConfiguration {
     }
 
     @Bean
-    HandlerAdapter resilienceHandlerAdapter(GuardWebFilter filter, ResilienceProperties properties,
+    HandlerAdapter resilienceHandlerAdapter(GuardWebFilter filter, WebProperties properties,
             Environment environment, ObjectProvider<HandlerAdapter> all) {
-        return new Admission(filter, new Routes(properties.web(), environment),
+        return new Admission(filter, new Routes(properties, environment),
                 SingletonSupplier.of(() -> all.orderedStream()
                         .filter(adapter -> !(adapter instanceof Admission)).toList()));
     }

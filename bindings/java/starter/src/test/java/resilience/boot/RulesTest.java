@@ -18,11 +18,14 @@ import java.util.concurrent.ConcurrentHashMap;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.beans.factory.BeanCreationException;
 import org.springframework.boot.env.YamlPropertySourceLoader;
 import org.springframework.cloud.context.environment.EnvironmentChangeEvent;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.core.env.MapPropertySource;
+import org.springframework.core.env.SystemEnvironmentPropertySource;
 import org.springframework.core.io.ByteArrayResource;
 import resilience.Engine;
 import resilience.Permit;
@@ -54,12 +57,6 @@ class RulesTest {
     private void announce(String name, String value) {
         centre.put(name, value);
         context.publishEvent(new EnvironmentChangeEvent(centre.keySet()));
-    }
-
-    private void assertRefused(String yaml, String words) {
-        String message = assertThrows(BeanCreationException.class, () -> start(yaml))
-                .getMostSpecificCause().getMessage();
-        assertTrue(message.contains(words), message);
     }
 
     @Test
@@ -105,13 +102,20 @@ class RulesTest {
     void hystrixKeysAreReadAsSpringResolvesThem() throws Exception {
         centre.put("hystrix.command.default.execution.isolation.thread.timeoutInMilliseconds",
                 "250");
+        centre.put("hystrix.threadpool.default.core-size", 7);
+        String variable = "HYSTRIX_COMMAND_DEFAULT_CIRCUITBREAKER_REQUESTVOLUMETHRESHOLD";
+        context.getEnvironment().getPropertySources()
+                .addFirst(new SystemEnvironmentPropertySource("variables", Map.of(variable, 33)));
         Engine engine = start("""
                 slow: 3000
+                hystrix.threadpool.default.coreSize: 50
                 hystrix.command:
                   default.execution.isolation.thread.timeoutInMilliseconds: 900
                   Stock#level(String):
                     execution.isolation.thread.timeoutInMilliseconds: ${slow}
                 """);
+        assertTrue(engine.rules().contains("max = 7\n"), engine.rules());
+        assertTrue(engine.rules().contains("min_calls = 33\n"), engine.rules());
         Map.of("Stock#level(String)", 3000, "other", 250).forEach((resource, millis) -> {
             try (Permit permit = engine.guard(resource).enter()) {
                 assertEquals(Optional.of(Duration.ofMillis(millis)), permit.timeout());
@@ -149,20 +153,19 @@ class RulesTest {
         eventually(() -> !engine.guard("a").allow() && !engine.guard("b").allow());
     }
 
-    @Test
-    void aMistypedKeyStopsTheStart() {
-        assertRefused("resilience.rules.limit: [{resource: a, rat: 1/h}]",
-                "resilience.rules: rule 1: unknown key \"rat\"");
-    }
-
-    @Test
-    void aMissingFileStopsTheStart() {
-        assertRefused("resilience.files: classpath:flow.json", "[flow.json]");
-    }
-
-    @Test
-    void aDataSourceThatIsNotReadStopsTheStart() {
-        assertRefused("spring.cloud.sentinel.datasource.one.nacos.data-id: flow",
-                "resilience.text");
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', textBlock = """
+            resilience.rules.limit: [{resource: a, rat: 1/h}]         | rule 1: unknown key "rat"
+            resilience.limit: [{resource: a, rate: 1/h}]              | put it under
+            resilience.rules: classpath:flow.json                     | goes in resilience.files
+            resilience.files: classpath:flow.json                     | [flow.json]
+            resilience.files: classpath*:*.toml                       | no rule file matches
+            resilience.web.trusted-proxy: private                     | trusted-proxy
+            spring.cloud.sentinel.datasource.one.nacos.data-id: flow  | resilience.text
+            """)
+    void settingsThatWouldBeLostStopTheStart(String yaml, String words) {
+        String message = assertThrows(BeanCreationException.class, () -> start(yaml))
+                .getMostSpecificCause().getMessage();
+        assertTrue(message.contains(words), message);
     }
 }

@@ -1,6 +1,12 @@
 package resilience.boot;
 
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static resilience.boot.Waits.outcomes;
+
+import java.time.Duration;
+import java.util.List;
 import java.util.function.UnaryOperator;
+import org.junit.jupiter.api.Test;
 import org.springframework.boot.WebApplicationType;
 import org.springframework.context.annotation.Bean;
 import org.springframework.web.bind.annotation.GetMapping;
@@ -8,7 +14,9 @@ import org.springframework.web.bind.annotation.RestController;
 import org.springframework.web.reactive.result.method.RequestMappingInfo;
 import org.springframework.web.reactive.result.method.annotation.RequestMappingHandlerMapping;
 import org.springframework.web.server.ServerWebExchange;
+import reactor.core.publisher.Mono;
 import resilience.Priority;
+import resilience.Rule;
 
 class WebFluxTest extends WebTest {
     @RestController
@@ -16,6 +24,11 @@ class WebFluxTest extends WebTest {
         @GetMapping("/charge")
         void charge(ServerWebExchange exchange) {
             GuardWebFilter.permit(exchange).orElseThrow().charge(6);
+        }
+
+        @GetMapping("/hung")
+        Mono<String> hung() {
+            return Mono.never();
         }
 
         @Bean
@@ -28,6 +41,13 @@ class WebFluxTest extends WebTest {
 
     WebFluxTest() {
         super(WebApplicationType.REACTIVE, Extras.class);
+    }
+
+    @Test
+    void aRoutesTimeoutCancelsItsHandler() {
+        app.load(Rule.timeout("/hung", Duration.ofMillis(20)));
+        assertEquals(504, app.status("/hung"));
+        assertEquals(List.of(0, 0, 1, 0), outcomes(app.guard("/hung")));
     }
 
     @Override
