@@ -43,7 +43,8 @@ def old_service(tmp_path, monkeypatch, version_0_1):
             open("log", "w") as log,
             subprocess.Popen(command, env=version_0_1, stderr=log, **pipes) as process,
         ):
-            yield process, Engine(text=eval(process.stdout.readline())).rules_text()
+            text = eval(process.stdout.readline())
+            yield process, Engine(text=text, capacities=capacities).rules_text()
 
     return run
 
