@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use resilience::rules::{Format, Kind, Origins, Rule, RuleError, Target};
-use resilience::{Engine, Error, RuleSet};
+use resilience::{DEFAULT_SOURCE, Engine, Error, RuleSet};
 
 use crate::rule_files::{RuleFiles, named_resources};
 use crate::text::{counted, printable, warn};
@@ -17,10 +17,13 @@ pub struct Args {
     rules: RuleFiles,
 }
 
-/// Does what a service does when it starts, so that whatever passes here opens there.
+/// Does what a service does when it starts and at its first reload, which needs room for two
+/// versions. So whatever passes here works there.
 fn open(rules: &RuleSet) -> Result<(), Error> {
     let engine = Engine::new(rules.clone())?;
-    named_resources(rules).into_iter().try_for_each(|name| engine.guard(name).map(drop))
+    named_resources(rules).into_iter().try_for_each(|name| engine.guard(name).map(drop))?;
+    let all_but_one = rules.rules().split_last().map_or(&[][..], |(_, others)| others);
+    engine.load_rules(DEFAULT_SOURCE, &RuleSet::new(all_but_one.iter().cloned())?)
 }
 
 fn check(file: &Path, format: Format) -> Result<RuleSet, RuleError> {

@@ -69,10 +69,12 @@ fn sixteen_mebibytes_of_tiny_values_are_refused_in_little_memory() {
     for (name, start, item, most_mib) in [
         ("a.toml", "limit = [", "1,", 1),
         ("a.toml", "limit = [", "{a=1},", 1),
+        ("a.toml", "limit = [", "[[[1]]],", 1),
         ("a.toml", "", "a.a.a.a.a.a.a.a.a=1\n", 1),
         ("a.json", "[", "1,", 1),
         ("a.properties", "", "a\n", 128),
         ("a.yml", "a: [[", "1,", 1),
+        ("a.yml", "a: [[", "\n a #", 1),
         ("a.yml", "a:\n", "- 1\n", 128),
     ] {
         let text = start.to_owned() + &item.repeat((16 * MIB as usize - start.len()) / item.len());

@@ -176,6 +176,7 @@ fn each_mistake_gets_its_line_and_cause() {
         ("timeout", "after = '1s'; max = '2s'", "4: `max` is only for a quantile"),
         ("timeout", "after = 'p100'; min = '1s'; max = '2s'", "3: `after` must be a quantile"),
         ("timeout", "after = 'p99'; min = '3s'; max = '2s'", "5: `max` must be at least 3s"),
+        ("retry", "outbound_only = true", "3: `outbound_only` is not for `retry`"),
         ("retry", "attempts = 0", "3: `attempts` must be at least 1"),
         ("access", "allow = 'a, b'", "3: `allow` must be a list"),
         ("access", "allow = []; deny = []", "4: `deny` cannot go with `allow`"),

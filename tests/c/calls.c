@@ -254,7 +254,18 @@ static void http_has_one_set_of_answers(void) {
     CHECK(response.status == 503 && response.retry_after_seconds == 0);
 }
 
+static void hystrixs_default_pool_is_not_for_inbound_calls(void) {
+    fixture f = open_rules("hystrix.threadpool.default.coreSize=2");
+    rsl_call call = rsl_default_call();
+    CHECK(rsl_guard_begin_call_quick(f.guard, &call) & RSL_QUICK_POOL);
+    call.inbound = 1;
+    rsl_quick answer = rsl_guard_begin_call_quick(f.guard, &call);
+    CHECK(answer > 0 && !(answer & (RSL_QUICK_REFUSED | RSL_QUICK_POOL | RSL_QUICK_TIMEOUT)));
+    finish(f);
+}
+
 int main(void) {
+    hystrixs_default_pool_is_not_for_inbound_calls();
     a_refusal_names_its_rule_and_time();
     every_field_of_a_call_reaches_the_rules();
     a_permit_ended_twice_frees_no_other_seat();

@@ -66,21 +66,24 @@ const MAX_PAUSE_NS: u64 = (1 << 53) - 1;
 
 impl rsl_guard {
     #[inline(always)]
-    fn wants_pool(&self) -> bool {
+    fn wants_pool(&self, is_inbound: bool) -> bool {
         let (version, known) = (self.guard.engine().version(), self.pool_advice.load(Relaxed));
-        if known >> 1 == version { known & 1 != 0 } else { self.read_pool_advice(version) }
+        let advice = if known >> 2 == version { known } else { self.read_pool_advice(version) };
+        advice >> u8::from(is_inbound) & 1 != 0
     }
 
+    /// The version, above one bit for inbound calls and one for outbound calls.
     #[cold]
-    fn read_pool_advice(&self, version: u64) -> bool {
-        let Ok(advice) = self.guard.advice() else { return false };
-        self.pool_advice.store(version << 1 | u64::from(advice.pool.is_some()), Relaxed);
-        advice.pool.is_some()
+    fn read_pool_advice(&self, version: u64) -> u64 {
+        let Ok(advice) = self.guard.advice() else { return 0 };
+        let bits = u64::from(advice.pools_inbound_calls) << 1 | u64::from(advice.pool.is_some());
+        self.pool_advice.store(version << 2 | bits, Relaxed);
+        bits
     }
 
     #[inline(always)]
-    pub(super) fn begun(&self, admission: Admission) -> rsl_quick {
-        admitted(admission) | flag(self.wants_pool(), RSL_QUICK_POOL)
+    pub(super) fn begun(&self, admission: Admission, is_inbound: bool) -> rsl_quick {
+        admitted(admission) | flag(self.wants_pool(is_inbound), RSL_QUICK_POOL)
     }
 }
 
@@ -88,7 +91,7 @@ impl rsl_guard {
 fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     let answer = guard.guard.begin(call).map(|begun| match begun {
-        Begun::Admitted(admission) => guard.begun(admission),
+        Begun::Admitted(admission) => guard.begun(admission, call.inbound),
         Begun::Queue => RSL_QUICK_QUEUE,
     });
     with_events(guard, answer)

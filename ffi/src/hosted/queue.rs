@@ -63,9 +63,9 @@ pub extern "C" fn rsl_guard_await_seat(
     answer(|| {
         let guard = handle(guard)?;
         let waited = WaiterId(waiter.cast_unsigned()).wait(Duration::from_nanos(block_ns));
-        let answer = waited
-            .map_err(of_exit_error)?
-            .map_or(Ok(RSL_QUICK_QUEUE), |answer| answer.map(|admission| guard.begun(admission)));
+        let answer = waited.map_err(of_exit_error)?.map_or(Ok(RSL_QUICK_QUEUE), |answer| {
+            answer.map(|admission| guard.begun(admission, false))
+        });
         with_events(guard, answer)
     })
 }

@@ -141,8 +141,13 @@ impl<'p> Planner<'p> {
     ) -> Result<Plan, Failure> {
         let mut entries = covering.to_vec();
         // A call has one timeout and one retry rule: the first, and a named one before a pattern.
-        let (mut has_timeout, mut has_retry) = (false, false);
+        // A timeout for outbound calls leaves the choice open for inbound ones.
+        let (mut has_timeout, mut has_retry, mut outbound_timeout) = (false, false, None);
         entries.retain(|entry| match entry.rule.kind {
+            Kind::Timeout(_) if entry.rule.outbound_only => {
+                outbound_timeout = outbound_timeout.or((!has_timeout).then_some(*entry));
+                false
+            }
             Kind::Timeout(_) => !std::mem::replace(&mut has_timeout, true),
             Kind::Retry(_) => !std::mem::replace(&mut has_retry, true),
             Kind::Limit(_)
@@ -152,6 +157,8 @@ impl<'p> Planner<'p> {
             | Kind::System(_)
             | Kind::Throttle(_) => true,
         });
+        // Of two timeouts that apply to a call, the engine takes the later.
+        entries.extend(outbound_timeout);
         let meters: Vec<&Entry> = self.catalogue.measuring(name).collect();
         let holds = most_holds(&entries)
             + meters.iter().filter(|entry| matches!(entry.rule.kind, Kind::Bulkhead(_))).count();

@@ -10,7 +10,7 @@ pub const MAX_FILE_BYTES: u64 = 16 << 20;
 pub const MAX_RULES: usize = 200_000;
 /// The most words, marks, runs of spaces and line ends in TOML or JSON.
 pub const MAX_TOKENS: usize = 4_000_000;
-/// The most tables in TOML.
+/// The most tables, and lists within lists, in TOML.
 pub const MAX_TABLES: usize = 250_000;
 /// The most properties in a properties file, or keys and values in YAML with aliases written out.
 pub const MAX_PROPERTIES: usize = 500_000;

@@ -20,6 +20,7 @@ pub(super) fn check_bytes(bytes: u64) -> Result<(), Fault> {
     if bytes > MAX_FILE_BYTES { Err(limited_to(MAX_FILE_BYTES >> 20, "MiB")) } else { Ok(()) }
 }
 
+const OPEN: TokenKind = TokenKind::LeftSquareBracket;
 const TOKENS: &str = "tokens (words, marks, spaces and line ends)";
 
 pub(super) fn check_json(text: &str) -> Result<(), Fault> {
@@ -45,23 +46,25 @@ impl TomlSize {
         self.bytes += text.len() as u64;
         check_bytes(self.bytes)?;
         // Each dot in a key opens a table, but one in a number does not.
-        let (mut dots, mut starts_line) = (0, true);
+        let (mut dots, mut before) = (0, [TokenKind::Newline; 2]);
         for token in toml_parser::Source::new(text).lex().map(|token| token.kind()) {
-            match token {
-                TokenKind::Dot => dots += 1,
-                TokenKind::Comma | TokenKind::Newline => dots = 0,
-                TokenKind::Equals | TokenKind::RightSquareBracket => {
+            match (before, token) {
+                (_, TokenKind::Dot) => dots += 1,
+                (_, TokenKind::Comma | TokenKind::Newline) => dots = 0,
+                (_, TokenKind::Equals | TokenKind::RightSquareBracket) => {
                     self.tables += std::mem::take(&mut dots);
                 }
-                TokenKind::LeftCurlyBracket => self.tables += 1,
-                TokenKind::LeftSquareBracket if starts_line => self.tables += 1,
+                // A key's own list, and the second bracket of `[[limit]]`.
+                ([_, TokenKind::Equals] | [TokenKind::Newline, OPEN], OPEN) => {}
+                (_, OPEN | TokenKind::LeftCurlyBracket) => self.tables += 1,
                 _ => {}
             }
-            starts_line =
-                token == TokenKind::Newline || starts_line && token == TokenKind::Whitespace;
+            if token != TokenKind::Whitespace {
+                before = [before[1], token];
+            }
             self.tokens += usize::from(token != TokenKind::Eof);
             at_most(self.tokens, MAX_TOKENS, TOKENS)?;
-            at_most(self.tables, MAX_TABLES, "tables")?;
+            at_most(self.tables, MAX_TABLES, "tables and lists within lists")?;
         }
         Ok(())
     }

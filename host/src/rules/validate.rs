@@ -120,6 +120,8 @@ impl Seen {
         }
         let refuses = !matches!(rule.kind, Kind::Timeout(_) | Kind::Retry(_));
         forbid(rule.shadow && !refuses, "shadow", "is only for rules that refuse calls")?;
+        let is_retry = matches!(rule.kind, Kind::Retry(_));
+        forbid(rule.outbound_only && is_retry, "outbound_only", "is not for `retry`")?;
         match &rule.kind {
             Kind::Limit(settings) => limit(settings, &rule.target),
             Kind::Bulkhead(settings) => bulkhead(settings),

@@ -211,3 +211,21 @@ fn rules_built_in_code_work_and_read_back() {
     assert_eq!(passes(&engine.guard("a").unwrap(), 5), 2);
     assert_eq!(engine.rules(None).unwrap(), built);
 }
+
+#[test]
+fn hystrixs_defaults_leave_inbound_calls_alone() {
+    let (engine, guard, _) = manual("hystrix.threadpool.default.coreSize=2");
+    let inbound = || Call::new().inbound();
+    let requests: Vec<_> = (0..30).map(|_| guard.enter_with(&inbound()).unwrap()).collect();
+    assert!(requests.iter().all(|request| request.timeout().is_none()));
+    requests.into_iter().for_each(|request| request.fail());
+    assert_eq!(fill(&guard, Call::new()).len(), 2);
+    let advice = guard.advice().unwrap();
+    assert!(advice.pool.is_some() && !advice.pools_inbound_calls);
+
+    engine.load_rules("own", &rules("[[timeout]];pattern = '.+';after = '5s'")).unwrap();
+    let timeout = |call| guard.enter_with(&call).unwrap().timeout();
+    assert_eq!((timeout(Call::new()), timeout(inbound())), (Some(ms(1000)), Some(ms(5000))));
+    (0..20).for_each(|_| guard.enter().unwrap().fail());
+    assert_eq!((passes(&guard, 1), passes_with(&guard, inbound(), 1)), (0, 1));
+}

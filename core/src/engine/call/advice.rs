@@ -26,6 +26,8 @@ pub struct Advice {
     pub attempts: u32,
     /// The pool to run the work in.
     pub pool: Option<Pool>,
+    /// Whether the work of inbound calls runs in a pool too.
+    pub pools_inbound_calls: bool,
 }
 
 impl Engine<'_> {
@@ -34,7 +36,10 @@ impl Engine<'_> {
         self.read_plan(id, |arena, plan| {
             let mut advice = Advice::default();
             for step in plan.steps().filter(|step| !step.has(Step::SHADOW)) {
+                let earlier_pool = advice.pool.take();
                 for_kind!(step.kind()?, R => R::advise(arena, step, &mut advice))?;
+                advice.pools_inbound_calls |= advice.pool.is_some() && !step.has(Step::OUTBOUND);
+                advice.pool = earlier_pool.or(advice.pool);
             }
             Some(advice)
         })

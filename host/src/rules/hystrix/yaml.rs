@@ -17,7 +17,7 @@ const KEYS_AND_VALUES: &str = "keys and values of YAML";
 pub(super) fn parse(text: &str, notes: &mut Vec<Fault>) -> Result<Vec<Vec<Node>>, Fault> {
     // The parser holds a whole `[...]` or `{...}` before it gives the first item.
     if let Some(flow) = text.find(['[', '{']) {
-        let marks = text[flow..].bytes().filter(|byte| b",:?[]{}&*!'\"".contains(byte)).count();
+        let marks = text[flow..].bytes().filter(|byte| b",:?[]{}&*!#'\"".contains(byte)).count();
         at_most(marks, MAX_PROPERTIES, "marks of YAML after its first bracket")?;
     }
     let tree = Tree::parse(text)?;
