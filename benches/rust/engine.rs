@@ -1,18 +1,22 @@
-//! Calls through the engine, and its slow paths.
+//! Calls through the engine as services make them, and its slow paths.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use resilience::primitives::Rate;
-use resilience::{Counter, Engine, Guard, Options, Outcome, RuleSet, now_ns, remove_segment};
+use resilience::{Call, Engine, Guard, Options, Outcome, RuleSet, remove_segment};
 
-use crate::table::Table;
-use crate::{EVERYDAY, HUGE, SEATS, fails, peers, scatter};
+use crate::stack::{STACK, Semaphore, Stack};
+use crate::table::{Contender, Table, calling, threaded};
+use crate::{EVERYDAY, HUGE, SEATS, fails, scatter};
 
-const STACK: &str = "governor + failsafe + semaphore";
+const IN_FLIGHT: usize = 100;
+const NAMES: u64 = 3000;
 
 /// A limit, a bulkhead and a breaker. With a burst the limit is governor's algorithm.
-fn three_rules(resource: &str, rate: Rate, has_burst: bool) -> String {
-    let burst = if has_burst { format!("burst = {}", rate.count) } else { String::new() };
+fn three_rules(resource: &str, rate: Rate) -> String {
     format!(
-        "[[limit]]\nresource = '{resource}'\nrate = '{}/s'\n{burst}\n\
+        "[[limit]]\nresource = '{resource}'\nrate = '{0}/s'\nburst = {0}\n\
          [[bulkhead]]\nresource = '{resource}'\nmax = {SEATS}\n\
          [[breaker]]\nresource = '{resource}'\nerror_ratio = 0.5\n",
         rate.count
@@ -23,156 +27,186 @@ fn guard(options: Options, rules: &str) -> Guard {
     options.rules(RuleSet::from_text(rules).unwrap()).open().unwrap().guard("0").unwrap()
 }
 
-#[inline(always)]
-fn call(guard: &Guard, fails: bool) -> bool {
-    guard
-        .enter()
-        .map(|permit| permit.end(if fails { Outcome::Failure } else { Outcome::Success }))
-        .is_ok()
+fn outcome(number: u64) -> Outcome {
+    if fails(number) { Outcome::Failure } else { Outcome::Success }
 }
 
-fn assert_all_admitted(guard: &Guard) {
-    assert_eq!(guard.stats().unwrap().counts.refused(), 0, "refusals would flatter the timing");
+/// Each thread keeps `N` calls in flight: it ends its oldest, and begins one.
+fn ours<'a, const N: usize>(
+    guard: &'a Guard,
+    call: impl Fn(u64) -> Call<'a> + Copy + Sync + 'a,
+) -> Contender<'a> {
+    threaded(move || {
+        let mut permits = [const { None::<resilience::Permit<&Guard>> }; N];
+        move |number| {
+            let place = &mut permits[number as usize % N];
+            place.take().map(|permit| permit.end(outcome(number)));
+            *place = guard.enter_with(&call(number)).ok();
+        }
+    })
 }
 
-pub fn guarded_call(table: &mut Table, threads: u64) {
-    let floor = table.time("two clock reads", threads, |_| (now_ns(), now_ns()));
-    let (private, stack) =
-        (guard(Options::new(), &three_rules("0", HUGE, true)), peers::Stack::new(HUGE, SEATS));
-    let ours = table.time("guarded call", threads, |_| call(&private, false));
-    let peer = (STACK, table.time("stack", threads, |_| assert!(stack.call(false))));
-    table.compare("guarded call", ours, peer, Some(2.5), floor);
+/// Calls that are still in flight when a thread stops, whose seats the next sample needs.
+struct Began<'a, const N: usize>(&'a Stack, [Option<u64>; N]);
 
-    let failing =
-        table.time("guarded call, 10% fail", threads, |number| call(&private, fails(number)));
-    let failing_peer =
-        table.time("stack, 10% fail", threads, |number| assert!(stack.call(fails(number))));
-    table.compare("guarded call, 10% fail", failing, (STACK, failing_peer), Some(2.5), floor);
-    if threads > 1 {
-        let (ours, peer) = (
-            table.tail(threads, |_| call(&private, false)),
-            table.tail(threads, |_| stack.call(false)),
-        );
-        table.compare("guarded call, p99.9", ours, (STACK, peer), Some(1.0), None);
+impl<const N: usize> Drop for Began<'_, N> {
+    fn drop(&mut self) {
+        self.1.iter().flatten().for_each(|began| self.0.exit(*began, false));
     }
-    assert_all_admitted(&private);
+}
+
+fn theirs<'a, const N: usize>(
+    stack: &'a Stack,
+    name: impl Fn(u64) -> &'a String + Copy + Sync + 'a,
+) -> Contender<'a> {
+    threaded(move || {
+        let mut calls = Began(stack, [None; N]);
+        move |number| {
+            let calls = &mut calls;
+            let place = &mut calls.1[number as usize % N];
+            place.take().inspect(|began| stack.exit(*began, fails(number)));
+            *place = stack.enter(name(number));
+        }
+    })
+}
+
+pub fn guarded_calls(table: &mut Table, threads: u64) {
+    let names: Vec<String> = (0..NAMES).map(|number| format!("customer-{number:06}")).collect();
+    let (name, no_name) = (|number| &names[scatter(number, NAMES) as usize], |_| &names[0]);
+    let (rules, plain) = (three_rules("0", HUGE), |_| Call::new());
+    let with = |more: &str| guard(Options::new(), &format!("{rules}{more}"));
+    let mut row = |case, guard: &Guard, ours: Contender<'_>, peer: Contender<'_>| {
+        table.compare((case, threads), ours, (STACK, peer), 2.0, 2);
+        assert_eq!(guard.stats().unwrap().counts.refused(), 0, "refusals would flatter the timing");
+    };
+
+    let (three, stack) = (with(""), Stack::new(HUGE));
+    row(
+        "limit, bulkhead, breaker; one call in flight",
+        &three,
+        ours::<1>(&three, plain),
+        theirs::<1>(&stack, no_name),
+    );
+    row(
+        "the same, 100 calls in flight",
+        &three,
+        ours::<IN_FLIGHT>(&three, plain),
+        theirs::<IN_FLIGHT>(&stack, no_name),
+    );
     if threads > 2 {
         return;
     }
-
-    let windowed = guard(Options::new(), &three_rules("0", HUGE, false));
-    let with_window = table.time("guarded call, window", threads, |_| call(&windowed, false));
-    table.compare("guarded call, window limit", with_window, peer, Some(2.5), floor);
-    let sentinel = peers::sentinel(SEATS);
-    let peer = table.time("sentinel-core", threads, |_| assert!(sentinel()));
-    table.compare(
-        "guarded call, window limit",
-        with_window,
-        ("sentinel-core", peer),
-        Some(30.0),
-        floor,
-    );
-
-    let (limited, stack) = (
-        guard(Options::new(), &three_rules("0", EVERYDAY, true)),
-        peers::Stack::new(EVERYDAY, SEATS),
-    );
-    let refused = table.time("guarded call, 1,000/s", threads, |_| call(&limited, false));
-    let peer = table.time("stack, 1,000/s", threads, |_| stack.call(false));
-    table.compare("guarded call, 1,000/s, nearly all refused", refused, (STACK, peer), None, None);
-
-    let (tripped, stack) = (
-        guard(
-            Options::new(),
-            &three_rules("0", HUGE, true).replace("= 0.5", "= 0.5\nopen_for = '1h'"),
-        ),
-        peers::Stack::new(HUGE, SEATS),
-    );
-    while call(&tripped, true) {}
-    while stack.call(true) {}
-    let refused = table.time("guarded call, open", threads, |_| assert!(!call(&tripped, false)));
-    let peer = table.time("stack, open", threads, |_| assert!(!stack.call(false)));
-    table.compare("guarded call, breaker open", refused, (STACK, peer), None, None);
-
     let segment = || Options::new().shared(format!("bench-{}", std::process::id()));
-    let shared = guard(segment(), &three_rules("0", HUGE, true));
-    let in_segment = table.time("guarded call, shared", threads, |_| call(&shared, false));
-    table.compare(
-        "guarded call, shared",
-        in_segment,
-        ("ours, private", ours),
-        Some(1.0 / 1.2),
-        floor,
+    let shared = guard(segment(), &rules);
+    row(
+        "in a shared engine",
+        &shared,
+        ours::<IN_FLIGHT>(&shared, plain),
+        theirs::<IN_FLIGHT>(&stack, no_name),
     );
-    [&windowed, &shared].into_iter().for_each(assert_all_admitted);
-    drop(shared);
+    shared.engine().close();
     remove_segment(segment()).unwrap();
+
+    let keyed = with(&format!(
+        "[[limit]]\nresource = '0'\nrate = '{0}/s'\nburst = {0}\nper = 'key'",
+        HUGE.count
+    ));
+    let (by_key, stack) =
+        (|number| Call::new().key(name(number).as_str()), Stack::new(HUGE).with_keys());
+    row(
+        "plus a keyed limit on 3,000 text keys",
+        &keyed,
+        ours::<IN_FLIGHT>(&keyed, by_key),
+        theirs::<IN_FLIGHT>(&stack, name),
+    );
+
+    let (retried, mut stack) = (with("[[retry]]\nresource = '0'"), Stack::new(HUGE));
+    stack.retry_budget = Some(Default::default());
+    row(
+        "plus a retry budget",
+        &retried,
+        ours::<IN_FLIGHT>(&retried, plain),
+        theirs::<IN_FLIGHT>(&stack, no_name),
+    );
+
+    let denied: Vec<String> = (0..100).map(|number| format!("crawler-{number}")).collect();
+    let (listed, mut stack) =
+        (with(&format!("[[access]]\nresource = '0'\ndeny = {denied:?}")), Stack::new(HUGE));
+    stack.denied = Some(denied.into_iter().collect());
+    let by_origin = |number| Call::new().origin(name(number));
+    row(
+        "plus a deny list of 100",
+        &listed,
+        ours::<IN_FLIGHT>(&listed, by_origin),
+        theirs::<IN_FLIGHT>(&stack, name),
+    );
+
+    let (inbound, mut stack) =
+        (with(&format!("[system]\nmax_in_flight = {SEATS}")), Stack::new(HUGE));
+    stack.system = Some(Semaphore::new());
+    row(
+        "plus a system rule",
+        &inbound,
+        ours::<IN_FLIGHT>(&inbound, |_| Call::new().inbound()),
+        theirs::<IN_FLIGHT>(&stack, no_name),
+    );
+
+    let (limited, stack) =
+        (guard(Options::new(), &three_rules("0", EVERYDAY)), Stack::new(EVERYDAY));
+    let peer = (STACK, theirs::<1>(&stack, no_name));
+    table.compare(
+        ("nearly all refused by the limit", threads),
+        ours::<1>(&limited, plain),
+        peer,
+        2.0,
+        1,
+    );
 }
 
 fn rules_for(resources: u64) -> String {
-    (0..resources).map(|resource| three_rules(&resource.to_string(), HUGE, true)).collect()
+    (0..resources).map(|resource| three_rules(&resource.to_string(), HUGE)).collect()
 }
 
-pub fn many_resources(table: &mut Table) {
-    let [few, many] = [4, 3334].map(|resources| guard(Options::new(), &rules_for(resources)));
-    let ours = table.time("10,002 rules", 1, |_| call(&many, false));
-    let peer = table.time("12 rules", 1, |_| call(&few, false));
-    table.compare(
-        "guarded call, 10,000 rules loaded",
-        ours,
-        ("ours, 12 rules", peer),
-        Some(1.0 / 1.2),
-        None,
-    );
-
+pub fn many_resources(table: &mut Table, threads: u64) {
     const RESOURCES: u64 = 10_000;
+    let case = "10,000 resources at random";
+    if !table.wants(case, threads) {
+        return;
+    }
     let engine = Engine::new(RuleSet::from_text(&rules_for(RESOURCES)).unwrap()).unwrap();
     let guards: Vec<_> =
         (0..RESOURCES).map(|resource| engine.guard(&resource.to_string()).unwrap()).collect();
-    let stacks: Vec<_> = (0..RESOURCES).map(|_| peers::Stack::new(HUGE, SEATS)).collect();
-    for threads in [1, 2] {
-        let ours = table.time("10,000 resources", threads, |number| {
-            call(&guards[scatter(number, RESOURCES) as usize], false)
-        });
-        let peer = table.time("stack, 10,000 resources", threads, |number| {
-            stacks[scatter(number, RESOURCES) as usize].call(false)
-        });
-        table.compare(
-            "guarded call, 10,000 resources at random",
-            ours,
-            (STACK, peer),
-            Some(2.5),
-            None,
-        );
-    }
+    let (stacks, name): (Vec<_>, _) =
+        ((0..RESOURCES).map(|_| Stack::new(HUGE)).collect(), String::new());
+    let ours =
+        calling(|number| guards[scatter(number, RESOURCES) as usize].enter().unwrap().succeed());
+    let peer = calling(|number| {
+        let stack = &stacks[scatter(number, RESOURCES) as usize];
+        stack.exit(stack.enter(&name).unwrap(), false);
+    });
+    table.compare((case, threads), ours, (STACK, peer), 2.0, 2);
 }
 
 pub fn slow_paths(table: &mut Table) {
-    fn alone<T>(table: &mut Table, case: &str, call: impl Fn(u64) -> T + Sync) {
-        let ours = table.time(case, 1, call);
-        table.compare(case, ours, ("", None), None, None);
-    }
     let small = rules_for(1);
-    alone(table, "open an engine with 3 rules", |_| guard(Options::new(), &small));
+    table.alone("open an engine with 3 rules", calling(|_| guard(Options::new(), &small)));
 
-    let texts = [rules_for(3334), rules_for(3334).replace("0.5", "0.6")];
-    let engine = guard(Options::new(), &texts[0]).engine().clone();
-    alone(table, "reload 10,000 rules", |_| {
-        engine.load_text(&texts[engine.version() as usize % 2]).unwrap()
-    });
+    if table.wants("reload 10,000 rules", 1) {
+        let texts = [rules_for(3334), rules_for(3334).replace("0.5", "0.6")];
+        let engine = guard(Options::new(), &texts[0]).engine().clone();
+        let reload = |_| engine.load_text(&texts[engine.version() as usize % 2]).unwrap();
+        table.alone("reload 10,000 rules", calling(reload));
+    }
 
-    let bulkhead = guard(Options::new(), "[[bulkhead]]\nresource = '0'\nmax = 10000");
-    let held: Vec<_> = (0..9999).map(|_| bulkhead.enter().unwrap()).collect();
-    alone(table, "bulkhead of 10,000 with one seat free", |_| assert!(call(&bulkhead, false)));
+    let gateway = guard(Options::new(), "[[breaker]]\npattern = 'upstream-.*'\nerror_ratio = 0.5");
+    let next = AtomicU64::new(0);
+    let call = |_| {
+        gateway.engine().guard(&format!("upstream-{}", next.fetch_add(1, Relaxed))).unwrap().allow()
+    };
+    table.alone("guard and call a new pattern resource", calling(call));
+
+    let full = guard(Options::new(), "[]");
+    let held = Vec::from_iter(std::iter::from_fn(|| full.enter().ok()));
+    table.alone("refuse a resource at its ceiling of permits", calling(|_| full.allow()));
     drop(held);
-    assert_eq!(bulkhead.stats().unwrap().counts.get(Counter::Cancelled), 9999);
-
-    let gateway = guard(Options::new(), "[[breaker]]\npattern = 'upstream-.*'\nerror_ratio = 0.5")
-        .engine()
-        .clone();
-    let next = std::sync::atomic::AtomicU64::new(0);
-    let name = || format!("upstream-{}", next.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
-    alone(table, "guard and call a new pattern resource", |_| {
-        call(&gateway.guard(&name()).unwrap(), false)
-    });
 }

@@ -1,8 +1,8 @@
 //! libresilience beside its Rust peers. Every case reads the clock itself, as the peers do.
 
 mod engine;
-mod peers;
 mod primitives;
+mod stack;
 mod table;
 
 use resilience::primitives::Rate;
@@ -11,9 +11,7 @@ use resilience::primitives::Rate;
 const HUGE: Rate = Rate::per_second(1_000_000_000);
 /// Far below what a loop offers, so nearly every call is refused, with a short wait.
 const EVERYDAY: Rate = Rate::per_second(1000);
-/// Every call but the first is refused, with a long wait.
-const HOURLY: Rate = Rate::new(1, 3_600_000_000_000);
-const SEATS: u32 = 1000;
+const SEATS: u32 = 10_000;
 
 /// Picks one of `count` in an order that no cache or branch predictor follows.
 fn scatter(number: u64, count: u64) -> u64 {
@@ -28,15 +26,14 @@ fn fails(number: u64) -> bool {
 
 fn main() {
     let mut table = table::Table::new();
-    for threads in [1, 2, 16] {
+    for threads in [1, 2] {
+        engine::guarded_calls(&mut table, threads);
+        engine::many_resources(&mut table, threads);
         primitives::limiters(&mut table, threads);
         primitives::breaker(&mut table, threads);
-        engine::guarded_call(&mut table, threads);
-    }
-    for threads in [1, 2] {
         primitives::keyed(&mut table, threads);
     }
-    engine::many_resources(&mut table);
+    engine::guarded_calls(&mut table, 16);
     engine::slow_paths(&mut table);
     table.write();
 }

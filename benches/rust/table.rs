@@ -1,121 +1,130 @@
-//! Runs contenders under criterion, and writes the rows that compare them.
+//! Times contenders in turns, and writes the rows that compare them.
 
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-use criterion::{Criterion, SamplingMode};
 use serde_json::{Value, json};
 
-const SAMPLES: usize = 30;
-const TAIL_CALLS: u64 = 400_000;
+const SAMPLES: usize = 21;
+const SAMPLE_TIME: Duration = Duration::from_millis(15);
+/// Long enough for the engine's upkeep to have seen the load.
+const WARM_UP_TIME: Duration = Duration::from_millis(300);
 
-/// Nanoseconds for one call, as one of the calling threads sees it.
-#[derive(Clone, Copy)]
-pub struct Timing {
-    median_ns: f64,
-    threads: u64,
+/// Makes so many calls on each of so many threads, and gives the time that they took.
+pub type Contender<'a> = Box<dyn Fn(u64, u64) -> Duration + 'a>;
+
+/// A contender in which each thread calls what `start` gave it, with a running number.
+pub fn threaded<'a, T, F: FnMut(u64) -> T>(start: impl Fn() -> F + Sync + 'a) -> Contender<'a> {
+    Box::new(move |threads, calls| {
+        let barrier = Barrier::new(threads as usize);
+        let run = |thread: u64| {
+            let mut call = start();
+            barrier.wait();
+            let began = Instant::now();
+            // Each thread counts from a different place, so that threads do not move in step.
+            (thread << 40..(thread << 40) + calls).for_each(|number| _ = black_box(call(number)));
+            (began, Instant::now())
+        };
+        let runs: Vec<_> = std::thread::scope(|scope| {
+            let others: Vec<_> =
+                (1..threads).map(|thread| scope.spawn(move || run(thread))).collect();
+            [run(0)]
+                .into_iter()
+                .chain(others.into_iter().map(|other| other.join().unwrap()))
+                .collect()
+        });
+        runs.iter().map(|run| run.1).max().unwrap() - runs.iter().map(|run| run.0).min().unwrap()
+    })
+}
+
+/// A contender whose threads keep no state of their own.
+pub fn calling<'a, T>(call: impl Fn(u64) -> T + Sync + Copy + 'a) -> Contender<'a> {
+    threaded(move || call)
+}
+
+/// Nanoseconds for one call of each contender, as a calling thread sees it. They take turns, so
+/// that whatever else the machine does falls on all alike.
+fn medians_ns(threads: u64, contenders: &[&Contender<'_>]) -> Vec<f64> {
+    // More threads than cores take turns, which is not the call's cost.
+    let turns = threads.div_ceil(std::thread::available_parallelism().unwrap().get() as u64);
+    let calibrate = |contender: &&Contender<'_>| {
+        let (began, mut calls) = (Instant::now(), 1);
+        while began.elapsed() < WARM_UP_TIME {
+            calls *= if contender(threads, calls) < SAMPLE_TIME * turns as u32 { 2 } else { 1 };
+        }
+        calls
+    };
+    let counts: Vec<u64> = contenders.iter().map(calibrate).collect();
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for _ in 0..SAMPLES {
+        for ((contender, calls), samples) in contenders.iter().zip(&counts).zip(&mut samples) {
+            samples.push(contender(threads, *calls).as_nanos() as f64 / (calls * turns) as f64);
+        }
+    }
+    let median =
+        |mut samples: Vec<f64>| *samples.select_nth_unstable_by(SAMPLES / 2, f64::total_cmp).1;
+    samples.into_iter().map(median).collect()
 }
 
 pub struct Table {
-    criterion: Criterion,
+    /// Only cases whose names hold one of these run. With none, all do.
+    filters: Vec<String>,
     rows: Vec<Value>,
-}
-
-/// Runs `work` on each thread at once, and returns what each returned and the time they all took.
-fn race<T: Send>(threads: u64, work: impl Fn(u64) -> T + Sync) -> (Vec<T>, Duration) {
-    let barrier = Barrier::new(threads as usize);
-    let run = |thread| {
-        barrier.wait();
-        (Instant::now(), work(thread), Instant::now())
-    };
-    let runs: Vec<_> = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|thread| scope.spawn(move || run(thread))).collect();
-        [run(0)].into_iter().chain(others.into_iter().map(|other| other.join().unwrap())).collect()
-    });
-    let elapsed =
-        runs.iter().map(|run| run.2).max().unwrap() - runs.iter().map(|run| run.0).min().unwrap();
-    (runs.into_iter().map(|run| run.1).collect(), elapsed)
-}
-
-/// Each thread counts from a different place, so that threads do not move in step.
-fn numbers(thread: u64, count: u64) -> std::ops::Range<u64> {
-    thread << 40..(thread << 40) + count
 }
 
 impl Table {
     pub fn new() -> Self {
-        let criterion = Criterion::default()
-            .sample_size(SAMPLES)
-            .nresamples(1001)
-            .warm_up_time(Duration::from_millis(200))
-            .measurement_time(Duration::from_millis(600))
-            .configure_from_args();
-        Self { criterion, rows: Vec::new() }
+        let filters = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+        Self { filters, rows: Vec::new() }
     }
 
-    /// Times `call`, which is given a running number. `None` if the command line filters it out.
-    pub fn time<T>(
-        &mut self,
-        name: &str,
-        threads: u64,
-        call: impl Fn(u64) -> T + Sync,
-    ) -> Option<Timing> {
-        // More threads than cores take turns, which is not the call's cost.
-        let turns = threads.div_ceil(std::thread::available_parallelism().unwrap().get() as u64);
-        let mut samples = Vec::new();
-        let mut group = self.criterion.benchmark_group(format!("{threads} threads"));
-        group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
-            bencher.iter_custom(|calls| {
-                let elapsed = race(threads, |thread| {
-                    numbers(thread, calls).for_each(|number| _ = black_box(call(number)))
-                })
-                .1;
-                samples.push(elapsed.as_nanos() as f64 / (calls * turns) as f64);
-                elapsed
-            });
-        });
-        let mut samples = samples.split_off(samples.len().checked_sub(SAMPLES)?);
-        samples.sort_by(f64::total_cmp);
-        Some(Timing { median_ns: samples[SAMPLES / 2], threads })
+    pub fn wants(&self, case: &str, threads: u64) -> bool {
+        let name = format!("{case}/{threads}");
+        self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
     }
 
-    /// The 99.9th percentile of single calls, two clock reads included.
-    pub fn tail<T>(&self, threads: u64, call: impl Fn(u64) -> T + Sync) -> Option<Timing> {
-        let timed = |number| {
-            let began_ns = resilience::now_ns();
-            black_box(call(number));
-            resilience::now_ns().saturating_sub(began_ns)
-        };
-        let mut times =
-            race(threads, |thread| numbers(thread, TAIL_CALLS).map(timed).collect::<Vec<_>>())
-                .0
-                .concat();
-        let rank = times.len() * 999 / 1000;
-        Some(Timing { median_ns: *times.select_nth_unstable(rank).1 as f64, threads })
-    }
-
-    /// Adds a row. `goal` is the wanted ratio of the peer's time to ours.
+    /// Adds a row. `goal` is the wanted ratio of the peer's time to ours, and `clock_reads` are
+    /// those that the case cannot do without.
     pub fn compare(
         &mut self,
-        case: &str,
-        ours: Option<Timing>,
-        peer: (&str, Option<Timing>),
-        goal: Option<f64>,
-        floor: Option<Timing>,
+        (case, threads): (&str, u64),
+        ours: Contender<'_>,
+        (name, peer): (&str, Contender<'_>),
+        goal: f64,
+        clock_reads: u32,
     ) {
-        if let Some(ours) = ours.filter(|_| peer.0.is_empty() || peer.1.is_some()) {
-            self.rows.push(json!({
-                "case": case,
-                "interface": "rust",
-                "threads": ours.threads,
-                "ours_ns": ours.median_ns,
-                "peer": peer.1.map(|_| peer.0),
-                "peer_ns": peer.1.map(|timing| timing.median_ns),
-                "goal": goal,
-                "floor_ns": floor.map(|timing| timing.median_ns),
-            }));
+        if self.wants(case, threads) {
+            let floor = calling(move |_| {
+                (0..clock_reads).for_each(|_| _ = black_box(resilience::now_ns()))
+            });
+            let times = medians_ns(threads, &[&ours, &peer, &floor]);
+            self.add(
+                case,
+                threads,
+                times[0],
+                json!({"peer": name, "peer_ns": times[1], "goal": goal, "floor_ns": times[2]}),
+            );
         }
+    }
+
+    /// Adds a row for something that no peer does.
+    pub fn alone(&mut self, case: &str, ours: Contender<'_>) {
+        if self.wants(case, 1) {
+            let ours_ns = medians_ns(1, &[&ours])[0];
+            self.add(case, 1, ours_ns, json!({"peer": null, "peer_ns": null, "goal": null}));
+        }
+    }
+
+    fn add(&mut self, case: &str, threads: u64, ours_ns: f64, mut row: Value) {
+        let peer_ns = row["peer_ns"].as_f64().unwrap_or(f64::NAN);
+        println!(
+            "{case}/{threads}: {ours_ns:.1} ns against {peer_ns:.1}, {:.2}x",
+            peer_ns / ours_ns
+        );
+        (row["case"], row["interface"]) = (case.into(), "rust".into());
+        (row["threads"], row["ours_ns"]) = (threads.into(), ours_ns.into());
+        self.rows.push(row);
     }
 
     pub fn write(self) {
