@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use resilience::primitives::Rate;
-use resilience::{Call, Engine, Guard, Options, Outcome, RuleSet, remove_segment};
+use resilience::{Call, Engine, Guard, Options, Outcome, Permit, RuleSet, remove_segment};
 
 use crate::stack::{STACK, Semaphore, Stack};
 use crate::table::{Contender, Table, calling, threaded};
@@ -31,15 +31,25 @@ fn outcome(number: u64) -> Outcome {
     if fails(number) { Outcome::Failure } else { Outcome::Success }
 }
 
+/// Permits that succeed when a thread stops. Dropped ones would be failures, and open the breaker.
+struct Held<'a, const N: usize>([Option<Permit<&'a Guard>>; N]);
+
+impl<const N: usize> Drop for Held<'_, N> {
+    fn drop(&mut self) {
+        self.0.iter_mut().filter_map(Option::take).for_each(|permit| _ = permit.succeed());
+    }
+}
+
 /// Each thread keeps `N` calls in flight: it ends its oldest, and begins one.
 fn ours<'a, const N: usize>(
     guard: &'a Guard,
     call: impl Fn(u64) -> Call<'a> + Copy + Sync + 'a,
 ) -> Contender<'a> {
     threaded(move || {
-        let mut permits = [const { None::<resilience::Permit<&Guard>> }; N];
+        let mut permits = Held([const { None }; N]);
         move |number| {
-            let place = &mut permits[number as usize % N];
+            let permits = &mut permits;
+            let place = &mut permits.0[number as usize % N];
             place.take().map(|permit| permit.end(outcome(number)));
             *place = guard.enter_with(&call(number)).ok();
         }

@@ -258,10 +258,15 @@ impl Guard {
     /// Asks to make a call. An admitted call must be given to [`exit`](Self::exit).
     #[inline(never)]
     pub fn admit(&self, call: &Call<'_>) -> Result<Admission, Declined> {
-        self.decide(
-            #[inline(always)]
-            |core, id, now_ns, process| core.enter(id, call, now_ns, process),
-        )
+        let instance = self.instance();
+        let process = instance.process().map_err(Declined::Fault)?;
+        let or_else = |error| match error {
+            EnterError::Refused(refusal) => Err(Declined::Refused(refusal)),
+            error => self.decide_again(error, |core, id, now_ns, process| {
+                core.enter(id, call, now_ns, process)
+            }),
+        };
+        instance.core().enter_or(self.id(), call, instance.call_time_ns(), &process, or_else)
     }
 
     #[inline(always)]

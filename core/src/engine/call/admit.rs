@@ -13,7 +13,7 @@ use crate::engine::features::HOSTED;
 use crate::engine::rules::Bulkhead;
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::permits::Summary;
-use crate::engine::tables::plan::{CHECKS_WRITE, PlanView};
+use crate::engine::tables::plan::CHECKS_WRITE;
 use crate::engine::tables::resources::{Resource, Snapshot};
 use crate::engine::tables::rows::Row;
 use crate::engine::{
@@ -21,29 +21,10 @@ use crate::engine::{
 };
 use crate::{Denied, Force, Outcome};
 
-/// `None` if the call must be decided afresh, with every step checked first.
+/// `None` if the call must be decided afresh.
 type Verdict = Option<Result<Admission, EnterError>>;
 
-/// One call's request, and where it is counted.
-struct Visit<'e, 'a, P> {
-    engine: &'e Engine<'a>,
-    id: ResourceId,
-    resource: Resource<'a>,
-    row: Row<'e, 'a>,
-    call: &'e Call<'e>,
-    now_ns: u64,
-    platform: &'e P,
-}
-
-impl<P> Clone for Visit<'_, '_, P> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<P> Copy for Visit<'_, '_, P> {}
-
-impl Engine<'_> {
+impl<'a> Engine<'a> {
     /// Decides a call. It never waits: an admitted call is told how long to.
     #[inline(always)]
     pub fn enter(
@@ -53,31 +34,66 @@ impl Engine<'_> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Admission, EnterError> {
-        if HOSTED
-            && let Ok(visit) = Visit::new(self, id, call, now_ns, platform)
-            && !visit.resource.is_refusing()
-            && !visit.resource.needs_upkeep(now_ns)
-            && let Some(verdict) = visit.decide::<false>()
-        {
-            return verdict;
-        }
-        self.enter_checked(id, call, now_ns, platform)
+        self.enter_or(id, call, now_ns, platform, Err)
     }
 
-    #[inline(never)]
-    fn enter_checked(
+    /// Like [`enter`](Self::enter), and an error goes to `or_else`. That runs out of line, so that
+    /// an admission need not be copied from one kind of result to another.
+    #[inline(always)]
+    pub fn enter_or<E>(
         &self,
         id: ResourceId,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
+        or_else: impl FnOnce(EnterError) -> Result<Admission, E>,
+    ) -> Result<Admission, E> {
+        let is_hopeful =
+            |resource: &Resource<'_>| !resource.is_refusing() && !resource.needs_upkeep(now_ns);
+        if HOSTED
+            && let Some(resource) = self.resources.of(id.index).filter(is_hopeful)
+            && let Some(Ok(admission)) = self.decide::<false>(id, resource, call, now_ns, platform)
+        {
+            return Ok(admission);
+        }
+        self.enter_checked(id, call, now_ns, platform, or_else)
+    }
+
+    #[inline(never)]
+    fn enter_checked<E>(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+        or_else: impl FnOnce(EnterError) -> Result<Admission, E>,
+    ) -> Result<Admission, E> {
+        let Some(resource) = self.resources.of(id.index) else { return or_else(EnterError::Gone) };
+        if HOSTED && resource.needs_upkeep(now_ns) {
+            self.keep_up(id, now_ns, platform);
+        }
+        let verdict = match HOSTED.then(
+            #[inline(always)]
+            || self.decide::<true>(id, resource, call, now_ns, platform),
+        ) {
+            Some(Some(verdict)) => verdict,
+            Some(None) | None => self.decide_in_the_end(id, resource, call, now_ns, platform),
+        };
+        verdict.or_else(or_else)
+    }
+
+    /// Apart, since a loop round the first try would slow it.
+    #[cfg_attr(feature = "hosted", cold, inline(never))]
+    fn decide_in_the_end(
+        &self,
+        id: ResourceId,
+        resource: Resource<'a>,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
     ) -> Result<Admission, EnterError> {
         loop {
-            let visit = Visit::new(self, id, call, now_ns, platform)?;
-            if HOSTED && visit.resource.needs_upkeep(now_ns) {
-                self.keep_up(id, now_ns, platform);
-            }
-            if let Some(verdict) = visit.decide::<true>() {
+            if let Some(verdict) = self.decide::<true>(id, resource, call, now_ns, platform) {
                 return verdict;
             }
         }
@@ -98,80 +114,65 @@ impl Engine<'_> {
     }
 }
 
-impl<'e, 'a, P: Platform> Visit<'e, 'a, P> {
-    #[inline(always)]
-    fn new(
-        engine: &'e Engine<'a>,
-        id: ResourceId,
-        call: &'e Call<'e>,
-        now_ns: u64,
-        platform: &'e P,
-    ) -> Result<Self, EnterError> {
-        // First, since it may be a real call, round which few values should have to be saved.
-        let hint = platform.stripe_hint();
-        let resource = engine.resources.of(id.index).ok_or(EnterError::Gone)?;
-        let row = engine.rows.for_call(id.index, resource, hint).ok_or(EnterError::Damaged)?;
-        Ok(Self { engine, id, resource, row, call, now_ns, platform })
-    }
-
+impl<'a> Engine<'a> {
     /// One try under the resource's present plan. If it `CHECKS`, every step is checked first.
-    /// Otherwise it hopes to be admitted, and leaves a refusal to a try that does.
+    /// Otherwise it hopes to be admitted, and leaves anything else to a try that does.
     #[inline(always)]
-    fn decide<const CHECKS: bool>(self) -> Verdict {
-        let Self { engine, id, resource, row, call, now_ns, platform } = self;
-        let snapshot = engine.resources.snapshot(resource);
+    fn decide<const CHECKS: bool>(
+        &self,
+        id: ResourceId,
+        resource: Resource<'a>,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Verdict {
+        let Some(row) = self.rows.for_call(id.index, resource, platform.stripe_hint()) else {
+            return Some(Err(EnterError::Damaged));
+        };
+        let snapshot = self.resources.snapshot(resource);
         if !snapshot.is_of(id) {
-            return snapshot.still_holds(engine.header).then_some(Err(EnterError::Gone));
+            return (CHECKS && snapshot.still_holds(self.header)).then_some(Err(EnterError::Gone));
         }
-        let (version, force) = (snapshot.version, resource.force());
-        if force == Force::Open {
-            return CHECKS.then(|| {
-                self.count(Refusal { reason: Reason::Breaker, rule: 0, denied: Denied::NEVER })
-            });
+        let force = resource.force();
+        if force != Force::Auto && !CHECKS {
+            return None;
+        } else if force == Force::Open {
+            let refusal = Refusal { reason: Reason::Breaker, rule: 0, denied: Denied::NEVER };
+            return Some(count(refusal, resource, row));
         }
-        let arrival = |arena, is_pinned| Arrival {
-            engine,
-            arena,
+        let mut arrival = Arrival {
+            engine: self,
+            arena: if CHECKS { self.backed_arena() } else { self.arena },
             call,
             platform,
             resource: id.index,
-            version,
+            version: snapshot.version,
             force,
             now_ns,
-            is_pinned,
+            is_pinned: !CHECKS,
         };
 
         let mut is_checked = false;
-        if CHECKS && HOSTED {
-            let unpinned = arrival(engine.backed_arena(), false);
-            let plan = unpinned.arena.plan(snapshot.plan()).filter(|plan| !plan.has(CHECKS_WRITE));
-            match plan.map(
-                #[inline(always)]
-                |plan| unpinned.check_all(plan.words),
-            ) {
-                Some(Ok(())) => is_checked = true,
-                Some(Err(halt @ (_, Stop::Denied(_) | Stop::Full(_)))) => {
-                    return self.refuse(&unpinned, snapshot, halt);
-                }
-                Some(Err((_, Stop::Again | Stop::Damaged))) | None => {}
+        if CHECKS
+            && HOSTED
+            && let Some(plan) = arrival.arena.plan(snapshot.plan())
+            && !plan.has(CHECKS_WRITE)
+        {
+            match arrival.check_all(plan.words) {
+                Ok(()) => is_checked = true,
+                Err((_, Stop::Again | Stop::Damaged)) => {}
+                Err(halt) => return arrival.refuse(snapshot, row, halt),
             }
         }
 
-        let record = match engine.pin(id.index, snapshot, row, false, platform) {
+        let record = match self.pin(id.index, snapshot, row, false, platform) {
             Ok(record) => record?,
-            Err(_) if !CHECKS || engine.recover_if_due(now_ns, platform) => return None,
-            Err(refusal) => return Some(self.count(refusal)),
+            Err(_) if !CHECKS || self.recover_if_due(now_ns, platform) => return None,
+            Err(refusal) => return Some(count(refusal, resource, row)),
         };
-        let arrival = arrival(engine.arena, true);
-        let mut taken = Taken {
-            record,
-            held: 0,
-            wait_ns: 0,
-            timeout_ns: 0,
-            is_checked: CHECKS,
-            is_shadowed: false,
-        };
-        let halt = match engine.arena.plan(record.plan()) {
+        arrival.is_pinned = true;
+        let mut taken = Taken::new(record, CHECKS);
+        let halt = match self.arena.plan(snapshot.plan()) {
             None => (Step(0), Stop::Damaged),
             Some(plan) if !CHECKS && plan.has(CHECKS_WRITE) => {
                 // Such a plan never takes without a check, so the next call need not come this far.
@@ -179,88 +180,89 @@ impl<'e, 'a, P: Platform> Visit<'e, 'a, P> {
                 (Step(0), Stop::Again)
             }
             Some(plan) => {
-                let checked =
-                    if CHECKS && !is_checked { arrival.check_all(plan.words) } else { Ok(()) };
-                match checked.and_then(
-                    #[inline(always)]
-                    |()| arrival.take_all(plan, &mut taken),
-                ) {
-                    Ok(()) => return Some(Ok(self.admit(plan, &taken))),
+                match if CHECKS && !is_checked { arrival.check_apart(plan.words) } else { Ok(()) }
+                    .and_then(
+                        #[inline(always)]
+                        |()| arrival.take_all(plan, &mut taken),
+                    ) {
+                    Ok(()) => {
+                        let Taken { held, wait_ns, timeout_ns, .. } = taken;
+                        row.add(Counter::Admitted, 1);
+                        let summary = Summary::new(plan, held, call.inbound, row.at);
+                        record.admit(summary, now_ns.saturating_add(wait_ns), timeout_ns);
+                        return Some(Ok(Admission {
+                            permit: self.permits.id_of(&record),
+                            wait_ns,
+                            timeout_ns,
+                        }));
+                    }
                     Err(halt) => halt,
                 }
             }
         };
-        engine.roll_back(record.index, taken.held, now_ns, platform);
+        self.roll_back(record.index, taken.held, now_ns, platform);
         let verdict = match halt {
-            (_, Stop::Damaged) => Some(Err(EnterError::Damaged)),
             _ if !CHECKS => None,
-            halt => self.refuse(&arrival, snapshot, halt),
+            (_, Stop::Damaged) => Some(Err(EnterError::Damaged)),
+            halt => arrival.refuse(snapshot, row, halt),
         };
-        engine.permits.release(&record, row, id.index);
+        self.permits.release(&record, row, id.index);
         verdict
     }
+}
 
-    #[inline(always)]
-    fn admit(self, plan: PlanView<'a>, taken: &Taken<'a>) -> Admission {
-        let Taken { record, held, wait_ns, timeout_ns, .. } = *taken;
-        if taken.is_shadowed {
-            self.row.add(Counter::Shadowed, 1);
-        }
-        self.row.add(Counter::Admitted, 1);
-        let summary = Summary::new(plan, held, self.call.inbound, self.row.at);
-        record.admit(summary, self.now_ns.saturating_add(wait_ns), timeout_ns);
-        Admission { permit: self.engine.permits.id_of(&record), wait_ns, timeout_ns }
-    }
+#[inline(always)]
+fn count(
+    refusal: Refusal,
+    resource: Resource<'_>,
+    row: Row<'_, '_>,
+) -> Result<Admission, EnterError> {
+    resource.set_refusing(true);
+    row.add(Counter::refused(refusal.reason), 1);
+    Err(EnterError::Refused(refusal))
+}
 
+impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// Turns a step's refusal into the call's.
     #[cfg_attr(feature = "hosted", inline(always))]
-    fn refuse(self, arrival: &Arrival<'_, 'a, P>, snapshot: Snapshot<'a>, halt: Halt) -> Verdict {
-        let (engine, (step, stop)) = (self.engine, halt);
+    fn refuse(&self, snapshot: Snapshot<'a>, row: Row<'_, 'a>, (step, stop): Halt) -> Verdict {
         let (reason, denied) = match stop {
             Stop::Denied(denied) => (step.reason(), denied),
             Stop::Full(denied) => (Reason::Capacity, denied),
             Stop::Again | Stop::Damaged => return None,
         };
-        let rule = arrival.arena.rule_of(step);
-        if !arrival.is_pinned {
+        let rule = self.arena.rule_of(step);
+        if !self.is_pinned {
             // Pairs with the fence in `pinned_plans`, which comes before any word is reused.
             fence(Acquire);
-            snapshot.still_holds(engine.header).then_some(())?;
+            snapshot.still_holds(self.engine.header).then_some(())?;
         }
         // A dead process may hold what the call lacks.
         if !matches!(reason, Reason::Limit | Reason::Access)
-            && engine.recover_if_due(self.now_ns, self.platform)
+            && self.engine.recover_if_due(self.now_ns, self.platform)
         {
             return None;
         }
-        if HOSTED
-            && reason == Reason::Bulkhead
-            && arrival.is_pinned
-            && Bulkhead::will_wait(arrival, step)
+        if HOSTED && reason == Reason::Bulkhead && self.is_pinned && Bulkhead::will_wait(self, step)
         {
             return Some(Err(EnterError::Refused(Refusal { reason, rule: 0, denied })));
         }
         if HOSTED && step.has(Step::KEYED) && reason != Reason::Capacity {
-            self.note_refused_key(arrival, snapshot, step);
+            self.note_under_pin(snapshot, row.at, step);
         }
-        Some(self.count(Refusal { reason, rule, denied }))
+        Some(count(Refusal { reason, rule, denied }, snapshot.resource, row))
     }
 
     #[inline(never)]
-    fn note_refused_key(self, arrival: &Arrival<'_, 'a, P>, snapshot: Snapshot<'a>, step: Step) {
-        let Self { engine, id, row, platform, .. } = self;
-        if arrival.is_pinned {
-            arrival.note_refused_key(step);
-        } else if let Ok(Some(record)) = engine.pin(id.index, snapshot, row, false, platform) {
-            arrival.note_refused_key(step);
-            engine.permits.release(&record, row, id.index);
+    fn note_under_pin(&self, snapshot: Snapshot<'a>, row_at: usize, step: Step) {
+        let engine = self.engine;
+        if self.is_pinned {
+            self.note_refused_key(step);
+        } else if let Some(row) = engine.rows.at(row_at)
+            && let Ok(Some(record)) = engine.pin(self.resource, snapshot, row, false, self.platform)
+        {
+            self.note_refused_key(step);
+            engine.permits.release(&record, row, self.resource);
         }
-    }
-
-    #[inline(always)]
-    fn count(self, refusal: Refusal) -> Result<Admission, EnterError> {
-        self.resource.set_refusing(true);
-        self.row.add(Counter::refused(refusal.reason), 1);
-        Err(EnterError::Refused(refusal))
     }
 }

@@ -8,7 +8,7 @@ use crate::engine::tables::holds::Hold;
 use crate::engine::tables::keys::KeyedRules;
 use crate::engine::tables::permits::Record;
 use crate::engine::tables::plan::{FIRST_OF_LIMITS, PlanView, steps};
-use crate::engine::{Call, Engine, Platform, Reason};
+use crate::engine::{Call, Counter, Engine, Platform, Reason};
 use crate::key_table::{Address, Entry, KeyUse};
 use crate::{Denied, Force, Priority, Word};
 
@@ -42,6 +42,7 @@ pub(crate) struct Arrival<'e, 'a, P> {
 }
 
 /// What a call has taken so far.
+#[derive(Clone, Copy)]
 pub(crate) struct Taken<'a> {
     pub(crate) record: Record<'a>,
     /// Holds in use.
@@ -56,21 +57,35 @@ pub(crate) struct Taken<'a> {
 
 impl<'a> Taken<'a> {
     #[inline(always)]
+    pub(super) const fn new(record: Record<'a>, is_checked: bool) -> Self {
+        Self { record, held: 0, wait_ns: 0, timeout_ns: 0, is_checked, is_shadowed: false }
+    }
+
+    #[inline(always)]
     pub(crate) fn free_hold(&self) -> Result<Hold<'a>, Stop> {
         self.record.hold(self.held).ok_or(Stop::Full(Denied::NEVER))
     }
 }
 
-/// Going through the steps. The code for each is written once and compiled twice: in line for
-/// plain steps, with everything left out that only a flag asks for, and apart for the others.
+/// Going through the steps. Each is first offered to its kind's [`routine`](Rule::routine), which
+/// runs in line.
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
+    #[inline(always)]
+    fn routine(&self, taken: Option<&mut Taken<'a>>, step: Step) -> Option<Result<(), Denied>> {
+        for_kind!(step.plain_kind().filter(|_| HOSTED)?, R => R::routine(self, taken, step.as_plain()))
+    }
+
     /// The first step that would refuse the call. Of the limits or breakers that would, it is the
     /// one that will do so longest: retrying any sooner would be in vain.
     #[inline(always)]
     pub(super) fn check_all(&self, words: &'a [Word]) -> Result<(), Halt> {
         let mut rest = words;
         while let Some((step, later)) = steps(rest).next().zip(rest.get(1..)) {
-            match self.check(step) {
+            let verdict = match self.routine(None, step) {
+                Some(verdict) => verdict.map_err(Stop::Denied),
+                None => self.check(step),
+            };
+            match verdict {
                 Ok(()) => rest = later,
                 Err(Stop::Denied(denied)) if !later.is_empty() => {
                     return Err(self.longest_denial(step, denied, later));
@@ -86,7 +101,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         let (mut longest, reason) = ((first, denied), first.reason());
         if matches!(reason, Reason::Limit | Reason::Breaker) {
             for step in steps(later).filter(|step| step.reason() == reason) {
-                match self.check_special(step) {
+                match self.check(step) {
                     Err(Stop::Denied(denied)) if denied > longest.1 => longest = (step, denied),
                     Err(Stop::Again) => return (step, Stop::Again),
                     Ok(()) | Err(_) => {}
@@ -96,53 +111,56 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         (longest.0, Stop::Denied(longest.1))
     }
 
-    #[inline(always)]
-    fn check(&self, step: Step) -> Result<(), Stop> {
-        match step.plain() {
-            Some(step) if HOSTED => self.check_selected(Selected::whole(step)),
-            Some(_) | None => self.check_special(step),
-        }
-    }
-
     /// A shadow is judged once, when it is taken.
     #[inline(never)]
-    pub(crate) fn check_special(&self, step: Step) -> Result<(), Stop> {
+    pub(crate) fn check(&self, step: Step) -> Result<(), Stop> {
         if step.has(Step::SHADOW | Step::METER) {
             return Ok(());
         }
-        self.select(step, false)?.map_or(Ok(()), |selected| self.check_selected(selected))
+        let Some(selected) = self.select(step, false)? else { return Ok(()) };
+        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
     }
 
-    #[inline(always)]
-    fn check_selected(&self, selected: Selected) -> Result<(), Stop> {
-        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
+    #[inline(never)]
+    pub(super) fn check_apart(&self, words: &'a [Word]) -> Result<(), Halt> {
+        self.check_all(words)
     }
 
     #[inline(always)]
     pub(super) fn take_all(&self, plan: PlanView<'a>, taken: &mut Taken<'a>) -> Result<(), Halt> {
-        let first_of_limits = FIRST_OF_LIMITS.index(plan.head);
-        for (position, step) in plan.steps().enumerate() {
-            if HOSTED && position == first_of_limits && !taken.is_checked {
-                // What the first limit takes never goes back. Its own take is check enough for it.
-                for later in steps(plan.words.get(position + 1..).unwrap_or_default()) {
-                    self.check(later).map_err(|stop| (later, stop))?;
-                }
+        // What the first limit takes never goes back. Its own take is check enough for it.
+        let later_limits = plan.words.get(FIRST_OF_LIMITS.index(plan.head) + 1..);
+        if HOSTED
+            && !taken.is_checked
+            && let Some(later_limits) = later_limits
+        {
+            self.check_apart(later_limits)?;
+        }
+        for step in plan.steps() {
+            if self.routine(Some(taken), step) != Some(Ok(())) {
+                // A copy goes out of line, so that the original can stay in registers.
+                let mut copy = *taken;
+                let verdict = self.take(&mut copy, step);
+                *taken = Taken { record: taken.record, is_checked: taken.is_checked, ..copy };
+                verdict.map_err(|stop| (step, stop))?;
             }
-            match step.plain() {
-                Some(step) if HOSTED => self.take_selected(taken, Selected::whole(step)),
-                Some(_) | None => self.take_special(taken, step),
-            }
-            .map_err(|stop| (step, stop))?;
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub(crate) fn take_special(&self, taken: &mut Taken<'a>, step: Step) -> Result<(), Stop> {
+    pub(crate) fn take(&self, taken: &mut Taken<'a>, step: Step) -> Result<(), Stop> {
         let Some(selected) = self.select(step, true)? else { return Ok(()) };
-        match self.take_selected(taken, selected) {
+        match for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::take(self, taken, selected))
+        {
             Err(Stop::Denied(_) | Stop::Full(_)) if step.has(Step::SHADOW) => {
-                taken.is_shadowed = true;
+                if !core::mem::replace(&mut taken.is_shadowed, true) {
+                    // Shadows come last, so the call is sure to be admitted.
+                    self.engine
+                        .rows
+                        .own(self.resource)
+                        .inspect(|row| row.add(Counter::Shadowed, 1));
+                }
                 self.arena.note_shadow_refusal(self.arena.info_of(step));
                 self.note_refused_key(step);
                 Ok(())
@@ -151,11 +169,6 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             Err(Stop::Again) if step.has(Step::SHADOW) => Ok(()),
             verdict => verdict,
         }
-    }
-
-    #[inline(always)]
-    fn take_selected(&self, taken: &mut Taken<'a>, selected: Selected) -> Result<(), Stop> {
-        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::take(self, taken, selected))
     }
 
     /// Counts a refusal against the call's key, if the step has one. It needs a pin.

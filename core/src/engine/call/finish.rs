@@ -5,7 +5,7 @@ use crate::atomic::Relaxed;
 use crate::engine::features::HOSTED;
 use crate::engine::rules::{Breaker, Rule};
 use crate::engine::tables::arena::Step;
-use crate::engine::tables::holds::Held;
+use crate::engine::tables::holds::{Held, HeldSeat};
 use crate::engine::tables::permits::{Record, Status, Summary};
 use crate::engine::tables::plan::{IS_WATCHED, OBSERVES, Plan, PlanView};
 use crate::engine::{Counter, Engine, ExitError, PermitId, Platform};
@@ -55,15 +55,94 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Outcome, ExitError> {
-        let (record, summary) = loop {
+        let record = self.permits.redeem(permit, platform.owner())?;
+        // Upkeep, in any process, may be counting a watched call as overdue.
+        if !(is_owned && !record.summary().has(IS_WATCHED) || record.try_status(Status::BUSY)) {
+            return self.end_contested(permit, outcome, now_ns, platform);
+        }
+        // Two copies, so that the commonest outcome is a constant in one.
+        let is_ended = HOSTED
+            && match outcome {
+                Outcome::Success => {
+                    self.finish_routinely(record, Outcome::Success, now_ns, platform).is_some()
+                }
+                _ => self.finish_routinely(record, outcome, now_ns, platform).is_some(),
+            };
+        Ok(if is_ended {
+            outcome
+        } else {
+            self.finish(record.index, record.status(), outcome, now_ns, platform)
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_contested(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Outcome, ExitError> {
+        loop {
             let record = self.permits.redeem(permit, platform.owner())?;
-            let summary = record.summary();
-            // Upkeep, in any process, may be counting a watched call as overdue.
-            if is_owned && !summary.has(IS_WATCHED) || record.try_status(Status::BUSY) {
-                break (record, summary);
+            if record.try_status(Status::BUSY) {
+                return Ok(self.finish(record.index, record.status(), outcome, now_ns, platform));
             }
-        };
-        let (status, elapsed_ns) = (record.status(), record.elapsed_ns(now_ns));
+        }
+    }
+
+    /// A shortcut for [`finish`](Self::finish), which does whatever this has left undone.
+    #[inline(always)]
+    fn finish_routinely(
+        &self,
+        record: Record<'a>,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<()> {
+        let (summary, elapsed_ns) = (record.summary(), record.elapsed_ns(now_ns));
+        if record.status() != Status::IN_FLIGHT
+            || summary.has(OBSERVES)
+            || summary.has(IS_WATCHED) && record.overran(elapsed_ns)
+            || self.resources.of(summary.resource())?.is_new_second(now_ns)
+        {
+            return None;
+        }
+        let ended = Ended { summary, outcome, now_ns, elapsed_ns };
+        for position in 0..summary.held() {
+            match record.hold(position)?.held() {
+                Held::Seat(seat) if self.seats().try_give_back(seat) => {
+                    if !seat.is_plain() {
+                        self.announce(seat, ended, platform);
+                    }
+                }
+                // If the process dies in between, recovery reports the ticket again, as neutral.
+                Held::Ticket(held) if Breaker::try_count(self.arena, held, &ended)? => {
+                    _ = held.take_out(false)
+                }
+                _ => return None,
+            }
+        }
+        let row = self.rows.at(summary.row_at())?;
+        row.add_end(outcome, elapsed_ns);
+        self.permits.release(&record, row, summary.resource());
+        Some(())
+    }
+
+    /// Ends a call that had this `status`, and that nobody else can end now. It takes the record's
+    /// index, which fits a register where a record does not.
+    #[inline(never)]
+    fn finish(
+        &self,
+        index: usize,
+        status: Status,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Outcome {
+        let Some(record) = self.permits.record(index) else { return outcome };
+        let (summary, elapsed_ns) = (record.summary(), record.elapsed_ns(now_ns));
         let overran = record.overran(elapsed_ns) && outcome != Outcome::Neutral;
         let outcome = if status.is_counted() || overran { Outcome::Timeout } else { outcome };
         let ended = Ended { summary, outcome, now_ns, elapsed_ns };
@@ -71,7 +150,7 @@ impl<'a> Engine<'a> {
 
         let Some(row) = self.rows.at(summary.row_at()) else {
             record.set_status(Status::FREE);
-            return Ok(outcome);
+            return outcome;
         };
         if status.is_counted() {
             row.add(Counter::StillRunning, 1_u64.wrapping_neg());
@@ -83,7 +162,7 @@ impl<'a> Engine<'a> {
             }
         }
         self.permits.release(&record, row, summary.resource());
-        Ok(outcome)
+        outcome
     }
 
     /// Reports to each breaker and returns each seat. Tickets that are `contested` may also be
@@ -101,11 +180,9 @@ impl<'a> Engine<'a> {
             match hold.held() {
                 Held::Seat(seat) => {
                     self.seats().give_back(seat);
-                    #[cfg(feature = "hosted")]
-                    if let Some(settings_at) = seat.measured_at() {
-                        crate::engine::rules::sizing::observe(self.arena, settings_at, ended);
+                    if HOSTED && !seat.is_plain() {
+                        self.announce(seat, *ended, platform);
                     }
-                    seat.line().inspect(|line| platform.seat_freed(*line));
                 }
                 Held::Ticket(held) if held.take_out(are_contested) => {
                     Breaker::report(self, held.settings_at(), held.ticket, ended);
@@ -127,8 +204,17 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Gives back what a call that is not to be made has taken. It takes the record's index, which
-    /// fits a register where a record does not.
+    /// Tells a bulkhead's controller and its waiting calls that a seat has come back.
+    #[inline(never)]
+    fn announce(&self, seat: HeldSeat<'a>, _ended: Ended, platform: &impl Platform) {
+        #[cfg(feature = "hosted")]
+        if let Some(settings_at) = seat.measured_at() {
+            crate::engine::rules::sizing::observe(self.arena, settings_at, &_ended);
+        }
+        seat.line().inspect(|line| platform.seat_freed(*line));
+    }
+
+    /// Gives back what a call that is not to be made has taken.
     #[inline(never)]
     pub(super) fn roll_back(
         &self,

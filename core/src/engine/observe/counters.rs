@@ -223,7 +223,7 @@ impl<'a> Engine<'a> {
     pub(crate) fn roll_recent(&self, index: u32, now_ns: u64) {
         if HOSTED
             && let Some(resource) = self.resources.of(index)
-            && now_ns >= resource.second_end_ns().load(Relaxed)
+            && resource.is_new_second(now_ns)
         {
             self.begin_second(index, resource, now_ns);
         }

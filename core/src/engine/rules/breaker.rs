@@ -4,8 +4,8 @@ use super::select::Selected;
 use super::{POLICY_WORDS, Rule, Stage};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::call::finish::Ended;
-use crate::engine::features::HOSTED;
 use crate::engine::tables::arena::{Arena, Settings, Step};
+use crate::engine::tables::holds::HeldTicket;
 use crate::engine::{Engine, Gauge, Platform, Reason};
 use crate::limits::SECOND_NS;
 use crate::primitives::breaker::{Circuit, CircuitWords, is_closed};
@@ -72,28 +72,21 @@ impl Breaker {
         Ok(ticket)
     }
 
-    /// Tells the breaker with these settings how the call that held `ticket` ended.
-    #[cfg_attr(feature = "hosted", inline(always))]
-    pub(crate) fn report(engine: &Engine<'_>, settings_at: usize, ticket: u64, ended: &Ended) {
-        let Ended { outcome, now_ns, elapsed_ns, .. } = *ended;
-        let try_count = || {
-            let settings = engine.arena.settings_at(settings_at)?;
-            // Its buckets are used only when they roll or it trips.
-            let circuit =
-                Circuit::new(BreakerPolicy::load(settings.policy())?, settings.state()?, &[]);
-            Some(circuit.try_count(ticket, outcome, now_ns, elapsed_ns))
-        };
-        if !HOSTED || try_count() == Some(false) {
-            Self::report_in_full(engine, settings_at, ticket, *ended);
-        }
+    /// Takes a call's outcome if that is routine. Otherwise it changes nothing, and gives false.
+    #[inline(always)]
+    pub(crate) fn try_count(arena: Arena<'_>, held: HeldTicket<'_>, ended: &Ended) -> Option<bool> {
+        let settings = arena.settings_at(held.settings_at())?;
+        // Its buckets are used only when they roll or it trips.
+        let circuit = Circuit::new(BreakerPolicy::load(settings.policy())?, settings.state()?, &[]);
+        Some(circuit.try_count(held.ticket, ended.outcome, ended.now_ns, ended.elapsed_ns))
     }
 
-    #[cfg_attr(feature = "hosted", cold, inline(never))]
-    fn report_in_full(
+    /// Tells the breaker with these settings how the call that held `ticket` ended.
+    pub(crate) fn report(
         engine: &Engine<'_>,
         settings_at: usize,
         ticket: u64,
-        ended: Ended,
+        ended: &Ended,
     ) -> Option<()> {
         let settings = engine.arena.settings_at(settings_at)?;
         let transition =
@@ -141,6 +134,20 @@ impl Rule for Breaker {
         hold.keep_ticket(step, ticket);
         taken.held += 1;
         Ok(())
+    }
+
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let ticket = Self::word(arrival, step).ok()?.filter(|word| is_closed(*word))?;
+        if let Some(taken) = taken {
+            taken.free_hold().ok()?.keep_ticket(step, ticket);
+            taken.held += 1;
+        }
+        Some(Ok(()))
     }
 
     fn is_watchful(arena: Arena<'_>, step: Step) -> Option<bool> {

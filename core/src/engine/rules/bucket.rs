@@ -206,6 +206,27 @@ impl Rule for Bucket {
         Ok(())
     }
 
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let [state] = arrival.arena.state(step)?;
+        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
+        let (word, parity) = (state.load(Acquire), parity_of(step));
+        if word & PARITY_BIT != parity || arrival.engine.version() != arrival.version {
+            return None;
+        }
+        let request = Self::request(arrival, Selected::whole(step)).ok()?;
+        match (Self::policy(arrival.arena, step)?.decide(word, request), taken) {
+            (Ok((next, 0)), Some(_)) => compete(state, word, next | parity).then_some(Ok(())),
+            (Ok(_), Some(_)) => None,
+            (Ok(_), None) => Some(Ok(())),
+            (Err(denied), _) => Some(Err(denied)),
+        }
+    }
+
     #[cfg(feature = "hosted")]
     fn quota(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Option<Quota> {
         let (arena, now_ns) = (arrival.arena, arrival.now_ns);

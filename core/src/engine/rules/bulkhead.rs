@@ -76,7 +76,7 @@ fn seat_word<'a>(
 ) -> Result<SeatWord<'a>, Stop> {
     match selected.step.has(Step::KEYED) {
         true => arrival.key_entry(selected, KeyUse::Bulkhead).map(SeatWord::of_key),
-        false => arrival.engine.seats().word_of(selected.step).ok_or(Stop::Damaged),
+        false => arrival.arena.seat_word(selected.step).ok_or(Stop::Damaged),
     }
 }
 
@@ -174,6 +174,25 @@ impl Rule for Bulkhead {
             Self::check_line(arrival, selected, &policy, Asking::InHope)?;
         }
         take_seat(arrival, taken, selected, &policy, has_queue)
+    }
+
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let policy = policy(arrival.arena, step).ok().filter(|policy| !has_queue(step, policy))?;
+        let word = arrival.arena.seat_word(step)?;
+        let used = COUNT.get(word.seen);
+        let seats = sizing::uncontested_seats(arrival, step, &policy, used)?;
+        let Some(taken) = taken else { return (used < seats).then_some(Ok(())) };
+        let hold = taken.free_hold().ok()?;
+        let word = if policy.moves() { word.measured(hold, step) } else { word };
+        arrival.engine.seats().try_take(hold, word, seats)?.then_some(())?;
+        taken.held += 1;
+        Some(Ok(()))
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

@@ -121,13 +121,13 @@ impl Lease {
             false => Ok(()),
         };
         match (pass_savings(false), taken) {
-            (Err(unsaved), _) => match arrival.check_special(local) {
+            (Err(unsaved), _) => match arrival.check(local) {
                 Err(Stop::Denied(denied)) => Err(Stop::Denied(denied.max(unsaved))),
                 Ok(()) | Err(_) => Err(Stop::Denied(unsaved)),
             },
-            (Ok(()), None) => arrival.check_special(local),
+            (Ok(()), None) => arrival.check(local),
             (Ok(()), Some(taken)) => {
-                arrival.take_special(taken, local)?;
+                arrival.take(taken, local)?;
                 pass_savings(true).map(|()| lease.note_local(cost)).map_err(Stop::Denied)
             }
         }

@@ -44,6 +44,7 @@ use super::call::arrival::{Arrival, Stop, Taken};
 use super::call::finish::Ended;
 use super::tables::arena::{Arena, KEYED_STATE_WORDS, POLICY_AT, SELECTION_AT, Step};
 use super::{Advice, Gauge, Platform, Reason};
+use crate::Denied;
 use crate::atomic::Word;
 use crate::{
     BreakerPolicy, BucketPolicy, BulkheadPolicy, Force, RetryPolicy, TimeoutPolicy, WindowPolicy,
@@ -116,6 +117,18 @@ pub(crate) trait Rule {
     #[cfg(feature = "hosted")]
     fn correct(_: &Arrival<'_, '_, impl Platform>, _: Selected, _: Correction) -> Result<(), Stop> {
         Ok(())
+    }
+
+    /// A shortcut for a step with no flags: one try at [`take`](Self::take), or with nothing `taken`
+    /// at [`check`](Self::check), in a few instructions. `None` leaves the step to
+    /// those, and then nothing has changed.
+    #[inline(always)]
+    fn routine<'a>(
+        _arrival: &Arrival<'_, 'a, impl Platform>,
+        _taken: Option<&mut Taken<'a>>,
+        _step: Step,
+    ) -> Option<Result<(), Denied>> {
+        None
     }
 
     /// Whether [`finish`](Self::finish) has anything to do.

@@ -6,7 +6,7 @@ use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::{Advice, Platform, Reason};
 use crate::primitives::retry::{BUDGET_BUCKETS, Budget};
-use crate::{GiveUp, RetryPolicy, RetryRequest};
+use crate::{Denied, GiveUp, RetryPolicy, RetryRequest};
 
 const _: () = assert!(RetryPolicy::WORDS <= POLICY_WORDS);
 
@@ -45,6 +45,15 @@ impl Rule for Retry {
     ) -> Result<(), Stop> {
         budget(arrival.arena, selected.step).ok_or(Stop::Damaged)?.deposit(arrival.now_ns);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        taken.map_or(Ok(()), |taken| Self::take(arrival, taken, Selected::whole(step))).ok().map(Ok)
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

@@ -50,27 +50,33 @@ pub(super) fn seats(
     used: u64,
     asking: Asking,
 ) -> Result<u64, Stop> {
-    let is_ordinary = arrival.priority() == Priority::Normal;
+    match uncontested_seats(arrival, selected.step, policy, used) {
+        Some(seats) => Ok(seats),
+        None => contested_seats(arrival, selected, used, asking),
+    }
+}
+
+/// The same, if there is nothing to note and no controller to consult.
+#[inline(always)]
+pub(super) fn uncontested_seats(
+    arrival: &Arrival<'_, '_, impl Platform>,
+    step: Step,
+    policy: &BulkheadPolicy,
+    used: u64,
+) -> Option<u64> {
+    if policy.sizing() == Sizing::Plain {
+        return Some(policy.seats);
+    }
+    (arrival.priority() == Priority::Normal).then_some(())?;
     // No level is held below half of the seats, so until then an ordinary call need not be noted.
-    if is_ordinary && used < policy.seats / 2 && !policy.moves() || policy.sizing() == Sizing::Plain
-    {
-        return Ok(policy.seats);
+    if used < policy.seats / 2 && !policy.moves() {
+        return Some(policy.seats);
     }
-    let settings = arrival.arena.settings(selected.step).ok_or(Stop::Damaged)?;
-    if is_ordinary
-        && Callers::are_none(callers_word(settings).ok_or(Stop::Damaged)?, arrival.now_ns)
-    {
-        match controller(settings, policy) {
-            None => return Ok(policy.seats),
-            Some(controller) => {
-                let seats = controller.seats();
-                if used < seats && !controller.needs_poll(arrival.now_ns) {
-                    return Ok(seats);
-                }
-            }
-        }
-    }
-    contested_seats(arrival, selected, used, asking)
+    let settings = arrival.arena.settings(step)?;
+    Callers::are_none(callers_word(settings)?, arrival.now_ns).then_some(())?;
+    let Some(controller) = controller(settings, policy) else { return Some(policy.seats) };
+    let seats = controller.seats();
+    (used < seats && !controller.needs_poll(arrival.now_ns)).then_some(seats)
 }
 
 #[inline(never)]

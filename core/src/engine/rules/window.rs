@@ -185,6 +185,20 @@ impl Rule for Window {
         Ok(())
     }
 
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let (window, now_ns, cost) =
+            (Self::of(arrival.arena, step)?, arrival.now_ns, arrival.call.cost);
+        match window.check(now_ns, cost) {
+            Ok(room) => (taken.is_none() || window.try_count(room, now_ns, cost)).then_some(Ok(())),
+            Err(denied) => Some(Err(denied)),
+        }
+    }
+
     fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {
         let limit = if step.has(Step::SHUT) { 0 } else { Self::of(arena, step)?.limit };
         Some(Gauge::Remaining(limit.saturating_sub(Self::owed(arena, step, now_ns)?)))

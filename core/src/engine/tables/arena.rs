@@ -17,6 +17,8 @@ pub(crate) const PLACE: Field = Field::new(0, 24);
 const STATE: Field = PLACE;
 const SETTINGS: Field = Field::new(24, 24);
 const KIND: Field = Field::new(48, 4);
+const KIND_AND_SPECIAL: Field = Field::new(48, 14);
+const _: () = assert!(KIND_AND_SPECIAL.put(u64::MAX) == KIND.put(u64::MAX) | Step::SPECIAL);
 
 /// The first word of a step's settings.
 pub(crate) const INFO: Field = PLACE;
@@ -99,11 +101,16 @@ impl Step {
         self.0 & possible != 0
     }
 
-    /// The step, if it counts every call and nothing sets it apart. The compiler then knows that
-    /// those flags are clear, and leaves out the code for them.
+    /// Its kind, if it counts every call and no flag sets it apart.
     #[inline(always)]
-    pub(crate) const fn plain(self) -> Option<Self> {
-        if self.has(Self::SPECIAL) { None } else { Some(Self(self.0 & !Self::SPECIAL)) }
+    pub(crate) const fn plain_kind(self) -> Option<StepKind> {
+        StepKind::from_number(KIND_AND_SPECIAL.get(self.0))
+    }
+
+    /// Tells the compiler that a plain step's flags are clear, so that it leaves their code out.
+    #[inline(always)]
+    pub(crate) const fn as_plain(self) -> Self {
+        Self(self.0 & !Self::SPECIAL)
     }
 
     #[inline(always)]

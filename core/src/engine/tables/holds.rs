@@ -9,7 +9,7 @@
 //! Marks are stored with Release and read with Acquire, and bulkhead words change by AcqRel: one
 //! who sees a signature sees its hold's mark, and one who sees it replaced sees the hold settled.
 
-use super::arena::Step;
+use super::arena::{Arena, Step};
 use super::permits::{Permits, Record};
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
@@ -92,9 +92,9 @@ pub(crate) struct HeldTicket<'a> {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn hold(&self, position: usize) -> Option<Hold<'a>> {
-        let [mark, ticket] = self.holds.get(position)?;
-        let number = (self.first_hold + position) as u64;
-        Some(Hold { mark, ticket, number, serial: self.serial() })
+        let number = (position < self.holds as usize).then_some(self.first_hold + position)?;
+        let [mark, ticket] = self.pairs.get(number)?;
+        Some(Hold { mark, ticket, number: number as u64, serial: self.serial() })
     }
 
     /// Its first `count` holds, or all that it has.
@@ -232,10 +232,17 @@ const fn line_of(mark: u64) -> LineId {
 }
 
 impl HeldSeat<'_> {
+    /// Whether giving it back is all there is to do.
+    #[inline(always)]
+    pub(crate) const fn is_plain(self) -> bool {
+        self.mark < HAS_QUEUE.put(1)
+    }
+
     /// The place of its bulkhead's settings, if a controller sizes that.
     #[cfg(feature = "hosted")]
     #[inline(always)]
     pub(crate) fn measured_at(self) -> Option<usize> {
+        // Relaxed: the mark's Release published it.
         (IS_MEASURED.get(self.mark) != 0).then(|| self.hold.ticket.load(Relaxed) as u32 as usize)
     }
 
@@ -243,6 +250,19 @@ impl HeldSeat<'_> {
     #[inline(always)]
     pub(crate) fn line(self) -> Option<LineId> {
         (HOSTED && HAS_QUEUE.get(self.mark) != 0).then(|| line_of(self.mark))
+    }
+}
+
+impl<'a> Arena<'a> {
+    /// The word of a bulkhead that is not keyed.
+    #[inline(always)]
+    pub(crate) fn seat_word(self, step: Step) -> Option<SeatWord<'a>> {
+        let word = self.0.get(step.state_at())?;
+        Some(SeatWord {
+            word,
+            seen: word.load(Acquire),
+            target: TARGET.put(step.state_at() as u64),
+        })
     }
 }
 
@@ -258,17 +278,6 @@ impl<'a> Engine<'a> {
 }
 
 impl<'a> Seats<'_, 'a> {
-    /// The word of a bulkhead that is not keyed.
-    #[inline(always)]
-    pub(crate) fn word_of(self, step: Step) -> Option<SeatWord<'a>> {
-        let word = self.0.arena.0.get(step.state_at())?;
-        Some(SeatWord {
-            word,
-            seen: word.load(Acquire),
-            target: TARGET.put(step.state_at() as u64),
-        })
-    }
-
     #[inline(always)]
     fn target_of(self, mark: u64) -> Option<&'a Word> {
         if KEYS && IS_KEYED.get(mark) != 0 {
@@ -281,7 +290,7 @@ impl<'a> Seats<'_, 'a> {
     /// One try at a seat. `None` if the bulkhead is full, and false if its word has changed.
     #[inline(always)]
     pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>, max: u64) -> Option<bool> {
-        let signature = HOLD_NUMBER.put(hold.number) | SIGNED_SERIAL.put(hold.serial);
+        let signature = hold.number | SIGNED_SERIAL.put(hold.serial);
         let next = taken(seats.seen, max, signature)?;
         let mark = MARK_SERIAL.put(hold.serial) | seats.target;
         self.settle_others(seats.seen, hold);
@@ -292,22 +301,26 @@ impl<'a> Seats<'_, 'a> {
     }
 
     #[cfg_attr(feature = "hosted", inline(always))]
-    pub(crate) fn give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) {
+    pub(crate) fn give_back(self, seat: HeldSeat<'a>) {
+        while !self.try_give_back(seat) {}
+    }
+
+    /// False if the bulkhead's word changed meanwhile.
+    #[inline(always)]
+    pub(crate) fn try_give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
         // The mark's own serial, since recovery gives the record a new one.
-        let signature = HOLD_NUMBER.put(hold.number)
-            | SIGNED_SERIAL.put(MARK_SERIAL.get(mark))
-            | IS_RETURN.put(1);
-        if let Some(word) = self.target_of(mark) {
-            loop {
-                let seen = word.load(Acquire);
-                let Some(next) = returned(seen, signature) else { break };
-                self.settle_others(seen, hold);
-                if compete(word, seen, next) {
-                    break;
-                }
+        let signature = hold.number | SIGNED_SERIAL.put(MARK_SERIAL.get(mark)) | IS_RETURN.put(1);
+        if let Some(word) = self.target_of(mark)
+            && let seen = word.load(Acquire)
+            && let Some(next) = returned(seen, signature)
+        {
+            self.settle_others(seen, hold);
+            if !compete(word, seen, next) {
+                return false;
             }
         }
         hold.mark.store(DONE, Release);
+        true
     }
 
     /// A record's last holder settled its own holds before it freed the record.

@@ -186,7 +186,7 @@ pub(crate) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
             holds: capacities.holds,
             record_words: capacities.record_words() as u32,
             step: growth.map_or(0, |growth| growth.permit_step),
-            serial_mask: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            serial_mask: permits::ID_SERIAL.put(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 39),
         },
         rows: Rows { words: table()?, shape: capacities.row_shape() },
         keys: Keys {

@@ -23,7 +23,12 @@ const SERIAL: Field = Field::new(39, 25);
 /// A permit id's parts. The first two are its short form.
 pub(crate) const INDEX: Field = Field::new(0, 19);
 const ID_OWNER: Field = Field::new(19, 12);
-const ID_SERIAL: Field = Field::new(31, 25);
+pub(super) const ID_SERIAL: Field = Field::new(31, 25);
+const HEAD_TO_ID: u32 = 8;
+const _: () = assert!(
+    OWNER.put(u64::MAX) >> HEAD_TO_ID == ID_OWNER.put(u64::MAX)
+        && SERIAL.put(u64::MAX) >> HEAD_TO_ID == ID_SERIAL.put(u64::MAX)
+);
 
 /// A summary has its plan's resource and flags, and these.
 const HELD: Field = Field::new(20, 7);
@@ -132,7 +137,9 @@ pub(crate) struct Record<'a> {
     pub(crate) index: usize,
     seen: u64,
     fixed: &'a [Word; FIXED_WORDS],
-    pub(super) holds: &'a [Pair],
+    /// The whole table.
+    pub(super) pairs: &'a [Pair],
+    pub(super) holds: u32,
     /// The number of its first hold.
     pub(super) first_hold: usize,
 }
@@ -256,11 +263,17 @@ impl<'a> Permits<'a> {
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn record(&self, index: usize) -> Option<Record<'a>> {
-        let at = index * self.record_words as usize;
-        let words = self.words.get(at..at + FIXED_WORDS + 2 * self.holds as usize)?;
-        let (fixed, holds) = words.split_first_chunk()?;
-        let (holds, first_hold) = (holds.as_chunks().0, (at + FIXED_WORDS) / 2);
-        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, first_hold })
+        let at = index as u32 as usize * self.record_words as usize;
+        let fixed: &[Word; FIXED_WORDS] = self.words.get(at..at + FIXED_WORDS)?.first_chunk()?;
+        let (pairs, first_hold) = (self.words.as_chunks().0, (at + FIXED_WORDS) / 2);
+        Some(Record {
+            index,
+            seen: fixed[0].load(Acquire),
+            fixed,
+            pairs,
+            holds: self.holds,
+            first_hold,
+        })
     }
 
     /// Every record that is in use.
@@ -272,11 +285,9 @@ impl<'a> Permits<'a> {
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) const fn id_of(&self, record: &Record<'_>) -> PermitId {
-        PermitId(
-            INDEX.put(record.index as u64)
-                | ID_OWNER.put(OWNER.get(record.seen))
-                | ID_SERIAL.put(SERIAL.get(record.seen ^ self.serial_mask)),
-        )
+        // A head's owner and serial lie just as an id's do, further up.
+        let above_index = record.seen >> HEAD_TO_ID & !INDEX.max;
+        PermitId((above_index ^ self.serial_mask) | record.index as u64)
     }
 
     /// The record that a number from outside names.

@@ -73,6 +73,11 @@ impl<'a> Resource<'a> {
         &self.0[5]
     }
 
+    #[inline(always)]
+    pub(crate) fn is_new_second(self, now_ns: u64) -> bool {
+        now_ns >= self.second_end_ns().load(Relaxed)
+    }
+
     /// The counts when that second began, and the calls in the second before it.
     pub(crate) fn recent(self) -> (&'a [Word], &'a [Word]) {
         self.0[8..].split_at(4)

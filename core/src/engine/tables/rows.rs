@@ -100,7 +100,10 @@ impl<'a> Row<'_, 'a> {
 
     #[inline(always)]
     fn bin(self, bin: usize) -> Option<&'a Word> {
-        self.rows.shape.is_sliced().then(|| self.word(COUNTER_WORDS + bin))?
+        let position = COUNTER_WORDS + bin;
+        let at =
+            self.at + position / SLICE_WORDS * BLOCK_ROWS * SLICE_WORDS + position % SLICE_WORDS;
+        if self.rows.shape.is_sliced() { self.rows.words.get(at) } else { None }
     }
 
     pub(crate) fn counters(self) -> impl Iterator<Item = &'a Word> {
