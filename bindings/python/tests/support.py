@@ -116,14 +116,14 @@ class _Handler(BaseHTTPRequestHandler):
         status, headers = step if isinstance(step, tuple) else (step, {})
         with suppress(ConnectionError):
             self.send_response_only(status if isinstance(status, int) else 200)
-            for name, value in {"Content-Length": 2, **headers}.items():
+            for name, value in {"Content-Length": len(dependency.body), **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(b"4")
+            self.wfile.write(dependency.body[:1])
             if step == "stall":
                 dependency.released.wait()
             if step != "cut":
-                self.wfile.write(b"2")
+                self.wfile.write(dependency.body[1:])
 
     def trickle(self, start):
         with suppress(ConnectionError):
@@ -135,7 +135,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Dependency(ThreadingHTTPServer):
-    """Answers "42" with each step of `script`, and then as `usual` says.
+    """Answers `body` with each step of `script`, and then as `usual` says.
 
     A step is a status, a status with headers, "hang" until `released` (but for the path /well),
     "drop" the connection, or "stall" or "cut" half-way through the body, or send a byte at a time
@@ -147,6 +147,7 @@ class Dependency(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.usual, self.requests = [], 200, []
+        self.body = b"42"
         self.released = threading.Event()
         self.resource = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.resource}/"

@@ -305,3 +305,12 @@ def test_an_inner_adapter_keeps_working_and_its_retries_hide_nothing(guard_with,
         session.get(dependency.url)
     assert session.get_adapter(dependency.url).max_retries is retry
     assert counts(guard) == {"failed": 1}
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_throttle_holds_requests_back_until_retry_after(send, guard_with, dependency, status):
+    engine = guard_with(dependency.resource, throttle={}).engine
+    dependency.script = [(status, {"Retry-After": "30"})]
+    assert send(engine, "GET", dependency.url)[0] == status
+    with pytest.raises(resilience.Rejected, match=r"throttle.*retry after 30 s"):
+        send(engine, "GET", dependency.url)

@@ -140,6 +140,22 @@ def test_a_request_waits_for_a_seat(site):
     assert site(guard.engine, str)().status == 200
 
 
+def test_quota_headers_are_sent_only_if_asked_for(site, guard_with):
+    engine = guard_with("/work", limit={"rate": "2/min", "per": "key"}).engine
+    assert "ratelimit" not in "".join(site(engine, str)().headers)
+    request = site(engine, str, quota_headers="both")
+    for response, status in [(request(), 200), (request(), 429)]:
+        assert (response.status, response.headers["x-ratelimit-remaining"]) == (status, "0")
+        assert response.headers["ratelimit-policy"].endswith(";q=2;w=60")
+    assert response.headers["ratelimit"].endswith(f";r=0;t={response.headers['retry-after']}")
+
+
+def test_a_closed_engine_is_answered_503(site):
+    with Engine() as engine:
+        request = site(engine, str)
+    assert request().status == 503
+
+
 def test_a_hook_of_the_wrong_kind_is_an_error(site):
     with pytest.raises(TypeError, match="key must be a plain function"):
         site(Engine(), str, key=asyncio.sleep)

@@ -26,6 +26,7 @@ from ._events import Event
 from ._guard import Guard
 from ._native import VERSION
 from ._permit import Permit
+from ._quota import Quota
 from ._rules import Rule
 from ._stats import Stats
 from ._watcher import Watcher
@@ -42,6 +43,7 @@ __all__ = [
     "Guard",
     "ManualClock",
     "Permit",
+    "Quota",
     "Rejected",
     "Rule",
     "RuleError",

@@ -54,6 +54,7 @@ MAX_POOL_THREADS = 1024
 PRIORITY_INHERITED = 0
 PRIORITIES = ("critical", "high", "normal", "low")
 
+REFUSED_LIMIT = 5
 REFUSED_CAPACITY = 6
 GAVE_UP_ATTEMPTS = 16
 GAVE_UP_DEADLINE = 17
@@ -61,6 +62,7 @@ GAVE_UP_BUDGET = 18
 
 ERROR_NULL = -1
 ERROR_INVALID = -5
+ERROR_STALE = -7
 ERROR_RULES = -9
 ERROR_CAPACITY = -10
 ERROR_SEGMENT = -11
@@ -92,6 +94,9 @@ VALUE_NUMBER = 1
 VALUE_FLAG = 2
 VALUE_LIST = 3
 VALUE_TABLE = 4
+
+HEADERS_IETF = 1
+HEADERS_LEGACY = 2
 
 EVENT_BREAKER = 1
 EVENT_RELOAD = 2
@@ -204,6 +209,32 @@ class Label(Structure):
         ("name", c_char * NAME_SIZE),
         ("message", c_char * MESSAGE_SIZE),
     )
+
+
+class Quota(Structure):
+    """`rsl_quota`."""
+
+    _fields_ = (
+        *((name, c_uint64) for name in ("limit", "remaining", "reset_after_ns", "period_ns")),
+        ("rule", c_uint32),
+    )
+
+
+class Header(Structure):
+    """`rsl_header`."""
+
+    _fields_ = (
+        ("name_length", c_uint32),
+        ("value_length", c_uint32),
+        ("name", c_char * 24),
+        ("value", c_char * 200),
+    )
+
+
+class Headers(Structure):
+    """`rsl_headers`."""
+
+    _fields_ = (("count", c_uint32), ("items", Header * 5))
 
 
 class HttpResponse(Structure):

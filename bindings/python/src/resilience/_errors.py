@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, cast
+
+from ._quota import Quota
 
 
 class Rejected(Exception):
     """A rule refused the call: `Rejected(resource, reason, retry_after, rule, message)`."""
 
     # It has no `__init__`, which would cost as much as the rest of a refusal.
+
+    # The guard, and what it needs to read the quota. Only a refusal that a guard made has it.
+    __slots__ = ("_source",)
+    _source: tuple[Any, ...]
 
     @property
     def resource(self) -> str:
@@ -34,6 +41,15 @@ class Rejected(Exception):
     def message(self) -> str | None:
         """The rule's own message, if it has one."""
         return cast("str | None", self.args[4])
+
+    @cached_property
+    def quota(self) -> Quota | None:
+        """That of the limit that refused, or else of the tightest. None with no limit."""
+        guard, *call = getattr(self, "_source", (None,))
+        return cast("Quota | None", guard and guard._refused_quota(*call))
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args, {**vars(self), "quota": self.quota}
 
     def __str__(self) -> str:
         rule = f" by rule {self.rule!r}" if self.rule else ""

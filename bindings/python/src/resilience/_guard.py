@@ -17,6 +17,7 @@ from ._errors import GaveUp
 from ._native import allow_bytes_quick, allow_call_quick, allow_quick
 from ._permit import Permit
 from ._protect.policy import Errors, Policy
+from ._quota import Quota
 from ._resource import ENTER, REFUSED_WITH_EVENTS, Resource
 from ._stats import FORCES, Stats, read_stats
 
@@ -55,8 +56,8 @@ class Guard(Resource):
     ) -> bool:
         """Enters and succeeds in one step. True only if the call may go now."""
         if origin is not None or cost != 1 or inbound or priority is not None:
-            call = self._describe((origin, key, cost, inbound, priority_number(priority)))
-            answer = allow_call_quick(self._handle, byref(call))
+            details = origin, key, cost, inbound, priority_number(priority)
+            answer = allow_call_quick(self._handle, byref(self._describe(current_chain(), details)))
         elif current_chain() is not NO_CHAIN:
             answer = current_chain().form.ask(allow_call_quick, self._handle, key)
         elif key is None:
@@ -96,7 +97,9 @@ class Guard(Resource):
         if priority is not None:
             rank = priority_number(priority)
             permit._scope = Scope(self.engine, NEVER, rank)
-        answer = permit._answer = self._ask(ENTER, (origin, key, cost, inbound, rank))
+        details = origin, key, cost, inbound, rank
+        permit._call = current_chain(), details
+        answer = permit._answer = self._ask(ENTER, details)
         if answer < QUICK_REFUSED:
             permit._live[0] = answer & QUICK_PERMIT
         if answer > QUICK_PERMIT:
@@ -189,6 +192,15 @@ class Guard(Resource):
         if status := checked(_native.guard_retry(self._handle, *facts, byref(pause_ns))):
             raise GaveUp(_GIVE_UP_REASONS[status])
         return pause_ns.value / 1e9
+
+    def quota(self, origin: str | None = None, key: Keys = None) -> Quota | None:
+        """What a key has left of its tightest limit, or None with no limit. It takes nothing."""
+        return self._quota(current_chain(), (origin, key, 1, False, 0))
+
+    def reset(self, origin: str | None = None, key: Keys = None) -> bool:
+        """Forgets what a key or an origin owes. False if no limit divides calls by it."""
+        call = self._describe(current_chain(), (origin, key, 1, False, 0))
+        return not checked(_native.guard_reset(self._handle, byref(call)))
 
     def force(self, state: Literal["open", "closed", "auto"]) -> None:
         """Holds the resource's breakers open or closed for every process, or lets them go."""

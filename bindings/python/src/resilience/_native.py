@@ -119,6 +119,12 @@ notifier_new = _declare(_holding, "notifier_new", c_int32, _ptr)
 notifier_free = _declare(_holding, "notifier_free", None, _ptr)
 notifier_fd = _declare(_holding, "notifier_fd", c_int32, _ptr)
 notifier_take = _declare(_holding, "notifier_take", c_int64, _ptr, c_uint64)
+guard_quota = _declare(_holding, "guard_quota", c_int32, _ptr, _ptr, c_uint32, _ptr)
+guard_charge = _declare(_holding, "guard_charge", c_int32, _ptr, c_uint64, _ptr, c_uint32)
+guard_reset = _declare(_holding, "guard_reset", c_int32, _ptr, _ptr)
+guard_quota_headers = _declare(
+    _holding, "guard_quota_headers", c_int32, _ptr, _ptr, c_uint32, c_uint64, c_uint32, _ptr
+)
 guard_retry = _declare(_holding, "guard_retry", c_int32, _ptr, c_uint32, c_uint64, c_uint64, _ptr)
 watcher_poll = _declare(_holding, "watcher_poll", c_int32, _ptr, _ptr)
 http_client_key = _declare(_holding, "http_client_key", c_int32, _ptr, *_bytes, *_bytes, _ptr)

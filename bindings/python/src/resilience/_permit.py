@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from ctypes import byref
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -15,6 +16,7 @@ from ._abi import (
     END_NOT_STARTED,
     END_RAISED,
     END_TIMED_OUT,
+    ERROR_STALE,
     FAILURE,
     NEUTRAL,
     NEVER,
@@ -27,18 +29,20 @@ from ._abi import (
     STILL_RUNNING,
     SUCCESS,
 )
-from ._call import Details
-from ._context import Scope, remaining_ns
-from ._convert import checked, pause_to_ns, to_seconds
+from ._call import NO_DETAILS, Details
+from ._context import NO_CHAIN, Scope, current_chain, remaining_ns
+from ._convert import checked, pause_to_ns, to_seconds, whole
 from ._errors import StalePermit, refusal_in
 from ._events import logger
 from ._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, exit_quick, wide
+from ._quota import Quota
 from ._resource import BEGIN, Resource
 
 if TYPE_CHECKING:
     from ._aio import Alarm
 
 UNASKED = -1
+_DEFAULT_CALL = NO_CHAIN, NO_DETAILS
 
 
 def ending_of(error: BaseException) -> int:
@@ -70,6 +74,7 @@ class Permit:
         "__weakref__",
         "_alarm",
         "_answer",
+        "_call",
         "_guard",
         "_live",
         "_long",
@@ -85,7 +90,7 @@ class Permit:
 
     def __init__(self, guard: Resource) -> None:
         self._guard = guard
-        self._answer = UNASKED
+        self._answer, self._call = UNASKED, _DEFAULT_CALL
         self._wait_ns = self._timeout_ns = self._long = 0
         self._alarm = self._scope = None
         live = self._live = _Live((0,))
@@ -107,6 +112,21 @@ class Permit:
     def remaining(self) -> float | None:
         """Seconds until the timeout or the caller's deadline, whichever is first, or None."""
         return to_seconds(self._remaining_ns())
+
+    @property
+    def quota(self) -> Quota | None:
+        """What the call's key now has left of its tightest limit. None with no limit."""
+        return self._guard._quota(*self._call)
+
+    def charge(self, cost: int) -> None:
+        """Gives the call's true cost, before its end. More goes into debt, and less comes back."""
+        guard, (chain, details) = self._guard, self._call
+        call, long = byref(guard._describe(chain, details)), self._lengthen()
+        status = long and _native.guard_charge(guard._handle, long, call, whole("cost", cost))
+        if not long or status == ERROR_STALE:
+            raise self._stale()
+        checked(status)
+        self._call = chain, (*details[:2], cost, *details[3:])
 
     def succeed(self) -> None:
         """The call worked. If it overran its timeout, it counts as timed out."""
@@ -182,6 +202,7 @@ class Permit:
 
     def _ask(self, details: Details) -> bool:
         """Asks for admission, unless that has been done, and tells whether to wait for a seat."""
+        self._call = current_chain(), details
         if (answer := self._answer) == UNASKED:
             answer = self._answer = self._guard._ask(BEGIN, details)
             if answer < QUICK_REFUSED:
@@ -211,7 +232,7 @@ class Permit:
         guard, answer = self._guard, self._answer
         if answer >= QUICK_REFUSED:
             self.__del__ = int
-            raise guard._rejection(answer)
+            raise guard._rejection(answer, self._call[1])
         short = answer & QUICK_PERMIT
         if answer & QUICK_WAIT:
             self._wait_ns = checked(_native.wait_quick(guard._handle, short))
@@ -316,7 +337,10 @@ class Permit:
 
     def _end_once(self, outcome: int) -> None:
         if not self._end(outcome):
-            raise StalePermit(f"this permit of {self._guard.resource!r} has already ended")
+            raise self._stale()
+
+    def _stale(self) -> StalePermit:
+        return StalePermit(f"this permit of {self._guard.resource!r} has already ended")
 
 
 def hold(permit: Permit, answer: int) -> Permit:

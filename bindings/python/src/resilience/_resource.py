@@ -9,11 +9,12 @@ from typing import ClassVar, TypeAlias
 
 from . import _abi, _native
 from ._abi import NEVER, QUICK_EVENTS, QUICK_REFUSED
-from ._call import Details, describe, key_bytes
-from ._context import NO_CHAIN, current_chain
-from ._convert import Owner, error_of, inline_text, invoke_for_handle, text, utf8, whole
-from ._errors import Rejected, Timeout
+from ._call import NO_DETAILS, Details, describe, key_bytes
+from ._context import NO_CHAIN, Chain, current_chain
+from ._convert import Owner, checked, error_of, inline_text, invoke_for_handle, text, utf8, whole
+from ._errors import EngineClosed, Rejected, Timeout
 from ._native import QUICK_ERROR, keeping_answer
+from ._quota import Quota
 from ._runtime import Runtime
 
 # One way of asking: its functions for the default call, for one key, and for any call.
@@ -28,6 +29,12 @@ REFUSED_WITH_EVENTS = QUICK_REFUSED | QUICK_EVENTS
 # All of a refusal but its digits: the reason, the digits in a second, the rule and its message.
 _Refusal: TypeAlias = tuple[str, float | None, str | None, str | None]
 _MAX_REFUSALS = 128
+
+
+def limit_of(refusal: int) -> int:
+    """The id of the rule in a refusal if that is a limit, or else zero."""
+    is_limit = refusal >> _REASON_SHIFT & 7 == _abi.REFUSED_LIMIT
+    return (refusal & ~REFUSED_WITH_EVENTS) >> _RULE_SHIFT if is_limit else 0
 
 
 class _Handle(Owner):
@@ -92,10 +99,10 @@ class Resource:
         left_ns = NEVER if chain.deadline is None else chain.deadline.remaining_ns()
         if left_ns == 0:
             raise self._timeout()
-        return keeping_answer(question[2], self._handle, byref(self._describe(details, left_ns)))
+        call = self._describe(chain, details, left_ns)
+        return keeping_answer(question[2], self._handle, byref(call))
 
-    def _describe(self, details: Details, left_ns: int = NEVER) -> _abi.Call:
-        chain = current_chain()
+    def _describe(self, chain: Chain, details: Details, left_ns: int = NEVER) -> _abi.Call:
         origin, key, cost, inbound, priority = details
         return describe(
             chain.origin if origin is None else utf8("origin", origin),
@@ -119,12 +126,26 @@ class Resource:
         if QUICK_EVENTS <= answer < QUICK_ERROR:
             self.engine._log_events()
 
-    def _rejection(self, answer: int) -> Rejected:
+    def _rejection(self, answer: int, details: Details = NO_DETAILS) -> Rejected:
         """The exception for an answer from `QUICK_REFUSED` up."""
         refusal = self._refusals.get(answer >> _POWER_SHIFT) or self._read_refusal(answer)
         reason, per_second, rule, message = refusal
         seconds = per_second and (answer & _DIGITS_MASK) / per_second
-        return Rejected(self.resource, reason, seconds, rule, message)
+        rejected = Rejected(self.resource, reason, seconds, rule, message)
+        rejected._source = self, current_chain(), details, answer
+        return rejected
+
+    def _quota(self, chain: Chain, details: Details, rule: int = 0) -> Quota | None:
+        call, quota = self._describe(chain, details), _abi.Quota()
+        if checked(_native.guard_quota(self._handle, byref(call), rule, byref(quota))):
+            return None
+        return Quota(quota.limit, quota.remaining, quota.reset_after_ns / 1e9)
+
+    def _refused_quota(self, chain: Chain, details: Details, answer: int) -> Quota | None:
+        try:
+            return self._quota(chain, details, limit_of(answer))
+        except EngineClosed:
+            return None
 
     def _read_refusal(self, answer: int) -> _Refusal:
         if answer >= REFUSED_WITH_EVENTS:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 from . import _native
 from ._abi import QUICK_PERMIT, QUICK_QUEUE, QUICK_REFUSED
 from ._call import Details
-from ._context import remaining_ns
+from ._context import current_chain, remaining_ns
 from ._convert import Owner, checked
 from ._native import keeping_answer
 from ._resource import Resource
@@ -62,7 +62,7 @@ class Waiter:
     def join(self, details: Details) -> None:
         """Takes a place."""
         left_ns, notifier = remaining_ns(), self._notifier and self._notifier._handle
-        call = byref(self._guard._describe(details, left_ns))
+        call = byref(self._guard._describe(current_chain(), details, left_ns))
         handle = self._guard._handle
         self.number = keeping_answer(_native.join_queue, handle, call, left_ns, notifier)
         checked(self.number)

@@ -12,14 +12,15 @@ from .._call import Details, Form, Keys, Priority, priority_number
 from .._context import CHAIN, Chain, Deadline, current_chain
 from .._convert import utf8
 from .._engine import Engine
-from .._errors import EngineError, Rejected, Timeout, refusal_in
+from .._errors import EngineClosed, EngineError, Rejected, Timeout, refusal_in
 from .._events import logger
 from .._guard import Guard
 from .._hooks import hook
 from .._native import begin_call_quick
 from .._permit import Permit, ending_of
+from . import protocol
 from .guards import Guards
-from .protocol import ClientKeys, Response, outcome_of_status, problem_response, timeout_response
+from .protocol import ClientKeys, HeaderStyle, Response, outcome_of_status, problem_response
 from .routes import EXEMPT, Routes
 
 Request = TypeVar("Request")
@@ -37,6 +38,7 @@ class Options(TypedDict, Generic[Request], total=False):
     priority: Callable[[Request], Priority | None] | None
     trusted_proxies: Iterable[str]
     forwarded_header: str
+    quota_headers: HeaderStyle | None
     respond: Callable[[Rejected], Response]
 
 
@@ -144,6 +146,7 @@ class Gate(Generic[Request]):
         priority: Gives a request's priority, which those calls inherit too.
         trusted_proxies: The addresses and networks whose forwarded header names the client.
         forwarded_header: That header.
+        quota_headers: Tells clients their quota: "ietf" (RateLimit), "legacy" (X-) or "both".
         respond: Makes the answer to a refused request.
     """
 
@@ -163,6 +166,7 @@ class Gate(Generic[Request]):
         priority: Callable[[Request], Priority | None] | None = None,
         trusted_proxies: Iterable[str] = (),
         forwarded_header: str = "X-Forwarded-For",
+        quota_headers: HeaderStyle | None = None,
         respond: Callable[[Rejected], Response] = problem_response,
     ) -> None:
         if not isinstance(engine, Engine):
@@ -177,6 +181,7 @@ class Gate(Generic[Request]):
         self._origin = hook("origin", origin)
         self._priority = hook("priority", priority)
         self._respond = hook("respond", respond)
+        self._header_style = protocol.header_style(quota_headers)
         self._clients = ClientKeys(trusted_proxies)
         self._asgi_header = forwarded_header.lower().encode()
         self._wsgi_header = "HTTP_" + forwarded_header.upper().replace("-", "_")
@@ -229,7 +234,7 @@ class Gate(Generic[Request]):
         permit, details = self._ask(visit, guard, request)
         if permit._answer > QUICK_PERMIT:
             permit._take_turn(details)
-        visit.admit(permit)
+        self._let_in(visit, permit, details)
 
     async def _begin_async(self, visit: Visit, resource: str, request: Request) -> None:
         try:
@@ -239,7 +244,12 @@ class Gate(Generic[Request]):
         permit, details = self._ask(visit, guard, request)
         if permit._answer > QUICK_PERMIT:
             await permit._take_turn_async(details)
+        self._let_in(visit, permit, details)
+
+    def _let_in(self, visit: Visit, permit: Permit, details: Details) -> None:
         visit.admit(permit)
+        if style := self._header_style:
+            visit.headers = protocol.quota_headers(style, permit._guard, visit.chain, details)
 
     def _enter(self, visit: Visit, resource: str, request: Request) -> Response | None:
         """Like `_begin`, but gives the answer to a request that is refused."""
@@ -247,6 +257,8 @@ class Gate(Generic[Request]):
             self._begin(visit, resource, request)
         except Rejected as rejected:
             return self._refuse(rejected)
+        except EngineClosed:
+            return _with_length(protocol.closed_response())
         return None
 
     async def _enter_async(self, visit: Visit, resource: str, request: Request) -> Response | None:
@@ -254,19 +266,26 @@ class Gate(Generic[Request]):
             await self._begin_async(visit, resource, request)
         except Rejected as rejected:
             return self._refuse(rejected)
+        except EngineClosed:
+            return _with_length(protocol.closed_response())
         return None
 
     def _refuse(self, rejected: Rejected) -> Response:
-        return _with_length(self._respond(rejected))
+        status, headers, body = self._respond(rejected)
+        if self._header_style and hasattr(rejected, "_source"):
+            guard, chain, details, _ = rejected._source
+            quota = protocol.quota_headers(self._header_style, guard, chain, details, rejected)
+            headers = [*headers, *quota]
+        return _with_length(Response(status, headers, body))
 
     def _answer_for(self, visit: Visit, error: BaseException | None) -> Response | None:
         """The answer for an error that came out of a handler, if the error is one of ours."""
         if error is not None and (rejected := refusal_in(error)):
-            visit.ending = END_INNER_REFUSAL
+            visit.ending, visit.headers = END_INNER_REFUSAL, ()
             return self._refuse(rejected)
         if isinstance(error, Timeout) and visit.permit and visit.permit._rule_remaining_ns() == 0:
             visit.ending = visit.permit._late_ending()
-            return _with_length(timeout_response())
+            return _with_length(protocol.timeout_response())
         return None
 
 

@@ -5,14 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from ctypes import byref, create_string_buffer, string_at
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from .. import _abi, _native
+from .._call import Details
+from .._context import Chain
 from .._convert import Owner, checked, invoke_for_handle, text, to_ns
 from .._errors import Rejected
+from .._resource import Resource, limit_of
 
 outcome_of_status = lru_cache(maxsize=128)(_native.http_outcome)
 
+HeaderStyle: TypeAlias = Literal["ietf", "legacy", "both"]
+_STYLES = {
+    "ietf": _abi.HEADERS_IETF,
+    "legacy": _abi.HEADERS_LEGACY,
+    "both": _abi.HEADERS_IETF | _abi.HEADERS_LEGACY,
+}
 _MAX_CLIENTS = 4096
 _LONGEST_CACHED_HEADER = 256
 
@@ -38,12 +47,23 @@ def refusal_number(rejected: Rejected) -> int:
     return _abi.REASONS.index(rejected.reason) + 1
 
 
+def _retry_ns(rejected: Rejected) -> int:
+    seconds = rejected.retry_after
+    return _abi.NEVER if seconds is None else to_ns("retry_after", seconds)
+
+
 def problem_response(rejected: Rejected) -> Response:
     """The default answer: 429, 403 or 503, with Retry-After and a problem document (RFC 9457)."""
-    seconds, message = rejected.retry_after, (rejected.message or "").encode(errors="replace")
-    retry_ns = _abi.NEVER if seconds is None else to_ns("retry_after", seconds)
+    message = (rejected.message or "").encode(errors="replace")
     native, why = _abi.HttpResponse(), refusal_number(rejected)
-    checked(_native.http_refusal(why, retry_ns, message, len(message), byref(native)))
+    checked(_native.http_refusal(why, _retry_ns(rejected), message, len(message), byref(native)))
+    return _problem(native)
+
+
+def closed_response() -> Response:
+    """The answer while the engine is closed."""
+    native = _abi.HttpResponse()
+    checked(_native.http_refusal(_abi.ERROR_CLOSED, _abi.NEVER, b"", 0, byref(native)))
     return _problem(native)
 
 
@@ -52,6 +72,26 @@ def timeout_response() -> Response:
     native = _abi.HttpResponse()
     checked(_native.http_timed_out(byref(native)))
     return _problem(native)
+
+
+def header_style(style: HeaderStyle | None) -> int:
+    """An `rsl_header_style`, or zero for no headers."""
+    if style is not None and style not in _STYLES:
+        raise ValueError(f"quota_headers is one of {tuple(_STYLES)}, not {style!r}")
+    return 0 if style is None else _STYLES[style]
+
+
+def quota_headers(
+    style: int, guard: Resource, chain: Chain, details: Details, refusal: Rejected | None = None
+) -> list[tuple[str, str]]:
+    """The headers that tell a client of its quota."""
+    rule = retry_ns = 0
+    if refusal is not None and (rule := limit_of(refusal._source[-1])):
+        retry_ns = _retry_ns(refusal)
+    call, headers = byref(guard._describe(chain, details)), _abi.Headers()
+    # If the engine has closed meanwhile, there are none.
+    _native.guard_quota_headers(guard._handle, call, rule, retry_ns, style, byref(headers))
+    return [(item.name.decode(), item.value.decode()) for item in headers.items[: headers.count]]
 
 
 def _latin(value: str) -> tuple[bytes, int]:

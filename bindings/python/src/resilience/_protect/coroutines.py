@@ -38,7 +38,7 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
                 answer = guard._ask(BEGIN, details)
             if answer > QUICK_PERMIT:
                 if answer >= QUICK_REFUSED and policy.fallback is None:
-                    raise guard._rejection(answer)
+                    raise guard._rejection(answer, details)
                 run = Run(policy, function, args, kwargs, details)
                 _, answer = hold(run.permit, answer), 0
                 return await run_async(run)

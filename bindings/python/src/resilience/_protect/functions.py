@@ -51,7 +51,7 @@ def protect_function(policy: Policy, function: Function) -> Function:
                 answer = guard._ask(BEGIN, details)
             if answer > QUICK_PERMIT:
                 if answer >= QUICK_REFUSED and policy.fallback is None and results.is_plain:
-                    raise guard._rejection(answer)
+                    raise guard._rejection(answer, details)
                 result = _NOT_MADE
             else:
                 try:

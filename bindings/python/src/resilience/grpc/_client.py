@@ -226,7 +226,9 @@ class ClientInterceptor(
             try:
                 attempt.begin(facts, cause)
             except Rejected as rejected:
-                raise _Refused(*rejected.args) from cause
+                refused = _Refused(*rejected.args)
+                refused._source = rejected._source
+                raise refused from cause
             except Timeout as late:
                 raise _Late(*late.args) from cause
             try:

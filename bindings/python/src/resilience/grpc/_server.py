@@ -14,7 +14,7 @@ from .._abi import END_CANCELLED, END_DEADLINE, END_IGNORED, END_INNER_REFUSAL
 from .._call import Keys, Priority
 from .._context import CHAIN, Deadline
 from .._engine import Engine
-from .._errors import Rejected, Timeout, refusal_in
+from .._errors import EngineClosed, Rejected, Timeout, refusal_in
 from .._hooks import Function
 from .._http.inbound import Gate, Visit
 from ._status import code_of, number_of, trailers_of, values_in
@@ -85,6 +85,8 @@ class Served(Visit):
             if rejected := refusal_in(error):
                 self.ending, status = END_INNER_REFUSAL, (code_of(rejected), _words(rejected))
                 context.set_trailing_metadata(trailers_of(rejected))
+            elif isinstance(error, EngineClosed):
+                status = grpc.StatusCode.UNAVAILABLE, "the server is closing"
             elif isinstance(error, Timeout):
                 status = grpc.StatusCode.DEADLINE_EXCEEDED, "the call ran out of time"
                 self.status = number_of(status[0])

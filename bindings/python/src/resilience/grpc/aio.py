@@ -95,6 +95,7 @@ def _unsent(error: Rejected | Timeout) -> AioRpcError:
     both: AioRpcError
     if isinstance(error, Rejected):
         both, code, trailers = _Refused.__new__(_Refused), code_of(error), trailers_of(error)
+        both._source = error._source
     else:
         both, code, trailers = _Late.__new__(_Late), grpc.StatusCode.DEADLINE_EXCEEDED, ()
     AioRpcError.__init__(both, code, Metadata(), Metadata(*trailers), str(error))
