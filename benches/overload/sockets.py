@@ -33,7 +33,7 @@ def application() -> Middleware:
 
     async def work(_scope: Scope, _receive: Receive, send: Send) -> None:
         if is_blocking:
-            time.sleep(WORK_SECONDS / POOL)  # noqa: ASYNC251
+            time.sleep(WORK_SECONDS / POOL)
         else:
             async with pool:
                 await asyncio.sleep(WORK_SECONDS)

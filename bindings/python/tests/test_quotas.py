@@ -47,12 +47,16 @@ def test_the_true_cost_takes_the_place_of_the_guess(guard_with):
 
 def test_the_gateway_sells_requests_and_tokens_to_each_key(tmp_path, dependency):
     keys = json.dumps({"one": "ann", "two": "bob"})
-    settings = {"SEGMENT": tmp_path / "segment", "UPSTREAM_URL": dependency.url, "NO_PROXY": "*"}
-    command = "uvicorn --fd {fd} --log-level warning --workers 2 gateway:app"
+    settings = {
+        "RESILIENCE_SHARED": tmp_path / "segment",
+        "UPSTREAM_URL": dependency.url,
+        "NO_PROXY": "*",
+    }
+    command = "uvicorn --fd {fd} --log-level warning --workers 2 app:app"
     command += " --timeout-worker-healthcheck 120"
     dependency.body = json.dumps({"usage": {"total_tokens": 4000}}).encode()
     with (
-        serving(command, ROOT / "examples/python/gateway", API_KEYS=keys, **settings) as port,
+        serving(command, ROOT / "examples/gateway", API_KEYS=keys, **settings) as port,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
     ):
 

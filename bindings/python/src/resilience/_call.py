@@ -86,8 +86,8 @@ class Form:
         self._origin, self._entrance = origin, entrance
         self._inbound, self._priority = inbound, priority
         self._keyless: object = None
-        # Structs with room for one key. A thread takes one out for as long as it uses it.
-        self._spare: list[tuple[object, _abi.Key]] = []
+        # Each is a call, its one key, and that key's bytes. A thread takes one out to use it.
+        self._spare: list[list[Any]] = []
 
     def ask(self, decide: Callable[..., int], guard: object, key: Keys) -> int:
         """The answer of a `_call_quick` function, kept as `keeping_answer` keeps it."""
@@ -102,10 +102,10 @@ class Form:
             spare = self._spare.pop()
         except IndexError:
             call = self._describe(b"")
-            spare = byref(call), call.keys[0]
-        pointer, place = spare
-        place.text__data, place.text__length = data, len(data)
-        (answer,) = starmap(decide, ((guard, pointer),))
+            spare = [byref(call), call.keys[0], None]
+        if spare[2] is not data:
+            spare[1].text__data, spare[1].text__length, spare[2] = data, len(data), data
+        (answer,) = starmap(decide, ((guard, spare[0]),))
         self._spare += (spare,)
         return answer
 

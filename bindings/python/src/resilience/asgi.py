@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, Unpack
 from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN, current_chain
 from ._engine import Engine
+from ._errors import EngineClosed, Rejected
 from ._http import errors, routers
 from ._http.inbound import Gate, Options, Visit
 from ._http.protocol import Response, problem_response
@@ -51,8 +52,9 @@ class _Exchange(Visit):
     __slots__ = ("_cycle", "_gate", "_has_body", "_receive", "_scope", "_send", "is_answered")
 
     def __init__(self, gate: Gate[Scope], scope: Scope, receive: Receive, send: Send) -> None:
-        super().__init__()
-        self._gate, self._scope, self._receive, self._send = gate, scope, receive, send
+        Visit.__init__(self)
+        self._gate, self._scope = gate, scope
+        self._receive, self._send = receive, send
         self._cycle = _CYCLE.get() or _cycle_of(receive, send)
         self._has_body = False
         # Whether our own answer has gone out in place of the application's.
@@ -71,33 +73,32 @@ class _Exchange(Visit):
         message = await self._receive()
         if message["type"] == "http.request":
             self._has_body = not message.get("more_body")
-        elif message["type"] == "websocket.disconnect" or (
-            # A server also reports this as soon as it has the whole response.
-            message["type"] == "http.disconnect" and self.permit and self.permit._live
-        ):
+        elif message["type"].endswith(".disconnect"):
             self._note_leaving(not self._has_body)
         return message
 
     async def send(self, message: Message) -> None:
         if self.is_answered:
             return
-        kind, is_last = message["type"], False
+        kind = message["type"]
         if kind in _STARTS:
-            if message["status"] >= 500:
+            if (status := message["status"]) >= 500:
                 answer = self._gate._answer_for(self, self.take_error())
-                if answer is not None and message["status"] == 500:
+                if answer is not None and status == 500:
                     return await self.answer(answer)
-            self._look_for_client()
-            self.status = message["status"]
+            if self._cycle is not None:
+                self._look_for_client()
+            self.status = status
             if self.headers:
                 message["headers"] = [*message.get("headers", ()), *_encoded(self.headers)]
         elif kind in _BODIES:
-            is_last = not message.get("more_body")
+            if not message.get("more_body"):
+                if self._cycle is not None:
+                    self._look_for_client()
+                # First, so that a client that has its response finds the seat free.
+                self.end()
         elif kind in _HANDSHAKES and not self.status:
-            self.status, is_last = _HANDSHAKES[kind], True
-        if is_last:
-            # First, so that a client that has its response finds the seat free.
-            self._look_for_client()
+            self.status = _HANDSHAKES[kind]
             self.end()
         try:
             await self._send(message)
@@ -125,6 +126,8 @@ class Middleware(Gate[Scope]):
     is asked which of `routes` a request is for.
     """
 
+    _ends_every_visit = True
+
     def __init__(self, app: Application, engine: Engine, **options: Unpack[Options[Scope]]) -> None:
         super().__init__(engine, **options)
         self.app = app
@@ -133,9 +136,11 @@ class Middleware(Gate[Scope]):
         self._is_django_in_use = errors.watch_django()
 
     def _addresses(self, scope: Scope, /) -> tuple[str, str]:
-        client, wanted = scope.get("client"), self._asgi_header
-        lines = [value for name, value in scope.get("headers", ()) if name == wanted]
-        return client[0] if client else "", b",".join(lines).decode("latin-1") if lines else ""
+        client, wanted, forwarded = scope.get("client"), self._asgi_header, ""
+        for name, value in scope.get("headers", ()):
+            if name == wanted:
+                forwarded += ("," if forwarded else "") + value.decode("latin-1")
+        return client[0] if client else "", forwarded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
@@ -145,9 +150,13 @@ class Middleware(Gate[Scope]):
         if self._is_django_in_use:
             scope[errors.VISIT_KEY] = visit
         try:
-            resource = self._name(scope, scope.get("method", "GET"), *self._router(scope))
-            if resource and (refusal := await self._enter_async(visit, resource, scope)):
-                return await visit.answer(refusal)
+            path, template = self._router(scope)
+            if resource := self._name(scope, scope.get("method", "GET"), path, template):
+                try:
+                    if waiting := self._begin_async(visit, resource, scope):
+                        await waiting
+                except (Rejected, EngineClosed) as error:
+                    return await visit.answer(self._turn_away(error))
             await self.app(scope, visit.receive, visit.send)
         except BaseException as error:
             answer = self._answer_for(visit, error)
@@ -159,8 +168,9 @@ class Middleware(Gate[Scope]):
                 await visit.answer(answer)
         finally:
             visit.cut_short()
-            # The visit holds the scope, and would make a cycle with it.
-            scope.pop(errors.VISIT_KEY, None)
+            if self._is_django_in_use:
+                # The visit holds the scope, and would make a cycle with it.
+                scope.pop(errors.VISIT_KEY, None)
             # The collector closes an abandoned coroutine from whatever context it runs in.
             if current_chain() is visit.chain:
                 CHAIN.set(outer)

@@ -17,6 +17,7 @@ from django.utils.module_loading import import_string
 
 from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN
+from ._errors import EngineClosed, Rejected
 from ._http.disconnects import client_watch
 from ._http.errors import has_client_left
 from ._http.inbound import Gate, Visit
@@ -142,4 +143,9 @@ class Middleware(Gate[HttpRequest]):
     async def _admit_async(self, request: Any, *_: object) -> HttpResponse | None:
         if (resource := self._resource_of(request)) is None:
             return None
-        return _response(await self._enter_async(request._resilience_visit, resource, request))
+        try:
+            if waiting := self._begin_async(request._resilience_visit, resource, request):
+                await waiting
+        except (Rejected, EngineClosed) as error:
+            return _response(self._turn_away(error))
+        return None

@@ -5,7 +5,7 @@ resilience.flask.protect(app, engine)
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack, cast
 
 import flask
 
@@ -17,6 +17,8 @@ from .wsgi import _Wrapper
 
 __all__ = ["Response", "problem_response", "protect"]
 
+_current_request = cast("Any", flask.request)._get_current_object
+
 
 class _Extension(_Wrapper[flask.Request]):
     _takes_all_routes = True
@@ -24,15 +26,15 @@ class _Extension(_Wrapper[flask.Request]):
     def _addresses(self, request: flask.Request, /) -> tuple[str, str]:
         return request.remote_addr or "", request.environ.get(self._wsgi_header, "")
 
-    def admit(self, app: flask.Flask) -> flask.Response | None:
-        request = flask.request._get_current_object()  # type: ignore[attr-defined]
+    def admit(self) -> flask.Response | None:
+        request = _current_request()
         # A request context that a test has made comes with no visit.
         if (visit := request.environ.get(errors.VISIT_KEY)) is None:
             return None
         template = request.url_rule and request.url_rule.rule
         resource = self._name(request, request.method, request.path, template)
         refusal = None if resource is None else self._enter(visit, resource, request)
-        return refusal and errors.flask_response(app, refusal)
+        return refusal and errors.flask_response(flask.current_app, refusal)
 
 
 def protect(app: flask.Flask, engine: Engine, **options: Unpack[Options[flask.Request]]) -> None:
@@ -45,5 +47,6 @@ def protect(app: flask.Flask, engine: Engine, **options: Unpack[Options[flask.Re
     extension = app.extensions["resilience"] = _Extension(engine, **options)
     extension.app = app.wsgi_app
     app.wsgi_app = extension  # type: ignore[method-assign]
-    app.before_request_funcs.setdefault(None, []).insert(0, lambda: extension.admit(app))
+    preprocess = app.preprocess_request
+    vars(app)["preprocess_request"] = lambda *context: extension.admit() or preprocess(*context)
     errors.watch_flask(app)

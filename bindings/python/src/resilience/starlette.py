@@ -62,7 +62,8 @@ def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnec
     def build_with_view_of_server() -> asgi.Application:
         # The outermost layer stays Starlette's own, since tracers look for it there.
         stack: Any = build()
-        stack.app = partial(_see_server, stack.app)
+        if len(app.user_middleware) > 1 or getattr(app, "max_body_size", None):
+            stack.app = partial(_see_server, stack.app)
         return cast("asgi.Application", stack)
 
     app.user_middleware.append(Middleware(wrap))

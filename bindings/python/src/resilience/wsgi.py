@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from functools import partial
 from http.client import responses
 from typing import Any, Unpack, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -84,10 +83,13 @@ class _Exchange(Visit):
     __slots__ = ("_gate", "_has_left", "_replacement", "_start_response")
 
     def __init__(self, gate: Gate[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
-        super().__init__()
+        Visit.__init__(self)
         self._gate, self._start_response = gate, start
         self._has_left = client_watch(environ)
         self._replacement: Response | None = None
+
+    def answer_for(self, error: BaseException) -> Response | None:
+        return self._gate._answer_for(self, error)
 
     def start_response(self, status: str, headers: Any, *error: Any, **named: Any) -> Any:
         self.status = int(status[:3])
@@ -100,7 +102,9 @@ class _Exchange(Visit):
         if self._has_left is not None and self.ending is None and self._has_left():
             self.ending = END_CANCELLED
         headers = [*headers, *self.headers] if self.headers else headers
-        return self._start_response(status, headers, *error, **named)
+        if error or named:
+            return self._start_response(status, headers, *error, **named)
+        return self._start_response(status, headers)
 
     def send(self, response: Response, *error: Any, **named: Any) -> list[bytes]:
         line = f"{response.status} {responses.get(response.status, 'Refused')}"
@@ -156,7 +160,6 @@ class _Wrapper(Gate[Request]):
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         visit = environ[errors.VISIT_KEY] = _Exchange(self, environ, start_response)
-        environ[errors.ANSWER_KEY] = partial(self._answer_for, visit)
         outer = visit.chain
         try:
             if (refusal := self._admit(visit, environ)) is not None:
@@ -186,5 +189,6 @@ class Middleware(_Wrapper[WSGIEnvironment]):
         return environ.get("REMOTE_ADDR") or "", environ.get(self._wsgi_header, "")
 
     def _admit(self, visit: Visit, environ: WSGIEnvironment) -> Response | None:
-        resource = self._name(environ, environ["REQUEST_METHOD"], *self._router(environ))
+        path, template = self._router(environ)
+        resource = self._name(environ, environ["REQUEST_METHOD"], path, template)
         return None if resource is None else self._enter(visit, resource, environ)

@@ -10,9 +10,8 @@ from .._abi import END_IGNORED
 from .._errors import Rejected
 from .protocol import Response
 
-ANSWER_KEY = "resilience.answer"
-"""In an `environ` or a `scope`: a function from a handler's error to our answer for it, or None."""
 VISIT_KEY = "resilience.visit"
+"""Where an `environ` or a `scope` has its request's visit."""
 
 
 def flask_response(app: Any, response: Response) -> Any:
@@ -28,8 +27,8 @@ def watch_flask(app: Any) -> None:
     handle: Callable[[Exception], object] = app.handle_user_exception
 
     def handle_user_exception(error: Exception) -> object:
-        answer = request.environ.get(ANSWER_KEY)
-        response = answer and answer(error)
+        visit = request.environ.get(VISIT_KEY)
+        response = visit and visit.answer_for(error)
         if response is None or isinstance(error, HTTPException):
             return handle(error)
         for scope in (None, *request.blueprints):

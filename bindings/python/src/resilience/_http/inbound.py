@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Generic, TypedDict, TypeVar
 
-from .._abi import END_IGNORED, END_INNER_REFUSAL, FAILURE, QUICK_PERMIT, QUICK_REFUSED
-from .._call import Details, Form, Keys, Priority, priority_number
+from .._abi import (
+    END_IGNORED,
+    END_INNER_REFUSAL,
+    FAILURE,
+    QUICK_EVENTS,
+    QUICK_PERMIT,
+    QUICK_REFUSED,
+)
+from .._call import Form, Keys, Priority, priority_number
 from .._context import CHAIN, Chain, Deadline, current_chain
 from .._convert import utf8
 from .._engine import Engine
@@ -16,8 +23,8 @@ from .._errors import EngineClosed, EngineError, Rejected, Timeout, refusal_in
 from .._events import logger
 from .._guard import Guard
 from .._hooks import hook
-from .._native import begin_call_quick
-from .._permit import Permit, ending_of
+from .._native import begin_call_quick, exit_quick
+from .._permit import Permit, ending_of, hold
 from . import protocol
 from .guards import Guards
 from .protocol import ClientKeys, HeaderStyle, Response, outcome_of_status, problem_response
@@ -59,15 +66,29 @@ def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
 class Visit:
     """One request, from before its route is known until its response ends."""
 
-    __slots__ = ("chain", "deadline", "ending", "error", "headers", "permit", "status")
+    __slots__ = (
+        "chain",
+        "deadline",
+        "ending",
+        "error",
+        "guard",
+        "headers",
+        "outcome_of",
+        "permit",
+        "short",
+        "status",
+    )
+    guard: Guard
 
     def __init__(self) -> None:
         self.chain = current_chain()
-        # It stays None if the request is exempt or refused.
+        # It stays None if the request is exempt or refused, or has a `short` permit of `guard`.
         self.permit: Permit | None = None
+        self.short = 0
         # The client's own, if the protocol carries one.
         self.deadline: Deadline | None = None
         self.status = 0
+        self.outcome_of: Callable[[int], int] = outcome_of_status
         # What happened, if the status does not tell it.
         self.ending: int | None = None
         # The error behind a 500, if the framework has told of it.
@@ -91,6 +112,14 @@ class Visit:
 
     def end(self, error: BaseException | None = None) -> None:
         """Ends it, unless it has ended."""
+        if short := self.short:
+            guard = self.guard
+            if self.ending is None and error is None:
+                outcome, self.short = self.outcome_of(self.status), 0
+                if (answer := exit_quick(guard._handle, short, outcome)) >= QUICK_EVENTS:
+                    guard._ended(answer)
+                return
+            self.permit, self.short = hold(Permit(guard), short), 0
         if (permit := self.permit) is None or not permit._live:
             return
         if self.chain.deadline is not None:
@@ -101,16 +130,12 @@ class Visit:
         elif error is not None:
             permit._report(ending_of(error))
         else:
-            permit._end(self.outcome())
-
-    def outcome(self) -> int:
-        """How its status counts."""
-        return outcome_of_status(self.status)
+            permit._end(self.outcome_of(self.status))
 
     def cut_short(self) -> None:
         """Ends a response that its client did not wait for. A failure stays one."""
-        if self.permit is not None and self.permit._live:
-            if self.ending is None and self.outcome() != FAILURE:
+        if self.short or (self.permit is not None and self.permit._live):
+            if self.ending is None and self.outcome_of(self.status) != FAILURE:
                 self.ending = END_IGNORED
             self.end()
 
@@ -120,7 +145,8 @@ class Visit:
         while True:
             token = CHAIN.set(self.chain)
             try:
-                chunks = chunks or iter(body)
+                if chunks is None:
+                    chunks = iter(body)
                 chunk = next(chunks, None)
             except BaseException as error:
                 self.end(error)
@@ -152,6 +178,8 @@ class Gate(Generic[Request]):
 
     # Whether each of the framework's routes is a resource, with no need to list it.
     _takes_all_routes = False
+    # If so, a plain admission needs no `Permit`, whose finaliser would end one that is dropped.
+    _ends_every_visit = False
 
     def __init__(
         self,
@@ -177,7 +205,7 @@ class Gate(Generic[Request]):
         for name in filter(None, [*self._routes.names(), default]):
             self._guards.get(name)
         self._resource = hook("resource", resource)
-        self._key = hook("key", key) or self._client_key
+        self._key = hook("key", key)
         self._origin = hook("origin", origin)
         self._priority = hook("priority", priority)
         self._respond = hook("respond", respond)
@@ -191,8 +219,8 @@ class Gate(Generic[Request]):
         """The peer's address, and the forwarded header."""
         raise NotImplementedError
 
-    def _client_key(self, request: Request, /) -> Keys:
-        key = self._clients.of(*self._addresses(request))
+    def _new_client_key(self, addresses: tuple[str, str]) -> Keys:
+        key = self._clients.of(*addresses)
         if key is None and not self._has_lacked_an_address:
             self._has_lacked_an_address = True
             logger().warning(
@@ -212,63 +240,82 @@ class Gate(Generic[Request]):
             return chosen
         return name or self._default
 
-    def _ask(self, visit: Visit, guard: Guard, request: Request) -> tuple[Permit, Details]:
+    def _try_to_begin(self, visit: Visit, guard: Guard, request: Request) -> Permit | None:
+        """Asks for a request's admission, and gives its permit if that needs more attention."""
         origin, priority = self._origin, self._priority
         form, chain = _way_in(
             origin and origin(request), guard.resource, priority and priority(request)
         )
-        key, permit = self._key(request), Permit(guard)
-        visit.chain = chain if visit.deadline is None else chain.under(visit.deadline)
-        CHAIN.set(visit.chain)
-        answer = permit._answer = form.ask(begin_call_quick, guard._handle, key)
+        key: Keys
+        if self._key is not None:
+            key = self._key(request)
+        elif not (key := self._clients.known(addresses := self._addresses(request))):
+            key = self._new_client_key(addresses)
+        permit = None if self._ends_every_visit else Permit(guard)
+        chain = visit.chain = chain if visit.deadline is None else chain.under(visit.deadline)
+        CHAIN.set(chain)
+        answer = form.ask(begin_call_quick, guard._handle, key)
+        is_plain = answer <= QUICK_PERMIT and not self._header_style
+        if permit is None:
+            if is_plain:
+                visit.guard, visit.short = guard, answer
+                return None
+            permit = Permit(guard)
+        permit._answer = answer
         if answer < QUICK_REFUSED:
             permit._live[0] = answer & QUICK_PERMIT
-        return permit, (None, key, 1, True, 0)
+        if is_plain:
+            visit.permit = permit
+            return None
+        permit._call = chain, (None, key, 1, True, 0)
+        return permit
 
     def _begin(self, visit: Visit, resource: str, request: Request) -> None:
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
         try:
-            guard = self._guards.get(resource)
+            guard = self._guards.known(resource) or self._guards.get(resource)
         except EngineError as error:
             raise _refusal_for_no_room(resource, error) from error
-        permit, details = self._ask(visit, guard, request)
-        if permit._answer > QUICK_PERMIT:
-            permit._take_turn(details)
-        self._let_in(visit, permit, details)
+        if permit := self._try_to_begin(visit, guard, request):
+            permit._take_turn(permit._call[1])
+            self._let_in(visit, permit)
 
-    async def _begin_async(self, visit: Visit, resource: str, request: Request) -> None:
+    def _begin_async(self, visit: Visit, resource: str, request: Request) -> Awaitable[None] | None:
+        """Like `_begin`. It gives something to await unless the request is admitted at once."""
+        if (guard := self._guards.known(resource)) is None:
+            return self._begin_with_new_guard(visit, resource, request)
+        permit = self._try_to_begin(visit, guard, request)
+        return None if permit is None else self._take_turn_async(visit, permit)
+
+    async def _begin_with_new_guard(self, visit: Visit, resource: str, request: Request) -> None:
         try:
-            guard = self._guards.known(resource) or await self._guards.get_async(resource)
+            guard = await self._guards.get_async(resource)
         except EngineError as error:
             raise _refusal_for_no_room(resource, error) from error
-        permit, details = self._ask(visit, guard, request)
-        if permit._answer > QUICK_PERMIT:
-            await permit._take_turn_async(details)
-        self._let_in(visit, permit, details)
+        if permit := self._try_to_begin(visit, guard, request):
+            await self._take_turn_async(visit, permit)
 
-    def _let_in(self, visit: Visit, permit: Permit, details: Details) -> None:
+    async def _take_turn_async(self, visit: Visit, permit: Permit) -> None:
+        await permit._take_turn_async(permit._call[1])
+        self._let_in(visit, permit)
+
+    def _let_in(self, visit: Visit, permit: Permit) -> None:
         visit.admit(permit)
-        if style := self._header_style:
-            visit.headers = protocol.quota_headers(style, permit._guard, visit.chain, details)
+        if self._header_style:
+            visit.headers = protocol.quota_headers(self._header_style, permit._guard, *permit._call)
 
     def _enter(self, visit: Visit, resource: str, request: Request) -> Response | None:
-        """Like `_begin`, but gives the answer to a request that is refused."""
+        """Like `_begin`, but gives the answer to a request that is not admitted."""
         try:
             self._begin(visit, resource, request)
-        except Rejected as rejected:
-            return self._refuse(rejected)
-        except EngineClosed:
-            return _with_length(protocol.closed_response())
+        except (Rejected, EngineClosed) as error:
+            return self._turn_away(error)
         return None
 
-    async def _enter_async(self, visit: Visit, resource: str, request: Request) -> Response | None:
-        try:
-            await self._begin_async(visit, resource, request)
-        except Rejected as rejected:
-            return self._refuse(rejected)
-        except EngineClosed:
-            return _with_length(protocol.closed_response())
-        return None
+    def _turn_away(self, error: Rejected | EngineClosed) -> Response:
+        if isinstance(error, Rejected):
+            return self._refuse(error)
+        return _with_length(protocol.closed_response())
 
     def _refuse(self, rejected: Rejected) -> Response:
         status, headers, body = self._respond(rejected)

@@ -115,7 +115,7 @@ def retry_after_ns(value: str, date: str) -> int:
 class ClientKeys(Owner):
     """Finds the default key of a request."""
 
-    __slots__ = ("_known",)
+    __slots__ = ("_known", "known")
     _free = _native.http_proxies_free
 
     def __init__(self, trusted_proxies: Iterable[str]) -> None:
@@ -125,6 +125,7 @@ class ClientKeys(Owner):
         proxies = text("trusted_proxies", ",".join(listed))
         self._handle = invoke_for_handle(_native.http_proxies_new, proxies)
         self._known: dict[tuple[str, str], bytes] = {}
+        self.known = self._known.get
 
     def of(self, peer: str, forwarded: str) -> bytes | None:
         """The key of the client behind a peer and its forwarded header, if there is an address."""

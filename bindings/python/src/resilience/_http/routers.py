@@ -118,11 +118,15 @@ class _StarletteRouter:
 
     def __init__(self, app: Any) -> None:
         self._app = app
+        self._router = getattr(app, "router", app)
+        self._root = getattr(app, "root_path", None)
         self._known: dict[object, str] = {}
 
     def ask(self, scope: Request) -> tuple[str, str | None]:
-        scope = _rooted(self._app, scope)
-        path, routes = asgi_path(scope), self._app.routes
+        if self._root:
+            scope = _rooted(self._app, scope)
+        path = asgi_path(scope) if scope.get("root_path") else scope["path"]
+        routes = self._router.routes
         request = scope.get("method"), path, len(routes)
         template = self._known.get(request)
         if template is None:

@@ -112,8 +112,8 @@ class Routes:
 
     def find(self, method: str, path: str, template: str | None) -> str | None:
         """A request's resource, `EXEMPT` or None. `template` is its framework's choice."""
-        if self.is_empty and not self._takes_all:
-            return None
+        if self.is_empty:
+            return template and self._by_template(method, template) if self._takes_all else None
         method = method.upper()
         name = None if template is None else self._by_template(method, template)
         if name == EXEMPT:

@@ -68,13 +68,11 @@ class Served(Visit):
     def __init__(self, engine: Engine, context: Any) -> None:
         super().__init__()
         self.context = context if hasattr(context, "code") else _Recorder(context)
+        self.outcome_of = _native.grpc_outcome
         self.has_answered = False
         seconds = context.time_remaining()
         if seconds is not None and seconds < _NO_DEADLINE_SECONDS:
             self.deadline = Deadline(engine, round(seconds * 1e9), None)
-
-    def outcome(self) -> int:
-        return _native.grpc_outcome(self.status)
 
     def settle(self, error: BaseException | None) -> Status | None:
         """Ends the call, and gives the status for an error of ours that came out of its handler."""

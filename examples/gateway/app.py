@@ -1,6 +1,6 @@
 """A gateway that sells requests and tokens a minute, in front of a language model's API.
 
-API_KEYS='{"secret": "ann"}' UPSTREAM_URL=http://127.0.0.1:9000 uvicorn --workers 4 gateway:app
+API_KEYS='{"secret": "ann"}' UPSTREAM_URL=http://127.0.0.1:9000 uvicorn --workers 4 app:app
 """
 
 import json
@@ -23,7 +23,7 @@ CHARACTERS_IN_A_TOKEN = 4
 KEY_NAMES: dict[str, str] = json.loads(os.environ["API_KEYS"])
 
 rules = Path(__file__).with_name("rules.toml")
-engine = resilience.Engine(rules, shared=os.environ.get("SEGMENT", "gateway"))
+engine = resilience.Engine(rules, shared=os.environ.get("RESILIENCE_SHARED", "gateway"))
 tokens = engine.guard("tokens")
 upstream = resilience.httpx.protect(
     httpx.AsyncClient(base_url=os.environ["UPSTREAM_URL"], timeout=None),
