@@ -4,6 +4,7 @@ package resilience
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -56,6 +57,16 @@ type request struct {
 	// isRefused holds if the latest call made for the request was refused, and got no fallback. An
 	// error that the request is then answered with is ours, and says nothing of its handler.
 	isRefused atomic.Bool
+}
+
+// complete fills in what a call leaves to its context. A nil chain has nothing to give.
+func (c *chain) complete(call Call) Call {
+	if c != nil {
+		call.Origin = cmp.Or(call.Origin, c.origin)
+		call.Entrance = cmp.Or(call.Entrance, c.entrance)
+		call.Priority = cmp.Or(call.Priority, c.priority)
+	}
+	return call
 }
 
 func (c *chain) noteRefusal(isRefused bool) {

@@ -13,6 +13,11 @@ typedef enum {
     GO_JOIN,
     // It succeeds in the same step, gets a permit if it has to wait for its turn, or gets GO_QUEUE.
     GO_WAIT,
+    // These ask about a call's limits, and their answer is that of a go_inquiry.
+    GO_QUOTA,
+    GO_CHARGE,
+    GO_RESET,
+    GO_HEADERS,
 } go_mode;
 
 // A status beside the library's: the call has to wait for a seat.
@@ -25,6 +30,17 @@ typedef struct {
     uintptr_t notifier;
     int64_t waiter;
 } go_answer;
+
+// The arguments and results of the modes that ask about limits. Calls need not clear all this.
+typedef struct {
+    go_answer answer;
+    rsl_permit permit;
+    uint64_t retry_after_ns;
+    uint32_t rule, cost;
+    rsl_header_style style;
+    rsl_quota quota;
+    rsl_headers headers;
+} go_inquiry;
 
 // Room for an rsl_key. It comes in with the key's length in its first word.
 typedef struct {
@@ -59,11 +75,20 @@ static inline rsl_status go_unpack(rsl_guard *guard, go_mode mode, rsl_quick qui
     return permit < 0 ? permit : RSL_OK;
 }
 
+static inline rsl_status go_inquire(rsl_guard *guard, go_mode mode, const rsl_call *call,
+                                    go_inquiry *it) {
+    if (mode == GO_QUOTA) return rsl_guard_quota(guard, call, it->rule, &it->quota);
+    if (mode == GO_CHARGE) return rsl_guard_charge(guard, it->permit, call, it->cost);
+    if (mode == GO_RESET) return rsl_guard_reset(guard, call);
+    return rsl_guard_quota_headers(guard, call, it->rule, it->retry_after_ns, it->style, &it->headers);
+}
+
 static inline rsl_status go_ask(uintptr_t address, go_mode mode, const rsl_call *call,
                                 go_answer *answer) {
     rsl_guard *guard = (rsl_guard *)address;
     if (mode == GO_ALLOW) return rsl_guard_allow(guard, call, &answer->verdict);
     if (mode == GO_ENTER) return rsl_guard_enter(guard, call, &answer->verdict);
+    if (mode >= GO_QUOTA) return go_inquire(guard, mode, call, (go_inquiry *)answer);
     if (mode == GO_JOIN) {
         rsl_notifier *notifier = (rsl_notifier *)answer->notifier;
         answer->waiter = rsl_guard_join_queue(guard, call, answer->remaining_ns, notifier);

@@ -114,7 +114,7 @@ func repeat[T any](
 			continue
 		}
 		if refusal, isRefusal := err.(*RejectedError); isRefusal && previous != nil {
-			err = &RejectedError{refusal.grounds, refusal.retryAfterNs, previous}
+			err = &RejectedError{refusal.grounds, refusal.retryAfterNs, previous, refusal.inherited}
 		}
 		if !next.isFallback() {
 			return value, err

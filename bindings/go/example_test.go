@@ -93,6 +93,22 @@ func ExampleDoWith() {
 	// Output: -1 <nil> 3s
 }
 
+func ExamplePermit_Charge() {
+	engine := must(resilience.Open(resilience.Text(`limit = [{resource = "tokens", rate = "9000/min", per = "key"}]`), nil))
+	defer engine.Close()
+	tokens := must(engine.Guard("tokens"))
+
+	call := resilience.Call{Keys: []string{"ann"}, Cost: 50}
+	permit, err := tokens.EnterWith(call)
+	if err == nil {
+		permit.Charge(call, 700) // The true cost, known after the work.
+		permit.Succeed()
+	}
+	quota, err := tokens.Quota(call)
+	fmt.Println(quota.Remaining, "of", quota.Limit, err)
+	// Output: 8300 of 9000 <nil>
+}
+
 func ExampleEngine_Middleware() {
 	engine := must(resilience.Open(resilience.Text(`
 		limit = [{resource = "GET /search", rate = "1/h", per = "key"}]

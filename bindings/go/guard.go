@@ -64,7 +64,7 @@ func (g *Guard) Resource() string { return g.resource }
 func (g *Guard) AllowWith(call Call) error {
 	var given answer
 	if code := g.ask(toAllow, &call, &given); code != C.RSL_OK {
-		return g.declined(code, &given)
+		return g.declined(code, &given, nil)
 	}
 	return nil
 }
@@ -100,7 +100,9 @@ func (g *Guard) AcquireWith(ctx context.Context, call Call) (Permit, error) {
 		return Permit{}, err
 	}
 	given.verdict.wait_ns = 0
-	return g.permitOf(C.RSL_OK, &given)
+	permit, err := g.permitOf(C.RSL_OK, &given)
+	permit.inherited = chainOf(ctx)
+	return permit, err
 }
 
 // await admits a call under a context, and waits for its seat and its turn. A nil call is the
@@ -118,9 +120,7 @@ func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) 
 		if call != nil {
 			whole = *call
 		}
-		whole.Origin = cmp.Or(whole.Origin, inherited.origin)
-		whole.Entrance = cmp.Or(whole.Entrance, inherited.entrance)
-		whole.Priority = cmp.Or(whole.Priority, inherited.priority)
+		whole = inherited.complete(whole)
 		whole.MaxWait = min(cmp.Or(whole.MaxWait, Forever), left)
 		call = &whole
 	}
@@ -133,7 +133,7 @@ func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) 
 	}
 	inherited.noteRefusal(code > C.RSL_OK)
 	if code != C.RSL_OK {
-		return g.declined(code, given)
+		return g.declined(code, given, inherited)
 	}
 	if given.verdict.wait_ns == 0 {
 		return nil

@@ -28,6 +28,8 @@ type MiddlewareOptions struct {
 	TrustedProxies []string
 	// ForwardedHeader is the header that those proxies write. By default it is X-Forwarded-For.
 	ForwardedHeader string
+	// QuotaHeaders tell each client where it stands with its tightest limit. By default none are sent.
+	QuotaHeaders HeaderStyle
 	// Refuse answers a request that is not served. By default it is [Refuse].
 	Refuse func(http.ResponseWriter, *http.Request, error)
 }
@@ -199,6 +201,11 @@ func (h *guardedHandler) serve(
 	guard, err := h.engine.Guard(resources[0])
 	if err == nil {
 		err = guard.beginInbound(ctx, call, &a)
+		if refusal, _ := err.(*RejectedError); h.QuotaHeaders != 0 {
+			whole := chainOf(ctx).complete(call)
+			whole.Entrance, whole.Inbound = cmp.Or(whole.Entrance, guard.resource), chainOf(ctx).request == nil
+			guard.setQuotaHeaders(w.Header(), h.QuotaHeaders, whole, refusal)
+		}
 	}
 	if err != nil {
 		h.Refuse(w, r, err)

@@ -21,25 +21,26 @@ type Options struct {
 	Seed *uint64
 	// LockTimeout is how long opening, loading and making a guard wait for another writer: 5 s.
 	LockTimeout time.Duration
-	// Capacities size the engine's tables, which never grow.
+	// Capacities bound the engine's tables.
 	Capacities Capacities
 }
 
-// Capacities are the sizes of an engine's tables. Zero asks for the default.
+// Capacities are the ceilings of an engine's tables, which take memory only as they fill. Zero asks
+// for the default.
 type Capacities struct {
-	// Resources that have state at one time: 1,024, or twice what the rules name.
+	// Resources that have state at one time: 24,576, or twice what the rules name.
 	Resources uint32
-	// Rules of all sources: 2,048, or twice as many as there are.
+	// Rules of all sources: 200,000.
 	Rules uint32
-	// Keys that are in debt or in flight at one time: 65,536.
+	// Keys that are in debt or in flight at one time: 1,000,000.
 	Keys uint32
-	// Permits are the calls in flight: 16,384.
+	// Permits are the calls in flight: 131,072.
 	Permits uint32
-	// Processes attached to a shared segment: 256.
+	// Processes attached to a shared segment: 4,087.
 	Processes uint32
 	// Holds are the bulkheads and breakers that one call can pass through: 10.
 	Holds uint32
-	// Stripes are the calls of one resource that update its statistics without atomics: 2.
+	// Stripes are the rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
 	Stripes uint32
 }
 

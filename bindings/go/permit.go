@@ -25,14 +25,15 @@ type Permit struct {
 	guard         *Guard
 	id            C.rsl_permit
 	wait, timeout time.Duration
+	inherited     *chain
 }
 
 func (g *Guard) permitOf(code C.rsl_status, given *answer) (Permit, error) {
 	if code != C.RSL_OK {
-		return Permit{}, g.declined(code, given)
+		return Permit{}, g.declined(code, given, nil)
 	}
 	verdict := &given.verdict
-	return Permit{g, verdict.permit, durationOf(verdict.wait_ns), durationOf(verdict.timeout_ns)}, nil
+	return Permit{g, verdict.permit, durationOf(verdict.wait_ns), durationOf(verdict.timeout_ns), nil}, nil
 }
 
 // Wait is how long after its admission the work may start.

@@ -30,10 +30,12 @@ type RejectedError struct {
 	*grounds
 	retryAfterNs C.uint64_t
 	cause        error
+	inherited    *chain
 }
 
 // grounds are what all of one rule's refusals of one resource have in common.
 type grounds struct {
+	guard                           *Guard
 	status                          C.rsl_status
 	ruleID                          C.uint32_t
 	reason, resource, rule, message string
@@ -85,15 +87,15 @@ func (e *RejectedError) Error() string {
 }
 
 // declined makes an error of an answer that admits nothing.
-func (g *Guard) declined(code C.rsl_status, given *answer) error {
+func (g *Guard) declined(code C.rsl_status, given *answer, inherited *chain) error {
 	if code < 0 {
 		return status(code)
 	}
-	return &RejectedError{g.groundsOf(code, given.verdict.rule), given.verdict.retry_after_ns, nil}
+	return &RejectedError{g.groundsOf(code, given.verdict.rule), given.verdict.retry_after_ns, nil, inherited}
 }
 
 func (g *Guard) noRoom() error {
-	return &RejectedError{g.groundsOf(C.RSL_REFUSED_CAPACITY, 0), C.RSL_NEVER, nil}
+	return &RejectedError{g.groundsOf(C.RSL_REFUSED_CAPACITY, 0), C.RSL_NEVER, nil, nil}
 }
 
 // groundsOf spares a refusal a second crossing: a rule's id always stands for the same words.
@@ -108,6 +110,7 @@ func (g *Guard) groundsOf(code C.rsl_status, ruleID C.uint32_t) *grounds {
 	C.rsl_guard_label(g.handle, ruleID, &label)
 	runtime.KeepAlive(g)
 	found := &grounds{
+		guard:    g,
 		status:   code,
 		ruleID:   ruleID,
 		reason:   C.GoString(C.rsl_reason_name(code)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
-use resilience::http::{ClientKey, FORWARDED_HEADER, TrustedProxies};
+use resilience::http::{ClientKey, FORWARDED_HEADER, HeaderStyle, TrustedProxies};
 use resilience::{Engine, Error, Priority};
 use tower_layer::Layer;
 
@@ -32,6 +32,7 @@ pub(crate) struct Settings {
     pub(crate) key: Reader<String>,
     pub(crate) origin: Reader<String>,
     pub(crate) priority: Reader<Priority>,
+    pub(crate) quota_headers: Option<HeaderStyle>,
 }
 
 impl GuardLayer {
@@ -46,6 +47,7 @@ impl GuardLayer {
             key: None,
             origin: None,
             priority: None,
+            quota_headers: None,
         };
         Self { resources: Arc::new(Resources::new(engine.clone())), settings: Arc::new(settings) }
     }
@@ -71,7 +73,13 @@ impl GuardLayer {
         self.with(|settings| settings.forwarded_header = name)
     }
 
+    /// Tells each client where it stands with its tightest limit.
+    pub fn quota_headers(self, style: HeaderStyle) -> Self {
+        self.with(|settings| settings.quota_headers = Some(style))
+    }
+
     /// Gives the address of a request's peer, in place of axum's `ConnectInfo<SocketAddr>`.
+    /// `None` stands for a peer on a Unix socket, which is always a trusted proxy.
     pub fn peer(self, read: impl Fn(&Parts) -> Option<IpAddr> + Send + Sync + 'static) -> Self {
         self.with(|settings| settings.peer = Some(Arc::new(read)))
     }
@@ -102,11 +110,18 @@ impl GuardLayer {
 
 impl Settings {
     pub(crate) fn client_key(&self, request: &Parts) -> Option<ClientKey> {
-        let peer = self.peer.as_ref().map_or_else(|| connected_peer(request), |read| read(request));
+        let peer = match &self.peer {
+            Some(read) => read(request),
+            None => Some(connected_peer(request)?),
+        };
         let lines: Vec<&[u8]> = (request.headers.get_all(&self.forwarded_header).iter())
             .map(HeaderValue::as_bytes)
             .collect();
-        Some(self.proxies.client_key_of(peer?, &lines.join(&b',')))
+        let forwarded = lines.join(&b',');
+        match peer {
+            Some(address) => Some(self.proxies.client_key_of(address, &forwarded)),
+            None => self.proxies.client_key(b"unix:", &forwarded),
+        }
     }
 }
 

@@ -7,10 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
 use http_body::Body;
-use resilience::http::{Problem, outcome};
-use resilience::{Call, Ending, Error, Key, Outcome, Priority, current_priority, prioritized};
+use resilience::http::{HeaderStyle, Problem, outcome};
+use resilience::{
+    Call, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected, current_priority,
+    prioritized,
+};
 use tower_service::Service;
 
 use crate::body::Held;
@@ -79,32 +82,45 @@ where
                 return Ok(response.map(|body| GuardedBody::new(body, None, None)));
             }
             let (description, mut held) = (Description::new(&layer, &parts), Held::new());
-            let timeout = match admit(&layer, &mut parts, &description, &mut held).await {
-                Ok(timeout) => timeout,
-                Err(error) => return Ok(Refusal(error).to_response().map(GuardedBody::problem)),
-            };
-
-            let is_head = parts.method == Method::HEAD;
-            let work = prioritized(description.priority, async move {
-                inner.call(Request::from_parts(parts, body)).await
-            });
-            held.start();
-            let finished = match timeout {
-                Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
-                None => Some(work.await),
-            };
-            match finished {
-                Some(Ok(response)) => Ok(hold_for_body(response, held, is_head)),
-                Some(Err(error)) => {
-                    held.ending = Ending::Raised;
-                    Err(error)
+            let mut headers = HeaderMap::new();
+            let admitted = admit(&layer, &mut parts, &description, &mut held, &mut headers).await;
+            let mut response = match admitted {
+                Ok(timeout) => {
+                    let is_head = parts.method == Method::HEAD;
+                    let work = async move { inner.call(Request::from_parts(parts, body)).await };
+                    serve(prioritized(description.priority, work), held, timeout, is_head).await?
                 }
-                None => {
-                    held.ending = Ending::TimedOut;
-                    Ok(response_of(Problem::timed_out()).map(GuardedBody::problem))
-                }
+                Err(error) => Refusal(error).to_response().map(GuardedBody::problem),
+            };
+            for (name, value) in &headers {
+                response.headers_mut().entry(name).or_insert_with(|| value.clone());
             }
+            Ok(response)
         })
+    }
+}
+
+async fn serve<B: Body, E>(
+    work: impl Future<Output = Result<Response<B>, E>>,
+    mut held: Held,
+    timeout: Option<Duration>,
+    is_head: bool,
+) -> Result<Response<GuardedBody<B>>, E> {
+    held.start();
+    let finished = match timeout {
+        Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
+        None => Some(work.await),
+    };
+    match finished {
+        Some(Ok(response)) => Ok(hold_for_body(response, held, is_head)),
+        Some(Err(error)) => {
+            held.ending = Ending::Raised;
+            Err(error)
+        }
+        None => {
+            held.ending = Ending::TimedOut;
+            Ok(response_of(Problem::timed_out()).map(GuardedBody::problem))
+        }
     }
 }
 
@@ -114,6 +130,7 @@ async fn admit(
     request: &mut Parts,
     description: &Description,
     held: &mut Held,
+    headers: &mut HeaderMap,
 ) -> Result<Option<Duration>, Error> {
     let named = layer.settings.resource.as_ref().and_then(|read| read(request));
     let resources = named.map_or_else(|| layer.resources.of(request), |name| Ok(vec![name]))?;
@@ -125,9 +142,16 @@ async fn admit(
         }
         let guard = layer.resources.guard(&resource)?;
         // A request that passes two guards counts once in the system rules.
-        let entering =
-            guard.enter_async(&Call { inbound: charged.is_empty(), ..description.call() }, None);
-        let permit = entering.await?;
+        let inbound = charged.is_empty();
+        let call = || Call { inbound, ..description.call() };
+        let entering = guard.enter_async(&call(), None);
+        let entered = entering.await;
+        if let Some(style) = layer.settings.quota_headers {
+            let refusal = entered.as_ref().err().and_then(Error::rejected);
+            // A quota that cannot be read is no reason to refuse the request.
+            _ = add_quota_headers(headers, &guard, &call(), refusal, style);
+        }
+        let permit = entered?;
         let wait = permit.wait();
         timeout = timeout.into_iter().chain(permit.timeout()).min();
         held.add(guard, permit.into_id());
@@ -138,6 +162,25 @@ async fn admit(
     }
     request.extensions.insert(Charged(charged));
     Ok(timeout)
+}
+
+fn add_quota_headers(
+    headers: &mut HeaderMap,
+    guard: &Guard,
+    call: &Call<'_>,
+    refusal: Option<&Rejected>,
+    style: HeaderStyle,
+) -> Result<(), Error> {
+    let refused = match refusal.filter(|refusal| refusal.reason() == Reason::Limit) {
+        Some(refusal) => refusal.quota(call)?.map(|quota| (quota.rule, refusal.retry_after())),
+        None => None,
+    };
+    for (name, value) in guard.quota_headers(call, refused, style)? {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
+            headers.insert(name, value);
+        }
+    }
+    Ok(())
 }
 
 fn hold_for_body<B: Body>(

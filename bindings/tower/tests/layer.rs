@@ -170,3 +170,16 @@ async fn a_handler_inherits_its_requests_priority() {
     assert_eq!(send(&mut app, "GET /?low").await.headers()["priority"], "low");
     assert_eq!(send(&mut app, "GET /").await.headers()["priority"], "normal");
 }
+
+#[tokio::test]
+async fn a_quota_is_sent_with_a_response_and_with_a_refusal() {
+    let (engine, _) = open("limit = [{resource = '/', rate = '2/min', per = 'key'}]");
+    let layer = GuardLayer::new(&engine).quota_headers(resilience::http::HeaderStyle::Both);
+    let mut app = Router::new().route("/", get(())).layer(layer);
+    for (status, remaining) in [(200, "1"), (200, "0"), (429, "0")] {
+        let response = send(&mut app, "GET /").await;
+        assert_eq!(response.status(), status);
+        assert_eq!(response.headers()["x-ratelimit-remaining"], remaining);
+        assert!(response.headers().contains_key("ratelimit-policy"));
+    }
+}
