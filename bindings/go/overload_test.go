@@ -54,3 +54,12 @@ func TestNestedCallsInheritAPriorityAndGoFirstInAQueue(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAutomaticBulkheadShowsItsSize(t *testing.T) {
+	rules := must(resilience.Build(resilience.Rule{
+		Kind: "bulkhead", Settings: resilience.Settings{"resource": "r", "max": "auto", "at_most": 5},
+	}))
+	engine := open(t, rules, nil)
+	equal(t, must(must(engine.Guard("r")).Stats()).AutoMax, 5)
+	equal(t, must(engine.Stats()).Resources[0].AutoMax, 5)
+}

@@ -57,6 +57,8 @@ type ResourceStats struct {
 	// Recovered calls were ended on behalf of a dead process.
 	Recovered  uint64 `json:"recovered"`
 	LastSecond Recent `json:"last_second"`
+	// AutoMax is the present size of its smallest bulkhead with max = "auto", or zero.
+	AutoMax uint64 `json:"auto_max"`
 
 	// Breaker is the most open of its breakers, with any force applied.
 	Breaker           State  `json:"breaker"`
@@ -172,6 +174,7 @@ func (g *Guard) Stats() (ResourceStats, error) {
 		RetriesDenied: uint64(read.retries_denied),
 		Fallbacks:     uint64(read.fallbacks),
 		Recovered:     uint64(read.recovered),
+		AutoMax:       uint64(read.auto_max),
 		LastSecond: Recent{
 			Admitted:  uint64(read.recent_admitted),
 			Refused:   uint64(read.recent_refused),

@@ -70,6 +70,7 @@ fn resource(stats: &ResourceStats) -> Value {
         "refused": stats.counts.refused(),
         "refused_by": refused_by,
         "in_flight": stats.in_flight,
+        "auto_max": stats.auto_max(),
         "last_second": {
             "admitted": stats.recent.admitted,
             "refused": stats.recent.refused,
