@@ -1,4 +1,6 @@
 // Calls through a guard: verdicts, permits, retries, statistics and events.
+#include <poll.h>
+
 #include "check.h"
 
 static void a_refusal_names_its_rule_and_time(void) {
@@ -182,6 +184,31 @@ static void quick_answers_carry_flags(void) {
     finish(f);
 }
 
+static void an_event_loop_waits_for_a_seat(void) {
+    fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1\nisolation='thread'");
+    rsl_notifier *notifier;
+    OK(rsl_notifier_new(&notifier));
+    const rsl_permit holder = admit(f);
+    EQUAL(rsl_guard_begin_quick(f.guard), RSL_QUICK_QUEUE);
+    const int64_t waiter = rsl_guard_join_queue(f.guard, NULL, RSL_NEVER, notifier);
+    EQUAL(rsl_guard_await_seat(f.guard, waiter, MS), RSL_QUICK_QUEUE);
+    CHECK(rsl_guard_begin_quick(f.guard) >= RSL_QUICK_REFUSED);
+
+    OK(rsl_guard_exit(f.guard, holder, RSL_SUCCESS, NULL));
+    EQUAL(poll(&(struct pollfd){rsl_notifier_fd(notifier), POLLIN, 0}, 1, 60000), 1);
+    EQUAL(rsl_notifier_take(notifier, 0), waiter);
+    const rsl_quick seat = rsl_guard_await_seat(f.guard, waiter, 0);
+    EQUAL(seat & ~RSL_QUICK_PERMIT, RSL_QUICK_POOL);
+    EQUAL(rsl_guard_leave_queue(f.guard, waiter), RSL_ERROR_STALE);
+    EQUAL(rsl_guard_end_attempt_quick(f.guard, (int32_t)(seat & RSL_QUICK_PERMIT), RSL_END_RAISED, 1, 0, RSL_NEVER),
+          RSL_FAILURE);
+
+    OK(load(f, "[]"));
+    EQUAL(rsl_guard_begin_quick(f.guard) & ~RSL_QUICK_PERMIT, RSL_QUICK_EVENTS);
+    rsl_notifier_free(notifier);
+    finish(f);
+}
+
 static void quick_keys_are_the_same_keys(void) {
     fixture f = open_rules("[[limit]]\nresource='r'\nrate='1/s'\nper='key'");
     OK(rsl_guard_allow_integer_quick(f.guard, -12));
@@ -272,6 +299,7 @@ int main(void) {
     timeouts_retries_and_fallbacks_are_counted();
     a_breaker_logs_its_changes_and_can_be_forced();
     quick_answers_carry_flags();
+    an_event_loop_waits_for_a_seat();
     quick_keys_are_the_same_keys();
     wide_values_cross_whole();
     a_packed_retry_time_is_never_early();

@@ -136,6 +136,8 @@ static void every_exit_gives(rsl_guard *guard, rsl_permit permit, rsl_status sta
     EQUAL(rsl_guard_exit(guard, permit, RSL_SUCCESS, NULL), status);
     EQUAL(rsl_guard_exit_owned(guard, permit, RSL_SUCCESS, NULL), status);
     EQUAL(rsl_guard_time_out(guard, permit), status);
+    EQUAL(rsl_guard_start_work(guard, permit), status);
+    EQUAL(rsl_guard_set_elapsed(guard, permit, 0), status);
     EQUAL(rsl_guard_exit_quick(guard, short_permit, RSL_SUCCESS), status);
     EQUAL(rsl_guard_succeed_quick(guard, short_permit), status);
     EQUAL(rsl_guard_fail_quick(guard, short_permit), status);
@@ -208,6 +210,36 @@ static void no_handle_is_an_error(void) {
     rsl_watcher_free(NULL);
     rsl_error_free(NULL);
     rsl_string_free(NULL);
+}
+
+static void attempts_and_waiters_check_their_arguments(void) {
+    IS_NULL(rsl_guard_begin_quick(NULL));
+    IS_NULL(rsl_guard_begin_integer_quick(NULL, 1));
+    IS_NULL(rsl_guard_begin_call_quick(NULL, NULL));
+    IS_NULL(rsl_guard_end_attempt(NULL, 0, RSL_END_RAISED, 1, 0, RSL_NEVER));
+    IS_NULL(rsl_guard_end_attempt_quick(NULL, 1, RSL_END_RAISED, 1, 0, RSL_NEVER));
+    IS_NULL(rsl_guard_should_warn(NULL));
+    IS_NULL(rsl_guard_join_queue(NULL, NULL, RSL_NEVER, NULL));
+    IS_NULL(rsl_guard_leave_queue(NULL, 1));
+    IS_NULL(rsl_notifier_new(NULL));
+    IS_NULL(rsl_notifier_fd(NULL));
+    IS_NULL(rsl_notifier_take(NULL, 0));
+    rsl_notifier_free(NULL);
+
+    fixture f = open_rules("[[retry]]\nresource='r'");
+    IS_NULL(rsl_guard_begin_bytes_quick(f.guard, NULL, 1));
+    IS_NULL(rsl_guard_enter_waiting(f.guard, NULL, RSL_NEVER, NULL));
+    IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_END_DECLINED + 1, 1, 0, RSL_NEVER));
+    IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_PUSHED_BACK << 1, 1, 0, RSL_NEVER));
+    EQUAL(rsl_guard_await_seat(f.guard, -1, RSL_NEVER), RSL_ERROR_STALE);
+    const rsl_permit permit = admit(f);
+    OK(rsl_engine_close(f.engine));
+    EQUAL(rsl_guard_begin_quick(f.guard), RSL_ERROR_CLOSED);
+    EQUAL(rsl_guard_await_seat(f.guard, rsl_guard_join_queue(f.guard, NULL, RSL_NEVER, NULL), 0), RSL_ERROR_CLOSED);
+    const rsl_facts facts = RSL_END_RAISED | RSL_SAFE_TO_RETRY | RSL_HAS_FALLBACK;
+    EQUAL(rsl_guard_end_attempt(f.guard, permit, facts, 1, 0, RSL_NEVER),
+          RSL_NEUTRAL | RSL_QUICK_STALE | RSL_NEXT_FALL_BACK);
+    finish(f);
 }
 
 static void an_engine_checks_its_other_arguments(void) {
@@ -322,6 +354,7 @@ int main(void) {
     primitives_check_their_other_arguments();
     what_firmware_uses_checks_its_other_arguments();
     no_handle_is_an_error();
+    attempts_and_waiters_check_their_arguments();
     an_engine_checks_its_other_arguments();
     options_can_grow();
     any_number_has_an_answer();
