@@ -1,4 +1,8 @@
 // Times the C calls beside their floors, and the C++ wrapper beside the C calls. Prints JSON.
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -62,9 +66,10 @@ std::array<double, 3> median_round(const Round &ours, const Round &theirs, const
     return rounds[ROUNDS / 2];
 }
 
+const char *separator = "[";
+
 void report(const char *name, const char *interface, int threads, const char *peer, const char *goal,
             Round ours, Round theirs, Round floor) {
-    static const char *separator = "[";
     const auto times = median_round(ours, theirs, floor);
     std::printf(R"(%s{"case": "%s", "interface": "%s", "threads": %d, "ours_ns": %.2f, "peer": "%s", )"
                 R"("peer_ns": %.2f, "goal": %s, "floor_ns": %.2f})",
@@ -125,6 +130,48 @@ void time_guarded_calls(int threads) {
            timed(with_fallback, threads), in_c, clocks);
 }
 
+// The time from giving back a bulkhead's one seat until a caller that was blocked has it.
+void time_handover(bool across_processes) {
+    constexpr int HANDOVERS = 1000;
+    const std::string segment = "bench-" + std::to_string(getpid());
+    rsl_options options = rsl_default_options();
+    options.shared = resilience::text(segment);
+    const auto engine = resilience::Engine::from_text("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1", options).value();
+    const auto guard = engine.guard("r").value();
+    void *page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    auto &freed_ns = *new (page) std::atomic<int64_t>(0);
+    std::vector<int64_t> times;
+
+    // The two take turns: each holds the seat until the other has had time to block.
+    const auto take_turns = [&](bool records) {
+        for (int turn = 0; turn < HANDOVERS; turn++) {
+            auto permit = guard.enter_waiting().value();
+            if (records && turn) times.push_back(rsl_engine_now_ns(engine.native()) - freed_ns);
+            usleep(2000);
+            freed_ns = rsl_engine_now_ns(engine.native());
+            permit.succeed();
+        }
+    };
+    std::future<void> other;
+    if (!across_processes) {
+        other = std::async(std::launch::async, take_turns, false);
+    } else if (fork() == 0) {
+        take_turns(false);
+        _exit(0);
+    }
+    take_turns(true);
+    wait(nullptr);
+    rsl_segment_remove(&options, nullptr);
+
+    std::sort(times.begin(), times.end());
+    for (const size_t percent : {50u, 99u}) {
+        std::printf(R"(%s{"case": "a freed seat reaches %s, p%zu", "interface": "cpp", "threads": 1, )"
+                    R"("ours_ns": %lld, "peer": null, "peer_ns": null, "goal": null})",
+                    std::exchange(separator, ",\n "), across_processes ? "another process" : "another thread", percent,
+                    static_cast<long long>(times[times.size() * percent / 100]));
+    }
+}
+
 }  // namespace
 
 int main() {
@@ -132,5 +179,7 @@ int main() {
         time_buckets(threads);
         time_guarded_calls(threads);
     }
+    time_handover(false);
+    time_handover(true);
     std::puts("]");
 }
