@@ -207,6 +207,7 @@ static void an_event_loop_waits_for_a_seat(void) {
     EQUAL(rsl_guard_begin_quick(f.guard) & ~RSL_QUICK_PERMIT, RSL_QUICK_EVENTS);
     rsl_notifier_free(notifier);
     finish(f);
+    await_one_thread();
 }
 
 static void quick_keys_are_the_same_keys(void) {

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define MS UINT64_C(1000000)
 #define SECOND (1000 * MS)
@@ -22,6 +24,15 @@ static inline void check_equal(long long actual, long long expected, const char 
     if (actual == expected) return;
     fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, code, actual, expected);
     _Exit(1);
+}
+
+// The thread that serves a queue ends by itself, soon after the last waiter.
+static inline void await_one_thread(void) {
+    struct stat tasks;
+    for (int tries = 0; !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3; tries++) {
+        CHECK(tries < 6000);
+        usleep(10000);
+    }
 }
 
 static inline void check_contains(const char *text, const char *part, const char *file, int line) {

@@ -13,7 +13,7 @@ use crate::arithmetic::Field;
 use crate::atomic::{AcqRel, Acquire, Relaxed, Release, SeqCst, Word, fence, replace, win_period};
 
 const LEVELS: usize = Priority::ALL.len();
-/// Two cache lines, of which thirteen words are used.
+/// Two cache lines, of which fifteen words are used.
 const GROUP_WORDS: usize = 16;
 /// The next ticket, and when dead owners may next be looked for.
 const HEADER_WORDS: usize = 2;
@@ -40,8 +40,9 @@ pub struct Line {
     pub id: LineId,
     /// The bulkhead's rule.
     pub rule: u32,
-    /// The most calls that may wait.
-    pub queue: u64,
+    /// The most calls that may be in line: its `queue`, and one for each free seat, since the call
+    /// that is due that seat is as good as running.
+    pub room: u64,
     /// The longest that one may wait. `u64::MAX` if the rule does not say.
     pub max_wait_ns: u64,
 }
@@ -76,6 +77,10 @@ pub struct Level {
 pub struct Group {
     /// The rank of the first.
     pub first: Rank,
+    /// The rank of the last.
+    pub last: Rank,
+    /// Whether the first is asking for a seat, and so may have one already.
+    pub is_asking: bool,
     /// By priority, the highest first.
     pub levels: [Level; LEVELS],
     /// It is passed over after this time, so that a stopped process holds nobody up for long.
@@ -87,10 +92,14 @@ impl Group {
         let levels = self.levels.iter().take(priority as usize + 1);
         levels.fold(0, |sum, level| sum.saturating_add(level.count))
     }
+
+    fn queued_down_to(&self, priority: Priority) -> u64 {
+        self.count_down_to(priority).saturating_sub(self.is_asking.into())
+    }
 }
 
 /// Where a group is published.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place(usize);
 
 /// A place in use, and the head that it was seen to have.
@@ -109,13 +118,15 @@ impl Entry<'_> {
     /// Its group, if it is in this line. Each load is Acquire and pairs with the owner's Release
     /// store, so a word of the place's next use shows as a changed head.
     fn group_in(&self, line: LineId) -> Option<Group> {
-        let [head, id, _, first, expires_ns, levels @ ..] = self.words;
+        let [head, id, _, expires_ns, first, last, is_asking, levels @ ..] = self.words;
         let expires_ns = expires_ns.load(Acquire);
         if expires_ns == 0 || id.load(Acquire) != line.0 {
             return None;
         }
-        let mut group =
-            Group { first: Rank(first.load(Acquire)), levels: Default::default(), expires_ns };
+        let (first, last) = (Rank(first.load(Acquire)), Rank(last.load(Acquire)));
+        // Before the counts, which are stored before it: a call that has its seat is never counted.
+        let is_asking = is_asking.load(Acquire) != 0;
+        let mut group = Group { first, last, is_asking, levels: Default::default(), expires_ns };
         for (level, [count, since_ns]) in group.levels.iter_mut().zip(levels.as_chunks().0) {
             *level = Level { count: count.load(Acquire), since_ns: since_ns.load(Acquire) };
         }
@@ -207,17 +218,29 @@ impl<'a> Waiters<'a> {
 
     /// Shows a group to all. Its owner then tries for a seat, which may have come free unseen.
     pub fn publish(&self, place: Place, group: &Group) {
-        let Some([_, _, _, first, expires_ns, levels @ ..]) = self.groups.get(place.0) else {
+        let Some([_, _, _, expires_ns, first, last, is_asking, levels @ ..]) =
+            self.groups.get(place.0)
+        else {
             return;
         };
         for (level, [count, since_ns]) in group.levels.iter().zip(levels.as_chunks().0) {
             since_ns.store(level.since_ns, Release);
             count.store(level.count, Release);
         }
+        is_asking.store(group.is_asking.into(), Release);
         first.store(group.first.0, Release);
+        last.store(group.last.0, Release);
         // Last, since the words of a new group mean nothing until this one is set.
         expires_ns.store(group.expires_ns.max(1), Release);
         fence(SeqCst);
+    }
+
+    /// Shows that a group's first call is about to take a seat, until the group is published again.
+    pub fn show_asking(&self, place: Place) {
+        if let Some([_, _, _, _, _, _, is_asking, ..]) = self.groups.get(place.0) {
+            // Whoever sees the seat taken sees this too, through the bulkhead's word.
+            is_asking.store(1, Release);
+        }
     }
 
     /// Gives up a place.
@@ -225,7 +248,7 @@ impl<'a> Waiters<'a> {
         let (Some(entry), Some(used)) = (self.entry(place.0), self.used.get(place.0 / 64)) else {
             return;
         };
-        let [head, _, _, _, expires_ns, ..] = entry.words;
+        let [head, _, _, expires_ns, ..] = entry.words;
         expires_ns.store(0, Release);
         used.fetch_and(!(1 << (place.0 % 64)), AcqRel);
         head.store(OWNER.with(entry.head, 0), Release);
@@ -301,9 +324,9 @@ impl<'a> LineView<'a> {
         ahead.fold(0, |sum, (_, group)| sum.saturating_add(group.count_down_to(rank.priority())))
     }
 
-    /// The calls of this priority and higher ones.
+    /// The calls of this priority and higher ones, but for any that may have its seat already.
     pub fn count_down_to(self, priority: Priority) -> u64 {
-        self.groups().fold(0, |sum, (_, group)| sum.saturating_add(group.count_down_to(priority)))
+        self.groups().fold(0, |sum, (_, group)| sum.saturating_add(group.queued_down_to(priority)))
     }
 
     /// Since when the line has had calls of this priority without a break.
@@ -330,15 +353,9 @@ impl<'a> LineView<'a> {
         Terms { rank: Rank(LEVEL.put(priority as u64) | order), max_wait_ns }
     }
 
-    /// The group that must give up its last call, if calls of a higher priority have joined a queue
-    /// that was full.
-    pub fn overflow(self, queue: u64) -> Option<(Place, u16)> {
-        if self.count_down_to(Priority::Low) <= queue {
-            return None;
-        }
-        let lowest = |group: &Group| group.levels.iter().rposition(|level| level.count != 0);
-        let last = self.groups().max_by_key(|(entry, group)| (lowest(group), entry.place));
-        last.map(|(entry, _)| (entry.place, entry.owner()))
+    /// The owner of the call that is served last, which must leave if the line is over its room.
+    pub fn last_owner(self) -> Option<u16> {
+        self.groups().max_by_key(|(_, group)| group.last).map(|(entry, _)| entry.owner())
     }
 
     /// Frees the places of owners that are gone, for `owner`, and tells whether there were any.

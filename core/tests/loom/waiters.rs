@@ -31,9 +31,15 @@ impl Table {
 
     /// Shows one call. Each owner has a rule of its own, so that no share stands in the way.
     fn join(&self, id: u64, owner: u16) -> Option<Place> {
-        let line = Line { id: LineId(id), rule: owner.into(), queue: 1, max_wait_ns: u64::MAX };
-        let mut group =
-            Group { first: Rank::last(Priority::High), levels: Default::default(), expires_ns: 1 };
+        let line = Line { id: LineId(id), rule: owner.into(), room: 1, max_wait_ns: u64::MAX };
+        let rank = Rank::last(Priority::High);
+        let mut group = Group {
+            first: rank,
+            last: rank,
+            is_asking: false,
+            levels: Default::default(),
+            expires_ns: 1,
+        };
         group.levels[Priority::High as usize].count = 1;
         self.waiters().open(&line, owner).inspect(|place| self.waiters().publish(*place, &group))
     }

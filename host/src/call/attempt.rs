@@ -1,7 +1,7 @@
 //! The end of an attempt: the core's policy, with the engine's figures put in and its decision
 //! carried out.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -12,6 +12,9 @@ use crate::call::per_process::{PerProcess, lock};
 use crate::clock::as_ns;
 use crate::instance::Instance;
 use crate::{Counter, Ending, ExitError, Facts, Fault, Guard, Next, Outcome, PermitId};
+
+/// The start of a call whose time is stopped.
+const STOPPED_NS: u64 = MAX_TIME_NS;
 
 /// What [`Guard::end_attempt`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,11 +83,10 @@ impl Guard {
 
     /// Says that a call's work begins only now, as in a pool. Its time and its timeout start again.
     pub fn start_work(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
-        self.with_permit(|instance, process| {
-            // A paced call's start may still lie ahead.
-            let (start_ns, _) = instance.core().schedule_of(permit, process)?;
-            instance.core().set_start(permit, start_ns.max(instance.clock.now_ns()), process)
-        })
+        // A paced call's start may still lie ahead.
+        let planned_ns = self.schedule_of(permit)?.map_or(0, |(start_ns, _)| start_ns);
+        let planned_ns = if planned_ns == STOPPED_NS { 0 } else { planned_ns };
+        self.set_start(permit, planned_ns.max(self.engine().now_ns()))
     }
 
     /// Sets how long a call's work has run, to leave out time that was not the dependency's, such as
@@ -94,11 +96,16 @@ impl Guard {
         permit: PermitId,
         elapsed: Option<Duration>,
     ) -> Result<Result<(), ExitError>, Fault> {
-        self.with_permit(|instance, process| {
-            let start_ns = elapsed
-                .map_or(MAX_TIME_NS, |time| instance.clock.now_ns().saturating_sub(as_ns(time)));
-            instance.core().set_start(permit, start_ns, process)
-        })
+        let start = |time| self.engine().now_ns().saturating_sub(as_ns(time));
+        self.set_start(permit, elapsed.map_or(STOPPED_NS, start))
+    }
+
+    pub(super) fn set_start(
+        &self,
+        permit: PermitId,
+        start_ns: u64,
+    ) -> Result<Result<(), ExitError>, Fault> {
+        self.with_permit(|instance, process| instance.core().set_start(permit, start_ns, process))
     }
 
     /// True the first time that it is asked of this resource and engine in this process. It keeps the
@@ -106,13 +113,13 @@ impl Guard {
     pub fn should_warn(&self) -> bool {
         /// A pattern can give a timeout to any number of resources.
         const MAX_WARNINGS: usize = 1024;
-        type Warned = Vec<(Weak<Instance>, HashSet<Box<str>>)>;
+        type Warned = Vec<(Weak<Instance>, BTreeSet<Box<str>>)>;
         static WARNED: PerProcess<Mutex<Warned>> = PerProcess::new();
 
         let (mut engines, engine) = (lock(WARNED.get()), Arc::downgrade(&self.engine().0));
         engines.retain(|(engine, _)| engine.strong_count() != 0);
         let at = engines.iter().position(|(other, _)| other.ptr_eq(&engine)).unwrap_or_else(|| {
-            engines.push((engine, HashSet::new()));
+            engines.push((engine, BTreeSet::new()));
             engines.len() - 1
         });
         let names = &mut engines[at].1;

@@ -85,6 +85,10 @@ fn time_in_the_queue_is_no_part_of_the_calls() {
     let (holder, waiter) = (a.enter().unwrap(), join(&a, Normal));
     clock.advance(ms(900));
     holder.cancel();
+    eventually(|| count(&a, Counter::Admitted) == 2);
+    assert!(is_waiting(&join(&a, Normal)), "the seat has been handed over");
+    clock.advance(ms(5000));
+    assert_eq!(count(&a, Counter::TimedOut), 0);
     let permit = seated(&waiter);
     clock.advance(ms(900));
     assert_eq!(a.exit(permit, Outcome::Success), Ok(Ok(Outcome::Success)));
@@ -228,8 +232,8 @@ fn a_notifiers_descriptor_is_readable_while_it_has_ids() {
 }
 
 #[test]
-fn many_threads_all_get_through_and_no_more_than_max_run() {
-    let engine = Engine::new(rules("[[bulkhead]]; resource='a'; max=2; queue=8")).unwrap();
+fn as_many_callers_as_seats_and_places_all_get_through_and_no_more_than_max_run() {
+    let engine = Engine::new(rules("[[bulkhead]]; resource='a'; max=2; queue=6")).unwrap();
     let (a, running) = (engine.guard("a").unwrap(), AtomicU32::new(0));
     let work = |_: resilience::Attempt<'_>| {
         assert!(running.fetch_add(1, SeqCst) < 2);

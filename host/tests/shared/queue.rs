@@ -1,9 +1,10 @@
 //! Waiting for a seat across processes.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use resilience::Priority::{Critical, Low, Normal};
-use resilience::{Attempt, Counter, Outcome, Reason};
+use resilience::{Attempt, Call, Counter, Outcome, Reason};
 
 use crate::process::*;
 use crate::support::*;
@@ -12,7 +13,7 @@ use crate::support::*;
 fn max_is_the_most_that_run_on_the_host() {
     let place = Place::new();
     let (_engine, a) =
-        place.open("[[bulkhead]]; resource='a'; max=2; queue=20; isolation='thread'");
+        place.open("[[bulkhead]]; resource='a'; max=2; queue=14; isolation='thread'");
     let [running, most] = board();
     let work = |_: Attempt<'_>| {
         most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -23,6 +24,19 @@ fn max_is_the_most_that_run_on_the_host() {
     let worker = || std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(caller)));
     [(); 4].map(|()| Child::fork(worker)).into_iter().for_each(Child::succeeds);
     assert_eq!((most.load(SeqCst), count(&a, Counter::Succeeded)), (2, 80));
+}
+
+#[test]
+fn two_callers_share_one_seat_and_one_place_without_a_refusal() {
+    let place = Place::new();
+    let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=1");
+    let caller = || {
+        for _ in 0..300 {
+            let _permit = a.enter_waiting(&Call::new(), Some(PATIENCE)).unwrap();
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    };
+    [(); 2].map(|()| Child::fork(caller)).into_iter().for_each(Child::succeeds);
 }
 
 #[test]

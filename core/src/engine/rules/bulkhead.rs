@@ -140,9 +140,15 @@ impl Bulkhead {
             let policy = policy(arrival.arena, selected.own)
                 .ok()
                 .filter(|policy| has_queue(step, policy))?;
-            let (id, rule) =
-                (seat_word(arrival, selected).ok()?.line(), arrival.arena.rule_of(step));
-            Some(Line { id, rule, queue: policy.queue, max_wait_ns: policy.max_wait_ns })
+            let word = seat_word(arrival, selected).ok()?;
+            let used = COUNT.get(word.seen);
+            let seats = seats(arrival, selected, &policy, used, Asking::InHope).ok()?;
+            Some(Line {
+                id: word.line(),
+                rule: arrival.arena.rule_of(step),
+                room: policy.queue.saturating_add(seats.saturating_sub(used)),
+                max_wait_ns: policy.max_wait_ns,
+            })
         };
         line().is_some_and(|line| arrival.platform.will_wait(line, arrival.priority()))
     }

@@ -1,7 +1,7 @@
 //! Waiters as plain numbers, and the notifier through which another language's event loop hears
 //! of their answers.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,10 +14,10 @@ use crate::call::per_process::{PerProcess, lock};
 use crate::os::wake::Flag;
 use crate::{Admission, Declined, ExitError};
 
-static WAITERS: PerProcess<Mutex<HashMap<WaiterId, Arc<Waiter>>>> = PerProcess::new();
+static WAITERS: PerProcess<Mutex<BTreeMap<WaiterId, Arc<Waiter>>>> = PerProcess::new();
 
 /// A [`Waiter`] as a plain value, for bindings. No number is used twice in a process, or is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WaiterId(pub u64);
 
 impl Waiter {

@@ -76,7 +76,6 @@ struct Placed {
 /// This process's part of one line.
 struct OwnGroup {
     place: Place,
-    line: Line,
     ranks: BTreeSet<Rank>,
     levels: [Level; Priority::ALL.len()],
 }
@@ -99,7 +98,7 @@ pub(super) struct Room {
 impl Room {
     pub(super) fn of(engine: &Engine) -> Arc<Self> {
         // A room holds its engine, so an address stands for one engine while its room lives.
-        static ROOMS: PerProcess<Mutex<HashMap<usize, Weak<Room>>>> = PerProcess::new();
+        static ROOMS: PerProcess<Mutex<BTreeMap<usize, Weak<Room>>>> = PerProcess::new();
         let (mut rooms, address) = (lock(ROOMS.get()), Arc::as_ptr(&engine.0).addr());
         rooms.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
             let room = Arc::new(Self { engine: engine.clone(), state: Mutex::default() });
@@ -111,8 +110,8 @@ impl Room {
 
     /// Gives a call a place and returns its rank, or answers it at once.
     pub(super) fn join(self: &Arc<Self>, waiting: Waiting) -> Option<Rank> {
-        let reply = waiting.reply.clone();
-        self.try_join(waiting).map_err(|answer| reply.answer(answer)).ok()
+        let (guard, reply) = (waiting.guard.clone(), waiting.reply.clone());
+        self.try_join(waiting).map_err(|answer| reply.answer(&guard, answer)).ok()
     }
 
     fn try_join(self: &Arc<Self>, mut waiting: Waiting) -> Result<Rank, Answer> {
@@ -210,11 +209,12 @@ enum NoPlace {
 
 impl OwnGroup {
     fn publish(&self, process: &Process<'_>) {
-        if let Some(&first) = self.ranks.first() {
+        if let Some((&first, &last)) = self.ranks.first().zip(self.ranks.last()) {
             let expires_ns = process.instance.clock.real_ns().saturating_add(as_ns(GROUP_LIFE));
-            process
-                .waiters()
-                .publish(self.place, &Group { first, levels: self.levels, expires_ns });
+            process.waiters().publish(
+                self.place,
+                &Group { first, last, is_asking: false, levels: self.levels, expires_ns },
+            );
         }
     }
 }
@@ -234,7 +234,7 @@ impl State {
                     return Err(NoPlace::TableIsFull(placed.waiting));
                 };
                 let (ranks, levels) = Default::default();
-                vacancy.insert(OwnGroup { place, line, ranks, levels })
+                vacancy.insert(OwnGroup { place, ranks, levels })
             }
         };
         let (view, priority) = (process.line(line.id), rank.priority());
@@ -247,7 +247,7 @@ impl State {
         group.ranks.insert(rank);
         group.publish(process);
         // Counted after it shows, so that no two processes both take the last place.
-        if view.count_down_to(priority) > line.queue {
+        if view.count_down_to(priority) > line.room {
             self.withdraw(process, line.id, rank);
             return Err(NoPlace::QueueIsFull(placed.waiting));
         }
@@ -275,7 +275,7 @@ impl State {
     }
 
     fn answer(&mut self, waiting: &Waiting, answer: Answer) {
-        self.to_wake.extend(waiting.reply.answer(answer));
+        self.to_wake.extend(waiting.reply.answer(&waiting.guard, answer));
     }
 
     fn answer_all(&mut self, declined: Declined) {
@@ -314,22 +314,25 @@ impl State {
         }
         for id in self.groups.keys().copied().collect::<Vec<_>>() {
             self.serve_line(process, id);
-            self.shed_overflow(process, id);
         }
     }
 
     fn serve_line(&mut self, process: &Process<'_>, id: LineId) {
         let mut has_moved = false;
-        while let Some(group) = self.groups.get_mut(&id)
+        while let Some(group) = self.groups.get(&id)
             && let Some(&rank) = group.ranks.first()
             && let Some(placed) = self.calls.get(&rank)
         {
-            let tried = placed.waiting.try_turn(Stance::InLine(id, rank));
+            // Counted before the room is read too, since a call that joins later has room of its own.
+            let length = process.line(id).count_down_to(Priority::Low);
+            let tried = placed.waiting.try_turn(Stance::InLine(id, rank, group.place));
             if let Tried::MustWait(line) = tried
                 && line.id == id
             {
-                group.line = line;
                 group.publish(process);
+                if length > line.room {
+                    self.shed_overflow(process, line);
+                }
                 break;
             }
             let Some(placed) = self.remove(process, rank) else { break };
@@ -357,13 +360,15 @@ impl State {
         }
     }
 
-    fn shed_overflow(&mut self, process: &Process<'_>, id: LineId) {
-        while let Some(group) = self.groups.get(&id)
-            && let Some((place, owner)) = process.line(id).overflow(group.line.queue)
+    /// Turns the last calls away while the line is over its room, as it is after calls of a higher
+    /// priority have joined it when it was full.
+    fn shed_overflow(&mut self, process: &Process<'_>, line: Line) {
+        let view = process.line(line.id);
+        while view.count_down_to(Priority::Low) > line.room
+            && let Some(owner) = view.last_owner()
         {
-            match group.ranks.last() {
-                Some(&last) if place == group.place => self.turn_away(process, last),
-                _ if owner == process.owner() => return,
+            match self.groups.get(&line.id).and_then(|group| group.ranks.last()) {
+                Some(&last) if owner == process.owner() => self.turn_away(process, last),
                 _ => {
                     process.ring(owner);
                     return;

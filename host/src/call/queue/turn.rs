@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use resilience_core::engine::Platform;
-use resilience_core::waiters::{Line, LineId, LineView, Rank, Waiters};
+use resilience_core::waiters::{Line, LineId, LineView, Place, Rank, Waiters};
 
 use crate::instance::Process;
 use crate::os::wake;
@@ -19,8 +19,8 @@ const SEARCH_PERIOD_NS: u64 = 1_000_000;
 pub(super) enum Stance {
     /// It has no place yet.
     Newcomer,
-    /// It has this place in this line.
-    InLine(LineId, Rank),
+    /// It has this rank in this line, and is the first of the group at this place.
+    InLine(LineId, Rank, Place),
     /// It can wait no longer, and only wants its refusal counted.
     Leaving,
 }
@@ -83,14 +83,22 @@ impl<'a> Process<'a> {
     pub(crate) fn owes_seats(&self, id: LineId, free: u64, priority: Priority) -> bool {
         let rank = match self.turn.map(|turn| turn.stance) {
             None | Some(Stance::Newcomer) => Rank::last(priority),
-            Some(Stance::InLine(_, rank)) => rank,
+            Some(Stance::InLine(_, rank, _)) => rank,
             Some(Stance::Leaving) => return true,
         };
         if !self.waiters().any() {
             return false;
         }
         let line = self.line(id);
-        line.ahead_of(rank) >= free && (!self.reclaim(line) || line.ahead_of(rank) >= free)
+        let is_owed =
+            line.ahead_of(rank) >= free && (!self.reclaim(line) || line.ahead_of(rank) >= free);
+        if let Some(Turn { stance: Stance::InLine(own, _, place), .. }) = self.turn
+            && *own == id
+            && !is_owed
+        {
+            self.waiters().show_asking(*place);
+        }
+        is_owed
     }
 
     /// See [`Platform::will_wait`].
@@ -98,10 +106,10 @@ impl<'a> Process<'a> {
         let Some(turn) = self.turn else { return false };
         let may_wait = match turn.stance {
             Stance::Leaving => false,
-            Stance::InLine(own, _) if own == line.id => true,
+            Stance::InLine(own, ..) if own == line.id => true,
             Stance::Newcomer | Stance::InLine(..) => {
                 let (view, now_ns) = (self.line(line.id), self.instance.clock.real_ns());
-                let has_room = || view.count_down_to(priority) < line.queue;
+                let has_room = || view.count_down_to(priority) < line.room;
                 has_room()
                     || self.waiters().is_search_due(now_ns, SEARCH_PERIOD_NS)
                         && self.reclaim(view)

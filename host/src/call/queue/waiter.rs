@@ -16,6 +16,8 @@ use crate::{Admission, Call, Declined, Guard, Outcome, current_priority};
 #[derive(Default)]
 struct Slot {
     answer: Option<Result<Admission, Declined>>,
+    /// When an admitted call's paced turn comes.
+    turn_ns: u64,
     waker: Option<Waker>,
     is_over: bool,
 }
@@ -29,8 +31,17 @@ pub(super) struct Reply {
 
 impl Reply {
     /// Wakes a blocked caller, and returns the waker of any other.
-    pub(super) fn answer(&self, answer: Result<Admission, Declined>) -> Option<Waker> {
+    pub(super) fn answer(
+        &self,
+        guard: &Guard,
+        answer: Result<Admission, Declined>,
+    ) -> Option<Waker> {
         let mut slot = lock(&self.slot);
+        if let Ok(admission) = answer {
+            // The time that its caller takes to wake is no part of the work's.
+            _ = guard.set_elapsed(admission.permit, None);
+            slot.turn_ns = guard.engine().now_ns().saturating_add(admission.wait_ns);
+        }
         (slot.answer, slot.is_over) = (Some(answer), true);
         self.is_ready.notify_all();
         slot.waker.take()
@@ -66,8 +77,8 @@ impl Waiter {
     pub fn wait(&self, longest: Duration) -> Option<Result<Admission, Declined>> {
         let (slot, is_ready) = (lock(&self.reply.slot), &self.reply.is_ready);
         let woken = is_ready.wait_timeout_while(slot, longest, |slot| !slot.is_over);
-        let answer = woken.unwrap_or_else(PoisonError::into_inner).0.answer.take();
-        answer.map(|answer| answer.map(|admission| self.start(admission)))
+        let mut slot = woken.unwrap_or_else(PoisonError::into_inner).0;
+        slot.answer.take().map(|answer| answer.map(|admission| self.start(admission, slot.turn_ns)))
     }
 
     /// Has `waker` woken when there is an answer, which may be now.
@@ -82,12 +93,10 @@ impl Waiter {
         }
     }
 
-    /// The time that its caller took to wake is no part of the work's.
-    fn start(&self, admission: Admission) -> Admission {
-        _ = self.guard.start_work(admission.permit);
-        let schedule = self.guard.schedule_of(admission.permit).ok().and_then(Result::ok);
-        let start_ns = schedule.map_or(0, |(start_ns, _)| start_ns);
-        Admission { wait_ns: start_ns.saturating_sub(self.guard.engine().now_ns()), ..admission }
+    fn start(&self, admission: Admission, turn_ns: u64) -> Admission {
+        let now_ns = self.guard.engine().now_ns();
+        _ = self.guard.set_start(admission.permit, turn_ns.max(now_ns));
+        Admission { wait_ns: turn_ns.saturating_sub(now_ns), ..admission }
     }
 
     pub(super) fn leave(&self) {
