@@ -15,7 +15,6 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use resilience::rules::{Kind, Rule};
-use resilience::rules::{Kind, Rule};
 use resilience::{Capacities, RuleSet};
 
 use self::replay::{Arrival, Replay};
@@ -85,17 +84,8 @@ fn note_seat_queues(rules: &RuleSet) {
     }
 }
 
-fn lets_calls_wait(rule: &Rule) -> bool {
-    matches!(&rule.kind, Kind::Bulkhead(seats) if seats.queue != 0 || seats.max_wait.is_some())
-}
-
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let rules = rule_files::read(&args.rules, &args.format)?;
-    if rules.rules().iter().any(lets_calls_wait) {
-        warn(format_args!(
-            "note: no call waits for a seat here, so a full bulkhead refuses at once"
-        ));
-    }
     let capacities = Capacities {
         resources: args.max_resources.unwrap_or_default(),
         keys: args.max_keys.unwrap_or_default(),
