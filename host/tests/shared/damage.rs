@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
 
-use resilience::{Call, Engine, Force, Guard, ManualClock, Outcome, RuleSet};
+use resilience::{Call, Capacities, Engine, Force, Guard, ManualClock, Outcome, RuleSet};
 
 use crate::process::*;
 use crate::support::*;
@@ -53,7 +53,8 @@ fn scribbles_over_a_live_segment_harm_no_process() {
     let [seed_in_use, rounds_that_admitted] = board();
     let round = |seed| {
         let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(seed));
-        let options = place.options().clock(ManualClock::new()).seed(seed).lock_timeout(ms(0));
+        let options = place.options().capacities(Capacities { holds: 6, ..SMALL });
+        let options = options.clock(ManualClock::new()).seed(seed).lock_timeout(ms(0));
         let engine = options.clone().rules(variants[1].clone()).open().unwrap();
         let a = engine.guard("a").unwrap();
         use_everything(&engine, &a, &variants);
