@@ -179,6 +179,13 @@ def test_a_default_port_is_no_part_of_the_name():
         transport.handle_request(httpx.Request("GET", request.url))
 
 
+def test_a_url_with_no_host_goes_by_its_scheme():
+    engine, files = Engine(), httpx.MockTransport(lambda _: httpx.Response(200))
+    client = resilience.httpx.protect(httpx.Client(transport=files), engine)
+    assert client.send(httpx.Request("GET", "file:///notes")).status_code == 200
+    assert counts(engine.guard("file:")) == {"succeeded": 1}
+
+
 def test_a_429_counts_for_nothing(send, guard_with, dependency):
     guard, dependency.usual = guard_with(dependency.resource), 429
     assert send(guard.engine, "GET", dependency.url)[0] == 429

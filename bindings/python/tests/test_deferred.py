@@ -19,10 +19,19 @@ def decorated(function):
 
 class Awaitable:
     def __init__(self, work):
-        self.__dict__["work"] = work
+        self.work = work
 
     def __await__(self):
         return self.work.__await__()
+
+
+class AwaitableBlock(Awaitable):
+    async def __aenter__(self):
+        self.log = await self.work
+        return self.log
+
+    async def __aexit__(self, *_):
+        self.log.append("left")
 
 
 @pytest.fixture(
@@ -31,9 +40,10 @@ class Awaitable:
         functools.singledispatch,
         lambda function: lambda argument: function(argument),
         lambda function: lambda argument: Awaitable(function(argument)),
+        lambda function: lambda argument: AwaitableBlock(function(argument)),
         lambda function: lambda argument: asyncio.ensure_future(function(argument)),
     ],
-    ids=["decorated", "singledispatch", "lambda", "awaitable", "task"],
+    ids=["decorated", "singledispatch", "lambda", "awaitable", "block", "task"],
 )
 def hide(request):
     """Makes a plain function of an `async def`."""
@@ -81,6 +91,18 @@ def test_it_is_cancelled_at_its_timeout(hide, guard_with, clock):
     with pytest.raises(Timeout):
         asyncio.run(main())
     assert counts(guard) == {"timed_out": 1}
+
+
+def test_what_may_be_awaited_or_entered_can_still_be_entered(guard_with):
+    guard, log = guard_with(retry=RETRY), []
+    call = guard.protect(retry_on=OSError)(lambda results: AwaitableBlock(give(results)))
+
+    async def main():
+        async with call([OSError(), log]) as entered:
+            entered.append("inside")
+
+    asyncio.run(main())
+    assert log == ["inside", "left"] and counts(guard) == {"failed": 1, "succeeded": 1}
 
 
 def test_a_decorator_that_runs_the_coroutine_itself_stays_plain(guard_with):

@@ -101,10 +101,10 @@ def _latin(value: str) -> tuple[bytes, int]:
 
 @lru_cache(maxsize=1024)
 def host_resource(scheme: str, authority: str) -> str:
-    """The default name of a request's resource: "host", or "host:port"."""
+    """The default name of a request's resource: "host", or "host:port", or "file:" for no host."""
     name, data = create_string_buffer(_abi.NAME_SIZE), authority.encode(errors="replace")
     length = checked(_native.http_host(*_latin(scheme), data, len(data), name))
-    return name.raw[:length].decode()
+    return name.raw[:length].decode() or f"{scheme}:"
 
 
 def retry_after_ns(value: str, date: str) -> int:

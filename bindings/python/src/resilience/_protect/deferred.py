@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import _GeneratorContextManagerBase
+from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 from .._abi import END_CANCELLED, NEUTRAL, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
@@ -31,6 +32,48 @@ def _follow_awaitable(run: Run, work: Awaitable[object] | None) -> Any:
     from .coroutines import run_async
 
     return run_async(run, work)
+
+
+class _AwaitableBlock(Coroutine[Any, Any, Any]):
+    """Work that may be awaited or entered, as aiohttp's requests may. Entering it is the call."""
+
+    def __init__(self, run: Run, work: Any) -> None:
+        self._run, self._work = run, work
+        self._entered: Any = None
+
+    @cached_property
+    def _awaited(self) -> Any:
+        return _follow_awaitable(self._run, self._work)
+
+    def __await__(self) -> Any:
+        return self._awaited.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._awaited.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._awaited.throw(*error)
+
+    def close(self) -> None:
+        self._awaited.close()
+
+    async def _enter(self, block: Any) -> Any:
+        value = await block.__aenter__()
+        self._entered = block
+        return value
+
+    async def __aenter__(self) -> Any:
+        run, function = self._run, self._run.function
+        run.function = lambda *args, **kwargs: self._enter(function(*args, **kwargs))
+        try:
+            return await _follow_awaitable(
+                run, None if self._work is None else self._enter(self._work)
+            )
+        finally:
+            run.function = function
+
+    async def __aexit__(self, *exception: object) -> Any:
+        return self._entered is not None and await self._entered.__aexit__(*exception)
 
 
 def _follow_task(run: Run, work: Any) -> Any:
@@ -114,12 +157,15 @@ def _follower_of(result: object) -> Follower | None:
     if futures and isinstance(result, futures.Future):
         return _follow_future
     if inspect.isawaitable(result):
-        return _follow_awaitable
+        return _AwaitableBlock if hasattr(result, "__aenter__") else _follow_awaitable
     if isinstance(result, Generator | map | filter):
         return _follow_items
     if isinstance(result, AsyncGenerator):
         return _follow_async_items
     return _follow_block if isinstance(result, _GeneratorContextManagerBase) else None
+
+
+_AWAITED = _follow_awaitable, _AwaitableBlock, _follow_task
 
 
 def _is_in_event_loop() -> bool:
@@ -163,7 +209,7 @@ class Results:
 
     def stand_in(self, run: Run) -> Any:
         """Something to await in place of a call that cannot start at once, or else None."""
-        if self._follower not in (_follow_awaitable, _follow_task, _follow_async_items):
+        if self._follower is None or self._follower not in (*_AWAITED, _follow_async_items):
             return None
         if (self._is_a_guess or self._follower is _follow_task) and not _is_in_event_loop():
             return None
@@ -184,7 +230,7 @@ class Results:
             future = sys.modules["concurrent.futures"].Future()
             future.set_result(result)
             return future
-        is_async = self._follower in (_follow_awaitable, _follow_task)
+        is_async = self._follower in _AWAITED
         if is_async and (_is_in_event_loop() or not self._is_a_guess):
             return _awaited(result)
         was_refused = run.permit._answer >= QUICK_REFUSED
