@@ -19,6 +19,7 @@ import resilience.aiohttp
 import resilience.httpx
 import resilience.requests
 from resilience import Engine, Rule
+from resilience._http.outbound import Attempt
 
 RETRY = {"attempts": 3, "backoff": "1s", "jitter": False}
 CLIENT_ERRORS = (httpx.TransportError, requests.RequestException, aiohttp.ClientError)
@@ -234,15 +235,16 @@ def one_connection_of_requests(engine):
 
 
 @pytest.mark.parametrize("client", [one_connection_of_httpx, one_connection_of_requests])
-def test_a_wait_for_our_own_pool_is_not_the_servers(client, guard_with, dependency, clock):
+def test_a_wait_for_our_own_pool_is_not_the_servers(
+    client, guard_with, dependency, clock, monkeypatch
+):
     guard = guard_with(dependency.resource, timeout={"after": "1min"})
     get = client(guard.engine)
-    first = get(dependency.url)
+    first, queued, join_pool = get(dependency.url), [], Attempt.join_pool
+    monkeypatch.setattr(Attempt, "join_pool", lambda attempt: queued.append(join_pool(attempt)))
     with ThreadPoolExecutor(1) as thread:
         second = thread.submit(get, dependency.url)
-        eventually(lambda: guard.stats().in_flight == 2)
-        # Nothing shows when it has reached the pool, and until then its time runs.
-        time.sleep(0.3)
+        eventually(lambda: queued)
         clock.advance(600)
         first.close()
         second.result().close()

@@ -209,7 +209,7 @@ def test_a_rules_timeout_counts_and_an_impatient_caller_does_not(serve, client, 
     address = serve(lambda _: release.wait())
     for rules, timeout, ending in [
         ([Rule("timeout", resource=method_of(kind), after="50ms")], None, "timed_out"),
-        ([], 0.2, "cancelled"),
+        ([], 0.5, "cancelled"),
     ]:
         engine = Engine(rules)
         error = error_of(client, address, kind, engine, timeout=timeout)
@@ -217,16 +217,17 @@ def test_a_rules_timeout_counts_and_an_impatient_caller_does_not(serve, client, 
         assert counts(engine.guard(method_of(kind))) == {ending: 1}
 
 
+@pytest.mark.parametrize("kind", ["unary_unary", "stream_stream"])
 def test_a_caller_that_leaves_is_no_success_or_failure_of_the_server(serve, style, kind):
     def outlast(context):
         time.sleep(context.time_remaining() + 0.05)
-        raise OSError
+        return StatusCode.INTERNAL
 
     engine = Engine()
     guard, address = engine.guard(method_of(kind)), serve(outlast, engine, style)
-    eventually(lambda: error_of(call, address, kind, timeout=0.1) and guard.stats().admitted)
-    eventually(lambda: not guard.stats().in_flight)
-    assert counts(guard).keys() == {"cancelled"}
+    assert error_of(call, address, kind, timeout=1).code() is StatusCode.DEADLINE_EXCEEDED
+    eventually(lambda: guard.stats().admitted and not guard.stats().in_flight)
+    assert counts(guard) == {"cancelled": 1}
 
 
 def test_a_future_keeps_its_seat_and_a_dropped_stream_frees_it(serve, release):

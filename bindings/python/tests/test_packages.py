@@ -18,6 +18,9 @@ BUILD_SETTINGS = {
     "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
 }
 
+# An install compiles the library.
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture(scope="module", autouse=True)
 def forget_earlier_builds():
