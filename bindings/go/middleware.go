@@ -142,11 +142,8 @@ func (h *guardedHandler) isExempt(found match, table *routeTable, r *http.Reques
 		}
 	}
 	return slices.ContainsFunc(h.Exempt, func(exempt string) bool {
-		method, path := splitRoute(exempt)
-		if method != "" && method != r.Method && (method != http.MethodGet || r.Method != http.MethodHead) {
-			return false
-		}
-		return slices.ContainsFunc(routes, func(route string) bool {
+		_, path := splitRoute(exempt)
+		return isFor(exempt, r) && slices.ContainsFunc(routes, func(route string) bool {
 			_, rest := splitRoute(route)
 			return rest == path
 		})
@@ -162,15 +159,20 @@ func (h *guardedHandler) resourcesOf(found match, table *routeTable, r *http.Req
 	if found.isGuarded {
 		return resources
 	}
-	for _, route := range append(table.infer(found, h.router(), r), found.route) {
-		for _, name := range append(table.otherNames(route, r.Method), route) {
-			if name == "" || slices.Contains(resources, name) || slices.Contains(h.Exempt, name) {
+	add := func(route string) {
+		_, rest := splitRoute(route)
+		for _, name := range table.names[rest] {
+			if !isFor(name, r) || slices.Contains(resources, name) || slices.Contains(h.Exempt, name) {
 				continue
 			}
 			if _, isGuardedInside := h.guardedInside.Load(name); !isGuardedInside {
 				resources = append(resources, name)
 			}
 		}
+	}
+	add(found.route)
+	for _, route := range table.infer(found, h.router(), r) {
+		add(route)
 	}
 	return resources
 }

@@ -18,7 +18,8 @@ import (
 // that the middleware cannot ask.
 type routeTable struct {
 	rulesVersion uint64
-	isNamed      map[string]bool
+	// names holds the spellings of each route, with a method before it or without.
+	names map[string][]string
 	// There are several only if routes overlap in a way that a ServeMux will not rank.
 	muxes []*http.ServeMux
 }
@@ -50,11 +51,9 @@ func (t *routeTables) current() (*routeTable, error) {
 	named, err := readString(func(routes *C.rsl_string, failure **C.rsl_error) C.rsl_status {
 		return C.rsl_http_named_routes(t.engine.handle, routes, failure)
 	})
-	table := &routeTable{rulesVersion: version, isNamed: map[string]bool{}}
+	table := &routeTable{rulesVersion: version, names: map[string][]string{}}
 	for _, route := range slices.Concat(t.exempt, strings.Split(named, "\x00")) {
-		if route != "" && !table.isNamed[route] {
-			table.add(route)
-		}
+		table.add(route)
 	}
 	if err == nil {
 		t.latest.Store(table)
@@ -63,7 +62,11 @@ func (t *routeTables) current() (*routeTable, error) {
 }
 
 func (t *routeTable) add(route string) {
-	t.isNamed[route] = true
+	_, rest := splitRoute(route)
+	if route == "" || slices.Contains(t.names[rest], route) {
+		return
+	}
+	t.names[rest] = append(t.names[rest], route)
 	pattern := muxPattern(route)
 	register := func(mux *http.ServeMux) (isAccepted bool) {
 		// A ServeMux has no other way to say that a pattern is invalid or conflicts.
@@ -113,23 +116,4 @@ func (t *routeTable) matchAnySpelling(r *http.Request) []string {
 		return t.match(withPath(r, tidy))
 	}
 	return routes
-}
-
-// otherNames gives the table's other spellings of a route: with the request's method, or with none.
-func (t *routeTable) otherNames(route, method string) (names []string) {
-	if route == "" || len(t.isNamed) == 0 {
-		return nil
-	}
-	_, rest := splitRoute(route)
-	spellings := []string{rest, method + " " + rest, "GET " + rest}
-	// Routers give HEAD to the handler of GET.
-	if method != http.MethodHead {
-		spellings = spellings[:2]
-	}
-	for _, name := range spellings {
-		if name != route && t.isNamed[name] {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -103,6 +103,13 @@ func splitRoute(route string) (method, rest string) {
 	return "", route
 }
 
+// isFor reports whether a route's name has a request's method, or has none.
+func isFor(route string, r *http.Request) bool {
+	method, _ := splitRoute(route)
+	// Routers give HEAD to the handler of GET.
+	return method == "" || method == r.Method || method == http.MethodGet && r.Method == http.MethodHead
+}
+
 // isSubtree reports whether a route takes in every path that starts as it does.
 func isSubtree(route string) bool {
 	last := route[strings.LastIndexByte(route, '/')+1:]
