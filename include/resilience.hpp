@@ -73,6 +73,33 @@ public:
         return protect<RetryOn...>(&details, work, no_fallback);
     }
 
+    // Where a call stands with its tightest limit, or with the one that has refused it. It takes nothing.
+    // Empty if no limit applies, or the engine is closed.
+    std::optional<Quota> quota(const Call &details = {}) const noexcept { return detail::quota(native(), details, 0); }
+    std::optional<Quota> quota(const Call &details, const Error &refusal) const noexcept {
+        return detail::quota(native(), details, refusal.rule());
+    }
+
+    // The same as headers, for the response to a call that was admitted or refused.
+    Headers quota_headers(const Call &details, HeaderStyle style, const Error *refusal = nullptr) const {
+        const rsl_call call = details.native();
+        const auto retry_after = refusal ? refusal->retry_after() : std::nullopt;
+        const uint64_t retry_after_ns = retry_after ? detail::to_ns(*retry_after) : RSL_NEVER;
+        rsl_headers found{};
+        rsl_guard_quota_headers(native(), &call, refusal ? refusal->rule() : 0, retry_after_ns, rsl_header_style(style), &found);
+        Headers headers;
+        for (uint32_t at = 0; at < found.count; at++) headers.emplace_back(found.items[at].name, found.items[at].value);
+        return headers;
+    }
+
+    // Forgets what the call's key or origin owes. False if no limit is divided by it.
+    Result<bool> reset(const Call &details) const noexcept {
+        const rsl_call call = details.native();
+        const rsl_status status = rsl_guard_reset(native(), &call);
+        if (status < 0) return Error(status);
+        return status == RSL_OK;
+    }
+
     // The rule that refused a call, unless a reload has since removed it.
     std::optional<Label> label(const Error &refusal) const {
         rsl_label label;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <exception>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -107,6 +108,36 @@ enum class Outcome : rsl_outcome {
     timeout = RSL_TIMEOUT,
 };
 
+// Where a call stands with one limit.
+struct Quota {
+    uint64_t limit, remaining;
+    // Until all of the limit is back.
+    Duration reset_after;
+    // A window's period, or the time that a bucket takes to refill.
+    Duration period;
+};
+
+enum class HeaderStyle : rsl_header_style {
+    ietf = RSL_HEADERS_IETF,
+    legacy = RSL_HEADERS_LEGACY,
+    both = RSL_HEADERS_IETF + RSL_HEADERS_LEGACY,
+};
+
+// Each header's name and value.
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+namespace detail {
+
+inline std::optional<Quota> quota(const rsl_guard *guard, const Call &details, uint32_t rule) noexcept {
+    const rsl_call call = details.native();
+    rsl_quota found;
+    if (rsl_guard_quota(guard, &call, rule, &found)) return std::nullopt;
+    const auto time = [](uint64_t time_ns) { return from_ns(time_ns).value_or(Duration::max()); };
+    return Quota{found.limit, found.remaining, time(found.reset_after_ns), time(found.period_ns)};
+}
+
+}  // namespace detail
+
 // One admitted call. It must not outlive its guard. If it is destroyed with no outcome, it counts
 // as a failure when an exception destroys it, and otherwise as a call whose caller gave up.
 class [[nodiscard]] Permit {
@@ -133,6 +164,17 @@ public:
     // 503, and how long a pause it asked for. End the permit afterwards, as usual.
     void push_back(Duration retry_after = Duration::zero()) const noexcept {
         rsl_guard_push_back(guard_, id_, detail::to_ns(retry_after));
+    }
+
+    // Where the call, as it was admitted, stands now with its tightest limit.
+    std::optional<Quota> quota(const Call &details = {}) const noexcept { return detail::quota(guard_, details, 0); }
+
+    // Makes `cost` the true cost of the call, which is as it was admitted: more goes into debt, and less
+    // comes back. To charge again, give the call the cost that was charged last.
+    Result<> charge(const Call &details, uint32_t cost) const noexcept {
+        const rsl_call call = details.native();
+        if (const rsl_status status = rsl_guard_charge(guard_, id_, &call, cost)) return Error(status);
+        return Done{};
     }
 
     // Each returns the outcome that was counted, which is a timeout for a call that overran.

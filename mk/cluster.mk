@@ -11,4 +11,5 @@ bench: bench-cluster
 bench-cluster:
 	$(NEED) redis-server redis-server
 	mkdir -p target/bench
-	$(CARGO) run --locked --release --package resilience-bench-cluster -- target/bench/cluster.json
+	$(CARGO) build --locked --release --package resilience-cli --package resilience-bench-cluster
+	target/release/bench-cluster target/release/resilience target/bench/cluster.json

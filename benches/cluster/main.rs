@@ -1,6 +1,6 @@
-//! A cluster-limited call beside a local one, a metrics scrape, and the lease script on Redis.
+//! A cluster-limited call beside a local one, a metrics scrape, and a fleet's load on Redis.
 
-mod script;
+mod fleet;
 
 use std::error::Error;
 use std::hint::black_box;
@@ -9,6 +9,8 @@ use std::time::Instant;
 use resilience::primitives::Renewal;
 use resilience::{Engine, Guard, RuleSet};
 use serde_json::{Value, json};
+
+use crate::fleet::{HOSTS, KEYS, LIMITS, SATURATED};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -74,7 +76,9 @@ fn scrape(resources: usize) -> Fallible<Value> {
 }
 
 fn main() -> Fallible<()> {
-    let output = std::env::args().nth(1).ok_or("usage: bench-cluster FILE.json")?;
+    let [_, command, output] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("usage: bench-cluster RESILIENCE FILE.json".into());
+    };
     let (window, bucket) = ("rate = '1000000000/s'", "rate = '1000000000/s'\nburst = 1000000000");
     let plenty = Some(i32::MAX.into());
     let cases = [
@@ -90,10 +94,12 @@ fn main() -> Fallible<()> {
         }
     }
     rows.extend([scrape(100)?, scrape(1000)?]);
-    for hosts in [4, 16, 64] {
-        let case = format!("lease script on Redis, {hosts} hosts");
-        rows.push(row(&case, 1, script::run_ns(hosts)?, None));
-    }
+    let case = format!(
+        "Redis's time in a second: {HOSTS} hosts, {LIMITS} limits, {SATURATED} saturated, {KEYS} keys"
+    );
+    let mut busy = row(&case, 1, fleet::busy_share(command.as_ref())? * 1e9, Some(0.5e9));
+    (busy["peer"], busy["goal"]) = ("half a second".into(), 1.into());
+    rows.push(busy);
     rows.iter().for_each(|row| println!("{row}"));
     Ok(std::fs::write(output, Value::from(rows).to_string())?)
 }

@@ -292,6 +292,34 @@ static void hystrixs_default_pool_is_not_for_inbound_calls(void) {
     finish(f);
 }
 
+static void quotas_cross_whole_and_misuse_is_an_error(void) {
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='9000000000/week'\nper='key'\nname='bytes'");
+    const rsl_key key = rsl_text_key(rsl_str("ann"));
+    rsl_call call = rsl_default_call();
+    call.keys = &key, call.key_count = 1;
+    rsl_verdict verdict;
+    rsl_quota quota;
+    rsl_headers headers;
+    OK(rsl_guard_enter(f.guard, &call, &verdict));
+    OK(rsl_guard_charge(f.guard, verdict.permit, &call, 4000000000));
+    OK(rsl_guard_quota(f.guard, &call, 0, &quota));
+    CHECK(quota.limit == 9000000000 && quota.remaining == 5000000000 && quota.period_ns == 604800 * SECOND);
+    OK(rsl_guard_quota_headers(f.guard, &call, 0, 0, RSL_HEADERS_IETF + RSL_HEADERS_LEGACY, &headers));
+    CHECK(headers.count == 5 && !strcmp(headers.items[0].value, "\"bytes\";q=9000000000;w=604800"));
+    CHECK(!strcmp(headers.items[4].name, "X-RateLimit-Reset") && headers.items[4].value_length == 6);
+    OK(rsl_guard_reset(f.guard, &call));
+
+    EQUAL(rsl_guard_quota(f.guard, NULL, 0, &quota), RSL_NOT_FOUND);
+    EQUAL(rsl_guard_reset(f.guard, NULL), RSL_NOT_FOUND);
+    OK(rsl_guard_quota_headers(f.guard, NULL, 0, 0, RSL_HEADERS_IETF, &headers));
+    EQUAL(headers.count, 0);
+    EQUAL(rsl_guard_quota_headers(f.guard, &call, 0, 0, 0, &headers), RSL_ERROR_ENUM);
+    EQUAL(rsl_guard_quota(f.guard, &call, 0, NULL), RSL_ERROR_NULL);
+    OK(rsl_guard_exit(f.guard, verdict.permit, RSL_SUCCESS, NULL));
+    EQUAL(rsl_guard_charge(f.guard, verdict.permit, &call, 0), RSL_ERROR_STALE);
+    finish(f);
+}
+
 int main(void) {
     hystrixs_default_pool_is_not_for_inbound_calls();
     a_refusal_names_its_rule_and_time();
@@ -305,4 +333,5 @@ int main(void) {
     wide_values_cross_whole();
     a_packed_retry_time_is_never_early();
     http_has_one_set_of_answers();
+    quotas_cross_whole_and_misuse_is_an_error();
 }

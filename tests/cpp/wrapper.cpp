@@ -65,6 +65,22 @@ void a_call_carries_its_details() {
     CHECK(!w.guard.enter(Call().max_wait(1s)));
 }
 
+void a_quota_is_seen_charged_and_reset() {
+    World w("[[limit]]\nresource='r'\nname='tokens'\nrate='1000/min'\nper='key'");
+    const Call call = Call().key("ann").cost(50);
+    Permit permit = w.guard.enter(call).value();
+    CHECK(permit.quota(call)->remaining == 950 && permit.charge(call, 990));
+    permit.succeed();
+    EQUAL(permit.charge(call, 0).error().status(), RSL_ERROR_STALE);
+    w.clock.advance(15s);
+    const Error refusal = w.guard.enter(call).error();
+    const Quota quota = *w.guard.quota(call, refusal);
+    CHECK(quota.limit == 1000 && quota.remaining == 10 && quota.reset_after == 45s && quota.period == 1min);
+    CHECK(w.guard.quota_headers(call, HeaderStyle::ietf, &refusal).at(1).second == "\"tokens\";r=10;t=45");
+    CHECK(w.guard.reset(call).value() && w.guard.quota(call)->remaining == 1000);
+    CHECK(!w.guard.quota() && !w.guard.reset(Call()).value());
+}
+
 void only_errors_named_as_safe_are_retried() {
     World w(RETRY);
     uint32_t attempts = 0;
@@ -192,6 +208,7 @@ void an_inner_refusal_that_is_thrown_is_neutral() {
 int main() {
     a_permit_ends_once_wherever_it_moves();
     a_call_carries_its_details();
+    a_quota_is_seen_charged_and_reset();
     only_errors_named_as_safe_are_retried();
     a_refusal_gets_the_fallback_and_no_retry();
     the_work_gets_its_deadline();

@@ -45,7 +45,7 @@ fn a_leases_last_token_goes_to_one_call_and_the_other_gives_its_seat_back() {
         let (rig, [seats]) = Rig::with([bulkhead(2)]);
         let policy = LeasePolicy::new(rig.step(bucket(1, 9), None), 9, 1);
         rig.install(SECOND, &[seats, rig.step(StepSpec::new(5, Action::Lease(policy)), None)]);
-        let renewal = Renewal { change: 1, until_ns: u64::MAX, ready_ns: 0, hosts: 1 };
+        let renewal = Renewal { change: 1, until_ns: u64::MAX, hosts: 1, ..Renewal::default() };
         assert!(rig.engine().renew_lease(SECOND, 5, renewal, &Alone));
         (winners(&rig, 2, |rig| rig.enter(SECOND).is_ok()), rig.seats(SECOND))
     });

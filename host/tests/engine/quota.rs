@@ -77,6 +77,17 @@ fn reloads_keep_what_a_key_has_used() {
 }
 
 #[test]
+fn a_key_keeps_its_debt_when_its_window_becomes_a_bucket_and_back() {
+    let kinds = ["", "burst=10", "", "overrides={ann={rate='10/day', burst=10}}", ""];
+    let rules = |kind| limit(&format!("rate='10/day';per='key';{kind}"));
+    let (engine, guard, _clock) = manual(&rules(""));
+    for (left, kind) in [9, 8, 7, 6, 5].into_iter().zip(kinds) {
+        reload(&engine, &rules(kind));
+        assert_eq!((passes_with(&guard, ann(), 1), remaining(&guard, ann())), (1, left), "{kind}");
+    }
+}
+
+#[test]
 fn a_keyed_window_warms_up() {
     let (_engine, guard, clock) = manual(&limit("rate='30/s';per='key';warm_up='3s'"));
     let second = |_| (passes_with(&guard, ann(), 99), clock.advance(ms(1000))).0;

@@ -93,6 +93,7 @@ impl<'a, A: Allocator> Writer<'a, A> {
     }
 
     fn carry_over(&self, earlier: Option<Step>, step: Step) -> Option<()> {
+        self.engine.arena.start_conversion(earlier?, step, self.now_ns);
         for_kind!(step.kind()?, R => R::carry_over(self.engine.arena, earlier?, step, self.now_ns))
     }
 

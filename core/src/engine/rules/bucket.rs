@@ -18,7 +18,7 @@ use crate::primitives::warm_up::Warmth;
 use crate::{BucketPolicy, Denied, WarmUp};
 #[cfg(feature = "hosted")]
 use {
-    super::{Correction, KeyedWindow},
+    super::Correction,
     crate::engine::Quota,
     crate::{Charge, KeyChange, Rate},
 };
@@ -290,15 +290,12 @@ impl Rule for Bucket {
             true => WarmUp::load(arena.settings(step)?.part(WARM_UP_AT)?)?.cold_factor,
             false => 1,
         };
-        let overrides = arena.overrides(List(arena.selection(step)?.overrides)).map(|(_, own)| own);
-        let horizon_ns = |own: Step| {
-            #[cfg(feature = "hosted")]
-            if let Some(window) = KeyedWindow::policy(arena, own) {
-                return Some(window.period_ns);
-            }
-            Some(Self::policy(arena, own)?.horizon_ns().saturating_mul(slowing))
-        };
-        Some([step].into_iter().chain(overrides).filter_map(horizon_ns).all(|ns| ns <= idle_ns))
+        #[cfg(feature = "hosted")]
+        let horizon_ns =
+            arena.with_overrides(step).filter_map(|own| arena.horizon_ns(own)).max()?;
+        #[cfg(not(feature = "hosted"))]
+        let horizon_ns = Self::policy(arena, step)?.horizon_ns();
+        Some(horizon_ns.saturating_mul(slowing) <= idle_ns)
     }
 
     fn owed(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<u64> {

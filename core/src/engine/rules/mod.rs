@@ -25,6 +25,8 @@ pub(super) mod breaker;
 pub(super) mod bucket;
 mod bulkhead;
 #[cfg(feature = "hosted")]
+mod key_conversion;
+#[cfg(feature = "hosted")]
 mod keyed_window;
 #[cfg(feature = "hosted")]
 pub(super) mod lease;

@@ -144,6 +144,8 @@ impl<P: Platform> Arrival<'_, '_, P> {
                     .arena
                     .override_in(List(selection.overrides), selected.hash)
                     .unwrap_or(step);
+                #[cfg(feature = "hosted")]
+                self.convert_key(selected)?;
             }
         }
         if HOSTED && step.has(Step::SELECTIVE) && !self.arena.has_matched(self.arena.info_of(step))

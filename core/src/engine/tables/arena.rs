@@ -133,8 +133,18 @@ impl Step {
         self.has(Self::KEYED) && self.has(Self::SHARED)
     }
 
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) const fn is_keyed_limit(self) -> bool {
+        self.has(Self::KEYED) && (self.is(StepKind::Bucket) || self.is(StepKind::KeyedWindow))
+    }
+
     /// Whether the two can act on one state.
     pub(crate) const fn is_like(self, other: Self) -> bool {
+        #[cfg(feature = "hosted")]
+        if self.is_keyed_limit() && other.is_keyed_limit() {
+            return true;
+        }
         KIND.get(self.0 ^ other.0) == 0 && self.has(Self::KEYED) == other.has(Self::KEYED)
     }
 

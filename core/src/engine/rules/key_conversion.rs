@@ -1,0 +1,97 @@
+//! Keys whose limit a reload has turned from a window into a bucket, or back.
+//!
+//! The writer cannot move their entries, since an entry does not tell its key. So for as long as an
+//! entry of the other kind can be in debt, each key's next call moves its own.
+
+use super::select::Selected;
+use super::{Bucket, Correction, KeyedWindow, StepKind};
+use crate::arithmetic::plus;
+use crate::atomic::{Relaxed, Word, replace};
+use crate::engine::Platform;
+use crate::engine::call::arrival::{Arrival, Stop};
+use crate::engine::tables::arena::{Arena, List, SALT_AT, Step};
+use crate::key_table::KeyUse;
+use crate::keyed_window::KeyedWindowPolicy;
+use crate::primitives::bucket::{PARITY_BIT, word_for};
+use crate::primitives::rate::halves;
+use crate::{BucketPolicy, Rate};
+
+impl<'a> Arena<'a> {
+    /// Relaxed: it is written before the plan that needs it is published.
+    #[inline(always)]
+    fn converting_until_ns(self, step: Step) -> Option<&'a Word> {
+        self.0.get(step.state_at() + SALT_AT + 1).filter(|_| step.is_keyed_limit())
+    }
+
+    /// A keyed step, and the steps of its overrides.
+    pub(crate) fn with_overrides(self, step: Step) -> impl Iterator<Item = Step> + use<'a> {
+        let overrides = List(self.selection(step).unwrap_or_default().overrides);
+        self.overrides(overrides).map(|(_, own)| own).chain([step])
+    }
+
+    /// The longest that a key can owe under a limit's settings, unless it was charged above them.
+    pub(crate) fn horizon_ns(self, own: Step) -> Option<u64> {
+        match KeyedWindow::policy(self, own) {
+            Some(window) => Some(window.period_ns),
+            None => Some(Bucket::policy(self, own)?.horizon_ns()),
+        }
+    }
+
+    /// Starts converting, if a key can have changed its kind of limit since the `earlier` step.
+    pub(crate) fn start_conversion(self, earlier: Step, step: Step, now_ns: u64) -> Option<()> {
+        let until_ns = self.converting_until_ns(step).filter(|_| step.has(Step::RESCALES))?;
+        let mut steps = self.with_overrides(earlier).chain(self.with_overrides(step));
+        steps.any(|own| own.kind() != step.kind()).then_some(())?;
+        let horizon_ns =
+            self.with_overrides(earlier).filter_map(|own| self.horizon_ns(own)).max()?;
+        until_ns.fetch_max(plus(now_ns, horizon_ns), Relaxed);
+        Some(())
+    }
+}
+
+impl<P: Platform> Arrival<'_, '_, P> {
+    /// Moves what the call's key owes as the other kind of limit, if there is any such debt.
+    #[inline(always)]
+    pub(super) fn convert_key(&self, selected: Selected) -> Result<(), Stop> {
+        match self.arena.converting_until_ns(selected.step) {
+            Some(until_ns) if self.now_ns < until_ns.load(Relaxed) => self.move_debt(selected),
+            Some(_) | None => Ok(()),
+        }
+    }
+
+    /// The old entry is emptied first, so that only one caller moves its debt.
+    #[cold]
+    fn move_debt(&self, selected: Selected) -> Result<(), Stop> {
+        let (now_ns, was_bucket) = (self.now_ns, selected.own.is(StepKind::KeyedWindow));
+        let address =
+            self.address(selected, if was_bucket { KeyUse::Bucket } else { KeyUse::Window })?;
+        let find =
+            || self.engine.keys.table().find(address).filter(|it| it.idle_at() > halves(now_ns));
+        let Some(quota) = find().and_then(|_| self.quota_of(selected)) else { return Ok(()) };
+        // The old settings may be gone, so a bucket's debt is read at the new rate.
+        let rate = Rate::new(quota.limit, quota.period_ns);
+        let (Ok(bucket), Ok(window)) =
+            (BucketPolicy::new(rate, 1, 0), KeyedWindowPolicy::new(rate))
+        else {
+            return Ok(());
+        };
+        while let Some(entry) = find() {
+            let groups = self.engine.key_window(entry);
+            let owed =
+                if was_bucket { bucket.used(entry.seen, now_ns) } else { groups.count(now_ns) };
+            if owed == 0 {
+                break;
+            }
+            self.require_pin()?;
+            let full = word_for(halves(now_ns)) | entry.seen & PARITY_BIT;
+            let is_emptied = match was_bucket {
+                true => replace(entry.state, entry.seen, full),
+                false => window.try_reset(groups, now_ns),
+            };
+            if is_emptied {
+                return self.correct(selected, Correction::By(owed.min(quota.limit).cast_signed()));
+            }
+        }
+        Ok(())
+    }
+}
