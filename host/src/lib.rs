@@ -79,4 +79,6 @@ mod manual {
     struct Rust;
     #[doc = include_str!("../../docs/reload.md")]
     struct Reload;
+    #[doc = include_str!("../../docs/quotas.md")]
+    struct Quotas;
 }

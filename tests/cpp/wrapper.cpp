@@ -57,7 +57,7 @@ void a_call_carries_its_details() {
             "[[limit]]\nresource='r'\nrate='0/s'\nentrance='back'\n[system]\nmax_rate='1/s'");
     CHECK(w.guard.allow(Call().key(7).cost(2)));
     const Call copy = Call().key("a").key(1u).key("7");
-    CHECK(w.guard.enter(copy).error().retry_after() == 500ms);
+    CHECK(w.guard.enter(copy).error().retry_after() == 1s);
     CHECK(!w.guard.allow(Call().origin("batch")) && !w.guard.allow(Call().entrance("back")));
     CHECK(w.guard.allow(Call().inbound()) && !w.guard.allow(Call().inbound()));
     CHECK(w.engine.load_text("[[limit]]\nresource='r'\nrate='1/s'\nmax_wait='5s'"));

@@ -50,6 +50,23 @@ fn passwords_work_and_are_never_shown() {
 }
 
 #[test]
+fn the_manuals_access_list_is_enough() {
+    let manual = include_str!("../../../docs/cluster.md");
+    let list = manual.lines().find(|line| line.starts_with("~resilience:")).unwrap();
+    let redis = Redis::with(&format!("port $PORT\nuser ops on >s3cr3t {list}"));
+    let url = format!("redis://ops:s3cr3t@127.0.0.1:{}/3", redis.port);
+    let rules = cluster_limit("rate = '100/s'") + &cluster_limit("rate = '1/100ms'\nper = 'key'");
+    let host = assert_publishes_and_leases(&rules, &["--redis", &url]);
+    // A batch, and in time the snapshot that replaces it.
+    let guard = host.engine.guard("api").unwrap();
+    eventually("a call passes", || guard.allow_with(&resilience::Call::new().key("ann")).is_ok());
+    eventually("a batch is deleted", || {
+        redis.run::<String>(&["INFO", "commandstats"]).contains("cmdstat_hdel")
+    });
+    assert_eq!(redis.run::<Vec<redis::Value>>(&["ACL", "LOG"]).len(), 0, "{}", host.log());
+}
+
+#[test]
 fn tls_works_and_checks_both_certificates() {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();

@@ -4,6 +4,7 @@
 mod connections;
 mod dashboard;
 mod limits;
+mod manifest;
 mod metrics;
 mod outages;
 mod redis_server;

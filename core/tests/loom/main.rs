@@ -4,6 +4,7 @@
 
 mod admission;
 mod breaker;
+mod charges;
 mod explore;
 mod interrupt;
 mod keyed_window;

@@ -1,0 +1,77 @@
+//! Charges against calls, under each kind of limit.
+
+use std::rc::Rc;
+
+use resilience_core::engine::*;
+use resilience_core::keyed_window::KeyedWindowPolicy;
+use resilience_core::limits::SECOND_NS;
+use resilience_core::*;
+
+use crate::explore::*;
+use crate::rig::*;
+
+/// Four a second.
+fn limits() -> [StepSpec; 4] {
+    let rate = Rate::per_second(4);
+    [
+        bucket(4, 4),
+        per_key(bucket(4, 4)),
+        StepSpec::new(4, Action::Window(WindowPolicy::new(rate, 2).unwrap())),
+        per_key(StepSpec::new(4, Action::KeyedWindow(KeyedWindowPolicy::new(rate).unwrap()))),
+    ]
+}
+
+fn costing(cost: u32) -> Call<'static> {
+    Call::new().key(0).cost(cost)
+}
+
+fn allow(rig: &Rig, cost: u32, now_ns: u64) -> bool {
+    rig.engine().allow(FIRST, &costing(cost), now_ns, &SURVIVOR).is_ok()
+}
+
+/// A call in flight that has stated this cost, and a way to charge it.
+fn in_flight(limit: StepSpec, stated: u32) -> (Rc<Rig>, impl Fn(&Rig, u32, u64) + Copy) {
+    let (rig, _) = Rig::with([limit]);
+    let permit = rig.engine().enter(FIRST, &costing(stated), NOW, &SURVIVOR).unwrap().permit;
+    let charge = move |rig: &Rig, cost, now_ns| {
+        assert_eq!(rig.engine().charge(permit, &costing(stated), cost, now_ns, &SURVIVOR), Ok(true));
+    };
+    (rig, charge)
+}
+
+#[test]
+fn what_comes_back_is_spent_once() {
+    for limit in limits() {
+        expect(SCANNING, [(false, 3), (true, 1)], move || {
+            let (rig, charge) = in_flight(limit, 4);
+            let ((), passed) = race(&rig, move |rig| charge(rig, 1, NOW), |rig| allow(rig, 2, NOW));
+            (passed, drain(|| allow(&rig, 1, NOW)))
+        });
+    }
+}
+
+#[test]
+fn more_is_never_lost_to_a_call() {
+    for limit in limits() {
+        expect(SCANNING, [(false, 1), (true, 0)], move || {
+            let (rig, charge) = in_flight(limit, 1);
+            let ((), passed) = race(&rig, move |rig| charge(rig, 3, NOW), |rig| allow(rig, 2, NOW));
+            (passed, drain(|| allow(&rig, 1, NOW)))
+        });
+    }
+}
+
+/// The refund is for a call that stops counting as the other takes the whole limit.
+#[test]
+fn a_refund_never_comes_off_the_calls_that_took_its_calls_place() {
+    const LATER: u64 = NOW + SECOND_NS;
+    for limit in limits() {
+        expect(SCANNING, [0], move || {
+            let (rig, charge) = in_flight(limit, 4);
+            // The resource's upkeep has models of its own.
+            assert!(allow(&rig, 0, LATER));
+            race(&rig, move |rig| charge(rig, 0, LATER - 1), |rig| assert!(allow(rig, 4, LATER)));
+            drain(|| allow(&rig, 1, LATER))
+        });
+    }
+}
