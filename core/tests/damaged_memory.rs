@@ -90,6 +90,8 @@ fn specs(scale: u64, origins: List, own: List) -> Vec<(u32, StepSpec)> {
         let config = BreakerConfig { min_calls: 1, probes: 2, ..BreakerConfig::new(trip) };
         spec(Action::Breaker(BreakerPolicy::new(config, buckets).unwrap(), Force::Auto))
     };
+    let keyed_window =
+        spec(Action::KeyedWindow(keyed_window::KeyedWindowPolicy::new(rate).unwrap()));
     let keyed = |spec, per, overrides| StepSpec {
         selectors: Selectors { per, overrides, ..Selectors::default() },
         ..spec
@@ -129,6 +131,7 @@ fn specs(scale: u64, origins: List, own: List) -> Vec<(u32, StepSpec)> {
         (5, StepSpec { role: Role::Gate, ..bulkhead }),
         (5, StepSpec { shadow: true, ..spec(Action::RefuseAll) }),
         (6, keyed(bucket, Per::Key(0), List::EMPTY)),
+        (6, warming(keyed(keyed_window, Per::Key(0), own))),
         (7, window),
     ]
 }
@@ -191,6 +194,13 @@ impl Round<'_> {
             Err(error) => self.damage_reports += usize::from(error == EnterError::Damaged),
         }
         _ = engine.allow(id, &call, now_ns, &process);
+        engine.quotas(id, &call, now_ns, &process, |quota| _ = black_box(quota.remaining()));
+        if random.below(8) == 0 {
+            engine.reset(id, &call, now_ns, &process);
+        }
+        if let Some((_, permit)) = self.permits.last() {
+            _ = engine.charge(*permit, &call, random.pick(&[0, 5, u32::MAX]), now_ns, &process);
+        }
         _ = engine.retry(id, RetryRequest { attempts: 1, ..Default::default() }, now_ns, &process);
         if engine.report_lease(id, 1, now_ns, &process).is_some() {
             let until_ns = now_ns.saturating_add(SECOND_NS);

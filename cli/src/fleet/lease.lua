@@ -9,6 +9,7 @@ local SWEEP_MS = 500 -- between the looks at every host's record
 local SCARCE_MS = 2000 -- how long one unmet demand keeps idle hosts from holding tokens
 local RESERVE_MS = 10000 -- of the rate, which is the most that idle hosts hold between them
 local RESERVE_PART = 0.02 -- of what is unspent, if that is more
+local SHORT_TERM_MS = 1000 -- of a lease whose host reports several times a second
 local FAIR_PART = 0.8 -- of an equal share, which is kept for a host that asks for it
 local TICK_MS = 50 -- between the reports of a busy host
 local BUCKET_SLACK_MS = 150 -- of refill beyond the burst, for tokens that are on their way
@@ -183,17 +184,22 @@ end
 local turnover = max(count, burst)
 local asked = is_leaving == 1 and 0 or min(max(want, peak), turnover, 2 ^ 31)
 local all_asked = pool[ASKED] + asked
-local need = min(want, max(lot, ceil(turnover * max(1 / size, asked / max(1, 2 * all_asked)))))
+local part = asked / max(1, all_asked)
+local need = min(want, max(lot, ceil(turnover * max(1 / size, part / 2))))
 local target
 if now < scarce_until then
   -- A token in stock is one that a refused call elsewhere cannot have.
-  target = min(need, max(lot, ceil(need * 2 / 3)))
+  local for_two_ticks = turnover * max(1 / size, part) * 2 * TICK_MS / 1000
+  target = min(need, max(lot, ceil(min(need * 2 / 3, for_two_ticks))))
 else
-  -- Reserves let a burst like a recent one, and an idle host's first calls, pass without a report.
-  local spell = RESERVE_MS * rate
+  -- Reserves let calls pass while a report is late, in a burst like a recent one, and on an idle host.
+  local spell, spare = RESERVE_MS * rate, unspent - all_asked
+  local for_delay = need + min(2 * need, spare * part / 3)
   local for_burst = min(peak, max(spell, unspent / (2 * size)))
-  local for_idle = min((unspent - all_asked) / 2, max(spell, RESERVE_PART * unspent)) / size
-  target = max(need, floor(for_burst), ceil(for_idle))
+  local for_idle = min(spare / 2, max(spell, RESERVE_PART * unspent)) / size
+  -- A host that reports seldom is slow to give its reserve back, so it gets less unless it has calls.
+  for_idle = want > 0 and for_idle or for_idle * min(1, (SHORT_TERM_MS / term) ^ 2)
+  target = max(need, floor(for_delay), floor(for_burst), ceil(for_idle))
 end
 local allowed = is_leaving == 1 and 0 or max(0, min(target, free, max(own, free - owed), 2 ^ 31 - 1))
 if allowed < lot then

@@ -22,7 +22,10 @@ fn named<'y>(list: &'y Yaml, name: &str) -> &'y Yaml {
 fn segment_of(container: &Yaml) -> (&str, &str) {
     let path = named(&container["env"], "RESILIENCE_SHARED")["value"].as_str().unwrap();
     let mount = &container["volumeMounts"][0];
-    (mount["name"].as_str().unwrap(), path.strip_prefix(mount["mountPath"].as_str().unwrap()).unwrap())
+    (
+        mount["name"].as_str().unwrap(),
+        path.strip_prefix(mount["mountPath"].as_str().unwrap()).unwrap(),
+    )
 }
 
 #[test]
@@ -39,15 +42,18 @@ fn two_pods_of_the_gateways_manifest_share_a_keys_tokens() {
     let redis = Redis::with("port $PORT\nrequirepass s3cr3t");
     let pods = [(); 2].map(|()| {
         let (mut host, mut command) = (Host::new(&example("rules.toml")), resilience());
-        let words = agent["command"].as_vec().unwrap()[1..].iter().map(|word| match word.as_str() {
-            Some("redis://redis:6379") => redis.url(),
-            Some(word) if word == format!("0.0.0.0:{}", port.unwrap()) => "0".to_owned(),
-            word => word.unwrap().to_owned(),
-        });
+        let words =
+            agent["command"].as_vec().unwrap()[1..].iter().map(|word| match word.as_str() {
+                Some("redis://redis:6379") => redis.url(),
+                Some(word) if word == format!("0.0.0.0:{}", port.unwrap()) => "0".to_owned(),
+                word => word.unwrap().to_owned(),
+            });
         let secret = agent["env"][1]["name"].as_str().unwrap();
         command.args(words).env("RESILIENCE_SHARED", host.path("segment")).env(secret, "s3cr3t");
         host.spawn(command);
-        assert!(host.request(&format!("GET {}", probe["path"].as_str().unwrap())).0.contains("200"));
+        assert!(
+            host.request(&format!("GET {}", probe["path"].as_str().unwrap())).0.contains("200")
+        );
         eventually("its limits are shared", || {
             let rules = host.engine.stats().unwrap().rules;
             rules.iter().all(|rule| rule.cluster != Some(ClusterMode::Local))

@@ -34,7 +34,10 @@ fn in_flight(limit: StepSpec, stated: u32) -> (Rc<Rig>, impl Fn(&Rig, u32, u64) 
     let (rig, _) = Rig::with([limit]);
     let permit = rig.engine().enter(FIRST, &costing(stated), NOW, &SURVIVOR).unwrap().permit;
     let charge = move |rig: &Rig, cost, now_ns| {
-        assert_eq!(rig.engine().charge(permit, &costing(stated), cost, now_ns, &SURVIVOR), Ok(true));
+        assert_eq!(
+            rig.engine().charge(permit, &costing(stated), cost, now_ns, &SURVIVOR),
+            Ok(true)
+        );
     };
     (rig, charge)
 }

@@ -41,11 +41,6 @@ fn spread(fleet: &mut Fleet, span_ms: u64, every_ms: u64) -> Log {
 fn a_key_spread_over_three_hosts_gets_95_to_110_percent_of_its_rate() {
     for every_ms in [400, 50] {
         let log = spread(&mut fleet(3, "rate = '120/min'"), 3 * MINUTE_MS, every_ms);
-        println!(
-            "a call every {every_ms} ms: {} in 3 min, {} in one",
-            log.total(),
-            log.most_in(MINUTE_MS)
-        );
         assert!((3 * 114..=3 * 132).contains(&log.total()), "{}", log.total());
         assert!(log.most_in(MINUTE_MS) <= 132);
     }

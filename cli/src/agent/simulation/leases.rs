@@ -33,6 +33,17 @@ fn a_host_with_nine_tenths_of_the_demand_gets_most_of_the_limit() {
 }
 
 #[test]
+fn many_hosts_with_small_shares_and_random_calls_use_most_of_the_limit() {
+    let (mut fleet, mut admitted) = (fleet(25, "rate = '500/s'"), Vec::new());
+    fleet.run(7000, |fleet| {
+        let host = fleet.random.below(25) as usize;
+        admitted.push(fleet.admits(host, 1));
+    });
+    let admitted: usize = admitted[3000..].iter().sum();
+    assert!((1900..=2020).contains(&admitted), "{admitted}");
+}
+
+#[test]
 fn five_a_second_holds_and_starves_no_host() {
     let shares = hold_window(5, 35, [1_000, 100, 10, 2]);
     assert!(shares.iter().all(|share| *share >= 4), "{shares:?}");
@@ -69,7 +80,7 @@ fn a_burst_that_comes_every_second_is_admitted_from_the_second_on() {
 #[test]
 fn a_hundred_limits_are_reported_together_and_seldom_when_far_from_their_limit() {
     let limit = |at| format!("[[limit]]\nresource = 'r{at}'\nrate = '100/s'\ncluster = true\n");
-    let mut fleet = Fleet::new(2, &(0..100).map(limit).collect::<String>());
+    let mut fleet = Fleet::new(4, &(0..100).map(limit).collect::<String>());
     let guards: Vec<_> =
         (0..100).map(|at| fleet.hosts[0].engine.guard(&format!("r{at}")).unwrap()).collect();
     fleet.delay_ms = [1, 1];
@@ -83,9 +94,9 @@ fn a_hundred_limits_are_reported_together_and_seldom_when_far_from_their_limit()
         (refused, fleet.runs - runs)
     };
     let (refused, runs) = refusals(4000, 200, 1);
-    assert!(refused == 0 && runs <= 2 * 100 * 4, "{refused} refused, in {runs} runs");
-    refusals(1000, 50, 3);
-    assert_eq!(refusals(2000, 50, 3).0, 0);
+    assert!(refused == 0 && runs <= 4 * 100 * 4, "{refused} refused, in {runs} runs");
+    refusals(500, 50, 3);
+    assert_eq!(refusals(2500, 50, 3).0, 0);
 }
 
 #[test]
