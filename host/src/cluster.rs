@@ -52,6 +52,9 @@ pub struct ClusterLimit {
     resource: String,
 }
 
+/// A key's [name](Key::fleet_name), what has happened to it, and the cost concerned.
+pub type KeyReport = (u64, KeyChange, u64);
+
 /// What a cluster limit allows one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
@@ -215,7 +218,7 @@ impl Leases {
 
     /// Takes what has happened to a keyed limit's keys since the last time, and tells whether that
     /// is all. `None` where [`report`](Self::report) would give that.
-    pub fn collect(&self, limit: &ClusterLimit) -> Option<(Vec<(u64, KeyChange, u64)>, bool)> {
+    pub fn collect(&self, limit: &ClusterLimit) -> Option<(Vec<KeyReport>, bool)> {
         let (mut changes, turn) = (Vec::new(), self.engine.now_ns() / REPORT_INTERVAL_NS);
         let is_whole = self.with_rule(limit, |core, rule, process| {
             core.with_outbox(rule, process, |outbox| {

@@ -53,7 +53,7 @@ pub use call::queue::{Begun, Notifier, Waiter, WaiterId};
 pub use call::quota::Quota;
 pub use capacities::Capacities;
 pub use clock::{ManualClock, coarse_now_ns, now_ns};
-pub use cluster::{Allowance, ClusterLimit, ClusterMode, Leases};
+pub use cluster::{Allowance, ClusterLimit, ClusterMode, KeyReport, Leases};
 pub use engine::{DEFAULT_SOURCE, Engine, SourceState};
 pub use error::{Declined, Error, Fault, Rejected};
 pub use export::events::{Change, Event};

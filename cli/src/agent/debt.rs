@@ -55,7 +55,9 @@ impl Debt {
                 (self.excess - elapsed_ns as f64 * count as f64 / period_ns as f64).max(0.0);
         }
         self.at_ns = if self.is_paid() { now_ns } else { self.at_ns.max(now_ns) };
-        while let Some((expiry_ns, _)) = self.slices.pop_front_if(|(at_ns, _)| *at_ns <= now_ns) {
+        while let Some(&(expiry_ns, _)) = self.slices.front().filter(|(at_ns, _)| *at_ns <= now_ns)
+        {
+            self.slices.pop_front();
             // Whole periods in which the window was full of excess pass in one step.
             let periods = if self.slices.is_empty() { (now_ns - expiry_ns) / period_ns } else { 0 };
             self.excess = (self.excess - periods as f64 * count as f64).max(0.0);

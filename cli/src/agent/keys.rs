@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
 use resilience::primitives::{KeyChange, REPORT_INTERVAL_NS};
-use resilience::{ClusterLimit, Engine, Leases};
+use resilience::{ClusterLimit, Engine, KeyReport, Leases};
 
 use super::Trouble;
 use super::exchange::{Accounts, Answer, Party};
@@ -51,12 +51,7 @@ struct Account {
 
 impl Account {
     /// Enters one of this host's own changes.
-    fn enter(
-        &mut self,
-        limit: &ClusterLimit,
-        now_ns: u64,
-        (key, change, amount): (u64, KeyChange, u64),
-    ) {
+    fn enter(&mut self, limit: &ClusterLimit, now_ns: u64, (key, change, amount): KeyReport) {
         if change == KeyChange::Reset {
             let earlier = self.unsent.range((key, KeyChange::Used)..(key, change));
             let earlier: Vec<_> = earlier.map(|(entry, _)| *entry).collect();
@@ -125,7 +120,7 @@ impl Account {
         }
     }
 
-    fn next_changes(&mut self, limit: &ClusterLimit, now_ns: u64) -> Vec<(u64, KeyChange, u64)> {
+    fn next_changes(&mut self, limit: &ClusterLimit, now_ns: u64) -> Vec<KeyReport> {
         let entries = std::iter::from_fn(|| self.unsent.pop_last()).take(MAX_BATCH_KEYS);
         let mut changes: Vec<_> = entries.map(|((key, change), sum)| (key, change, sum)).collect();
         // A reset goes before the calls that followed it, and a refund after its call.

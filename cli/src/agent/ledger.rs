@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use resilience::ClusterLimit;
 use resilience::primitives::KeyChange;
+use resilience::{ClusterLimit, KeyReport};
 
 use super::debt::Debt;
 use crate::fleet::usage::{Batch, Decoder, Encoder};
@@ -24,7 +24,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn change(&mut self, limit: &ClusterLimit, at_ns: i64, change: (u64, KeyChange, u64)) {
+    pub fn change(&mut self, limit: &ClusterLimit, at_ns: i64, change: KeyReport) {
         let (key, change, amount) = change;
         let (debt, _) = self.debts.entry(key).or_insert((Debt::default(), i64::MAX));
         match change {

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use redis::Value;
-use resilience::ClusterLimit;
 use resilience::primitives::KeyChange;
 use resilience::primitives::limits::MILLISECOND_NS;
+use resilience::{ClusterLimit, KeyReport};
 
 use super::{Request, Script};
 
@@ -52,7 +52,7 @@ pub struct Batch {
     /// Names one run of one agent, which numbers its batches so that a repeated one counts once.
     pub sender: u64,
     pub serial: u64,
-    pub changes: Vec<(u64, KeyChange, u64)>,
+    pub changes: Vec<KeyReport>,
 }
 
 impl Batch {
