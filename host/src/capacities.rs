@@ -157,7 +157,12 @@ impl Capacities {
     }
 
     pub(crate) fn first_key_entries(self) -> u32 {
-        Growth::key_levels(2 * self.keys, None).0
+        Growth::key_levels(self.key_entries(), None).0
+    }
+
+    /// In a table of one level a key has only one group to go to, so that needs more slack.
+    fn key_entries(self) -> u32 {
+        (2 * self.keys).max(self.keys.min(1 << 14) * 4)
     }
 
     pub(crate) fn of_core(self, first_key_entries: u32) -> core_engine::Capacities {
@@ -165,7 +170,7 @@ impl Capacities {
             + u64::from(self.resources) * ARENA_WORDS_PER_RESOURCE
             + SPARE_ARENA_WORDS;
         let (first_key_entries, key_entries) =
-            Growth::key_levels(2 * self.keys, Some(first_key_entries));
+            Growth::key_levels(self.key_entries(), Some(first_key_entries));
         core_engine::Capacities {
             // One more, for the catalogue.
             resources: self.resources + self.reserved_resources() + 1,

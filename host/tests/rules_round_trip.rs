@@ -190,7 +190,7 @@ fn valid_rules_read_back_equal_and_in_order() {
             *covered.entry(rule.kind_name()).or_default() += 1;
         }
     }
-    assert!(covered.len() == 7 && covered.values().all(|count| *count > 200), "{covered:?}");
+    assert!(covered.len() == 8 && covered.values().all(|count| *count > 200), "{covered:?}");
 }
 
 #[test]

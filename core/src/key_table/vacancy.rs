@@ -76,8 +76,9 @@ impl<'a> Survey<'a> {
         // is likely to come back.
         let long_ago = now.saturating_sub(2 * SECOND_NS);
         let is_enforced = tenants.tenure(address.id.space()) != Tenure::Shadow;
-        let mut survey = Self::default();
-        for (passed, entry) in group.entries().enumerate() {
+        // A search for a key ends at an entry that was never used, so no later one can be its own.
+        let (mut survey, mut is_in_reach) = (Self::default(), true);
+        for entry in group.pairs().map(|(position, pair)| Entry::read(position, pair)) {
             if entry.id() == address.id {
                 return Err(entry);
             }
@@ -94,12 +95,14 @@ impl<'a> Survey<'a> {
                 survey.note_taken(entry, idle_at, address);
                 continue;
             }
-            survey.free += if entry.is_unused() { group.len() - passed } else { 1 };
+            survey.free += 1;
             let idle_at = idle_at.max(long_ago);
-            if survey.best.is_none_or(|(_, best)| idle_at < best) {
+            if is_in_reach && survey.best.is_none_or(|(_, best)| idle_at < best) {
                 survey.best = Some((entry, idle_at));
             }
-            if survey.free >= ROOMY && survey.best.is_some_and(|(_, best)| best == long_ago) {
+            is_in_reach &= !entry.is_unused();
+            let is_settled = !is_in_reach || survey.best.is_some_and(|(_, best)| best == long_ago);
+            if is_settled && (survey.free >= ROOMY || !tenants.has_shares()) {
                 break;
             }
         }

@@ -53,7 +53,7 @@ fn calls_past_the_permits_or_keys_are_refused_and_counted() {
     drop(held);
 
     let k = engine.guard("k").unwrap();
-    let key = (0..200_u64).find(|key| passes_with(&k, Call::new().key(*key), 1) == 0).unwrap();
+    let key = (0..300_u64).find(|key| passes_with(&k, Call::new().key(*key), 1) == 0).unwrap();
     let rejected = refusal_of(&k, Call::new().key(key));
     assert_eq!((rejected.reason(), rejected.retry_after().is_some()), (Reason::Capacity, true));
 }

@@ -7,14 +7,17 @@ mod conformance;
 mod give_up;
 mod hazards;
 mod machine;
+mod overdue;
 mod overload;
 mod queue;
 mod quota;
 mod reload;
+mod routine;
 mod selectors;
 mod stats;
 mod stress;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 mod throttle;
 mod watch;

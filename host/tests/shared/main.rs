@@ -10,6 +10,7 @@ mod forks;
 mod kills;
 mod larger;
 mod life;
+mod memory;
 mod process;
 mod queue;
 mod releases;
