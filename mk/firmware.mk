@@ -64,6 +64,11 @@ endef
 $(eval $(call fw_chip,m0,thumbv6m-none-eabi,-mcpu=cortex-m0 -DBOARD_HZ=16000000))
 $(eval $(call fw_chip,m4,thumbv7em-none-eabi,-mcpu=cortex-m4 -DBOARD_HZ=25000000))
 
+$(FW)/single-core/interrupts-m4.elf: tests/firmware/interrupts.c $(FW_SUPPORT) \
+		$(FW)/lib/thumbv7em-none-eabi+unsafe-assume-single-core/libresilience.a | tools-firmware
+	$(FW_COMPILE) -mcpu=cortex-m4 -DBOARD_HZ=25000000
+firmware: $(FW)/single-core/interrupts-m4.elf
+
 # `conformance` builds the simulator.
 $(FW)/trace.inc: conformance
 	@mkdir -p $(@D)

@@ -50,7 +50,9 @@ pub use primitives::charges::Charge;
 pub use primitives::keyed::{KeyDenied, KeyedBucket};
 #[cfg(feature = "hosted")]
 pub use primitives::keyed_window;
+#[cfg(feature = "hosted")]
 pub use primitives::lease::{LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
+pub use primitives::line::{Line, LineId};
 #[cfg(feature = "hosted")]
 pub use primitives::outbox::{AGE_PARTS, KeyChange, Outbox};
 pub use primitives::rate::Rate;
@@ -59,6 +61,7 @@ pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequ
 pub use primitives::throttle::ThrottlePolicy;
 pub use primitives::tick_clock::TickClock;
 pub use primitives::timeout::TimeoutPolicy;
+#[cfg(feature = "hosted")]
 pub use primitives::waiters;
 pub use primitives::warm_up::{WarmUp, Warming};
 pub use primitives::window::{SlidingWindow, WindowPolicy};

@@ -42,6 +42,7 @@ class Firmware(unittest.TestCase):
 
     def test_an_interrupt_and_the_main_loop_never_exceed_a_rule(self):
         self.passes("interrupts")
+        self.assertEqual(run("single-core/interrupts", "m4"), (0, ""))
 
     def test_without_critical_sections_they_do(self):
         for chip in MACHINES:
@@ -106,7 +107,8 @@ class Firmware(unittest.TestCase):
         for archive in archives:
             with self.subTest(archive=archive):
                 needed = symbols(archive, "--undefined-only")
-                self.assertEqual(needed, {"rsl_critical_enter", "rsl_critical_exit"})
+                section = {"rsl_critical_enter", "rsl_critical_exit"}
+                self.assertEqual(needed, set() if "single-core" in archive.parent.name else section)
                 exported = symbols(archive, "--extern-only", "--defined-only")
                 self.assertEqual({name[:4] for name in exported}, {"rsl_"})
 

@@ -1,14 +1,14 @@
 //! The one source of atomics, so that loom runs the shipped code.
 
 #[cfg(not(target_has_atomic = "64"))]
-mod guarded_word;
+mod chip_word;
 
+#[cfg(not(target_has_atomic = "64"))]
+pub(crate) use chip_word::AtomicU64;
 #[cfg(all(target_has_atomic = "64", not(resilience_loom)))]
 pub(crate) use core::sync::atomic::AtomicU64;
 #[cfg(not(resilience_loom))]
 pub(crate) use core::sync::atomic::fence;
-#[cfg(not(target_has_atomic = "64"))]
-pub(crate) use guarded_word::AtomicU64;
 #[cfg(resilience_loom)]
 pub(crate) use {loom::sync::atomic::fence, watched::AtomicU64};
 

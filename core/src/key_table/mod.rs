@@ -253,6 +253,7 @@ impl<'a> KeyTable<'a> {
     ///
     /// A claim there is made vacant, so that its maker starts again and sees what the caller has
     /// written. Nothing else orders the two once the maker is past its fence.
+    #[cfg(feature = "hosted")]
     pub(crate) fn visit(&self, position: usize) -> Option<Entry<'a>> {
         let pair = self.entries.get(position)?;
         let mut entry = Entry::read(position, pair);

@@ -12,7 +12,9 @@ pub(crate) mod group;
 pub(crate) mod keyed;
 #[cfg(feature = "hosted")]
 pub mod keyed_window;
+#[cfg(feature = "hosted")]
 pub(crate) mod lease;
+pub(crate) mod line;
 #[cfg(feature = "hosted")]
 pub(crate) mod outbox;
 #[cfg(feature = "hosted")]
@@ -24,6 +26,7 @@ pub(crate) mod tally;
 pub(crate) mod throttle;
 pub(crate) mod tick_clock;
 pub(crate) mod timeout;
+#[cfg(feature = "hosted")]
 pub mod waiters;
 pub(crate) mod warm_up;
 pub(crate) mod window;

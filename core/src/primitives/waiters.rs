@@ -8,6 +8,7 @@
 //! gives its seat back and then looks for a group. Each has a SeqCst fence in between, so at least
 //! one of them sees the other.
 
+pub use super::line::{Line, LineId};
 use crate::Priority;
 use crate::arithmetic::Field;
 use crate::atomic::{AcqRel, Acquire, Relaxed, Release, SeqCst, Word, fence, replace, win_period};
@@ -28,24 +29,6 @@ const SERIAL: Field = Field::new(16, 48);
 const TICKET: Field = Field::new(0, 61);
 const IS_IN_ORDER: Field = Field::new(61, 1);
 const LEVEL: Field = Field::new(62, 2);
-
-/// Names the calls that wait for the same seats: those of one bulkhead, or of one of its keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LineId(pub u64);
-
-/// A full bulkhead that lets calls wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Line {
-    /// Which seats.
-    pub id: LineId,
-    /// The bulkhead's rule.
-    pub rule: u32,
-    /// The most calls that may be in line: its `queue`, and one for each free seat, since the call
-    /// that is due that seat is as good as running.
-    pub room: u64,
-    /// The longest that one may wait. `u64::MAX` if the rule does not say.
-    pub max_wait_ns: u64,
-}
 
 /// A call's place in a line. The least is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

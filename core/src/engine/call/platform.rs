@@ -1,6 +1,6 @@
 //! What the engine asks of the place where it runs.
 
-use crate::waiters::{Line, LineId};
+use crate::{Line, LineId};
 use crate::{Priority, Readings, Word};
 
 /// The process that is calling. The defaults suit one that is alone with its engine.

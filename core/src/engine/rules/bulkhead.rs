@@ -4,6 +4,7 @@ use super::select::Selected;
 #[cfg(feature = "hosted")]
 use super::sizing::{self, seats};
 use super::{POLICY_WORDS, Rule, Stage};
+use crate::Line;
 #[cfg(feature = "hosted")]
 use crate::engine::Gauge;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
@@ -13,7 +14,6 @@ use crate::engine::tables::holds::SeatWord;
 use crate::engine::{Advice, Platform, Pool, Reason};
 use crate::key_table::KeyUse;
 use crate::primitives::bulkhead::COUNT;
-use crate::waiters::Line;
 use crate::{BulkheadPolicy, Denied};
 
 const _: () = assert!(BulkheadPolicy::WORDS <= POLICY_WORDS);

@@ -11,13 +11,13 @@
 
 use super::arena::{Arena, Step};
 use super::permits::{Permits, Record};
+use crate::LineId;
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
 use crate::engine::Engine;
 use crate::engine::features::{HOSTED, KEYS};
 use crate::key_table::Entry;
 use crate::primitives::bulkhead::{returned, taken};
-use crate::waiters::LineId;
 
 /// A mark's parts. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
 const PHASE: Field = Field::new(0, 3);
