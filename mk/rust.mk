@@ -20,3 +20,8 @@ test-loom:
 lint: lint-loom
 lint-loom:
 	$(LOOM_FLAGS) $(CARGO) clippy $(LOOM) -- -D warnings
+
+# It runs the models many times over, so it is no part of `make test`.
+.PHONY: mutants
+mutants:
+	$(PYTHON) core/tests/mutants/run.py

@@ -178,14 +178,16 @@ fn serial(permit: PermitId) -> u64 {
 #[test]
 fn an_idle_bulkheads_old_signature_cannot_settle_a_later_seat() {
     once(|| {
-        let (rig, _) = Rig::with([bulkhead(1)]);
+        let (rig, _) = Rig::sized(Capacities { permits: 2, ..SIZES }, [bulkhead(1)]);
         rig.install(SECOND, &[rig.step(bulkhead(1), None)]);
-        let old = rig.enter(SECOND).unwrap();
+        rig.install(THIRD, &[]);
+        // The second keeps the other record out of reach for a while.
+        let (old, other) = (rig.enter(SECOND).unwrap(), rig.enter(THIRD).unwrap());
         assert!(rig.exit(old));
         rig.age_first_record((1 << 21) - 1);
         let held = rig.enter(FIRST).unwrap();
         assert_eq!(serial(held), serial(old) + (1 << 21));
-        assert!(rig.call(SECOND) && rig.exit(held));
+        assert!(rig.exit(other) && rig.call(SECOND) && rig.exit(held));
         assert_eq!(rig.seats(FIRST), 0);
     });
 }

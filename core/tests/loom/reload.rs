@@ -141,6 +141,26 @@ fn an_unpinned_reader_never_returns_reused_words() {
 }
 
 #[test]
+fn a_refusal_without_a_pin_never_comes_from_reused_words() {
+    expect(ENGINE, [None, Some(2)], || {
+        let (rig, _) = Rig::with([bucket(1, 1)]);
+        assert!(rig.call(FIRST) && !rig.call(FIRST));
+        let refusing_rule = |rig: &Rig| match rig.engine().enter(FIRST, &Call::new(), NOW, &Alone) {
+            Ok(_) => None,
+            Err(EnterError::Refused(refusal)) => Some(refusal.rule),
+            Err(error) => panic!("{error}"),
+        };
+        let reload = |rig: &Rig| {
+            rig.reload(bulkhead(1), None);
+            rig.scribble_unreached();
+        };
+        let (rule, ()) = race(&rig, refusing_rule, reload);
+        rig.assert_scribbles_untouched();
+        rule
+    });
+}
+
+#[test]
 fn retiring_either_stops_a_call_or_sees_it() {
     let found = results(ENGINE, || {
         let (rig, _) = Rig::with([bulkhead(1)]);
