@@ -81,19 +81,19 @@ typedef struct rsl_options {
     uint64_t lock_timeout_ns;
     // With `RSL_OPEN_GROUP`: the id of a group whose users may share the segment.
     uint32_t group;
-    // Resources that have state at one time: 1,024, or twice what the rules name.
+    // Resources that have state at one time: 24,576, or twice what the rules name.
     uint32_t resources;
-    // Rules, over all sources: 2,048, or twice as many as there are.
+    // Rules, over all sources: 200,000.
     uint32_t rules;
-    // Keys that are in debt or in flight at one time: 65,536.
+    // Keys that are in debt or in flight at one time: 1,000,000.
     uint32_t keys;
-    // Calls in flight: 16,384.
+    // Calls in flight: 131,072.
     uint32_t permits;
-    // Processes attached to a shared segment: 256.
+    // Processes attached to a shared segment: 4,087.
     uint32_t processes;
     // Bulkheads and breakers that one call can pass through: 10.
     uint32_t holds;
-    // Calls of one resource that update its statistics without atomic instructions: 2.
+    // The rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
     uint32_t stripes;
 } rsl_options;
 

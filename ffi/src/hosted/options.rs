@@ -50,19 +50,19 @@ pub struct rsl_options {
     pub lock_timeout_ns: u64,
     /// With `RSL_OPEN_GROUP`: the id of a group whose users may share the segment.
     pub group: u32,
-    /// Resources that have state at one time: 1,024, or twice what the rules name.
+    /// Resources that have state at one time: 24,576, or twice what the rules name.
     pub resources: u32,
-    /// Rules, over all sources: 2,048, or twice as many as there are.
+    /// Rules, over all sources: 200,000.
     pub rules: u32,
-    /// Keys that are in debt or in flight at one time: 65,536.
+    /// Keys that are in debt or in flight at one time: 1,000,000.
     pub keys: u32,
-    /// Calls in flight: 16,384.
+    /// Calls in flight: 131,072.
     pub permits: u32,
-    /// Processes attached to a shared segment: 256.
+    /// Processes attached to a shared segment: 4,087.
     pub processes: u32,
     /// Bulkheads and breakers that one call can pass through: 10.
     pub holds: u32,
-    /// Calls of one resource that update its statistics without atomic instructions: 2.
+    /// The rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
     pub stripes: u32,
 }
 
