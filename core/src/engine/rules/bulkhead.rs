@@ -142,7 +142,8 @@ impl Bulkhead {
                 .filter(|policy| has_queue(step, policy))?;
             let word = seat_word(arrival, selected).ok()?;
             let used = COUNT.get(word.seen);
-            let seats = seats(arrival, selected, &policy, used, Asking::InHope).ok()?;
+            // A controller gives no size when it has no seat, so as not to count a second refusal.
+            let seats = seats(arrival, selected, &policy, used, Asking::InHope).unwrap_or(used);
             Some(Line {
                 id: word.line(),
                 rule: arrival.arena.rule_of(step),
