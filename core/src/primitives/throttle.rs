@@ -67,6 +67,12 @@ pub(crate) fn sent(counts: u64, now_ns: u64) -> u64 {
     Counts::at(counts, now_ns).plus(1, 0)
 }
 
+/// The word after a call that was counted as sent turns out not to be.
+pub(crate) fn unsent(counts: u64, now_ns: u64) -> u64 {
+    let counts = Counts::at(counts, now_ns);
+    Counts { requests: counts.requests.saturating_sub(1), ..counts }.plus(0, 0)
+}
+
 /// The word after a call is held back.
 pub(crate) fn held_back(counts: u64, now_ns: u64) -> u64 {
     Counts::at(counts, now_ns).plus(1, 1)

@@ -121,3 +121,13 @@ fn a_shadow_only_counts() {
     a.enter().unwrap().push_back(Some(ms(1000)));
     assert_eq!((passes(&a, 5), count(&a, Counter::Shadowed)), (5, 5));
 }
+
+#[test]
+fn waiting_for_a_seat_does_not_count_as_being_accepted() {
+    let (_, a, _) = manual(&format!("{THROTTLE}; [[bulkhead]]; resource='a'; max=1; queue=1"));
+    let permit = a.enter().unwrap();
+    (0..100).for_each(|_| assert_eq!(a.begin(&Call::new()), Ok(resilience::Begun::Queue)));
+    refuse(permit);
+    (0..40).for_each(|_| _ = a.enter().map(refuse));
+    assert_ne!(count(&a, Counter::RefusedThrottle), 0);
+}

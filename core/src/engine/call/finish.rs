@@ -224,6 +224,12 @@ impl<'a> Engine<'a> {
         platform: &impl Platform,
     ) {
         if let Some(record) = self.permits.record(index) {
+            #[cfg(feature = "hosted")]
+            for hold in record.holds(held) {
+                if let Held::Note(note) = hold.held() {
+                    crate::engine::rules::Throttle::take_back(self, note, now_ns, platform);
+                }
+            }
             // A neutral outcome changes no breaker's state, so nothing reads the summary.
             let ended = Ended {
                 summary: record.summary(),

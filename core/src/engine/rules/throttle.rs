@@ -36,6 +36,13 @@ fn policy(arena: Arena<'_>, step: Step) -> Option<ThrottlePolicy> {
     ThrottlePolicy::load(arena.policy(step)?)
 }
 
+/// The step that left a note, whose plan must be pinned.
+fn step_of(arena: Arena<'_>, note: HeldNote<'_>) -> Option<Step> {
+    let state_at = arena.settings_at(note.settings_at())?.state_at();
+    let flags = if note.hash == 0 { 0 } else { Step::SELECTS | Step::KEYED };
+    Some(Step::new(StepKind::Throttle, flags).placed(note.settings_at(), state_at))
+}
+
 impl Throttle {
     /// A call that is held back counts as a request, if this is the `final` word on it. Its dice
     /// fall the same way when it is judged again.
@@ -77,10 +84,21 @@ impl Throttle {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Option<()> {
-        let state_at = engine.arena.settings_at(note.settings_at())?.state_at();
-        let flags = if note.hash == 0 { 0 } else { Step::SELECTS | Step::KEYED };
-        let step = Step::new(StepKind::Throttle, flags).placed(note.settings_at(), state_at);
-        Self::count_reject(engine, step, note, 0, now_ns, platform)
+        Self::count_reject(engine, step_of(engine.arena, note)?, note, 0, now_ns, platform)
+    }
+
+    /// Forgets a call that is rolled back, which would else count as accepted. Its plan is still
+    /// pinned.
+    #[cold]
+    pub(crate) fn take_back(
+        engine: &Engine<'_>,
+        note: HeldNote<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<()> {
+        let words = Words::of(engine, engine.arena, step_of(engine.arena, note)?, note.hash)?;
+        let unsent = |counts| throttle::unsent(counts, now_ns);
+        note.mark_reported()?.then(|| words.counts.update(now_ns, platform, unsent))
     }
 
     /// Tells each throttle of a call that is still in flight that its server has not accepted it.
