@@ -128,6 +128,7 @@ impl Instance {
         }
         let owner = self.membership.join(&self.segment, &self.tables, |owner| {
             compile::free_lock_of(self.tables(), owner);
+            self.tables().waiters.reclaim_all(owner, |other| other == owner);
             self.core().recover_predecessor(
                 self.clock.now_ns(),
                 &Process { instance: self, owner, turn: None },

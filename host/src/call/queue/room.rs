@@ -120,9 +120,8 @@ impl Room {
         let priority = waiting.call.priority.unwrap_or_default();
         let mut state = lock(&self.state);
         if !state.has_thread {
-            // This process has no group now, so any under its number is a dead predecessor's.
-            let is_gone = |owner| owner == process.owner() || process.is_gone(owner);
-            process.waiters().reclaim_all(process.owner(), is_gone);
+            // Never a place under this process's number: another of its threads may be freeing it.
+            process.waiters().reclaim_all(process.owner(), |owner| process.is_gone(owner));
             let (thread, room) = (std::thread::Builder::new(), self.clone());
             let started = thread.name("resilience-wait".to_owned()).spawn(move || room.serve());
             started.map_err(|_| waiting.refuse_for_capacity())?;
