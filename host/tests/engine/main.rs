@@ -11,6 +11,7 @@ mod overdue;
 mod overload;
 mod queue;
 mod quota;
+mod records;
 mod reload;
 mod routine;
 mod selectors;

@@ -22,7 +22,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Pins a snapshot's plan, or gives `None` if that has been replaced. A pin that `is_brief`
-    /// is not held to the resource's share of the records.
+    /// is not held to the resource's share of the records, and must be freed unlisted.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(super) fn pin(
         &self,
@@ -68,20 +68,27 @@ impl<'a> Engine<'a> {
         platform: &impl Platform,
         act: impl FnOnce(PlanView<'a>, u64) -> T,
     ) -> Option<T> {
-        let (snapshot, row, record) = loop {
+        let (snapshot, row, record, is_over_share) = loop {
             let snapshot =
                 self.resources.current(id.index).filter(|snapshot| snapshot.is_of(id))?;
             let row = self.rows.for_call(id.index, snapshot.resource, platform.stripe_hint())?;
             // Fixed rules are never replaced.
             if !self.permits.grows() {
-                break (snapshot, row, None);
+                break (snapshot, row, None, false);
             }
-            if let record @ Some(_) = self.pin(id.index, snapshot, row, true, platform).ok()? {
-                break (snapshot, row, record);
+            let pin = |is_brief| {
+                Some((self.pin(id.index, snapshot, row, is_brief, platform).ok()?, is_brief))
+            };
+            if let (record @ Some(_), is_over_share) = pin(false).or_else(|| pin(true))? {
+                break (snapshot, row, record, is_over_share);
             }
         };
         let result = self.arena.plan(snapshot.plan()).map(|plan| act(plan, snapshot.version));
-        record.inspect(|record| self.permits.release(record, row, id.index));
+        // From the free list, the resource's next call would take it and keep it.
+        record.inspect(|record| match is_over_share {
+            true => record.free_unlisted(),
+            false => self.permits.release(record, row, id.index),
+        });
         result
     }
 

@@ -2,7 +2,7 @@
 
 use super::upkeep::UPKEEP_NS;
 use crate::atomic::win_period;
-use crate::engine::tables::permits::{Record, Status};
+use crate::engine::tables::permits::Record;
 use crate::engine::{Counter, Engine, MAX_OWNER, Platform};
 
 impl<'a> Engine<'a> {
@@ -62,7 +62,7 @@ impl<'a> Engine<'a> {
         {
             row.add(Counter::Recovered, 1);
         }
-        record.set_status(Status::FREE);
+        record.free_unlisted();
         true
     }
 }

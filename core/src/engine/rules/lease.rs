@@ -181,6 +181,8 @@ impl Rule for Lease {
 
     #[inline(never)]
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
+        // A plan with a lease is always pinned, but one without may have been reused for this one.
+        arrival.require_pin()?;
         Self::pass(arrival, None, selected.step)
     }
 

@@ -41,6 +41,16 @@ impl Growth {
     }
 }
 
+impl Record<'_> {
+    /// Frees it without putting it in a free list. One may still lead here, and must go no further.
+    pub(crate) fn free_unlisted(&self) {
+        if HOSTED {
+            self.free_list_entry().store(0, Relaxed);
+        }
+        self.set_status(Status::FREE);
+    }
+}
+
 impl<'a> Permits<'a> {
     /// Claims the record that was last freed through `row`, if it is still free.
     #[inline(always)]
