@@ -225,7 +225,10 @@ impl KeyedWindowPolicy {
         let count = plus(group.count, amount);
         let mut next = Group { expiry_ns: expiry_ns.max(group.expiry_ns), count };
         if count > self.limit {
-            let repaid_ns = plus(now_ns, mul_div(self.period_ns, count, self.limit));
+            // A group that was over the limit has its own cost in its expiry already.
+            let (from_ns, unpaid) =
+                if group.count > self.limit { (group.expiry_ns, amount) } else { (now_ns, count) };
+            let repaid_ns = plus(from_ns, mul_div(self.period_ns, unpaid, self.limit));
             next.expiry_ns = next.expiry_ns.max(repaid_ns);
         }
         compete(window.newest, window.seen, next.pack())

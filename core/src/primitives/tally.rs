@@ -196,6 +196,17 @@ impl Tally<'_> {
         self.latest.load(Acquire)
     }
 
+    /// Like [`record`](Self::record), and it drops nothing: only a scan finds what has left.
+    pub(crate) fn record_without_forgetting(&self, now_ns: u64, amount: u64) {
+        let now_ns = now_ns.min(MAX_TIME_NS);
+        let (total, latest_ns) = (self.total.load(Acquire), self.latest_ns());
+        if self.bucket_of(latest_ns) < self.bucket_of(now_ns) {
+            self.file(latest_ns, total);
+        }
+        self.latest.fetch_max(now_ns, AcqRel);
+        self.total.fetch_add(amount, AcqRel);
+    }
+
     /// A bucket's stamp and total, if it has been filed and not yet replaced.
     pub(crate) fn checkpoint(&self, bucket: u64) -> Option<(u64, u64)> {
         let position = bucket.checked_rem(self.buckets.len() as u64)?;

@@ -106,3 +106,36 @@ fn a_resource_with_anything_open_owed_or_in_flight_is_not_reclaimed() {
     permit.succeed();
     assert!(idle.allow());
 }
+
+#[test]
+fn a_resource_is_not_reclaimed_while_a_charge_is_being_paid_off() {
+    for kind in ["", "per='key'", "burst=10", "burst=10; per='key'"] {
+        let text = format!("[[limit]]; pattern='.+'; rate='10/min'; {kind}");
+        let (engine, clock) = sized(&text, SMALL);
+        let (owes, call) = (engine.guard("owes").unwrap(), Call::new().key("k"));
+        let permit = owes.enter_with(&call).unwrap();
+        permit.charge(&call, 600).unwrap();
+        permit.succeed();
+        for other in 0..20 {
+            clock.advance(ms(120_000));
+            assert!(engine.guard(&other.to_string()).unwrap().allow());
+        }
+        assert_eq!(passes_with(&owes, call, 1), 0, "{kind}");
+        assert_ne!(engine.stats().unwrap().resources_reclaimed, 0);
+    }
+}
+
+#[test]
+fn hung_calls_that_time_out_leave_the_reserve_of_permits_to_others() {
+    let sizes = Capacities { permits: 96, ..SMALL };
+    let (engine, _) = sized("[[timeout]]; resource='hung'; after='1s'", sizes);
+    let (hung, healthy) = (engine.guard("hung").unwrap(), engine.guard("healthy").unwrap());
+    let enter = || hung.admit(&Call::new()).ok().map(|admission| admission.permit);
+    let mut waiting: Vec<_> = std::iter::from_fn(enter).collect();
+    assert_eq!(waiting.len(), 96);
+    while let Some(permit) = waiting.pop() {
+        hung.time_out(permit).unwrap().unwrap();
+        waiting.extend(enter());
+    }
+    assert_eq!((count(&hung, Counter::Admitted), healthy.allow()), (96, true));
+}

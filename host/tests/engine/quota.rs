@@ -269,3 +269,17 @@ fn headers_give_the_quota_and_carry_a_name_only_as_text() {
     );
     assert!(headers(&engine.guard("b").unwrap(), None, HeaderStyle::Both).is_empty());
 }
+
+#[test]
+fn a_later_charge_does_not_open_a_limit_that_is_being_paid_off() {
+    for kind in KINDS {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let [large, late] = [(); 2].map(|()| guard.enter_with(&ann()).unwrap());
+        large.charge(&ann(), 1000).unwrap();
+        clock.advance(2 * MINUTE);
+        late.charge(&ann(), 2).unwrap();
+        assert_eq!(passes_with(&guard, ann(), 1), 0, "{kind}");
+        clock.advance(9 * MINUTE);
+        assert_eq!(passes_with(&guard, ann(), 200), 100, "{kind}");
+    }
+}

@@ -45,7 +45,16 @@ impl<P: Platform> Arrival<'_, '_, P> {
     }
 
     pub(crate) fn charge(&self, selected: Selected, charge: Charge) -> Result<(), Stop> {
-        for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::charge(self, selected, charge))
+        let kind = selected.own.kind().ok_or(Stop::Damaged)?;
+        for_kind!(kind, R => R::charge(self, selected, charge))?;
+        if selected.step.has(Step::KEYED)
+            && charge.more() != 0
+            && let Some(quota) = self.quota_of(selected).filter(|quota| quota.used > quota.limit)
+            && let Some(until_ns) = Bucket::charged_until_ns(self.arena, selected.step)
+        {
+            until_ns.fetch_max(self.now_ns.saturating_add(quota.reset_after_ns), Relaxed);
+        }
+        Ok(())
     }
 
     pub(crate) fn correct(&self, selected: Selected, correction: Correction) -> Result<(), Stop> {

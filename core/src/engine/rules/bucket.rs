@@ -42,6 +42,12 @@ impl Bucket {
         BucketPolicy::load(arena.policy(step)?)
     }
 
+    /// When every key of a keyed limit, of any kind, has paid off its charges. Relaxed: it is written
+    /// under a pin, and the writer relies on it only once that is freed.
+    pub(crate) fn charged_until_ns(arena: Arena<'_>, step: Step) -> Option<&crate::Word> {
+        arena.state(step).map(|[_, until_ns]| until_ns)
+    }
+
     /// A word in terms of the selected settings, whichever it was written under.
     #[inline(always)]
     pub(crate) fn current(
@@ -285,7 +291,10 @@ impl Rule for Bucket {
         if !step.has(Step::KEYED) {
             return Some(Self::owed(arena, step, now_ns)? == 0);
         }
-        // Its keys are spread over the table, but none can owe for longer than this.
+        if now_ns < Self::charged_until_ns(arena, step)?.load(Relaxed) {
+            return Some(false);
+        }
+        // Its keys are spread over the table, but no other can owe for longer than this.
         let slowing = match step.has(Step::WARMS) {
             true => WarmUp::load(arena.settings(step)?.part(WARM_UP_AT)?)?.cold_factor,
             false => 1,

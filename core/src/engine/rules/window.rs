@@ -178,6 +178,10 @@ impl Rule for Window {
         let charges = window.charges.ok_or(Stop::Damaged)?;
         if charge.less() != 0 {
             charges.refund(window.tally, charge.admitted_ns, charge.less().into());
+        } else if charges.closed_for_ns(arrival.now_ns) != 0 {
+            // Calls see that it is closed only while its total has no room for them.
+            charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);
+            window.tally.record_without_forgetting(arrival.now_ns, charge.more().into());
         } else {
             charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);
             window.record(arrival.now_ns, charge.more().into());
@@ -205,6 +209,10 @@ impl Rule for Window {
     }
 
     fn is_at_rest(arena: Arena<'_>, step: Step, _: u64, now_ns: u64) -> Option<bool> {
+        #[cfg(feature = "hosted")]
+        if Self::of(arena, step)?.charges?.closed_for_ns(now_ns) != 0 {
+            return Some(false);
+        }
         Some(Self::owed(arena, step, now_ns)? == 0)
     }
 
