@@ -4,7 +4,7 @@
 //! what they used, sends that as one batch, and applies the other hosts' batches to its ledger. It
 //! then sets the count of every key that has changed to what the ledger says.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
@@ -39,8 +39,9 @@ struct Account {
     snapshot: Vec<u8>,
     offers_snapshot: bool,
     collected_ns: Option<u64>,
-    /// Until then this host may count calls that the ledger lacks, so no count is lowered.
+    /// Until then this host may count calls that the ledger lacks, but for the `complete` keys.
     is_partial_until_ns: u64,
+    complete: HashSet<u64>,
     is_busy_until_ns: u64,
     send_at_ns: u64,
     /// The rule as the engine's counts were last set for it.
@@ -61,6 +62,11 @@ impl Account {
         self.ledger.change(limit, now_ns.cast_signed(), (key, change, amount));
     }
 
+    fn doubt_ledger(&mut self, limit: &ClusterLimit, now_ns: u64) {
+        self.is_partial_until_ns = now_ns.saturating_add(limit.memory_ns());
+        self.complete.clear();
+    }
+
     /// Moves this host's changes into the ledger.
     fn collect(&mut self, leases: &Leases, limit: &ClusterLimit, now_ns: u64) {
         let Some((mut changes, is_whole)) = leases.collect(limit) else { return };
@@ -70,7 +76,7 @@ impl Account {
             if now_ns >= self.is_partial_until_ns {
                 warn(format_args!("{:?} had too many keys at once to share them all", limit.name));
             }
-            self.is_partial_until_ns = now_ns.saturating_add(limit.memory_ns());
+            self.doubt_ledger(limit, now_ns);
         }
         changes.sort_unstable_by_key(|(_, change, _)| *change);
         for (key, change, amount) in changes {
@@ -103,18 +109,34 @@ impl Account {
             self.ledger.change_all();
         }
         self.ledger.run_timers(now_ns.cast_signed());
+        // Until the log has been read, the ledger knows less than the engine.
+        if self.place == Place::default() {
+            return self.collect(leases, limit, now_ns);
+        }
         let keys = self.ledger.changed.drain();
         let counts: HashMap<u64, _> = keys.map(|key| (key, leases.count_of(limit, key))).collect();
+        let forgiven = std::mem::take(&mut self.ledger.forgiven);
         self.collect(leases, limit, now_ns);
+        let is_partial = now_ns < self.is_partial_until_ns;
+        if !is_partial {
+            self.complete = HashSet::new();
+        }
         for (key, count) in counts {
             let owed = self.ledger.owed(limit, key, now_ns.cast_signed());
-            let is_set = match count.map(|count| owed.wrapping_sub(count).cast_signed()) {
-                None => false,
-                Some(0) => true,
-                Some(..0) if now_ns < self.is_partial_until_ns => true,
-                Some(change) => leases.change_count(limit, key, change),
+            let Some(count) = count else {
+                self.ledger.changed.insert(key);
+                continue;
             };
-            if !is_set {
+            let change = owed.wrapping_sub(count).cast_signed();
+            let is_forgiven = forgiven.contains(&key) || self.ledger.forgiven.contains(&key);
+            if is_partial && self.complete.insert(key) && change < 0 && !is_forgiven {
+                // It is not sent: other hosts may count the same calls, and would add theirs too.
+                self.ledger.change(
+                    limit,
+                    now_ns.cast_signed(),
+                    (key, KeyChange::Used, count - owed),
+                );
+            } else if change != 0 && !leases.change_count(limit, key, change) {
                 self.ledger.changed.insert(key);
             }
         }
@@ -138,6 +160,12 @@ impl Account {
 
     fn read(&mut self, limit: &ClusterLimit, news: News, now_ns: u64) {
         let at = |age_ns: u64| now_ns.cast_signed().saturating_sub_unsigned(age_ns);
+        // The log is new to a new agent: it may have been lost, with what this host still counts.
+        if self.place == Place::default()
+            && news.snapshot.as_ref().is_some_and(|it| it.1.is_empty())
+        {
+            self.doubt_ledger(limit, now_ns);
+        }
         let own = news.snapshot.as_ref().map(|(age_ns, bytes)| {
             std::mem::replace(&mut self.ledger, Ledger::decode(bytes, at(*age_ns)))
         });

@@ -21,6 +21,8 @@ pub struct Ledger {
     senders: HashMap<u64, (u64, i64)>,
     /// The keys whose debts have changed since this was last taken.
     pub changed: HashSet<u64>,
+    /// Those of them that have had a refund or a reset.
+    pub forgiven: HashSet<u64>,
 }
 
 impl Ledger {
@@ -33,6 +35,7 @@ impl Ledger {
             KeyChange::Reset => *debt = Debt::default(),
         }
         self.changed.insert(key);
+        self.forgiven.extend((change != KeyChange::Used).then_some(key));
     }
 
     /// Notes that a batch counts. False if it did already.

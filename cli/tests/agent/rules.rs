@@ -134,3 +134,19 @@ fn the_agent_follows_its_rule_file_and_keeps_the_last_good_rules() {
     assert!(host.agent().end(Signal::SIGTERM).success());
     assert_eq!(host.engine.stats().unwrap().processes, 1);
 }
+
+#[test]
+fn rules_that_version_0_1_0_published_still_load() {
+    let stored = "# resilience rules, format 1\n\
+        [[limit]]\nresource = \"api\"\nrate = \"100/s\"\ncluster = true\nlocal_rate = \"10/s\"\n\n\
+        [[limit]]\nresource = \"login\"\nrate = \"5/500us\"\nper = \"key\"\n\
+        overrides = { office = { rate = \"30/min\", burst = 100 } }\n\n\
+        [[bulkhead]]\nresource = \"db\"\nmax = 8\nisolation = \"thread\"\nqueue = 4\n\n\
+        [[breaker]]\nresource = \"db\"\nerror_ratio = 0.5\n";
+    let redis = Redis::start();
+    redis.run::<()>(&["HSET", "resilience:rules", "source:default", stored, "revision", "1"]);
+    let mut host = Host::new("");
+    host.start_agent(&["--redis", &redis.url()]);
+    host.await_log("leasing \"limit:api\"");
+    assert_eq!(host.engine.stats().unwrap().rules.len(), 4);
+}

@@ -131,6 +131,36 @@ fn hosts_that_were_cut_off_add_up_afterwards_and_restore_a_server_that_lost_its_
 }
 
 #[test]
+fn a_host_keeps_its_counts_when_its_agent_restarts_and_the_server_is_away_or_empty() {
+    let mut fleet = fleet(1, "rate = '100/day'");
+    assert_eq!(admits(&fleet, 0, ann(), 60), 60);
+    fleet.idle(500);
+    fleet.kill_agent(0);
+    fleet.redis.lose_data();
+    fleet.loss_percent = 100;
+    fleet.start_agent(0);
+    assert_eq!(admits(&fleet, 0, ann(), 1), 1);
+    fleet.idle(2000);
+    assert_eq!(remaining(&mut fleet, ann()), [39]);
+    fleet.loss_percent = 0;
+    fleet.idle(1500);
+    assert_eq!(admits(&fleet, 0, ann(), 1), 1);
+    assert_eq!(remaining(&mut fleet, ann()), [38]);
+}
+
+#[test]
+fn keys_that_overflow_the_outbox_still_count_on_their_host_and_can_be_reset() {
+    let mut fleet = fleet(2, "rate = '100/day'");
+    assert!((0..12_000).all(|key| admits(&fleet, 0, Call::new().key(key), 1) == 1));
+    assert_eq!(admits(&fleet, 0, ann(), 60), 60);
+    fleet.idle(500);
+    assert_eq!(admits(&fleet, 0, ann(), 1), 1);
+    assert_eq!(remaining(&mut fleet, ann())[0], 39);
+    assert!(fleet.hosts[1].guard.reset(&ann()).unwrap());
+    assert_eq!(remaining(&mut fleet, ann()), [100; 2]);
+}
+
+#[test]
 fn memory_on_the_server_follows_the_keys_in_debt_and_not_the_calls() {
     let mut fleet = fleet(2, "rate = '1000/10s'");
     let bytes = |fleet: &mut Fleet| -> usize {
