@@ -63,6 +63,31 @@ static void every_field_of_a_call_reaches_the_rules(void) {
     finish(f);
 }
 
+static void priorities_and_push_backs_reach_the_rules(void) {
+    fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax='auto'\nat_most=2\n[[throttle]]\nresource='r'");
+    rsl_call call = rsl_default_call();
+    call.priority = RSL_PRIORITY_LOW + 1;
+    EQUAL(rsl_guard_allow(f.guard, &call, NULL), RSL_ERROR_ENUM);
+    call.priority = RSL_PRIORITY_HIGH;
+    rsl_verdict held, refused;
+    OK(rsl_guard_enter(f.guard, &call, &held));
+    EQUAL(rsl_guard_allow(f.guard, NULL, NULL), RSL_REFUSED_BULKHEAD);
+    EQUAL(rsl_thread_set_priority(RSL_PRIORITY_HIGH), RSL_PRIORITY_NORMAL);
+    OK(rsl_guard_allow(f.guard, NULL, NULL));
+    EQUAL(rsl_thread_set_priority(-1), RSL_ERROR_ENUM);
+    EQUAL(rsl_thread_set_priority(RSL_PRIORITY_NORMAL), RSL_PRIORITY_HIGH);
+
+    OK(rsl_guard_push_back(f.guard, held.permit, UINT64_C(3600000000000)));
+    OK(rsl_guard_exit(f.guard, held.permit, RSL_NEUTRAL, NULL));
+    EQUAL(rsl_guard_push_back(f.guard, held.permit, 0), RSL_ERROR_STALE);
+    EQUAL(rsl_guard_enter(f.guard, NULL, &refused), RSL_REFUSED_THROTTLE);
+    CHECK(refused.retry_after_ns > 0 && refused.retry_after_ns != RSL_NEVER);
+    rsl_stats stats = {.struct_size = sizeof stats};
+    OK(rsl_guard_stats(f.guard, &stats, NULL));
+    CHECK(stats.refused_throttle == 1 && stats.auto_max == 2);
+    finish(f);
+}
+
 static void a_permit_ended_twice_frees_no_other_seat(void) {
     fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=2");
     rsl_permit first = admit(f);
@@ -324,6 +349,7 @@ int main(void) {
     hystrixs_default_pool_is_not_for_inbound_calls();
     a_refusal_names_its_rule_and_time();
     every_field_of_a_call_reaches_the_rules();
+    priorities_and_push_backs_reach_the_rules();
     a_permit_ended_twice_frees_no_other_seat();
     timeouts_retries_and_fallbacks_are_counted();
     a_breaker_logs_its_changes_and_can_be_forced();

@@ -51,6 +51,23 @@ void a_permit_ends_once_wherever_it_moves() {
     CHECK(stats.succeeded == 1 && stats.cancelled == 2 && !stats.failed && !stats.in_flight);
 }
 
+void nested_calls_inherit_a_priority_and_a_permit_reports_a_push_back() {
+    World w("[[bulkhead]]\nresource='r'\nmax=2\n[[throttle]]\nresource='r'");
+    const Guard outer = w.engine.guard("outer").value();
+    Permit held = w.guard.enter(Call().priority(Priority::high)).value();
+    CHECK(outer.call(Call().priority(Priority::high), [&](const Attempt &) { return w.guard.allow(); }).value());
+    CHECK(!w.guard.allow());
+    {
+        const PriorityScope scope(Priority::high);
+        CHECK(w.guard.allow() && !w.guard.allow(Call().priority(Priority::low)));
+    }
+    CHECK(!w.guard.allow());
+    held.push_back(2s);
+    held.cancel();
+    const auto refused = w.guard.enter();
+    CHECK(refused.error().status() == RSL_REFUSED_THROTTLE && refused.error().retry_after() == 2s);
+}
+
 void a_call_carries_its_details() {
     World w("[[limit]]\nresource='r'\nrate='2/s'\nper='key'\nkey_index=-1\n"
             "[[access]]\nresource='r'\ndeny=['batch']\n"
@@ -207,6 +224,7 @@ void an_inner_refusal_that_is_thrown_is_neutral() {
 
 int main() {
     a_permit_ends_once_wherever_it_moves();
+    nested_calls_inherit_a_priority_and_a_permit_reports_a_push_back();
     a_call_carries_its_details();
     a_quota_is_seen_charged_and_reset();
     only_errors_named_as_safe_are_retried();

@@ -1,7 +1,9 @@
 //! Overload control in virtual time: `max = "auto"`, and Netflix's limiters through the same loop.
 //!
 //! Usage: bench-overload FIRST-RANDOM-SCENARIO [CLASS-PATH-OF-THE-PEERS]
+//!        bench-overload cost
 
+mod cost;
 #[cfg(test)]
 mod goals;
 mod measure;
@@ -78,7 +80,10 @@ fn print_group(
 }
 
 fn main() {
-    let mut arguments = std::env::args().skip(1);
+    let mut arguments = std::env::args().skip(1).peekable();
+    if arguments.next_if_eq("cost").is_some() {
+        return cost::print_table();
+    }
     let first = arguments.next().and_then(|number| number.parse::<u64>().ok());
     let first = first.expect("the first argument numbers the first random scenario");
     let mut peers = arguments.next().map(|class_path| Netflix::start(&class_path));

@@ -61,3 +61,13 @@ def test_the_demo_shows_one_limit_and_one_breaker():
         assert ok and limit and breaker
     changes = [word.strip(",") for row in rows for word in row[14:]]
     assert changes[0] == "opens" and changes[-2:] == ["probes", "closes"]
+
+
+def test_the_demo_shows_a_server_that_rides_out_overload():
+    timeline = run_python(ROOT / "examples/demo/overload.py")
+    rows = [
+        line.replace(".", "0").split() for line in timeline.splitlines() if re.match(r".\d s", line)
+    ]
+    assert len(rows) == 13
+    plain, guarded = (sum(int(row[column]) for row in rows[5:]) for column in (3, 7))
+    assert guarded > 2 * plain

@@ -174,3 +174,11 @@ fn key_shows_what_one_key_has_left_and_resets_it() {
     let hostile = folder.ok(&format!("key --shared ./segment login {HOSTILE} --reset"));
     assert_cannot_steer_a_terminal(&hostile);
 }
+
+#[test]
+fn stats_show_the_present_size_of_an_auto_bulkhead() {
+    let folder = Folder::new();
+    let db = folder.serve("[[bulkhead]]\nresource = 'db'\nmax = 'auto'").guard("db").unwrap();
+    let _permit = db.enter().unwrap();
+    assert_has(&folder.ok("stats --shared ./segment"), " 1/32 ");
+}
