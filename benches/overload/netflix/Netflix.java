@@ -6,6 +6,7 @@ import com.netflix.concurrency.limits.limit.VegasLimit;
 import com.netflix.concurrency.limits.limit.WindowedLimit;
 import com.netflix.concurrency.limits.limiter.SimpleLimiter;
 import java.io.BufferedInputStream;
+import java.io.BufferedOutputStream;
 import java.io.DataInputStream;
 import java.io.IOException;
 import java.util.HashMap;
@@ -31,23 +32,26 @@ final class Netflix {
   }
 
   public static void main(String[] arguments) throws IOException {
-    var input = new DataInputStream(new BufferedInputStream(System.in));
+    var requests = new DataInputStream(new BufferedInputStream(System.in));
+    var answers = new BufferedOutputStream(System.out);
+    Map<Long, Limiter<Void>> limiters = new HashMap<>();
     Map<Long, Limiter.Listener> calls = new HashMap<>();
-    Limiter<Void> limiter = null;
-    for (int request = input.read(); request != -1; request = input.read()) {
-      nowNanos = input.readLong();
-      long value = input.readLong();
+    for (int request = requests.read(); request != -1; request = requests.read()) {
+      nowNanos = requests.readLong();
+      long limiter = requests.readLong();
+      long value = requests.readLong();
       switch (request) {
-        case 'n' -> limiter =
-            SimpleLimiter.newBuilder().limit(limit((int) value)).nanoClock(() -> nowNanos).build();
+        case 'n' -> limiters.put(
+            limiter,
+            SimpleLimiter.newBuilder().limit(limit((int) value)).nanoClock(() -> nowNanos).build());
         case 'a' -> {
-          Optional<Limiter.Listener> call = limiter.acquire(null);
+          Optional<Limiter.Listener> call = limiters.get(limiter).acquire(null);
           call.ifPresent(listener -> calls.put(value, listener));
-          System.out.write(call.isPresent() ? 1 : 0);
-          System.out.flush();
+          answers.write(call.isPresent() ? 1 : 0);
         }
         case 's' -> calls.remove(value).onSuccess();
         case 'd' -> calls.remove(value).onDropped();
+        case 'f' -> answers.flush();
         default -> throw new IllegalArgumentException("there is no request " + request);
       }
     }

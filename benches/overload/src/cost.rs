@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use resilience::{Engine, Guard, RuleSet};
 
-const CALLS: u32 = 500_000;
+const CALLS: u32 = 200_000;
 const ROUNDS: usize = 15;
 const OTHER_RULES: &str = "[[limit]]\nresource = 'api'\nrate = '1000000000/s'\nburst = 1000000000\n\
                            [[breaker]]\nresource = 'api'\nerror_ratio = 0.5";

@@ -19,31 +19,39 @@ use measure::Figures;
 use netflix::{LIMITS, Netflix};
 use ours::{AUTO, Ours};
 use scenario::Scenario;
-use server::{Limiter, serve};
+use server::{Run, serve};
 
 const SEEDS: Range<u64> = 1..4;
 const RANDOM_SCENARIOS: u64 = 60;
 
-fn run(scenario: &Scenario, seed: u64, limiter: &mut dyn Limiter) -> Figures {
-    let arrivals = scenario.arrivals(seed);
-    Figures::of(scenario, &arrivals, &serve(scenario, &arrivals, limiter))
-}
-
 /// The mean figures of ours under these rules.
 fn run_ours(rules: &str, scenario: &Scenario, seeds: Range<u64>) -> Figures {
-    Figures::mean(&Vec::from_iter(seeds.map(|seed| run(scenario, seed, &mut Ours::new(rules)))))
+    let run = |seed| serve(vec![Run::new(scenario, &scenario.arrivals(seed), Ours::new(rules))]);
+    Figures::mean(&Vec::from_iter(seeds.flat_map(run)))
 }
 
-/// The mean figures of ours, and of each peer if there are any.
-fn run_all(scenario: &Scenario, seeds: Range<u64>, peers: &mut Option<Netflix>) -> Vec<Figures> {
-    let mut columns = vec![run_ours(AUTO, scenario, seeds.clone())];
-    if let Some(peers) = peers {
-        columns.extend((0..LIMITS.len()).map(|limit| {
-            let runs = seeds.clone().map(|seed| run(scenario, seed, peers.renew(limit)));
-            Figures::mean(&Vec::from_iter(runs))
+/// For each scenario, the mean figures of ours, and of each peer if there are any.
+fn run_all(
+    scenarios: &[Scenario],
+    seeds: Range<u64>,
+    peers: Option<&Netflix>,
+) -> Vec<Vec<Figures>> {
+    let ours = |scenario| vec![run_ours(AUTO, scenario, seeds.clone())];
+    let mut rows = Vec::from_iter(scenarios.iter().map(ours));
+    let Some(peers) = peers else { return rows };
+    let traffic =
+        Vec::from_iter(scenarios.iter().flat_map(|scenario| {
+            seeds.clone().map(move |seed| (scenario, scenario.arrivals(seed)))
         }));
+    for limit in 0..LIMITS.len() {
+        let runs =
+            traffic.iter().map(|(scenario, calls)| Run::new(scenario, calls, peers.limiter(limit)));
+        let figures = serve(runs.collect());
+        for (row, runs) in rows.iter_mut().zip(figures.chunks(seeds.clone().count())) {
+            row.push(Figures::mean(runs));
+        }
     }
-    columns
+    rows
 }
 
 fn print_row(title: &str, cells: impl IntoIterator<Item = String>) {
@@ -61,20 +69,13 @@ fn scores(runs: &[Figures]) -> String {
     format!("{:.2} / {worst:.2}", Figures::mean(runs).score)
 }
 
-fn print_group(
-    name: &str,
-    scenarios: &[Scenario],
-    peers: &mut Option<Netflix>,
-) -> Vec<Vec<Figures>> {
-    let row = |scenario: &Scenario| {
-        let row = run_all(scenario, SEEDS, peers);
-        let cell = |figures: &Figures| {
-            format!("{:.0} / {:.1}", 100.0 * figures.goodput.min(1.0), figures.p99)
-        };
+fn print_group(name: &str, scenarios: &[Scenario], peers: Option<&Netflix>) -> Vec<Vec<Figures>> {
+    let rows = run_all(scenarios, SEEDS, peers);
+    let cell =
+        |figures: &Figures| format!("{:.0} / {:.1}", 100.0 * figures.goodput.min(1.0), figures.p99);
+    for (scenario, row) in scenarios.iter().zip(&rows) {
         print_row(&scenario.name, row.iter().map(cell));
-        row
-    };
-    let rows = Vec::from_iter(scenarios.iter().map(row));
+    }
     print_summary(&format!("**{name}: mean / worst score**"), &rows, scores);
     rows
 }
@@ -86,13 +87,13 @@ fn main() {
     }
     let first = arguments.next().and_then(|number| number.parse::<u64>().ok());
     let first = first.expect("the first argument numbers the first random scenario");
-    let mut peers = arguments.next().map(|class_path| Netflix::start(&class_path));
+    let peers = arguments.next().map(|class_path| Netflix::start(&class_path));
     let names = ["auto"].into_iter().chain(LIMITS.into_iter().filter(|_| peers.is_some()));
     print_row("goodput in % / p99", names.clone().map(str::to_owned));
     print_row("---", names.map(|_| "--:".to_owned()));
 
     let scenarios = Scenario::named();
-    let named = print_group("named", &scenarios, &mut peers);
+    let named = print_group("named", &scenarios, peers.as_ref());
     let most =
         |runs: &[Figures], figure: fn(&Figures) -> f64| runs.iter().map(figure).fold(0.0, f64::max);
     print_summary("worst false refusals, %", &named, |runs| {
@@ -106,10 +107,9 @@ fn main() {
         let figures = runs[classes.expect("one scenario has priorities")];
         format!("{:.1} / {:.1}", 100.0 * figures.top_served, figures.top_p99)
     });
-    print_group("unusual", &Scenario::unusual(), &mut peers);
+    print_group("unusual", &Scenario::unusual(), peers.as_ref());
 
-    let numbers = first..first + RANDOM_SCENARIOS;
-    let drawn = numbers.map(|number| run_all(&Scenario::drawn(number), 1..2, &mut peers));
+    let drawn = Vec::from_iter((first..first + RANDOM_SCENARIOS).map(Scenario::drawn));
     let title = format!("**{RANDOM_SCENARIOS} random: mean / worst score**");
-    print_summary(&title, &Vec::from_iter(drawn), scores);
+    print_summary(&title, &run_all(&drawn, 1..2, peers.as_ref()), scores);
 }

@@ -41,7 +41,7 @@ fn p99_ratio(pairs_ns: &[[f64; 2]]) -> f64 {
 }
 
 impl Figures {
-    /// Scores what [`serve`](crate::server::serve) returned.
+    /// Scores a run, given when each call ended, or `None` if it was refused.
     pub fn of(scenario: &Scenario, arrivals: &[Arrival], ends_ns: &[Option<u64>]) -> Self {
         let deadline_ns = scenario.deadline_ms * 1e6;
         let [mut ideal, mut good, mut calm, mut calm_refused, mut top, mut top_good] = [0.0_f64; 6];

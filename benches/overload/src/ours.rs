@@ -13,6 +13,7 @@ pub const AUTO: &str = "[[bulkhead]]\nresource = 'api'\nmax = 'auto'";
 pub struct Ours {
     clock: ManualClock,
     guard: Guard,
+    answer: Option<u64>,
 }
 
 impl Ours {
@@ -20,18 +21,27 @@ impl Ours {
     pub fn new(rules: &str) -> Self {
         let (rules, clock) = (RuleSet::from_text(rules).expect("valid rules"), ManualClock::new());
         let engine = Options::new().rules(rules).clock(clock.clone()).open();
-        Self { clock, guard: engine.and_then(|engine| engine.guard("api")).expect("an engine") }
+        Self {
+            clock,
+            guard: engine.and_then(|engine| engine.guard("api")).expect("an engine"),
+            answer: None,
+        }
     }
 }
 
 impl Limiter for Ours {
-    fn admit(&mut self, now_ns: u64, priority: usize) -> Option<u64> {
+    fn ask(&mut self, now_ns: u64, priority: usize) {
         self.clock.set(Duration::from_nanos(now_ns));
-        match self.guard.admit(&Call::new().inbound().priority(Priority::ALL[priority])) {
-            Ok(admission) => Some(admission.permit.0),
-            Err(Declined::Refused(_)) => None,
-            Err(Declined::Fault(fault)) => panic!("{fault}"),
-        }
+        self.answer =
+            match self.guard.admit(&Call::new().inbound().priority(Priority::ALL[priority])) {
+                Ok(admission) => Some(admission.permit.0),
+                Err(Declined::Refused(_)) => None,
+                Err(Declined::Fault(fault)) => panic!("{fault}"),
+            };
+    }
+
+    fn answer(&mut self) -> Option<u64> {
+        self.answer
     }
 
     fn done(&mut self, now_ns: u64, token: u64, is_in_time: bool) {
