@@ -1,4 +1,4 @@
-"""Sends HTTP requests at random times, whatever becomes of earlier ones, as a crowd of users does."""
+"""Sends HTTP requests at random times, whatever becomes of earlier ones, as a crowd does."""
 
 import asyncio
 import random

@@ -363,14 +363,19 @@ impl Capacity {
             self.limit = wider.max(self.tight_limit(now.working));
         } else {
             let working = self.earlier_load / (ONE + now.excess.max(ZERO - percent(20)));
-            self.limit.approach(self.tight_limit(working), percent(40));
+            // Where calls differ widely, one window can show a long wait by chance.
+            let is_urgent = now.wait > LONG_WAIT && self.skew < percent(150);
+            self.limit
+                .approach(self.tight_limit(working), if is_urgent { ONE } else { percent(40) });
         }
         ZERO
     }
 
     fn probe(&mut self, now: Reading, limit: Number) -> Number {
-        (self.phase, self.limit) = (Phase::Probing, limit);
-        (self.load_before, self.latency_before) = (now.load, now.latency);
+        // While a queue grows, latency is that of an earlier and lower load.
+        let has_settled = matches!(self.phase, Phase::Probing | Phase::Climbing);
+        self.load_before = if has_settled { now.load } else { now.load.min(self.earlier_load) };
+        (self.phase, self.limit, self.latency_before) = (Phase::Probing, limit, now.latency);
         percent(130)
     }
 

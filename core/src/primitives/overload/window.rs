@@ -114,13 +114,12 @@ impl Window<'_> {
         }
     }
 
-    /// Ends the window for exactly one caller, if `is_due` for its number of samples. That is asked
-    /// after the sums are read, so that it sees the times of the same window.
+    /// Ends the window for exactly one caller, if `is_due` for its number of samples.
     pub(super) fn close(
         self,
         start_ns: &Word,
         now_ns: u64,
-        is_due: impl FnOnce(u64) -> bool,
+        is_due: impl Fn(u64) -> bool,
     ) -> Option<Closed> {
         let (seen, mark) = (self.sums.load(Acquire), CLOSING | now_ns.min(MAX_TIME_NS));
         let sums = if seen & CLOSING == 0 {
@@ -132,6 +131,11 @@ impl Window<'_> {
             return None;
         }
         let calls = CALLS.get(sums);
+        // The sums of a later window can be the same, as those of any two empty ones are.
+        if seen & CLOSING == 0 && !is_due(calls) {
+            replace(self.sums, mark, seen);
+            return None;
+        }
         let exponent = ratio(LOGARITHMS.get(sums), calls * STEPS_PER_DOUBLING);
         let sample = Sample {
             calls,
