@@ -19,7 +19,7 @@ bench-overload-cost:
 
 bench-overload-sockets: $(VENV)/installed/bindings/python/requirements.txt $(LIB_SHARED)
 	RESILIENCE_LIBRARY=$(LIB_SHARED) PYTHONPATH=$(CURDIR)/bindings/python/src:$(CURDIR)/examples/demo \
-		$(VENV)/bin/python benches/overload/sockets.py pooled blocking
+		$(VENV)/bin/python benches/overload/sockets.py
 
 lint: lint-overload
 lint-overload: $(NETFLIX)/classpath

@@ -15,51 +15,49 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from open_loop import Answer, ask, offer
+from open_loop import Answer, offer
 
 import resilience
 from resilience.asgi import Middleware, Receive, Scope, Send
 
 PROCESSES, POOL, WORK_SECONDS, DEADLINE_SECONDS = 2, 8, 0.08, 1.0
 CAPACITY = PROCESSES * POOL / WORK_SECONDS
-SECONDS = 8
+SECONDS = 12
 RULES = {"no rule": "[]", "auto": '[[bulkhead]]\nresource = "api"\nmax = "auto"'}
 
 
 def application() -> Middleware:
-    """Each request needs one of its process's connections to a database, or only its thread."""
+    """Each request needs one of its process's connections to a database."""
     pool = asyncio.Semaphore(POOL)
-    is_blocking = os.environ["WORK"] == "blocking"
 
     async def work(_scope: Scope, _receive: Receive, send: Send) -> None:
-        if is_blocking:
-            time.sleep(WORK_SECONDS / POOL)
-        else:
-            async with pool:
-                await asyncio.sleep(WORK_SECONDS)
+        async with pool:
+            await asyncio.sleep(WORK_SECONDS)
         await send({"type": "http.response.start", "status": 200})
         await send({"type": "http.response.body"})
 
-    engine = resilience.Engine(text=os.environ["RULES"], shared=os.environ["SEGMENT"])
+    folder = Path(os.environ["FOLDER"])
+    engine = resilience.Engine(text=os.environ["RULES"], shared=folder / "engine")
+    (folder / f"{os.getpid()}.ready").touch()
     return Middleware(work, engine=engine, resource=lambda _: "api")
 
 
 @contextmanager
-def serving(work: str, rules: str) -> Iterator[int]:
-    """Runs uvicorn, and gives its port once both workers have had time to start."""
+def serving(rules: str) -> Iterator[int]:
+    """Runs uvicorn, and gives its port once both workers have started."""
     with socket.create_server(("127.0.0.1", 0)) as listener, TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "uvicorn", "sockets:application", "--factory"]
         command += ["--app-dir", str(Path(__file__).parent), "--fd", str(listener.fileno())]
         command += ["--workers", str(PROCESSES), "--lifespan", "off", "--log-level", "critical"]
         command += ["--timeout-graceful-shutdown", "1", "--timeout-worker-healthcheck", "60"]
-        settings = os.environ | {"WORK": work, "RULES": rules, "SEGMENT": f"{folder}/engine"}
+        settings = os.environ | {"RULES": rules, "FOLDER": folder}
         with subprocess.Popen(command, env=settings, pass_fds=[listener.fileno()]) as server:
             try:
-                port = listener.getsockname()[1]
-                if asyncio.run(ask(port, 60)).word != "ok":
-                    sys.exit("uvicorn did not start")
-                time.sleep(0.5)
-                yield port
+                while len(list(Path(folder).glob("*.ready"))) < PROCESSES:
+                    if server.poll() is not None:
+                        sys.exit("uvicorn did not start")
+                    time.sleep(0.1)
+                yield listener.getsockname()[1]
             finally:
                 server.terminate()
 
@@ -77,19 +75,18 @@ def measure(port: int, load: float) -> tuple[float, float]:
     return len(answers) / SECONDS, statistics.median(answer.seconds for answer in answers)
 
 
-def main(*works: str) -> None:
+def main() -> None:
     """The peak is the goodput with no rule at the server's capacity."""
-    print("| work | rule | load | goodput a second | of the peak | median latency |")
-    print("|---|---|--:|--:|--:|--:|")
-    for work in works:
-        peak = 0.0
-        for rule, load in [("no rule", 1), ("no rule", 3), ("auto", 3)]:
-            with serving(work, RULES[rule]) as port:
-                goodput, median = measure(port, load)
-            peak = peak or goodput
-            figures = f"{goodput:.0f} | {goodput / peak:.0%} | {median * 1000:.0f} ms"
-            print(f"| {work} | {rule} | {load}x | {figures} |", flush=True)
+    print("| rule | load | goodput a second | of the peak | median latency |")
+    print("|---|--:|--:|--:|--:|")
+    peak = 0.0
+    for rule, load in [("no rule", 1), ("no rule", 3), ("auto", 3)]:
+        with serving(RULES[rule]) as port:
+            goodput, median = measure(port, load)
+        peak = peak or goodput
+        figures = f"{goodput:.0f} | {goodput / peak:.0%} | {median * 1000:.0f} ms"
+        print(f"| {rule} | {load}x | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
