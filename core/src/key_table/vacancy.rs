@@ -79,7 +79,7 @@ impl<'a> Survey<'a> {
         // A search for a key ends at an entry that was never used, so no later one can be its own.
         let (mut survey, mut is_in_reach) = (Self::default(), true);
         for entry in group.pairs().map(|(position, pair)| Entry::read(position, pair)) {
-            if entry.id() == address.id {
+            if is_in_reach && entry.id() == address.id {
                 return Err(entry);
             }
             let idle_at = match entry.idle_at() {

@@ -1,6 +1,7 @@
-//! Permit records and the plans that they pin, on the bare core.
+//! Permit records, pinned plans and key entries, on the bare core.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
 use resilience_core::engine::*;
 use resilience_core::limits::SECOND_NS;
@@ -88,4 +89,31 @@ fn a_recovered_calls_timeout_is_not_taken_for_a_free_list() {
     enter(B);
     assert_eq!(engine.recover_predecessor(0, &Alone), 12);
     assert!(enter(A).into_iter().all(exit));
+}
+
+/// A larger segment can be left so, since it copies entries while calls still add them.
+#[test]
+fn a_key_that_lies_past_an_unused_entry_is_still_answered() {
+    let (done, outcome) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let memory = memory();
+        let engine = open(&memory);
+        let mut writer = engine.writer(Bump::new(SIZES), 0, &Alone);
+        let policy = BucketPolicy::new(Rate::new(9, SECOND_NS), 9, 0).unwrap();
+        let selectors = Selectors { per: Per::Key(0), ..Selectors::default() };
+        let spec = StepSpec { selectors, ..StepSpec::new(1, Action::Bucket(policy)) };
+        let step = writer.step(&spec, None).unwrap();
+        engine.install(A, writer.plan(A, &[step]).unwrap());
+        let allow = |key: u64| engine.allow(A, &Call::new().key(key), 0, &Alone).is_ok();
+        let zeros = || memory.iter().filter(|word| word.load(Relaxed) == 0).collect::<Vec<_>>();
+
+        assert!(allow(0));
+        let mut entries = zeros();
+        assert!((1..12).all(allow));
+        entries.retain(|word| word.load(Relaxed) != 0);
+        assert!((12..22).all(allow));
+        entries.iter().for_each(|word| word.store(0, Relaxed));
+        done.send((12..22).all(allow))
+    });
+    assert_eq!(outcome.recv_timeout(crate::support::PATIENCE), Ok(true));
 }
