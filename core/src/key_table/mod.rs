@@ -113,6 +113,11 @@ impl<'a> KeyTable<'a> {
             let Some(last) = len.checked_sub(GROUP) else {
                 return Some(Group { start: end, pairs: entries.get(end..end + len)?, home: 0 });
             };
+            if first_level.is_none() {
+                // It cannot grow and has no shares, and groups that overlap fill it further.
+                let start = scale(last as u64 + 1, address.hash) as usize;
+                return Some(Group { start, pairs: entries.get(start..start + GROUP)?, home: 0 });
+            }
             let number = scale(len.div_ceil(GROUP) as u64, address.hash) as usize;
             let start = end + last.min(number * GROUP);
             let home = (address.hash >> 32) as usize % GROUP;
