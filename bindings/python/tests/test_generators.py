@@ -121,3 +121,28 @@ def test_an_async_generator_may_fall_back_on_another(guard_with):
         return [item async for item in protected()]
 
     assert asyncio.run(main()) == ["bulkhead"]
+
+
+@pytest.mark.parametrize("style", ["plain", "async", "block"])
+def test_a_slow_reader_that_stops_early_opens_no_breaker(style, guard_with, clock):
+    guard = guard_with(breaker={"consecutive_errors": 1})
+
+    async def rows_later():
+        yield 1
+
+    def rows_in_block():
+        with guard:
+            yield 1
+
+    rows = {
+        "plain": guard(lambda: (row for row in [1])),
+        "async": lambda: Driven(guard(rows_later)()),
+        "block": rows_in_block,
+    }[style]
+    assert list(rows()) == [1]
+    for _ in range(2):
+        reader = rows()
+        next(reader)
+        clock.advance(60)
+        reader.close()
+    assert counts(guard) == {"succeeded": 1, "cancelled": 2}

@@ -12,6 +12,7 @@ from . import _native, _seats
 from ._abi import (
     END_CANCELLED,
     END_DEADLINE,
+    END_IGNORED,
     END_INNER_REFUSAL,
     END_NOT_STARTED,
     END_RAISED,
@@ -48,7 +49,8 @@ _DEFAULT_CALL = NO_CHAIN, NO_DETAILS
 def ending_of(error: BaseException) -> int:
     """How work ended that raised `error`, as an `RSL_END_` fact."""
     if not isinstance(error, Exception):
-        return END_CANCELLED
+        # A generator is closed between its items, when nobody is waiting for the work.
+        return END_IGNORED if isinstance(error, GeneratorExit) else END_CANCELLED
     return END_RAISED if refusal_in(error) is None else END_INNER_REFUSAL
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import nullcontext
 from typing import Any
 
-from .._abi import NEVER, SUCCESS
+from .._abi import END_IGNORED, NEVER, SUCCESS
 from .._context import Scope
 from .._errors import Rejected, Timeout
 from .._hooks import Function
@@ -66,6 +66,10 @@ def iterate(run: Run, items: Iterable[Any] | None = None) -> Generator[Any, Any,
                 result = yield from (items if scope is None else _Scoped(items, scope))
             except Exception as error:
                 run.raised(error)
+            except GeneratorExit:
+                # A reader that has had enough was not waiting, however long it took.
+                run.permit._report(END_IGNORED)
+                raise
             else:
                 run.permit._end(SUCCESS)
                 return result
@@ -109,6 +113,7 @@ def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]
                             step = inner.asend((yield item))
                         except GeneratorExit:
                             await inner.aclose()
+                            run.permit._report(END_IGNORED)
                             raise
                         except BaseException as thrown:
                             step = inner.athrow(thrown)
