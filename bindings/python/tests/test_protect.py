@@ -6,6 +6,7 @@ import functools
 import gc
 import inspect
 import weakref
+from datetime import timedelta
 
 import pytest
 from support import counts, eventually
@@ -71,7 +72,7 @@ def test_errors_can_be_told_apart_by_a_function(protect, guard_with):
             protect(guard, give, **options)(OSError(number, ""))
     with pytest.raises(AttributeError):
         protect(guard, give, **options)(KeyError())
-    assert counts(guard) == {"failed": 2, "cancelled": 3}
+    assert counts(guard) == {"failed": 3, "cancelled": 2}
 
 
 def test_an_inner_refusal_is_no_failure_however_it_is_wrapped(protect, guard_with):
@@ -280,3 +281,19 @@ def test_every_kind_of_callable_keeps_its_kind(guard_with):
 def test_misuse_is_found_when_decorating(guard_with, options, function, words):
     with pytest.raises(TypeError, match=words):
         guard_with().protect(**options)(function)
+
+
+@pytest.mark.parametrize("name", ["ignore", "fail_on", "retry_on", "retry_after"])
+def test_a_hook_that_trips_over_an_error_hides_no_failure(protect, guard_with, name):
+    guard = guard_with()
+    with pytest.raises(AttributeError, match="status"):
+        protect(guard, give, **{name: lambda error: error.status})(ConnectionError())
+    assert counts(guard) == {"failed": 1}
+
+
+@pytest.mark.parametrize(("asked", "pause"), [("7", 7), (timedelta(seconds=7), 7), ("soon", 1)])
+def test_retry_after_may_give_a_header_or_a_timedelta(protect, guard_with, clock, asked, pause):
+    guard = guard_with(retry={"attempts": 2, "backoff": "1s", "jitter": False})
+    with pytest.raises(ConnectionError):
+        protect(guard, give, retry_on=OSError, retry_after=lambda _: asked)(ConnectionError())
+    assert (clock.now, counts(guard)) == (pause, {"failed": 2})

@@ -51,6 +51,15 @@ def pause_to_ns(seconds: float | None) -> int:
     return round(min(seconds, 1e9) * 1e9) if seconds and seconds > 0 else 0
 
 
+def asked_ns(answer: object) -> int:
+    """The pause in what a `retry_after` function gave: seconds, a timedelta or a header's text."""
+    if isinstance(answer, str):
+        data = answer.encode("latin-1", "replace")
+        return _native.http_retry_after_ns(data, len(data), b"", 0)
+    seconds: Any = answer.total_seconds() if hasattr(answer, "total_seconds") else answer
+    return pause_to_ns(seconds)
+
+
 def to_seconds(time_ns: int) -> float | None:
     """A time from the library, or None for `RSL_NEVER`."""
     return None if time_ns == _abi.NEVER else time_ns / 1e9

@@ -16,7 +16,7 @@ from ._convert import checked, invoke, pause_to_ns, to_ns, to_seconds, whole
 from ._errors import GaveUp
 from ._native import allow_bytes_quick, allow_call_quick, allow_quick
 from ._permit import Permit
-from ._protect.policy import Errors, Policy
+from ._protect.policy import Errors, Policy, RetryAfter
 from ._quota import Quota
 from ._resource import ENTER, REFUSED_WITH_EVENTS, Resource
 from ._stats import FORCES, Stats, read_stats
@@ -116,7 +116,7 @@ class Guard(Resource):
         fallback: Callable[..., Any] | None = None,
         fallback_takes_arguments: bool = False,
         retry_on: Errors = (),
-        retry_after: Callable[[Any], float | None] | None = None,
+        retry_after: RetryAfter | None = None,
         fail_on: Errors = Exception,
         ignore: Errors = (),
         is_failure: Callable[[Any], bool] | None = None,
@@ -133,7 +133,7 @@ class Guard(Resource):
             fallback: Gets the cause of a refusal, timeout or failure, and gives the result.
             fallback_takes_arguments: The fallback also gets the call's arguments, after the cause.
             retry_on: The errors after which the work is safe to repeat, if a retry rule says so.
-            retry_after: Reads from such an error the seconds that the server asked to be given.
+            retry_after: Reads the server's pause from such an error: seconds, or a header's text.
             fail_on: The errors that count as failures. Any other is treated as ignored.
             ignore: Errors that count for nothing, and go straight to the caller.
             is_failure: Tests a result. One that it accepts is a failure, caused by `BadResult`.

@@ -58,7 +58,7 @@ def protect_function(policy: Policy, function: Function) -> Function:
                     # Passing keywords on copies them, even if there are none.
                     result = function(*args, **kwargs) if kwargs else function(*args)
                 except Exception as error:
-                    if policy.recovers:
+                    if not policy.has_plain_errors:
                         run = Run(policy, function, args, kwargs, details)
                         _, answer = hold(run.permit, answer), 0
                         return _run(run, results, _raised(run, error))

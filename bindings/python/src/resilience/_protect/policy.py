@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._abi import END_CANCELLED, END_IGNORED, NEVER, PRIORITY_INHERITED
 from .._call import NO_DETAILS, Details, Keys, Priority, priority_number
@@ -12,6 +12,10 @@ from .._hooks import Function, hook, truth
 from .._permit import ending_of
 from .._resource import Resource
 
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+RetryAfter: TypeAlias = "Callable[[Any], float | timedelta | str | None]"
 Errors: TypeAlias = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
@@ -40,7 +44,7 @@ class Policy:
         fallback: Function | None = None,
         fallback_takes_arguments: bool = False,
         retry_on: Errors = (),
-        retry_after: Callable[[Any], float | None] | None = None,
+        retry_after: RetryAfter | None = None,
         fail_on: Errors = Exception,
         ignore: Errors = (),
         is_failure: Callable[[Any], bool] | None = None,
@@ -72,8 +76,9 @@ class Policy:
         self.has_details = not (origin is None and key is None and cost is None and not priority)
         # Whether a call that is admitted at once and returns is all there is to a success.
         self.is_direct = within is None and is_failure is None and not (priority or pooled)
-        # Whether a failure is all there is to a call that raises.
-        self.recovers = fallback is not None or self.retries or retry_after is not None
+        has_hook = any(callable(each) and not isinstance(each, type) for each in (fail_on, ignore))
+        # Whether its class tells all that there is to do about an error.
+        self.has_plain_errors = not (self.retries or has_hook) and fallback is retry_after is None
 
     def details(self, args: Args, kwargs: Kwargs) -> Details:
         """What the rules may ask about a call with these arguments."""

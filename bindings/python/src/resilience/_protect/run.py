@@ -21,7 +21,7 @@ from .._abi import (
 )
 from .._call import Details
 from .._context import Scope
-from .._convert import pause_to_ns
+from .._convert import asked_ns
 from .._errors import BadResult
 from .._hooks import Function, truth
 from .._permit import Permit
@@ -80,7 +80,13 @@ class Run:
 
     def raised(self, error: Exception) -> object:
         """Ends an attempt whose work raised."""
-        return self.missed(self.policy.ending_of(error), error)
+        try:
+            facts = self.policy.ending_of(error)
+        except Exception:
+            # A hook that trips over an error must not hide that error from the breaker.
+            self.permit._report(END_RAISED)
+            raise
+        return self.missed(facts, error)
 
     def not_started(self, cause: Exception) -> object:
         """Ends an attempt that was refused, or had no time left."""
@@ -89,14 +95,18 @@ class Run:
 
     def missed(self, facts: int, cause: Exception) -> object:
         """Ends an attempt that gave no value."""
-        policy, asked_ns = self.policy, 0
+        policy, pause_ns = self.policy, 0
         if facts & ~STILL_RUNNING in (END_RAISED, END_TIMED_OUT, END_DEADLINE):
-            is_safe = self.may_retry and policy.is_safe_to_retry(cause)
-            if policy.retry_after is not None and (is_safe or not policy.retries):
-                asked_ns = pause_to_ns(policy.retry_after(cause)) if facts == END_RAISED else 0
+            try:
+                is_safe = self.may_retry and policy.is_safe_to_retry(cause)
+                if policy.retry_after is not None and (is_safe or not policy.retries):
+                    pause_ns = asked_ns(policy.retry_after(cause)) if facts == END_RAISED else 0
+            except Exception:
+                self.permit._report(facts)
+                raise
             facts |= SAFE_TO_RETRY if is_safe else 0
         facts |= 0 if policy.fallback is None else HAS_FALLBACK
-        self._next = self.permit._report(facts, self._attempts, asked_ns)
+        self._next = self.permit._report(facts, self._attempts, pause_ns)
         self._cause = cause
         return MISSED
 
