@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import io
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -125,6 +127,28 @@ def test_a_threads_future_keeps_the_seat_until_it_is_done(guard_with, release):
             guard.protect(retry_on=OSError)(threads.submit)(int)
 
 
+class Numbers:
+    def __init__(self, texts):
+        self.texts = iter(texts)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return int(next(self.texts))
+
+
+class AsyncNumbers:
+    def __init__(self, texts):
+        self.texts = iter(texts)
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        return int(next(self.texts))
+
+
 def test_items_that_are_yet_to_come_keep_the_seat(guard_with):
     guard = guard_with()
 
@@ -138,11 +162,15 @@ def test_items_that_are_yet_to_come_keep_the_seat(guard_with):
     for make, read in [
         (lambda texts: (int(text) for text in texts), list),
         (lambda texts: map(int, texts), list),
+        (lambda texts: itertools.chain(map(int, texts)), list),
+        (lambda texts: itertools.islice(map(int, texts), 9), list),
+        (Numbers, list),
         (decorated(numbers), lambda items: asyncio.run(gather(items))),
+        (AsyncNumbers, lambda items: asyncio.run(gather(items))),
     ]:
         items = guard.protect(fallback=lambda _: [0])(make)("12?")
         assert guard.stats().in_flight == 1 and read(items) == [1, 2, 0]
-    assert counts(guard) == {"failed": 3}
+    assert counts(guard) == {"failed": 7}
 
 
 def test_what_cannot_be_followed_is_an_error(guard_with):
@@ -152,3 +180,34 @@ def test_what_cannot_be_followed_is_an_error(guard_with):
     with pytest.raises(TypeError, match="an async fallback needs an async function"):
         guard.protect(fallback=lambda _: asyncio.sleep(0))(int)("?")
     assert counts(guard) == {"cancelled": 1, "failed": 1}
+
+
+def test_a_handle_or_a_view_of_values_is_returned_as_it_is(guard_with):
+    guard, values = guard_with(), [io.StringIO(), iter([1]), iter({1: 2}), itertools.count()]
+    assert all(guard(lambda each: each)(value) is value for value in values)
+    assert counts(guard) == {"succeeded": 4}
+    assert "".join(guard(Numbers)("12").texts) == "12"
+
+
+@pytest.mark.parametrize("rules", [{}, {"timeout": {"after": "1h"}}], ids=["plain", "timed"])
+def test_work_that_an_async_function_returns_is_followed(guard_with, rules):
+    guard = guard_with(retry=RETRY, **rules)
+
+    @guard.protect(retry_on=OSError)
+    async def begin(results):
+        return give(results)
+
+    @guard
+    async def open_stream():
+        async def items():
+            yield int("?")
+
+        return items()
+
+    async def main():
+        assert await (await begin([OSError(), 42])) == 42
+        with pytest.raises(ValueError):
+            await anext(await open_stream())
+
+    asyncio.run(main())
+    assert counts(guard) == {"succeeded": 1, "failed": 2}

@@ -16,6 +16,7 @@ from .._hooks import Function
 from .._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, succeed_quick
 from .._permit import hold
 from .._resource import BEGIN
+from .deferred import AFTER_AWAIT
 from .policy import Policy
 from .run import MISSED, Run
 
@@ -48,6 +49,10 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
                 run = Run(policy, function, args, kwargs, details)
                 _, answer = hold(run.permit, answer), 0
                 return await run_async(run, error=error)
+            if type(result) in AFTER_AWAIT:
+                run = Run(policy, function, args, kwargs, details)
+                _, answer = hold(run.permit, answer), 0
+                return AFTER_AWAIT[type(result)](run, result)
             ended, answer = answer, 0
             if ended := succeed_quick(guard._handle, ended):
                 guard._ended(ended)
@@ -99,7 +104,8 @@ async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
         if alarm is not None and alarm.has_rung:
             return run.missed(permit._late_ending(), error)
         return run.raised(error)
-    return run.returned(result)
+    follow = AFTER_AWAIT.get(type(result))
+    return run.returned(result) if follow is None else follow(run, result)
 
 
 async def _work(run: Run, work: object) -> object:

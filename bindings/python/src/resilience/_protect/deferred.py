@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterator,
+)
 from contextlib import _GeneratorContextManagerBase
 from functools import cached_property
+from itertools import chain, combinations, count, permutations, product, repeat
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NoReturn, TypeAlias
 
 from .._abi import END_CANCELLED, NEUTRAL, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
@@ -20,6 +30,7 @@ Follower: TypeAlias = Callable[[Run, Any], Any]
 
 _MAX_VALUE_TYPES = 1024
 _value_types: set[type] = set()
+_SIGNS_OF_A_VALUE = "__len__", "__length_hint__", "__getitem__", "__enter__", "__aenter__"
 
 
 def _refuse(run: Run, work: object, remedy: str) -> NoReturn:
@@ -145,6 +156,53 @@ def _follow_async_items(run: Run, work: Any) -> Any:
     return async_items(lambda: (run, work))()
 
 
+class _Cursor:
+    """An iterator that is no generator, whose attributes can still be read."""
+
+    def __init__(self, work: Any, items: Any) -> None:
+        self._work, self._items = work, items
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._work, name)
+
+
+class _SyncCursor(_Cursor, Iterator[Any]):
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def close(self) -> None:
+        self._items.close()
+
+
+class _AsyncCursor(_Cursor, AsyncIterator[Any]):
+    def __anext__(self) -> Any:
+        return anext(self._items)
+
+    async def aclose(self) -> None:
+        await self._items.aclose()
+
+
+def _follow_iterator(run: Run, work: Any) -> Any:
+    return _SyncCursor(work, _follow_items(run, work))
+
+
+def _follow_async_iterator(run: Run, work: Any) -> Any:
+    async def items() -> AsyncGenerator[Any, Any]:
+        async for item in work:
+            yield item
+
+    return _AsyncCursor(work, _follow_async_items(run, items()))
+
+
+def _only_gives_items(kind: type) -> bool:
+    """Whether an iterator is work to come, and neither a view of values nor a handle."""
+    if issubclass(kind, combinations | count | permutations | product | repeat):
+        return False
+    if any(hasattr(kind, name) for name in _SIGNS_OF_A_VALUE):
+        return False
+    return kind is chain or all(name.startswith("_") for name in dir(kind))
+
+
 def _follow_block(run: Run, work: object) -> NoReturn:
     _refuse(run, work, "put the guard below @contextmanager, or round the block as `with guard:`")
 
@@ -162,10 +220,30 @@ def _follower_of(result: object) -> Follower | None:
         return _follow_items
     if isinstance(result, AsyncGenerator):
         return _follow_async_items
+    if isinstance(result, Iterator | AsyncIterator) and _only_gives_items(type(result)):
+        return _follow_iterator if isinstance(result, Iterator) else _follow_async_iterator
     return _follow_block if isinstance(result, _GeneratorContextManagerBase) else None
 
 
 _AWAITED = _follow_awaitable, _AwaitableBlock, _follow_task
+
+
+def _follow_second_coroutine(run: Run, work: Any) -> Any:
+    function = run.function
+
+    async def both(*args: Any, **kwargs: Any) -> Any:
+        return await (await function(*args, **kwargs))
+
+    run.function = both
+    return _follow_awaitable(run, work)
+
+
+AFTER_AWAIT: dict[type, Follower] = {
+    CoroutineType: _follow_second_coroutine,
+    GeneratorType: _follow_items,
+    AsyncGeneratorType: _follow_async_items,
+}
+"""What follows an awaited result. Any other is a value: pools and clients are awaitable too."""
 
 
 def _is_in_event_loop() -> bool:
