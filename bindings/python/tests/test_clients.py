@@ -323,3 +323,19 @@ def test_a_throttle_holds_requests_back_until_retry_after(send, guard_with, depe
     assert send(engine, "GET", dependency.url)[0] == status
     with pytest.raises(resilience.Rejected, match=r"throttle.*retry after 30 s"):
         send(engine, "GET", dependency.url)
+
+
+@pytest.mark.parametrize(
+    ("step", "total", "expected"), [("drop", None, {"failed": 3}), ("hang", 1, {"timed_out": 1})]
+)
+def test_aiohttps_own_retry_and_total_add_no_attempt(guard_with, dependency, step, total, expected):
+    guard, dependency.usual = guard_with(dependency.resource, retry=RETRY), step
+
+    async def main():
+        session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total))
+        async with resilience.aiohttp.protect(session, guard.engine):
+            await session.get(dependency.url)
+
+    with pytest.raises((aiohttp.ServerDisconnectedError, TimeoutError)):
+        asyncio.run(main())
+    assert counts(guard) == expected

@@ -241,3 +241,11 @@ def test_a_future_keeps_its_seat_and_a_dropped_stream_frees_it(serve, release):
         assert counts(guard) == {"in_flight": 1}
         release.set()
         assert future.result() == b"True" and counts(guard) == {"succeeded": 1}
+
+
+def test_an_error_in_the_callers_own_stream_is_not_the_servers(serve):
+    engine, method = Engine([]), method_of("stream_unary")
+    with grpc.insecure_channel(serve(str), NO_PROXY) as plain:
+        channel = grpc.intercept_channel(plain, resilience.grpc.ClientInterceptor(engine))
+        error_of(channel.stream_unary(method), map(bytes.fromhex, ["00", "?"]))
+    assert counts(engine.guard(method)) == {"cancelled": 1}

@@ -6,7 +6,7 @@ session = resilience.aiohttp.protect(aiohttp.ClientSession(), engine)
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import aiohttp
 from aiohttp import ClientRequest, ClientResponse, StreamReader
@@ -19,6 +19,8 @@ from ._http.outbound import SENDING, Attempt, Client
 from ._http.protocol import host_resource
 
 __all__ = ["Timeout", "protect"]
+
+_Send: TypeAlias = Callable[[ClientRequest], Awaitable[ClientResponse]]
 
 _READS = {"read", "readany", "readchunk", "readexactly", "readline", "readuntil"}
 _ITERATORS = {"iter_any", "iter_chunked", "iter_chunks"}
@@ -39,10 +41,33 @@ def _resource_of(request: ClientRequest) -> str:
 
 
 class _Middleware(Client[ClientRequest, ClientResponse]):
-    async def __call__(
-        self, request: ClientRequest, send: Callable[[ClientRequest], Awaitable[ClientResponse]]
-    ) -> ClientResponse:
-        return await self._send_async(request, lambda _: send(request))
+    def for_one_request(self) -> Callable[[ClientRequest, _Send], Awaitable[ClientResponse]]:
+        """A middleware. aiohttp calls it again after a lost connection, as a retry of its own."""
+        last_error: Exception | None = None
+
+        async def middleware(request: ClientRequest, send: _Send) -> ClientResponse:
+            nonlocal last_error
+            if last_error is not None:
+                raise last_error
+            attempts = 0
+
+            def send_once(attempt: Attempt) -> Awaitable[ClientResponse]:
+                nonlocal attempts
+                attempts = attempt.number
+                return send(request)
+
+            try:
+                return await self._send_async(request, send_once)
+            except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+                # A retry rule has had its say, and a second run would double its attempts.
+                last_error = error if attempts > 1 else None
+                raise
+
+        return middleware
+
+    def _is_final(self, error: BaseException) -> bool:
+        # It is the end of `ClientTimeout.total`, which covers every attempt.
+        return type(error) is TimeoutError
 
     def _replayable_method(self, request: ClientRequest) -> str:
         return request.method if isinstance(request.body, bytes | aiohttp.BytesPayload) else ""
@@ -125,7 +150,7 @@ def protect(
 
     # A request's own `middlewares` take the place of the session's.
     def request(*args: Any, middlewares: Any = None, **kwargs: Any) -> Any:
-        chain = *(own or () if middlewares is None else middlewares), ours
+        chain = *(own or () if middlewares is None else middlewares), ours.for_one_request()
         return send(*args, middlewares=chain, **kwargs)
 
     pool = aiohttp.TraceConfig()

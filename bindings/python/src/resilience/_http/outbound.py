@@ -146,6 +146,10 @@ class Client(Generic[Request, Response]):
         """What one of the client's errors says of the server, as an `RSL_END_` fact."""
         raise NotImplementedError
 
+    def _is_final(self, error: BaseException) -> bool:
+        """Whether the client will send nothing more of a request after this error."""
+        return False
+
     def _timeout_error(self, message: str, request: Request) -> Exception:
         """An error that is both a `Timeout` and the client's own."""
         raise NotImplementedError
@@ -262,7 +266,8 @@ class Client(Generic[Request, Response]):
         return _abi.SAFE_TO_RETRY if is_safe else 0
 
     def _after_error(self, attempt: Attempt, request: Request, error: BaseException) -> int | None:
-        return attempt.report(self._facts_of(attempt, error) | self._safety(request))
+        safety = 0 if self._is_final(error) else self._safety(request)
+        return attempt.report(self._facts_of(attempt, error) | safety)
 
     def _after_response(self, attempt: Attempt, request: Request, response: Response) -> int | None:
         status, header = self._head(response)

@@ -22,6 +22,8 @@ from ._status import PUSHBACK, code_of, number_of, trailers_of, values_in
 
 # gRPC's timers are not ours, so this share of a time counts as all of it.
 _NEARLY_ALL = 0.9
+# gRPC gives this, as UNKNOWN, when the caller's own iterator raises.
+_OWN_STREAM_FAILED = "Exception iterating requests!"
 
 
 class Sent(Attempt):
@@ -145,6 +147,8 @@ def _settle(attempt: Sent, call: Any, may_retry: bool = False) -> int | None:
         return attempt.report(END_CANCELLED)
     # An error in making the call, such as a request that cannot be serialised, is our own.
     if not call.cancelled() and not isinstance(call.exception(), grpc.RpcError | None):
+        return attempt.report(END_IGNORED)
+    if call.details() == _OWN_STREAM_FAILED and not call.debug_error_string():
         return attempt.report(END_IGNORED)
     return attempt.settle(call.code(), call.trailing_metadata(), may_retry)
 
