@@ -43,12 +43,11 @@ def _resource_of(request: ClientRequest) -> str:
 class _Middleware(Client[ClientRequest, ClientResponse]):
     def for_one_request(self) -> Callable[[ClientRequest, _Send], Awaitable[ClientResponse]]:
         """A middleware. aiohttp calls it again after a lost connection, as a retry of its own."""
-        last_error: Exception | None = None
+        spent: dict[object, Exception] = {}
 
         async def middleware(request: ClientRequest, send: _Send) -> ClientResponse:
-            nonlocal last_error
-            if last_error is not None:
-                raise last_error
+            if request.url in spent:
+                raise spent.pop(request.url)
             attempts = 0
 
             def send_once(attempt: Attempt) -> Awaitable[ClientResponse]:
@@ -60,7 +59,8 @@ class _Middleware(Client[ClientRequest, ClientResponse]):
                 return await self._send_async(request, send_once)
             except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
                 # A retry rule has had its say, and a second run would double its attempts.
-                last_error = error if attempts > 1 else None
+                if attempts > 1:
+                    spent[request.url] = error
                 raise
 
         return middleware

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from inspect import isawaitable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from .._abi import END_CANCELLED, NEVER, QUICK_PERMIT, QUICK_REFUSED
@@ -16,7 +17,7 @@ from .._hooks import Function
 from .._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, succeed_quick
 from .._permit import hold
 from .._resource import BEGIN
-from .deferred import AFTER_AWAIT
+from .generators import follow_async_items, follow_items
 from .policy import Policy
 from .run import MISSED, Run
 
@@ -49,10 +50,10 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
                 run = Run(policy, function, args, kwargs, details)
                 _, answer = hold(run.permit, answer), 0
                 return await run_async(run, error=error)
-            if type(result) in AFTER_AWAIT:
+            if type(result) in _FOLLOWERS:
                 run = Run(policy, function, args, kwargs, details)
                 _, answer = hold(run.permit, answer), 0
-                return AFTER_AWAIT[type(result)](run, result)
+                return _FOLLOWERS[type(result)](run, result)
             ended, answer = answer, 0
             if ended := succeed_quick(guard._handle, ended):
                 guard._ended(ended)
@@ -104,7 +105,7 @@ async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
         if alarm is not None and alarm.has_rung:
             return run.missed(permit._late_ending(), error)
         return run.raised(error)
-    follow = AFTER_AWAIT.get(type(result))
+    follow = _FOLLOWERS.get(type(result))
     return run.returned(result) if follow is None else follow(run, result)
 
 
@@ -112,3 +113,21 @@ async def _work(run: Run, work: object) -> object:
     if work is None:
         work = run.function(*run.args, **run.kwargs)
     return await work if isawaitable(work) else work
+
+
+def _follow_second_coroutine(run: Run, work: Any) -> Any:
+    function = run.function
+
+    async def both(*args: Any, **kwargs: Any) -> Any:
+        return await (await function(*args, **kwargs))
+
+    run.function = both
+    return run_async(run, work)
+
+
+_FOLLOWERS: dict[type, Callable[[Run, Any], Any]] = {
+    CoroutineType: _follow_second_coroutine,
+    GeneratorType: follow_items,
+    AsyncGeneratorType: follow_async_items,
+}
+"""What follows an awaited result. Any other is a value: pools and clients are awaitable too."""

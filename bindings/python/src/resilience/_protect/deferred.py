@@ -16,13 +16,12 @@ from collections.abc import (
 from contextlib import _GeneratorContextManagerBase
 from functools import cached_property
 from itertools import chain, combinations, count, permutations, product, repeat
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NoReturn, TypeAlias
 
-from .._abi import END_CANCELLED, NEUTRAL, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
+from .._abi import END_CANCELLED, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
 from .._errors import Timeout
 from .._hooks import Function, discard, is_kind
-from .generators import async_items, iterate
+from .generators import follow_async_items, follow_items
 from .run import MISSED, Run
 
 Follower: TypeAlias = Callable[[Run, Any], Any]
@@ -31,12 +30,6 @@ Follower: TypeAlias = Callable[[Run, Any], Any]
 _MAX_VALUE_TYPES = 1024
 _value_types: set[type] = set()
 _SIGNS_OF_A_VALUE = "__len__", "__length_hint__", "__getitem__", "__enter__", "__aenter__"
-
-
-def _refuse(run: Run, work: object, remedy: str) -> NoReturn:
-    run.permit._end(NEUTRAL)
-    name = getattr(run.function, "__qualname__", "the function")
-    raise TypeError(f"{name} returned its work for later, as a {type(work).__name__}: {remedy}")
 
 
 def _follow_awaitable(run: Run, work: Awaitable[object] | None) -> Any:
@@ -107,7 +100,7 @@ def _follow_future(run: Run, work: Any) -> Any:
     from concurrent.futures import Future
 
     if run.policy.retries:
-        _refuse(run, work, "retry_on cannot repeat that; protect the function that is submitted")
+        run.refuse(work, "retry_on cannot repeat that; protect the function that is submitted")
 
     class Followed(Future[Any]):
         """It is done only after the seat is free, which the work's own future would not be."""
@@ -141,21 +134,6 @@ def _follow_future(run: Run, work: Any) -> Any:
     return followed
 
 
-def _check_items(run: Run, work: object) -> None:
-    if run.policy.is_failure is not None:
-        _refuse(run, work, "is_failure cannot judge items that are yet to come")
-
-
-def _follow_items(run: Run, work: Any) -> Any:
-    _check_items(run, work)
-    return iterate(run, work)
-
-
-def _follow_async_items(run: Run, work: Any) -> Any:
-    _check_items(run, work)
-    return async_items(lambda: (run, work))()
-
-
 class _Cursor:
     """An iterator that is no generator, whose attributes can still be read."""
 
@@ -183,7 +161,7 @@ class _AsyncCursor(_Cursor, AsyncIterator[Any]):
 
 
 def _follow_iterator(run: Run, work: Any) -> Any:
-    return _SyncCursor(work, _follow_items(run, work))
+    return _SyncCursor(work, follow_items(run, work))
 
 
 def _follow_async_iterator(run: Run, work: Any) -> Any:
@@ -191,7 +169,7 @@ def _follow_async_iterator(run: Run, work: Any) -> Any:
         async for item in work:
             yield item
 
-    return _AsyncCursor(work, _follow_async_items(run, items()))
+    return _AsyncCursor(work, follow_async_items(run, items()))
 
 
 def _only_gives_items(kind: type) -> bool:
@@ -204,7 +182,7 @@ def _only_gives_items(kind: type) -> bool:
 
 
 def _follow_block(run: Run, work: object) -> NoReturn:
-    _refuse(run, work, "put the guard below @contextmanager, or round the block as `with guard:`")
+    run.refuse(work, "put the guard below @contextmanager, or round the block as `with guard:`")
 
 
 def _follower_of(result: object) -> Follower | None:
@@ -217,33 +195,15 @@ def _follower_of(result: object) -> Follower | None:
     if inspect.isawaitable(result):
         return _AwaitableBlock if hasattr(result, "__aenter__") else _follow_awaitable
     if isinstance(result, Generator | map | filter):
-        return _follow_items
+        return follow_items
     if isinstance(result, AsyncGenerator):
-        return _follow_async_items
+        return follow_async_items
     if isinstance(result, Iterator | AsyncIterator) and _only_gives_items(type(result)):
         return _follow_iterator if isinstance(result, Iterator) else _follow_async_iterator
     return _follow_block if isinstance(result, _GeneratorContextManagerBase) else None
 
 
 _AWAITED = _follow_awaitable, _AwaitableBlock, _follow_task
-
-
-def _follow_second_coroutine(run: Run, work: Any) -> Any:
-    function = run.function
-
-    async def both(*args: Any, **kwargs: Any) -> Any:
-        return await (await function(*args, **kwargs))
-
-    run.function = both
-    return _follow_awaitable(run, work)
-
-
-AFTER_AWAIT: dict[type, Follower] = {
-    CoroutineType: _follow_second_coroutine,
-    GeneratorType: _follow_items,
-    AsyncGeneratorType: _follow_async_items,
-}
-"""What follows an awaited result. Any other is a value: pools and clients are awaitable too."""
 
 
 def _is_in_event_loop() -> bool:
@@ -287,7 +247,7 @@ class Results:
 
     def stand_in(self, run: Run) -> Any:
         """Something to await in place of a call that cannot start at once, or else None."""
-        if self._follower is None or self._follower not in (*_AWAITED, _follow_async_items):
+        if self._follower is None or self._follower not in (*_AWAITED, follow_async_items):
             return None
         if (self._is_a_guess or self._follower is _follow_task) and not _is_in_event_loop():
             return None

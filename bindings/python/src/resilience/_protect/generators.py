@@ -133,3 +133,20 @@ def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]
                 yield item
 
     return protected
+
+
+def _check_items(run: Run, work: object) -> None:
+    if run.policy.is_failure is not None:
+        run.refuse(work, "is_failure cannot judge items that are yet to come")
+
+
+def follow_items(run: Run, work: Any) -> Any:
+    """Guards the items that an admitted call has returned."""
+    _check_items(run, work)
+    return iterate(run, work)
+
+
+def follow_async_items(run: Run, work: Any) -> Any:
+    """Like `follow_items`."""
+    _check_items(run, work)
+    return async_items(lambda: (run, work))()

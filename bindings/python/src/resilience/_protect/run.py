@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from .._abi import (
     END_CANCELLED,
@@ -11,6 +11,7 @@ from .._abi import (
     END_RAISED,
     END_TIMED_OUT,
     HAS_FALLBACK,
+    NEUTRAL,
     NEVER,
     NEXT_FALL_BACK,
     NEXT_PAUSE_SHIFT,
@@ -139,6 +140,12 @@ class Run:
         finally:
             # Its traceback holds the frames that hold it: a cycle.
             self._cause = cause = None
+
+    def refuse(self, work: object, remedy: str) -> NoReturn:
+        """Ends a call whose work came back in a form that cannot be followed."""
+        self.permit._end(NEUTRAL)
+        name, kind = getattr(self.function, "__qualname__", "the function"), type(work).__name__
+        raise TypeError(f"{name} returned its work for later, as a {kind}: {remedy}")
 
     def abandon(self) -> None:
         """Ends a call that was cancelled or interrupted, or whose own hook raised."""
