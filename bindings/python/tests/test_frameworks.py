@@ -255,3 +255,29 @@ def test_behind_a_unix_socket_the_key_is_the_forwarded_address(guard_with, caplo
     assert list(map(status, ["192.0.2.1", "192.0.2.2", "192.0.2.1"])) == [200, 200, 429]
     assert list(map(status, ["", ""])) == [200, 200]
     assert caplog.text.count("no client address") == 1
+
+
+def test_the_seat_is_free_once_the_client_has_its_content_length(guard_with):
+    guard, app = guard_with("/work", bulkhead={"max": 1}), flask.Flask("site")
+    app.get("/work")(lambda: "done")
+    resilience.flask.protect(app, guard.engine)
+    # The test client reads one chunk, and closes nothing.
+    responses = [app.test_client().get("/work") for _ in range(3)]
+    assert [response.status_code for response in responses] == [200] * 3
+
+    async def stream(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": length})
+        for in_flight in (1, 0):
+            await send({"type": "http.response.body", "body": b"ab", "more_body": True})
+            assert guard.stats().in_flight == in_flight
+
+    length = [(b"content-length", b"4")]
+    asyncio.run(call_asgi(asgi.Middleware(stream, guard.engine, routes=["/work"]), "/work"))
+    assert counts(guard) == {"succeeded": 4}
+
+
+def test_a_refusal_before_a_streams_first_chunk_is_answered_as_one(stack, is_wrapped):
+    engine = Engine([Rule("limit", resource="rows", rate="0/s")])
+    rows = engine.guard("rows")(lambda: (yield "row"))
+    assert flask_site(stack, engine, rows, is_wrapped)().status == 429
+    assert counts(engine.guard("/work")) == {"cancelled": 1}

@@ -49,7 +49,16 @@ def _cycle_of(receive: Receive, send: Send) -> object:
 class _Exchange(Visit):
     """A visit that stands between the application and the server's `receive` and `send`."""
 
-    __slots__ = ("_cycle", "_gate", "_has_body", "_receive", "_scope", "_send", "is_answered")
+    __slots__ = (
+        "_cycle",
+        "_gate",
+        "_has_body",
+        "_head",
+        "_receive",
+        "_scope",
+        "_send",
+        "is_answered",
+    )
 
     def __init__(self, gate: Gate[Scope], scope: Scope, receive: Receive, send: Send) -> None:
         Visit.__init__(self)
@@ -57,6 +66,7 @@ class _Exchange(Visit):
         self._receive, self._send = receive, send
         self._cycle = _CYCLE.get() or _cycle_of(receive, send)
         self._has_body = False
+        self._head: Message | None = None
         # Whether our own answer has gone out in place of the application's.
         self.is_answered = False
 
@@ -68,6 +78,16 @@ class _Exchange(Visit):
     def _look_for_client(self) -> None:
         if getattr(self._cycle, "disconnected", None) is True:
             self._note_leaving(False)
+
+    def _is_last(self, chunk: bytes) -> bool:
+        """A client that has all of its Content-Length does not wait for the closing message."""
+        head, self._head = self._head, None
+        headers = head and head.get("headers")
+        # An iterator of headers has been used up by the server.
+        for name, value in headers if isinstance(headers, list | tuple) else ():
+            if name.lower() == b"content-length":
+                self.expect(value)
+        return self.completes(chunk)
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -88,11 +108,11 @@ class _Exchange(Visit):
                     return await self.answer(answer)
             if self._cycle is not None:
                 self._look_for_client()
-            self.status = status
+            self.status, self._head = status, message
             if self.headers:
                 message["headers"] = [*message.get("headers", ()), *_encoded(self.headers)]
         elif kind in _BODIES:
-            if not message.get("more_body"):
+            if not message.get("more_body") or self._is_last(message.get("body", b"")):
                 if self._cycle is not None:
                     self._look_for_client()
                 # First, so that a client that has its response finds the seat free.

@@ -101,6 +101,9 @@ class _Exchange(Visit):
                 return len
         if self._has_left is not None and self.ending is None and self._has_left():
             self.ending = END_CANCELLED
+        for name, value in headers:
+            if name.lower() == "content-length":
+                self.expect(value)
         headers = [*headers, *self.headers] if self.headers else headers
         if error or named:
             return self._start_response(status, headers, *error, **named)
@@ -125,11 +128,11 @@ class _Exchange(Visit):
         if _is_file(body, environ):
             _hold_file(body, self)
             return body
-        chunks = self.chunks(body if self.status else self._late_chunks(body))
+        chunks = self.chunks(body if self.unsent >= 0 else self._late_chunks(body))
         return (_SizedBody if hasattr(body, "__len__") else _Body)(body, chunks, self)
 
     def _late_chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
-        """The body of an application that is a generator, and so has yet to run."""
+        """A body that may be a generator. Until its first chunk, the response can be replaced."""
         chunks = iter(body)
         try:
             first = next(chunks, b"")

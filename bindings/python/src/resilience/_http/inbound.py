@@ -32,6 +32,9 @@ from .routes import EXEMPT, Routes
 
 Request = TypeVar("Request")
 
+# Writing more than this may have to wait for the client, who may leave meanwhile.
+_LONGEST_LAST_CHUNK = 65536
+
 
 class Options(TypedDict, Generic[Request], total=False):
     """The options of a middleware, which `Gate` explains."""
@@ -77,6 +80,7 @@ class Visit:
         "permit",
         "short",
         "status",
+        "unsent",
     )
     guard: Guard
 
@@ -88,6 +92,8 @@ class Visit:
         # The client's own, if the protocol carries one.
         self.deadline: Deadline | None = None
         self.status = 0
+        # The bytes of its Content-Length that are yet to come. Negative with none.
+        self.unsent = -1
         self.outcome_of: Callable[[int], int] = outcome_of_status
         # What happened, if the status does not tell it.
         self.ending: int | None = None
@@ -139,6 +145,18 @@ class Visit:
                 self.ending = END_IGNORED
             self.end()
 
+    def expect(self, length: str | bytes) -> None:
+        """Takes the response's Content-Length."""
+        try:
+            self.unsent = int(length)
+        except ValueError:
+            self.unsent = -1
+
+    def completes(self, chunk: bytes) -> bool:
+        """Counts a chunk, and tells whether the client will have the whole response with it."""
+        self.unsent -= len(chunk)
+        return not self.unsent and len(chunk) <= _LONGEST_LAST_CHUNK
+
     def chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
         """A body, made in the request's context. The visit ends with it."""
         chunks = None
@@ -155,6 +173,9 @@ class Visit:
                 CHAIN.reset(token)
             if chunk is None:
                 return self.end()
+            if self.completes(chunk):
+                # First, so that a client that has its response finds the seat free.
+                self.end()
             yield chunk
 
 
