@@ -281,3 +281,18 @@ def test_a_refusal_before_a_streams_first_chunk_is_answered_as_one(stack, is_wra
     rows = engine.guard("rows")(lambda: (yield "row"))
     assert flask_site(stack, engine, rows, is_wrapped)().status == 429
     assert counts(engine.guard("/work")) == {"cancelled": 1}
+
+
+@pytest.mark.parametrize("is_wrapped", [False])
+def test_a_rule_may_name_one_method_of_a_route(site):
+    both = ["GET /work", "GET /other"]
+    engine = Engine([Rule("limit", resource="/work", rate="2/h")])
+    get = site(engine, str)
+    engine.load([Rule("limit", resource="POST /work", rate="0/s")], source="later")
+    assert get().status == 200
+    engine.load([Rule("access", resources=both, allow=["nobody"])], source="later")
+    assert get().status == 403
+    engine.load([Rule("bulkhead", resources=both, max=1)], source="later")
+    assert [get().status for _ in range(2)] == [200, 429]
+    assert counts(engine.guard("/work")) == {"succeeded": 2, "refused": 1}
+    assert counts(engine.guard("GET /work")) == {"succeeded": 1, "cancelled": 1, "refused": 1}

@@ -55,7 +55,7 @@ def asked_ns(answer: object) -> int:
     """The pause in what a `retry_after` function gave: seconds, a timedelta or a header's text."""
     if isinstance(answer, str):
         data = answer.encode("latin-1", "replace")
-        return _native.http_retry_after_ns(data, len(data), b"", 0)
+        return int(_native.http_retry_after_ns(data, len(data), b"", 0))
     seconds: Any = answer.total_seconds() if hasattr(answer, "total_seconds") else answer
     return pause_to_ns(seconds)
 

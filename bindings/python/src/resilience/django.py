@@ -23,6 +23,7 @@ from ._http.errors import has_client_left
 from ._http.inbound import Gate, Visit
 from ._http.protocol import Response, problem_response
 from ._http.routers import django_template
+from ._http.routes import Resources
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -131,7 +132,7 @@ class Middleware(Gate[HttpRequest]):
     def _addresses(self, request: HttpRequest, /) -> tuple[str, str]:
         return request.META.get("REMOTE_ADDR") or "", request.META.get(self._wsgi_header, "")
 
-    def _resource_of(self, request: Any) -> str | None:
+    def _resource_of(self, request: Any) -> Resources | None:
         template = request.resolver_match and django_template(request.resolver_match)
         return self._name(request, request.method, request.path_info, template)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Generic, TypedDict, TypeVar
 
 from .._abi import (
     END_IGNORED,
     END_INNER_REFUSAL,
+    END_NOT_STARTED,
     FAILURE,
     QUICK_EVENTS,
     QUICK_PERMIT,
@@ -28,7 +30,7 @@ from .._permit import Permit, ending_of, hold
 from . import protocol
 from .guards import Guards
 from .protocol import ClientKeys, HeaderStyle, Response, outcome_of_status, problem_response
-from .routes import EXEMPT, Routes
+from .routes import EXEMPT, Resources, Routes
 
 Request = TypeVar("Request")
 
@@ -53,10 +55,12 @@ class Options(TypedDict, Generic[Request], total=False):
 
 
 @lru_cache(maxsize=1024)
-def _way_in(origin: str | None, resource: str, priority: Priority | None) -> tuple[Form, Chain]:
+def _way_in(
+    origin: str | None, resource: str, priority: Priority | None, is_inbound: bool
+) -> tuple[Form, Chain]:
     """The form of a request's own call, and the chain of the calls made to serve it."""
     names, rank = (utf8("origin", origin or ""), resource.encode()), priority_number(priority)
-    return Form(*names, True, rank), Chain(*names, rank, None)
+    return Form(*names, is_inbound, rank), Chain(*names, rank, None)
 
 
 def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
@@ -76,6 +80,8 @@ class Visit:
         "error",
         "guard",
         "headers",
+        "is_inbound",
+        "of_method",
         "outcome_of",
         "permit",
         "short",
@@ -91,6 +97,9 @@ class Visit:
         self.short = 0
         # The client's own, if the protocol carries one.
         self.deadline: Deadline | None = None
+        # The same request as a call of "POST /login", if a rule names that beside "/login".
+        self.of_method: Visit | None = None
+        self.is_inbound = True
         self.status = 0
         # The bytes of its Content-Length that are yet to come. Negative with none.
         self.unsent = -1
@@ -111,6 +120,12 @@ class Visit:
             CHAIN.set(self.chain)
             permit._warn_of_idle_timeout("a handler, but only the guarded calls that it makes")
 
+    def add_method(self) -> Visit:
+        """Gives it a visit of its method's resource, which system rules must not count again."""
+        other = self.of_method = Visit()
+        other.is_inbound, other.deadline, other.outcome_of = False, self.deadline, self.outcome_of
+        return other
+
     def take_error(self) -> BaseException | None:
         """The error that the response is being made for."""
         error, self.error = self.error, None
@@ -118,6 +133,9 @@ class Visit:
 
     def end(self, error: BaseException | None = None) -> None:
         """Ends it, unless it has ended."""
+        if (other := self.of_method) is not None:
+            other.status, other.ending = self.status, self.ending
+            other.end(error)
         if short := self.short:
             guard = self.guard
             if self.ending is None and error is None:
@@ -177,6 +195,19 @@ class Visit:
                 # First, so that a client that has its response finds the seat free.
                 self.end()
             yield chunk
+
+
+@contextmanager
+def _after(first: Visit, visit: Visit) -> Iterator[None]:
+    """A block that admits `visit`, once `first`, the visit of its method, has been admitted."""
+    visit.deadline = first.chain.deadline
+    try:
+        yield
+    except BaseException:
+        first.ending = END_NOT_STARTED
+        first.end()
+        raise
+    visit.headers = first.headers or visit.headers
 
 
 class Gate(Generic[Request]):
@@ -251,7 +282,9 @@ class Gate(Generic[Request]):
             )
         return key
 
-    def _name(self, request: Request, method: str, path: str, template: str | None) -> str | None:
+    def _name(
+        self, request: Request, method: str, path: str, template: str | None
+    ) -> Resources | None:
         """A request's resource, or None if it is not guarded."""
         name = self._routes.find(method, path, template)
         if name == EXEMPT:
@@ -265,7 +298,10 @@ class Gate(Generic[Request]):
         """Asks for a request's admission, and gives its permit if that needs more attention."""
         origin, priority = self._origin, self._priority
         form, chain = _way_in(
-            origin and origin(request), guard.resource, priority and priority(request)
+            origin and origin(request),
+            guard.resource,
+            priority and priority(request),
+            visit.is_inbound,
         )
         key: Keys
         if self._key is not None:
@@ -288,11 +324,15 @@ class Gate(Generic[Request]):
         if is_plain:
             visit.permit = permit
             return None
-        permit._call = chain, (None, key, 1, True, 0)
+        permit._call = chain, (None, key, 1, visit.is_inbound, 0)
         return permit
 
-    def _begin(self, visit: Visit, resource: str, request: Request) -> None:
+    def _begin(self, visit: Visit, resource: Resources, request: Request) -> None:
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
+        if isinstance(resource, tuple):
+            self._begin(first := visit.add_method(), resource[0], request)
+            with _after(first, visit):
+                return self._begin(visit, resource[1], request)
         try:
             guard = self._guards.known(resource) or self._guards.get(resource)
         except EngineError as error:
@@ -301,12 +341,21 @@ class Gate(Generic[Request]):
             permit._take_turn(permit._call[1])
             self._let_in(visit, permit)
 
-    def _begin_async(self, visit: Visit, resource: str, request: Request) -> Awaitable[None] | None:
+    def _begin_async(
+        self, visit: Visit, resource: Resources, request: Request
+    ) -> Awaitable[None] | None:
         """Like `_begin`. It gives something to await unless the request is admitted at once."""
+        if isinstance(resource, tuple):
+            return self._begin_both(visit, resource, request)
         if (guard := self._guards.known(resource)) is None:
             return self._begin_with_new_guard(visit, resource, request)
         permit = self._try_to_begin(visit, guard, request)
         return None if permit is None else self._take_turn_async(visit, permit)
+
+    async def _begin_both(self, visit: Visit, resources: tuple[str, str], request: Request) -> None:
+        await self._begin_with_new_guard(first := visit.add_method(), resources[0], request)
+        with _after(first, visit):
+            await self._begin_with_new_guard(visit, resources[1], request)
 
     async def _begin_with_new_guard(self, visit: Visit, resource: str, request: Request) -> None:
         try:
@@ -325,7 +374,7 @@ class Gate(Generic[Request]):
         if self._header_style:
             visit.headers = protocol.quota_headers(self._header_style, permit._guard, *permit._call)
 
-    def _enter(self, visit: Visit, resource: str, request: Request) -> Response | None:
+    def _enter(self, visit: Visit, resource: Resources, request: Request) -> Response | None:
         """Like `_begin`, but gives the answer to a request that is not admitted."""
         try:
             self._begin(visit, resource, request)
@@ -351,9 +400,10 @@ class Gate(Generic[Request]):
         if error is not None and (rejected := refusal_in(error)):
             visit.ending, visit.headers = END_INNER_REFUSAL, ()
             return self._refuse(rejected)
-        if isinstance(error, Timeout) and visit.permit and visit.permit._rule_remaining_ns() == 0:
-            visit.ending = visit.permit._late_ending()
-            return _with_length(protocol.timeout_response())
+        for permit in (visit.permit, visit.of_method and visit.of_method.permit):
+            if isinstance(error, Timeout) and permit and permit._rule_remaining_ns() == 0:
+                visit.ending = permit._late_ending()
+                return _with_length(protocol.timeout_response())
         return None
 
 

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import posixpath
 import re
+import tomllib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .._engine import Engine
 from .._errors import EngineError
 from .._events import logger
+from .._native import engine_version
 
 EXEMPT = ""
 """In place of a resource's name, for a request that passes no rules."""
 
+Resources: TypeAlias = str | tuple[str, str]
+"""A request's resource, or else its method's and its route's: ("POST /login", "/login")."""
+
 # Starlette's `{name:converter}`, and Flask's and Django's `<converter:name>`.
 _PLACEHOLDER = re.compile(r"(\{[^{}]*\}|<[^<>]*>)")
 _ROUTE = re.compile(r"(?:([A-Z]+) )?(/.*)")
-_QUOTED_ROUTE = re.compile(r'^resource = "((?:[A-Z]+ )?/.*)"$', re.MULTILINE)
+_RESOURCES_IN_TOML = re.compile(r"^resources? = .*/.*$", re.MULTILINE)
 
 
 def _converter(placeholder: str) -> str:
@@ -96,7 +101,7 @@ class Routes:
             map(_Route, listed), key=lambda route: bool(route.template.converters)
         )
         self._engine, self._takes_all = engine, takes_all
-        self._ruled: tuple[int, list[_Route]] = -1, []
+        self._ruled: tuple[int, dict[str, _Route]] = -1, {}
         self._find_exempt = _matcher(self._exempt)
         # One with `{id}` may be the route of another handler than a request's. These cannot be.
         plain = [route for route in self._exempt if {*route.template.converters} <= {"path"}]
@@ -110,12 +115,14 @@ class Routes:
         """The resources of the listed routes."""
         return [route.name for route in self._listed]
 
-    def find(self, method: str, path: str, template: str | None) -> str | None:
+    def find(self, method: str, path: str, template: str | None) -> Resources | None:
         """A request's resource, `EXEMPT` or None. `template` is its framework's choice."""
-        if self.is_empty:
-            return template and self._by_template(method, template) if self._takes_all else None
+        # The answer depends on the rules, which any process may have changed.
+        version = engine_version(self._engine._handle) if self._takes_all else 0
         method = method.upper()
-        name = None if template is None else self._by_template(method, template)
+        name = None if template is None else self._by_template(method, template, version)
+        if self.is_empty:
+            return name
         if name == EXEMPT:
             return EXEMPT
         find_exempt = self._find_exempt if name is None else self._find_plainly_exempt
@@ -123,7 +130,7 @@ class Routes:
             return EXEMPT
         return name or self._find_listed(method, path) or self._find_tidied(method, path)
 
-    def _name_of_template(self, method: str, template: str) -> str | None:
+    def _name_of_template(self, method: str, template: str, version: int) -> Resources | None:
         parts = _Template.of(template)
         tests: list[Callable[[_Route], bool]] = [
             lambda route: route.text == template,
@@ -138,20 +145,28 @@ class Routes:
                     return route.name
         if not self._takes_all:
             return None
-        for route in self._routes_in_rules():
-            if route.takes(method) and route.template.stands_for(parts) and route.name != template:
+        ruled = self._routes_in_rules(version)
+        for route in ruled.values():
+            if route.takes(method) and route.template.stands_for(parts) and route.text != template:
                 logger().warning(
                     "the rules on %r do not apply to the route %r: use that name, or list the "
                     "first in `routes`",
                     route.name,
                     template,
                 )
+        for name in (f"{method} {template}", f"GET {template}"):
+            if name in ruled and ruled[name].takes(method):
+                return name, template
         return template
 
-    def _routes_in_rules(self) -> list[_Route]:
+    def _routes_in_rules(self, version: int) -> dict[str, _Route]:
         """The names in the rules that look like routes."""
         with suppress(EngineError):
-            if (version := self._engine.version) != self._ruled[0]:
-                names = _QUOTED_ROUTE.findall(self._engine.rules_text())
-                self._ruled = version, list(map(_Route, set(names)))
+            if version != self._ruled[0]:
+                names: list[str] = []
+                # Parsing all of a large rule set would hold up the request.
+                for line in _RESOURCES_IN_TOML.findall(self._engine.rules_text()):
+                    (value,) = tomllib.loads(line).values()
+                    names += [value] if isinstance(value, str) else value
+                self._ruled = version, {n: _Route(n) for n in names if _ROUTE.fullmatch(n)}
         return self._ruled[1]

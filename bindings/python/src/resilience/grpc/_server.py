@@ -17,6 +17,7 @@ from .._engine import Engine
 from .._errors import EngineClosed, Rejected, Timeout, refusal_in
 from .._hooks import Function
 from .._http.inbound import Gate, Visit
+from .._http.routes import Resources
 from ._status import code_of, number_of, trailers_of, values_in
 
 # A call with no deadline has one that is centuries off.
@@ -132,7 +133,7 @@ class Server(Gate[Any]):
         peer = unquote(context.peer()).removeprefix("ipv4:").removeprefix("ipv6:")
         return peer, ",".join(values_in(context.invocation_metadata(), self._asgi_header.decode()))
 
-    def _resource_of(self, method: str, context: Any) -> str | None:
+    def _resource_of(self, method: str, context: Any) -> Resources | None:
         return self._name(context, "POST", method, method)
 
     def _wrap(self, method: str, behave: Function, takes_stream: bool, gives_stream: bool) -> Any:
