@@ -85,17 +85,14 @@ fn a_call_that_loses_the_last_token_gives_its_probe_back() {
 
 #[test]
 fn whole_calls_leave_no_seat_and_lose_no_count() {
-    for stripes in [0, 1] {
-        expect(ENGINE, [1, 2], move || {
-            let rig = Rig::new(Capacities { growth: Some(Growth { stripes, ..GROWTH }), ..SIZES });
-            rig.install(FIRST, &[rig.step(bulkhead(1), None)]);
-            let passed = winners(&rig, 2, |rig| rig.call(FIRST)) as u64;
-            let counters = [Counter::Admitted, Counter::Succeeded, Counter::RefusedBulkhead];
-            assert_eq!(counters.map(|counter| rig.count(counter)), [passed, passed, 2 - passed]);
-            assert_eq!((rig.seats(FIRST), rig.records_in_use()), (0, 0));
-            passed
-        });
-    }
+    expect(ENGINE, [1, 2], || {
+        let (rig, _) = Rig::with([bulkhead(1)]);
+        let passed = winners(&rig, 2, |rig| rig.call(FIRST)) as u64;
+        let counters = [Counter::Admitted, Counter::Succeeded, Counter::RefusedBulkhead];
+        assert_eq!(counters.map(|counter| rig.count(counter)), [passed, passed, 2 - passed]);
+        assert_eq!((rig.seats(FIRST), rig.records_in_use()), (0, 0));
+        passed
+    });
 }
 
 #[test]

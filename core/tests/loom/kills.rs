@@ -57,7 +57,9 @@ fn traffic(rig: &Rig) {
 
 fn recover_and_check(rig: &Rig, context: std::fmt::Arguments<'_>) {
     let engine = rig.engine();
-    assert!(engine.recover_dead(NOW, &SURVIVOR) <= 1, "{context}");
+    // All but the survivor's: the victim's call, and the pin that a time-out takes for a moment.
+    let abandoned = rig.records_in_use() - 1;
+    assert_eq!(engine.recover_dead(NOW, &SURVIVOR), abandoned, "{context}");
     assert_eq!((rig.records_in_use(), rig.seats(SECOND)), (1, 1), "{context}");
     assert!(rig.count(Counter::Recovered) <= 1, "{context}");
     for (key, free) in [(1, SEATS), (0, SEATS - 1)] {

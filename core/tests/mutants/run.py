@@ -37,7 +37,8 @@ def copy_with_switches():
     shutil.rmtree(COPY, ignore_errors=True)
     source = shutil.copytree(ROOT / "core", COPY / "core") / "src"
     shutil.copy(ROOT / "Cargo.lock", COPY)
-    manifest = (ROOT / "Cargo.toml").read_text()
+    # Another version keeps its build apart from that of `make test-loom`.
+    manifest = (ROOT / "Cargo.toml").read_text().replace('\nversion = "', '\nversion = "99')
     (COPY / "Cargo.toml").write_text(re.sub(r"members = \[[^]]*]", 'members = ["core"]', manifest))
     places = []
     for path in sorted([*source.glob("engine/**/*.rs"), *source.glob("key_table/*.rs")]):
