@@ -15,7 +15,7 @@ fn calls_that_hang_past_their_timeout_open_the_breaker_and_count_once() {
     clock.advance(ms(400));
     assert_eq!((refusal(&a).0, count(&a, Counter::TimedOut)), (Reason::Breaker, 3));
     assert_eq!(a.stats().unwrap().in_flight, 3);
-    hung.into_iter().for_each(|permit| _ = permit.succeed());
+    hung.into_iter().for_each(|permit| permit.succeed());
     assert_eq!((count(&a, Counter::TimedOut), count(&a, Counter::Succeeded)), (3, 0));
     assert_eq!(a.stats().unwrap().in_flight, 0);
 }
@@ -38,6 +38,6 @@ fn calls_that_hang_are_slow_calls_without_any_timeout() {
     let hung = [(); 4].map(|()| a.enter().unwrap());
     clock.advance(ms(1300));
     assert_eq!(refusal(&a).0, Reason::Breaker);
-    hung.into_iter().for_each(|permit| _ = permit.succeed());
+    hung.into_iter().for_each(|permit| permit.succeed());
     assert_eq!(count(&a, Counter::Succeeded), 4);
 }

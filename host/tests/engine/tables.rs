@@ -81,7 +81,7 @@ fn permits_that_one_resource_has_finished_with_serve_another() {
 fn twenty_thousand_resources_can_be_in_use() {
     let (engine, _, _) = manual("[[breaker]]; pattern='host.*'; consecutive_errors=1");
     let guards = Vec::from_iter((0..20_000).map(|at| engine.guard(&format!("host{at}")).unwrap()));
-    guards.iter().for_each(|guard| _ = guard.enter().unwrap().fail());
+    guards.iter().for_each(|guard| guard.enter().unwrap().fail());
     assert!(guards.iter().all(|guard| !guard.allow()));
 }
 
