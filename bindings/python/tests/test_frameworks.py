@@ -296,3 +296,16 @@ def test_a_rule_may_name_one_method_of_a_route(site):
     assert [get().status for _ in range(2)] == [200, 429]
     assert counts(engine.guard("/work")) == {"succeeded": 2, "refused": 1}
     assert counts(engine.guard("GET /work")) == {"succeeded": 1, "cancelled": 1, "refused": 1}
+
+
+def test_only_a_small_body_in_memory_ends_before_it_is_read(guard_with):
+    guard, app = guard_with("/<kind>"), flask.Flask("site")
+    bodies = {"small": "ab", "large": "a" * 100_000, "lazy": (iter("ab"), {"Content-Length": "2"})}
+    app.get("/<kind>")(lambda kind: bodies[kind])
+    resilience.flask.protect(app, guard.engine)
+    for kind in bodies:
+        setup_testing_defaults(environ := {"PATH_INFO": f"/{kind}"})
+        body = app(environ, lambda *_: None)
+        assert guard.stats().in_flight == (kind != "small")
+        body.close()
+    assert counts(guard) == {"succeeded": 1, "cancelled": 2}

@@ -5,6 +5,7 @@ resilience.flask.protect(app, engine)
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Unpack, cast
 
 import flask
@@ -22,19 +23,28 @@ _current_request = cast("Any", flask.request)._get_current_object
 
 class _Extension(_Wrapper[flask.Request]):
     _takes_all_routes = True
+    preprocess: Callable[..., object]
 
     def _addresses(self, request: flask.Request, /) -> tuple[str, str]:
         return request.remote_addr or "", request.environ.get(self._wsgi_header, "")
 
-    def admit(self) -> flask.Response | None:
+    def _is_in_memory(self, body: Any) -> bool:
+        # Werkzeug hides a list in an iterator, whose last callback closes the response.
+        try:
+            return type(body._callbacks[-1].__self__.response) is list
+        except (AttributeError, IndexError):
+            return False
+
+    def admit(self, *context: object) -> object:
+        """Stands in for `Flask.preprocess_request`."""
         request = _current_request()
         # A request context that a test has made comes with no visit.
-        if (visit := request.environ.get(errors.VISIT_KEY)) is None:
-            return None
-        template = request.url_rule and request.url_rule.rule
-        resource = self._name(request, request.method, request.path, template)
-        refusal = None if resource is None else self._enter(visit, resource, request)
-        return refusal and errors.flask_response(flask.current_app, refusal)
+        if (visit := request.environ.get(errors.VISIT_KEY)) is not None:
+            template = request.url_rule and request.url_rule.rule
+            resource = self._name(request, request.method, request.path, template)
+            if resource is not None and (refusal := self._enter(visit, resource, request)):
+                return errors.flask_response(flask.current_app, refusal)
+        return self.preprocess(*context)
 
 
 def protect(app: flask.Flask, engine: Engine, **options: Unpack[Options[flask.Request]]) -> None:
@@ -47,6 +57,6 @@ def protect(app: flask.Flask, engine: Engine, **options: Unpack[Options[flask.Re
     extension = app.extensions["resilience"] = _Extension(engine, **options)
     extension.app = app.wsgi_app
     app.wsgi_app = extension  # type: ignore[method-assign]
-    preprocess = app.preprocess_request
-    vars(app)["preprocess_request"] = lambda *context: extension.admit() or preprocess(*context)
+    extension.preprocess = app.preprocess_request
+    vars(app)["preprocess_request"] = extension.admit
     errors.watch_flask(app)

@@ -16,7 +16,7 @@ from ._context import CHAIN
 from ._engine import Engine
 from ._http import errors, routers
 from ._http.disconnects import client_watch
-from ._http.inbound import Gate, Options, Request, Visit
+from ._http.inbound import LONGEST_LAST_CHUNK, Gate, Options, Request, Visit
 from ._http.protocol import Response, problem_response
 
 __all__ = ["Middleware", "Response", "problem_response"]
@@ -82,7 +82,7 @@ class _Exchange(Visit):
 
     __slots__ = ("_gate", "_has_left", "_replacement", "_start_response")
 
-    def __init__(self, gate: Gate[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
+    def __init__(self, gate: _Wrapper[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
         Visit.__init__(self)
         self._gate, self._start_response = gate, start
         self._has_left = client_watch(environ)
@@ -125,6 +125,9 @@ class _Exchange(Visit):
             return [self._replacement.body]
         if self.permit is None and self.status:
             return body
+        if 0 <= self.unsent <= LONGEST_LAST_CHUNK and self._gate._is_in_memory(body):
+            self.end()
+            return body
         if _is_file(body, environ):
             _hold_file(body, self)
             return body
@@ -160,6 +163,10 @@ class _Wrapper(Gate[Request]):
     def _admit(self, visit: Visit, environ: WSGIEnvironment) -> Response | None:
         """Admits a request before the application sees it, unless that is done inside it."""
         return None
+
+    def _is_in_memory(self, body: Iterable[bytes]) -> bool:
+        """Whether the framework is known to have made all of a body already."""
+        return False
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         visit = environ[errors.VISIT_KEY] = _Exchange(self, environ, start_response)

@@ -35,7 +35,7 @@ from .routes import EXEMPT, Resources, Routes
 Request = TypeVar("Request")
 
 # Writing more than this may have to wait for the client, who may leave meanwhile.
-_LONGEST_LAST_CHUNK = 65536
+LONGEST_LAST_CHUNK = 65536
 
 
 class Options(TypedDict, Generic[Request], total=False):
@@ -173,7 +173,7 @@ class Visit:
     def completes(self, chunk: bytes) -> bool:
         """Counts a chunk, and tells whether the client will have the whole response with it."""
         self.unsent -= len(chunk)
-        return not self.unsent and len(chunk) <= _LONGEST_LAST_CHUNK
+        return not self.unsent and len(chunk) <= LONGEST_LAST_CHUNK
 
     def chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
         """A body, made in the request's context. The visit ends with it."""
