@@ -16,13 +16,6 @@ from support import WAIT_SECONDS, eventually, get
 
 from resilience import Engine, Rule
 
-# A release whose workers are all gone at one moment has left, so its first is never recycled.
-CONFIG = """
-def post_fork(server, worker):
-    if worker.age == 1:
-        worker.max_requests = 10**9
-"""
-
 
 class Host:
     def __init__(self, folder, options):
@@ -47,7 +40,6 @@ class Host:
         folder = self.folder / release
         folder.mkdir(exist_ok=True)
         shutil.copy(Path(__file__).with_name("service.py"), folder)
-        (folder / "gunicorn.conf.py").write_text(CONFIG)
         rules = [Rule("bulkhead", resource=name, max=seats[name], per="key") for name in seats]
         (folder / "rules.toml").write_text(Engine(rules).rules_text())
         descriptor = self.listener.fileno()
@@ -116,7 +108,10 @@ def host(request, tmp_path):
     host.close()
 
 
-@pytest.mark.parametrize("host", [[], ["--preload"]], ids=["plain", "preload"], indirect=True)
+SERVERS = {"plain": [], "preload": ["--preload"], "one worker": ["--workers", "1"]}
+
+
+@pytest.mark.parametrize("host", SERVERS.values(), ids=list(SERVERS), indirect=True)
 def test_a_rolling_release_and_its_rollback(host):
     host.start("one", a=1, c=1)
     host.start("two", a=2, b=2)

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use super::descriptor::Descriptor;
 use super::file::{Lock, is_locked};
 use super::fork::without_fork;
-use super::system::{path_in, random, read_start};
+use super::system::{path_in, random, read_start, stat_field};
 use super::{Mapping, SharedFile};
 
 /// The descriptors that hold life locks, and how many places have ever been used. Relaxed: a child
@@ -149,9 +149,7 @@ impl ProcessMark {
         read_start(path, |stat| {
             let id = stat.split(|byte| *byte == b' ').next()?;
             let id: u64 = str::from_utf8(id).ok()?.parse().ok()?;
-            // The program's name comes in brackets, and may hold anything.
-            let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-            let field = |number: usize| fields.split_whitespace().nth(number - 3);
+            let field = |number| stat_field(stat, number);
             let number = |number| field(number)?.parse::<u64>().ok();
             let (started, stack) = (number(22)? & Self::STACK, number(28)? >> 4 & Self::STACK);
             let has_ended = matches!(field(3)?, "Z" | "X");
@@ -163,11 +161,18 @@ impl ProcessMark {
         Self(Self::read("/proc/self/stat").unwrap_or(0))
     }
 
+    /// `None` if there is no such process.
+    pub(super) fn of(id: u32) -> Option<Self> {
+        Self::read(path_in(&mut [0; 32], format_args!("/proc/{id}/stat"))).map(Self)
+    }
+
     pub(crate) fn is_alive(self) -> bool {
-        let (mut buffer, id) = ([0; 32], self.0 >> (2 * Self::BITS));
+        let id = (self.0 >> (2 * Self::BITS)) as u32;
+        id != 0 && Self::of(id).is_some_and(|found| found.is_same(self))
+    }
+
+    pub(crate) fn is_same(self, other: Self) -> bool {
         // The stack of another user's process reads as zero.
-        id != 0
-            && Self::read(path_in(&mut buffer, format_args!("/proc/{id}/stat")))
-                .is_some_and(|found| found == self.0 || found == self.0 & !Self::STACK)
+        self.0 == other.0 || self.0 == other.0 & !Self::STACK || self.0 & !Self::STACK == other.0
     }
 }

@@ -18,6 +18,13 @@ pub(super) fn read_start<T>(
     parse(&buffer[..len])
 }
 
+/// A field after the second of a process's `stat` file, by its number in proc(5).
+pub(super) fn stat_field(stat: &[u8], number: usize) -> Option<&str> {
+    // The program's name comes in brackets, and may hold anything.
+    let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    fields.split_whitespace().nth(number - 3)
+}
+
 /// The first thing that `find` makes of a line of a file, without allocating. A line too long for
 /// the buffer comes in pieces.
 pub(super) fn read_lines<T>(path: &Path, mut find: impl FnMut(&str) -> Option<T>) -> Option<T> {

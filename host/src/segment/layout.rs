@@ -5,9 +5,10 @@ use resilience_core::engine::{self as core_engine, Engine as Core, MAX_OWNER};
 use resilience_core::waiters::Waiters;
 
 use super::UpkeepWords;
-use crate::Capacities;
+use super::masters::Masters;
 use crate::clock::TimeBase;
 use crate::rules::bounds::MAX_NAME_BYTES;
+use crate::Capacities;
 
 pub(super) const LAYOUT_VERSION: u64 = 2;
 const MAGIC: u64 = u64::from_le_bytes(*b"rsl-segm");
@@ -102,7 +103,7 @@ impl Preamble {
         self.capacities.of_core(self.first_key_entries)
     }
 
-    fn table_words(&self) -> [usize; 14] {
+    fn table_words(&self) -> [usize; 15] {
         let core = self.of_core();
         let resources = core.resources as usize;
         let text = 1 + self.capacities.text_bytes().div_ceil(8);
@@ -112,6 +113,7 @@ impl Preamble {
             UpkeepWords::WORDS,
             MAX_OWNER.into(),
             MAX_OWNER.into(),
+            Masters::WORDS,
             (2 * resources).next_power_of_two(),
             resources,
             GROUPS,
@@ -218,6 +220,7 @@ pub(crate) struct Tables<'a> {
     pub(crate) owners: &'a [Word],
     /// For each owner's number, its holder's second sign of life.
     pub(crate) marks: &'a [Word],
+    pub(crate) masters: Masters<'a>,
     /// A hash table from names to resource indices. Its length is a power of two.
     pub(crate) index: &'a [Word],
     /// Each resource's group, and the size of each group.
@@ -240,6 +243,7 @@ impl<'a> Tables<'a> {
             upkeep,
             owners,
             marks,
+            masters,
             index,
             groups,
             group_sizes,
@@ -258,6 +262,7 @@ impl<'a> Tables<'a> {
             upkeep: UpkeepWords::new(upkeep?)?,
             owners: owners?.get(..MAX_OWNER.into())?,
             marks: marks?.get(..MAX_OWNER.into())?,
+            masters: Masters::new(masters?),
             index: index?,
             groups: groups?,
             group_sizes: group_sizes?,

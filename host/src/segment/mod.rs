@@ -4,6 +4,7 @@ mod file;
 mod growth;
 mod layout;
 mod layout_1;
+mod masters;
 mod other_layout;
 mod owner;
 mod upkeep_words;

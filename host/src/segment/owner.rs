@@ -269,8 +269,8 @@ impl Segment {
             .map(|(_, word)| word as u32)
     }
 
-    /// The ids of the rules that living processes declared, in order, leaving one process out. It
-    /// allocates nothing, and asks after only one living process for each.
+    /// The ids of the rules that living processes declared or masters stand for, in order, leaving
+    /// one process out. It allocates nothing, and asks after only one living process for each.
     pub(crate) fn living_ids(
         &self,
         tables: &Tables<'_>,
@@ -278,7 +278,8 @@ impl Segment {
     ) -> impl Iterator<Item = u32> {
         let used = tables.owners.iter().rposition(|word| word.load(Acquire) != 0);
         let owners = &tables.owners[..used.map_or(0, |last| last + 1)];
-        let ids = move || owners.iter().map(|word| word.load(Acquire) as u32);
+        let masters = tables.masters;
+        let ids = move || owners.iter().map(|word| word.load(Acquire) as u32).chain(masters.ids());
         let next_id = move |last: &u32| ids().filter(|id| id > last).min();
         let is_living = move |id: &u32| {
             (1..).zip(owners).filter(|(owner, _)| Some(*owner) != except).any(|(owner, word)| {
@@ -291,13 +292,15 @@ impl Segment {
                 is_alive
             })
         };
-        std::iter::successors(next_id(&0), next_id).filter(is_living)
+        std::iter::successors(next_id(&0), next_id)
+            .filter(move |id| is_living(id) || masters.stand_for(*id))
     }
 }
 
 /// Wipes an id that stands for no rules from the owners' words. Each holder notices in its upkeep,
 /// and declares its rules again.
 pub(crate) fn forget_declaration(tables: &Tables<'_>, id: u32) {
+    tables.masters.forget(id);
     for word in tables.owners {
         _ = word
             .fetch_update(AcqRel, Acquire, |seen| (seen as u32 == id).then_some(seen & !DECLARED));

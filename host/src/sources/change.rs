@@ -11,7 +11,7 @@ use crate::compile::{Catalogue, SourceText, WriteLock};
 use crate::instance::Instance;
 use crate::rules::{Format, to_toml};
 use crate::segment::{Fingerprint, forget_declaration};
-use crate::{Error, RuleSet};
+use crate::{Error, RuleSet, os};
 
 /// How long a process waits for another writer when it can go on without writing.
 const OPTIONAL_WAIT: Duration = Duration::from_secs(1);
@@ -54,10 +54,27 @@ impl Instance {
         rules: &RuleSet,
         how: Change<'_>,
     ) -> Result<bool, Error> {
-        self.own_rules.update(self.lock_timeout, |own| match self.segment.path() {
-            Some(_) => self.change_shared(own, Some((source, rules, how)), self.lock_timeout),
-            None => self.change_private(own, source, rules, how),
-        })
+        let before = self.membership.declared();
+        let is_changed =
+            self.own_rules.update(self.lock_timeout, |own| match self.segment.path() {
+                Some(_) => self.change_shared(own, Some((source, rules, how)), self.lock_timeout),
+                None => self.change_private(own, source, rules, how),
+            })?;
+        match how {
+            Change::Open => self.declare_for_master(None),
+            // An old worker that is on its way out does not speak for its master.
+            Change::Watch(_) => self.declare_for_master(Some(before).filter(|id| *id != 0)),
+            Change::Load => {}
+        }
+        Ok(is_changed)
+    }
+
+    /// Keeps a server's release alive while none of its workers is.
+    fn declare_for_master(&self, before: Option<u32>) {
+        if let Some(master) = self.segment.path().and_then(|_| os::master()) {
+            self.tables().masters.note(master, self.membership.declared(), before);
+            self.settle();
+        }
     }
 
     /// A private engine has nobody to defer to, so the last word stands.

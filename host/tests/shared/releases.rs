@@ -145,6 +145,57 @@ fn a_load_lasts_until_a_changed_release_or_a_full_restart() {
     assert_eq!(seats(&rolled_back), "a=1 c=4");
 }
 
+/// Runs `serve` in a process that has a server's socket, for the workers that it forks.
+fn as_master(serve: impl FnOnce()) {
+    let master = Child::fork(|| {
+        // SAFETY: the call takes nothing. A session of its own keeps it from looking like a worker.
+        unsafe { libc::setsid() };
+        let _socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        serve();
+    });
+    master.succeeds();
+}
+
+fn seats_now(place: &Place) -> String {
+    let engine = place.options().operator().open().unwrap();
+    engine.rules(None).unwrap();
+    seats(&engine)
+}
+
+#[test]
+fn a_load_outlasts_a_servers_only_worker_but_not_its_master() {
+    let place = Place::new();
+    let worker = |sizes| Child::holding(|| place.release(sizes));
+    for _restart in 0..2 {
+        as_master(|| {
+            let first = worker("a=1");
+            assert_eq!(seats_now(&place), "a=1");
+            reload(&place.options().operator().open().unwrap(), &bulkheads("b=5"));
+            first.kill();
+            assert_eq!(seats_now(&place), "b=5");
+            Child::fork(|| drop(place.release("a=1"))).succeeds();
+            let _third = worker("a=1");
+            assert_eq!(seats_now(&place), "b=5");
+        });
+    }
+}
+
+#[test]
+fn a_master_stands_for_the_rules_of_its_latest_worker() {
+    let place = Place::new();
+    let worker = |sizes| Child::holding(|| place.release(sizes));
+    let _old = worker("a=1");
+    as_master(|| {
+        worker("a=2 b=2").kill();
+        assert_eq!(seats_now(&place), "a=2 b=2");
+        worker("a=3").kill();
+        assert_eq!(seats_now(&place), "a=3");
+        worker("a=2 b=2").kill();
+        assert_eq!(seats_now(&place), "a=2 b=2");
+    });
+    assert_eq!(seats_now(&place), "a=1");
+}
+
 #[test]
 fn a_child_that_outlives_its_parent_keeps_their_rules_in_force() {
     let (place, [stage]) = (Place::new(), board());
