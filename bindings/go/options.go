@@ -38,7 +38,7 @@ type Capacities struct {
 	Permits uint32
 	// Processes attached to a shared segment: 4,087.
 	Processes uint32
-	// Holds are the bulkheads and breakers that one call can pass through: 10.
+	// Holds are the bulkheads, breakers, throttles and system bounds that one call can pass through: 14.
 	Holds uint32
 	// Stripes are the rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
 	Stripes uint32

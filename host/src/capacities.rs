@@ -20,7 +20,7 @@ pub struct Capacities {
     pub permits: u32,
     /// Processes attached to a shared segment: 4,087.
     pub processes: u32,
-    /// Bulkheads and breakers that one call can pass through: 10.
+    /// Bulkheads, breakers, throttles and system bounds that one call can pass through: 14.
     pub holds: u32,
     /// The rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
     pub stripes: u32,
@@ -39,6 +39,9 @@ const SPARE_ARENA_WORDS: u64 = 8192;
 const SPARE_TEXT_BYTES: usize = 16 << 10;
 const EVENTS: u32 = 256;
 const PERMIT_STEP: u32 = 1024;
+/// The length of three key levels, in first ones. With two, a key whose groups happen to be
+/// crowded would be refused while the table is below its ceiling.
+const THREE_LEVELS: u32 = 1 + 4 + 16;
 
 fn named_resources(rules: &RuleSet) -> u32 {
     let names = rules.rules().iter().flat_map(|rule| match &rule.target {
@@ -55,7 +58,7 @@ impl Capacities {
         keys: 1_000_000,
         permits: 131_072,
         processes: 4087,
-        holds: 10,
+        holds: 14,
         stripes: 0,
     };
     const MAX: Self = Self {
@@ -67,6 +70,9 @@ impl Capacities {
         holds: 64,
         stripes: 64,
     };
+    /// What the defaults shrink to where address space is short.
+    const FRUGAL: Self =
+        Self { resources: 1024, rules: 2048, keys: 65_536, permits: 16_384, ..Self::DEFAULT };
     const NAMES: [&str; 7] =
         ["resources", "rules", "keys", "permits", "processes", "holds", "stripes"];
 
@@ -102,6 +108,39 @@ impl Capacities {
             if asked[at] == 0 { defaults[at] } else { asked[at] }
         }));
         chosen.check().map(|()| chosen)
+    }
+
+    /// These with each default halved, but not below what `options` ask for or their rules need.
+    /// `None` if none can be.
+    pub(crate) fn halved(self, options: &Options) -> Option<Self> {
+        let rules = options.rules.as_ref();
+        let count = rules.map_or(0, |rules| rules.rules().len() as u32);
+        let least = Self {
+            resources: Self::FRUGAL
+                .resources
+                .max(rules.map_or(0, named_resources).saturating_mul(2)),
+            rules: Self::FRUGAL.rules.max(count.saturating_mul(2)),
+            stripes: self.stripes,
+            ..Self::FRUGAL
+        };
+        let [own, asked, least] = [self, options.capacities, least].map(Self::to_array);
+        let halved = Self::from_array(std::array::from_fn(|at| match asked[at] {
+            0 => (own[at] / 2).max(least[at]).min(own[at]),
+            _ => own[at],
+        }));
+        (halved != self).then_some(halved)
+    }
+
+    /// What to do about an `option` that is too small.
+    pub(crate) fn advice(self, option: &str) -> String {
+        let sizes = Self::NAMES.into_iter().zip(self.to_array()).zip(Self::MAX.to_array());
+        let mut sizes = sizes.filter(|((name, _), _)| *name == option);
+        match sizes.next() {
+            Some(((_, own), max)) if own < max => {
+                format!("open the engine with a `{option}` option above {own}, up to {max}")
+            }
+            _ => format!("`{option}` is at its largest, so divide the work among several engines"),
+        }
     }
 
     /// The sizes for a segment in place of one with these, if an opener asks for more, or its rules
@@ -156,8 +195,26 @@ impl Capacities {
         MAX_TEXT_BYTES.min(self.rules as usize * TEXT_BYTES_PER_RULE) + SPARE_TEXT_BYTES
     }
 
+    /// Whether a larger `rules` would give the rules' text no more room.
+    pub(crate) fn has_most_text(self) -> bool {
+        self.text_bytes() == Self::MAX.text_bytes()
+    }
+
+    /// The same for their state.
+    pub(crate) fn has_most_state(self) -> bool {
+        self.arena_words() == Self::MAX.arena_words()
+    }
+
+    fn arena_words(self) -> u32 {
+        let words = u64::from(self.rules) * ARENA_WORDS_PER_RULE
+            + u64::from(self.resources) * ARENA_WORDS_PER_RESOURCE
+            + SPARE_ARENA_WORDS;
+        words.min(MAX_ARENA_WORDS) as u32
+    }
+
     pub(crate) fn first_key_entries(self) -> u32 {
-        Growth::key_levels(self.key_entries(), None).0
+        let (first, all) = Growth::key_levels(self.key_entries(), None);
+        if first == all { first } else { first.min(all.div_ceil(THREE_LEVELS)) }
     }
 
     /// In a table of one level a key has only one group to go to, so that needs more slack.
@@ -166,9 +223,6 @@ impl Capacities {
     }
 
     pub(crate) fn of_core(self, first_key_entries: u32) -> core_engine::Capacities {
-        let arena_words = u64::from(self.rules) * ARENA_WORDS_PER_RULE
-            + u64::from(self.resources) * ARENA_WORDS_PER_RESOURCE
-            + SPARE_ARENA_WORDS;
         let (first_key_entries, key_entries) =
             Growth::key_levels(self.key_entries(), Some(first_key_entries));
         core_engine::Capacities {
@@ -178,7 +232,7 @@ impl Capacities {
             holds: self.holds,
             key_entries,
             events: EVENTS,
-            arena_words: arena_words.min(MAX_ARENA_WORDS) as u32,
+            arena_words: self.arena_words(),
             growth: Some(Growth {
                 permit_step: PERMIT_STEP,
                 first_key_entries,

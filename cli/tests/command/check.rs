@@ -30,7 +30,7 @@ fn check_names_file_line_and_cause_of_every_bad_file() {
 #[test]
 fn check_refuses_rules_that_read_well_but_cannot_open() {
     let folder = Folder::new();
-    folder.write("many.toml", "[[bulkhead]]\nresource = 'db'\nmax = 1\n".repeat(11));
+    folder.write("many.toml", "[[bulkhead]]\nresource = 'db'\nmax = 1\n".repeat(15));
     folder.ok("convert many.toml");
     let message = folder.error("check many.toml");
     assert!(message.starts_with("many.toml: ") && message.contains("`holds`"), "{message}");

@@ -12,7 +12,7 @@ use super::{CATALOGUE, WriteLock, all_resources};
 use crate::rules::Target;
 use crate::segment::GROUPS;
 
-/// A group of at most this many resources may use the last of a file system.
+/// A group of at most this many resources may use the last of the arena and of a file system.
 const FEW: u64 = 256;
 
 /// Resources that are held to one share.
@@ -76,6 +76,7 @@ impl WriteLock<'_> {
         let free = places.saturating_sub(self.resource_count());
         let is_within =
             free > capacities.reserved_resources().into() || free != 0 && size <= 3 * (free - 1);
-        is_within && (size < FEW || self.has_free_place() || self.instance.segment.has_spare(0))
+        let has_memory = || self.has_free_place() || self.instance.segment.has_spare(0);
+        is_within && (size < FEW || self.has_spare_state() && has_memory())
     }
 }

@@ -49,6 +49,7 @@ impl Allocator for Heap<'_> {
             word.store(word.load(Relaxed) | 1 << (block % 64), Relaxed);
         }
         cursor.store((start + wanted) as u64, Relaxed);
+        self.tables.control.heap_used.fetch_add(wanted as u64, Relaxed);
         Some(start * BLOCK_WORDS)
     }
 }
@@ -66,6 +67,11 @@ impl<'a> WriteLock<'a> {
         )
     }
 
+    /// Whether a quarter of the arena is free, which large patterns leave to reloads and to others.
+    pub(super) fn has_spare_state(&self) -> bool {
+        used_words(self.tables) < u64::from(self.tables.of_core.arena_words) / 4 * 3
+    }
+
     /// Frees every block that no call can reach.
     pub(super) fn collect(&self) {
         let (core, blocks) = (&self.tables.core, self.blocks());
@@ -81,6 +87,8 @@ impl<'a> WriteLock<'a> {
         plans.iter().for_each(|plan| core.visit_plan(*plan, &mut mark));
         let mut lists = HashSet::new();
         steps.iter().for_each(|step| core.visit_step(*step, |list| lists.insert(list), &mut mark));
+        let used = marks.iter().map(|word| u64::from(word.count_ones())).sum();
+        self.tables.control.heap_used.store(used, Relaxed);
         // Reading first leaves pages that were never used untouched.
         let changed =
             self.tables.heap.iter().zip(marks).filter(|(word, marks)| word.load(Relaxed) != *marks);
@@ -91,6 +99,5 @@ impl<'a> WriteLock<'a> {
 
 /// The words of the arena that are in use, or were at the last collection.
 pub(crate) fn used_words(tables: &Tables<'_>) -> u64 {
-    let blocks = tables.heap.iter().map(|word| u64::from(word.load(Relaxed).count_ones()));
-    blocks.sum::<u64>() * BLOCK_WORDS as u64
+    tables.control.heap_used.load(Relaxed).saturating_mul(BLOCK_WORDS as u64)
 }

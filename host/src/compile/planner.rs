@@ -9,8 +9,8 @@ use resilience_core::engine::{ArenaFull, Engine as Core, List, Plan, ResourceId,
 use super::catalogue::{Catalogue, Entry, is_per_resource};
 use super::heap::Heap;
 use super::{CATALOGUE, WriteLock};
-use crate::Error;
 use crate::rules::{Kind, Origins, Scope};
+use crate::{Capacities, Error};
 
 /// Why a plan could not be written.
 pub(super) enum Failure {
@@ -34,18 +34,6 @@ impl From<Error> for Failure {
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
         Self::Other(Error::Invalid(error.to_string()))
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::ArenaFull => Self::Capacity(
-                "the rules' state does not fit: the engine needs a larger `rules` option, or its file system is full"
-                    .to_owned(),
-            ),
-            Failure::Other(error) => error,
-        }
     }
 }
 
@@ -85,7 +73,7 @@ pub(super) struct Planner<'p> {
     pub(super) core: &'p Core<'p>,
     pub(super) writer: Writer<'p, Heap<'p>>,
     pub(super) catalogue: &'p Catalogue,
-    holds: usize,
+    capacities: Capacities,
     /// Whether other processes, such as an agent, can open the engine.
     pub(super) is_shared: bool,
     /// The last known size of the fleet.
@@ -106,12 +94,11 @@ impl<'p> Planner<'p> {
         earlier: Steps,
         written: Steps,
     ) -> Self {
-        let (core, holds) = (&lock.tables.core, lock.tables.capacities.holds as usize);
         Self {
-            core,
+            core: &lock.tables.core,
             writer: lock.writer(),
             catalogue,
-            holds,
+            capacities: lock.tables.capacities,
             is_shared: lock.instance.segment.path().is_some(),
             // Relaxed: it is a hint, and guards no other word.
             hosts: lock.tables.control.hosts.load(Relaxed) as u32,
@@ -162,10 +149,10 @@ impl<'p> Planner<'p> {
         let meters: Vec<&Entry> = self.catalogue.measuring(name).collect();
         let holds = most_holds(&entries)
             + meters.iter().filter(|entry| matches!(entry.rule.kind, Kind::Bulkhead(_))).count();
-        if holds > self.holds {
+        if holds > self.capacities.holds as usize {
             let cause = format!(
-                "a call to {name:?} can pass through {holds} bulkheads, breakers, throttles and system bounds; create the engine with a `holds` option above {}",
-                self.holds
+                "a call to {name:?} can pass through {holds} bulkheads, breakers, throttles and system bounds: {}",
+                self.capacities.advice("holds")
             );
             return Err(Error::Capacity(cause).into());
         }

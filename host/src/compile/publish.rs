@@ -36,13 +36,12 @@ impl WriteLock<'_> {
         let (core, capacities) = (&self.tables.core, self.tables.capacities);
         let count: usize = next.sources.iter().map(|source| source.rules.len()).sum();
         let texts = next.sources.iter().map(|source| &source.text);
-        if count > capacities.rules as usize
-            || !sources::stage(self.tables, &self.instance.segment, texts)
-        {
-            return Err(Error::Capacity(format!(
-                "these {count} rules do not fit: the engine needs a `rules` option above {}, or its file system is full",
-                capacities.rules
-            )));
+        if count > capacities.rules as usize {
+            let advice = capacities.advice("rules");
+            return Err(Error::Capacity(format!("these {count} rules do not fit: {advice}")));
+        }
+        if !sources::stage(self.tables, &self.instance.segment, texts) {
+            return Err(self.no_room_for_rules("text", capacities.has_most_text()));
         }
         self.finish_reload();
         if core.version() != 0 {
@@ -85,8 +84,9 @@ impl WriteLock<'_> {
         let capacity = self.tables.capacities.resources as usize;
         if seen.len() > capacity {
             return Err(Error::Capacity(format!(
-                "these rules name {} resources; create the engine with a `resources` option above {capacity}",
-                seen.len()
+                "these rules name {} resources: {}",
+                seen.len(),
+                self.tables.capacities.advice("resources")
             )));
         }
         let missing = new_names.len() - self.free_indices().take(new_names.len()).count();

@@ -26,7 +26,7 @@ impl WriteLock<'_> {
         if !self.has_share(group) {
             freed += self.reclaim(1, None, &|_| false);
         }
-        if freed != 0 {
+        if freed != 0 || !self.has_spare_state() {
             self.collect();
         }
         if (freed as u64) < self.resource_count() / LARGE {

@@ -46,13 +46,34 @@ impl WriteLock<'_> {
     pub(super) fn no_room(&self, name: &str) -> Error {
         let size = self.tables.capacities.resources;
         Error::Capacity(match self.resource_count() < size.into() {
+            true if !self.has_spare_state() => format!(
+                "there is no room for {name:?}: the state of patterns' matches has filled its table; {}",
+                self.advice_on_rules(self.tables.capacities.has_most_state())
+            ),
             true => format!(
                 "there is no room for {name:?}: the shared segment's file system is nearly full"
             ),
             false => format!(
-                "there is no room for {name:?}: all {size} resources are in use; create the engine with a larger `resources` option"
+                "there is no room for {name:?}: all {size} resources are in use; {}",
+                self.tables.capacities.advice("resources")
             ),
         })
+    }
+
+    /// For the rules' text or state, whose table may be as large as any can be.
+    pub(super) fn no_room_for_rules(&self, part: &str, is_largest: bool) -> Error {
+        let advice = self.advice_on_rules(is_largest);
+        Error::Capacity(format!("the rules' {part} does not fit: {advice}"))
+    }
+
+    fn advice_on_rules(&self, is_largest: bool) -> String {
+        if !self.instance.segment.has_spare(0) {
+            "the shared segment's file system is nearly full".to_owned()
+        } else if is_largest {
+            "no engine has more room, so give the rules shorter lists or fewer buckets".to_owned()
+        } else {
+            self.tables.capacities.advice("rules")
+        }
     }
 
     /// Runs `write` again after freeing what no call can reach, and then after reclaiming.
@@ -71,7 +92,12 @@ impl WriteLock<'_> {
                 written = write();
             }
         }
-        Ok(written?)
+        written.map_err(|failure| match failure {
+            Failure::ArenaFull => {
+                self.no_room_for_rules("state", self.tables.capacities.has_most_state())
+            }
+            Failure::Other(error) => error,
+        })
     }
 
     /// Whether a place that has been used, and so has memory, is free.

@@ -17,4 +17,4 @@ pub(crate) use life::{LifeLock, ProcessMark};
 pub(crate) use mapping::Mapping;
 pub(crate) use server::master;
 pub(crate) use shared_file::SharedFile;
-pub(crate) use system::{boot_id, cpu_count, cpu_hint, random, warn};
+pub(crate) use system::{address_space_left_bytes, boot_id, cpu_count, cpu_hint, random, warn};

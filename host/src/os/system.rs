@@ -68,6 +68,19 @@ pub(crate) fn cpu_count() -> u32 {
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.try_into().unwrap_or(1)
 }
 
+/// How much more this process may map. `None` if it has no limit.
+pub(crate) fn address_space_left_bytes() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is a valid place for the result.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) };
+    let used_kib =
+        |line: &str| line.strip_prefix("VmSize:")?.split_whitespace().next()?.parse().ok();
+    (limit.rlim_cur != libc::RLIM_INFINITY).then(|| {
+        let used_kib: u64 = read_lines("/proc/self/status".as_ref(), used_kib).unwrap_or(0);
+        limit.rlim_cur.saturating_sub(used_kib << 10)
+    })
+}
+
 /// The CPU that this thread was on a moment ago.
 #[inline(always)]
 pub(crate) fn cpu_hint() -> usize {

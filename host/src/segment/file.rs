@@ -189,7 +189,10 @@ impl SegmentFile {
             return refuse("it is damaged: its size is not the one in its header");
         }
         let mapping = Mapping::shared(&file, preamble.words(), options.access != Access::Look)
-            .map_err(failed)?;
+            .map_err(|error| match error.kind() {
+                ErrorKind::OutOfMemory => refusal(self.0.path(), preamble.cannot_map(&error)),
+                _ => failed(error),
+            })?;
         Ok((preamble, mapping))
     }
 

@@ -8,7 +8,7 @@ use super::UpkeepWords;
 use super::masters::Masters;
 use crate::clock::TimeBase;
 use crate::rules::bounds::MAX_NAME_BYTES;
-use crate::Capacities;
+use crate::{Capacities, Error, Options, os};
 
 pub(super) const LAYOUT_VERSION: u64 = 2;
 const MAGIC: u64 = u64::from_le_bytes(*b"rsl-segm");
@@ -51,9 +51,32 @@ fn checksum(words: &[u64]) -> u64 {
 }
 
 impl Preamble {
-    pub(super) fn new(capacities: Capacities, seed: u64, time_base: TimeBase) -> Self {
-        let first_key_entries = capacities.first_key_entries();
-        Self { capacities, seed, time_base, first_key_entries }
+    /// Tables take their whole address space at once. Where that is limited, the defaults leave
+    /// nearly all that remains of it to the program.
+    pub(super) fn for_new_engine(options: &Options) -> Result<Self, Error> {
+        let seed = options.seed.unwrap_or_else(os::random);
+        let time_base = TimeBase::for_new_engine(options.clock.as_ref());
+        let with = |capacities: Capacities| Self {
+            capacities,
+            seed,
+            time_base,
+            first_key_entries: capacities.first_key_entries(),
+        };
+        let share_bytes = os::address_space_left_bytes().map_or(u64::MAX, |left| left / 8);
+        let mut preamble = with(options.capacities.or_defaults(options.rules.as_ref())?);
+        while 8 * preamble.words() as u64 > share_bytes
+            && let Some(halved) = preamble.capacities.halved(options)
+        {
+            preamble = with(halved);
+        }
+        Ok(preamble)
+    }
+
+    pub(super) fn cannot_map(&self, error: &std::io::Error) -> String {
+        format!(
+            "cannot map the {} MiB of address space that its capacities take: {error}; raise `ulimit -v`, or create it with smaller `rules`, `keys` and `resources` options",
+            self.words().div_ceil(1 << 17)
+        )
     }
 
     /// That of a segment whose tables can hold this one's words as they are.
@@ -160,6 +183,8 @@ pub(crate) struct Control<'a> {
     pub(crate) index_is_dirty: &'a Word,
     /// Where the search for free blocks of the arena goes on.
     pub(crate) heap_cursor: &'a Word,
+    /// The blocks that the last collection kept, and those given out since.
+    pub(crate) heap_used: &'a Word,
     pub(crate) resources_refused: &'a Word,
     pub(crate) resources_reclaimed: &'a Word,
     pub(crate) failed_loads: &'a Word,
@@ -172,7 +197,7 @@ pub(crate) struct Control<'a> {
 }
 
 impl<'a> Control<'a> {
-    const WORDS: usize = 13;
+    const WORDS: usize = 14;
 
     fn new(words: &'a [Word]) -> Option<Self> {
         let [
@@ -183,6 +208,7 @@ impl<'a> Control<'a> {
             reclaim_due_ns,
             index_is_dirty,
             heap_cursor,
+            heap_used,
             resources_refused,
             resources_reclaimed,
             failed_loads,
@@ -198,6 +224,7 @@ impl<'a> Control<'a> {
             reclaim_due_ns,
             index_is_dirty,
             heap_cursor,
+            heap_used,
             resources_refused,
             resources_reclaimed,
             failed_loads,

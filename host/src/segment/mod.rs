@@ -23,7 +23,7 @@ use self::file::SegmentFile;
 use self::layout::Preamble;
 use self::upkeep_words::UpkeepWords;
 use crate::clock::TimeBase;
-use crate::os::{Mapping, SharedFile, fork, random};
+use crate::os::{Mapping, SharedFile, fork};
 use crate::{Capacities, Error, Options};
 
 /// The memory, and what it was created with.
@@ -39,19 +39,11 @@ impl Segment {
     /// `options` give the path of a shared segment's own file.
     pub(crate) fn open(options: &Options) -> Result<Self, Error> {
         fork::watch_forks();
-        let fresh = || {
-            let capacities = options.capacities.or_defaults(options.rules.as_ref())?;
-            Ok(Preamble::new(
-                capacities,
-                options.seed.unwrap_or_else(random),
-                TimeBase::for_new_engine(options.clock.as_ref()),
-            ))
-        };
+        let fresh = || Preamble::for_new_engine(options);
         let Some(path) = &options.shared else {
             let preamble = fresh()?;
-            let mapping = Mapping::private(preamble.words()).map_err(|error| {
-                Error::Capacity(format!("cannot map memory for these capacities: {error}"))
-            })?;
+            let mapping = Mapping::private(preamble.words())
+                .map_err(|error| Error::Capacity(preamble.cannot_map(&error)))?;
             return Self::new(preamble, mapping, None, options);
         };
         let (file, preamble, mapping) = SegmentFile::open(path, options, fresh)?;

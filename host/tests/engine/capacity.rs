@@ -31,6 +31,52 @@ fn a_pattern_rule_that_does_not_fit_names_its_option() {
 }
 
 #[test]
+fn no_error_advises_raising_what_is_at_its_largest() {
+    let breakers = rules(&"[[breaker]]; resource='a'; error_count=1;".repeat(65));
+    let open = |holds| {
+        Options::new().capacities(Capacities { holds, ..SMALL }).rules(breakers.clone()).open()
+    };
+    let roomy = |holds| Options::new().capacities(Capacities { holds, rules: 99, ..SMALL });
+    assert_says(open(4), "a `rules` option above 16, up to 200000");
+    assert_says(roomy(63).rules(breakers.clone()).open(), "a `holds` option above 63, up to 64");
+    assert_says(roomy(64).rules(breakers.clone()).open(), "`holds` is at its largest");
+}
+
+#[test]
+fn ten_holds_and_every_system_bound_fit_the_defaults() {
+    let system = "[system]; max_in_flight=5; max_cpu=1.0; max_load=999; max_avg_time='1s'";
+    let breakers = "[[breaker]]; resource='a'; error_count=1;".repeat(10);
+    let (engine, _) = sized(&(breakers + system), Capacities::default());
+    assert_eq!(passes_with(&engine.guard("a").unwrap(), Call::new().inbound(), 1), 1);
+    assert_eq!(engine.capacities().permits, 131_072);
+}
+
+#[test]
+fn no_key_is_refused_below_a_ceiling_that_was_asked_for() {
+    let options = Options::new().capacities(Capacities { keys: 65_536, ..SMALL }).seed(1);
+    let engine = options.rules(rules("[[limit]]; resource='a'; rate='1/h'; per='key'")).open();
+    let a = engine.unwrap().guard("a").unwrap();
+    assert_eq!((0..65_536_u64).find(|key| passes_with(&a, Call::new().key(*key), 1) == 0), None);
+}
+
+#[test]
+fn a_pattern_with_large_states_leaves_room_for_other_patterns_and_for_reloads() {
+    let text = |rate| {
+        format!(
+            "[[limit]]; pattern='greedy/.+'; rate='{rate}/h'; buckets=200;
+             [[limit]]; pattern='modest/.+'; rate='1/h'"
+        )
+    };
+    let (engine, _) = sized(&text(1), Capacities { resources: 2000, ..SMALL });
+    let call = |name: String| engine.guard(&name).map(|guard| guard.allow());
+    let refusal = (0..2000).map(|at| call(format!("greedy/{at}"))).find(Result::is_err).unwrap();
+    assert_says(refusal, "the state of patterns' matches");
+    assert!((0..100).all(|at| call(format!("modest/{at}")).unwrap()));
+    reload(&engine, &text(2));
+    assert_eq!(passes(&engine.guard("greedy/0").unwrap(), 9), 1);
+}
+
+#[test]
 fn bad_options_and_names_are_refused() {
     let open = |capacities| Options::new().capacities(capacities).open();
     assert_says(open(Capacities { keys: u32::MAX, ..SMALL }), "`keys`");

@@ -20,6 +20,31 @@ fn keyed_passes(engine: &Engine, resource: &str, keys: u64, tries: usize) -> usi
 }
 
 #[test]
+fn the_defaults_shrink_to_a_limit_on_address_space() {
+    let (roomy, tight) = (Place::new(), Place::new());
+    let open = |place: &Place| Options::new().shared(place.path()).open();
+    drop(open(&roomy).unwrap());
+    let limited = Child::fork(|| {
+        let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+        let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+        // SAFETY: the first call takes a number, and the second a valid limit.
+        unsafe {
+            let bytes = pages * libc::sysconf(libc::_SC_PAGESIZE) as u64 + (200 << 20);
+            libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes });
+        }
+        let asked = Options::new().capacities(Capacities { keys: 99_999, ..Default::default() });
+        let engines = [Options::new().open(), open(&tight), asked.open()].map(Result::unwrap);
+        assert!(engines.iter().all(|engine| engine.guard("a").unwrap().allow()));
+        assert_eq!(
+            engines.each_ref().map(|engine| engine.capacities().keys),
+            [65_536, 65_536, 99_999]
+        );
+        assert_says(open(&roomy), "ulimit -v");
+    });
+    limited.succeeds();
+}
+
+#[test]
 fn all_state_carries_over_whichever_capacity_is_raised() {
     // So many keys that their table has grown by a level.
     let small = Capacities { keys: 100_000, ..SMALL };
