@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -57,7 +58,7 @@ func UnaryClientInterceptor(engine *resilience.Engine, options *ClientOptions) g
 			var trailer metadata.MD
 			err := invoke(ctx, method, request, reply, connection,
 				append(slices.Clip(callOptions), grpc.Trailer(&trailer))...)
-			return withPushback(resultOf(err), trailer)
+			return withPushback(resultOfSending(err), trailer)
 		}))
 	}
 }
@@ -78,7 +79,7 @@ func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) 
 			return nil, withStatus(err)
 		}
 		var ending sync.Once
-		end := func(err error) { ending.Do(func() { rpc.End(resultOf(err)) }) }
+		end := func(err error) { ending.Do(func() { rpc.End(resultOfSending(err)) }) }
 		// gRPC calls OnFinish however a stream ends, but an inner interceptor may never reach gRPC.
 		defer func() {
 			if stream == nil {
@@ -88,6 +89,17 @@ func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) 
 		return open(rpc.Context(), description, connection, method,
 			append(slices.Clip(callOptions), grpc.OnFinish(end))...)
 	}
+}
+
+// resultOfSending takes a message that gRPC could not encode for a call that its caller gave up. gRPC
+// reports it as INTERNAL, though the server has had no part in it.
+func resultOfSending(err error) resilience.RPCResult {
+	result := resultOf(err)
+	if codes.Code(result.Code) == codes.Internal &&
+		strings.HasPrefix(status.Convert(err).Message(), "grpc: error while marshaling") {
+		result.Code = uint32(codes.Canceled)
+	}
+	return result
 }
 
 func withPushback(result resilience.RPCResult, trailer metadata.MD) resilience.RPCResult {

@@ -267,3 +267,29 @@ func TestAStreamHoldsItsSeatUntilItEnds(t *testing.T) {
 		equal(t, settled(t, r.server, watch), counts{cancelled: 1})
 	}
 }
+
+func TestAMessageThatCannotBeEncodedIsNoFailureOfTheServer(t *testing.T) {
+	r := newRig(t, "[]", "[]", succeed)
+	client, request := health.NewHealthClient(r.connection), &health.HealthCheckRequest{Service: "\xff"}
+	_, err := client.Check(background, request)
+	equal(t, status.Code(err), codes.Internal)
+	equal(t, settled(t, r.client, check), counts{cancelled: 1})
+	_, err = client.Watch(background, request)
+	equal(t, status.Code(err), codes.Internal)
+	equal(t, settled(t, r.client, watch), counts{cancelled: 1})
+}
+
+// garbage encodes every message as bytes that no server can decode.
+type garbage struct{}
+
+func (garbage) Marshal(any) ([]byte, error) { return []byte{0xff}, nil }
+func (garbage) Unmarshal([]byte, any) error { return nil }
+func (garbage) Name() string                { return "proto" }
+
+func TestAMessageThatCannotBeDecodedIsNoFailureOfTheHandler(t *testing.T) {
+	r := newRig(t, "[]", "[]", succeed)
+	client := health.NewHealthClient(r.connection)
+	_, err := must(client.Watch(background, &health.HealthCheckRequest{}, grpc.ForceCodec(garbage{}))).Recv()
+	equal(t, status.Code(err), codes.Internal)
+	equal(t, settled(t, r.server, watch), counts{cancelled: 1})
+}
