@@ -79,15 +79,33 @@ func (g *Guard) begin(ctx context.Context, call *Call, a *attempt) error {
 // beginInbound is begin for a request from outside. The calls made to serve it inherit its origin and
 // priority, and have its resource as their entrance.
 func (g *Guard) beginInbound(ctx context.Context, call Call, a *attempt) error {
-	inner := *chainOf(ctx)
+	return g.beginIn(&inboundContext{Context: ctx, chain: *chainOf(ctx)}, call, a)
+}
+
+// An inboundContext holds a request's chain, in one allocation.
+type inboundContext struct {
+	context.Context
+	chain   chain
+	request request
+}
+
+func (c *inboundContext) Value(key any) any {
+	if key == (chainKey{}) {
+		return &c.chain
+	}
+	return c.Context.Value(key)
+}
+
+func (g *Guard) beginIn(ctx *inboundContext, call Call, a *attempt) error {
+	inner := &ctx.chain
 	// A request that passes two guards counts once in the system rules.
 	if call.Inbound = inner.request == nil; call.Inbound {
-		inner.request = new(request)
+		inner.request = &ctx.request
 	}
 	inner.origin = cmp.Or(call.Origin, inner.origin)
 	inner.entrance = cmp.Or(call.Entrance, inner.entrance, g.resource)
 	inner.priority = cmp.Or(call.Priority, inner.priority)
-	return g.begin(context.WithValue(ctx, chainKey{}, &inner), &call, a)
+	return g.begin(ctx, &call, a)
 }
 
 // decideUnstarted asks what follows an error of begin.

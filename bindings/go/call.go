@@ -48,8 +48,8 @@ type chain struct {
 	priority         Priority
 	// request is set once an adapter has put the request through the system rules.
 	request *request
-	// inferred is set if a middleware has charged routes that it did not hear of from a router.
-	inferred *inferredRoutes
+	// charged is set once a middleware has taken the request through the guards of its routes.
+	charged *charges
 }
 
 // A request is what all the guards that one inbound request passes have in common.

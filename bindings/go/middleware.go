@@ -42,8 +42,8 @@ type MiddlewareOptions struct {
 // the rules, and gives the calls made under it the request's origin and priority, and its resource as
 // entrance.
 //
-// Where other middleware hides the router, a request is a call to "http", and also to each route that
-// a rule names and its path matches.
+// Where other middleware hides the router, a request is a call to "http", and also to the route that its
+// path matches among those that the rules name or that earlier requests were seen to take.
 func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.Handler {
 	given := *cmp.Or(options, &MiddlewareOptions{})
 	if given.Refuse == nil {
@@ -56,34 +56,39 @@ func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.
 		panic(err)
 	}
 	shared := &middleware{MiddlewareOptions: given, engine: e, proxies: proxies}
-	shared.tables.engine, shared.tables.exempt = e, given.Exempt
-	return func(next http.Handler) http.Handler { return &guardedHandler{middleware: shared, next: next} }
+	return func(next http.Handler) http.Handler {
+		return &guardedHandler{middleware: shared, next: next, tables: routeTables{engine: e, exempt: given.Exempt}}
+	}
 }
 
 type middleware struct {
 	MiddlewareOptions
 	engine   *Engine
 	proxies  *Proxies
-	tables   routeTables
 	warnOnce sync.Once
 }
 
-// inferredRoutes are charged to a request on the evidence of their names alone.
-type inferredRoutes struct {
-	routes []string
-	by     *guardedHandler
+// charges are the resources that one middleware takes a request through.
+type charges struct {
+	resources []string
+	by        *guardedHandler
+	outer     *charges
+	// room holds the resources of most requests.
+	room [2]string
 }
 
 type guardedHandler struct {
 	*middleware
-	next http.Handler
+	next   http.Handler
+	tables routeTables
+	chi    enclosingChi
 	// guardedInside holds the routes that a middleware nearer to their handlers has been seen to guard.
 	guardedInside sync.Map
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	table, err := h.tables.current()
-	found := askRouters(h.router(), r.Pattern, r)
+	found := h.find(r.Pattern, r)
 	if h.isExempt(found, table, r) {
 		h.next.ServeHTTP(w, r)
 		return
@@ -100,26 +105,45 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		call.Keys = h.proxies.ClientKeys(r.RemoteAddr, r.Header[h.ForwardedHeader])
 	}
 
-	resources := h.resourcesOf(found, table, r)
-	ctx, inferred := r.Context(), resources[1:]
-	if outer := chainOf(ctx).inferred; outer != nil {
-		resources = outer.takeOver(resources)
+	ctx := r.Context()
+	charged := &charges{by: h, outer: chainOf(ctx).charged}
+	charged.resources = h.appendResources(charged.room[:0], found, table, r)
+	if charged.outer != nil {
+		charged.resources = slices.DeleteFunc(charged.resources, charged.takeOver)
 		ctx = WithOrigin(ctx, cmp.Or(call.Origin, chainOf(ctx).origin))
 	}
-	if len(inferred) > 0 {
-		changed := *chainOf(ctx)
-		changed.inferred = &inferredRoutes{inferred, h}
-		ctx = context.WithValue(ctx, chainKey{}, &changed)
-	}
 	patternBefore := r.Pattern
-	h.serve(ctx, w, r, call, resources)
+	h.serve(ctx, w, r, call, charged, charged.resources)
 	if found.mayGoOn && h.Resource == nil && r.Pattern != patternBefore && r.Pattern != found.route {
-		h.warnOnce.Do(func() {
-			slog.Warn("resilience: the middleware cannot see the router, so a route's rules apply only "+
-				"if they name its whole path; wrap the router itself, or set MiddlewareOptions.Router",
-				"route", r.Pattern)
-		})
+		if table = h.tables.learn(table, r.Pattern, r); table != nil {
+			h.chargeLate(found, table, r, chainOf(ctx).complete(call), charged.resources)
+		}
 	}
+}
+
+// find asks the routers behind the middleware, and else the chi router around it.
+func (h *guardedHandler) find(route string, r *http.Request) match {
+	found := askRouters(h.router(), route, r)
+	if found.mayGoOn && found.route == route && (route == "" || isSubtree(route)) {
+		found.followChi(h.chi.routeOf(r))
+	}
+	return found
+}
+
+// chargeLate counts, in the limits of a route, the request from which that route was learned.
+func (h *guardedHandler) chargeLate(found match, table *routeTable, r *http.Request, call Call, charged []string) {
+	call.Inbound = false
+	for _, resource := range h.appendResources(nil, found, table, r) {
+		if guard, err := h.engine.Guard(resource); err == nil && !slices.Contains(charged, resource) {
+			if permit, err := guard.EnterWith(call); err == nil {
+				permit.Cancel()
+			}
+		}
+	}
+	h.warnOnce.Do(func() {
+		slog.Warn("resilience: the middleware cannot see the router, so it learns a route that no rule names "+
+			"from its first request; wrap the router itself, or set MiddlewareOptions.Router", "route", r.Pattern)
+	})
 }
 
 func (h *guardedHandler) router() http.Handler {
@@ -133,7 +157,9 @@ func (h *guardedHandler) isExempt(found match, table *routeTable, r *http.Reques
 	if len(h.Exempt) == 0 {
 		return false
 	}
-	routes := []string{found.route}
+	// An exempt "/" is a home page, and not everything that is mounted there.
+	routes := slices.DeleteFunc(slices.Clone(found.others), func(route string) bool { return isSameRoute(route, "/") })
+	routes = append(routes, found.route)
 	// Routers differ on what an oddly escaped path means, so it may not be the exempt one.
 	if r.URL.RawPath == "" {
 		routes = append(routes, r.URL.Path)
@@ -142,56 +168,79 @@ func (h *guardedHandler) isExempt(found match, table *routeTable, r *http.Reques
 		}
 	}
 	return slices.ContainsFunc(h.Exempt, func(exempt string) bool {
-		_, path := splitRoute(exempt)
-		return isFor(exempt, r) && slices.ContainsFunc(routes, func(route string) bool {
-			_, rest := splitRoute(route)
-			return rest == path
-		})
+		return isFor(exempt, r) &&
+			slices.ContainsFunc(routes, func(route string) bool { return isSameRoute(route, exempt) })
 	})
 }
 
-// resourcesOf gives a request's own resource, and then any other routes whose rules it must pass.
-func (h *guardedHandler) resourcesOf(found match, table *routeTable, r *http.Request) []string {
+// appendResources adds a request's own resource, and then any other routes whose rules it must pass.
+func (h *guardedHandler) appendResources(resources []string, found match, table *routeTable, r *http.Request) []string {
 	if h.Resource != nil {
-		return []string{cmp.Or(h.Resource(r), "http")}
+		return append(resources, cmp.Or(h.Resource(r), unrouted))
 	}
-	resources := []string{cmp.Or(found.route, "http")}
-	if found.isGuarded {
-		return resources
+	// A middleware on the route's own handler is left to guard it.
+	inner, isLeft := found.guarded, h.isGuardedInside(found.route)
+	if inner != nil && inner.engine == h.engine && inner.Resource == nil {
+		isLeft = askRouters(inner.router(), found.route, cmp.Or(found.stripped, r)).route == found.route
+	}
+	if found.route == "" || isLeft {
+		resources = append(resources, unrouted)
+	} else {
+		resources = append(resources, found.route)
 	}
 	add := func(route string) {
 		_, rest := splitRoute(route)
 		for _, name := range table.names[rest] {
-			if !isFor(name, r) || slices.Contains(resources, name) || slices.Contains(h.Exempt, name) {
-				continue
-			}
-			if _, isGuardedInside := h.guardedInside.Load(name); !isGuardedInside {
+			if isFor(name, r) && !slices.Contains(resources, name) && !slices.Contains(h.Exempt, name) &&
+				!h.isGuardedInside(name) {
 				resources = append(resources, name)
 			}
 		}
 	}
-	add(found.route)
+	if inner == nil {
+		add(found.route)
+	}
+	for _, route := range found.others {
+		add(route)
+	}
 	for _, route := range table.infer(found, h.router(), r) {
 		add(route)
 	}
 	return resources
 }
 
-// takeOver drops the resources that an outer middleware has charged for this request. From now on it
-// leaves them to the inner one, which knows them better.
-func (outer *inferredRoutes) takeOver(resources []string) []string {
-	return slices.DeleteFunc(slices.Clone(resources), func(resource string) bool {
-		isCharged := slices.Contains(outer.routes, resource)
-		if isCharged {
-			outer.by.guardedInside.Store(resource, true)
+func (h *guardedHandler) isGuardedInside(route string) bool {
+	_, isGuarded := h.guardedInside.Load(route)
+	return isGuarded
+}
+
+// takeOver reports whether an outer middleware has charged a route for this request. From now on that
+// one leaves the route to the inner one, which knows it better.
+func (c *charges) takeOver(route string) (isCharged bool) {
+	for outer := c.outer; outer != nil && route != unrouted; outer = outer.outer {
+		by := outer.by
+		if by == c.by || by.engine != c.by.engine || by.Resource != nil {
+			continue
 		}
-		return isCharged
-	})
+		isCharged = isCharged || slices.Contains(outer.resources, route)
+		// The option Resource may give any number of names, which must not all be kept.
+		if (isCharged || c.by.Resource == nil) && !by.isGuardedInside(route) {
+			by.guardedInside.Store(route, true)
+		}
+	}
+	return isCharged
+}
+
+// A passage is what a request needs on its way through one guard, in one allocation.
+type passage struct {
+	ctx      inboundContext
+	attempt  attempt
+	recorder recorder
 }
 
 // serve takes a request through the guard of each resource in turn, and then to its handler.
 func (h *guardedHandler) serve(
-	ctx context.Context, w http.ResponseWriter, r *http.Request, call Call, resources []string,
+	ctx context.Context, w http.ResponseWriter, r *http.Request, call Call, charged *charges, resources []string,
 ) {
 	if len(resources) == 0 {
 		served := r.WithContext(ctx)
@@ -199,10 +248,12 @@ func (h *guardedHandler) serve(
 		h.next.ServeHTTP(w, served)
 		return
 	}
-	var a attempt
+	p := &passage{ctx: inboundContext{Context: ctx, chain: *chainOf(ctx)}}
+	p.ctx.chain.charged = charged
+	a, recorded := &p.attempt, &p.recorder
 	guard, err := h.engine.Guard(resources[0])
 	if err == nil {
-		err = guard.beginInbound(ctx, call, &a)
+		err = guard.beginIn(&p.ctx, call, a)
 		if refusal, _ := err.(*RejectedError); h.QuotaHeaders != 0 {
 			whole := chainOf(ctx).complete(call)
 			whole.Entrance, whole.Inbound = cmp.Or(whole.Entrance, guard.resource), chainOf(ctx).request == nil
@@ -214,15 +265,18 @@ func (h *guardedHandler) serve(
 		return
 	}
 
-	recorded := &recorder{ResponseWriter: w, ctx: ctx}
-	if a.stopTimer != nil {
-		recorded.watch = newStopwatch(&a)
-		if hasBody(r) {
-			original := r
-			r = r.WithContext(r.Context())
-			r.Body = requestBody{r.Body, recorded.watch}
-			defer copyBack(r, original)
-		}
+	recorded.ResponseWriter, recorded.ctx = w, ctx
+	recorded.watch.start(a)
+	if hasBody(r) {
+		original := r
+		r = r.WithContext(r.Context())
+		r.Body = recorded.watchBody(r.Body)
+		defer copyBack(r, original)
+	}
+	if ctx = a.ctx; a.stopTimer != nil && len(r.Header["Upgrade"]) > 0 {
+		var release context.CancelFunc
+		ctx, release = recorded.timeoutUntilHijacked(a)
+		defer release()
 	}
 	told, hasReturned := report{facts: raised}, false
 	defer func() { a.end(report{facts: recorded.watch.stop(told.facts)}) }()
@@ -244,7 +298,7 @@ func (h *guardedHandler) serve(
 			panic(raisedValue)
 		}
 	}()
-	h.serve(a.ctx, recorded.writer(), r, call, resources[1:])
+	h.serve(ctx, recorded.writer(), r, call, charged, resources[1:])
 	hasReturned = true
 
 	if recorded.status == http.StatusSwitchingProtocols {
@@ -253,6 +307,9 @@ func (h *guardedHandler) serve(
 		return
 	}
 	told.facts = a.explainServed(outcomeOfStatus(recorded.status), recorded.status >= http.StatusBadRequest)
+	if told.facts == raised && recorded.body.hasFailed.Load() {
+		told.facts = ignored
+	}
 	// A handler that gave up with its context may have sent nothing, which would read as 200.
 	if recorded.status == 0 && (told.facts == pastTimeout || told.facts == pastDeadline) {
 		h.Refuse(recorded, r, timeoutError{guard})

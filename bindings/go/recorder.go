@@ -5,8 +5,12 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"math"
 	"net"
 	"net/http"
+	"reflect"
+	"sync"
+	"sync/atomic"
 )
 
 // A recorder notes the status of a response. Streaming, WebSockets and sendfile work through it.
@@ -14,8 +18,45 @@ type recorder struct {
 	http.ResponseWriter
 	ctx    context.Context
 	status int
-	// watch is nil unless the request has a timeout.
-	watch *stopwatch
+	watch  stopwatch
+	body   watchedBody
+	// written counts the bytes of the response.
+	written    int
+	isHijacked atomic.Bool
+}
+
+// buffered is how much of a response the server takes without waiting for its client.
+const buffered = 2048
+
+// pauseFor excuses the time of a write, unless that is too small to wait for the client.
+func (r *recorder) pauseFor(bytes int) (isPaused bool) {
+	if r.written += bytes; r.written <= buffered && r.watch.attempt.stopTimer == nil {
+		return false
+	}
+	r.watch.pause()
+	return true
+}
+
+var maxBytesType = reflect.TypeOf(http.MaxBytesReader(nil, nil, 0))
+
+func (r *recorder) watchBody(body io.ReadCloser) io.ReadCloser {
+	r.body.ReadCloser, r.body.watch = body, &r.watch
+	// ParseForm lifts its own bound only for a body of this type.
+	if reflect.TypeOf(body) == maxBytesType {
+		return http.MaxBytesReader(nil, &r.body, math.MaxInt64)
+	}
+	return &r.body
+}
+
+// timeoutUntilHijacked gives a context whose timeout covers a handshake, and not the connection after it.
+func (r *recorder) timeoutUntilHijacked(a *attempt) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(a.caller)
+	stop := context.AfterFunc(a.ctx, func() {
+		if !r.isHijacked.Load() {
+			cancel(context.Cause(a.ctx))
+		}
+	})
+	return ctx, func() { stop(); cancel(nil) }
 }
 
 // writer gives a ResponseWriter that can hijack or push only if the server's own can.
@@ -53,22 +94,28 @@ func (r *recorder) WriteHeader(status int) {
 
 func (r *recorder) Write(bytes []byte) (int, error) {
 	r.note(http.StatusOK)
-	r.watch.pause()
-	defer r.watch.resume()
+	if r.pauseFor(len(bytes)) {
+		defer r.watch.resume()
+	}
 	return r.ResponseWriter.Write(bytes)
 }
 
 func (r *recorder) WriteString(text string) (int, error) {
 	r.note(http.StatusOK)
-	r.watch.pause()
-	defer r.watch.resume()
+	if r.pauseFor(len(text)) {
+		defer r.watch.resume()
+	}
 	return io.WriteString(r.ResponseWriter, text)
 }
 
+var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
 func (r *recorder) ReadFrom(source io.Reader) (int64, error) {
-	if r.watch != nil && !isFile(source) {
+	if !isFile(source) {
 		// The time that the source takes is the handler's, so only the writes are excused.
-		return io.Copy(struct{ io.Writer }{r}, source)
+		buffer := copyBuffers.Get().(*[32 << 10]byte)
+		defer copyBuffers.Put(buffer)
+		return io.CopyBuffer(struct{ io.Writer }{r}, source, buffer[:])
 	}
 	r.watch.pause()
 	defer r.watch.resume()
@@ -113,6 +160,9 @@ func (r hijackingRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	connection, buffer, err := http.NewResponseController(r.ResponseWriter).Hijack()
 	if err == nil {
 		r.note(http.StatusSwitchingProtocols)
+		r.isHijacked.Store(true)
+		// How long the connection lasts is up to its client.
+		r.watch.pause()
 	}
 	return connection, buffer, err
 }
@@ -121,16 +171,4 @@ type pushingRecorder struct{ *recorder }
 
 func (r pushingRecorder) Push(target string, options *http.PushOptions) error {
 	return r.ResponseWriter.(http.Pusher).Push(target, options)
-}
-
-// A requestBody excuses the time that its client takes to send it.
-type requestBody struct {
-	io.ReadCloser
-	watch *stopwatch
-}
-
-func (b requestBody) Read(buffer []byte) (int, error) {
-	b.watch.pause()
-	defer b.watch.resume()
-	return b.ReadCloser.Read(buffer)
 }

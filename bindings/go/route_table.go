@@ -14,12 +14,13 @@ import (
 	"sync/atomic"
 )
 
-// A routeTable holds the routes that the rules name, and the exempt ones. It stands in for a router
-// that the middleware cannot ask.
+// A routeTable stands in for a router that the middleware cannot ask. It holds the routes that requests
+// have been seen to take there, those that the rules name, and the exempt ones.
 type routeTable struct {
 	rulesVersion uint64
 	// names holds the spellings of each route, with a method before it or without.
-	names map[string][]string
+	names  map[string][]string
+	isSeen map[string]bool
 	// There are several only if routes overlap in a way that a ServeMux will not rank.
 	muxes []*http.ServeMux
 }
@@ -34,6 +35,7 @@ type routeTables struct {
 	engine     *Engine
 	exempt     []string
 	rebuilding sync.Mutex
+	seen       []string
 	latest     atomic.Pointer[routeTable]
 }
 
@@ -47,12 +49,44 @@ func (t *routeTables) current() (*routeTable, error) {
 	if table := t.latest.Load(); table != nil && table.rulesVersion == version {
 		return table, nil
 	}
+	return t.rebuild(version)
+}
+
+// learn adds the route that a hidden router gave a request, and gives the new table if that is news.
+func (t *routeTables) learn(known *routeTable, route string, r *http.Request) *routeTable {
+	if known.isSeen[route] {
+		return nil
+	}
+	// The pattern of a mux's own redirect may be any path that a client sent, but is not the request's.
+	probe := newRouteTable(0)
+	if probe.add(route); probe.match(r) == nil && !isSameRoute(route, "/") {
+		return nil
+	}
+	t.rebuilding.Lock()
+	defer t.rebuilding.Unlock()
+	if slices.Contains(t.seen, route) {
+		return t.latest.Load()
+	}
+	t.seen = append(t.seen, route)
+	table, _ := t.rebuild(t.engine.RulesVersion())
+	return table
+}
+
+func newRouteTable(rulesVersion uint64) *routeTable {
+	return &routeTable{rulesVersion: rulesVersion, names: map[string][]string{}, isSeen: map[string]bool{}}
+}
+
+func (t *routeTables) rebuild(version uint64) (*routeTable, error) {
 	defer runtime.KeepAlive(t.engine)
 	named, err := readString(func(routes *C.rsl_string, failure **C.rsl_error) C.rsl_status {
 		return C.rsl_http_named_routes(t.engine.handle, routes, failure)
 	})
-	table := &routeTable{rulesVersion: version, names: map[string][]string{}}
-	for _, route := range slices.Concat(t.exempt, strings.Split(named, "\x00")) {
+	table := newRouteTable(version)
+	for _, route := range t.seen {
+		table.isSeen[route] = true
+	}
+	// The router's own routes go first, so that one mux ranks them as the router does.
+	for _, route := range slices.Concat(t.seen, t.exempt, strings.Split(named, "\x00")) {
 		table.add(route)
 	}
 	if err == nil {
@@ -67,6 +101,9 @@ func (t *routeTable) add(route string) {
 		return
 	}
 	t.names[rest] = append(t.names[rest], route)
+	if route == unrouted {
+		return
+	}
 	pattern := muxPattern(route)
 	register := func(mux *http.ServeMux) (isAccepted bool) {
 		// A ServeMux has no other way to say that a pattern is invalid or conflicts.

@@ -4,22 +4,29 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
-	"path"
 	"reflect"
-	"runtime"
 	"slices"
 	"strings"
 )
+
+// unrouted is the resource of a request whose route is not known.
+const unrouted = "http"
 
 // A match is what a router says of a request.
 type match struct {
 	// route is as the router spells it, or empty if it has none.
 	route string
-	// mayGoOn holds if a router that cannot be asked may lie behind the route, in handler.
+	// others are further names that a rule may have for the request, such as a subtree on its way.
+	others []string
+	// mayGoOn holds if a router that cannot be asked may lie behind the route.
 	mayGoOn bool
-	handler http.Handler
-	// isGuarded holds if handler is another middleware, which finds its own way from here.
-	isGuarded bool
+	// stripped is the request once StripPrefix has taken prefix off it, or nil if none has.
+	stripped *http.Request
+	prefix   string
+	// routeStart is how much of prefix had gone when the route was matched.
+	routeStart int
+	// guarded is set if the route leads to another middleware, which finds its own way from there.
+	guarded *guardedHandler
 }
 
 // A serveMux is an http.ServeMux, or a type that embeds one.
@@ -30,25 +37,69 @@ type serveMux interface {
 // askRouters follows a request through the routers that can be asked. route is the one that has led
 // to handler, if any has.
 func askRouters(handler http.Handler, route string, r *http.Request) match {
-	for {
-		if _, isGuarded := handler.(*guardedHandler); isGuarded {
-			return match{route: route, isGuarded: true}
+	found := match{route: route}
+	for isOwn := false; ; {
+		if found.guarded, _ = handler.(*guardedHandler); found.guarded != nil {
+			return found
 		}
-		mux, isMux := handler.(serveMux)
-		if !isMux {
+		if mux, isMux := handler.(serveMux); isMux {
+			inner, pattern := mux.Handler(r)
+			if pattern == "" || isOwnRedirect(mux, inner, r) {
+				return found
+			}
+			// A route that led to the middleware is not one that it guards.
+			if isOwn {
+				found.others = append(found.others, found.route)
+			}
+			found.follow(pattern)
+			handler, isOwn = inner, true
+			continue
+		}
+		inner, prefix := unwrap(handler)
+		if inner == nil {
 			break
 		}
-		inner, pattern := mux.Handler(r)
-		if pattern == "" || isOwnRedirect(mux, inner, r) {
-			return match{route: route}
+		if handler = inner; prefix != "" {
+			if r = withoutPrefix(r, prefix); r == nil {
+				return found
+			}
+			found.stripped, found.prefix = r, found.prefix+prefix
 		}
-		handler, route = inner, pattern
 	}
+	found.mayGoOn = found.route == "" || isSubtree(found.route)
 	// A chi router that is mounted in another sees only the rest of the path.
-	if find := chiFinder(handler); find != nil && !strings.HasSuffix(route, "*") {
-		route = cmp.Or(askChi(find, r), route)
+	if !strings.HasSuffix(found.route, "*") {
+		found.followChi(askChi(handler, r))
 	}
-	return match{route: route, mayGoOn: route == "" || isSubtree(route), handler: handler}
+	return found
+}
+
+func (m *match) follow(route string) {
+	if m.route, m.routeStart = route, len(m.prefix); m.prefix != "" {
+		m.others = append(m.others, m.wholePath())
+	}
+}
+
+// wholePath is the route's path as a client spells it.
+func (m *match) wholePath() string {
+	_, path := splitRoute(m.route)
+	return m.prefix[:m.routeStart] + path
+}
+
+// followChi goes on to the route that a chi router has given, if it has given one.
+func (m *match) followChi(route string) {
+	if route == "" {
+		return
+	}
+	if !strings.HasSuffix(m.route, "*") {
+		m.others = append(m.others, cmp.Or(m.route, unrouted))
+	}
+	// The root of a subrouter is "/items/" to chi.Walk, and "/items" to RoutePattern.
+	if short := strings.TrimSuffix(route, "/"); short != route && short != "" {
+		m.others = append(m.others, short)
+	}
+	m.follow(route)
+	m.mayGoOn = strings.HasSuffix(route, "*")
 }
 
 var redirectType = reflect.TypeOf(http.RedirectHandler("/", http.StatusFound))
@@ -61,38 +112,6 @@ func isOwnRedirect(mux serveMux, handler http.Handler, r *http.Request) bool {
 	}
 	again, _ := mux.Handler(r)
 	return again != handler
-}
-
-// chiFinder gives a chi router's method Find, by reflection so that the package need not import chi.
-func chiFinder(handler http.Handler) func(method, path string) string {
-	if _, mayBeChi := handler.(interface{ NotFoundHandler() http.HandlerFunc }); !mayBeChi {
-		return nil
-	}
-	find := reflect.ValueOf(handler).MethodByName("Find")
-	if !find.IsValid() || find.Type().String() != "func(*chi.Context, string, string) string" {
-		return nil
-	}
-	return func(method, path string) string {
-		scratch := reflect.New(find.Type().In(0).Elem())
-		return find.Call([]reflect.Value{scratch, reflect.ValueOf(method), reflect.ValueOf(path)})[0].String()
-	}
-}
-
-// askChi also tries what chi's own middleware may rewrite a request to: GetHead, StripSlashes,
-// CleanPath and URLFormat. Without those, a request that is found so would only have got 404.
-func askChi(find func(method, path string) string, r *http.Request) string {
-	sent := cmp.Or(r.URL.RawPath, r.URL.Path, "/")
-	tidy := path.Clean(sent)
-	for _, spelling := range []string{sent, tidy, strings.TrimSuffix(tidy, path.Ext(tidy))} {
-		route := find(r.Method, spelling)
-		if route == "" && r.Method == http.MethodHead {
-			route = find(http.MethodGet, spelling)
-		}
-		if route != "" {
-			return route
-		}
-	}
-	return ""
 }
 
 // splitRoute parts "GET /items/{id}" into its method, which may be empty, and the rest.
@@ -127,13 +146,6 @@ func withPath(r *http.Request, path string) *http.Request {
 	return &http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: path}}
 }
 
-// stripsPrefix reports whether http.StripPrefix made the handler.
-func stripsPrefix(handler http.Handler) bool {
-	function, isFunction := handler.(http.HandlerFunc)
-	return isFunction &&
-		strings.Contains(runtime.FuncForPC(reflect.ValueOf(function).Pointer()).Name(), "StripPrefix")
-}
-
 // infer gives the routes of the table that a request may reach behind a match. It errs toward a
 // route, so that no spelling which the hidden router forgives gets round that route's rules.
 func (t *routeTable) infer(found match, router http.Handler, r *http.Request) []string {
@@ -142,25 +154,54 @@ func (t *routeTable) infer(found match, router http.Handler, r *http.Request) []
 	}
 	routes := t.matchAnySpelling(r)
 	// If the path has lost its prefix on the way here, the subtree says nothing of what is left.
-	_, subtree := splitRoute(found.route)
+	subtree := found.wholePath()
 	if prefix, _, _ := strings.Cut(strings.TrimSuffix(subtree, "*"), "{"); strings.HasPrefix(r.URL.Path, prefix) {
 		routes = slices.DeleteFunc(routes, func(route string) bool { return !isNarrower(route, subtree) })
 	}
-	if !stripsPrefix(found.handler) {
+	for _, route := range routes {
+		if _, path := splitRoute(route); t.isSeen[route] && !isSubtree(path) {
+			return routes
+		} else if t.isSeen[route] {
+			subtree = path
+		}
+	}
+	if found.stripped != nil {
+		for _, route := range t.matchAnySpelling(found.stripped) {
+			// The outer router's own "/" or "/{page}" is no rule for every file under "/static/".
+			isWide := isSubtree(route) || strings.Contains(route, "{")
+			isBehind := found.routeStart < len(found.prefix) || isNarrower(route, found.route)
+			if isBehind && !(isWide && t.isOuter(route, router, found.stripped)) {
+				routes = append(routes, route)
+			}
+		}
 		return routes
 	}
+	// Hidden code may strip any part of the subtree. Only a route that starts with a word, and that the
+	// outer router lacks, is evidence of that.
 	segments := strings.Split(r.URL.EscapedPath(), "/")
 	for stripped := 2; stripped <= min(depthOf(subtree), len(segments)); stripped++ {
 		rest := withPath(r, "")
 		rest.URL.RawPath = "/" + strings.Join(segments[stripped:], "/")
 		rest.URL.Path, _ = url.PathUnescape(rest.URL.RawPath)
 		for _, route := range t.matchAnySpelling(rest) {
-			// The outer router's own "/" or "/{page}" is no rule for every file under "/static/".
-			isWide := isSubtree(route) || strings.Contains(route, "{")
-			if !isWide || askRouters(router, "", rest).route != route {
+			_, path := splitRoute(route)
+			if path != "/" && strings.IndexAny(path, "{:*") != 1 && !t.isOuter(route, router, rest) {
 				routes = append(routes, route)
 			}
 		}
 	}
 	return routes
+}
+
+// isOuter reports whether the router in front of a stripped prefix has this route itself.
+func (t *routeTable) isOuter(route string, router http.Handler, rest *http.Request) bool {
+	rest = withPath(rest, "/"+strings.TrimPrefix(rest.URL.Path, "/"))
+	return t.isSeen[route] || isSameRoute(askRouters(router, "", rest).route, route)
+}
+
+// isSameRoute compares routes but for their methods.
+func isSameRoute(one, other string) bool {
+	_, one = splitRoute(one)
+	_, other = splitRoute(other)
+	return one == other
 }

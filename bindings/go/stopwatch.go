@@ -4,8 +4,10 @@ package resilience
 import "C"
 
 import (
+	"io"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,15 +22,9 @@ type stopwatch struct {
 	isPaused, isStopped          bool
 }
 
-func newStopwatch(a *attempt) *stopwatch {
-	return &stopwatch{attempt: a, startedAt: a.guard.engine.Now()}
-}
+func (s *stopwatch) start(a *attempt) { s.attempt, s.startedAt = a, a.guard.engine.Now() }
 
-// pause, like the other methods, does nothing to a nil stopwatch.
 func (s *stopwatch) pause() {
-	if s == nil {
-		return
-	}
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	if !s.isPaused && !s.isStopped {
@@ -38,9 +34,6 @@ func (s *stopwatch) pause() {
 }
 
 func (s *stopwatch) resume() {
-	if s == nil {
-		return
-	}
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	s.resumeLocked()
@@ -62,9 +55,6 @@ func (s *stopwatch) setElapsed(elapsed time.Duration) {
 // stop must come before the attempt's end, and gives the facts to end it with. If time ran out and
 // most of it was excused, that is no more than a caller's giving up.
 func (s *stopwatch) stop(told facts) facts {
-	if s == nil {
-		return told
-	}
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	s.resumeLocked()
@@ -76,4 +66,33 @@ func (s *stopwatch) stop(told facts) facts {
 		return cancelled
 	}
 	return told
+}
+
+// A watchedBody is the body of a request. The time that its sender takes is excused, and a failure to
+// read it is not the fault of the work that it is sent to.
+type watchedBody struct {
+	io.ReadCloser
+	watch *stopwatch
+	// isOver holds once the body says no more of how the attempt goes.
+	isOver, hasFailed atomic.Bool
+}
+
+func (b *watchedBody) Read(buffer []byte) (int, error) {
+	if b.isOver.Load() {
+		return b.ReadCloser.Read(buffer)
+	}
+	b.watch.pause()
+	count, err := b.ReadCloser.Read(buffer)
+	if !b.isOver.Load() {
+		b.watch.resume()
+		if err != nil && err != io.EOF {
+			b.hasFailed.Store(true)
+		}
+	}
+	return count, err
+}
+
+func (b *watchedBody) Close() error {
+	b.isOver.Store(true)
+	return b.ReadCloser.Close()
 }

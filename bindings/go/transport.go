@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync"
 )
 
@@ -95,12 +96,19 @@ func (t *Transport) send(
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	watch, ctx := newStopwatch(a), a.ctx
+	watch, ctx := new(stopwatch), a.ctx
+	watch.start(a)
 	if pooling, isPlain := base.(*http.Transport); isPlain && pooling.MaxConnsPerHost > 0 {
 		ctx = httptrace.WithClientTrace(ctx, pauseWhileQueued(watch))
 	}
 	sent := request.WithContext(ctx)
 	sent.Body = body
+	var upload *watchedBody
+	// A body that can be had again is in memory, and a file is left to sendfile.
+	if hasBody(request) && request.GetBody == nil && !isFile(body) {
+		upload = &watchedBody{ReadCloser: body, watch: watch}
+		sent.Body = upload
+	}
 
 	// This stands if Base panics.
 	told, isStreaming := report{facts: raised}, false
@@ -111,9 +119,17 @@ func (t *Transport) send(
 		}
 	}()
 	mayRepeat := t.mayRepeat(request)
-	if response, err = base.RoundTrip(sent); err != nil {
+	response, err = base.RoundTrip(sent)
+	if upload != nil {
+		upload.isOver.Store(true)
+	}
+	if err != nil {
 		told.facts, err = a.explain(err)
-		told.facts |= flag(mayRepeat, safeToRetry)
+		if told.facts == raised && (upload != nil && upload.hasFailed.Load() || isMalformed(err)) {
+			told.facts = ignored
+		} else {
+			told.facts |= flag(mayRepeat, safeToRetry)
+		}
 		return nil, next, err
 	}
 	// http.Client forgives a nil body in a RoundTripper, and mocks rely on that.
@@ -148,6 +164,13 @@ func (t *Transport) send(
 		response.Body = guarded
 	}
 	return response, next, nil
+}
+
+// isMalformed reports whether net/http would not send a request as it is. Those errors have no types.
+func isMalformed(err error) bool {
+	text := err.Error()
+	return strings.HasPrefix(text, "net/http: invalid ") || strings.HasPrefix(text, "unsupported protocol scheme") ||
+		strings.Contains(text, "http: ContentLength=") || strings.Contains(text, "control character in Request.URL")
 }
 
 // A statusError stands for a response that was dropped for a retry, should none follow.

@@ -71,7 +71,7 @@ pub fn is_idempotent(method: &[u8]) -> bool {
 }
 
 /// The resources that rules for inbound calls name and that are spelled like a route: a path, with
-/// or without a method before it. Each is given once, in order.
+/// or without a method before it, or `http`, which stands for any. Each is given once, in order.
 pub fn named_routes(rules: &[Rule]) -> Vec<&str> {
     let names =
         rules.iter().filter(|rule| !rule.outbound_only).flat_map(|rule| match &rule.target {
@@ -81,6 +81,7 @@ pub fn named_routes(rules: &[Rule]) -> Vec<&str> {
     let is_route = |name: &&str| {
         name.trim_start_matches(|c: char| c.is_ascii_uppercase()).starts_with(" /")
             || name.starts_with('/')
+            || *name == "http"
     };
     names.map(String::as_str).filter(is_route).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -30,7 +30,6 @@ var frameworks = map[string]framework{
 	"chi": {
 		func(engine *resilience.Engine, options resilience.MiddlewareOptions, all routes) http.Handler {
 			router := chi.NewRouter()
-			options.Router = router
 			router.Use(engine.Middleware(&options))
 			return addToChi(router, all)
 		},

@@ -94,6 +94,12 @@ func TestTheResourceThatIsChargedIsTheRouteWhoseHandlerRan(t *testing.T) {
 		outer.Handle("/", newMux(r))
 		return e.Middleware(&o)(outer)
 	}, frameworks["mux"].nameOf}
+	all["mux behind StripPrefix"] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
+		guarded := e.Middleware(&o)(http.StripPrefix("/v1", newMux(r)))
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			guarded.ServeHTTP(w, httptest.NewRequest(r.Method, "/v1"+r.RequestURI, nil))
+		})
+	}, frameworks["mux"].nameOf}
 	all["mux, hidden"] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
 		return e.Middleware(&o)(hide(newMux(r)))
 	}, frameworks["mux"].nameOf}
@@ -133,7 +139,6 @@ func TestTheResourceThatIsChargedIsTheRouteWhoseHandlerRan(t *testing.T) {
 }
 
 func TestALimitHoldsHoweverTheRouterIsWrapped(t *testing.T) {
-	type middleware = func(http.Handler) http.Handler
 	whole, rest := routes{"/api/items/{id}": say("item")}, routes{"/items/{id}": say("item")}
 	under := func(handler http.Handler) http.Handler {
 		outer := http.NewServeMux()
