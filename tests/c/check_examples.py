@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,7 @@ class Server(unittest.TestCase):
         with serving(
             "[[limit]]\nresource='hello'\nrate='20/h'\nper='key'\nmessage='Slow down.'"
         ) as port:
+            start = time.monotonic()
             _, first, _ = get(port, "/")
             # The others must take over, and must know of the call that this one admitted.
             os.kill(int(first["X-Worker"]), signal.SIGSTOP)
@@ -51,7 +53,9 @@ class Server(unittest.TestCase):
             self.assertEqual(statuses, {200: 19, 429: 40})
             _, headers, body = get(port, "/")
             self.assertNotEqual(headers["X-Worker"], first["X-Worker"])
-            self.assertTrue(0 < int(headers["Retry-After"]) <= 180)
+            # A sliding window has room again an hour after the calls that filled it.
+            self.assertLessEqual(int(headers["Retry-After"]), 3600)
+            self.assertGreaterEqual(int(headers["Retry-After"]), 3600 - (time.monotonic() - start))
             self.assertEqual(body, "Slow down.\n")
             self.assertIn('resource="hello"', get(port, "/metrics")[2])
 

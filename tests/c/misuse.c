@@ -145,6 +145,9 @@ static void every_exit_gives(rsl_guard *guard, rsl_permit permit, rsl_status sta
     EQUAL(rsl_guard_wait_quick(guard, short_permit), status);
     EQUAL(rsl_guard_timeout_quick(guard, short_permit), status);
     EQUAL(rsl_guard_lengthen_quick(guard, short_permit), status);
+    EQUAL(rsl_guard_push_back(guard, permit, 0), status);
+    EQUAL(rsl_guard_push_back_quick(guard, short_permit, 0), status);
+    EQUAL(rsl_guard_charge(guard, permit, NULL, 2), status);
 }
 
 static void every_call_gives(rsl_guard *guard, const rsl_call *call, rsl_status status) {
@@ -154,6 +157,10 @@ static void every_call_gives(rsl_guard *guard, const rsl_call *call, rsl_status 
     EQUAL(rsl_guard_allow(guard, call, NULL), status);
     EQUAL(rsl_guard_enter_call_quick(guard, call), status);
     EQUAL(rsl_guard_allow_call_quick(guard, call), status);
+    EQUAL(rsl_guard_charge(guard, 1, call, 2), status);
+    EQUAL(rsl_guard_reset(guard, call), status);
+    EQUAL(rsl_guard_quota(guard, call, 0, &(rsl_quota){0}), status);
+    EQUAL(rsl_guard_quota_headers(guard, call, 0, 0, RSL_HEADERS_IETF, &(rsl_headers){0}), status);
 }
 
 static void every_use_of_an_engine_gives(rsl_engine *engine, rsl_guard *guard, rsl_status status) {
@@ -173,6 +180,8 @@ static void every_use_of_an_engine_gives(rsl_engine *engine, rsl_guard *guard, r
     EQUAL(rsl_guard_force(guard, RSL_FORCE_OPEN, NULL), status);
     EQUAL(rsl_guard_stats(guard, &stats, NULL), status);
     EQUAL(rsl_guard_quantile(guard, 0.5, &number, NULL), status);
+    EQUAL(rsl_guard_histogram(guard, (rsl_histogram_bucket[RSL_HISTOGRAM_BUCKETS]){{0}}, NULL), status);
+    EQUAL(rsl_http_named_routes(engine, &text, NULL), status);
     EQUAL(rsl_engine_load_files(engine, NONE, NULL, 0, NONE, NULL), status);
     EQUAL(rsl_engine_load_text(engine, NONE, rsl_str("[]"), NONE, NULL), status);
     EQUAL(rsl_engine_rules(engine, NONE, &text, NULL), status);
@@ -287,6 +296,9 @@ static void an_engine_checks_its_other_arguments(void) {
     call.key_count = 1;
     call.origin = LOST;
     every_call_gives(f.guard, &call, RSL_ERROR_NULL);
+    call = rsl_default_call();
+    call.priority = RSL_PRIORITY_LOW + 1;
+    every_call_gives(f.guard, &call, RSL_ERROR_ENUM);
     EQUAL(stats_of(f).admitted, 0);
 
     rsl_permit permit = admit(f);
@@ -304,6 +316,60 @@ static void an_engine_checks_its_other_arguments(void) {
     every_use_of_an_engine_gives(f.engine, f.guard, RSL_ERROR_CLOSED);
     every_exit_gives(f.guard, permit, RSL_ERROR_CLOSED);
     finish(f);
+}
+
+static void quotas_and_priorities_check_their_arguments(void) {
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='5/s'");
+    rsl_quota quota;
+    rsl_headers headers;
+    IS_NULL(rsl_guard_quota(f.guard, NULL, 0, NULL));
+    IS_NULL(rsl_guard_quota_headers(f.guard, NULL, 0, 0, RSL_HEADERS_IETF, NULL));
+    IS_ENUM(rsl_guard_quota_headers(f.guard, NULL, 0, 0, 0, &headers));
+    IS_ENUM(rsl_guard_quota_headers(f.guard, NULL, 0, 0, 4, &headers));
+    EQUAL(rsl_guard_reset(f.guard, NULL), RSL_NOT_FOUND);
+    EQUAL(rsl_guard_charge(f.guard, UINT64_MAX, NULL, UINT32_MAX), RSL_ERROR_FOREIGN);
+    EQUAL(rsl_guard_push_back(f.guard, UINT64_MAX, RSL_NEVER), RSL_ERROR_FOREIGN);
+    EQUAL(rsl_guard_push_back_quick(f.guard, -1, RSL_NEVER), RSL_ERROR_STALE);
+    OK(rsl_guard_quota(f.guard, NULL, UINT32_MAX, &quota));
+    EQUAL(quota.remaining, 5);
+
+    IS_ENUM(rsl_thread_set_priority(-1));
+    IS_ENUM(rsl_thread_set_priority(RSL_PRIORITY_LOW + 1));
+    EQUAL(rsl_thread_set_priority(RSL_PRIORITY_INHERITED), RSL_PRIORITY_NORMAL);
+    IS_NULL(rsl_http_named_routes(f.engine, NULL, NULL));
+    finish(f);
+}
+
+static void http_checks_its_arguments(void) {
+    static char text[2048];
+    char name[RSL_NAME_SIZE], client[RSL_HTTP_KEY_SIZE];
+    rsl_http_response response;
+    rsl_http_proxies *proxies;
+    memset(text, 'a', sizeof text);
+    IS_NULL(rsl_http_proxies_new(rsl_str("private"), NULL, NULL));
+    IS_NULL(rsl_http_proxies_new(LOST, &proxies, NULL));
+    EQUAL(rsl_http_proxies_new(rsl_str("10.0.0.0/33"), &proxies, NULL), RSL_ERROR_INVALID);
+    CHECK(!proxies);
+    rsl_http_proxies_free(NULL);
+
+    IS_NULL(rsl_http_client_key(NULL, NULL, 1, NULL, 0, client));
+    IS_NULL(rsl_http_client_key(NULL, "::1", 3, NULL, 1, client));
+    IS_NULL(rsl_http_client_key(NULL, "::1", 3, NULL, 0, NULL));
+    EQUAL(rsl_http_client_key(NULL, text, sizeof text, NULL, 0, client), RSL_HTTP_KEY_SIZE);
+
+    IS_NULL(rsl_http_host(NULL, 1, "a", 1, name));
+    IS_NULL(rsl_http_host("http", 4, NULL, 1, name));
+    IS_NULL(rsl_http_host("http", 4, "a", 1, NULL));
+    EQUAL(rsl_http_host("http", 4, "\xff", 1, name), RSL_ERROR_INVALID);
+    EQUAL(rsl_http_host("http", 4, text, RSL_NAME_SIZE, name), RSL_ERROR_INVALID);
+
+    IS_NULL(rsl_http_refusal(RSL_REFUSED_LIMIT, 0, NULL, 0, NULL));
+    IS_NULL(rsl_http_refusal(RSL_REFUSED_LIMIT, 0, NULL, 1, &response));
+    IS_ENUM(rsl_http_refusal(RSL_OK, 0, NULL, 0, &response));
+    IS_ENUM(rsl_http_refusal(INT32_MAX, 0, NULL, 0, &response));
+    EQUAL(rsl_http_refusal(RSL_REFUSED_LIMIT, 0, "\xff", 1, &response), RSL_ERROR_INVALID);
+    EQUAL(rsl_http_refusal(RSL_REFUSED_LIMIT, 0, text, sizeof text, &response), RSL_ERROR_INVALID);
+    IS_NULL(rsl_http_timed_out(NULL));
 }
 
 static void options_can_grow(void) {
@@ -335,6 +401,15 @@ static void any_number_has_an_answer(void) {
     IS_ENUM(rsl_http_status(RSL_OK));
     CHECK(!rsl_http_is_failure(500 + 65536) && !rsl_http_is_retryable(-1));
     CHECK(!rsl_http_is_idempotent(LOST));
+    CHECK(!rsl_http_is_overload(429 + 65536));
+    EQUAL(rsl_http_outcome(500 + 65536), RSL_SUCCESS);
+    EQUAL(rsl_http_retry_after_ns(NULL, 1, NULL, 1), 0);
+    EQUAL(rsl_http_retry_after_ns("-1", 2, NULL, 0), 0);
+    EQUAL(rsl_http_retry_after_ns("2", 1, "\xff", 1), 2 * SECOND);
+    const int32_t unavailable = 14;
+    EQUAL(rsl_grpc_code(INT32_MIN), unavailable);
+    EQUAL(rsl_grpc_outcome(unavailable + 256), RSL_SUCCESS);
+    CHECK(!rsl_grpc_is_overload(unavailable + 256) && !rsl_grpc_is_retryable(-1, -1));
     EQUAL(rsl_http_retry_after_seconds(RSL_NEVER - 1), RSL_NEVER / SECOND + 1);
     EQUAL(rsl_backoff_ns(RSL_NEVER, SECOND, 0), SECOND);
     EQUAL(rsl_backoff_jittered_ns(0, 0, 0, RSL_NEVER), 0);
@@ -356,6 +431,8 @@ int main(void) {
     no_handle_is_an_error();
     attempts_and_waiters_check_their_arguments();
     an_engine_checks_its_other_arguments();
+    quotas_and_priorities_check_their_arguments();
+    http_checks_its_arguments();
     options_can_grow();
     any_number_has_an_answer();
 }
