@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -156,3 +157,24 @@ def test_a_client_that_leaves_before_its_answer_is_no_success(pair, tmp_path):
         engine.guard("release").allow()
         eventually(lambda: not guard.stats().in_flight)
         assert counts(guard) == {"cancelled": 1}
+
+
+STREAM_APP = """
+import flask, resilience, resilience.flask
+engine = resilience.Engine([resilience.Rule("limit", resource="rows", rate="0/s")])
+rows = engine.guard("rows")(lambda: (yield "row"))
+app = flask.Flask("site")
+app.get("/")(lambda: (rows(), {"Content-Encoding": "gzip"}))
+resilience.flask.protect(app, engine)
+"""
+
+
+def test_a_refusal_keeps_no_header_of_the_stream_that_it_replaces(tmp_path):
+    (tmp_path / "site_.py").write_text(STREAM_APP)
+    with serving("gunicorn --bind fd://{fd} site_:app", tmp_path) as port:
+        connection = HTTPConnection("127.0.0.1", port)
+        connection.request("GET", "/")
+        with connection.getresponse() as response:
+            assert (response.status, response.getheader("Content-Encoding")) == (429, None)
+            assert response.getheader("Content-Type") == "application/problem+json"
+        connection.close()

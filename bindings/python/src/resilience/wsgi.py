@@ -111,6 +111,10 @@ class _Exchange(Visit):
 
     def send(self, response: Response, *error: Any, **named: Any) -> list[bytes]:
         line = f"{response.status} {responses.get(response.status, 'Refused')}"
+        server: Any = getattr(self._start_response, "__self__", None)
+        if type(server).__module__ == "gunicorn.http.wsgi" and not server.headers_sent:
+            # It would add these headers to those of the response that they replace.
+            server.headers.clear()
         self._start_response(line, list(response.headers), *error, **named)
         return [response.body]
 
