@@ -219,15 +219,14 @@ private:
     }
 
     void failed(Run &run, rsl_permit permit, const Error &error) const noexcept {
+        const uint64_t retry_after_ns = detail::to_ns(error.retry_after().value_or(Duration::zero()));
         switch (error.kind()) {
         case Error::Kind::ignored: return end_attempt(run, permit, RSL_END_IGNORED, 0);
         case Error::Kind::refused: return end_attempt(run, permit, RSL_END_INNER_REFUSAL, 0);
-        case Error::Kind::retryable:
-            return end_attempt(run, permit, RSL_END_RAISED | RSL_SAFE_TO_RETRY,
-                               detail::to_ns(error.retry_after().value_or(Duration::zero())));
+        case Error::Kind::retryable: return end_attempt(run, permit, error.ending_ | RSL_SAFE_TO_RETRY, retry_after_ns);
         case Error::Kind::failed:
         case Error::Kind::deadline:
-        case Error::Kind::library: return end_attempt(run, permit, RSL_END_RAISED, 0);
+        case Error::Kind::library: return end_attempt(run, permit, error.ending_, retry_after_ns);
         }
     }
 
@@ -240,7 +239,12 @@ private:
         try {
             return detail::result_of_calling<WorkResult<Work>>(work, attempt);
         } catch (const Error &thrown) {
-            return thrown.kind() == Error::Kind::refused ? thrown : caught<RetryOn...>(thrown);
+            if (thrown.kind() == Error::Kind::refused || thrown.kind() == Error::Kind::ignored) return thrown;
+            // That an inner call is safe to repeat says nothing of the work around it.
+            Error error = caught<RetryOn...>(thrown);
+            if (error.ending_ == RSL_END_RAISED) error.ending_ = thrown.ending_;
+            error.retry_after_ns_ = thrown.retry_after_ns_;
+            return error;
         } catch (const std::exception &thrown) {
             return caught<RetryOn...>(thrown);
         }
@@ -253,7 +257,25 @@ private:
     template <class... RetryOn>
     static Error caught(const std::exception &thrown) {
         const auto kind = (is_handling<RetryOn>() || ...) ? Error::Kind::retryable : Error::Kind::failed;
-        return Error(kind, thrown.what(), std::current_exception());
+        Error error(kind, thrown.what(), std::current_exception());
+        if (holds_refusal(error.thrown())) error.ending_ = RSL_END_INNER_REFUSAL;
+        return error;
+    }
+
+    // Whether an exception is a refusal, or was put around one by std::throw_with_nested.
+    static bool holds_refusal(std::exception_ptr thrown) noexcept {
+        while (thrown) {
+            try {
+                std::rethrow_exception(thrown);
+            } catch (const std::nested_exception &wrapper) {
+                thrown = wrapper.nested_ptr();
+            } catch (const Error &error) {
+                return error.kind() == Error::Kind::refused;
+            } catch (...) {
+                return false;
+            }
+        }
+        return false;
     }
 
     // Rethrowing tells the type without RTTI, which some programs switch off.

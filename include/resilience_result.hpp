@@ -61,6 +61,13 @@ public:
         if (retry_after) error.retry_after_ns_ = detail::to_ns(*retry_after);
         return error;
     }
+    // A working server asked for fewer calls, as with 429, and did nothing. It is retryable, but
+    // counts as neutral, and tells any throttle.
+    static Error declined(std::string message, std::optional<Duration> retry_after = {}) {
+        Error error = retryable(std::move(message), retry_after);
+        error.ending_ = RSL_END_DECLINED | RSL_PUSHED_BACK;
+        return error;
+    }
 
     // From a status of the C API, with the verdict of a refusal.
     explicit Error(rsl_status status, const rsl_verdict &verdict = {0, 0, 0, RSL_NEVER, 0}) noexcept
@@ -118,6 +125,8 @@ private:
     Kind kind_;
     rsl_status status_ = RSL_OK;
     uint32_t rule_ = 0;
+    // How an error of the kind failed or retryable counts.
+    rsl_facts ending_ = RSL_END_RAISED;
     uint64_t retry_after_ns_ = RSL_NEVER;
     std::shared_ptr<const Cause> cause_;
 };

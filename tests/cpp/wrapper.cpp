@@ -123,6 +123,15 @@ void only_errors_named_as_safe_are_retried() {
     EQUAL(attempts, 1);
 }
 
+void a_server_that_declines_is_retried_and_throttled_but_opens_no_breaker() {
+    World w(RETRY + std::string("[[breaker]]\nresource='r'\nconsecutive_errors=1\n[[throttle]]\nresource='r'"));
+    const auto work = [](auto &) -> Result<int> { return Error::declined("429", 15min); };
+    EQUAL(w.guard.call(work, [](auto &) { return 7; }).value(), 7);
+    CHECK(w.clock.now() == 35min && w.stats().cancelled == 3 && !w.stats().failed);
+    const Error refusal = w.guard.enter().error();
+    CHECK(refusal.status() == RSL_REFUSED_THROTTLE && refusal.retry_after() == 15min);
+}
+
 void a_refusal_gets_the_fallback_and_no_retry() {
     World w(RETRY + std::string("[[breaker]]\nresource='r'\nerror_count=1"));
     CHECK(w.guard.force(RSL_FORCE_OPEN));
@@ -216,7 +225,24 @@ void an_inner_refusal_that_is_thrown_is_neutral() {
     World w("[[bulkhead]]\nresource='inner'\nmax=0");
     const auto work = [&](auto &) { w.engine.guard("inner")->enter()->succeed(); };
     EQUAL(w.guard.call(work).error().status(), RSL_REFUSED_BULKHEAD);
-    CHECK(w.stats().cancelled == 1 && !w.stats().failed);
+    const auto wrapping = [&](auto &attempt) {
+        try {
+            work(attempt);
+        } catch (...) {
+            std::throw_with_nested(std::range_error("no price"));
+        }
+    };
+    CHECK(throws<std::range_error>([&] { w.guard.call(wrapping).value(); }));
+    CHECK(w.stats().cancelled == 2 && !w.stats().failed);
+}
+
+void a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry() {
+    World w(RETRY);
+    const auto throwing = [](Error error) { return [error](auto &) { Result<>(error).value(); }; };
+    CHECK(w.guard.call(throwing(Error::ignored("404")), [](auto &) {}).error().kind() == Kind::ignored);
+    CHECK(!w.guard.call(throwing(Error::declined("429"))) && !w.guard.call(throwing(Error::retryable("reset"))));
+    CHECK(w.stats().cancelled == 2 && w.stats().failed == 1 && !w.stats().retries);
+    CHECK(!w.guard.call<Error>(throwing(Error::declined("429", 30min))) && w.clock.now() == 1h);
 }
 #endif
 
@@ -228,6 +254,7 @@ int main() {
     a_call_carries_its_details();
     a_quota_is_seen_charged_and_reset();
     only_errors_named_as_safe_are_retried();
+    a_server_that_declines_is_retried_and_throttled_but_opens_no_breaker();
     a_refusal_gets_the_fallback_and_no_retry();
     the_work_gets_its_deadline();
     calls_wait_for_a_seat_and_enter_does_not();
@@ -236,5 +263,6 @@ int main() {
     exceptions_are_failures();
     only_an_exception_thrown_after_a_permit_was_made_fails_it();
     an_inner_refusal_that_is_thrown_is_neutral();
+    a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry();
 #endif
 }

@@ -37,6 +37,20 @@ fn only_errors_named_as_safe_are_retried() {
 }
 
 #[test]
+fn a_server_that_declines_is_retried_and_throttled_but_opens_no_breaker() {
+    let (_, a, clock) = manual(&format!(
+        "{RETRY} [[breaker]]; resource='a'; consecutive_errors=1; [[throttle]]; resource='a'"
+    ));
+    let call = a.call().declined_on(|error| *error == "429").retry_on(|_| true);
+    let call = call.fallback(|_| Ok(7));
+    assert_eq!((describe(call.run(|_| Err("429"))), clock.now()), ("7".into(), ms(7000)));
+    assert_eq!((count(&a, Counter::Cancelled), count(&a, Counter::Failed)), (4, 0));
+    let once = a.call().declined_on(|_| true);
+    let refusal = (0..200).map(|_| describe(once.run(|_| Err("429")))).find(|end| end != "429");
+    assert_eq!(refusal, Some(Reason::Throttle.to_string()));
+}
+
+#[test]
 fn an_hour_of_backoff_runs_at_once_on_a_manual_clock() {
     let (_, a, clock) =
         manual("[[retry]]; resource='a'; attempts=61; backoff='1min'; jitter=false");

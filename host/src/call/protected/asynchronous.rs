@@ -37,6 +37,7 @@ impl Guard {
             has_fallback: false,
             is_safe_to_retry: Box::new(|_| false),
             is_ignored: Box::new(|_| false),
+            is_declined: Box::new(|_| false),
             retry_after: Box::new(|_| None),
             describe: |_| String::new(),
         };
@@ -80,6 +81,12 @@ impl<'a, T, E> AsyncProtected<'a, T, E> {
     /// Names the errors that say nothing of the dependency.
     pub fn ignore(mut self, is_ignored: impl Fn(&E) -> bool + Send + Sync + 'a) -> Self {
         self.terms.is_ignored = Box::new(is_ignored);
+        self
+    }
+
+    /// Names the errors by which a working server asks for fewer calls, such as 429.
+    pub fn declined_on(mut self, is_declined: impl Fn(&E) -> bool + Send + Sync + 'a) -> Self {
+        self.terms.is_declined = Box::new(is_declined);
         self
     }
 

@@ -34,6 +34,7 @@ impl Guard {
             has_fallback: false,
             is_safe_to_retry: Box::new(|_| false),
             is_ignored: Box::new(|_| false),
+            is_declined: Box::new(|_| false),
             retry_after: Box::new(|_| None),
             describe: |_| String::new(),
         };
@@ -91,6 +92,13 @@ impl<'a, T, E> Protected<'a, T, E> {
     /// neutral and go straight to the caller, with no retry and no fallback.
     pub fn ignore(mut self, is_ignored: impl Fn(&E) -> bool + 'a) -> Self {
         self.terms.is_ignored = Box::new(is_ignored);
+        self
+    }
+
+    /// Names the errors by which a working server asks for fewer calls, such as 429. They count as
+    /// neutral and tell any throttle. Retries and the fallback follow as for other errors.
+    pub fn declined_on(mut self, is_declined: impl Fn(&E) -> bool + 'a) -> Self {
+        self.terms.is_declined = Box::new(is_declined);
         self
     }
 

@@ -15,6 +15,7 @@ pub(super) struct Terms<E, Test: ?Sized, Read: ?Sized> {
     pub(super) has_fallback: bool,
     pub(super) is_safe_to_retry: Box<Test>,
     pub(super) is_ignored: Box<Test>,
+    pub(super) is_declined: Box<Test>,
     pub(super) retry_after: Box<Read>,
     /// Set along with `is_safe_to_retry`, so that only errors that are retried need be `Debug`.
     pub(super) describe: fn(&E) -> String,
@@ -91,10 +92,12 @@ where
         if holds_refusal {
             return self.facts(Ending::InnerRefusal);
         }
+        let is_declined = (self.terms.is_declined)(error);
         Facts {
             is_safe_to_retry: (self.terms.is_safe_to_retry)(error),
+            is_pushed_back: is_declined,
             retry_after_ns: (self.terms.retry_after)(error).map_or(0, as_ns),
-            ..self.facts(Ending::Raised)
+            ..self.facts(if is_declined { Ending::Declined } else { Ending::Raised })
         }
     }
 
