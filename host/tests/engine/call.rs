@@ -242,7 +242,7 @@ fn a_pool_keeps_its_thread_when_abandoned_work_panics_as_it_is_dropped() {
 }
 
 #[test]
-fn y2_a_timeout_frees_the_caller_and_not_the_seat() {
+fn a_timeout_frees_the_caller_and_not_the_seat() {
     let (_, a, clock) = manual(&format!("{TIMEOUT} [[bulkhead]]; resource='a'; max=1"));
     let hanging = Hanging::default();
     let gate = hanging.gate.write().unwrap();

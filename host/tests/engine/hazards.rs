@@ -10,7 +10,7 @@ use crate::support::*;
 const BREAKER: &str = "[[breaker]]; resource='a'; consecutive_errors=1;";
 
 #[test]
-fn b1_another_rule_does_not_use_up_a_probe() {
+fn another_rule_does_not_use_up_a_probe() {
     let (_, a, clock) = manual(&format!("{BREAKER} open_for='10s'; {BREAKER} open_for='20s'"));
     a.enter().unwrap().fail();
     clock.set(ms(11_000));
@@ -22,7 +22,7 @@ fn b1_another_rule_does_not_use_up_a_probe() {
 }
 
 #[test]
-fn b2_a_probe_with_no_verdict_makes_way() {
+fn a_probe_with_no_verdict_makes_way() {
     let (_, a, clock) = manual(&format!("{BREAKER} open_for='5s'; probe_timeout='2s'"));
     a.enter().unwrap().fail();
     clock.set(ms(5000));
@@ -39,7 +39,7 @@ fn b2_a_probe_with_no_verdict_makes_way() {
 }
 
 #[test]
-fn b3_an_old_call_decides_no_new_state() {
+fn an_old_call_decides_no_new_state() {
     let (_, a, clock) = manual(&format!("{BREAKER} open_for='5s'"));
     let [trips, x, y, z] = [(); 4].map(|()| a.enter().unwrap());
     let state = || a.stats().unwrap().breaker.unwrap();
@@ -58,7 +58,7 @@ fn b3_an_old_call_decides_no_new_state() {
 }
 
 #[test]
-fn n1_a_second_release_changes_nothing() {
+fn a_second_release_changes_nothing() {
     let text = "[[bulkhead]]; resource='a'; max=2";
     let (_, a, _) = manual(text);
     let p = a.enter().unwrap().into_id();
@@ -69,7 +69,7 @@ fn n1_a_second_release_changes_nothing() {
 }
 
 #[test]
-fn n2_refused_calls_drain_no_other_limit() {
+fn refused_calls_drain_no_other_limit() {
     let shared = "[[limit]]; resource='a'; rate='10/min';";
     let keyed = "[[limit]]; resource='a'; rate='2/min'; per='key';";
     for text in [format!("{shared}{keyed}"), format!("{keyed}{shared}")] {
@@ -81,7 +81,7 @@ fn n2_refused_calls_drain_no_other_limit() {
 }
 
 #[test]
-fn l1_a_reload_leaves_a_breaker_open() {
+fn a_reload_leaves_a_breaker_open() {
     let text = format!("{BREAKER} open_for='30s';");
     let (engine, a, clock) = manual(&text);
     a.enter().unwrap().fail();
@@ -94,7 +94,7 @@ fn l1_a_reload_leaves_a_breaker_open() {
 }
 
 #[test]
-fn l2_a_higher_rate_refuses_no_more() {
+fn a_higher_rate_refuses_no_more() {
     let (engine, a, clock) = manual("[[limit]]; resource='a'; rate='0.5/s'; burst=16");
     assert_eq!(passes(&a, 3), 3);
     reload(&engine, "[[limit]]; resource='a'; rate='50/s'; burst=16");
@@ -104,7 +104,7 @@ fn l2_a_higher_rate_refuses_no_more() {
 }
 
 #[test]
-fn k1_a_flood_of_keys_resets_no_hot_key() {
+fn a_flood_of_keys_resets_no_hot_key() {
     let text = "[[limit]]; resource='a'; rate='5/s'; per='key'";
     let (engine, clock) = sized(text, Capacities { keys: 1024, ..SMALL });
     let a = engine.guard("a").unwrap();
@@ -122,7 +122,7 @@ fn k1_a_flood_of_keys_resets_no_hot_key() {
 }
 
 #[test]
-fn k2_a_key_in_use_is_never_removed() {
+fn a_key_in_use_is_never_removed() {
     let (engine, _) = sized("[[bulkhead]]; resource='a'; max=1; per='key'", SMALL);
     let (a, call) = (engine.guard("a").unwrap(), || Call::new().key("K"));
     std::thread::scope(|scope| {
@@ -142,7 +142,7 @@ fn k2_a_key_in_use_is_never_removed() {
 }
 
 #[test]
-fn r1_racing_threads_get_exactly_what_there_is() {
+fn racing_threads_get_exactly_what_there_is() {
     let cases = [
         ("[[bulkhead]]; resource='a'; max=4", 4),
         ("[[limit]]; resource='a'; rate='1/s'; burst=10", 10),
@@ -165,7 +165,7 @@ fn r1_racing_threads_get_exactly_what_there_is() {
 }
 
 #[test]
-fn c2_a_clock_that_steps_back_makes_no_tokens() {
+fn a_clock_that_steps_back_makes_no_tokens() {
     let (_, a, clock) = manual("[[limit]]; resource='a'; rate='10/s'; burst=10");
     clock.set(ms(3_600_000));
     assert!(a.allow());

@@ -33,7 +33,7 @@ const HOST_BEFORE: (&str, &str) = ("proc/stat", "cpu  100 0 0 900 0 0 0 0 0 0\n"
 const HOST_AFTER: (&str, &str) = ("proc/stat", "cpu  225 0 0 7175 0 0 0 0 0 0\n");
 
 #[test]
-fn t2_cpu_is_a_share_of_the_quota() {
+fn cpu_is_a_share_of_the_quota() {
     let v2 = |max, used| {
         let before = [
             HOST_BEFORE,
@@ -138,7 +138,7 @@ fn with_dial(text: &str) -> (resilience::Guard, ManualClock, Arc<Dial>) {
 }
 
 #[test]
-fn b4_shedding_on_cpu_does_not_swing() {
+fn shedding_on_cpu_does_not_swing() {
     let (a, clock, cpu) = with_dial("[system]; max_cpu=0.8");
     for second in 0..60 {
         let call = |_| {

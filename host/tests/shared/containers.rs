@@ -10,7 +10,7 @@ use crate::process::*;
 use crate::support::*;
 
 #[test]
-fn t1_owners_with_the_same_pid_are_told_apart() {
+fn owners_with_the_same_pid_are_told_apart() {
     match role().as_deref() {
         None => drop(assert_passes(again(&[], "host"))),
         Some("host") => two_containers_and_a_restart(),

@@ -85,7 +85,7 @@ fn a_segment_from_an_earlier_boot_starts_afresh_unless_it_is_in_use() {
 }
 
 #[test]
-fn t3_a_small_tmpfs_is_an_error_at_creation() {
+fn a_small_tmpfs_is_an_error_at_creation() {
     isolated(|| {
         mount(&["-t", "tmpfs", "-o", "size=64k", "tmpfs"], "/dev/shm");
         assert_says(Options::new().shared("large").open(), "No space left");
@@ -94,7 +94,7 @@ fn t3_a_small_tmpfs_is_an_error_at_creation() {
 }
 
 #[test]
-fn t3_users_share_a_segment_only_through_a_group_whatever_the_umask() {
+fn users_share_a_segment_only_through_a_group_whatever_the_umask() {
     isolated(|| {
         mount(&["-t", "tmpfs", "tmpfs"], "/dev/shm");
         // SAFETY: the call takes only a number.
@@ -122,7 +122,7 @@ fn t3_users_share_a_segment_only_through_a_group_whatever_the_umask() {
 }
 
 #[test]
-fn t3_processes_carry_on_after_the_file_is_deleted_and_say_so() {
+fn processes_carry_on_after_the_file_is_deleted_and_say_so() {
     if role().is_none() {
         let output = assert_passes(again(&[], "deleted"));
         // Once in the parent, and once in the child.

@@ -31,7 +31,7 @@ fn fork_under_load(engine: &Engine, in_child: impl Fn() + Sync) {
 }
 
 #[test]
-fn p2_a_child_is_a_new_owner_of_a_shared_engine() {
+fn a_child_is_a_new_owner_of_a_shared_engine() {
     let place = Place::new();
     let (engine, a) = place.open(RULES);
     let paced = engine.guard("paced").unwrap();

@@ -76,7 +76,7 @@ fn a_reload_reaches_all_and_a_recycled_worker_does_not_undo_it() {
 }
 
 #[test]
-fn p1_a_dead_owners_permits_come_back_once() {
+fn a_dead_owners_permits_come_back_once() {
     let place = Place::new();
     let (_, a) = place.open(FOUR_SEATS);
     let _own = a.enter().unwrap();

@@ -71,7 +71,7 @@ fn check_every_state(place: &Place, act: impl Fn(&Guard), check: impl Fn(&Guard)
 }
 
 #[test]
-fn p1_a_death_anywhere_in_a_call_loses_no_seat() {
+fn a_death_anywhere_in_a_call_loses_no_seat() {
     let (place, call) = (Place::new(), || Call::new().key("k"));
     let text = "[[bulkhead]]; resource='a'; max=3; [[bulkhead]]; resource='a'; max=2; per='key';
         [[breaker]]; resource='a'; error_count=9";
