@@ -108,13 +108,18 @@ pub fn busy_share(command: &Path) -> Fallible<f64> {
         (run_until(WARMING)?, run_until(WARMING + MEASURED)?);
     let [saturated, quiet, keyed] =
         [0, 1, 2].map(|at| [0, 1].map(|it| after[at][it] - before[at][it]));
+    let of_rate = saturated[1] / (to - from) / (SATURATED * RATE_PER_SECOND) as f64;
     println!(
         "saturated limits admitted {:.1}% of their rate, the others {:.2}% of their calls, and keys \
          {:.2}%; Redis holds {:.1} MB",
-        100.0 * saturated[1] / (to - from) / (SATURATED * RATE_PER_SECOND) as f64,
+        100.0 * of_rate,
         100.0 * quiet[1] / quiet[0],
         100.0 * keyed[1] / keyed[0],
         server_figure(&port, "used_memory")? / 1e6,
     );
+    // Agents that get no CPU ask less of Redis, which would pass for a good result.
+    if !(0.75..=1.02).contains(&of_rate) {
+        return Err("the fleet did not keep its pace; run this on an idle machine".into());
+    }
     Ok((cpu - cpu_before) / (to - from))
 }
