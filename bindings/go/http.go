@@ -66,7 +66,15 @@ func Refuse(w http.ResponseWriter, r *http.Request, err error) {
 	io.WriteString(w, stringOf(&response.body[0], response.body_length))
 }
 
-func outcomeOfStatus(code int) outcome { return C.rsl_http_outcome(C.int32_t(code)) }
+// outcomeOfOK spares most requests a call into the library.
+var outcomeOfOK = C.rsl_http_outcome(http.StatusOK)
+
+func outcomeOfStatus(code int) outcome {
+	if code == http.StatusOK {
+		return outcomeOfOK
+	}
+	return C.rsl_http_outcome(C.int32_t(code))
+}
 
 // reportOf is what a response tells of its server.
 func reportOf(response *http.Response) report {
