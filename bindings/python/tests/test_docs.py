@@ -1,7 +1,8 @@
-"""The Python code in the docs, and the demo."""
+"""The Python code and the links in the docs, and the demo."""
 
 import itertools
 import re
+import textwrap
 
 import pytest
 from support import ROOT, run_python
@@ -12,26 +13,95 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"""["'](\w+\.toml)["']""")
 SEGMENT_NAME = re.compile(r'shared="(\w+)"')
 IMPORT = "import resilience\n"
-PAGES = [
-    page
-    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-    if "```python\n" in page.read_text()
-]
+FENCED = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)")
+MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = [page for page in MANUAL if "```python\n" in page.read_text()]
+RECIPES = ROOT / "docs/recipes.md"
+
+
+def run_page(page, folder, then=""):
+    """The output of a page's Python blocks, and of `then`, as one program.
+
+    A rule file holds the TOML block that starts with its name in a comment, or else the first.
+    """
+    blocks = BLOCK.findall(page.read_text())
+    program = "".join(code for language, code in blocks if language == "python")
+    rules = [code for language, code in blocks if language == "toml"] or ["[]"]
+    for name in FILE_NAME.findall(program):
+        named = (code for code in rules if code.startswith(f"# {name}\n"))
+        (folder / name).write_text(next(named, rules[0]))
+    program = SEGMENT_NAME.sub(r'shared="./\1"', program)
+    return run_python("-c", IMPORT + program + textwrap.dedent(then), cwd=folder)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_as_one_program(page, tmp_path):
-    """Its rule files hold its first TOML block. A text block after code is its output."""
-    blocks = BLOCK.findall(page.read_text())
-    program = "".join(code for language, code in blocks if language == "python")
-    rules = next((code for language, code in blocks if language == "toml"), "[]")
-    for name in FILE_NAME.findall(program):
-        (tmp_path / name).write_text(rules)
-    program = SEGMENT_NAME.sub(r'shared="./\1"', program)
-    output = run_python("-c", IMPORT + program, cwd=tmp_path)
-    for (before, _), (language, text) in itertools.pairwise(blocks):
+    """A text block after code is its output."""
+    output = run_page(page, tmp_path)
+    for (before, _), (language, text) in itertools.pairwise(BLOCK.findall(page.read_text())):
         if (before, language) == ("python", "text"):
             assert text in output
+
+
+def test_the_recipe_for_overload_sheds_browsing_first(tmp_path):
+    then = """
+        import contextlib
+        from fastapi.testclient import TestClient
+
+        def statuses():
+            client = TestClient(app)
+            return [client.get(path).status_code for path in ("/browse", "/checkout", "/health")]
+
+        assert statuses() == [200, 200, 200]
+        browsing = []
+        with contextlib.suppress(resilience.Rejected):
+            for _ in range(1000):
+                browsing.append(server.guard("/browse").enter(inbound=True, priority="low"))
+        assert statuses() == [503, 200, 200]
+    """
+    run_page(RECIPES, tmp_path, then)
+
+
+def test_the_recipe_for_passwords_counts_failures_by_account_and_by_address(tmp_path):
+    then = """
+        assert log_in("ANN", "198.51.100.1", "correct horse") == "wait"
+        login.reset(key="ann")
+        assert {log_in("ann", "198.51.100.1", "correct horse") for _ in range(50)} == {"welcome"}
+        sprayed = [log_in(f"user{number}", "198.51.100.1", "guess") for number in range(21)]
+        assert sprayed == ["wrong"] * 20 + ["wait"]
+
+        unchecked = [login.enter(key=("bob", "198.51.100.2")) for _ in range(5)]
+        assert log_in("bob", "198.51.100.3", "guess") == "wait"
+    """
+    run_page(RECIPES, tmp_path, then)
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """The file and the anchor of each of a page's relative links."""
+    for path, anchor in LINK.findall(FENCED.sub("", page.read_text())):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_every_link_leads_somewhere():
+    broken = [
+        (page.name, target.name, anchor)
+        for page in MANUAL
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_every_page():
+    linked = {target for target, _ in links(ROOT / "README.md")}
+    assert {page.resolve() for page in ROOT.glob("docs/*.md")} - linked == set()
 
 
 def test_the_tests_on_the_page_on_testing_pass(tmp_path):
