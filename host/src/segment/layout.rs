@@ -300,3 +300,49 @@ impl<'a> Tables<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Call, ManualClock, RuleSet};
+
+    const RULES: &str = "[[limit]]; resource='a'; rate='50/s'; burst=5;
+        [[limit]]; resource='a'; rate='90/s'; [[limit]]; resource='a'; rate='9/s'; per='key';
+        [[bulkhead]]; resource='a'; max=3; [[bulkhead]]; resource='a'; max=2; per='key';
+        [[breaker]]; resource='a'; error_ratio=0.5; [[timeout]]; resource='a'; after='1s';
+        [[retry]]; resource='a'; [[throttle]]; resource='a'; [[access]]; resource='a'; deny=['x']";
+
+    /// The tables' sizes, and the core's words after a few calls under every kind of rule.
+    fn fingerprint() -> u64 {
+        let (folder, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
+        let path = folder.path().join("segment");
+        let options = Options::new()
+            .shared(&path)
+            .capacities(Capacities::from_array([8, 16, 64, 32, 16, 4, 1]))
+            .rules(RuleSet::from_text(&RULES.replace(';', "\n")).unwrap())
+            .clock(clock.clone())
+            .seed(7);
+        let guard = options.clone().open().unwrap().guard("a").unwrap();
+        let [failed, succeeded, _held] = [1, 2, 1].map(|key| {
+            clock.advance(Duration::from_millis(30));
+            guard.enter_with(&Call::new().key(key)).unwrap()
+        });
+        _ = (failed.fail(), succeeded.succeed());
+
+        let sizes = Preamble::for_new_engine(&options).unwrap().table_words();
+        let [before_core @ .., _] = sizes;
+        let bytes = std::fs::read(path).unwrap();
+        let core = bytes.as_chunks().0.iter().skip(before_core.iter().sum());
+        let core = core.map(|word| u64::from_ne_bytes(*word));
+        checksum(&Vec::from_iter(sizes.map(|words| words as u64).into_iter().chain(core)))
+    }
+
+    /// Processes of two builds must never read one segment differently. If this fails, and the
+    /// layout has been released, raise its version and keep reading the old one's sources and forces.
+    #[test]
+    fn the_layout_is_that_of_its_version() {
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 4_443_972_044_590_876_289));
+    }
+}
