@@ -8,18 +8,6 @@ public final class Call {
     public static final Call DEFAULT =
             new Call("", "", new Object[0], 1, false, Nanos.NEVER, null);
 
-    private static final ClassValue<Boolean> HAS_TEXT = new ClassValue<>() {
-        @Override
-        protected Boolean computeValue(Class<?> type) {
-            try {
-                return type.isPrimitive() || type == byte[].class
-                        || type.getMethod("toString").getDeclaringClass() != Object.class;
-            } catch (NoSuchMethodException isInterface) {
-                return false;
-            }
-        }
-    };
-
     private final String origin;
     private final String entrance;
     /** Each is null, a Long, a String or a byte[] that nothing else holds. */
@@ -60,7 +48,8 @@ public final class Call {
      * Sets the values that keyed rules divide calls by, in order. 2 and "2" are one key, and null
      * is no key at that position. Any object but a byte array stands for its {@code toString()}.
      *
-     * @throws IllegalArgumentException if a value's class has no {@code toString()} of its own
+     * @throws IllegalArgumentException if a value has no {@code toString()} of its own, or is a
+     *     record, a collection, a map or an Optional that holds such a value
      */
     public Call withKeys(Object... values) {
         Object[] copy = new Object[values.length];
@@ -110,7 +99,7 @@ public final class Call {
      * Whether values of this class can be keys: all but those whose text is only their identity.
      */
     public static boolean isKeyType(Class<?> type) {
-        return HAS_TEXT.get(type);
+        return type == byte[].class || KeyText.hasText(type);
     }
 
     private static Object toKey(Object value) {
@@ -120,11 +109,7 @@ public final class Call {
         if (value instanceof Integer number) {
             return number.longValue();
         }
-        if (!isKeyType(value.getClass())) {
-            throw new IllegalArgumentException("a " + value.getClass().getTypeName()
-                    + " cannot be a key: it has no toString() of its own. Pass its id");
-        }
-        return value instanceof byte[] bytes ? bytes.clone() : value.toString();
+        return value instanceof byte[] bytes ? bytes.clone() : KeyText.of(value);
     }
 
     /** Puts the call to a guard by the cheapest way that can carry it. */

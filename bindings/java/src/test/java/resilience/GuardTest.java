@@ -14,6 +14,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
@@ -210,5 +211,30 @@ class GuardTest extends Rig {
     void httpHasTheMeaningsOfTheOtherLanguages() {
         assertTrue(Http.isFailure(500) && Http.isRetryable(429) && Http.isIdempotent("PUT"));
         assertFalse(Http.isFailure(501) || Http.isRetryable(500) || Http.isIdempotent("POST"));
+    }
+
+    private record Order(Object customer, int number) {}
+
+    private record Login(String user, byte[] password) {
+        @Override
+        public String toString() {
+            return user;
+        }
+    }
+
+    @Test
+    void aKeyThatHoldsAnObjectWithNoTextIsRefused() {
+        Guard guard = guard(Rule.limit("r", "1/h").with("per", "key"));
+        Object plain = new Object();
+        for (Object key : List.of(new Order(plain, 1), new Order(new byte[1], 1), List.of(plain),
+                Optional.of(plain), Map.of("a", plain), new Order(List.of(1, plain), 1))) {
+            String message =
+                    assertThrows(IllegalArgumentException.class, () -> Call.key(key)).getMessage();
+            assertTrue(message.contains("in it has no toString()"), message);
+        }
+        Supplier<List<Object>> keys = () -> List.of(new Order(Reason.LIMIT, 1), new Order(null, 1),
+                List.of(new Order("ann", 1)), Optional.empty(), new Login("ann", new byte[1]));
+        keys.get().forEach(key -> assertTrue(guard.allow(Call.key(key)), key::toString));
+        keys.get().forEach(key -> assertFalse(guard.allow(Call.key(key)), key::toString));
     }
 }
