@@ -22,7 +22,8 @@ final class Policy<T> {
     record Recovery<E extends Exception, T>(Class<E> type,
             Fallback<? super E, ? extends T> fallback) {
         T recover(Exception cause) throws Exception {
-            return fallback.recover(type.cast(cause));
+            return fallback.recover(
+                    type.cast(type.isInstance(cause) ? cause : Wrappers.unwrap(cause)));
         }
     }
 
@@ -91,9 +92,8 @@ final class Policy<T> {
             return new Facts(error, Native.END_CANCELLED, 0);
         }
         try {
-            Object source = error instanceof BadResultException bad ? bad.result() : error;
-            Http.Reply reply = readReply == null || source == null ? null : readReply.apply(source);
-            Duration pause = retryAfter.apply(error);
+            Http.Reply reply = readReply == null ? null : Wrappers.read(this::replyOf, error);
+            Duration pause = Wrappers.read(retryAfter, error);
             long pauseNs = pause != null ? Nanos.atLeastZero(pause)
                     : reply == null ? 0 : reply.retryAfterNs();
             int pushBack = reply != null && reply.isOverload() ? Native.PUSHED_BACK : 0;
@@ -104,11 +104,16 @@ final class Policy<T> {
         }
     }
 
+    private Http.Reply replyOf(Exception error) {
+        Object source = error instanceof BadResultException bad ? bad.result() : error;
+        return source == null ? null : readReply.apply(source);
+    }
+
     private int ending(Exception error, Http.Reply reply) {
         // Ignoring RuntimeException must not switch off the test of results.
         boolean isBadResult = error instanceof BadResultException bad && isOwn(bad);
         int outcome = reply == null ? Native.FAILURE : reply.outcome();
-        if (!isBadResult && (outcome == Native.SUCCESS || isIgnored.test(error))) {
+        if (!isBadResult && (outcome == Native.SUCCESS || Wrappers.test(isIgnored, error))) {
             return Native.END_IGNORED;
         }
         if (outcome == Native.NEUTRAL) {
@@ -129,7 +134,7 @@ final class Policy<T> {
     }
 
     private int remedies(Exception error, Attempt attempt) {
-        boolean isSafe = attempt != null && !attempt.isFinal && isSafeToRetry.test(error);
+        boolean isSafe = attempt != null && !attempt.isFinal && Wrappers.test(isSafeToRetry, error);
         return (isSafe ? Native.SAFE_TO_RETRY : 0)
                 | (recoveryFor(error) == null ? 0 : Native.HAS_FALLBACK);
     }
@@ -174,7 +179,7 @@ final class Policy<T> {
 
     private Recovery<?, T> recoveryFor(Exception cause) {
         for (Recovery<?, T> recovery : recoveries) {
-            if (recovery.type.isInstance(cause)) {
+            if (Wrappers.test(recovery.type::isInstance, cause)) {
                 return recovery;
             }
         }

@@ -244,4 +244,22 @@ class ProtectionTest extends Rig {
         assertTrue(Thread.interrupted());
         assertInstanceOf(InterruptedException.class, cause);
     }
+
+    @ParameterizedTest
+    @EnumSource
+    void settingsSeeTheErrorThatAJoinOrAGetHasWrapped(Way way) throws Exception {
+        Guard guard = guard(RETRY);
+        Protection<String> protection = guard.<String>protect().retryOn(IOException.class)
+                .ignore(FileNotFoundException.class)
+                .fallback(IOException.class, IOException::getMessage).fallback(cause -> "other");
+        assertEquals("attempt 3", way.run(protection, attempt ->
+                CompletableFuture.<String>failedFuture(
+                        new IOException("attempt " + attempt.number())).get()));
+        assertThrows(Exception.class, () -> way.run(protection, attempt ->
+                CompletableFuture.<String>failedFuture(new FileNotFoundException()).join()));
+        assertEquals("other", way.run(protection, attempt -> {
+            throw new IllegalStateException(new FileNotFoundException());
+        }));
+        assertEquals(List.of(0L, 4L, 0L, 1L), outcomes(guard));
+    }
 }
