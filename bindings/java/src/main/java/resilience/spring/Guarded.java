@@ -17,7 +17,10 @@ import java.lang.annotation.Target;
 @Retention(RetentionPolicy.RUNTIME)
 @Target({ElementType.METHOD, ElementType.TYPE})
 public @interface Guarded {
-    /** The resource. By default it is the type's simple name, a dot and the method's name. */
+    /**
+     * The resource, which may hold placeholders. By default it is the type's simple name, a dot and
+     * the method's name.
+     */
     String value() default "";
 
     /**

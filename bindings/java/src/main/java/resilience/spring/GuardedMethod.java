@@ -9,6 +9,7 @@ import java.util.Objects;
 import java.util.function.Supplier;
 import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.beans.factory.BeanFactory;
+import org.springframework.beans.factory.config.ConfigurableBeanFactory;
 import org.springframework.core.MethodParameter;
 import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.core.annotation.AnnotatedMethod;
@@ -28,6 +29,7 @@ final class GuardedMethod {
     private final Guarded settings;
     private final BeanFactory beans;
     private final ReturnType returnType;
+    private final String entrance;
     private final boolean isAsync;
     private final int[] keyPositions;
     private final int[] originPositions;
@@ -57,7 +59,8 @@ final class GuardedMethod {
                 fallback, method, hasFallbackClass() ? settings.fallbackClass() : type);
         String resource = settings.value().isEmpty()
                 ? type.getSimpleName() + "." + method.getName()
-                : settings.value();
+                : resolve(settings.value());
+        entrance = resolve(settings.entrance());
         // Asking for the engine now would make it before the other post-processors exist.
         common = SingletonSupplier.of(() -> protect(beans.getBean(Engine.class), resource));
         check(fallback);
@@ -74,6 +77,15 @@ final class GuardedMethod {
         }
         // A fallback class inherits the annotations of the interface that it stands in for.
         return found == null || found.fallbackClass().isAssignableFrom(type) ? null : found;
+    }
+
+    /** Left as it is, a placeholder would name a resource that no rule covers. */
+    private String resolve(String name) {
+        String resolved = beans instanceof ConfigurableBeanFactory factory
+                ? factory.resolveEmbeddedValue(name)
+                : name;
+        require(resolved != null && !resolved.contains("${"), "no property gives " + name);
+        return resolved;
     }
 
     private boolean hasFallbackClass() {
@@ -148,8 +160,8 @@ final class GuardedMethod {
             });
         }
         Scope scope = Scope.current();
-        if (!settings.entrance().isEmpty()) {
-            scope = new Scope(settings.entrance(), origin.isEmpty() ? scope.origin() : origin);
+        if (!entrance.isEmpty()) {
+            scope = new Scope(entrance, origin.isEmpty() ? scope.origin() : origin);
         }
         GuardedCall call = new GuardedCall(protection, invocation, settings.pooled());
         try (Scope.Opened opened = scope.open()) {

@@ -4,6 +4,7 @@ import java.lang.reflect.Method;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletionStage;
 import org.reactivestreams.Publisher;
 import org.springframework.core.ResolvableType;
 import reactor.core.publisher.Flux;
@@ -31,6 +32,12 @@ enum ReturnType {
             "io.reactivex.rxjava3.core.MaybeSource", "io.reactivex.rxjava3.core.CompletableSource",
             "rx.Observable", "rx.Single", "rx.Completable", "kotlin.coroutines.Continuation",
             "kotlinx.coroutines.flow.Flow", "kotlinx.coroutines.Deferred");
+    private static final ClassValue<Boolean> IS_LATER = new ClassValue<>() {
+        @Override
+        protected Boolean computeValue(Class<?> type) {
+            return Types.isAny(type, LATER);
+        }
+    };
 
     static ReturnType of(Method method) {
         return switch (method.getReturnType().getName()) {
@@ -56,7 +63,7 @@ enum ReturnType {
 
     Object run(GuardedCall call) throws Exception {
         return switch (this) {
-            case VALUE -> call.runBlocking();
+            case VALUE -> checkEnded(call.invocation().getMethod(), call.runBlocking());
             case STAGE -> call.runStage();
             case CALLABLE -> later(call);
             case DEFERRED_RESULT -> DeferredCall.start(call);
@@ -65,6 +72,17 @@ enum ReturnType {
             case FUTURE, UNOBSERVABLE -> throw new IllegalStateException("@Guarded on "
                     + call.invocation().getMethod() + ": its work cannot be followed");
         };
+    }
+
+    /** A return type of Object hides work for later. A stage keeps its seat even so. */
+    private static Object checkEnded(Method method, Object result) {
+        if (method.getReturnType() == Object.class && result != null
+                && !(result instanceof CompletionStage) && IS_LATER.get(result.getClass())) {
+            throw new IllegalStateException("@Guarded on " + method + ": it returned a "
+                    + result.getClass().getName() + ", whose work would not be guarded. Declare a"
+                    + " return type of Mono, Flux, CompletableFuture or DeferredResult");
+        }
+        return result;
     }
 
     /** The method runs when its Callable is called, so one that never is holds no seat. */
@@ -100,7 +118,7 @@ enum ReturnType {
         }
 
         static Mono<Object> toMono(Object returned) {
-            return (Mono<Object>) returned;
+            return returned == null ? Mono.empty() : (Mono<Object>) returned;
         }
     }
 }

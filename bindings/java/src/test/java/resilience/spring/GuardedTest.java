@@ -9,6 +9,7 @@ import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
@@ -30,6 +31,7 @@ import resilience.Reason;
 import resilience.RejectedException;
 import resilience.Rig;
 import resilience.Rule;
+import resilience.Scope;
 import resilience.TimedOutException;
 
 class GuardedTest extends Rig {
@@ -215,17 +217,56 @@ class GuardedTest extends Rig {
             assertThrows(error.getClass(), () -> shop.run(() -> {
                 throw error;
             }));
+            assertThrows(CompletionException.class,
+                    () -> shop.run(CompletableFuture.<String>failedFuture(error)::join));
+            assertThrows(RuntimeException.class, () -> shop.run(Mono.<String>error(error)::block));
         }
         assertEquals("failed: 502 BAD_GATEWAY", shop.run(() -> {
             throw new ResponseStatusException(HttpStatus.BAD_GATEWAY);
         }));
-        assertEquals(List.of(0L, 1L, 0L, 2L), outcomes(guard));
+        assertEquals(List.of(0L, 1L, 0L, 6L), outcomes(guard));
     }
 
     @Test
     void theDefaultResourceIsTheMethod() {
         bean(Shop.class).unnamed();
         assertEquals(1, engine.guard("Shop.unnamed").stats().succeeded());
+    }
+
+    static class Configured {
+        @Guarded(value = "${no.such.property:r}", entrance = "java ${java.version}")
+        public String entrance() {
+            return Scope.current().entrance();
+        }
+    }
+
+    static class NotConfigured {
+        @Guarded("${no.such.property}")
+        public void price() {}
+    }
+
+    @Test
+    void namesMayHoldPlaceholders() {
+        assertEquals("java " + System.getProperty("java.version"),
+                bean(Configured.class).entrance());
+        assertEquals(1, engine.guard("r").stats().succeeded());
+        assertRefused(NotConfigured.class, "no.such.property");
+    }
+
+    static class Untyped {
+        @Guarded("r")
+        public Object echo(Object value) {
+            return value;
+        }
+    }
+
+    @Test
+    void aMonoBehindAReturnTypeOfObjectIsRefused() {
+        Untyped untyped = bean(Untyped.class);
+        assertEquals("plain", untyped.echo("plain"));
+        String message = assertThrows(IllegalStateException.class, () -> untyped.echo(Mono.never()))
+                .getMessage();
+        assertTrue(message.contains("would not be guarded"), message);
     }
 
     static class Mistyped {
