@@ -20,6 +20,8 @@ final class Exchange implements AsyncListener {
     final Map<String, Permit> permits = new ConcurrentHashMap<>(2);
     /** Null until it is admitted. */
     volatile Scope scope;
+    /** 0 unless it is to count in place of the response's status. */
+    volatile int countedStatus;
 
     private final HttpServletResponse response;
     /** Null unless an error has said more than the status does. */
@@ -65,7 +67,7 @@ final class Exchange implements AsyncListener {
         Fault known = fault;
         for (Permit permit : permits.values()) {
             if (known == null) {
-                Http.end(permit, response.getStatus());
+                Http.end(permit, countedStatus != 0 ? countedStatus : response.getStatus());
             } else {
                 known.end(permit);
             }

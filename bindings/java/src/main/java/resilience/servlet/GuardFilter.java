@@ -254,6 +254,14 @@ public final class GuardFilter implements Filter {
         }
     }
 
+    /** Has the request count as a response of this status does, whichever status it is sent. */
+    public static void countAs(HttpServletRequest request, int status) {
+        Exchange exchange = Exchange.of(request);
+        if (exchange != null) {
+            exchange.countedStatus = status;
+        }
+    }
+
     private void refuse(HttpServletRequest request, HttpServletResponse response,
             RejectedException refusal) throws IOException, ServletException {
         noteAnswered(request, refusal);

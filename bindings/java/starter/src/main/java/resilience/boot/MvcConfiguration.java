@@ -18,6 +18,7 @@ import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.core.Ordered;
 import org.springframework.core.env.Environment;
+import org.springframework.http.HttpStatusCode;
 import org.springframework.web.cors.CorsUtils;
 import org.springframework.web.method.HandlerMethod;
 import org.springframework.web.servlet.DispatcherServlet;
@@ -97,6 +98,10 @@ class MvcConfiguration {
         public ModelAndView resolveException(HttpServletRequest request,
                 HttpServletResponse response, Object handler, Exception error) {
             GuardFilter.noteAnswered(request, error);
+            HttpStatusCode mistake = ErrorStatus.ofMistake(error);
+            if (mistake != null) {
+                GuardFilter.countAs(request, mistake.value());
+            }
             boolean isHandled = handler instanceof HandlerMethod method
                     && OwnHandlers.handles(method.getBeanType(), error.getClass())
                     || advice.stream()

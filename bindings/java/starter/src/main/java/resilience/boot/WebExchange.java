@@ -4,13 +4,10 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
-import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.http.HttpStatusCode;
 import org.springframework.http.server.reactive.AbstractServerHttpResponse;
 import org.springframework.http.server.reactive.ServerHttpResponse;
 import org.springframework.http.server.reactive.ServerHttpResponseDecorator;
-import org.springframework.web.ErrorResponse;
-import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.server.ServerWebExchange;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
@@ -33,6 +30,7 @@ final class WebExchange {
     private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();
     private final Sinks.One<Duration> timeout = Sinks.one();
     private volatile Fault fault;
+    private volatile HttpStatusCode mistake;
     private volatile boolean isGivenUp;
 
     WebExchange(ServerWebExchange exchange) {
@@ -47,8 +45,12 @@ final class WebExchange {
     /** Notes an error that is about to be answered. */
     static void note(ServerWebExchange exchange, Throwable error) {
         WebExchange state = of(exchange);
+        if (state == null) {
+            return;
+        }
+        state.mistake = ErrorStatus.ofMistake(error);
         Fault found = Fault.of(error, false);
-        if (state != null && found != Fault.SERVICE) {
+        if (found != Fault.SERVICE) {
             state.fault = found;
         }
     }
@@ -89,7 +91,8 @@ final class WebExchange {
     void end(Throwable error) {
         Fault known = error != null ? Fault.of(error, response.isCommitted())
                 : isCutOff() ? Fault.CLIENT_LEFT : fault;
-        HttpStatusCode status = error == null ? response.getStatusCode() : statusOf(error);
+        HttpStatusCode status = error != null ? ErrorStatus.of(error)
+                : mistake != null ? mistake : response.getStatusCode();
         permits.forEach(held -> held.thenAccept(permit -> {
             if (known == null || known == Fault.SERVICE && status != null) {
                 Http.end(permit, status == null ? OK : status.value());
@@ -127,14 +130,5 @@ final class WebExchange {
             held.cancel(false);
             held.thenAccept(Permit::giveUp);
         }
-    }
-
-    private static HttpStatusCode statusOf(Throwable error) {
-        if (error instanceof ErrorResponse answer) {
-            return answer.getStatusCode();
-        }
-        ResponseStatus mark =
-                AnnotatedElementUtils.findMergedAnnotation(error.getClass(), ResponseStatus.class);
-        return mark == null ? null : mark.code();
     }
 }

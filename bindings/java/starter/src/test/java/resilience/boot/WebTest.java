@@ -19,12 +19,16 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
 import org.springframework.boot.WebApplicationType;
+import org.springframework.http.HttpStatus;
 import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.ControllerAdvice;
 import org.springframework.web.bind.annotation.ExceptionHandler;
 import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.RequestBody;
+import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.ResponseBody;
 import org.springframework.web.bind.annotation.RestController;
+import org.springframework.web.server.ResponseStatusException;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.Schedulers;
@@ -66,6 +70,31 @@ abstract class WebTest {
         @GetMapping("/held")
         Mono<String> held() {
             return release.asMono();
+        }
+
+        @GetMapping("/mistake/type")
+        String number(@RequestParam("n") int number) {
+            return "number";
+        }
+
+        @GetMapping("/mistake/body")
+        String body(@RequestBody Map<String, String> body) {
+            return "body";
+        }
+
+        @GetMapping("/mistake/now")
+        String missing() {
+            throw new ResponseStatusException(HttpStatus.NOT_FOUND);
+        }
+
+        @GetMapping("/mistake/later")
+        Mono<String> missingLater() {
+            return Mono.fromCallable(this::missing);
+        }
+
+        @GetMapping("/broken")
+        String broken() {
+            throw new ResponseStatusException(HttpStatus.BAD_GATEWAY);
         }
 
         @GetMapping("/inner")
@@ -209,6 +238,19 @@ abstract class WebTest {
         assertTrue(
                 app.body("/actuator/metrics/resilience.call.duration.histogram?tag=resource:/inner")
                 .contains("0.000131072"));
+    }
+
+    @Test
+    void aClientsMistakeIsNoFailureThoughAHandlerOfEveryExceptionAnswers500() {
+        assertIsNoFailure("/mistake/later");
+        assertEquals("sorry", app.body("/broken"));
+        assertEquals(List.of(0, 1, 0, 0), outcomes(app.guard("/broken")));
+    }
+
+    void assertIsNoFailure(String route) {
+        assertEquals("sorry", app.body(route + "?n=x"), route);
+        assertEquals("sorry", app.body(route), route);
+        assertEquals(List.of(2, 0, 0, 0), outcomes(app.guard(route)), route);
     }
 
     @Test

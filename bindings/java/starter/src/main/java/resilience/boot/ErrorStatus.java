@@ -1,0 +1,39 @@
+package resilience.boot;
+
+import org.springframework.core.annotation.AnnotatedElementUtils;
+import org.springframework.http.HttpStatus;
+import org.springframework.http.HttpStatusCode;
+import org.springframework.http.converter.HttpMessageNotReadableException;
+import org.springframework.validation.BindException;
+import org.springframework.web.ErrorResponse;
+import org.springframework.web.bind.annotation.ResponseStatus;
+import org.springframework.web.method.annotation.MethodArgumentTypeMismatchException;
+
+/** The status that Spring gives a handler's error, where the application does not answer it. */
+final class ErrorStatus {
+    private ErrorStatus() {}
+
+    /** Null if the error stands for none. */
+    static HttpStatusCode of(Throwable error) {
+        if (error instanceof ErrorResponse answer) {
+            return answer.getStatusCode();
+        }
+        if (error instanceof MethodArgumentTypeMismatchException
+                || error instanceof HttpMessageNotReadableException
+                || error instanceof BindException) {
+            return HttpStatus.BAD_REQUEST;
+        }
+        ResponseStatus mark =
+                AnnotatedElementUtils.findMergedAnnotation(error.getClass(), ResponseStatus.class);
+        return mark == null ? null : mark.code();
+    }
+
+    /**
+     * Null unless it is a 4xx. A handler of every exception answers those with 500, and one client
+     * could then open the breaker for all.
+     */
+    static HttpStatusCode ofMistake(Throwable error) {
+        HttpStatusCode status = of(error);
+        return status != null && status.is4xxClientError() ? status : null;
+    }
+}
