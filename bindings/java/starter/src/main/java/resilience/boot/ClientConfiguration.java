@@ -61,7 +61,7 @@ class ClientConfiguration {
         private boolean isEnabled() {
             ConfigurableEnvironment environment = context.getEnvironment();
             Boolean asked = environment.getProperty(ENABLED, Boolean.class);
-            if (asked == null && new RuleSources(environment, context).hasHystrixDefaults()) {
+            if (asked == null && new HystrixProperties(environment, context).hasDefaults()) {
                 LogFactory.getLog("resilience").info("HTTP clients are not guarded by host, since"
                         + " Hystrix's defaults would cover them. " + ENABLED + " decides this");
                 return false;

@@ -1,6 +1,8 @@
 package resilience.boot;
 
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -8,10 +10,19 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.regex.Pattern;
 import org.springframework.boot.context.properties.bind.Bindable;
 import org.springframework.boot.context.properties.bind.Binder;
 import org.springframework.boot.context.properties.source.ConfigurationPropertyName;
+import org.springframework.boot.context.properties.source.ConfigurationPropertySource;
+import org.springframework.boot.context.properties.source.ConfigurationPropertySources;
+import org.springframework.boot.context.properties.source.ConfigurationPropertyState;
 import org.springframework.core.ResolvableType;
+import org.springframework.core.env.ConfigurableEnvironment;
+import org.springframework.core.env.EnumerablePropertySource;
+import org.springframework.core.env.MapPropertySource;
+import org.springframework.core.env.PropertySource;
+import org.springframework.core.env.SystemEnvironmentPropertySource;
 import resilience.Rule;
 import resilience.RuleException;
 import resilience.Rules;
@@ -27,14 +38,26 @@ final class InlineRules {
     private static final List<String> KINDS = List.of(
             "limit", "bulkhead", "breaker", "timeout", "retry", "throttle", "access", "system");
     private static final Set<String> LISTS = Set.of("resources", "except", "allow", "deny");
+    private static final Pattern OVERRIDE = Pattern.compile(
+            "^(resilience\\.rules\\.[^.]+\\.overrides)\\.([^\\[\\]]+?)(\\.rate|\\.burst|)$");
     private static final ResolvableType TABLE =
             ResolvableType.forClassWithGenerics(Map.class, String.class, Object.class);
 
     private InlineRules() {}
 
     /** The rules as TOML, if there are any. */
-    static Optional<String> read(Binder binder) {
+    static Optional<String> read(ConfigurableEnvironment environment) {
+        Binder binder = new Binder(
+                ConfigurationPropertySources.from(environment.getPropertySources().stream()
+                        .<PropertySource<?>>map(InlineRules::withWholeNames).toList()),
+                // By default a placeholder with no value stays, and its name matches nothing.
+                value -> value instanceof String text
+                        ? environment.resolveRequiredPlaceholders(text)
+                        : value);
         checkPlace(binder);
+        if (isEmptyValue(environment)) {
+            return Optional.empty();
+        }
         Map<String, Object> kinds =
                 binder.bind(PREFIX, Bindable.<Map<String, Object>>of(TABLE)).orElse(Map.of());
         List<Rule> rules = new ArrayList<>();
@@ -56,6 +79,34 @@ final class InlineRules {
         } catch (RuleException refused) {
             throw new IllegalArgumentException(PREFIX + ": " + refused.getMessage());
         }
+    }
+
+    /**
+     * Spring drops each character of a key but ASCII letters, digits, - and _, unless the key is in
+     * brackets. An override for an email address would then match nobody.
+     */
+    private static PropertySource<?> withWholeNames(PropertySource<?> source) {
+        if (!(source instanceof EnumerablePropertySource<?> listed)
+                || source instanceof SystemEnvironmentPropertySource
+                || Arrays.stream(listed.getPropertyNames()).noneMatch(OVERRIDE.asPredicate())) {
+            return source;
+        }
+        Map<String, Object> renamed = new LinkedHashMap<>();
+        for (String name : listed.getPropertyNames()) {
+            renamed.put(OVERRIDE.matcher(name).replaceFirst("$1[$2]$3"), listed.getProperty(name));
+        }
+        return new MapPropertySource(source.getName(), renamed);
+    }
+
+    /** YAML gives an empty string for a key whose entries are all commented out. */
+    private static boolean isEmptyValue(ConfigurableEnvironment environment) {
+        ConfigurationPropertyName name = ConfigurationPropertyName.of(PREFIX);
+        for (ConfigurationPropertySource source : ConfigurationPropertySources.get(environment)) {
+            if (source.containsDescendantOf(name) == ConfigurationPropertyState.PRESENT) {
+                return false;
+            }
+        }
+        return environment.containsProperty(PREFIX);
     }
 
     /** Spring ignores a property that nothing reads, so rules in the wrong place would be lost. */

@@ -1,8 +1,11 @@
 package resilience.boot;
 
 import io.micrometer.core.instrument.binder.MeterBinder;
+import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingBean;
@@ -47,6 +50,23 @@ public class ResilienceAutoConfiguration {
         Engine resilienceEngine(RuleReloader rules) {
             return rules.engine;
         }
+    }
+
+    /** An application's own engine does not read these settings, so they would be lost. */
+    @Bean
+    SmartInitializingSingleton resilienceSettingsCheck(ObjectProvider<RuleReloader> rules,
+            ConfigurableEnvironment environment) {
+        return () -> {
+            if (rules.getIfAvailable() != null) {
+                return;
+            }
+            for (String setting : List.of("rules", "files", "text", "shared", "capacities")) {
+                if (RuleSources.isSet(environment, "resilience." + setting)) {
+                    throw new IllegalStateException("resilience." + setting + " is not read, since"
+                            + " the application has an Engine bean of its own. Remove either");
+                }
+            }
+        };
     }
 
     /** Carries the scope into Boot's executor, and so to the calls that an @Async method makes. */

@@ -8,19 +8,18 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.HashMap;
-import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import java.util.Set;
 import java.util.TreeMap;
-import java.util.regex.Pattern;
-import java.util.stream.Collectors;
 import org.springframework.boot.context.properties.bind.Bindable;
 import org.springframework.boot.context.properties.bind.Binder;
+import org.springframework.boot.context.properties.source.ConfigurationPropertyName;
+import org.springframework.boot.context.properties.source.ConfigurationPropertySource;
+import org.springframework.boot.context.properties.source.ConfigurationPropertySources;
+import org.springframework.boot.context.properties.source.ConfigurationPropertyState;
+import org.springframework.context.ApplicationContext;
 import org.springframework.core.env.ConfigurableEnvironment;
-import org.springframework.core.env.EnumerablePropertySource;
-import org.springframework.core.env.PropertySource;
 import org.springframework.core.io.Resource;
 import org.springframework.core.io.support.ResourcePatternResolver;
 
@@ -28,51 +27,69 @@ import org.springframework.core.io.support.ResourcePatternResolver;
 final class RuleSources {
     private static final List<String> DEFAULT_FILES = List.of("classpath*:resilience/rules/*.*");
     private static final String DATA_SOURCES = "spring.cloud.sentinel.datasource";
-    /** Other variables only override a property, since a command's name has lost its case. */
-    private static final Pattern DEFAULT_VARIABLE =
-            Pattern.compile("HYSTRIX_(COMMAND|THREADPOOL)_DEFAULT_");
-    private static final Pattern NEEDS_ESCAPE = Pattern.compile("[\\\\\\s:=#!]");
+    /** Applications keep settings of their own under this prefix, so no other name is refused. */
+    private static final Map<String, String> MISSPELLINGS = Map.of("rule", "rules", "file", "files",
+            "texts", "text", "share", "shared", "capacity", "capacities",
+            "client.enabled", "clients.enabled", "clients.enable", "clients.enabled");
 
     private final ConfigurableEnvironment environment;
     private final ResourcePatternResolver resources;
+    private final HystrixProperties hystrix;
     /** By location. The class path does not change, and searching it is slow. */
     private final Map<String, List<Document>> packaged = new HashMap<>();
 
-    RuleSources(ConfigurableEnvironment environment, ResourcePatternResolver resources) {
+    RuleSources(ConfigurableEnvironment environment, ApplicationContext context) {
         this.environment = environment;
-        this.resources = resources;
+        resources = context;
+        hystrix = new HystrixProperties(environment, context);
     }
 
     /** All of them as they are now, in an order that stays the same. */
     List<Document> read() {
         Binder binder = Binder.get(environment);
+        MISSPELLINGS.forEach((wrong, right) -> {
+            if (isSet(environment, "resilience." + wrong)) {
+                throw new IllegalArgumentException(
+                        "resilience." + wrong + " is not read; did you mean " + right + "?");
+            }
+        });
         List<Document> found = new ArrayList<>();
         for (String location : binder.bind("resilience.files", Bindable.listOf(String.class))
                 .orElse(DEFAULT_FILES)) {
             found.addAll(files(location));
         }
         entries(binder, "resilience.text").forEach((name, text) -> {
+            if (name.matches(".*\\.\\d+(\\..*)?")) {
+                throw new IllegalArgumentException("resilience.text." + name + " is in a list, but"
+                        + " a file's text must be one string. In YAML, quote it or put it after |");
+            }
             // A configuration centre empties the property of a document that was deleted.
             if (!text.isBlank()) {
                 found.add(new Document("resilience.text." + name, name, text.getBytes(UTF_8)));
             }
         });
-        InlineRules.read(binder).ifPresent(
+        InlineRules.read(environment).ifPresent(
                 toml -> found.add(new Document("resilience.rules", ".toml", toml.getBytes(UTF_8))));
-        found.addAll(sentinelFiles(binder));
-        String hystrix = hystrixNames().stream()
-                .map(name -> escape(name) + "=" + escape(environment.getProperty(name, "")) + "\n")
-                .collect(Collectors.joining());
-        if (!hystrix.isEmpty()) {
-            found.add(new Document("hystrix.*", "hystrix.properties", hystrix.getBytes(UTF_8)));
+        if (binder.bind("spring.cloud.sentinel.enabled", Boolean.class).orElse(true)) {
+            found.addAll(sentinelFiles(binder));
+        }
+        String settings = hystrix.text();
+        if (!settings.isEmpty()) {
+            found.add(new Document("hystrix.*", "hystrix.properties", settings.getBytes(UTF_8)));
         }
         return found.stream().distinct().toList();
     }
 
-    /** Whether Hystrix's defaults are in force, which cover every outbound resource. */
-    boolean hasHystrixDefaults() {
-        return hystrixNames().stream().anyMatch(
-                name -> name.matches("(?i)hystrix\\.(command|thread-?pool)\\.default\\..*"));
+    /** Whether the property, or any below it, has a value. */
+    static boolean isSet(ConfigurableEnvironment environment, String property) {
+        ConfigurationPropertyName name = ConfigurationPropertyName.of(property);
+        for (ConfigurationPropertySource source : ConfigurationPropertySources.get(environment)) {
+            if (source.getConfigurationProperty(name) != null
+                    || source.containsDescendantOf(name) == ConfigurationPropertyState.PRESENT) {
+                return true;
+            }
+        }
+        return false;
     }
 
     private static Map<String, String> entries(Binder binder, String prefix) {
@@ -92,7 +109,8 @@ final class RuleSources {
             }
         }
         new TreeMap<>(binder.bind(DATA_SOURCES, Bindable.mapOf(String.class, DataSource.class))
-                .orElse(Map.of())).values().forEach(source -> {
+                .orElse(Map.of())).forEach((name, source) -> {
+                    source.file().check(DATA_SOURCES + "." + name + ".file");
                     for (Document file : files(source.file().file().replace(": ", ":"))) {
                         String kind = source.file().ruleType();
                         found.add(kind == null ? file : new Document(
@@ -104,7 +122,19 @@ final class RuleSources {
 
     record DataSource(FileSource file) {}
 
-    record FileSource(String file, String ruleType) {}
+    record FileSource(String file, String ruleType) {
+        void check(String property) {
+            if (file == null || file.isBlank()) {
+                throw new IllegalArgumentException(property + ".file is missing");
+            }
+            // The engine would guess from the text, and a gateway's rule can pass for a flow rule.
+            if (ruleType != null && !ruleType.matches(
+                    "(?i)flow|degrade|param[-_]?flow|authority|system")) {
+                throw new IllegalArgumentException(property + ".rule-type is " + ruleType
+                        + ", but only flow, degrade, param-flow, authority and system are read");
+            }
+        }
+    }
 
     private List<Document> files(String location) {
         return location.startsWith("classpath")
@@ -129,35 +159,5 @@ final class RuleSources {
             throw new IllegalArgumentException("no rule file matches " + location);
         }
         return found;
-    }
-
-    /**
-     * Hystrix's keys are case-sensitive, so they are read as written and not through a binder. Of
-     * two spellings the engine takes the later, so the source with the highest precedence comes
-     * last.
-     */
-    private Set<String> hystrixNames() {
-        List<PropertySource<?>> sources = new ArrayList<>();
-        environment.getPropertySources().forEach(source -> sources.add(0, source));
-        Set<String> names = new LinkedHashSet<>();
-        for (PropertySource<?> source : sources) {
-            if (source instanceof EnumerablePropertySource<?> listed) {
-                for (String written : listed.getPropertyNames()) {
-                    String name = DEFAULT_VARIABLE.matcher(written).lookingAt()
-                            ? written.toLowerCase(Locale.ROOT).replace('_', '.')
-                            : written;
-                    if (name.regionMatches(true, 0, "hystrix.", 0, "hystrix.".length())) {
-                        names.remove(name);
-                        names.add(name);
-                    }
-                }
-            }
-        }
-        return names;
-    }
-
-    private static String escape(String text) {
-        return NEEDS_ESCAPE.matcher(text)
-                .replaceAll(match -> "\\\\u%04x".formatted((int) match.group().charAt(0)));
     }
 }

@@ -12,6 +12,7 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
@@ -20,6 +21,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.beans.factory.BeanCreationException;
 import org.springframework.boot.env.YamlPropertySourceLoader;
 import org.springframework.cloud.context.environment.EnvironmentChangeEvent;
@@ -30,6 +32,7 @@ import org.springframework.core.io.ByteArrayResource;
 import resilience.Engine;
 import resilience.Permit;
 import resilience.Rules;
+import resilience.spring.Guarded;
 
 /** Where the starter's rules come from, and how they change. */
 class RulesTest {
@@ -99,6 +102,60 @@ class RulesTest {
     }
 
     @Test
+    void anOverrideKeepsEveryCharacterOfItsName() throws Exception {
+        Engine engine = start("""
+                resilience.rules.limit:
+                  - resource: a
+                    rate: 0/h
+                    per: key
+                    overrides:
+                      Ann.B@x.org: 1/h
+                      2001:db8:1:2::/64: {rate: 1/h, burst: 1}
+                      北京: 1/h
+                      上海: 1/h
+                      two words: ${RATE:1/h}
+                """);
+        for (String key : List.of("Ann.B@x.org", "2001:db8:1:2::/64", "北京", "上海", "two words")) {
+            assertTrue(engine.guard("a").allow(key), key);
+        }
+        assertFalse(engine.guard("a").allow("twowords"));
+    }
+
+    static class Users {
+        @Guarded("getUser")
+        public void find() {}
+
+        @Guarded
+        public void save() {}
+    }
+
+    @Test
+    void aVariableSetsAHystrixPropertyThatNoFileHas() throws Exception {
+        String timeout = "_EXECUTION_ISOLATION_THREAD_TIMEOUTINMILLISECONDS";
+        context.getEnvironment().getPropertySources().addFirst(new SystemEnvironmentPropertySource(
+                "variables", Map.of("HYSTRIX_COMMAND_GETUSER" + timeout, 100,
+                        "HYSTRIX_COMMAND_USERS_SAVE" + timeout, 200,
+                        "HYSTRIX_COMMAND_STOCK_SERVICE" + timeout, 300,
+                        "HYSTRIX_COMMAND_CHARGE" + timeout, 400,
+                        "HYSTRIX_THREADPOOL_PAYPOOL_CORESIZE", 7,
+                        "HYSTRIX_COMMAND_TIMEOUT", 500)));
+        context.register(Users.class);
+        Engine engine = start("""
+                hystrix.command:
+                  Stock-Service.threadPoolKeyOverride: PayPool
+                  other.execution.isolation.thread.timeoutInMilliseconds: ${HYSTRIX_COMMAND_TIMEOUT}
+                """);
+        assertTrue(engine.rules().contains("max = 7\n"), engine.rules());
+        Map.of("getUser", 100, "Users.save", 200, "Stock-Service", 300, "charge", 400, "other", 500)
+                .forEach((resource, millis) -> {
+                    try (Permit permit = engine.guard(resource).enter()) {
+                        assertEquals(Optional.of(Duration.ofMillis(millis)), permit.timeout(),
+                                resource);
+                    }
+                });
+    }
+
+    @Test
     void hystrixKeysAreReadAsSpringResolvesThem() throws Exception {
         centre.put("hystrix.command.default.execution.isolation.thread.timeoutInMilliseconds",
                 "250");
@@ -162,10 +219,32 @@ class RulesTest {
             resilience.files: classpath*:*.toml                       | no rule file matches
             resilience.web.trusted-proxy: private                     | trusted-proxy
             spring.cloud.sentinel.datasource.one.nacos.data-id: flow  | resilience.text
+            spring.cloud.sentinel.datasource.a.file.rule-type: flow   | a.file.file is missing
+            spring.cloud.sentinel.datasource.a.file: {file: a, rule-type: gw-flow} | is gw-flow
+            resilience.rule.limit: [{resource: a, rate: 1/h}]         | did you mean rules?
+            resilience.file: classpath:flow.json                      | did you mean files?
+            resilience.text.flow: [{resource: a, count: 1}]           | must be one string
+            resilience.rules.limit: [{resource: "${no}", rate: 1/h}]  | placeholder 'no'
             """)
     void settingsThatWouldBeLostStopTheStart(String yaml, String words) {
         String message = assertThrows(BeanCreationException.class, () -> start(yaml))
                 .getMostSpecificCause().getMessage();
         assertTrue(message.contains(words), message);
+    }
+
+    @Test
+    void rulesThatAnApplicationsOwnEngineWouldMissStopTheStart() {
+        context.registerBean(Engine.class, () -> Engine.open());
+        String message = assertThrows(IllegalStateException.class,
+                () -> start("resilience.rules.limit: [{resource: a, rate: 1/h}]")).getMessage();
+        assertTrue(message.startsWith("resilience.rules is not read"), message);
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"resilience.rules:", "hystrix.stream.url: ${no}",
+        "hystrix.command.default.circuitBreaker.enabled: ${NO_SUCH_VARIABLE:}",
+        "spring.cloud.sentinel: {enabled: false, datasource.a.nacos.data-id: flow}"})
+    void settingsThatMakeNoRuleDoNotStopTheStart(String yaml) throws IOException {
+        assertEquals("[]", start(yaml).rules().strip());
     }
 }
