@@ -85,9 +85,16 @@ public final class Reactive {
             stop.tryEmitValue(true);
             ended.cancel(false);
         });
-        parts.next(Flux.defer(() -> ended.isDone() ? Flux.<T>empty() : work)
-                .doOnNext(item -> attempt.forbidRetry())
-                .takeUntilOther(stop.asMono())
+        Demand demand = new Demand(attempt.stopwatch());
+        parts.next(demand.time(Flux.defer(() -> ended.isDone() ? Flux.<T>empty() : work)
+                        .doOnNext(item -> attempt.forbidRetry())
+                        .takeUntilOther(stop.asMono()))
+                .doOnCancel(() -> {
+                    // A reader that leaves while it waits for an item has given up instead.
+                    if (demand.end()) {
+                        ended.complete(Flux.empty());
+                    }
+                })
                 .doOnComplete(() -> ended.complete(Flux.empty()))
                 .doOnError(ended::completeExceptionally)
                 .onErrorComplete());

@@ -13,8 +13,8 @@ import reactor.core.publisher.Sinks;
 import resilience.Attempt;
 import resilience.Engine;
 import resilience.Protection;
-import resilience.Stopwatch;
 import resilience.TimedOutException;
+import resilience.reactor.Demand;
 import resilience.reactor.Reactive;
 
 /**
@@ -76,39 +76,16 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
             stop.tryEmitValue(true);
             end.cancel(false);
         });
-        return response.mutate().body(body -> body.takeUntilOther(stop.asMono())
-                .concatWith(Mono.defer(() -> attempt.isCancelled()
-                        ? Mono.error(new TimedOutException(name))
-                        : Mono.empty()))
-                .doOnRequest(demand::add)
-                .doOnNext(part -> demand.add(-1))
-                .doOnComplete(() -> demand.finish(() -> end.complete(null)))
-                .doOnError(error -> demand.finish(() -> end.completeExceptionally(error)))
-                // A reader that has had enough says nothing against the server.
-                .doOnCancel(() -> demand.finish(() -> end.complete(null)))).build();
-    }
-
-    /** Time is the server's only while the reader has asked for more than it has got. */
-    private static final class Demand {
-        private final Stopwatch stopwatch;
-        private long parts;
-
-        Demand(Stopwatch stopwatch) {
-            this.stopwatch = stopwatch;
-        }
-
-        synchronized void add(long count) {
-            parts = count > Long.MAX_VALUE - parts ? Long.MAX_VALUE : parts + count;
-            if (parts > 0) {
-                stopwatch.resume();
-            } else {
-                stopwatch.pause();
-            }
-        }
-
-        void finish(Runnable end) {
-            add(Long.MAX_VALUE);
-            end.run();
-        }
+        return response.mutate().body(body -> demand.time(body.takeUntilOther(stop.asMono())
+                        .concatWith(Mono.defer(() -> attempt.isCancelled()
+                                ? Mono.error(new TimedOutException(name))
+                                : Mono.empty())))
+                .doOnComplete(() -> end.complete(null))
+                .doOnError(end::completeExceptionally)
+                .doOnCancel(() -> {
+                    // A reader that has had enough says nothing against the server.
+                    demand.end();
+                    end.complete(null);
+                })).build();
     }
 }

@@ -2,6 +2,7 @@ package resilience.spring;
 
 import java.io.IOException;
 import java.net.URI;
+import java.util.List;
 import java.util.function.Function;
 import org.springframework.http.HttpHeaders;
 import org.springframework.http.HttpMethod;
@@ -13,6 +14,10 @@ import resilience.TimedOutException;
 
 /** What the guards of Spring's HTTP clients share. */
 final class Outbound {
+    private static final List<String> ENCODING = List.of(
+            "org.springframework.core.codec.EncodingException",
+            "org.springframework.web.reactive.function.UnsupportedMediaTypeException");
+
     private Outbound() {}
 
     /** Null for an address with no host, which the client will refuse in its own words. */
@@ -29,10 +34,17 @@ final class Outbound {
 
     static <T> Protection<T> protect(Guard guard, HttpMethod method,
             Function<Object, Http.Reply> read) {
-        return guard.<T>protect().readHttp(read).retryIf(error -> Http.isIdempotent(method.name())
+        Protection<T> protection = guard.<T>protect().readHttp(read).ignoreIf(Outbound::isUnsent);
+        return protection.retryIf(error -> Http.isIdempotent(method.name())
                 && (error instanceof BadResultException bad
                         ? Http.isRetryable(read.apply(bad.result()).status())
                         : error instanceof TimedOutException || error instanceof IOException
                                 || error.getCause() instanceof IOException));
+    }
+
+    /** Whether the client would not send the request, for a bad header or a body of no use. */
+    private static boolean isUnsent(Exception error) {
+        return error instanceof IllegalArgumentException || Types.isAny(error.getClass(), ENCODING)
+                || error.getCause() != null && Types.isAny(error.getCause().getClass(), ENCODING);
     }
 }

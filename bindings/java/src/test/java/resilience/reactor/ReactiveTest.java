@@ -75,4 +75,21 @@ class ReactiveTest extends Rig {
         assertEquals(List.of(1L), requests.stream().distinct().toList());
         assertEquals(List.of(1L, 0L, 0L, 0L), outcomes(guard));
     }
+
+    @Test
+    void aSlowReaderThatHasHadEnoughSaysNothingAgainstItsStream() {
+        Guard guard = guard(Rule.timeout("r", millis(100)));
+        Flux<Integer> items = Reactive.flux(guard.protect(), Flux.range(0, 100).hide());
+        assertEquals(List.of(0, 1, 2), items.take(3).concatMap(item -> Mono.fromCallable(() -> {
+            clock.advance(millis(70));
+            return item;
+        })).collectList().block());
+        assertEquals(List.of(1L, 0L, 0L, 0L), outcomes(guard));
+
+        Disposable waiting = Reactive.flux(guard.protect(), Flux.just(0).concatWith(Mono.never()))
+                .subscribe();
+        clock.advance(millis(70));
+        waiting.dispose();
+        assertEquals(List.of(1L, 0L, 1L, 0L), outcomes(guard));
+    }
 }

@@ -24,6 +24,8 @@ import org.springframework.context.annotation.AnnotationConfigApplicationContext
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.core.io.buffer.DataBufferUtils;
 import org.springframework.http.HttpMethod;
+import org.springframework.http.MediaType;
+import org.springframework.http.client.JdkClientHttpRequestFactory;
 import org.springframework.web.client.HttpClientErrorException;
 import org.springframework.web.client.RestClient;
 import org.springframework.web.client.support.RestClientAdapter;
@@ -151,6 +153,19 @@ class ClientsTest {
         assertEquals(Reason.THROTTLE, held.reason());
         clock.advance(held.retryAfter().orElseThrow());
         assertEquals("200", send(client, HttpMethod.POST, 200));
+    }
+
+    @Test
+    void aRequestThatCannotBeSentIsNotTheServersFailure() {
+        RestClient rest = context.getBean(RestClient.Builder.class)
+                .requestFactory(new JdkClientHttpRequestFactory()).build();
+        assertThrows(IllegalArgumentException.class, () -> rest.get().uri("http://" + host)
+                .header("Name", "two\nlines").retrieve().toBodilessEntity());
+        WebClient web = context.getBean(WebClient.Builder.class).build();
+        assertThrows(RuntimeException.class, () -> web.post().uri("http://" + host)
+                .contentType(MediaType.IMAGE_PNG).bodyValue(List.of(1)).retrieve()
+                .toBodilessEntity().block());
+        assertEquals(List.of(0, 0, 0, 2), outcomes(guard));
     }
 
     @Test
