@@ -208,7 +208,7 @@ fn a_file_that_cannot_be_used_is_told_why() {
     for (text, expected) in [
         ("a: 1\nresilience4j.retry:\n  instances.b.maxAttempts: 3", "3: these are resilience4j's"),
         ("server:\n  port: 80", " no property starts with `hystrix.`"),
-        ("hystrix:\n  command:\n", " no property starts with `hystrix.`"),
+        ("hystrix:\n  command:\n", "2: \"hystrix.command\" has no value"),
         ("hystrix:\n  a: 1\n b: 2", "3: not valid YAML"),
         ("hystrix:\n\ta: 1", "2: not valid YAML"),
         ("hystrix: *nowhere", "1: not valid YAML"),

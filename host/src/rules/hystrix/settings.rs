@@ -209,12 +209,16 @@ fn is_resilience4j(property: &Node) -> bool {
     after(&property.key, "resilience4j").is_some()
 }
 
-/// Why properties with none of Hystrix's or Zuul's among them are refused.
+/// Why properties with no value for Hystrix or Zuul among them are refused.
 fn refusal(properties: &[Node], notes: &[Fault]) -> Fault {
     if let Some(property) = properties.iter().find(|property| is_resilience4j(property)) {
         let cause = "these are resilience4j's settings, which are not supported; write them as \
             [[breaker]], [[retry]], [[bulkhead]], [[limit]] and [[timeout]] rules in TOML";
         return Fault::at(property.line, cause);
+    }
+    if let Some(empty) = properties.iter().find(|property| is_ours(&property.key)) {
+        let cause = format!("{} has no value; write [] to mean no rules", quoted(&empty.key));
+        return Fault::at(empty.line, cause);
     }
     let mut cause = "no property starts with `hystrix.`; write [] to mean no rules".to_owned();
     if let Some(note) = notes.iter().find(|note| note.cause.starts_with("ignored")) {
