@@ -15,6 +15,13 @@ import resilience
 from resilience import Engine, Rejected, Rule
 
 
+def test_a_long_retry_time_is_written_in_whole_seconds(guard_with):
+    guard = guard_with(limit={"rate": "1/day"})
+    guard.enter().succeed()
+    with pytest.raises(Rejected, match=r"retry after 86400 s$"):
+        guard.enter()
+
+
 def test_a_refusal_tells_all(guard_with, clock):
     guard = guard_with(limit={"rate": "1/min", "burst": 1, "name": "slow", "message": "请稍候"})
     guard.enter().succeed()

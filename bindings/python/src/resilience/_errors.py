@@ -54,7 +54,8 @@ class Rejected(Exception):
     def __str__(self) -> str:
         rule = f" by rule {self.rule!r}" if self.rule else ""
         message = f": {self.message}" if self.message else ""
-        retry = "" if self.retry_after is None else f"; retry after {self.retry_after:.3g} s"
+        wait = self.retry_after
+        retry = "" if wait is None else f"; retry after {wait:{'.3g' if wait < 100 else '.0f'}} s"
         return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
 
 
