@@ -115,21 +115,6 @@ impl KeyWindow<'_> {
             }
         }
     }
-
-    /// Takes up to `amount` off the first group that has a count and expires at `from_ns` or later,
-    /// and returns how much that was.
-    fn try_lower(&self, from_ns: u64, amount: u64) -> Option<u64> {
-        let older = self.older.into_iter().flatten().zip(self.load_checked()?);
-        let target = older
-            .filter(|(_, seen)| Group::unpack(*seen).expiry_ns < self.newest().expiry_ns)
-            .chain([(self.newest, self.seen)])
-            .map(|(word, seen)| (word, seen, Group::unpack(seen)))
-            .filter(|(_, _, group)| group.expiry_ns >= from_ns && group.count != 0)
-            .min_by_key(|(_, _, group)| group.expiry_ns);
-        let Some((word, seen, group)) = target else { return Some(0) };
-        let amount = amount.min(group.count);
-        replace(word, seen, Group { count: group.count - amount, ..group }.pack()).then_some(amount)
-    }
 }
 
 record! {
@@ -274,19 +259,56 @@ impl KeyedWindowPolicy {
         Some(window).filter(|window| !window.is_sealed())
     }
 
-    /// Gives back `amount` of the cost of a call that was admitted at `admitted_ns`, if that call
-    /// still counts. False if another call came between.
-    pub fn try_refund(&self, window: KeyWindow<'_>, admitted_ns: u64, amount: u64) -> bool {
+    /// Takes up to `amount` off the first group that has a count and expires at `from_ns` or later,
+    /// and returns how much that was.
+    fn try_lower(
+        &self,
+        window: KeyWindow<'_>,
+        now_ns: u64,
+        from_ns: u64,
+        amount: u64,
+    ) -> Option<u64> {
+        let (window, expiry_of) = (self.unsealed(window)?, |word| Group::unpack(word).expiry_ns);
+        let older = window.older.into_iter().flatten().zip(window.load_checked()?);
+        let older = older.filter(|(_, seen)| expiry_of(*seen) < expiry_of(window.seen));
+        let target = (older.clone().chain([(window.newest, window.seen)]))
+            .map(|(word, seen)| (word, seen, Group::unpack(seen)))
+            .filter(|(_, _, group)| group.expiry_ns >= from_ns && group.count != 0)
+            .min_by_key(|(_, _, group)| group.expiry_ns);
+        let Some((word, seen, group)) = target else { return Some(0) };
+        let amount = amount.min(group.count);
+        let mut next = Group { count: group.count - amount, ..group };
+        if seen == window.seen && (next.count..group.count).contains(&self.limit) {
+            // Out of debt, it loses the time that the debt added. Not simply a period from
+            // `now_ns`, which may be older than its calls.
+            let added_ns = mul_div(self.period_ns, group.count - self.limit, self.limit);
+            let floors = older.map(|(_, seen)| plus(expiry_of(seen), 1));
+            let least_ns = floors.fold(self.expiry_ns(now_ns), u64::max).min(group.expiry_ns);
+            next.expiry_ns = group.expiry_ns.saturating_sub(added_ns).max(least_ns);
+        }
+        replace(word, seen, next.pack()).then_some(amount)
+    }
+
+    /// Gives back up to `amount` of the cost of a call that was admitted at `admitted_ns` or later,
+    /// from the first group that can hold it, and returns how much. A cost that was raised lies in
+    /// several groups, so repeat it for the rest. `None` if another call came between.
+    pub fn try_refund(
+        &self,
+        window: KeyWindow<'_>,
+        now_ns: u64,
+        admitted_ns: u64,
+        amount: u64,
+    ) -> Option<u64> {
         let expiry_ns = self.expiry_ns(admitted_ns);
         // Past this the call's group may be gone, and the amount would come off other calls.
         let is_kept = plus(expiry_ns, self.period_ns) > window.newest().expiry_ns;
-        !is_kept || self.unsealed(window).and_then(|w| w.try_lower(expiry_ns, amount)).is_some()
+        if is_kept { self.try_lower(window, now_ns, expiry_ns, amount) } else { Some(0) }
     }
 
     /// Lets up to `amount` of the oldest group's cost leave now, and returns how much did. `None` if
     /// another call came between.
     pub fn try_expire(&self, window: KeyWindow<'_>, now_ns: u64, amount: u64) -> Option<u64> {
-        self.unsealed(window)?.try_lower(plus(now_ns, 1), amount)
+        self.try_lower(window, now_ns, plus(now_ns, 1), amount)
     }
 
     /// Forgets every call. False if another call came between.

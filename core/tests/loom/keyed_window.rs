@@ -47,7 +47,8 @@ impl OneKey {
     }
 
     fn refund(&self, admitted_second: u64, amount: u64) {
-        while !self.policy.try_refund(self.window(), admitted_second * SECOND_NS, amount) {}
+        let at_ns = admitted_second * SECOND_NS;
+        while self.policy.try_refund(self.window(), at_ns, at_ns, amount).is_none() {}
     }
 
     fn count(&self, second: u64) -> u64 {

@@ -38,8 +38,9 @@ impl OneKey {
         while !self.policy.try_add(self.window(), now, amount) {}
     }
 
+    /// With the oldest clock reading that a refund can have.
     fn refund(&self, admitted: u64, amount: u64) {
-        while !self.policy.try_refund(self.window(), admitted, amount) {}
+        while self.policy.try_refund(self.window(), admitted, admitted, amount).is_none() {}
     }
 
     fn remaining(&self, now: u64) -> u64 {

@@ -283,3 +283,78 @@ fn a_later_charge_does_not_open_a_limit_that_is_being_paid_off() {
         assert_eq!(passes_with(&guard, ann(), 200), 100, "{kind}");
     }
 }
+
+#[test]
+fn a_refund_goes_by_the_admission_however_the_start_of_the_work_has_moved() {
+    for (kind, seat) in
+        KINDS.into_iter().zip(["", "[[bulkhead]];resource='a';max=9;"].iter().cycle())
+    {
+        let (_engine, guard, clock) = manual(&(limit(&format!("rate='100/min';{kind}")) + seat));
+        let whole = ann().cost(100);
+        let [pooled, stopped] =
+            [(); 2].map(|()| guard.enter_with(&ann().cost(50)).unwrap().into_id());
+        clock.advance(MINUTE);
+        assert_eq!(passes_with(&guard, whole, 1), 1);
+        guard.start_work(pooled).unwrap().unwrap();
+        guard.start_work(stopped).unwrap().unwrap();
+        guard.set_elapsed(stopped, None).unwrap().unwrap();
+        for permit in [pooled, stopped] {
+            guard.charge(permit, &ann().cost(50), 0).unwrap().unwrap();
+            assert_eq!(remaining(&guard, ann()), 0, "{kind}");
+        }
+
+        clock.advance(MINUTE);
+        let prompt = guard.enter_with(&whole).unwrap().into_id();
+        guard.set_elapsed(prompt, None).unwrap().unwrap();
+        guard.charge(prompt, &whole, 30).unwrap().unwrap();
+        assert_eq!(remaining(&guard, ann()), 70, "{kind}");
+    }
+}
+
+#[test]
+fn a_moved_call_that_uses_every_hold_gets_no_refund_and_keeps_its_seat() {
+    let rules = limit("rate='100/min';per='key'") + "[[bulkhead]];resource='a';max=1;";
+    let (engine, clock) = sized(&rules, Capacities { holds: 1, ..SMALL });
+    let guard = engine.guard("a").unwrap();
+    clock.advance(9 * MINUTE);
+    let permit = guard.enter_with(&ann().cost(50)).unwrap().into_id();
+    guard.start_work(permit).unwrap().unwrap();
+    guard.charge(permit, &ann().cost(50), 0).unwrap().unwrap();
+    assert_eq!((remaining(&guard, ann()), passes_with(&guard, ann(), 1)), (50, 0));
+    guard.exit(permit, resilience::Outcome::Success).unwrap().unwrap();
+    assert_eq!(passes_with(&guard, ann(), 1), 1);
+}
+
+#[test]
+fn a_cost_that_was_raised_later_all_comes_back() {
+    for kind in &KINDS[..2] {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let permit = guard.enter_with(&ann().cost(10)).unwrap();
+        clock.advance(ms(20_000));
+        permit.charge(&ann().cost(10), 80).unwrap();
+        permit.charge(&ann().cost(80), 20).unwrap();
+        assert_eq!(remaining(&guard, ann()), 80, "{kind}");
+    }
+}
+
+#[test]
+fn a_keyed_window_beside_a_paced_limit_gives_a_whole_refund() {
+    let rules = limit("rate='100/min';per='key'") + &limit("rate='999/s';burst=999;max_wait='30s'");
+    let (_engine, guard, clock) = manual(&rules);
+    clock.advance(MINUTE);
+    assert_eq!(passes_with(&guard, ann(), 1), 1);
+    clock.advance(ms(20_000));
+    guard.enter_with(&ann().cost(90)).unwrap().charge(&ann().cost(90), 9).unwrap();
+    assert_eq!(remaining(&guard, ann()), 90);
+}
+
+#[test]
+fn a_refund_that_ends_a_keys_debt_ends_its_longer_wait() {
+    let (_engine, guard, clock) = manual(&limit("rate='100/min';per='key'"));
+    let permit = guard.enter_with(&ann()).unwrap();
+    permit.charge(&ann(), 190).unwrap();
+    permit.charge(&ann().cost(190), 20).unwrap();
+    assert_eq!(passes_with(&guard, ann(), 200), 80);
+    clock.advance(MINUTE);
+    assert_eq!(passes_with(&guard, ann(), 200), 100);
+}

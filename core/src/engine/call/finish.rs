@@ -269,8 +269,7 @@ impl<'a> Engine<'a> {
         if record.status().is_counted() {
             return Err(ExitError::Stale);
         }
-        // Relaxed: see the permit table.
-        record.start_ns().store(start_ns, Relaxed);
+        record.move_start(start_ns);
         Ok(())
     }
 

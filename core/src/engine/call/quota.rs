@@ -177,11 +177,11 @@ impl<'a> Engine<'a> {
         // Another thread may end the call meanwhile, and its plan then be reused.
         let arena = self.backed_arena();
         let admitted_under = arena.plan(record.plan()).ok_or(ExitError::Stale)?;
-        // The record has the start of the work, which is later by the wait. Relaxed: see the table.
+        // The record has the start of the work, which is later by the wait.
         let steps = admitted_under.steps().flat_map(|step| arena.with_inner_step(step));
         let buckets = steps.filter(|step| step.is(StepKind::Bucket));
         let waits = buckets.filter_map(|step| Some(Bucket::policy(arena, step)?.max_wait_ns));
-        let admitted_ns = record.start_ns().load(Relaxed).saturating_sub(waits.max().unwrap_or(0));
+        let admitted_ns = record.first_start_ns().saturating_sub(waits.max().unwrap_or(0));
         let charge = Charge { admitted_ns, counted: call.cost, cost };
 
         let charged = self.change_limits(id, call, now_ns, platform, |arrival, selected| {

@@ -105,6 +105,20 @@ impl KeyedWindow {
         Ok(())
     }
 
+    /// Takes `amount` off the key's window a group at a time, until `try_lower` finds no more.
+    fn lower<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        selected: Selected,
+        mut amount: u64,
+        try_lower: impl Fn(KeyWindow<'a>, u64) -> Option<u64>,
+    ) -> Result<(), Stop> {
+        Self::change(arrival, selected, |window| {
+            let gone = try_lower(window, amount);
+            amount -= gone.unwrap_or(0);
+            amount == 0 || gone == Some(0)
+        })
+    }
+
     fn add(
         arrival: &Arrival<'_, '_, impl Platform>,
         selected: Selected,
@@ -188,8 +202,8 @@ impl Rule for KeyedWindow {
             let age = mul_div(age_ns, AGE_PARTS.into(), policy.period_ns) as u8 + 1;
             arrival.share(selected.step, KeyChange::Refunded { age }, less);
         }
-        Self::change(arrival, selected, |window| {
-            policy.try_refund(window, charge.admitted_ns, less)
+        Self::lower(arrival, selected, less, |window, left| {
+            policy.try_refund(window, arrival.now_ns, charge.admitted_ns, left)
         })
     }
 
@@ -205,11 +219,8 @@ impl Rule for KeyedWindow {
             }
             Correction::By(more @ 1..) => Self::add(arrival, selected, more.unsigned_abs()),
             Correction::By(less) => {
-                let mut left = less.unsigned_abs();
-                Self::change(arrival, selected, |window| {
-                    let gone = policy.try_expire(window, arrival.now_ns, left);
-                    left -= gone.unwrap_or(0);
-                    left == 0 || gone == Some(0)
+                Self::lower(arrival, selected, less.unsigned_abs(), |window, left| {
+                    policy.try_expire(window, arrival.now_ns, left)
                 })
             }
         }

@@ -33,6 +33,8 @@ const _: () = assert!(
 /// A summary has its plan's resource and flags, and these.
 const HELD: Field = Field::new(20, 7);
 const IS_INBOUND: Field = Field::new(27, 1);
+/// The start of the work has been moved. See [`Record::move_start`].
+const IS_MOVED: Field = Field::new(31, 1);
 const ROW: Field = Field::new(32, 32);
 
 /// Where a record stands.
@@ -113,7 +115,7 @@ impl Summary {
         IS_INBOUND.get(self.0) != 0
     }
 
-    /// Whether its plan has one of [`OBSERVES`] and [`IS_WATCHED`].
+    /// Whether it has a flag, such as its plan's [`OBSERVES`] or [`IS_WATCHED`].
     #[inline(always)]
     pub(crate) const fn has(self, flag: Field) -> bool {
         flag.get(self.0) != 0
@@ -148,6 +150,28 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn start_ns(&self) -> &'a Word {
         &self.fixed[1]
+    }
+
+    /// The start of the work as the call was admitted. Zero if it has been moved, and the record had
+    /// no room to keep it.
+    pub(crate) fn first_start_ns(&self) -> u64 {
+        // Both Acquire loads pair with `move_start`: who sees a moved start sees the first one too.
+        let start_ns = self.start_ns().load(Acquire);
+        let summary = Summary(self.fixed[2].load(Acquire));
+        match summary.has(IS_MOVED) {
+            true => self.spare_word(summary.held()).map_or(0, |word| word.load(Relaxed)),
+            false => start_ns,
+        }
+    }
+
+    /// Moves the start of the work. A refund goes by the first one, so that is kept in an unused hold.
+    pub(crate) fn move_start(&self, start_ns: u64) {
+        let summary = self.summary();
+        if let Some(word) = self.spare_word(summary.held()) {
+            word.store(self.first_start_ns(), Relaxed);
+        }
+        self.fixed[2].store(summary.0 | IS_MOVED.put(1), Release);
+        self.start_ns().store(start_ns, Release);
     }
 
     #[inline(always)]
