@@ -42,6 +42,8 @@ struct Account {
     /// Until then this host may count calls that the ledger lacks, but for the `complete` keys.
     is_partial_until_ns: u64,
     complete: HashSet<u64>,
+    /// The keys for which the ledger has such calls, and the log does not.
+    unshared: HashSet<u64>,
     is_busy_until_ns: u64,
     send_at_ns: u64,
     /// The rule as the engine's counts were last set for it.
@@ -119,7 +121,7 @@ impl Account {
         self.collect(leases, limit, now_ns);
         let is_partial = now_ns < self.is_partial_until_ns;
         if !is_partial {
-            self.complete = HashSet::new();
+            (self.complete, self.unshared) = Default::default();
         }
         for (key, count) in counts {
             let owed = self.ledger.owed(limit, key, now_ns.cast_signed());
@@ -131,6 +133,7 @@ impl Account {
             let is_forgiven = forgiven.contains(&key) || self.ledger.forgiven.contains(&key);
             if is_partial && self.complete.insert(key) && change < 0 && !is_forgiven {
                 // It is not sent: other hosts may count the same calls, and would add theirs too.
+                self.unshared.insert(key);
                 self.ledger.change(
                     limit,
                     now_ns.cast_signed(),
@@ -177,7 +180,16 @@ impl Account {
                 self.ledger.change(limit, at(0), (*key, *change, *amount));
             }
         }
-        self.offers_snapshot = own.is_some_and(|own| self.ledger.keep_larger(limit, own, at(0)));
+        self.offers_snapshot = own.is_some_and(|own| {
+            // A server that has lost data knows less than its hosts. One that has not knows better.
+            let is_lost =
+                news.place.epoch != self.place.epoch || news.place.cursor < self.place.cursor;
+            let changes = news.earlier.iter().chain(&news.batches).flat_map(|it| &it.1.changes);
+            let reset: HashSet<u64> =
+                changes.filter(|it| it.1 == KeyChange::Reset).map(|it| it.0).collect();
+            let may_lack = |key| (is_lost || self.unshared.contains(&key)) && !reset.contains(&key);
+            self.ledger.keep_larger(limit, own, at(0), may_lack)
+        });
         // The ledger is the log's only while it holds nothing else.
         if news.wants_snapshot && self.unsent.is_empty() {
             self.snapshot = self.ledger.encode(limit, at(0));

@@ -116,13 +116,19 @@ impl Ledger {
         ledger
     }
 
-    /// Keeps each of `own`'s debts that is larger, and tells whether there was one. A server that
-    /// has lost its data knows less than its hosts.
-    pub fn keep_larger(&mut self, limit: &ClusterLimit, own: Self, now_ns: i64) -> bool {
+    /// Keeps each of `own`'s debts that is larger and that the log `may_lack`, and tells whether there
+    /// was one. The others are larger because of a reset or a refund that `own` has missed.
+    pub fn keep_larger(
+        &mut self,
+        limit: &ClusterLimit,
+        own: Self,
+        now_ns: i64,
+        may_lack: impl Fn(u64) -> bool,
+    ) -> bool {
         let mut knew_more = false;
         for (key, (mut debt, _)) in own.debts {
             debt.advance(limit.allowance(key), now_ns);
-            if debt.owed() > self.owed(limit, key, now_ns) {
+            if may_lack(key) && debt.owed() > self.owed(limit, key, now_ns) {
                 self.debts.insert(key, (debt, i64::MAX));
                 knew_more = true;
             }

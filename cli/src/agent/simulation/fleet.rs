@@ -115,6 +115,13 @@ impl Fleet {
         self.hosts[host].parties.clear();
     }
 
+    /// Runs `meanwhile` while a host's agent stands still, with all that it remembers.
+    pub fn freeze_agent(&mut self, host: usize, meanwhile: impl FnOnce(&mut Self)) {
+        let parties = std::mem::take(&mut self.hosts[host].parties);
+        meanwhile(self);
+        self.hosts[host].parties = parties;
+    }
+
     pub fn stop_agent(&mut self, host: usize) {
         for mut running in std::mem::take(&mut self.hosts[host].parties) {
             self.serve(&running.party.farewell());

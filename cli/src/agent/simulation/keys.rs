@@ -179,3 +179,47 @@ fn memory_on_the_server_follows_the_keys_in_debt_and_not_the_calls() {
     fleet.idle(35_000);
     assert!(bytes(&mut fleet) < 200, "{}", bytes(&mut fleet));
 }
+
+#[test]
+fn a_host_that_fell_behind_the_log_does_not_undo_a_reset() {
+    let mut fleet = fleet(2, "rate = '100/day'");
+    assert_eq!(admits(&fleet, 0, ann(), 100), 100);
+    assert_eq!(remaining(&mut fleet, ann()), [0; 2]);
+    fleet.freeze_agent(1, |fleet| {
+        assert!(fleet.hosts[0].guard.reset(&ann()).unwrap());
+        // Enough for snapshots to replace the batch with the reset.
+        fleet.run(10_000, |fleet| _ = admits(fleet, 0, Call::new().key(fleet.now_ms % 500), 1));
+        fleet.idle(3000);
+    });
+    fleet.idle(3000);
+    let newcomer = fleet.add_host();
+    fleet.start_agent(newcomer);
+    assert_eq!(remaining(&mut fleet, ann()), [100; 3]);
+}
+
+#[test]
+fn a_reset_while_the_server_loses_its_data_reaches_a_host_that_returns_later() {
+    let mut fleet = fleet(2, "rate = '100/day'");
+    let bob = Call::new().key("bob");
+    assert_eq!([ann(), bob].map(|call| admits(&fleet, 0, call, 60)), [60; 2]);
+    fleet.idle(3000);
+    fleet.freeze_agent(1, |fleet| {
+        fleet.redis.lose_data();
+        assert!(fleet.hosts[0].guard.reset(&ann()).unwrap());
+        assert_eq!(admits(fleet, 0, ann(), 1), 1);
+        fleet.idle(1000);
+    });
+    assert_eq!([ann(), bob].map(|call| remaining(&mut fleet, call)), [[99; 2], [40; 2]]);
+}
+
+#[test]
+fn a_reset_of_a_key_in_deep_debt_leaves_no_long_wait_on_other_hosts() {
+    let mut fleet = fleet(2, "rate = '100/min'");
+    fleet.hosts[0].guard.enter_with(&ann()).unwrap().charge(&ann(), 900).unwrap();
+    fleet.idle(500);
+    assert!(fleet.hosts[0].guard.reset(&ann()).unwrap());
+    assert_eq!(admits(&fleet, 0, ann(), 100), 100);
+    assert_eq!(remaining(&mut fleet, ann()), [0; 2]);
+    let quota = fleet.hosts[1].guard.quota(&ann()).unwrap().unwrap();
+    assert!((59..=60).contains(&quota.reset_after.as_secs()), "{quota:?}");
+}
