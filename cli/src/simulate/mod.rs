@@ -84,6 +84,20 @@ fn note_seat_queues(rules: &RuleSet) {
     }
 }
 
+fn note_idle_system_rules(rules: &RuleSet) {
+    if rules.rules().iter().any(|rule| matches!(rule.kind, Kind::System(_))) {
+        warn(format_args!(
+            "note: system rules cover only inbound calls: give --inbound, or an `inbound` column"
+        ));
+    }
+}
+
+fn note_empty_plots(chosen: &[String], summary: &summary::Summary) {
+    for name in chosen.iter().filter(|name| summary.resources().all(|called| called != *name)) {
+        warn(format_args!("note: nothing called {name:?}, so its plot is empty"));
+    }
+}
+
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let rules = rule_files::read(&args.rules, &args.format)?;
     let capacities = Capacities {
@@ -95,7 +109,9 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let timeline = args.plot.as_ref().map(|_| timeline::Timeline::new(&args.plot_resource));
     let mut replay = Replay::new(rules.clone(), capacities, args.server, timeline)?;
     let mut header = args.verdicts.then_some("verdict,wait_ms\n");
+    let mut has_inbound = false;
     let mut play = |arrival: &Arrival<'_>| {
+        has_inbound |= arrival.call.inbound;
         let verdict = replay.enter(arrival)?;
         if args.verdicts {
             out.write_all(header.take().unwrap_or_default().as_bytes())?;
@@ -117,6 +133,10 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     out.write_all(header.unwrap_or_default().as_bytes())?;
     replay.finish()?;
     note_seat_queues(&rules);
+    if !has_inbound {
+        note_idle_system_rules(&rules);
+    }
+    note_empty_plots(&args.plot_resource, &replay.summary);
     note_near_misses(&rules, replay.summary.resources());
     if let Some((path, timeline)) = args.plot.as_ref().zip(replay.timeline.as_ref()) {
         std::fs::write(path, plot::svg(timeline)?)

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use resilience::rules::parse_duration;
@@ -10,8 +9,8 @@ use resilience::rules::parse_duration;
 #[derive(Clone, Copy, clap::Args)]
 pub struct Settings {
     /// Calls that each resource's server works on at once; the rest queue [default: no limit]
-    #[arg(long, value_name = "COUNT")]
-    workers: Option<NonZeroU32>,
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    workers: Option<u32>,
     /// Calls that may wait for a worker; more are answered with 503 [default: no limit]
     #[arg(long, value_name = "COUNT", requires = "workers")]
     queue: Option<usize>,
@@ -60,7 +59,7 @@ impl Server {
         self.starts_ns.drain(..started);
         let mut start_ns = now_ns;
         if let Some(&Reverse(free_at_ns)) = self.free_at_ns.peek()
-            && (free_at_ns <= now_ns || self.free_at_ns.len() == workers.get() as usize)
+            && (free_at_ns <= now_ns || self.free_at_ns.len() == workers as usize)
         {
             if free_at_ns > now_ns {
                 if settings.queue == Some(self.starts_ns.len()) {

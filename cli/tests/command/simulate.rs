@@ -154,3 +154,17 @@ fn a_call_that_waits_for_its_turn_holds_no_worker_meanwhile() {
     let calls = "time_ms,resource,key,duration_ms\n0,a,x,10\n0,a,x,10\n500,a,y,10";
     assert_has(&simulate(rules, calls, "--workers 1 --deadline 10ms"), "\na 2 1 4.0 ");
 }
+
+#[test]
+fn options_that_can_have_no_effect_are_explained() {
+    let folder = Folder::new();
+    folder.write("rules.toml", "[system]\nmax_in_flight = 'auto'");
+    let remarks = |options: &str| {
+        let command = format!("simulate --rules rules.toml --load steady --resource a {options}");
+        String::from_utf8(folder.run(&command).stderr).unwrap()
+    };
+    assert_has(&remarks("--workers 1"), "give --inbound");
+    assert_has(&remarks("--plot plot.svg --plot-resource b"), "nothing called \"b\"");
+    assert_has(&remarks("--workers 0"), "0 is not in 1..");
+    assert_eq!(remarks("--inbound --plot plot.svg --plot-resource a"), "");
+}
