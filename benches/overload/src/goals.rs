@@ -2,7 +2,7 @@
 
 use crate::measure::Figures;
 use crate::ours::AUTO;
-use crate::scenario::Scenario;
+use crate::scenario::{Phase, Scenario};
 use crate::{SEEDS, run_ours};
 
 fn scenario(name: &str) -> Scenario {
@@ -52,6 +52,15 @@ fn auto_lets_the_bursts_and_moods_of_a_server_with_room_pass() {
         let figures = run_ours(AUTO, &scenario(name), 1..2);
         assert!(figures.goodput >= 0.97, "{name}: {figures:?}");
     }
+}
+
+#[test]
+fn a_small_server_that_starts_under_a_flood_loses_its_queue() {
+    let flood = Phase { seconds: 8.0, rate: 800.0, workers: 4, slowdown: 1.0 };
+    let (phases, deadline_ms) = (vec![flood; 2], 60_000.0);
+    let start = Scenario { phases, deadline_ms, sigma: 0.1, ..scenario("steady") };
+    let figures = run_ours(AUTO, &start, SEEDS);
+    assert!(figures.goodput >= 0.92 && figures.p99 <= 2.0, "{figures:?}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Bulkheads that size themselves, and priorities. `benches/overload` has them under real load.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use resilience::Priority::{Critical, High, Low, Normal};
 use resilience::{Call, Guard, ManualClock, Outcome, Priority, Reason, with_priority};
@@ -81,6 +81,57 @@ fn calls_that_all_time_out_shrink_it_although_their_latency_is_level() {
     saturate(&a, &clock, 1000, 3, Outcome::Timeout);
     assert_eq!(size(&a), 1);
     assert!(settled_size(&a, &clock, 50) >= 50);
+}
+
+/// Starts a call every 5 ms, to a server with room for all. Each takes within 100 ms of `time_ms`.
+/// Returns how many were refused.
+fn offer(guard: &Guard, clock: &ManualClock, seconds: u64, time_ms: u64, outcome: Outcome) -> u64 {
+    let (mut ending, mut refused) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    for tick in 0..200 * seconds {
+        match guard.enter() {
+            Ok(permit) => {
+                ending.entry(tick + time_ms / 5 - 20 + tick * 7 % 41).or_default().push(permit);
+            }
+            Err(_) => refused += 1,
+        }
+        clock.advance(ms(5));
+        ending.remove(&tick).into_iter().flatten().for_each(|permit| _ = permit.end(outcome));
+    }
+    refused
+}
+
+#[test]
+fn a_server_with_room_gets_its_seats_within_two_response_times_of_the_start() {
+    let (_, a, clock) = manual(AUTO);
+    let refused = offer(&a, &clock, 20, 500, Outcome::Success);
+    assert!(refused < 200, "{refused}");
+}
+
+#[test]
+fn the_size_comes_back_soon_after_an_outage_of_timeouts() {
+    let (_, a, clock) = manual(AUTO);
+    offer(&a, &clock, 20, 500, Outcome::Success);
+    offer(&a, &clock, 60, 2000, Outcome::Timeout);
+    assert_eq!(size(&a), 1);
+    offer(&a, &clock, 15, 500, Outcome::Success);
+    assert_eq!(offer(&a, &clock, 5, 500, Outcome::Success), 0);
+}
+
+#[test]
+fn a_queue_in_the_seats_kept_for_higher_levels_is_not_taken_for_the_baseline() {
+    let (_, a, clock) = manual(AUTO);
+    let fill_levels =
+        || [Low, Normal, High, Critical].into_iter().flat_map(|level| fill(&a, at(level)));
+    let mut inside = VecDeque::new();
+    for _ in 0..1000 {
+        inside.extend(fill_levels());
+        clock.advance(ms(10));
+        for _ in 0..inside.len().min(10) {
+            inside.pop_front().unwrap().succeed();
+            inside.extend(fill_levels());
+        }
+    }
+    assert!(size(&a) <= 20, "{} for 10 workers", size(&a));
 }
 
 #[test]

@@ -18,6 +18,9 @@ use crate::atomic::{Relaxed, store_all};
 pub(super) const FIRST_LIMIT: Number = whole(32);
 /// The samples in a window while there is no sign of trouble. It is short, to see the first one soon.
 pub(super) const FEWEST_CALLS: u64 = 8;
+/// Of calls that fill the first seats together, the quickest end first. For this many windows, a
+/// rise in latency that is short of a long wait is taken for that, and not for a queue.
+const FIRST_BATCH_WINDOWS: u64 = 3;
 /// Windows before the first baseline is believed.
 const WARM_UP_WINDOWS: u64 = 24;
 /// Windows between probes: at first, and once probes keep confirming the baseline.
@@ -37,7 +40,7 @@ enum Phase {
     Holding,
     /// One window with too few calls for a queue, to measure the baseline again.
     Probing,
-    /// A probe found the server slower. The limit rises in steps while latency does not.
+    /// A probe found the server slower, or back from an outage. The limit rises in steps while latency does not.
     Climbing,
 }
 
@@ -54,6 +57,8 @@ struct Reading {
     refused_share: Number,
     has_refused: bool,
     in_flight: Number,
+    /// The part of the load that is above the limit, in the seats kept for higher priorities.
+    ranked_load: Number,
 }
 
 /// Times are typical latencies, in microseconds.
@@ -63,6 +68,8 @@ pub(super) struct Capacity {
     is_trusted: bool,
     /// Whether the last probe confirmed it, so that the server really has been full.
     was_full: bool,
+    /// Whether timeouts have cut the limit, which then says nothing of what the server can do.
+    has_timed_out: bool,
     windows: u64,
     windows_to_probe: u64,
     probe_gap: u64,
@@ -109,6 +116,7 @@ impl Capacity {
             },
             is_trusted: flags & 4 != 0,
             was_full: flags & 8 != 0,
+            has_timed_out: flags & 16 != 0,
             windows,
             windows_to_probe: windows_to_probe.min(LONGEST_PROBE_GAP),
             probe_gap: probe_gap.min(LONGEST_PROBE_GAP),
@@ -130,8 +138,10 @@ impl Capacity {
     }
 
     pub(super) fn store(&self, words: &StateWords) {
-        let flags =
-            self.phase as u64 | u64::from(self.is_trusted) << 2 | u64::from(self.was_full) << 3;
+        let flags = self.phase as u64
+            | u64::from(self.is_trusted) << 2
+            | u64::from(self.was_full) << 3
+            | u64::from(self.has_timed_out) << 4;
         let counts = [flags, self.windows, self.windows_to_probe, self.probe_gap, self.streak];
         let numbers = [
             self.limit,
@@ -189,6 +199,14 @@ impl Capacity {
         if self.baseline <= ZERO {
             (self.baseline, self.earlier_load, self.usual_load) = (latency, load, load);
             (self.skew, self.working) = ((sample.mean_with_jitter() / latency).max(ONE), whole(8));
+            self.latency_before = if sample.refusals == 0 { ZERO } else { latency };
+        }
+        let is_first_batch = self.windows <= FIRST_BATCH_WINDOWS && self.phase == Phase::Open;
+        if is_first_batch
+            && self.latency_before > ZERO
+            && self.excess(latency, self.latency_before) < LONG_WAIT
+        {
+            self.baseline = latency;
         }
         let calls = whole(sample.calls);
         self.earlier_load.approach(load, calls / (calls + load * percent(110)));
@@ -203,6 +221,7 @@ impl Capacity {
             refused_share,
             has_refused: sample.refusals != 0,
             in_flight: whole(in_flight),
+            ranked_load: (load - self.limit).max(ZERO).min(whole(sample.kept_seats)),
         }
     }
 
@@ -215,7 +234,11 @@ impl Capacity {
         let skipped_trips = match self.phase {
             // A timeout hides how long the wait was, so this latency must not become the baseline.
             _ if 4 * sample.timeouts > 3 * sample.calls => {
-                self.is_trusted = false;
+                if self.phase == Phase::Climbing {
+                    // The server cannot take its usual load, so the next climb must aim lower.
+                    self.usual_load = self.usual_load * HALF;
+                }
+                (self.is_trusted, self.has_timed_out) = (false, now.excess > SAME);
                 self.probe(now, (now.working * percent(75)).min(now.load * HALF))
             }
             Phase::Open | Phase::Holding => self.watch(now, sample.mean_with_jitter()),
@@ -227,7 +250,13 @@ impl Capacity {
             Phase::Climbing => self.climb(now),
         };
         self.lowest_limit = (self.lowest_limit * ratio(255, 256)).min(now.load + whole(2));
-        self.decision(round_trip, skipped_trips, most)
+        let mut decision = self.decision(round_trip, skipped_trips, most);
+        if self.phase == Phase::Probing && !self.is_trusted {
+            // The calls that are left at the new limit may still queue, and so take longer to end.
+            let clearing = self.limit * sample.duration / whole(sample.calls);
+            decision.drain = decision.drain.max(clearing.min(whole(2) * round_trip));
+        }
+        decision
     }
 
     /// Every seat is taken, and for a long time no call has ended. That lets a few more in, but a
@@ -375,11 +404,17 @@ impl Capacity {
         // While a queue grows, latency is that of an earlier and lower load.
         let has_settled = matches!(self.phase, Phase::Probing | Phase::Climbing);
         self.load_before = if has_settled { now.load } else { now.load.min(self.earlier_load) };
+        // Higher priorities go on top of the limit, and could keep up the queue that it is to drain.
+        let limit = (limit - now.ranked_load).max(limit * HALF);
         (self.phase, self.limit, self.latency_before) = (Phase::Probing, limit, now.latency);
         percent(130)
     }
 
     fn judge_probe(&mut self, now: Reading) -> Number {
+        if self.has_timed_out && now.excess <= SAME {
+            // The outage is over. Holding would take this handful of calls for the capacity.
+            return self.start_climbing(now);
+        }
         let spread = self.baseline * (self.skew - ONE) * percent(270);
         let fall =
             (self.latency_before - now.latency) / (self.latency_before.min(now.latency) + spread);
@@ -399,11 +434,8 @@ impl Capacity {
             let limit = (self.working * percent(85)).max(now.load * percent(30));
             return self.probe(now, limit.min(now.load * percent(65)));
         }
-        self.streak = 0;
         if now.excess > SAME {
-            (self.phase, self.limit) = (Phase::Climbing, now.load * percent(150) + ONE);
-            (self.load_before, self.latency_before) = (now.load, now.latency);
-            return percent(70);
+            return self.start_climbing(now);
         }
         self.baseline.approach(now.latency, (now.excess.abs() / SAME).clamp(percent(20), ONE));
         let gap = if now.excess.abs() < percent(14) { 2 * self.probe_gap } else { 0 };
@@ -411,6 +443,14 @@ impl Capacity {
         let wait = self.excess(self.latency_before, self.baseline).max(ZERO);
         self.resume_holding(self.load_before, wait, gap);
         percent(130)
+    }
+
+    fn start_climbing(&mut self, now: Reading) -> Number {
+        (self.phase, self.limit) = (Phase::Climbing, now.load * percent(150) + ONE);
+        (self.load_before, self.latency_before) = (now.load, now.latency);
+        (self.streak, self.has_timed_out) = (0, false);
+        // If the probe met a queue, the calls that show this step are half as slow again.
+        if self.is_trusted { percent(70) } else { percent(150) }
     }
 
     /// Here `streak` counts the steps that left latency as it was.

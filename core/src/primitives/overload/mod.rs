@@ -208,8 +208,9 @@ impl<'a> Controller<'a> {
             }
         };
         if (self.signal.is_none() || self.times_calls())
-            && let Some(closed) = window.close(self.start_ns(), now_ns, is_due)
+            && let Some(mut closed) = window.close(self.start_ns(), now_ns, is_due)
         {
+            closed.sample.kept_seats = Callers::at(callers, now_ns).reserved(self.seats());
             self.decide(closed, others, now_ns, &Unread);
         }
     }

@@ -56,6 +56,8 @@ pub(super) struct Sample {
     /// How many other calls were in flight, on average, as one ended.
     pub(super) others: Number,
     pub(super) duration: Number,
+    /// The seats that higher priorities may take on top of the limit.
+    pub(super) kept_seats: u64,
 }
 
 impl Sample {
@@ -145,6 +147,7 @@ impl Window<'_> {
             typical_latency: if calls == 0 { ZERO } else { power_of_two(exponent) },
             others: ratio(IN_FLIGHT.get(sums), calls),
             duration: Number::from_ns(now_ns.saturating_sub(start_ns.load(Relaxed))),
+            kept_seats: 0,
         };
         Some(Closed { mark, sample })
     }
