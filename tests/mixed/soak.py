@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from workers import COMMANDS, Worker, wait_until
@@ -89,9 +90,11 @@ def free_slots(guard):
 
 
 def churn(engine, segment, stayers, seconds):
-    """Gives the kills by language, and each lasting process's memory over time."""
+    """Gives the kills by language, and the memory of each lasting process and of the segment."""
     pids = {worker.language: worker.process.pid for worker in stayers} | {"reloader": os.getpid()}
-    memory = {name: [] for name in pids}
+    gauges = {name: partial(private_kib, pid) for name, pid in pids.items()}
+    gauges["segment"] = lambda: os.stat(segment).st_blocks // 2
+    memory = {name: [] for name in gauges}
     stop, start = threading.Event(), time.monotonic()
     with ThreadPoolExecutor(2 * len(COMMANDS)) as threads:
         try:
@@ -103,9 +106,9 @@ def churn(engine, segment, stayers, seconds):
                     break
                 engine.load_text(rules(version))
                 engine.prometheus()
-                for name, pid in pids.items():
+                for name, gauge in gauges.items():
                     if len(memory[name]) <= 100 * share:
-                        memory[name].append(private_kib(pid))
+                        memory[name].append(gauge())
                 time.sleep(0.05)
         finally:
             stop.set()
@@ -117,7 +120,7 @@ def churn(engine, segment, stayers, seconds):
 def soak(engine, segment, stayers, seconds):
     """Gives each figure, and whether it is as it must be."""
     engine.load_text(rules(0))
-    permits, size = free_slots(engine.guard("free")), os.stat(segment).st_blocks
+    permits = free_slots(engine.guard("free"))
     start = time.monotonic()
     kills, memory = churn(engine, segment, stayers, seconds)
     elapsed = time.monotonic() - start
@@ -143,7 +146,6 @@ def soak(engine, segment, stayers, seconds):
     # A probe that a killed process kept would hold it shut for an hour.
     wait_until(engine.guard("flaky").allow)
 
-    yield f"segment: {size // 2:,} KiB", os.stat(segment).st_blocks == size
     for name, samples in memory.items():
         # The first quarter is for warming up.
         quarter = len(samples) // 4

@@ -75,3 +75,39 @@ fn a_paused_sweep_never_counts_the_next_call_in_the_same_record() {
     });
     assert!(operations > 20);
 }
+
+#[test]
+fn a_paused_sweep_never_marks_the_next_call_in_the_same_record_as_slow() {
+    let operations = at_each_operation(|at| {
+        let config = BreakerConfig::new(Trip::SlowRatio { ratio_ppb: 1, slow_after_ns: 100 });
+        let policy = BreakerPolicy::new(config, 1).unwrap();
+        let (rig, _) = Rig::with([StepSpec::new(3, Action::Breaker(policy, Force::Auto))]);
+        let (permit, other) = (rig.enter(FIRST).unwrap(), rig.clone());
+        let next = Rc::new(std::cell::Cell::new(None));
+        let began = next.clone();
+        let meanwhile = move || {
+            exit_late(&other, permit);
+            began.set(other.engine().enter(FIRST, &Call::new(), LATE, &Alone).ok());
+        };
+        let was_paused = pause(at, meanwhile, || rig.engine().count_overdue(LATE, &Alone));
+        if was_paused {
+            exit_late(&rig, next.get().unwrap().permit);
+            assert_eq!((counts(&rig), rig.records_in_use()), ([0, 2, 0], 0), "paused at {at}");
+        }
+        was_paused
+    });
+    assert!(operations > 20);
+}
+
+#[test]
+fn of_two_exits_one_counts_when_a_time_out_comes_between() {
+    expect(Bounds { interleaved: 3, stale: 0 }, [(false, true), (true, false)], || {
+        let (rig, []) = Rig::with([]);
+        let permit = rig.enter(FIRST).unwrap();
+        let time_out_and_exit = move |rig: &Rig| {
+            _ = rig.engine().time_out(permit, NOW, &Alone);
+            rig.exit(permit)
+        };
+        race(&rig, move |rig| rig.exit(permit), time_out_and_exit)
+    });
+}

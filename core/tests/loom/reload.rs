@@ -128,6 +128,19 @@ fn a_staged_plan_decides_no_call_before_it_is_published() {
 }
 
 #[test]
+fn a_staged_removal_hides_no_resource_from_a_call() {
+    expect(ENGINE, [Reason::Bulkhead.name()], || {
+        let (rig, [step]) = Rig::with([bulkhead(0)]);
+        assert!(!rig.call(FIRST));
+        let reload_and_stage = move |rig: &Rig| {
+            rig.reload(bulkhead(0), Some(step));
+            rig.engine().stage(FIRST, None);
+        };
+        race(&rig, |rig| rig.enter(FIRST).unwrap_err().name(), reload_and_stage).0
+    });
+}
+
+#[test]
 fn an_unpinned_reader_never_returns_reused_words() {
     let timeout = |ns| StepSpec::new(1, Action::Timeout(TimeoutPolicy::fixed(ns).unwrap()));
     expect(ENGINE, [Some(100), Some(200)], move || {
