@@ -16,6 +16,7 @@ mod limiters;
 mod outbox;
 mod overdue;
 mod overload;
+mod overtaken;
 mod recovery;
 mod reload;
 mod rig;

@@ -1,5 +1,5 @@
 """Breaks each compare-and-swap, fence and recheck of the engine in turn, and runs the loom models
-that meet it. It fails if one survives that `harmless.txt` does not explain.
+that meet it. It fails if one survives. `harmless.txt` explains those that it leaves alone.
 
 A copy of the crate gets a numbered switch at each such place, so one build serves them all.
 Arguments choose places by any part of their file's name or of their code.
@@ -96,7 +96,7 @@ def main():
             continue
         meeting = (model for model, met in models if number in met)
         failing = (name for name in meeting if run(program, name, MUTANT=str(number)).returncode)
-        verdict = next(failing, None) or ("harmless" if place in harmless else "SURVIVED")
+        verdict = "harmless" if place in harmless else next(failing, "SURVIVED")
         unexplained += verdict == "SURVIVED"
         print(f"{place}\n    {verdict}", flush=True)
     sys.exit(f"{unexplained} survived" if unexplained else None)
