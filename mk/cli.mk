@@ -1,5 +1,5 @@
 # The `resilience` command, and the conformance suite that its simulator helps to write.
-.PHONY: build-cli install-cli conformance test-conformance-c bench-cli tools-cli
+.PHONY: build-cli build-debug install-cli conformance test-conformance-c bench-cli tools-cli
 
 build: build-cli
 build-cli:
@@ -18,8 +18,11 @@ test-rust: tools-cli
 tools-cli:
 	$(NEED) tmux tmux
 
-conformance:
-	$(CARGO) build --locked --package resilience-cli
+# With the features that `test-rust` gives the dependencies, so that they are built only once.
+build-debug:
+	$(CARGO) build --locked --workspace --bin resilience --example table_server
+
+conformance: build-debug
 	rm -rf target/conformance
 	$(PYTHON) tests/conformance/expand.py target/debug/resilience target/conformance
 

@@ -11,9 +11,8 @@ $(DASHBOARD_OUT)/Service.class: tests/dashboard/Service.java $(DASHBOARD_OUT)/cl
 	$(JAVAC) -cp "$$(cat $(DASHBOARD_OUT)/classpath)" -d $(@D) $<
 
 test: test-dashboard
-test-dashboard: $(DASHBOARD_OUT)/Service.class $(LIB_SHARED)
+test-dashboard: $(DASHBOARD_OUT)/Service.class $(LIB_SHARED) build-debug
 	$(NEED) ip iproute2
-	$(CARGO) build --locked --package resilience-cli
 	$$([ $$(id -u) = 0 ] || echo sudo) env PATH="$$PATH:/usr/sbin" $(PYTHON_ENV) \
 		timeout 600 unshare --net $(PYTHON) -B tests/dashboard/compare.py target/debug/resilience \
 		"$(DASHBOARD_OUT):$$(cat $(DASHBOARD_OUT)/classpath)"
