@@ -41,7 +41,8 @@ fn promtool(host: &Host, page: &str) -> Output {
 fn promtool_accepts_the_page_whatever_the_names() {
     let mut host = Host::new(RULES);
     host.start_agent(&[]);
-    assert_eq!(host.admits(5), 2);
+    // A host that has had no lease admits one call, and then the rate.
+    assert_eq!(host.admits(5), 1);
     for name in ["a \"quoted\"\\ name\nof two lines", "支付", "\u{1b}[2J\r", "\u{fffd}001b[2J\r"]
     {
         host.engine.guard(name).unwrap().enter().unwrap().fail();
@@ -54,7 +55,7 @@ fn promtool_accepts_the_page_whatever_the_names() {
 
     for line in [
         r#"resilience_calls_total{resource="a \"quoted\"\\ name\nof two lines",outcome="failure"} 1"#,
-        r#"resilience_rejections_total{resource="api",reason="limit",enforced="true"} 3"#,
+        r#"resilience_rejections_total{resource="api",reason="limit",enforced="true"} 4"#,
         r#"resilience_breaker_state{resource="支付",state="open"} 1"#,
         r#"resilience_concurrency_limit{resource="支付"} 8"#,
         r#"resilience_cluster_leased{source="default",rule="say \"no\"\\"} 0"#,
