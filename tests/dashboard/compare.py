@@ -203,6 +203,8 @@ class Comparison(unittest.TestCase):
                 self.agreed(lambda one, kind=kind, rules=rules: one.set_rules(kind, rules))
                 self.assertTrue(self.agreed(lambda one, kind=kind: one.rules(kind)))
 
+        # Sentinel never indexes the second in which its first rules opened its metrics log.
+        time.sleep(1)
         start_ms = int(time.time() - 1) * 1000
         verdicts = self.agreed(lambda one: [one.call(*call) for call in CALLS])
         self.assertEqual(verdicts.count(False), 12)
