@@ -36,7 +36,7 @@ struct Held<'a, const N: usize>([Option<Permit<&'a Guard>>; N]);
 
 impl<const N: usize> Drop for Held<'_, N> {
     fn drop(&mut self) {
-        self.0.iter_mut().filter_map(Option::take).for_each(|permit| _ = permit.succeed());
+        self.0.iter_mut().filter_map(Option::take).for_each(Permit::succeed);
     }
 }
 

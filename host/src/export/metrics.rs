@@ -138,11 +138,11 @@ impl Page<'_> {
         }
         self.start("concurrency_limit", "gauge", "The seats of the smallest bulkhead.");
         for (resource, stats) in self.resources {
-            let seats = stats.gauges.iter().filter_map(|(_, gauge)| match gauge {
+            let seats = stats.least(|gauge| match gauge {
                 Gauge::Seats { max, .. } | Gauge::Auto { max, .. } => Some(*max),
                 _ => None,
             });
-            if let Some(seats) = seats.min() {
+            if let Some(seats) = seats {
                 self.sample(resource, seats);
             }
         }

@@ -45,11 +45,15 @@ impl ResourceStats {
 
     /// The present size of the smallest of its rules that find their own.
     pub fn auto_max(&self) -> Option<u64> {
-        let size = |(_, gauge): &(u32, Gauge)| match gauge {
+        self.least(|gauge| match gauge {
             Gauge::Auto { max, .. } => Some(*max),
             _ => None,
-        };
-        self.gauges.iter().filter_map(size).min()
+        })
+    }
+
+    /// Without `black_box` the optimiser also compares other gauges' padding, which valgrind reports.
+    pub(crate) fn least(&self, value: impl Fn(&Gauge) -> Option<u64>) -> Option<u64> {
+        self.gauges.iter().filter_map(|(_, gauge)| value(gauge)).map(std::hint::black_box).min()
     }
 
     /// The mean of its response times.
