@@ -210,6 +210,7 @@ static void quick_answers_carry_flags(void) {
 }
 
 static void an_event_loop_waits_for_a_seat(void) {
+    const long threads = count_threads();
     fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1\nisolation='thread'");
     rsl_notifier *notifier;
     OK(rsl_notifier_new(&notifier));
@@ -232,7 +233,7 @@ static void an_event_loop_waits_for_a_seat(void) {
     EQUAL(rsl_guard_begin_quick(f.guard) & ~RSL_QUICK_PERMIT, RSL_QUICK_EVENTS);
     rsl_notifier_free(notifier);
     finish(f);
-    await_one_thread();
+    await_threads(threads);
 }
 
 static void quick_keys_are_the_same_keys(void) {

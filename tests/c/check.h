@@ -26,10 +26,16 @@ static inline void check_equal(long long actual, long long expected, const char 
     _Exit(1);
 }
 
-// The thread that serves a queue ends by itself, soon after the last waiter.
-static inline void await_one_thread(void) {
+// An emulator's own threads count too.
+static inline long count_threads(void) {
     struct stat tasks;
-    for (int tries = 0; !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3; tries++) {
+    CHECK(!stat("/proc/self/task", &tasks));
+    return (long)tasks.st_nlink - 2;
+}
+
+// The thread that serves a queue ends by itself, soon after the last waiter.
+static inline void await_threads(long count) {
+    for (int tries = 0; count_threads() > count; tries++) {
         CHECK(tries < 6000);
         usleep(10000);
     }

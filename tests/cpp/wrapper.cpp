@@ -165,7 +165,7 @@ void calls_wait_for_a_seat_and_enter_does_not() {
     holder.succeed();
     caller.join();
     EQUAL(w.stats().succeeded, 2);
-    await_one_thread();
+    await_threads(1);
 }
 
 void engines_report_errors_and_outlive_their_handles() {
