@@ -76,15 +76,13 @@ def measure(port: int, load: float) -> tuple[float, float]:
 
 
 def main() -> None:
-    """The peak is the goodput with no rule at the server's capacity."""
-    print("| rule | load | goodput a second | of the peak | median latency |")
+    """Prints a table. Capacity is what the two pools could serve if both were always busy."""
+    print("| rule | load | goodput a second | of capacity | median latency |")
     print("|---|--:|--:|--:|--:|")
-    peak = 0.0
     for rule, load in [("no rule", 1), ("no rule", 3), ("auto", 3)]:
         with serving(RULES[rule]) as port:
             goodput, median = measure(port, load)
-        peak = peak or goodput
-        figures = f"{goodput:.0f} | {goodput / peak:.0%} | {median * 1000:.0f} ms"
+        figures = f"{goodput:.0f} | {goodput / CAPACITY:.0%} | {median * 1000:.0f} ms"
         print(f"| {rule} | {load}x | {figures} |", flush=True)
 
 
