@@ -193,10 +193,11 @@ impl Rule for Bulkhead {
         let policy = policy(arrival.arena, step).ok().filter(|policy| !has_queue(step, policy))?;
         let word = arrival.arena.seat_word(step)?;
         let used = COUNT.get(word.seen);
-        let seats = sizing::uncontested_seats(arrival, step, &policy, used)?;
+        let sizing::Offer { seats, is_measured } =
+            sizing::uncontested_seats(arrival, step, &policy, used)?;
         let Some(taken) = taken else { return (used < seats).then_some(Ok(())) };
         let hold = taken.free_hold().ok()?;
-        let word = if policy.moves() { word.measured(hold, step) } else { word };
+        let word = if is_measured { word.measured(hold, step) } else { word };
         arrival.engine.seats().try_take(hold, word, seats)?.then_some(())?;
         taken.held += 1;
         Some(Ok(()))

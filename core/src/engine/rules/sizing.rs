@@ -41,6 +41,14 @@ fn callers_word(settings: Settings<'_>) -> Option<&Word> {
     settings.ring_block().map(|[word]| word)
 }
 
+/// What a call may take of a bulkhead.
+#[derive(Clone, Copy)]
+pub(super) struct Offer {
+    pub(super) seats: u64,
+    /// Whether the call's end must go to [`observe`]. At high rates few do.
+    pub(super) is_measured: bool,
+}
+
 /// The seats for a call that finds `used` taken.
 #[inline(always)]
 pub(super) fn seats(
@@ -51,7 +59,7 @@ pub(super) fn seats(
     asking: Asking,
 ) -> Result<u64, Stop> {
     match uncontested_seats(arrival, selected.step, policy, used) {
-        Some(seats) => Ok(seats),
+        Some(offer) => Ok(offer.seats),
         None => contested_seats(arrival, selected, used, asking),
     }
 }
@@ -63,20 +71,23 @@ pub(super) fn uncontested_seats(
     step: Step,
     policy: &BulkheadPolicy,
     used: u64,
-) -> Option<u64> {
+) -> Option<Offer> {
+    let fixed = Some(Offer { seats: policy.seats, is_measured: false });
     if policy.sizing() == Sizing::Plain {
-        return Some(policy.seats);
+        return fixed;
     }
     (arrival.priority() == Priority::Normal).then_some(())?;
     // No level is held below half of the seats, so until then an ordinary call need not be noted.
     if used < policy.seats / 2 && !policy.moves() {
-        return Some(policy.seats);
+        return fixed;
     }
     let settings = arrival.arena.settings(step)?;
     Callers::are_none(callers_word(settings)?, arrival.now_ns).then_some(())?;
-    let Some(controller) = controller(settings, policy) else { return Some(policy.seats) };
-    let seats = controller.seats();
-    (used < seats && !controller.needs_poll(arrival.now_ns)).then_some(seats)
+    let Some(controller) = controller(settings, policy) else { return fixed };
+    let (seats, is_measured) = (controller.seats(), !controller.is_resting(arrival.now_ns));
+    // No poll comes due during a rest.
+    let needs_poll = is_measured && controller.needs_poll(arrival.now_ns);
+    (used < seats && !needs_poll).then_some(Offer { seats, is_measured })
 }
 
 #[inline(never)]

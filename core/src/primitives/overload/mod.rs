@@ -22,7 +22,7 @@ use crate::{Outcome, Priority, Readings, Signal};
 /// However quick calls are, a window lasts this long.
 const SHORTEST_WINDOW_NS: u64 = 2 * MILLISECOND_NS;
 const STATE_WORDS: usize = 18;
-pub(crate) const CONTROLLER_WORDS: usize = 10 + STATE_WORDS;
+pub(crate) const CONTROLLER_WORDS: usize = 12 + STATE_WORDS;
 
 /// What only the owner of a closed window reads and writes.
 type StateWords = [Word; STATE_WORDS];
@@ -68,6 +68,7 @@ impl<'a> Controller<'a> {
         calls_needed = 7,
         drain_ns = 8,
         credit = 9,
+        rest_until_ns = 10,
     }
 
     #[inline(always)]
@@ -164,6 +165,12 @@ impl<'a> Controller<'a> {
         }
     }
 
+    /// Whether a call that starts now will end in a window that is full, and so need not be measured.
+    #[inline(always)]
+    pub(crate) fn is_resting(self, now_ns: u64) -> bool {
+        now_ns < self.rest_until_ns().load(Relaxed)
+    }
+
     /// Whether [`sample`](Self::sample) may have anything to do.
     #[inline(always)]
     pub(crate) fn wants_sample(self, now_ns: u64) -> bool {
@@ -200,6 +207,12 @@ impl<'a> Controller<'a> {
             return;
         }
         window.add(elapsed_ns, others, outcome == Outcome::Timeout);
+        if !self.times_calls()
+            && let Some(mean_ns) = window.mean_if_full_ns()
+        {
+            // Calls that could end in the next window are measured, or it would miss the slow ones.
+            self.rest_until_ns().store(end_ns.saturating_sub(8 * mean_ns), Relaxed);
+        }
         let is_due = |calls| match self.signal {
             Some(_) => self.times_calls() && calls == MAX_CALLS,
             None => {
@@ -217,7 +230,7 @@ impl<'a> Controller<'a> {
 
     #[cold]
     fn decide(self, closed: Closed, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
-        let [_, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
+        let [_, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
         let sample = closed.sample;
         if let Some(signal) = self.signal {
             let mut pressure = Pressure::load(state);

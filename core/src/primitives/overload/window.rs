@@ -110,6 +110,13 @@ impl Window<'_> {
         }
     }
 
+    /// The mean latency of a window that takes no more samples.
+    pub(super) fn mean_if_full_ns(self) -> Option<u64> {
+        let sums = self.sums.load(Acquire);
+        let is_full = sums & CLOSING == 0 && CALLS.get(sums) == MAX_CALLS;
+        is_full.then(|| self.total_ns.load(Relaxed) / MAX_CALLS)
+    }
+
     pub(super) fn add_refusal(self) {
         if self.calls() < MAX_CALLS && self.refusals.load(Relaxed) < MAX_REFUSALS {
             self.refusals.fetch_add(1, Relaxed);
