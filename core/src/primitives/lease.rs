@@ -137,29 +137,28 @@ impl<'a> Lease<'a> {
         self.hosts.load(Relaxed) as u32
     }
 
-    /// Like [`take`](Self::take), and leaves the tokens.
+    /// Takes `cost` tokens from a running lease. False if it has too few.
     #[inline(always)]
-    pub fn check(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
-        if self.held() >= cost.into() { Ok(()) } else { Err(self.refuse(now_ns, cost)) }
-    }
-
-    /// Takes `cost` tokens from a running lease. A refusal is noted as demand.
-    #[inline(always)]
-    pub fn take(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
+    pub fn take(&self, cost: u32) -> bool {
         loop {
             // Acquire pairs with `compete`, and with `replace` in `change_stock`.
             let stock = self.stock.load(Acquire);
-            let Some(left) = HELD.get(stock).checked_sub(cost.into()) else {
-                return Err(self.refuse(now_ns, cost));
-            };
-            let next = HELD.put(left) | SPENT.put(SPENT.get(stock) + u64::from(cost));
-            if compete(self.stock, stock, next) {
-                return Ok(());
+            if HELD.get(stock) < cost.into() {
+                return false;
+            }
+            // The spent count is the word's top, so it wraps by itself.
+            if compete(
+                self.stock,
+                stock,
+                (stock - u64::from(cost)).wrapping_add(SPENT.put(cost.into())),
+            ) {
+                return true;
             }
         }
     }
 
-    fn refuse(&self, now_ns: u64, cost: u32) -> Denied {
+    /// Notes as demand a call that found too few tokens, and says when it should try again.
+    pub fn refuse(&self, now_ns: u64, cost: u32) -> Denied {
         self.refused.fetch_add(cost.into(), Relaxed);
         let inverted = !u64::from(cost);
         if self.smallest_refused.load(Relaxed) < inverted {
@@ -177,27 +176,34 @@ impl<'a> Lease<'a> {
         }
     }
 
+    /// Starts the savings of a host that has never had a lease, and so cannot know what the fleet has
+    /// spent: a second's worth, or `token_ns`, the price of one token, if that is more.
+    pub(crate) fn start_saving(&self, now_ns: u64, token_ns: u64) {
+        let now = now_ns.min(MAX_TIME_NS) + EPOCH_NS;
+        replace(self.saved_from, 0, now - token_ns.clamp(SECOND_NS, MAX_DURATION_NS));
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_saving(&self) -> bool {
+        // Acquire pairs with `replace` in `start_saving`, and with the store in `renew`.
+        self.saved_from.load(Acquire) != 0
+    }
+
     /// Whether a host with no running lease has saved up `price_ns` of its share of the rate. It
     /// spends that if `takes`.
-    ///
-    /// A host that has never had a lease cannot know what the fleet has spent. It starts with a
-    /// second's worth, or with `token_ns`, the price of one token, if that is more.
-    pub fn pass_savings(
+    #[inline(always)]
+    pub(crate) fn pass_savings(
         &self,
         now_ns: u64,
         price_ns: u64,
-        token_ns: u64,
         takes: bool,
     ) -> Result<(), Denied> {
         let now = now_ns.min(MAX_TIME_NS) + EPOCH_NS;
         loop {
-            // Acquire pairs with `replace`, and with the store in `renew`.
+            // Acquire pairs with `compete`, and with the store in `renew`.
             let seen = self.saved_from.load(Acquire);
             let next = plus(seen, price_ns);
-            if seen == 0 {
-                // Saving starts with the first call, even if that one is refused.
-                replace(self.saved_from, 0, now - token_ns.clamp(SECOND_NS, MAX_DURATION_NS));
-            } else if next > now {
+            if next > now {
                 return Err(Denied::after(next - now));
             } else if !takes || compete(self.saved_from, seen, next) {
                 return Ok(());
@@ -205,8 +211,8 @@ impl<'a> Lease<'a> {
         }
     }
 
-    /// The time that a host with no running lease has saved up. See [`Self::pass_savings`].
-    pub fn savings_ns(&self, now_ns: u64, token_ns: u64) -> u64 {
+    /// The time that a host with no running lease has saved up. See [`Self::start_saving`].
+    pub(crate) fn savings_ns(&self, now_ns: u64, token_ns: u64) -> u64 {
         match self.saved_from.load(Acquire) {
             0 => token_ns.max(SECOND_NS),
             from => (now_ns.min(MAX_TIME_NS) + EPOCH_NS).saturating_sub(from),

@@ -24,7 +24,14 @@ fn stocked(tokens: i64, until_ns: u64) -> Rc<Words> {
 
 fn call(words: &Words) -> bool {
     let lease = Lease::new(words);
-    lease.is_running(NOW) && lease.take(NOW, 1).is_ok()
+    if !lease.is_running(NOW) {
+        return false;
+    }
+    let is_admitted = lease.take(1);
+    if !is_admitted {
+        lease.refuse(NOW, 1);
+    }
+    is_admitted
 }
 
 #[test]

@@ -75,6 +75,11 @@ impl Lease {
         Self::of(arena, step).is_some_and(|(lease, _)| lease.is_running(now_ns))
     }
 
+    #[inline(always)]
+    fn has_stock(lease: primitive::Lease<'_>, cost: u32, takes: bool) -> bool {
+        if takes { lease.take(cost) } else { lease.held() >= cost.into() }
+    }
+
     /// Passes a call by the stock, or else by the local limit. It takes if there is a `taken`.
     #[inline(always)]
     fn pass<'a>(
@@ -84,42 +89,48 @@ impl Lease {
     ) -> Result<(), Stop> {
         let (lease, policy) = Self::of(arrival.arena, step).ok_or(Stop::Damaged)?;
         let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
-        let is_running = lease.is_running(now_ns);
-        let leased = match taken {
-            _ if u64::from(cost) > policy.max_cost => Err(Denied::NEVER),
-            _ if !is_running => return Self::pass_locally(arrival, taken, step, policy.saves != 0),
-            Some(_) => lease.take(now_ns, cost),
-            None => lease.check(now_ns, cost),
-        };
-        match leased {
-            // The call waits for a turn at this host's share, and the fleet pays at the next report.
-            Err(_) if Self::lets_wait(arrival.arena, step) => {
-                Self::pass_locally(arrival, taken, step, false)
+        if u64::from(cost) > policy.max_cost {
+            return Err(Stop::Denied(Denied::NEVER));
+        }
+        let local = || Self::inner_step(arrival.arena, step).ok_or(Stop::Damaged);
+        if !lease.is_running(now_ns) {
+            let price_ns = if policy.saves == 0 { None } else { Some(policy.price_ns(cost)) };
+            if price_ns.is_some() && !lease.is_saving() {
+                arrival.require_pin()?;
+                lease.start_saving(now_ns, policy.price_ns(1));
             }
-            leased => leased.map_err(Stop::Denied),
+            return Self::pass_locally(arrival, taken, (lease, local()?), price_ns);
+        }
+        if Self::has_stock(lease, cost, taken.is_some()) {
+            return Ok(());
+        }
+        arrival.require_pin()?;
+        let (local, is_last_try) =
+            (local()?, taken.as_ref().is_none_or(|it| it.is_checked || step.has(Step::SHADOW)));
+        if !is_last_try {
+            // The check will note the demand, which must count once.
+            return Err(Stop::Again);
+        }
+        let denied = lease.refuse(now_ns, cost);
+        let waits = local.is(StepKind::Bucket)
+            && Bucket::policy(arrival.arena, local).is_some_and(|it| it.max_wait_ns != 0);
+        match waits {
+            // The call waits for a turn at this host's share, and the fleet pays at the next report.
+            true => Self::pass_locally(arrival, taken, (lease, local), None),
+            false => Err(Stop::Denied(denied)),
         }
     }
 
-    #[inline(never)]
-    fn lets_wait(arena: Arena<'_>, step: Step) -> bool {
-        let local = Self::inner_step(arena, step).filter(|local| local.is(StepKind::Bucket));
-        local.and_then(|local| Bucket::policy(arena, local)).is_some_and(|it| it.max_wait_ns != 0)
-    }
-
-    #[inline(never)]
+    /// `price_ns` is what the call costs the host's savings, if it is held to them.
+    #[inline(always)]
     fn pass_locally<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
-        saves: bool,
+        (lease, local): (primitive::Lease<'_>, Step),
+        price_ns: Option<u64>,
     ) -> Result<(), Stop> {
-        let (lease, policy) = Self::of(arrival.arena, step).ok_or(Stop::Damaged)?;
-        let local = Self::inner_step(arrival.arena, step).ok_or(Stop::Damaged)?;
-        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
-        let pass_savings = |takes| match saves {
-            true => lease.pass_savings(now_ns, policy.price_ns(cost), policy.price_ns(1), takes),
-            false => Ok(()),
-        };
+        let pass_savings =
+            |takes| price_ns.map_or(Ok(()), |ns| lease.pass_savings(arrival.now_ns, ns, takes));
         match (pass_savings(false), taken) {
             (Err(unsaved), _) => match arrival.check(local) {
                 Err(Stop::Denied(denied)) => Err(Stop::Denied(denied.max(unsaved))),
@@ -128,7 +139,9 @@ impl Lease {
             (Ok(()), None) => arrival.check(local),
             (Ok(()), Some(taken)) => {
                 arrival.take(taken, local)?;
-                pass_savings(true).map(|()| lease.note_local(cost)).map_err(Stop::Denied)
+                pass_savings(true).map_err(Stop::Denied)?;
+                lease.note_local(arrival.call.cost);
+                Ok(())
             }
         }
     }
@@ -176,13 +189,9 @@ impl Rule for Lease {
     const STAGE: Stage = Stage::Limit;
     const REASON: Reason = Reason::Limit;
     const STATE_WORDS: usize = LEASE_WORDS;
-    /// A refusal is noted as demand.
-    const CHECK_WRITES: bool = true;
 
     #[inline(never)]
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
-        // A plan with a lease is always pinned, but one without may have been reused for this one.
-        arrival.require_pin()?;
         Self::pass(arrival, None, selected.step)
     }
 
@@ -193,6 +202,17 @@ impl Rule for Lease {
         selected: Selected,
     ) -> Result<(), Stop> {
         Self::pass(arrival, Some(taken), selected.step)
+    }
+
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let ((lease, policy), cost) = (Self::of(arrival.arena, step)?, arrival.call.cost);
+        let is_leased = u64::from(cost) <= policy.max_cost && lease.is_running(arrival.now_ns);
+        (is_leased && Self::has_stock(lease, cost, taken.is_some())).then_some(Ok(()))
     }
 
     /// The fleet's limit, and what the fleet has left as far as this host knows or may use.
