@@ -841,6 +841,10 @@ rsl_quick rsl_guard_end_attempt_quick(const struct rsl_guard *guard,
                                       uint64_t retry_after_ns,
                                       uint64_t remaining_ns);
 
+// `rsl_guard_end_attempt_quick` for a caller that gave up: `RSL_END_CANCELLED`, and nothing to follow.
+rsl_quick rsl_guard_give_up_quick(const struct rsl_guard *guard,
+                                  int32_t permit);
+
 // Says that a call's work begins only now, as on a pool's thread. Its time and its timeout start
 // again.
 rsl_status rsl_guard_start_work(const struct rsl_guard *guard, rsl_permit permit);
@@ -854,6 +858,33 @@ rsl_status rsl_guard_set_elapsed(const struct rsl_guard *guard,
 // 1 the first time that it is asked of this resource and engine in this process, then 0, or a
 // negative status. It keeps the warning about a timeout that can interrupt nothing to one line.
 int32_t rsl_guard_should_warn(const struct rsl_guard *guard);
+
+// -------------------------------------------------------------------------------------------------
+// Calls that are like a kept one but for their key and cost, for languages in which filling in an
+// `rsl_call` costs more than the decision
+// -------------------------------------------------------------------------------------------------
+
+// `rsl_guard_enter_call_quick` with `cost` in place of the call's cost, and with one key of bytes
+// in place of its keys unless `key` is NULL. `call` is only read, so threads may share it.
+rsl_quick rsl_guard_enter_like_quick(const struct rsl_guard *guard,
+                                     const struct rsl_call *call,
+                                     const char *key,
+                                     int32_t length,
+                                     uint32_t cost);
+
+// `rsl_guard_begin_call_quick` with the arguments of `rsl_guard_enter_like_quick`.
+rsl_quick rsl_guard_begin_like_quick(const struct rsl_guard *guard,
+                                     const struct rsl_call *call,
+                                     const char *key,
+                                     int32_t length,
+                                     uint32_t cost);
+
+// `rsl_guard_allow_call_quick` with the arguments of `rsl_guard_enter_like_quick`.
+rsl_quick rsl_guard_allow_like_quick(const struct rsl_guard *guard,
+                                     const struct rsl_call *call,
+                                     const char *key,
+                                     int32_t length,
+                                     uint32_t cost);
 
 // -------------------------------------------------------------------------------------------------
 // Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`

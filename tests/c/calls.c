@@ -318,6 +318,23 @@ static void hystrixs_default_pool_is_not_for_inbound_calls(void) {
     finish(f);
 }
 
+static void a_kept_call_takes_another_key_and_cost(void) {
+    fixture f = open_rules("[[limit]]\nresource='r'\nrate='3/h'\nper='key'\n"
+                           "[[access]]\nresource='r'\nallow=['web']");
+    const rsl_key key = rsl_text_key(rsl_str("ann"));
+    rsl_call call = rsl_default_call();
+    call.origin = rsl_str("web"), call.keys = &key, call.key_count = 1;
+    EQUAL(rsl_guard_allow_like_quick(f.guard, &call, NULL, 0, 3) & RSL_QUICK_REFUSED, 0);
+    CHECK(rsl_guard_enter_like_quick(f.guard, &call, "ann", 3, 1) & RSL_QUICK_REFUSED);
+    CHECK(rsl_guard_enter_like_quick(f.guard, NULL, "bob", 3, 1) & RSL_QUICK_REFUSED);
+    EQUAL(rsl_guard_enter_like_quick(f.guard, &call, "bob", -1, 1), RSL_ERROR_INVALID);
+    rsl_quick answer = rsl_guard_begin_like_quick(f.guard, &call, "bob", 3, 3);
+    EQUAL(answer & RSL_QUICK_REFUSED, 0);
+    EQUAL(rsl_guard_give_up_quick(f.guard, (int32_t)(answer & RSL_QUICK_PERMIT)) & RSL_QUICK_OUTCOME, RSL_NEUTRAL);
+    CHECK(rsl_guard_allow_like_quick(f.guard, &call, "bob", 3, 1) & RSL_QUICK_REFUSED);
+    finish(f);
+}
+
 static void quotas_cross_whole_and_misuse_is_an_error(void) {
     fixture f = open_rules("[[limit]]\nresource='r'\nrate='9000000000/week'\nper='key'\nname='bytes'");
     const rsl_key key = rsl_text_key(rsl_str("ann"));
@@ -357,6 +374,7 @@ int main(void) {
     quick_answers_carry_flags();
     an_event_loop_waits_for_a_seat();
     quick_keys_are_the_same_keys();
+    a_kept_call_takes_another_key_and_cost();
     wide_values_cross_whole();
     a_packed_retry_time_is_never_early();
     http_has_one_set_of_answers();

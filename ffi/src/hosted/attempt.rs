@@ -88,7 +88,7 @@ impl rsl_guard {
 }
 
 #[inline(always)]
-fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
+pub(super) fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     let answer = guard.guard.begin(call).map(|begun| match begun {
         Begun::Admitted(admission) => guard.begun(admission, call.inbound),
@@ -201,6 +201,12 @@ pub extern "C" fn rsl_guard_end_attempt_quick(
         let permit = if permit == 0 { 0 } else { lengthen(handle(guard)?, permit)?.0 };
         Ok(rsl_guard_end_attempt(guard, permit, facts, attempts, retry_after_ns, remaining_ns))
     })
+}
+
+/// `rsl_guard_end_attempt_quick` for a caller that gave up: `RSL_END_CANCELLED`, and nothing to follow.
+#[unsafe(no_mangle)]
+pub extern "C" fn rsl_guard_give_up_quick(guard: Option<&rsl_guard>, permit: i32) -> rsl_quick {
+    rsl_guard_end_attempt_quick(guard, permit, RSL_END_CANCELLED, 1, 0, RSL_NEVER)
 }
 
 /// Says that a call's work begins only now, as on a pool's thread. Its time and its timeout start

@@ -16,6 +16,8 @@ mod quick;
 
 mod attempt;
 
+mod like;
+
 mod queue;
 
 mod quota;

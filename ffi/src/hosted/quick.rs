@@ -84,7 +84,7 @@ pub(super) fn admitted(admission: Admission) -> rsl_quick {
 }
 
 #[inline(always)]
-fn enter(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
+pub(super) fn enter(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     let answer = guard.guard.admit(call).map(|admission| {
         let has_changed = guard.guard.engine().version() != guard.advised_version.load(Relaxed);
@@ -94,7 +94,7 @@ fn enter(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
 }
 
 #[inline(always)]
-fn allow(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
+pub(super) fn allow(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     with_events(guard, guard.guard.allow_with(call).map(|()| 0))
 }
