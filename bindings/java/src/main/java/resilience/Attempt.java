@@ -46,7 +46,7 @@ public final class Attempt {
     /**
      * Runs an action if the attempt is given up while its work goes on: at the timeout or the
      * deadline, or because the caller cancelled. The action should stop the work, and be quick.
-     * Work is never given up while it has the caller's own thread.
+     * On the caller's own thread, only {@link Protection#interrupting} work is given up.
      */
     public void onCancel(Runnable action) {
         Objects.requireNonNull(action, "action");

@@ -54,6 +54,9 @@ final class BlockingCall {
             return new Flight<>(policy, permit, number, deadlineNs, last)
                     .runAndWait(work, guard.pool().executor(answer));
         }
+        if (policy.interrupts && Math.min(permit.timeoutNs(), deadlineNs) != Nanos.NEVER) {
+            return new Flight<>(policy, permit, number, deadlineNs, last).runHere(work);
+        }
         return runHere(policy, work, permit, number, deadlineNs);
     }
 

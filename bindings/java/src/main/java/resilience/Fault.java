@@ -14,8 +14,6 @@ public enum Fault {
     /** The client went away. */
     CLIENT_LEFT(499);
 
-    /** A chain of causes can be a loop. */
-    private static final int MAX_DEPTH = 32;
     /** No standard has such types, so each server and framework has its own. */
     private static final Map<String, Fault> BY_TYPE = Map.ofEntries(
             // A client's errors can be caused by the same types as a server's.
@@ -65,14 +63,15 @@ public enum Fault {
         if (RejectedException.in(error).isPresent()) {
             return INNER_REFUSAL;
         }
-        Throwable link = error;
-        for (int depth = 0; link != null && depth < MAX_DEPTH; depth++, link = link.getCause()) {
-            for (Class<?> type = link.getClass(); type != null; type = type.getSuperclass()) {
+        Throwable cause = error;
+        for (int depth = 0; cause != null && depth < Wrappers.MAX_DEPTH; depth++) {
+            for (Class<?> type = cause.getClass(); type != null; type = type.getSuperclass()) {
                 Fault known = BY_TYPE.get(type.getName());
                 if (known != null) {
                     return known;
                 }
             }
+            cause = cause.getCause();
         }
         return hasBegun && error instanceof IOException ? CLIENT_LEFT : SERVICE;
     }

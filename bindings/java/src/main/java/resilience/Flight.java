@@ -76,8 +76,18 @@ final class Flight<T> {
         }
     }
 
+    /** Runs blocking work on this thread, which is interrupted at the deadline. */
+    Step<T> runHere(Work<? extends T> work) {
+        follow(start(asStage(work), Thread.currentThread()));
+        return ending.join();
+    }
+
     void runBlocking(Work<? extends T> work, Executor executor) {
-        runStage(begun -> CompletableFuture.completedFuture(work.run(begun)), executor);
+        runStage(asStage(work), executor);
+    }
+
+    private Work<CompletionStage<T>> asStage(Work<? extends T> work) {
+        return begun -> CompletableFuture.completedFuture(work.run(begun));
     }
 
     /** Starts the work on an executor, whose thread may be interrupted while the work has it. */

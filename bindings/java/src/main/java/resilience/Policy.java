@@ -34,6 +34,7 @@ final class Policy<T> {
     final Time time;
     Call call = Call.DEFAULT;
     long withinNs = Nanos.NEVER;
+    boolean interrupts;
     Predicate<Exception> isSafeToRetry = error -> false;
     Predicate<Exception> isIgnored = error -> false;
     Predicate<? super T> isBadResult;
@@ -50,6 +51,7 @@ final class Policy<T> {
         Policy<T> copy = new Policy<>(guard);
         copy.call = call;
         copy.withinNs = withinNs;
+        copy.interrupts = interrupts;
         copy.isSafeToRetry = isSafeToRetry;
         copy.isIgnored = isIgnored;
         copy.isBadResult = isBadResult;

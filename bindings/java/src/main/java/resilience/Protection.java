@@ -88,6 +88,14 @@ public final class Protection<T> {
         return change(copy -> copy.readReply = requireNonNull(read, "read"));
     }
 
+    /**
+     * Interrupts work on the caller's own thread at the timeout or the deadline. Once the work has
+     * stopped, the interrupt is cleared and the call ends as timed out, whatever the work gave.
+     */
+    public Protection<T> interrupting() {
+        return change(copy -> copy.interrupts = true);
+    }
+
     /** What to do after a refusal, a timeout or a failure. */
     public Protection<T> fallback(Fallback<Exception, ? extends T> fallback) {
         return fallback(Exception.class, fallback);

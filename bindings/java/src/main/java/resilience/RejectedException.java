@@ -9,8 +9,6 @@ import java.util.Optional;
 /** A rule refused the call, and its work was not started. */
 public final class RejectedException extends GuardException {
     private static final long serialVersionUID = 1;
-    /** A chain of causes can be a loop. */
-    private static final int MAX_CAUSES = 32;
 
     /** A rule's words. An id always stands for the same ones. */
     record Label(int id, String name, String message) implements Serializable {
@@ -38,13 +36,7 @@ public final class RejectedException extends GuardException {
 
     /** The refusal that an error is, or that caused it. Frameworks wrap what a handler throws. */
     public static Optional<RejectedException> in(Throwable error) {
-        for (int depth = 0; error != null && depth < MAX_CAUSES; depth++) {
-            if (error instanceof RejectedException refusal) {
-                return Optional.of(refusal);
-            }
-            error = error.getCause();
-        }
-        return Optional.empty();
+        return Wrappers.find(RejectedException.class, error);
     }
 
     /** The kind of rule that refused. */

@@ -1,6 +1,7 @@
 package resilience;
 
 import java.lang.reflect.UndeclaredThrowableException;
+import java.util.Optional;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
 import java.util.function.Function;
@@ -12,7 +13,7 @@ import java.util.function.Predicate;
  */
 final class Wrappers {
     /** A chain of causes can be a loop. */
-    private static final int MAX_DEPTH = 32;
+    static final int MAX_DEPTH = 32;
 
     private Wrappers() {}
 
@@ -24,6 +25,17 @@ final class Wrappers {
             inner = cause;
         }
         return inner;
+    }
+
+    /** The error itself, or the first of its causes, that has this type. */
+    static <E> Optional<E> find(Class<E> type, Throwable error) {
+        for (int depth = 0; error != null && depth < MAX_DEPTH; depth++) {
+            if (type.isInstance(error)) {
+                return Optional.of(type.cast(error));
+            }
+            error = error.getCause();
+        }
+        return Optional.empty();
     }
 
     static boolean test(Predicate<Exception> hook, Exception error) {

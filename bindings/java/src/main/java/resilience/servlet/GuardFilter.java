@@ -223,9 +223,7 @@ public final class GuardFilter implements Filter {
     public boolean answer(HttpServletRequest request, HttpServletResponse response, Throwable error)
             throws IOException, ServletException {
         Optional<RejectedException> refusal = RejectedException.in(error);
-        boolean isTimeout = error instanceof TimedOutException
-                || error.getCause() instanceof TimedOutException;
-        if (refusal.isEmpty() && !isTimeout || response.isCommitted()) {
+        if (refusal.isEmpty() && TimedOutException.in(error).isEmpty() || response.isCommitted()) {
             return false;
         }
         Answers.clear(response);

@@ -4,6 +4,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Predicate;
 import org.aopalliance.intercept.MethodInterceptor;
+import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.aop.interceptor.AsyncExecutionInterceptor;
 import org.springframework.aop.interceptor.ExposeInvocationInterceptor;
 
@@ -29,7 +30,7 @@ final class AdviceOrder {
     }
 
     /** The chain, outermost first, with the guard in its place. */
-    static List<Object> arrange(List<Object> original, MethodInterceptor guard) {
+    static List<Object> arrange(List<Object> original, GuardedMethod guard) {
         List<Object> chain = new ArrayList<>(original);
         List<Object> hop = take(chain, AdviceOrder::isAsync);
         // A transaction that was ordered outside a check is there to roll back on a denial.
@@ -47,10 +48,10 @@ final class AdviceOrder {
                 ? List.of(ExposeInvocationInterceptor.INSTANCE)
                 : List.of();
         inner.addAll(0, exposure);
-        inner.add(0, guard);
+        inner.add(0, (MethodInterceptor) call -> guard.invoke((ProxyMethodInvocation) call));
         chain.addAll(guardAt, inner);
         if (!hop.isEmpty()) {
-            hop.add(0, (MethodInterceptor) AsyncHop::leave);
+            hop.set(0, AsyncHop.leave((MethodInterceptor) hop.get(0), guard.answersRefusals()));
             hop.add((MethodInterceptor) AsyncHop::arrive);
             hop.addAll(exposure);
             chain.addAll(hopAt, hop);

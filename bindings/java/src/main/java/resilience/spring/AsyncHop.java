@@ -4,8 +4,11 @@ import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.RejectedExecutionException;
+import org.aopalliance.intercept.MethodInterceptor;
 import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.aop.ProxyMethodInvocation;
 import resilience.Scope;
@@ -20,20 +23,41 @@ final class AsyncHop {
 
     private final ThreadContext context = ThreadContext.capture();
     private final CompletableFuture<Object> result = new CompletableFuture<>();
+    /** Set if the executor would not take the call, which then stays on the caller's thread. */
+    private RejectedExecutionException rejection;
 
     private AsyncHop() {}
 
-    /** Runs on the caller's thread. */
-    static Object leave(MethodInvocation invocation) throws Throwable {
-        AsyncHop hop = new AsyncHop();
-        ((ProxyMethodInvocation) invocation).setUserAttribute(ATTRIBUTE, hop);
-        return invocation.proceed() == null ? null : hop.result;
+    /** Takes the place of Spring's advice, on the caller's thread. */
+    static MethodInterceptor leave(MethodInterceptor async, boolean hasFallback) {
+        return invocation -> {
+            AsyncHop hop = new AsyncHop();
+            ((ProxyMethodInvocation) invocation).setUserAttribute(ATTRIBUTE, hop);
+            try {
+                return async.invoke(invocation) == null ? null : hop.result;
+            } catch (RejectedExecutionException full) {
+                if (!hasFallback) {
+                    throw full;
+                }
+                hop.rejection = full;
+                return hop.fallBack(invocation);
+            }
+        };
+    }
+
+    /** The call goes down the rest of the chain, since an aspect there may check its caller. */
+    private Object fallBack(MethodInvocation invocation) throws Throwable {
+        Object returned = invocation.proceed();
+        return invocation.getMethod().getReturnType() == void.class ? await(result) : returned;
     }
 
     /** Runs on the executor's thread. */
     @SuppressWarnings("try")
     static Object arrive(MethodInvocation invocation) throws Throwable {
         AsyncHop hop = of((ProxyMethodInvocation) invocation);
+        if (hop.rejection != null) {
+            return invocation.proceed();
+        }
         if (hop.result.isDone()) {
             return null;
         }
@@ -52,11 +76,19 @@ final class AsyncHop {
 
     /** Makes the protected call, with this thread as the pool of its attempts. */
     static Object run(GuardedCall call) throws Exception {
-        CompletableFuture<Object> result = of(call.invocation()).result;
+        AsyncHop hop = of(call.invocation());
+        CompletableFuture<Object> result = hop.result;
         BlockingQueue<Runnable> attempts = new LinkedBlockingQueue<>();
+        Executor executor = hop.rejection == null ? attempts::add : attempt -> {
+            throw hop.rejection;
+        };
         CompletableFuture<Object> ended = GuardedCall.flatten(
-                call.protection().callAsync(attempt -> toStage(call.proceed()), attempts::add),
+                call.protection().callAsync(attempt -> toStage(call.proceed()), executor),
                 AsyncHop::toStage);
+        if (hop.rejection != null) {
+            ended.whenComplete((value, error) -> GuardedCall.complete(result, value, error));
+            return ended;
+        }
         Thread own = Thread.currentThread();
         result.whenComplete((value, error) -> ended.cancel(true));
         ended.whenComplete((value, error) -> {

@@ -49,10 +49,11 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
                         : null);
         return Mono.defer(() -> {
             AtomicReference<ClientResponse> latest = new AtomicReference<>();
-            return Reactive.<ClientResponse>mono(protection, attempt -> {
+            RequestWatch watch = new RequestWatch();
+            return Reactive.mono(protection.ignoreIf(error -> watch.isCallersFault()), attempt -> {
                 discard(latest);
                 Demand demand = new Demand(attempt.stopwatch());
-                return next.exchange(request)
+                return next.exchange(watch.of(request))
                         .<ClientResponse>map(response -> follow(response, attempt, demand, name))
                         .doOnNext(latest::set);
             }).doOnNext(delivered -> latest.set(null)).doFinally(signal -> discard(latest));

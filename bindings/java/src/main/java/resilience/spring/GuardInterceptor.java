@@ -16,12 +16,14 @@ import org.springframework.http.client.ClientHttpRequestInterceptor;
 import org.springframework.http.client.ClientHttpResponse;
 import resilience.Attempt;
 import resilience.Engine;
+import resilience.Http;
 import resilience.Protection;
 import resilience.TimedOutException;
 
 /**
  * Makes each request of a RestClient or a RestTemplate a protected call, which lasts until its
- * response is read or closed. A retry rule repeats only idempotent requests.
+ * response is read or closed. A timeout interrupts the wait for its headers and closes its body,
+ * and a retry rule repeats only idempotent requests.
  */
 public final class GuardInterceptor implements ClientHttpRequestInterceptor {
     private final Engine engine;
@@ -45,16 +47,24 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
         if (name == null) {
             return execution.execute(request, body);
         }
-        Protection<Response> protection = Outbound.protect(engine.guard(name), request.getMethod(),
-                source -> source instanceof Response response
-                        ? Outbound.reply(response.status.value(), response.getHeaders())
-                        : null);
+        // A client refuses a header that it cannot send with IllegalArgumentException.
+        Protection<Response> protection = Outbound.<Response>protect(
+                engine.guard(name), request.getMethod(), GuardInterceptor::replyOf)
+                .ignore(IllegalArgumentException.class).interrupting();
         AtomicReference<Response> latest = new AtomicReference<>();
         try {
             Response answer = protection.call(attempt -> {
                 discard(latest);
                 attempt.stopwatch();
-                Response response = new Response(execution.execute(request, body), attempt, name);
+                Response response;
+                try {
+                    response = new Response(execution.execute(request, body), attempt, name);
+                } catch (IOException | RuntimeException error) {
+                    // Clients report an interrupt in their own ways, and it is not the server's.
+                    throw Thread.interrupted()
+                            ? (Exception) new InterruptedException().initCause(error)
+                            : error;
+                }
                 latest.set(response);
                 attempt.continueUntil(response.end);
                 attempt.onCancel(response::abort);
@@ -74,6 +84,12 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
             }
             throw error instanceof IOException failure ? failure : new IOException(error);
         }
+    }
+
+    private static Http.Reply replyOf(Object source) {
+        return source instanceof Response response
+                ? Outbound.reply(response.status.value(), response.getHeaders())
+                : null;
     }
 
     private static void discard(AtomicReference<Response> latest) {

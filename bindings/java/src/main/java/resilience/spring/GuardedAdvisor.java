@@ -68,8 +68,7 @@ final class GuardedAdvisor extends StaticMethodMatcherPointcutAdvisor {
         others.addAdvisors(advisors.subList(advisors.indexOf(this) + 1, advisors.size()));
         List<Object> chain =
                 others.getInterceptorsAndDynamicInterceptionAdvice(method, proxy.getTargetClass());
-        GuardedMethod guarded =
-                processor.describe(site, chain.stream().anyMatch(AdviceOrder::isAsync));
-        return AdviceOrder.arrange(chain, call -> guarded.invoke((ProxyMethodInvocation) call));
+        return AdviceOrder.arrange(
+                chain, processor.describe(site, chain.stream().anyMatch(AdviceOrder::isAsync)));
     }
 }

@@ -18,6 +18,7 @@ import org.springframework.util.function.SingletonSupplier;
 import resilience.Call;
 import resilience.Engine;
 import resilience.Protection;
+import resilience.RejectedException;
 import resilience.Scope;
 import resilience.spring.GuardedCall.Recovered;
 
@@ -125,6 +126,11 @@ final class GuardedMethod {
     void checkFallbackBean() {
         require(!hasFallbackClass() || beans.getBeanProvider(settings.fallbackClass())
                 .getIfUnique() != null, "there must be one bean of " + settings.fallbackClass());
+    }
+
+    boolean answersRefusals() {
+        return fallbacks.stream().anyMatch(
+                fallback -> fallback.causeType().isAssignableFrom(RejectedException.class));
     }
 
     private void require(boolean holds, String problem) {

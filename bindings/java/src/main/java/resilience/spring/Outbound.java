@@ -14,9 +14,11 @@ import resilience.TimedOutException;
 
 /** What the guards of Spring's HTTP clients share. */
 final class Outbound {
-    private static final List<String> ENCODING = List.of(
-            "org.springframework.core.codec.EncodingException",
-            "org.springframework.web.reactive.function.UnsupportedMediaTypeException");
+    /** How Reactor Netty and Apache's client say that their own pool has no connection free. */
+    private static final List<String> POOL_IS_FULL = List.of(
+            "reactor.netty.internal.shaded.reactor.pool.PoolAcquireTimeoutException",
+            "reactor.netty.internal.shaded.reactor.pool.PoolAcquirePendingLimitException",
+            "org.apache.hc.core5.http.ConnectionRequestTimeoutException");
 
     private Outbound() {}
 
@@ -34,7 +36,7 @@ final class Outbound {
 
     static <T> Protection<T> protect(Guard guard, HttpMethod method,
             Function<Object, Http.Reply> read) {
-        Protection<T> protection = guard.<T>protect().readHttp(read).ignoreIf(Outbound::isUnsent);
+        Protection<T> protection = guard.<T>protect().readHttp(read).ignoreIf(Outbound::isPoolFull);
         return protection.retryIf(error -> Http.isIdempotent(method.name())
                 && (error instanceof BadResultException bad
                         ? Http.isRetryable(read.apply(bad.result()).status())
@@ -42,9 +44,9 @@ final class Outbound {
                                 || error.getCause() instanceof IOException));
     }
 
-    /** Whether the client would not send the request, for a bad header or a body of no use. */
-    private static boolean isUnsent(Exception error) {
-        return error instanceof IllegalArgumentException || Types.isAny(error.getClass(), ENCODING)
-                || error.getCause() != null && Types.isAny(error.getCause().getClass(), ENCODING);
+    private static boolean isPoolFull(Exception error) {
+        return Types.isAny(error.getClass(), POOL_IS_FULL)
+                || error.getCause() != null
+                        && Types.isAny(error.getCause().getClass(), POOL_IS_FULL);
     }
 }

@@ -8,6 +8,7 @@ import org.springframework.validation.BindException;
 import org.springframework.web.ErrorResponse;
 import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.method.annotation.MethodArgumentTypeMismatchException;
+import resilience.Http;
 
 /** The status that Spring gives a handler's error, where the application does not answer it. */
 final class ErrorStatus {
@@ -29,11 +30,11 @@ final class ErrorStatus {
     }
 
     /**
-     * Null unless it is a 4xx. A handler of every exception answers those with 500, and one client
-     * could then open the breaker for all.
+     * Null unless it is a status that is no failure, such as 400. A handler of every exception
+     * answers those with 500, and one client could then open the breaker for all.
      */
     static HttpStatusCode ofMistake(Throwable error) {
         HttpStatusCode status = of(error);
-        return status != null && status.is4xxClientError() ? status : null;
+        return status != null && !Http.isFailure(status.value()) ? status : null;
     }
 }

@@ -133,17 +133,17 @@ public final class GuardWebFilter implements WebFilter {
     }
 
     /** Answers a refusal or a timeout, and passes on any other error. */
-    Mono<Void> answer(ServerWebExchange exchange, Throwable error) {
+    private Mono<Void> answer(ServerWebExchange exchange, Throwable error) {
         if (exchange.getResponse().isCommitted()) {
             return Mono.error(error);
         }
         RejectedException refusal = RejectedException.in(error).orElse(null);
         if (refusal == null) {
-            return error instanceof TimedOutException
+            return TimedOutException.in(error).isPresent()
                     ? WebExchange.send(exchange, Http.timedOut())
                     : Mono.error(error);
         }
-        WebExchange.note(exchange, refusal);
+        WebExchange.of(exchange).noteAnswered(refusal);
         exchange.getResponse().setRawStatusCode(Http.status(refusal));
         Http.retryAfterSeconds(refusal).ifPresent(seconds ->
                 exchange.getResponse().getHeaders().set("Retry-After", Long.toString(seconds)));

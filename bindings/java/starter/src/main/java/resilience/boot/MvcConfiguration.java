@@ -7,6 +7,7 @@ import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.util.List;
 import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
 import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
@@ -19,6 +20,7 @@ import org.springframework.context.annotation.Configuration;
 import org.springframework.core.Ordered;
 import org.springframework.core.env.Environment;
 import org.springframework.http.HttpStatusCode;
+import org.springframework.web.bind.annotation.ControllerAdvice;
 import org.springframework.web.cors.CorsUtils;
 import org.springframework.web.method.HandlerMethod;
 import org.springframework.web.servlet.DispatcherServlet;
@@ -74,7 +76,8 @@ class MvcConfiguration {
     @Bean
     HandlerExceptionResolver resilienceExceptionResolver(GuardFilter filter,
             ListableBeanFactory beans) {
-        return new Refusals(filter, OwnHandlers.adviceIn(beans).toList());
+        return new Refusals(filter, Stream.of(beans.getBeanNamesForAnnotation(ControllerAdvice.class))
+                .<Class<?>>map(name -> beans.getType(name, false)).toList());
     }
 
     private record Admission(GuardFilter filter, Routes routes) implements HandlerInterceptor {
@@ -102,12 +105,12 @@ class MvcConfiguration {
             if (mistake != null) {
                 GuardFilter.countAs(request, mistake.value());
             }
-            boolean isHandled = handler instanceof HandlerMethod method
-                    && OwnHandlers.handles(method.getBeanType(), error.getClass())
-                    || advice.stream()
-                            .anyMatch(type -> OwnHandlers.handles(type, error.getClass()));
+            Class<?> controller =
+                    handler instanceof HandlerMethod method ? method.getBeanType() : Object.class;
+            boolean isOurs = OwnHandlers.isForTheFilter(error, controller)
+                    && advice.stream().allMatch(type -> OwnHandlers.isForTheFilter(error, type));
             try {
-                return !isHandled && filter.answer(request, response, error)
+                return isOurs && filter.answer(request, response, error)
                         ? new ModelAndView()
                         : null;
             } catch (IOException | ServletException unsent) {

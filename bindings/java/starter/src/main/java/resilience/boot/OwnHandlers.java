@@ -1,14 +1,13 @@
 package resilience.boot;
 
 import java.lang.reflect.Method;
-import java.util.stream.Stream;
-import org.springframework.beans.factory.ListableBeanFactory;
-import org.springframework.web.bind.annotation.ControllerAdvice;
 import org.springframework.web.method.annotation.ExceptionHandlerMethodResolver;
+import resilience.RejectedException;
+import resilience.TimedOutException;
 
 /**
- * Finds an application's own handlers of an error. One that takes every exception does not count:
- * it was not written for a refusal, and would answer it as a fault.
+ * Finds an application's own handlers of a refusal or a timeout. One that takes every exception
+ * does not count: it was not written for a refusal, and would answer it as a fault.
  */
 final class OwnHandlers {
     private static final ClassValue<ExceptionHandlerMethodResolver> RESOLVERS = new ClassValue<>() {
@@ -20,15 +19,14 @@ final class OwnHandlers {
 
     private OwnHandlers() {}
 
-    static Stream<Class<?>> adviceIn(ListableBeanFactory beans) {
-        return Stream.of(beans.getBeanNamesForAnnotation(ControllerAdvice.class))
-                .map(name -> beans.getType(name, false));
-    }
-
-    static boolean handles(Class<?> owner, Class<? extends Throwable> error) {
+    /** Whether it is a refusal or a timeout that this controller or advice has no handler for. */
+    static boolean isForTheFilter(Throwable error, Class<?> owner) {
+        if (RejectedException.in(error).isEmpty() && TimedOutException.in(error).isEmpty()) {
+            return false;
+        }
         ExceptionHandlerMethodResolver resolver = RESOLVERS.get(owner);
-        Method method = resolver.resolveMethodByExceptionType(error);
-        return method != null
-                && !method.equals(resolver.resolveMethodByExceptionType(RuntimeException.class));
+        Method method = resolver.resolveMethodByThrowable(error);
+        return method == null
+                || method.equals(resolver.resolveMethodByExceptionType(RuntimeException.class));
     }
 }

@@ -43,15 +43,11 @@ final class WebExchange {
     }
 
     /** Notes an error that is about to be answered. */
-    static void note(ServerWebExchange exchange, Throwable error) {
-        WebExchange state = of(exchange);
-        if (state == null) {
-            return;
-        }
-        state.mistake = ErrorStatus.ofMistake(error);
+    void noteAnswered(Throwable error) {
+        mistake = ErrorStatus.ofMistake(error);
         Fault found = Fault.of(error, false);
         if (found != Fault.SERVICE) {
-            state.fault = found;
+            fault = found;
         }
     }
 

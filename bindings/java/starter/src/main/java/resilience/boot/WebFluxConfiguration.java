@@ -8,18 +8,10 @@ import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnWebApplication;
 import org.springframework.context.annotation.Bean;
-import org.springframework.context.annotation.ConditionContext;
-import org.springframework.context.annotation.Conditional;
 import org.springframework.context.annotation.Configuration;
-import org.springframework.context.annotation.ConfigurationCondition;
 import org.springframework.core.Ordered;
-import org.springframework.core.annotation.Order;
 import org.springframework.core.env.Environment;
-import org.springframework.core.type.AnnotatedTypeMetadata;
 import org.springframework.util.function.SingletonSupplier;
-import org.springframework.web.bind.annotation.ControllerAdvice;
-import org.springframework.web.bind.annotation.ExceptionHandler;
-import org.springframework.web.reactive.DispatchExceptionHandler;
 import org.springframework.web.reactive.DispatcherHandler;
 import org.springframework.web.reactive.HandlerAdapter;
 import org.springframework.web.reactive.HandlerMapping;
@@ -27,9 +19,7 @@ import org.springframework.web.reactive.HandlerResult;
 import org.springframework.web.server.ServerWebExchange;
 import reactor.core.publisher.Mono;
 import resilience.Engine;
-import resilience.RejectedException;
 import resilience.Scope;
-import resilience.TimedOutException;
 
 /**
  * Guards WebFlux's requests. It has no interceptors, so an adapter that stands before all others
@@ -56,6 +46,11 @@ class WebFluxConfiguration {
         return new Admission(filter, new Routes(properties, environment),
                 SingletonSupplier.of(() -> all.orderedStream()
                         .filter(adapter -> !(adapter instanceof Admission)).toList()));
+    }
+
+    @Bean
+    static ErrorWatch resilienceErrorWatch() {
+        return new ErrorWatch();
     }
 
     private record Admission(GuardWebFilter filter, Routes routes,
@@ -92,8 +87,7 @@ class WebFluxConfiguration {
             WebExchange state = WebExchange.of(exchange);
             Scope scope = state == null ? Scope.NONE : state.scope;
             Mono<HandlerResult> result =
-                    Mono.defer(() -> adapterOf(handler).handle(exchange, handler))
-                            .doOnNext(Admission::noteErrors);
+                    Mono.defer(() -> adapterOf(handler).handle(exchange, handler));
             return Mono.create(sink -> {
                 try (Scope.Opened opened = scope.open()) {
                     sink.onCancel(result.contextWrite(sink.contextView())
@@ -102,51 +96,9 @@ class WebFluxConfiguration {
             });
         }
 
-        /** A refusal is no failure of the route, whatever the application answers it with. */
-        private static void noteErrors(HandlerResult result) {
-            DispatchExceptionHandler own = result.getExceptionHandler();
-            if (own != null) {
-                result.setExceptionHandler((exchange, error) -> {
-                    WebExchange.note(exchange, error);
-                    return own.handleError(exchange, error);
-                });
-            }
-        }
-
         @Override
         public int getOrder() {
             return HIGHEST_PRECEDENCE;
-        }
-    }
-
-    /** Comes before an application's handler of every exception. */
-    @ControllerAdvice
-    @Order(Ordered.HIGHEST_PRECEDENCE)
-    @Conditional(NoOwnHandler.class)
-    static final class Refusals {
-        private final GuardWebFilter filter;
-
-        Refusals(GuardWebFilter filter) {
-            this.filter = filter;
-        }
-
-        @ExceptionHandler({RejectedException.class, TimedOutException.class})
-        Mono<Void> answer(ServerWebExchange exchange, Exception error) {
-            return filter.answer(exchange, error);
-        }
-    }
-
-    static final class NoOwnHandler implements ConfigurationCondition {
-        @Override
-        public ConfigurationPhase getConfigurationPhase() {
-            return ConfigurationPhase.REGISTER_BEAN;
-        }
-
-        @Override
-        public boolean matches(ConditionContext context, AnnotatedTypeMetadata metadata) {
-            return OwnHandlers.adviceIn(context.getBeanFactory())
-                    .noneMatch(type -> OwnHandlers.handles(type, RejectedException.class)
-                            || OwnHandlers.handles(type, TimedOutException.class));
         }
     }
 }

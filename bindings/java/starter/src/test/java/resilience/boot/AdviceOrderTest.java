@@ -3,7 +3,6 @@ package resilience.boot;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertThrows;
-import static org.junit.jupiter.api.Assertions.assertTrue;
 import static resilience.boot.Waits.eventually;
 import static resilience.boot.Waits.outcomes;
 
@@ -16,7 +15,9 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
+import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.Semaphore;
 import org.aspectj.lang.JoinPoint;
 import org.aspectj.lang.annotation.Aspect;
@@ -33,6 +34,7 @@ import org.springframework.cache.concurrent.ConcurrentMapCacheManager;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.context.annotation.EnableAspectJAutoProxy;
 import org.springframework.core.task.SimpleAsyncTaskExecutor;
+import org.springframework.core.task.TaskRejectedException;
 import org.springframework.scheduling.annotation.Async;
 import org.springframework.scheduling.annotation.EnableAsync;
 import org.springframework.security.access.AccessDeniedException;
@@ -83,7 +85,9 @@ class AdviceOrderTest {
     static class Audit {
         @Before("execution(* resilience.boot.AdviceOrderTest.Accounts.*(..))")
         void record(JoinPoint call) {
-            assertTrue(call.getSignature().getName().length() > 0);
+            if (List.of(call.getArgs()).contains("secret")) {
+                throw new SecurityException();
+            }
         }
     }
 
@@ -122,6 +126,24 @@ class AdviceOrderTest {
             work.call();
         }
 
+        @Guarded(value = "r", fallback = "laterInstead")
+        @Async("full")
+        public CompletableFuture<String> crowdedOut(String account) {
+            return CompletableFuture.completedFuture("ran");
+        }
+
+        @Guarded(value = "r", fallback = "runInstead")
+        @Async("full")
+        public void forgetCrowdedOut(Runnable instead) {}
+
+        @Guarded("r")
+        @Async("full")
+        public void withoutFallback() {}
+
+        void runInstead(Runnable instead, RejectedException refusal) {
+            instead.run();
+        }
+
         String instead() {
             return "the fallback's data";
         }
@@ -151,8 +173,11 @@ class AdviceOrderTest {
         context.registerBean(Engine.class, () -> engine);
         context.registerBean(ConcurrentMapCacheManager.class, () ->
                 new ConcurrentMapCacheManager());
-        context.registerBean(SimpleAsyncTaskExecutor.class, () ->
+        context.registerBean("taskExecutor", SimpleAsyncTaskExecutor.class, () ->
                 new SimpleAsyncTaskExecutor("own"));
+        context.registerBean("full", Executor.class, () -> task -> {
+            throw new RejectedExecutionException();
+        });
         context.registerBean(PlatformTransactionManager.class, Ledger::new);
         context.refresh();
         accounts = context.getBean(Accounts.class);
@@ -245,6 +270,18 @@ class AdviceOrderTest {
         MDC.clear();
         logIn("bob", "CLERK");
         assertEquals("bob null ", accounts.pooled(describe));
+    }
+
+    @Test
+    void aFullExecutorGivesTheFallbackIfThereIsOneAndSkipsNoAspect() throws Exception {
+        assertEquals("RejectedException", accounts.crowdedOut("a").get());
+        assertThrows(SecurityException.class, () -> accounts.crowdedOut("secret"));
+        List<String> ran = new ArrayList<>();
+        accounts.forgetCrowdedOut(() -> ran.add("instead"));
+        assertEquals(List.of("instead"), ran);
+        assertThrows(TaskRejectedException.class, accounts::withoutFallback);
+        assertEquals(List.of(0, 0, 0, 2), outcomes(guard));
+        assertEquals(2, guard.stats().fallbacks());
     }
 
     @Test

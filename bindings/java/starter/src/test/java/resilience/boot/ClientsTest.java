@@ -1,14 +1,19 @@
 package resilience.boot;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static resilience.boot.Waits.eventually;
 import static resilience.boot.Waits.outcomes;
 
 import com.sun.net.httpserver.HttpExchange;
 import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
 import java.net.InetSocketAddress;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Queue;
@@ -16,23 +21,40 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Function;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.core.NestedExceptionUtils;
+import org.springframework.core.io.FileSystemResource;
+import org.springframework.core.io.Resource;
 import org.springframework.core.io.buffer.DataBufferUtils;
 import org.springframework.http.HttpMethod;
 import org.springframework.http.MediaType;
+import org.springframework.http.client.ClientHttpRequestFactory;
 import org.springframework.http.client.JdkClientHttpRequestFactory;
+import org.springframework.http.client.ReactorClientHttpRequestFactory;
+import org.springframework.http.client.reactive.ClientHttpConnector;
+import org.springframework.http.client.reactive.JdkClientHttpConnector;
+import org.springframework.http.client.reactive.ReactorClientHttpConnector;
 import org.springframework.web.client.HttpClientErrorException;
+import org.springframework.web.client.ResourceAccessException;
 import org.springframework.web.client.RestClient;
 import org.springframework.web.client.support.RestClientAdapter;
 import org.springframework.web.reactive.function.client.WebClient;
+import org.springframework.web.reactive.function.client.WebClient.RequestBodySpec;
+import org.springframework.web.reactive.function.client.WebClient.RequestHeadersSpec;
+import org.springframework.web.reactive.function.client.WebClientRequestException;
 import org.springframework.web.service.annotation.GetExchange;
 import org.springframework.web.service.invoker.HttpServiceProxyFactory;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.netty.http.client.HttpClient;
+import reactor.netty.resources.ConnectionProvider;
 import resilience.Engine;
 import resilience.Guard;
 import resilience.ManualClock;
@@ -47,6 +69,10 @@ import resilience.spring.Guarded;
 class ClientsTest {
     /** In place of a status: 200, and a body that never ends. */
     private static final int TRICKLE = 0;
+    /** In place of a status: no response. */
+    private static final int SILENT = 1;
+    /** The same, while a second passes. */
+    private static final int LATE = 2;
 
     private final ManualClock clock = new ManualClock();
     private final Engine engine = Engine.options().clock(clock).open();
@@ -60,6 +86,20 @@ class ClientsTest {
 
     enum Client { REST, WEB }
 
+    enum Transport {
+        JDK, NETTY;
+
+        ClientHttpConnector connector() {
+            return this == JDK ? new JdkClientHttpConnector() : new ReactorClientHttpConnector();
+        }
+
+        ClientHttpRequestFactory factory() {
+            return this == JDK
+                    ? new JdkClientHttpRequestFactory()
+                    : new ReactorClientHttpRequestFactory(HttpClient.create());
+        }
+    }
+
     @Guarded(fallback = "unknown")
     interface Stock {
         @GetExchange
@@ -72,6 +112,9 @@ class ClientsTest {
 
     ClientsTest() throws IOException {
         server.createContext("/", this::serve);
+        server.createContext("/hang-up", exchange -> {
+            throw new IOException("the server closes the connection");
+        });
         server.setExecutor(threads);
         server.start();
         context.registerBean(Engine.class, () -> engine);
@@ -92,7 +135,12 @@ class ClientsTest {
     }
 
     private void serve(HttpExchange exchange) throws IOException {
+        exchange.getRequestBody().readAllBytes();
         int status = statuses.remove();
+        if (status == SILENT || status == LATE) {
+            clock.advance(Duration.ofSeconds(status == LATE ? 1 : 0));
+            return;
+        }
         if (status == 429) {
             exchange.getResponseHeaders().add("Retry-After", "2");
         }
@@ -156,16 +204,102 @@ class ClientsTest {
     }
 
     @Test
-    void aRequestThatCannotBeSentIsNotTheServersFailure() {
+    void aHeaderThatRestClientWillNotSendIsNotTheServersFailure() {
         RestClient rest = context.getBean(RestClient.Builder.class)
                 .requestFactory(new JdkClientHttpRequestFactory()).build();
         assertThrows(IllegalArgumentException.class, () -> rest.get().uri("http://" + host)
                 .header("Name", "two\nlines").retrieve().toBodilessEntity());
-        WebClient web = context.getBean(WebClient.Builder.class).build();
-        assertThrows(RuntimeException.class, () -> web.post().uri("http://" + host)
-                .contentType(MediaType.IMAGE_PNG).bodyValue(List.of(1)).retrieve()
-                .toBodilessEntity().block());
+        assertEquals(List.of(0, 0, 0, 1), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aWebClientsOwnHeaderOrBodyIsNotTheServersFailure(Transport transport) {
+        engine.load(Rules.of(Rule.retry(host, 3)));
+        WebClient web = webClient(transport.connector());
+        IOException broken = new IOException("the upload broke off");
+        List<Function<RequestBodySpec, RequestHeadersSpec<?>>> mistakes = List.of(
+                request -> request.header("Name", "two\nlines"),
+                request -> request.header("two words", "value").bodyValue("text"),
+                request -> request.contentType(MediaType.IMAGE_PNG).bodyValue(List.of(1)),
+                request -> request.body(Mono.error(broken), String.class),
+                request -> request.body(
+                        Flux.just("start").concatWith(Mono.error(broken)), String.class),
+                request -> request.contentType(MediaType.APPLICATION_NDJSON)
+                        .body(Flux.just(1).concatWith(Mono.error(broken)), Integer.class));
+        for (var mistake : mistakes) {
+            assertThrows(RuntimeException.class, () -> mistake
+                    .apply(web.put().uri("http://" + host)).retrieve().toBodilessEntity().block());
+        }
+        assertEquals(List.of(0, 0, 0, mistakes.size()), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aServerThatHangsUpOnABodyHasFailed(Transport transport, @TempDir Path folder)
+            throws IOException {
+        WebClient web = webClient(transport.connector());
+        Resource file = new FileSystemResource(Files.write(folder.resolve("f"), new byte[1 << 23]));
+        Function<Object, String> put = body -> web.put().uri("http://" + host).bodyValue(body)
+                .retrieve().bodyToMono(String.class).block();
+        statuses.add(200);
+        assertEquals("200", put.apply(file));
+        for (Object body : List.of(file, file.getContentAsByteArray())) {
+            assertThrows(RuntimeException.class, () -> web.put().uri("http://" + host + "/hang-up")
+                    .bodyValue(body).retrieve().toBodilessEntity().block());
+        }
+        assertEquals(List.of(1, 2, 0, 0), outcomes(guard));
+    }
+
+    @Test
+    void aWaitForTheClientsOwnPoolIsNotTheServersFailure() {
+        ConnectionProvider pool = ConnectionProvider.builder("one").maxConnections(1)
+                .pendingAcquireTimeout(Duration.ofMillis(1)).build();
+        Mono<String> request = webClient(new ReactorClientHttpConnector(HttpClient.create(pool)))
+                .get().uri("http://" + host).retrieve().bodyToMono(String.class);
+        statuses.add(SILENT);
+        Disposable first = request.subscribe();
+        eventually(statuses::isEmpty);
+        assertThrows(WebClientRequestException.class, request::block);
+        first.dispose();
+        pool.dispose();
         assertEquals(List.of(0, 0, 0, 2), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aTimeoutCutsRestClientsWaitForTheHeaders(Transport transport) {
+        engine.load(Rules.of(Rule.timeout(host, Duration.ofMillis(500)),
+                Rule.retry(host, 2).with("backoff", "1ms")));
+        RestClient rest = context.getBean(RestClient.Builder.class)
+                .requestFactory(transport.factory()).build();
+        statuses.addAll(List.of(LATE, 200, LATE));
+        assertEquals("200", rest.get().uri("http://" + host).retrieve().body(String.class));
+        assertThrows(TimedOutException.class,
+                () -> rest.post().uri("http://" + host).retrieve().body(String.class));
+        assertFalse(Thread.interrupted());
+        assertEquals(List.of(1, 0, 2, 0), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void anInterruptedCallerIsNotTheServersFailure(Transport transport) {
+        RestClient rest = context.getBean(RestClient.Builder.class)
+                .requestFactory(transport.factory()).build();
+        Thread caller = Thread.currentThread();
+        statuses.add(SILENT);
+        threads.execute(() -> {
+            eventually(statuses::isEmpty);
+            caller.interrupt();
+        });
+        assertThrows(ResourceAccessException.class,
+                () -> rest.get().uri("http://" + host).retrieve().body(String.class));
+        assertTrue(Thread.interrupted());
+        assertEquals(List.of(0, 0, 0, 1), outcomes(guard));
+    }
+
+    private WebClient webClient(ClientHttpConnector connector) {
+        return context.getBean(WebClient.Builder.class).clientConnector(connector).build();
     }
 
     @Test

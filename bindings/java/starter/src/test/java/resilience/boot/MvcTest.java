@@ -119,11 +119,6 @@ class MvcTest extends WebTest {
     }
 
     @Test
-    void aBadParameterOrBodyIsNoFailureThoughItIsAnsweredWith500() {
-        List.of("/mistake/now", "/mistake/type", "/mistake/body").forEach(this::assertIsNoFailure);
-    }
-
-    @Test
     void aDeferredResultIsGuardedUntilItIsSet() throws Exception {
         app.load(Rule.bulkhead("deferred", 1));
         CompletableFuture<HttpResponse<String>> first = app.send("/deferred");

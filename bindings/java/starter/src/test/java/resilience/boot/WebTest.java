@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import static resilience.boot.Waits.eventually;
 import static resilience.boot.Waits.outcomes;
 
+import java.io.IOException;
 import java.net.http.HttpResponse;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -36,6 +37,7 @@ import resilience.Engine;
 import resilience.Force;
 import resilience.Rule;
 import resilience.Scope;
+import resilience.TimedOutException;
 import resilience.reactor.Reactive;
 
 /** What Spring MVC and WebFlux must both do. Each has one application for all its tests. */
@@ -97,6 +99,11 @@ abstract class WebTest {
             throw new ResponseStatusException(HttpStatus.BAD_GATEWAY);
         }
 
+        @GetMapping("/timeout")
+        String timeout() {
+            throw new IllegalStateException(new IOException(new TimedOutException("inside")));
+        }
+
         @GetMapping("/inner")
         String inner() {
             return engine.guard("closed").<String>protect().get(() -> "never");
@@ -105,6 +112,35 @@ abstract class WebTest {
         @GetMapping("/inner/later")
         Mono<String> innerLater() {
             return Mono.fromCallable(this::inner).subscribeOn(Schedulers.parallel());
+        }
+    }
+
+    /** Its own handlers come before all advice. */
+    @RestController
+    record Local(Orders orders) {
+        @GetMapping("/local/mistake")
+        String number(@RequestParam("n") int number) {
+            return "number";
+        }
+
+        @GetMapping("/local/inner")
+        String inner() {
+            return orders.inner();
+        }
+
+        @GetMapping("/local/timeout")
+        String timeout() {
+            throw new TimedOutException("inside");
+        }
+
+        @ExceptionHandler(TimedOutException.class)
+        String late() {
+            return "too slow";
+        }
+
+        @ExceptionHandler(Exception.class)
+        ResponseEntity<String> any() {
+            return ResponseEntity.internalServerError().body("sorry");
         }
     }
 
@@ -130,7 +166,7 @@ abstract class WebTest {
         app = App.start(type, Map.of("resilience.web.origin-header", "Caller",
                 "resilience.web.quota-headers", "ietf, legacy",
                 "resilience.text.flow", "[{\"resource\": \"/order/{id}\", \"count\": 0}]"),
-                TableServer.Setup.class, Orders.class, CatchAll.class, extras);
+                TableServer.Setup.class, Orders.class, Local.class, CatchAll.class, extras);
     }
 
     abstract void register(String route, Handler handler) throws Exception;
@@ -229,7 +265,7 @@ abstract class WebTest {
     @Test
     void anInnerRefusalGetsItsResponsePastAHandlerOfEveryException() {
         app.guard("closed").force(Force.OPEN);
-        for (String route : List.of("/inner", "/inner/later")) {
+        for (String route : List.of("/inner", "/inner/later", "/local/inner")) {
             assertTrue(app.body(route).contains("\"reason\":\"breaker\""), route);
             assertEquals(List.of(0, 0, 0, 1), outcomes(app.guard(route)));
         }
@@ -242,15 +278,22 @@ abstract class WebTest {
 
     @Test
     void aClientsMistakeIsNoFailureThoughAHandlerOfEveryExceptionAnswers500() {
-        assertIsNoFailure("/mistake/later");
+        for (String route : List.of("/mistake/type", "/mistake/body", "/mistake/now",
+                "/mistake/later", "/local/mistake")) {
+            assertEquals("sorry", app.body(route + "?n=x"), route);
+            assertEquals("sorry", app.body(route), route);
+            assertEquals(List.of(2, 0, 0, 0), outcomes(app.guard(route)), route);
+        }
+        assertEquals("sorry", app.body("/no/such/file"));
+        assertEquals(0, outcomes(app.guard("/**")).get(1));
         assertEquals("sorry", app.body("/broken"));
         assertEquals(List.of(0, 1, 0, 0), outcomes(app.guard("/broken")));
     }
 
-    void assertIsNoFailure(String route) {
-        assertEquals("sorry", app.body(route + "?n=x"), route);
-        assertEquals("sorry", app.body(route), route);
-        assertEquals(List.of(2, 0, 0, 0), outcomes(app.guard(route)), route);
+    @Test
+    void aTimeoutInsideIsAnswered504UnlessAHandlerNamesIt() {
+        assertEquals("too slow", app.body("/local/timeout"));
+        assertEquals(504, app.status("/timeout"));
     }
 
     @Test
