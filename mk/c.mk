@@ -3,6 +3,7 @@
 
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+LOCAL_PLATFORM := linux-$(if $(findstring musl,$(shell $(CC) -dumpmachine)),musl-)$(shell uname -m)
 SONAME := libresilience.so.$(shell sed -n 's/^.define RSL_ABI_VERSION //p' include/resilience.h)
 
 # Depend on $(LIB_SHARED), $(LIB_STATIC), or `lib` for both.

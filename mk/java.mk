@@ -8,9 +8,7 @@ STARTER_JAR := $(JAVA_OUT)/starter/$(STARTER).jar
 JAVA_SOURCES := $(shell find bindings/java/src/main/java -name '*.java')
 STARTER_SOURCES := $(shell find bindings/java/starter/src/main -type f)
 JNI_SOURCES := $(wildcard bindings/java/src/main/c/*.c)
-# The folder is named as the JVM names the system.
-JNI_PLATFORM := linux-$(patsubst x86_64,amd64,$(shell uname -m))
-JNI_LIBRARY := $(JAVA_OUT)/native/$(JNI_PLATFORM)/libresilience-jni.so
+JNI_LIBRARY := $(JAVA_OUT)/native/$(LOCAL_PLATFORM)/libresilience-jni.so
 JDK_INCLUDE = $(dir $(realpath $(shell command -v javac)))../include
 
 # These runs are too short for the optimising compiler to pay. Maven gets a cache of its own,

@@ -118,7 +118,18 @@ def test_time_in_the_queue_is_no_part_of_the_timeout(guard_with, clock):
     assert counts(guard) == {"succeeded": 9}
 
 
-def test_greenlets_wait_and_use_pools_when_gevent_patches_after_the_import():
+def test_tasks_wait_where_there_is_no_descriptor_to_watch(monkeypatch):
+    monkeypatch.setattr("resilience._native.notifier_fd", lambda _: -1)
+    guard, gauge = guard_of(max=1, queue=9), Gauge()
+    in_tasks(guard, gauge)
+    assert list(gauge.figures) == [0, 1, 6]
+
+
+NO_DESCRIPTOR = "import resilience; resilience._native.notifier_fd = lambda _: -1"
+
+
+@pytest.mark.parametrize("setup", ["", NO_DESCRIPTOR], ids=["descriptor", "thread"])
+def test_greenlets_wait_and_use_pools_when_gevent_patches_after_the_import(setup):
     program = """
 import resilience
 rule = resilience.Rule("bulkhead", resource="work", max=2, queue=30, isolation="thread")
@@ -137,4 +148,4 @@ import time
 gevent.joinall([gevent.spawn(work) for _ in range(30)], raise_error=True)
 print(max(most), guard.stats().succeeded)
 """
-    assert run_python("-c", program) == "2 30\n"
+    assert run_python("-c", setup + program) == "2 30\n"

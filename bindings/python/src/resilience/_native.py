@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from itertools import starmap
@@ -11,8 +12,9 @@ from typing import Any
 
 from ._abi import ABI_VERSION, NEVER, Text
 
+_FILE_NAMES = {"darwin": "libresilience.dylib", "win32": "resilience.dll"}
 _PATH = os.environ.get("RESILIENCE_LIBRARY") or os.path.join(
-    os.path.dirname(__file__), "libresilience.so"
+    os.path.dirname(__file__), _FILE_NAMES.get(sys.platform, "libresilience.so")
 )
 try:
     # A call that drops the GIL can wait 5 ms to get it back, so only those that may block drop it.
@@ -119,6 +121,7 @@ notifier_new = _declare(_holding, "notifier_new", c_int32, _ptr)
 notifier_free = _declare(_holding, "notifier_free", None, _ptr)
 notifier_fd = _declare(_holding, "notifier_fd", c_int32, _ptr)
 notifier_take = _declare(_holding, "notifier_take", c_int64, _ptr, c_uint64)
+notifier_wait = _declare(_blocking, "notifier_take", c_int64, _ptr, c_uint64)
 guard_quota = _declare(_holding, "guard_quota", c_int32, _ptr, _ptr, c_uint32, _ptr)
 guard_charge = _declare(_holding, "guard_charge", c_int32, _ptr, c_uint64, _ptr, c_uint32)
 guard_reset = _declare(_holding, "guard_reset", c_int32, _ptr, _ptr)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import byref, c_void_p
+from functools import partial
 from typing import Any, Protocol, Self
 
 from . import _native
@@ -24,35 +27,63 @@ _BLOCK_NS = 50_000_000
 class _Loop(Protocol):
     def add_reader(self, descriptor: int, callback: Callable[[], None], /) -> object: ...
     def remove_reader(self, descriptor: int, /) -> object: ...
+    def call_soon_threadsafe(self, callback: Callable[[], None], /) -> object: ...
 
 
 class _Notifier(Owner):
     """Wakes the waiters of one event loop. It lasts for as long as there are any."""
 
-    __slots__ = ("descriptor", "wakers")
+    __slots__ = ("_descriptor", "_loop", "wakers")
     _free = _native.notifier_free
 
-    def __init__(self) -> None:
+    def __init__(self, loop: _Loop) -> None:
         handle = c_void_p()
         checked(_native.notifier_new(byref(handle)))
-        self._handle = handle
-        self.descriptor = _native.notifier_fd(self._handle)
+        self._handle, self._loop = handle, loop
+        self._descriptor = _native.notifier_fd(self._handle)
         self.wakers: dict[int, Callable[[], object]] = {}
 
-    def dispatch(self) -> None:
+    def start(self) -> None:
+        _notifiers[self._loop] = self
+        if self._descriptor >= 0:
+            self._loop.add_reader(self._descriptor, self._dispatch)
+        elif isinstance(self._loop, _Hub):
+            self._loop.start_thread(self._relay)
+        else:
+            _thread.start_new_thread(self._relay, ())
+
+    def stop_if_idle(self) -> None:
+        if not self.wakers and _notifiers.get(self._loop) is self:
+            del _notifiers[self._loop]
+            if self._descriptor >= 0:
+                self._loop.remove_reader(self._descriptor)
+
+    def _wake(self, number: int) -> None:
+        if wake := self.wakers.get(number):
+            wake()
+
+    def _dispatch(self) -> None:
         while (number := _native.notifier_take(self._handle, 0)) > 0:
-            if wake := self.wakers.get(number):
-                wake()
+            self._wake(number)
+
+    def _relay(self) -> None:
+        """Waits on a thread of its own, since on Windows there is no descriptor to watch."""
+        # A loop that was closed with tasks still waiting has nobody to wake.
+        with suppress(RuntimeError):
+            while _notifiers.get(self._loop) is self:
+                if (number := _native.notifier_wait(self._handle, _BLOCK_NS)) > 0:
+                    self._loop.call_soon_threadsafe(partial(self._wake, number))
 
 
 _notifiers: dict[_Loop, _Notifier] = {}
-os.register_at_fork(after_in_child=_notifiers.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_notifiers.clear)
 
 
 class Waiter:
     """A call's place in a queue. The permit that it is given goes into `live`."""
 
-    __slots__ = ("_guard", "_live", "_loop", "_notifier", "number")
+    __slots__ = ("_guard", "_live", "_notifier", "number")
 
     def __init__(self, guard: Resource, live: list[int]) -> None:
         self._guard, self._live = guard, live
@@ -70,9 +101,9 @@ class Waiter:
     def join_on(self, loop: _Loop, details: Details, wake: Callable[[], object]) -> None:
         """Takes a place, and has the loop call `wake` when there is an answer."""
         if (notifier := _notifiers.get(loop)) is None:
-            notifier = _notifiers[loop] = _Notifier()
-            loop.add_reader(notifier.descriptor, notifier.dispatch)
-        self._loop, self._notifier = loop, notifier
+            notifier = _Notifier(loop)
+            notifier.start()
+        self._notifier = notifier
         self.join(details)
         notifier.wakers[self.number] = wake
 
@@ -95,9 +126,7 @@ class Waiter:
         finally:
             if notifier := self._notifier:
                 notifier.wakers.pop(self.number, None)
-                if not notifier.wakers and _notifiers.get(self._loop) is notifier:
-                    del _notifiers[self._loop]
-                    self._loop.remove_reader(notifier.descriptor)
+                notifier.stop_if_idle()
 
 
 class _Hub:
@@ -118,6 +147,12 @@ class _Hub:
 
     def remove_reader(self, _: int, /) -> None:
         self._hub.resilience_reader.close()
+
+    def call_soon_threadsafe(self, callback: Callable[[], None], /) -> None:
+        self._hub.loop.run_callback_threadsafe(callback)
+
+    def start_thread(self, work: Callable[[], None]) -> None:
+        self._hub.threadpool.spawn(work)
 
 
 def _wait_in_greenlet(waiter: Waiter, details: Details) -> int:

@@ -1,6 +1,4 @@
 // Guards, and the calls that go through them.
-#include <endian.h>
-
 #include "call.h"
 
 // Calls the function of a family, such as rsl_guard_enter_bytes_quick, that the way names.
@@ -20,7 +18,8 @@ METHOD(jlong, askInteger, jlong guard, jint way, jlong key) {
 }
 
 METHOD(jlong, askShortText, jlong guard, jint way, jlong head, jlong tail, jint length) {
-    uint64_t key[] = {htole64((uint64_t)head), htole64((uint64_t)tail)};
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "Java packs the first byte lowest");
+    jlong key[] = {head, tail};
     return ASK(way, bytes, HANDLE(guard), (const char *)key, length);
 }
 

@@ -143,5 +143,6 @@ class _Worker:
 _idle: list[_Worker] = []
 _running: dict[object, set[Task]] = {}
 # A forked child has none of the threads.
-os.register_at_fork(after_in_child=_idle.clear)
-os.register_at_fork(after_in_child=_running.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_running.clear)

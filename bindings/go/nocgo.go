@@ -1,0 +1,5 @@
+//go:build !cgo
+
+package resilience
+
+import _ "libresilience.invalid/resilience/internal/needscgo"
