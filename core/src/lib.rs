@@ -54,7 +54,7 @@ pub use primitives::keyed_window;
 pub use primitives::lease::{LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
 pub use primitives::line::{Line, LineId};
 #[cfg(feature = "hosted")]
-pub use primitives::outbox::{AGE_PARTS, KeyChange, Outbox};
+pub use primitives::outbox::{AGE_PARTS, KeyChange, KeyNote, Outbox, Overflow};
 pub use primitives::rate::Rate;
 pub use primitives::retry::{Backoff, GiveUp, RetryBudget, RetryPolicy, RetryRequest};
 #[cfg(feature = "hosted")]

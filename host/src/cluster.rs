@@ -221,8 +221,8 @@ impl Leases {
     pub fn collect(&self, limit: &ClusterLimit) -> Option<(Vec<KeyReport>, bool)> {
         let (mut changes, turn) = (Vec::new(), self.engine.now_ns() / REPORT_INTERVAL_NS);
         let is_whole = self.with_rule(limit, |core, rule, process| {
-            core.with_outbox(rule, process, |outbox| {
-                outbox.drain(turn, |key, change, amount| changes.push((key, change, amount)))
+            core.collect_shared(rule, turn, process, |note| {
+                changes.push((note.key, note.change, note.amount.into()));
             })
         })?;
         Some((changes, is_whole))
@@ -241,6 +241,21 @@ impl Leases {
             core.change_shared_count(rule, (key, change), now_ns, process)
         })
         .is_some()
+    }
+
+    /// Notes that another host reset a key `age_ns` ago, so that earlier calls here get no refund.
+    pub fn note_reset(&self, limit: &ClusterLimit, key: u64, age_ns: u64) {
+        let reset_ns = self.engine.now_ns().saturating_sub(age_ns);
+        self.with_rule(limit, |core, rule, process| {
+            core.note_shared_reset(rule, key, reset_ns, process)
+        });
+    }
+
+    /// Lets keys have their whole allowance: their counts are now the fleet's, or cannot be had.
+    pub fn end_start(&self, limit: &ClusterLimit) {
+        self.with_rule(limit, |core, rule, process| {
+            core.with_outbox(rule, process, |outbox| outbox.end_start())
+        });
     }
 
     /// Makes statistics show a keyed limit as [`Leased`](ClusterMode::Leased) until then.

@@ -191,7 +191,13 @@ impl fmt::Display for Rejected {
                 write!(out, ": {message:?}")?;
             }
         }
-        self.retry_after().map_or(Ok(()), |wait| write!(out, "; retry after {wait:.3?}"))
+        match self.retry_after() {
+            Some(wait) => write!(out, "; retry after {wait:.3?}"),
+            None if self.reason() == Reason::Limit => {
+                out.write_str("; the call costs more than the limit can ever admit")
+            }
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 """Quotas: their figures, the true cost of a call, and the headers that tell clients."""
 
 import json
+import time
 import pickle
 
 import httpx
@@ -65,6 +66,7 @@ def test_the_gateway_sells_requests_and_tokens_to_each_key(tmp_path, dependency)
             return client.post("/v1/completions", json={"prompt": "Hello"}, headers=headers)
 
         assert complete("wrong").status_code == 401
+        time.sleep(2)  # So long a new host waits for its agent, and this one has none.
         dependency.script = [500]
         responses = [complete("one") for _ in range(5)]
         assert [response.status_code for response in responses] == [502, 200, 200, 200, 429]

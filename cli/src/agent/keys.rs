@@ -20,8 +20,10 @@ use crate::text::warn;
 
 /// How long after an exchange statistics still say that the limit is shared.
 const HEARD_NS: u64 = 600 * MILLISECOND_NS;
-/// Between exchanges, when no host has used the limit for a second or the last one failed.
-const QUIET_NS: u64 = 200 * MILLISECOND_NS;
+/// The longest time between exchanges, when no host has used the limit for a second.
+const MAX_QUIET_NS: u64 = 200 * MILLISECOND_NS;
+/// A few limits are cheap to ask about at every tick, even then.
+const QUIET_NS_PER_LIMIT: u64 = 10 * MILLISECOND_NS;
 /// The most keys in one batch, which bounds how long the server takes over it.
 const MAX_BATCH_KEYS: usize = 20_000;
 
@@ -76,7 +78,10 @@ impl Account {
             self.collected_ns.replace(now_ns).is_none_or(|ns| now_ns > ns + 2 * SECOND_NS);
         if !is_whole {
             if now_ns >= self.is_partial_until_ns {
-                warn(format_args!("{:?} had too many keys at once to share them all", limit.name));
+                warn(format_args!(
+                    "{:?} had no room to keep all its keys for the fleet",
+                    limit.name
+                ));
             }
             self.doubt_ledger(limit, now_ns);
         }
@@ -257,12 +262,20 @@ impl Party for KeySharer {
 
     fn receive(&mut self, answers: Vec<Answer>) {
         let now_ns = self.engine.now_ns();
+        let quiet_ns = MAX_QUIET_NS.min(self.accounts.all.len() as u64 * QUIET_NS_PER_LIMIT);
         for (at, answer) in self.sent.drain(..).zip(answers) {
             let (limit, account) = &mut self.accounts.all[at];
             let name = &limit.name;
-            account.send_at_ns = self.sent_ns + QUIET_NS;
+            account.send_at_ns =
+                self.sent_ns + if answer.is_ok() { quiet_ns } else { MAX_QUIET_NS };
             match answer.and_then(usage::news) {
                 Ok(news) => {
+                    for (age_ns, batch) in
+                        news.batches.iter().filter(|it| it.1.sender != self.sender)
+                    {
+                        let resets = batch.changes.iter().filter(|it| it.1 == KeyChange::Reset);
+                        resets.for_each(|(key, ..)| self.leases.note_reset(limit, *key, *age_ns));
+                    }
                     account.read(limit, news, now_ns);
                     account.settle(&self.leases, limit, now_ns);
                     self.leases.set_heard(limit, now_ns + HEARD_NS);
@@ -277,6 +290,7 @@ impl Party for KeySharer {
                         .note(format!("{name:?} holds each key on this host alone: {cause}"))
                 }
             }
+            self.leases.end_start(limit);
         }
     }
 

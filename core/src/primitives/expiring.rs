@@ -1,5 +1,6 @@
 //! Words that come to mean nothing at a time that they tell themselves, and so can share one use
-//! of the key table: a throttle's counts, its pause, and the priorities that call with a key.
+//! of the key table: a throttle's counts, its pause, a key's last reset, and the priorities that call
+//! with a key.
 
 use crate::arithmetic::Field;
 use crate::limits::MAX_TIME_NS;

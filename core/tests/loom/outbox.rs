@@ -13,16 +13,37 @@ fn words() -> Rc<Words> {
     Rc::new(std::array::from_fn(|_| [Word::new(0), Word::new(0)]))
 }
 
-fn note(words: &Words, key: u64, amount: u64) {
-    Outbox::new(words).unwrap().note(key, KeyChange::Used, amount);
+fn used(limit: u16, key: u64, amount: u32) -> KeyNote {
+    KeyNote { limit, key, change: KeyChange::Used, amount }
+}
+
+fn note(words: &Words, key: u64, amount: u32) {
+    let outbox = Outbox::new(words).unwrap();
+    if !outbox.add(used(1, key, amount)) {
+        outbox.note_overflow(Overflow { spilled_rows: 0, has_dropped: true });
+    }
 }
 
 /// What the keys 1 and 2 have used, and whether that is all.
-fn collect(words: &Words) -> ([u64; 2], bool) {
+fn collect(words: &Words) -> ([u32; 2], bool) {
     let mut used = [0; 2];
-    let is_whole =
-        Outbox::new(words).unwrap().drain(0, |key, _, amount| used[key as usize - 1] += amount);
-    (used, is_whole)
+    let overflow =
+        Outbox::new(words).unwrap().drain(0, |note| used[note.key as usize - 1] += note.amount);
+    (used, !overflow.has_dropped)
+}
+
+#[test]
+fn the_agent_takes_no_other_limits_amount_from_a_slot_that_they_share() {
+    expect(SCANNING, [(None, true), (None, false)], || {
+        let (words, note) = (words(), used(2, 1, 3));
+        let (added, taken) = race(
+            &words,
+            move |words| note.add_to(&words[0]),
+            |words| KeyNote::take_from(&words[0], |limit| limit == 1),
+        );
+        assert_eq!(KeyNote::take_from(&words[0], |limit| limit == 2), added.map(|_| note));
+        (taken.map(|note| note.amount), added.is_some())
+    });
 }
 
 #[test]

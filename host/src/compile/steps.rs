@@ -86,7 +86,11 @@ impl Planner<'_> {
             spec.selectors = self.scoped(selectors, scope);
             spec.selectors.origins = self.other_origins(entry, resource)?.unwrap_or_default();
         }
-        Ok(self.writer.step(&spec, earlier)?)
+        let step = self.writer.step(&spec, earlier)?;
+        if self.is_shared {
+            self.writer.expect_agent(step);
+        }
+        Ok(step)
     }
 
     fn rule_info(&mut self, entry: &Entry, earlier: Option<Step>) -> Result<RuleInfo, ArenaFull> {

@@ -343,6 +343,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 4_443_972_044_590_876_289));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 10_041_700_767_057_847_032));
     }
 }

@@ -250,6 +250,36 @@ fn a_reset_forgets_one_key_and_leaves_other_keys_and_unkeyed_limits() {
 }
 
 #[test]
+fn a_refund_after_a_reset_leaves_later_calls_and_other_keys_get_theirs() {
+    for kind in ["", "burst=100"] {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='100/day';per='key';{kind}")));
+        let [call, bobs] = ["ann", "bob"].map(|key| Call::new().key(key).cost(50));
+        let [earlier, other] = [call, bobs].map(|call| guard.enter_with(&call).unwrap());
+        guard.reset(&call).unwrap();
+        assert_eq!(passes_with(&guard, ann(), 30), 30);
+        clock.advance(ms(1));
+        let later = guard.enter_with(&call).unwrap();
+        earlier.charge(&call, 0).unwrap();
+        assert_eq!(remaining(&guard, call), 20, "{kind}");
+        later.charge(&call, 10).unwrap();
+        other.charge(&bobs, 10).unwrap();
+        assert_eq!([call, bobs].map(|call| remaining(&guard, call)), [60, 90], "{kind}");
+    }
+}
+
+#[test]
+fn a_cost_that_can_never_fit_is_refused_as_such() {
+    for kind in KINDS.into_iter().chain(["cluster=true", "cluster=true;per='key'"]) {
+        let (_engine, guard, _clock) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let message = refusal_of(&guard, ann().cost(101)).to_string();
+        assert!(
+            message.ends_with("; the call costs more than the limit can ever admit"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
 fn headers_give_the_quota_and_carry_a_name_only_as_text() {
     let (engine, guard, clock) = manual(&limit(r#"name="a\"b\\c\r\né";rate='2/min';burst=2"#));
     let headers = |guard: &Guard, refused, style| {

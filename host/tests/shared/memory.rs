@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use resilience::{Call, Counter, Options};
+use resilience::{Call, Capacities, Counter, ManualClock, Options};
 
 use crate::process::*;
 use crate::support::*;
@@ -17,6 +17,31 @@ fn an_unused_segment_takes_under_4_mib() {
         let _engine = options.open().unwrap();
         let bytes = std::fs::metadata("/dev/shm/resilience-unused").unwrap().blocks() * 512;
         assert!(bytes < 4 << 20, "{bytes}");
+    });
+}
+
+#[test]
+fn a_table_that_is_full_of_keyed_windows_takes_at_most_96_bytes_for_each() {
+    const KEYS: u32 = 50_000;
+    isolated(|| {
+        mount(&["-t", "tmpfs", "tmpfs"], "/dev/shm");
+        let clock = ManualClock::new();
+        let options = Options::new()
+            .shared("keys")
+            .capacities(Capacities { keys: KEYS, ..Capacities::default() })
+            .clock(clock.clone())
+            .rules(rules("[[limit]]; resource='a'; rate='100/min'; per='key'"));
+        let guard = options.open().unwrap().guard("a").unwrap();
+        let bytes = || std::fs::metadata("/dev/shm/resilience-keys").unwrap().blocks() * 512;
+        assert!(guard.allow_with(&Call::new().key(0)).is_ok());
+        let before = bytes();
+        // Each key ends with calls in all five of its groups.
+        for _ in 0..5 {
+            assert!((0..KEYS).all(|key| guard.allow_with(&Call::new().key(key)).is_ok()));
+            clock.advance(ms(14_999));
+        }
+        let for_each = (bytes() - before) / u64::from(KEYS);
+        assert!((48..=96).contains(&for_each), "{for_each}");
     });
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use resilience::primitives::limits::MILLISECOND_NS;
-use resilience::{Engine, Guard, ManualClock, Options, RuleSet};
+use resilience::{Capacities, Engine, Guard, ManualClock, Options, RuleSet};
 use tempfile::TempDir;
 
 use super::server::TimedRedis;
@@ -58,6 +58,8 @@ pub struct Fleet {
     /// The scripts that the server has run.
     pub runs: u64,
     pub random: Random,
+    /// Of the hosts that are added from now on.
+    pub capacities: Capacities,
     rules: String,
     clock: ManualClock,
     folder: TempDir,
@@ -78,6 +80,7 @@ impl Fleet {
             loss_percent: 0,
             runs: 0,
             random: Random(1),
+            capacities: Capacities::default(),
             rules: rules.to_owned(),
             clock: ManualClock::new(),
             folder: TempDir::new().unwrap(),
@@ -95,7 +98,7 @@ impl Fleet {
         let place = self.hosts.len();
         let options = Options::new().shared(self.folder.path().join(place.to_string()));
         let options = options.rules(RuleSet::from_text(&self.rules).unwrap());
-        let engine = options.clock(self.clock.clone()).open().unwrap();
+        let engine = options.capacities(self.capacities).clock(self.clock.clone()).open().unwrap();
         self.hosts.push(Host { guard: engine.guard("api").unwrap(), engine, parties: Vec::new() });
         place
     }

@@ -2,7 +2,7 @@
 
 use resilience::Call;
 
-use super::fleet::{Fleet, Log, Random, cluster_limit};
+use super::fleet::{Fleet, Host, Log, Random, cluster_limit};
 
 const MINUTE_MS: u64 = 60_000;
 const KINDS: [&str; 2] = ["", "burst = 120"];
@@ -103,7 +103,7 @@ fn each_call_counts_once_through_losses_restarts_snapshots_and_new_hosts() {
         fleet.loss_percent = 0;
         fleet.idle(1500);
         for (key, used) in (0_u64..).zip(used) {
-            let quota = |host: &super::fleet::Host| host.guard.quota(&Call::new().key(key));
+            let quota = |host: &Host| host.guard.quota(&Call::new().key(key));
             let counts: Vec<_> =
                 fleet.hosts.iter().map(|host| quota(host).unwrap().unwrap().used).collect();
             assert_eq!(counts, [used; 4], "seed {seed}, key {key}");
@@ -149,15 +149,93 @@ fn a_host_keeps_its_counts_when_its_agent_restarts_and_the_server_is_away_or_emp
 }
 
 #[test]
-fn keys_that_overflow_the_outbox_still_count_on_their_host_and_can_be_reset() {
-    let mut fleet = fleet(2, "rate = '100/day'");
-    assert!((0..12_000).all(|key| admits(&fleet, 0, Call::new().key(key), 1) == 1));
-    assert_eq!(admits(&fleet, 0, ann(), 60), 60);
+fn a_new_host_gives_a_spent_key_no_second_allowance() {
+    for kind in KINDS {
+        let mut fleet = fleet(2, &format!("rate = '120/h'\n{kind}"));
+        assert_eq!(admits(&fleet, 0, ann(), 200), 120);
+        fleet.idle(100 + 4);
+        assert_eq!(admits(&fleet, 1, ann(), 200), 0, "a host that has never seen the key");
+
+        let newcomer = fleet.add_host();
+        let mut admitted = 0;
+        fleet.run(1500, |fleet| admitted += admits(fleet, newcomer, ann(), 1));
+        fleet.start_agent(newcomer);
+        fleet.run(1500, |fleet| admitted += admits(fleet, newcomer, ann(), 1));
+        assert_eq!(admitted, 1, "{kind}");
+        let used = |host: &Host| host.guard.quota(&ann()).unwrap().unwrap().used;
+        assert_eq!(Vec::from_iter(fleet.hosts.iter().map(used)), [121; 3], "{kind}");
+    }
+}
+
+#[test]
+fn a_new_host_holds_keys_back_only_until_it_has_heard_or_knows_that_it_cannot() {
+    // The server answers, the server is silent, and there is no agent.
+    for (loss_percent, has_agent, wait_ms) in [(0, true, 4), (100, true, 1001), (0, false, 2000)] {
+        for kind in KINDS {
+            let mut fleet = fleet(0, &format!("rate = '120/min'\n{kind}"));
+            fleet.loss_percent = loss_percent;
+            let host = fleet.add_host();
+            assert_eq!(admits(&fleet, host, Call::new().key("bob").cost(100), 2), 1);
+            assert_eq!(admits(&fleet, host, ann(), 200), 4, "two seconds of the rate");
+            if has_agent {
+                fleet.start_agent(host);
+            }
+            fleet.idle(wait_ms);
+            assert_eq!(admits(&fleet, host, Call::new().key("eve"), 200), 120, "{kind}");
+        }
+    }
+}
+
+#[test]
+fn far_more_keys_than_an_outbox_holds_all_reach_the_fleet_under_their_own_limits() {
+    const KEYS: u64 = 45_000;
+    let other = "[[limit]]\nresource = 'other'\nrate = '100/day'\nper = 'key'\ncluster = true";
+    let mut fleet = fleet(2, &format!("rate = '100/day'\n{other}"));
+    let guards = |host: &Host| [host.guard.clone(), host.engine.guard("other").unwrap()];
+    let [here, there] = [0, 1].map(|host| guards(&fleet.hosts[host]));
+    let limits = [(0, KEYS, 3), (1, KEYS / 4, 7)];
+    for (at, keys, cost) in limits {
+        assert!((0..keys).all(|key| here[at].allow_with(&Call::new().key(key).cost(cost)).is_ok()));
+    }
+    fleet.idle(300);
+    for (at, keys, cost) in limits {
+        let used = |key| there[at].quota(&Call::new().key(key)).unwrap().unwrap().used;
+        assert_eq!((0..keys).filter(|key| used(*key) != u64::from(cost)).count(), 0);
+    }
+}
+
+#[test]
+fn keys_that_find_no_room_at_all_still_count_on_their_host_and_can_be_reset() {
+    let mut fleet = fleet(0, "rate = '100/day'");
+    fleet.capacities.keys = 64;
+    for _ in 0..2 {
+        let host = fleet.add_host();
+        fleet.start_agent(host);
+    }
     fleet.idle(500);
+    // A reset takes a slot, and no entry in the key table.
+    assert!((0..20_000).all(|key| fleet.hosts[0].guard.reset(&Call::new().key(key)).unwrap()));
+    assert_eq!(admits(&fleet, 0, ann(), 60), 60);
+    assert_eq!(remaining(&mut fleet, ann()), [40, 100]);
     assert_eq!(admits(&fleet, 0, ann(), 1), 1);
     assert_eq!(remaining(&mut fleet, ann())[0], 39);
     assert!(fleet.hosts[1].guard.reset(&ann()).unwrap());
     assert_eq!(remaining(&mut fleet, ann()), [100; 2]);
+}
+
+#[test]
+fn a_refund_after_a_reset_on_another_host_leaves_later_calls() {
+    for kind in ["", "burst = 100"] {
+        let mut fleet = fleet(2, &format!("rate = '100/day'\n{kind}"));
+        let (guard, call) = (fleet.hosts[0].guard.clone(), ann().cost(50));
+        let permit = guard.enter_with(&call).unwrap();
+        fleet.idle(500);
+        assert!(fleet.hosts[1].guard.reset(&call).unwrap());
+        assert_eq!(admits(&fleet, 1, ann(), 60), 60);
+        fleet.idle(500);
+        permit.charge(&call, 0).unwrap();
+        assert_eq!(remaining(&mut fleet, call), [40; 2], "{kind}");
+    }
 }
 
 #[test]

@@ -3,12 +3,15 @@
 //! None of it is on the path of a call. Each walks the resource's plan again, under a brief pin.
 
 use super::arrival::{Arrival, Stop};
+use crate::arithmetic::{plus, times};
 use crate::atomic::Relaxed;
 use crate::engine::rules::select::Selected;
 use crate::engine::rules::{Bucket, Correction, Rule, StepKind};
 use crate::engine::tables::arena::Step;
+use crate::engine::tables::expiring::Expiring;
 use crate::engine::tables::plan::PlanView;
 use crate::engine::{Call, Engine, ExitError, PermitId, Platform, ResourceId};
+use crate::primitives::expiring::pause_until;
 use crate::{Charge, Force, KeyChange, Rate};
 
 /// Where a call's key stands with one limit.
@@ -60,6 +63,29 @@ impl<P: Platform> Arrival<'_, '_, P> {
     pub(crate) fn correct(&self, selected: Selected, correction: Correction) -> Result<(), Stop> {
         let kind = selected.own.kind().ok_or(Stop::Damaged)?;
         for_kind!(kind, R => R::correct(self, selected, correction))
+    }
+
+    /// A key's word for its last reset, and what a reset at `reset_ns` puts there. Two periods later
+    /// no refund is left for it to stop.
+    fn reset_word(&self, selected: Selected, reset_ns: u64) -> Option<(Expiring<'_, '_>, u64)> {
+        let end_ns = plus(reset_ns, times(2, self.quota_of(selected)?.period_ns));
+        Some((self.engine.expiring(self.arena, selected.step, selected.hash)?, pause_until(end_ns)))
+    }
+
+    /// Comes before a key is reset, so that calls now in flight get no refund out of later ones.
+    pub(crate) fn note_reset(&self, selected: Selected) -> Option<()> {
+        if self.quota_of(selected)?.used != 0 && self.engine.in_flight().next().is_some() {
+            let (word, now) = self.reset_word(selected, self.now_ns)?;
+            word.update(self.now_ns, self.platform, |earlier| earlier.max(now));
+        }
+        Some(())
+    }
+
+    fn was_reset_since(&self, selected: Selected, admitted_ns: u64) -> bool {
+        selected.step.has(Step::KEYED)
+            && self
+                .reset_word(selected, admitted_ns)
+                .is_some_and(|(word, then)| word.read() >= then)
     }
 
     /// The step as it applies to the call, if it is a limit that counts the call's cost.
@@ -154,6 +180,7 @@ impl<'a> Engine<'a> {
         self.change_limits(id, call, now_ns, platform, |arrival, selected| {
             if selected.step.has(Step::KEYED) {
                 is_keyed = true;
+                arrival.note_reset(selected);
                 arrival.correct(selected, Correction::Reset)?;
                 arrival.share(selected.step, KeyChange::Reset, 1);
             }
@@ -193,7 +220,11 @@ impl<'a> Engine<'a> {
                         && self.permits.redeem(permit, platform.owner()).is_ok()
                         && arrival.select_limit(earlier).and_then(period_ns) == period_ns(selected)
             };
-            match charge.more() != 0 || charge.less() != 0 && admitted_under.steps().any(is_same) {
+            let still_counts = || {
+                admitted_under.steps().any(is_same)
+                    && !arrival.was_reset_since(selected, admitted_ns)
+            };
+            match charge.more() != 0 || charge.less() != 0 && still_counts() {
                 true => arrival.charge(selected, charge),
                 false => Ok(()),
             }

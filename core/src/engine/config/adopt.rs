@@ -6,6 +6,7 @@
 use crate::atomic::{Relaxed, Word};
 use crate::engine::rules::StepKind;
 use crate::engine::tables::arena::Step;
+use crate::engine::tables::sparse_rows::SparseRows;
 use crate::engine::{Counter, Engine, Platform};
 
 /// Leaves pages that hold nothing untouched.
@@ -15,6 +16,16 @@ fn copy(from: &[Word], to: &[Word]) {
             word.store(value, Relaxed);
         }
     }
+}
+
+/// False if there is too little memory.
+fn copy_rows<const WIDTH: usize>(
+    from: SparseRows<'_, WIDTH>,
+    to: SparseRows<'_, WIDTH>,
+    platform: &dyn Platform,
+) -> bool {
+    let mut rows = (0..from.len()).filter_map(|position| Some((position, from.at(position)?)));
+    rows.all(|(position, row)| to.back(position, platform).map(|own| copy(row, own)).is_some())
 }
 
 impl Engine<'_> {
@@ -64,16 +75,8 @@ impl Engine<'_> {
         }
         copy(old.keys.space_words(), self.keys.space_words());
         let (from, to) = (old.keys.table(), self.keys.table());
-        for position in 0..len {
-            to.adopt(&from, position);
-            if let Some(groups) = old.keys.older_groups().at(position) {
-                let own = self.keys.older_groups();
-                match own.at(position).or_else(|| own.back(position, platform)) {
-                    Some(words) => copy(groups, words),
-                    None => return false,
-                }
-            }
-        }
-        true
+        (0..len).for_each(|position| _ = to.adopt(&from, position));
+        copy_rows(old.keys.older_groups(), self.keys.older_groups(), platform)
+            && copy_rows(old.keys.spill(), self.keys.spill(), platform)
     }
 }

@@ -24,6 +24,8 @@ impl<'a> Engine<'a> {
             self.keys.space_words(),
             #[cfg(feature = "hosted")]
             self.keys.older_groups().bits,
+            #[cfg(feature = "hosted")]
+            self.keys.spill().bits,
             self.events.entries.as_flattened(),
         ];
         if !fixed.into_iter().all(|words| words.is_empty() || platform.back(words)) {

@@ -71,7 +71,7 @@ pub struct Writer<'a, A> {
     pub(crate) engine: Engine<'a>,
     allocator: A,
     platform: &'a dyn Platform,
-    pub(super) now_ns: u64,
+    pub(crate) now_ns: u64,
 }
 
 impl<'a> Engine<'a> {

@@ -107,6 +107,8 @@ impl Bucket {
         if selected.own.has(Step::SHUT) {
             return Err(Stop::Denied(Denied::NEVER));
         }
+        #[cfg(feature = "hosted")]
+        arrival.hold_to_start(selected)?;
         Ok(Request::new(arrival.now_ns, arrival.call.cost, arrival.call.max_wait_ns))
     }
 

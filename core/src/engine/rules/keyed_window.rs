@@ -51,12 +51,13 @@ impl KeyedWindow {
     #[inline(always)]
     fn for_call(
         arrival: &Arrival<'_, '_, impl Platform>,
-        Selected { step, own, .. }: Selected,
+        selected @ Selected { step, own, .. }: Selected,
     ) -> Result<KeyedWindowPolicy, Stop> {
         let mut policy = Self::policy(arrival.arena, own).ok_or(Stop::Damaged)?;
         if own.has(Step::SHUT) || u64::from(arrival.call.cost) > policy.limit {
             return Err(Stop::Denied(Denied::NEVER));
         }
+        arrival.hold_to_start(selected)?;
         if step.has(Step::WARMS) {
             let warmth = Self::warmth(arrival.arena, step, &policy).ok_or(Stop::Damaged)?;
             policy.limit = warmth.limit(policy.limit, arrival.now_ns, arrival.call.cost);

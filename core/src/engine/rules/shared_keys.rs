@@ -6,10 +6,19 @@
 
 use super::Correction;
 use super::select::Selected;
+use crate::arithmetic::{mul_div, plus, scale};
 use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::tables::arena::{Arena, List, Step};
-use crate::engine::{Call, Engine, Platform, ResourceId};
-use crate::{Key, KeyChange, Outbox};
+use crate::engine::{Call, Engine, Platform, ResourceId, Writer};
+use crate::key_table::Tenure;
+use crate::limits::SECOND_NS;
+use crate::primitives::outbox::REACH;
+use crate::{Denied, Key, KeyChange, KeyNote, Outbox, Overflow, REPORT_INTERVAL_NS};
+
+/// The longest that a new limit waits to hear from an agent which keys are in debt.
+const START_NS: u64 = 2 * SECOND_NS;
+/// The spill is a row of levels, like the key table. Each is four times as long as the one before.
+const FIRST_LEVEL_ROWS: usize = 2048;
 
 impl<'a> Arena<'a> {
     /// `None` for a step whose keys are not shared.
@@ -18,19 +27,74 @@ impl<'a> Arena<'a> {
     }
 }
 
+impl<A> Writer<'_, A> {
+    /// Makes a new step that shares its keys wait for an agent. A private engine has none.
+    pub fn expect_agent(&self, step: Step) {
+        if let Some(outbox) = self.engine.arena.outbox(step) {
+            outbox.expect_agent(plus(self.now_ns, START_NS));
+        }
+    }
+}
+
 impl<P: Platform> Arrival<'_, '_, P> {
-    /// Notes a change to the call's key for the other hosts, if the step shares its keys.
+    /// Any key may have spent its allowance on other hosts. Until this one has heard, a key gets what
+    /// its rate yields in the longest such wait, or else one call.
     #[inline(always)]
-    pub(crate) fn share(&self, step: Step, change: KeyChange, amount: u64) {
-        if step.shares_keys() {
-            self.note_in_outbox(step, change, amount);
+    pub(crate) fn hold_to_start(&self, selected: Selected) -> Result<(), Stop> {
+        match selected.step.shares_keys() && self.exceeds_start(selected) == Some(true) {
+            true => Err(Stop::Denied(Denied::after(REPORT_INTERVAL_NS))),
+            false => Ok(()),
         }
     }
 
     #[inline(never)]
-    fn note_in_outbox(&self, step: Step, change: KeyChange, amount: u64) -> Option<()> {
-        let name = self.arena.selection(step)?.key_of(self.call)?.fleet_name()?;
-        self.arena.outbox(step).map(|outbox| outbox.note(name, change, amount))
+    fn exceeds_start(&self, selected: Selected) -> Option<bool> {
+        self.arena.outbox(selected.step).filter(|outbox| outbox.is_starting(self.now_ns))?;
+        let quota = self.quota_of(selected)?;
+        let wanted = plus(quota.used, self.call.cost.into());
+        // Above the limit, the limit's own refusal has the better retry time.
+        let start = mul_div(quota.limit, START_NS, quota.period_ns.max(1));
+        Some(quota.used != 0 && self.call.cost != 0 && start < wanted && wanted <= quota.limit)
+    }
+
+    /// Notes a change to the call's key for the other hosts, if the step shares its keys.
+    #[inline(always)]
+    pub(crate) fn share(&self, step: Step, change: KeyChange, amount: u64) {
+        if step.shares_keys() && amount != 0 {
+            self.note_in_outbox(step, change, amount as u32);
+        }
+    }
+
+    #[inline(never)]
+    fn note_in_outbox(&self, step: Step, change: KeyChange, amount: u32) -> Option<()> {
+        let key = self.arena.selection(step)?.key_of(self.call)?.fleet_name()?;
+        let note = KeyNote { limit: self.arena.key_space(step)? as u16, key, change, amount };
+        let outbox = self.arena.outbox(step)?;
+        if !outbox.add(note) {
+            let rows = outbox.expects_agent().then(|| self.spill(note)).flatten();
+            let spilled_rows = rows.unwrap_or(0) as u32;
+            outbox.note_overflow(Overflow { spilled_rows, has_dropped: rows.is_none() });
+        }
+        Some(())
+    }
+
+    /// Puts a note in the first level of the spill that has room, and returns where that level ends.
+    ///
+    /// The spill keeps in proportion to the key table, or it would all fill while no agent runs.
+    #[cold]
+    fn spill(&self, note: KeyNote) -> Option<usize> {
+        let (spill, mut start) = (self.engine.keys.spill(), 0);
+        while start < spill.len() && start * REACH <= 2 * self.engine.keys.len() {
+            let end = spill.len().min(4 * start + FIRST_LEVEL_ROWS);
+            // Other bits of the name than those that chose its full part of the outbox.
+            let row = start + scale((end - start) as u64, note.key.rotate_left(24)) as usize;
+            let slots = spill.back(row, self.platform)?.as_chunks().0;
+            if slots.iter().any(|slot| note.add_to(slot).is_some()) {
+                return Some(end);
+            }
+            start = end;
+        }
+        None
     }
 }
 
@@ -70,6 +134,43 @@ impl<'a> Engine<'a> {
         act: impl FnOnce(Outbox<'a>) -> T,
     ) -> Option<T> {
         self.with_shared_step(rule, 0, platform, |_, step| self.arena.outbox(step).map(act))
+    }
+
+    /// Empties a rule's outbox and its part of the spill into `collect`, and tells whether no note has
+    /// been dropped. `turn` is that of [`Outbox::drain`].
+    pub fn collect_shared(
+        &self,
+        rule: (ResourceId, u32),
+        turn: u64,
+        platform: &impl Platform,
+        mut collect: impl FnMut(KeyNote),
+    ) -> Option<bool> {
+        self.with_shared_step(rule, 0, platform, |_, step| {
+            let own = self.arena.key_space(step)? as u16;
+            let overflow = self.arena.outbox(step)?.drain(turn, &mut collect);
+            // Nobody else would clear the notes of a rule that is gone.
+            let wanted =
+                |limit: u16| limit == own || self.keys.tenure(limit.into()) == Tenure::Removed;
+            let spill = self.keys.spill();
+            let rows = 0..spill.len().min(overflow.spilled_rows as usize);
+            let slots = rows.filter_map(|row| spill.at(row)).flat_map(|row| row.as_chunks().0);
+            let notes = slots.filter_map(|slot| KeyNote::take_from(slot, wanted));
+            notes.filter(|note| note.limit == own).for_each(collect);
+            Some(!overflow.has_dropped)
+        })
+    }
+
+    /// Notes that another host reset a key at `reset_ns`.
+    pub fn note_shared_reset(
+        &self,
+        rule: (ResourceId, u32),
+        name: u64,
+        reset_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<()> {
+        self.with_shared_step(rule, reset_ns, platform, |arrival, step| {
+            arrival.note_reset(self.select_shared(step, name)?)
+        })
     }
 
     /// The cost that counts against a key on this host.

@@ -8,6 +8,8 @@ use crate::atomic::{Pair, Relaxed, Word};
 use crate::engine::features::HOSTED;
 use crate::engine::{Engine, Platform};
 use crate::key_table::{KeyTable, SPACE, Tenants, Tenure};
+#[cfg(feature = "hosted")]
+use crate::primitives::outbox::REACH;
 
 /// Each space has two bits.
 pub(super) const SPACES_IN_WORD: usize = 32;
@@ -23,7 +25,19 @@ pub(crate) struct Keys<'a> {
     pub(super) first_level: u32,
     #[cfg(feature = "hosted")]
     pub(super) older_groups: &'a [Word],
+    #[cfg(feature = "hosted")]
+    pub(super) spill: &'a [Word],
 }
+
+/// The older groups of sliding windows: a row beside each entry, for keys that are used in two
+/// quarters of their period.
+#[cfg(feature = "hosted")]
+pub(crate) type OlderGroups<'a> =
+    super::sparse_rows::SparseRows<'a, { crate::keyed_window::OLDER_GROUPS }>;
+
+/// The notes for other hosts that found no room in their limit's outbox: a slot for each entry.
+#[cfg(feature = "hosted")]
+pub(crate) type Spill<'a> = super::sparse_rows::SparseRows<'a, { 2 * REACH }>;
 
 impl<'a> Keys<'a> {
     #[inline(always)]
@@ -64,8 +78,13 @@ impl<'a> Keys<'a> {
 
     #[cfg(feature = "hosted")]
     #[inline(always)]
-    pub(crate) fn older_groups(&self) -> super::older_groups::OlderGroups<'a> {
-        super::older_groups::OlderGroups::new(self.older_groups, self.entries.len())
+    pub(crate) fn older_groups(&self) -> OlderGroups<'a> {
+        OlderGroups::new(self.older_groups, self.entries.len())
+    }
+
+    #[cfg(feature = "hosted")]
+    pub(crate) fn spill(&self) -> Spill<'a> {
+        Spill::new(self.spill, self.entries.len() / REACH)
     }
 
     const fn has_spaces(&self) -> bool {

@@ -20,8 +20,8 @@ pub const MAX_OWNER: u16 = permits::OWNER.max as u16;
 /// it is part of the shared layout.
 const PADDING_WORDS: usize = 16;
 
-/// Only a hosted engine has the older groups of keyed windows.
-const TABLES: usize = 8 + crate::engine::features::HOSTED as usize;
+/// Only a hosted engine has the older groups of keyed windows, and the spill of outboxes.
+const TABLES: usize = 8 + 2 * crate::engine::features::HOSTED as usize;
 
 /// The most that each of an engine's tables can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,10 +153,7 @@ impl Capacities {
             None => 0,
         };
         #[cfg(feature = "hosted")]
-        let older = match self.growth() {
-            Some(_) => super::older_groups::OlderGroups::words(self.key_entries as usize),
-            None => 0,
-        };
+        let entries = if self.growth().is_some() { self.key_entries as usize } else { 0 };
         [
             HEADER_WORDS,
             self.resources as usize * RESOURCE_WORDS,
@@ -165,7 +162,12 @@ impl Capacities {
             self.padded(spaces, PADDING_WORDS),
             self.padded(2 * self.key_entries as usize, PADDING_WORDS),
             #[cfg(feature = "hosted")]
-            self.padded(older, PADDING_WORDS),
+            self.padded(super::keys::OlderGroups::words(entries), PADDING_WORDS),
+            #[cfg(feature = "hosted")]
+            self.padded(
+                super::keys::Spill::words(entries / crate::primitives::outbox::REACH),
+                PADDING_WORDS,
+            ),
             self.padded(self.events as usize * EVENT_WORDS, PADDING_WORDS),
             self.arena_words as usize,
         ]
@@ -196,6 +198,8 @@ pub(crate) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
             first_level: growth.map_or(capacities.key_entries, |growth| growth.first_key_entries),
             #[cfg(feature = "hosted")]
             older_groups: table()?,
+            #[cfg(feature = "hosted")]
+            spill: table()?,
         },
         events: Events {
             header,

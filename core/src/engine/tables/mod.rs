@@ -7,10 +7,10 @@ pub(super) mod header;
 pub(super) mod holds;
 pub(super) mod keys;
 pub(super) mod layout;
-#[cfg(feature = "hosted")]
-mod older_groups;
 pub(super) mod permit_pool;
 pub(super) mod permits;
 pub(super) mod plan;
 pub(super) mod resources;
 pub(super) mod rows;
+#[cfg(feature = "hosted")]
+pub(super) mod sparse_rows;
