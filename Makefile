@@ -7,6 +7,8 @@ CARGO ?= cargo
 PYTHON ?= python3
 # Installs system packages when a command is missing: $(NEED) COMMAND PACKAGE...
 NEED := $(CURDIR)/scripts/need
+# Goes before each test program whose framework has no time limit of its own.
+LIMIT := $(CURDIR)/scripts/time-limit
 VENV := $(CURDIR)/target/venv
 
 # `$(VENV)/installed/DIR/requirements.txt` stands for that file's packages being in the environment.

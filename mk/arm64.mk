@@ -6,7 +6,7 @@ ARM64_TARGET := aarch64-unknown-linux-gnu
 ARM64_CROSS := aarch64-linux-gnu-
 ARM64_BUILT := target/$(ARM64_TARGET)/release
 ARM64_COMPILE = $(ARM64_CROSS)gcc -std=c11 -D_GNU_SOURCE $(C_WARNINGS) -Iinclude -pthread -o $@ $<
-ARM64_RUN := timeout 300 qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(ARM64)
+ARM64_RUN := $(LIMIT) qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(ARM64)
 
 tools-arm64:
 	$(NEED) $(ARM64_CROSS)gcc gcc-aarch64-linux-gnu libc6-dev-arm64-cross

@@ -25,4 +25,4 @@ test-dist-c: lib $(C_PACKAGE_FILES) | tools-c
 		--locked --debug --force --root target/dist-c --target-dir target/dist-c \
 		$(foreach crate,resilience resilience-core,--config profile.dev.package.$(crate).opt-level=0)
 	$(call pack_c,target/dist-c/bin/resilience,target/dist-c,-1)
-	$(PYTHON) tests/c/check_archive.py target/dist-c/$(C_ARCHIVE).tar.gz $(VERSION)
+	$(LIMIT) $(PYTHON) tests/c/check_archive.py target/dist-c/$(C_ARCHIVE).tar.gz $(VERSION)

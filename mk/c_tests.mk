@@ -46,17 +46,17 @@ C_TESTS := $(addprefix test-c-,primitives calls engine misuse sizes released rac
 	wrapper wrapper-bare)
 .PHONY: $(C_TESTS) test-c-allocation
 $(C_TESTS): test-c-%: $(C_OUT)/%
-	timeout 300 $<
-	timeout 300 valgrind --quiet --error-exitcode=1 --leak-check=full --fair-sched=yes $<
+	$(LIMIT) $<
+	$(LIMIT) valgrind --quiet --error-exitcode=1 --leak-check=full --fair-sched=yes $<
 
 test-c-allocation: $(C_OUT)/allocation
-	$<
+	$(LIMIT) $<
 test-c-unload: $(C_OUT)/unload
-	$< $(C_PREFIX)/lib/$(SONAME)
+	$(LIMIT) $< $(C_PREFIX)/lib/$(SONAME)
 test-c-package: $(C_OUT)/misuse
-	$(PYTHON) tests/c/check_package.py $(C_PREFIX) $(C_OUT)
+	$(LIMIT) $(PYTHON) tests/c/check_package.py $(C_PREFIX) $(C_OUT)
 test-c-examples: $(C_OUT)/server $(C_OUT)/quotes
-	$(PYTHON) tests/c/check_examples.py $(C_OUT)
+	$(LIMIT) $(PYTHON) tests/c/check_examples.py $(C_OUT)
 
 test: test-c
 test-c: $(C_TESTS) test-c-allocation test-c-unload test-c-package test-c-examples

@@ -24,16 +24,16 @@ build-debug:
 
 conformance: build-debug
 	rm -rf target/conformance
-	$(PYTHON) tests/conformance/expand.py target/debug/resilience target/conformance
+	$(LIMIT) $(PYTHON) tests/conformance/expand.py target/debug/resilience target/conformance
 
 test: test-conformance-c
 test-conformance-c: conformance lib
 	$(CC) -std=c99 -Wall -Wextra -Werror -Iinclude -o target/conformance-c tests/conformance/runner.c \
 		-L$(LIB_DIR) -lresilience -Wl,-rpath,$(LIB_DIR)
-	cd target/conformance && ../conformance-c *.script
+	cd target/conformance && $(LIMIT) ../conformance-c *.script
 	$(CXX) -std=c++17 -Wall -Wextra -Werror -Iinclude -o target/conformance-cpp tests/conformance/calls.cpp \
 		-L$(LIB_DIR) -lresilience -Wl,-rpath,$(LIB_DIR)
-	cd target/conformance && timeout 300 ../conformance-cpp *.calls
+	cd target/conformance && $(LIMIT) ../conformance-cpp *.calls
 
 bench: bench-cli
 bench-cli: build-cli

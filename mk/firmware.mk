@@ -72,7 +72,7 @@ firmware: $(FW)/single-core/interrupts-m4.elf
 # `conformance` builds the simulator.
 $(FW)/trace.inc: conformance
 	@mkdir -p $(@D)
-	$(PYTHON) tests/firmware/write_trace.py target/debug/resilience > $@
+	$(LIMIT) $(PYTHON) tests/firmware/write_trace.py target/debug/resilience > $@
 
 # The whole library, so that every relocation in it is resolved.
 $(FW)/library-rv32.elf: tests/firmware/rv32.s $(FW)/lib/riscv32imc-unknown-none-elf/libresilience.a
@@ -82,7 +82,7 @@ $(FW)/library-rv32.elf: tests/firmware/rv32.s $(FW)/lib/riscv32imc-unknown-none-
 
 test: firmware
 firmware: $(FW)/library-rv32.elf
-	$(PYTHON) tests/firmware/check_firmware.py
+	$(LIMIT) $(PYTHON) tests/firmware/check_firmware.py
 
 firmware-figures:
 	@$(PYTHON) tests/firmware/figures.py

@@ -45,10 +45,10 @@ test-go-adapters: $(GO_READY)
 	done
 	$(GO) build -C tests/http/go $(GO_TAGS) -o $(CURDIR)/target/go/http-server
 	for framework in mux chi gin; do \
-		LD_LIBRARY_PATH=$(GO_PREFIX)/lib $(PYTHON) tests/http/check.py target/go/http-server $$framework || exit 1; \
+		LD_LIBRARY_PATH=$(GO_PREFIX)/lib $(LIMIT) $(PYTHON) tests/http/check.py target/go/http-server $$framework || exit 1; \
 	done
 test-go-dist: dist-go
-	$(GO_PLAIN) bindings/go/package/test-consumer $(CURDIR)/$(GO_PROXY)
+	$(GO_PLAIN) $(LIMIT) bindings/go/package/test-consumer $(CURDIR)/$(GO_PROXY)
 
 GO_FOLDERS := bindings/go $(GO_ADAPTERS) benches/go tests/http/go tests/mixed/go
 lint: lint-go

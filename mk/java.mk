@@ -45,11 +45,11 @@ $(JAVA_JAR): bindings/java/pom.xml $(JAVA_SOURCES) $(JNI_LIBRARY)
 test: test-java test-java-dist
 test-java: $(STARTER_JAR) conformance
 	rm -f $(JAVA_OUT)/maven/jvm.log
-	$(MVN) --file bindings/java/modules.xml test
+	$(LIMIT) $(MVN) --file bindings/java/modules.xml test
 	test -s $(JAVA_OUT)/maven/jvm.log && ! grep -E '(WARNING|Warning)( in|:)' $(JAVA_OUT)/maven/jvm.log
 test-java-dist: dist-java
 	rm -rf $(MAVEN_CACHE)/resilience
-	tests/java/check-package dist $(VERSION) $(MVN)
+	$(LIMIT) tests/java/check-package dist $(VERSION) $(MVN)
 
 # $(call publish_jar,ARTIFACT,JAR,FOLDER) puts a jar, its sources and its POM in a Maven repository.
 define publish_jar

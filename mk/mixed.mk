@@ -4,7 +4,7 @@
 SOAK_SECONDS ?= 600
 MIXED_OUT := $(CURDIR)/target/mixed
 MIXED_PYTHON = $(PYTHON_ENV) \
-	MIXED_WORKERS=$(MIXED_OUT) JAVA_JAR=$(JAVA_JAR) LD_LIBRARY_PATH=$(LIB_DIR) $(PYTHON)
+	MIXED_WORKERS=$(MIXED_OUT) JAVA_JAR=$(JAVA_JAR) LD_LIBRARY_PATH=$(LIB_DIR) $(LIMIT) $(PYTHON)
 
 mixed-workers: $(LIB_SHARED) $(GO_READY) $(JAVA_JAR)
 	@mkdir -p $(MIXED_OUT)
@@ -18,4 +18,4 @@ test-mixed: mixed-workers
 	$(MIXED_PYTHON) tests/mixed/test_mixed.py
 
 soak: mixed-workers
-	$(MIXED_PYTHON) tests/mixed/soak.py $(SOAK_SECONDS)
+	TEST_SECONDS=$$(($(SOAK_SECONDS) + 600)) $(MIXED_PYTHON) tests/mixed/soak.py $(SOAK_SECONDS)

@@ -3,10 +3,11 @@
 
 LOOM_FLAGS := RUSTFLAGS="--cfg resilience_loom"
 LOOM := --locked --package resilience-core --features hosted --profile loom --test loom --target-dir target/loom
+CARGO_TEST := $(CARGO) --config 'target."cfg(all())".runner = ["$(LIMIT)"]' test
 
 test: test-rust
 test-rust:
-	$(CARGO) test --locked --workspace
+	$(CARGO_TEST) --locked --workspace
 
 lint: lint-rust
 lint-rust:
@@ -15,7 +16,7 @@ lint-rust:
 
 test: test-loom
 test-loom:
-	$(LOOM_FLAGS) $(CARGO) test $(LOOM)
+	$(LOOM_FLAGS) $(CARGO_TEST) $(LOOM)
 
 lint: lint-loom
 lint-loom:

@@ -3,7 +3,7 @@
 
 test: test-tower
 test-tower: build-debug
-	$(PYTHON) tests/http/check.py target/debug/examples/table_server
+	$(LIMIT) $(PYTHON) tests/http/check.py target/debug/examples/table_server
 
 lint: lint-tower
 lint-tower:
