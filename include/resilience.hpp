@@ -41,9 +41,7 @@ public:
     Result<Permit> enter_waiting(const Call &details = {}) const noexcept {
         const rsl_call call = details.native();
         rsl_verdict verdict;
-        const rsl_status status = rsl_guard_enter_waiting(native(), &call, details.within_ns_, &verdict);
-        if (status) return Error(status, verdict);
-        return Permit(native(), verdict);
+        return answer(rsl_guard_enter_waiting(native(), &call, details.within_ns_, &verdict), verdict);
     }
 
     // Enters and succeeds in one step. True only if the call may go now.
@@ -126,7 +124,11 @@ private:
 
     Result<Permit> enter(const rsl_call *call) const noexcept {
         rsl_verdict verdict;
-        if (const rsl_status status = rsl_guard_enter(native(), call, &verdict)) return Error(status, verdict);
+        return answer(rsl_guard_enter(native(), call, &verdict), verdict);
+    }
+
+    Result<Permit> answer(rsl_status status, const rsl_verdict &verdict) const noexcept {
+        if (status) return Error(status, verdict);
         return Permit(native(), verdict);
     }
 
@@ -193,7 +195,7 @@ private:
         if (remaining_ns(run.deadline_ns) == 0) return too_late(run, verdict.permit);
 
         // Only what the work throws can destroy this before it has ended.
-        Permit permit(native(), verdict, 0);
+        Permit permit(native(), verdict, {});
         const uint64_t deadline_ns = std::min(run.deadline_ns, after(verdict.timeout_ns ? verdict.timeout_ns : RSL_NEVER));
         std::optional<PriorityScope> inherited;
         if (run.call && run.call->priority) inherited.emplace(Priority(run.call->priority));
@@ -214,6 +216,9 @@ private:
     }
 
     Error too_late(Run &run, rsl_permit permit) const {
+        // With no permit the library has not yet been asked anything. This question takes nothing.
+        rsl_quota unused;
+        if (!permit && rsl_guard_quota(native(), nullptr, 0, &unused) == RSL_ERROR_CLOSED) return Error(RSL_ERROR_CLOSED);
         end_attempt(run, permit, RSL_END_NOT_STARTED, 0);
         return Error(Error::Kind::deadline, "the deadline has passed");
     }

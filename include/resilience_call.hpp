@@ -27,13 +27,28 @@ inline std::optional<Duration> time_left(const rsl_engine *engine, uint64_t dead
     return from_ns(deadline_ns - std::min(deadline_ns, now_ns));
 }
 
-inline int exceptions() noexcept {
+// What a thread had when a permit was made, by which the permit tells what is destroying it.
+struct Unwinding {
+    int exceptions = 0;
+    const int64_t *thread = nullptr;
+    int64_t refusals = 0;
+
+    static Unwinding now() noexcept {
 #ifdef __cpp_exceptions
-    return std::uncaught_exceptions();
+        return {std::uncaught_exceptions(), &live_refusals, live_refusals};
 #else
-    return 0;
+        return {};
 #endif
-}
+    }
+
+    // A destructor cannot see the exception. But the variables made after the permit are gone by
+    // then, so a newer refusal that still lives is one that the exception carries.
+    rsl_facts ending() const noexcept {
+        const Unwinding later = now();
+        if (later.exceptions <= exceptions) return RSL_END_CANCELLED;
+        return later.thread == thread && later.refusals > refusals ? RSL_END_INNER_REFUSAL : RSL_END_RAISED;
+    }
+};
 
 }  // namespace detail
 
@@ -139,7 +154,7 @@ inline std::optional<Quota> quota(const rsl_guard *guard, const Call &details, u
 }  // namespace detail
 
 // One admitted call. It must not outlive its guard. If it is destroyed with no outcome, it counts
-// as a failure when an exception destroys it, and otherwise as a call whose caller gave up.
+// as a call whose caller gave up, or as a failure when an exception other than a refusal destroys it.
 class [[nodiscard]] Permit {
 public:
     Permit(Permit &&other) noexcept { *this = std::move(other); }
@@ -147,7 +162,7 @@ public:
         if (this == &other) return *this;
         abandon();
         guard_ = other.guard_, wait_ns_ = other.wait_ns_, timeout_ns_ = other.timeout_ns_;
-        exceptions_ = other.exceptions_;
+        unwinding_ = other.unwinding_;
         id_ = std::exchange(other.id_, 0);
         return *this;
     }
@@ -192,14 +207,13 @@ public:
 private:
     friend class Guard;
 
-    Permit(const rsl_guard *guard, const rsl_verdict &verdict, int exceptions = detail::exceptions()) noexcept
+    Permit(const rsl_guard *guard, const rsl_verdict &verdict,
+           detail::Unwinding unwinding = detail::Unwinding::now()) noexcept
         : timeout_ns_(verdict.timeout_ns), id_(verdict.permit), guard_(guard), wait_ns_(verdict.wait_ns),
-          exceptions_(exceptions) {}
+          unwinding_(unwinding) {}
 
     void abandon() noexcept {
-        if (!id_) return;
-        const rsl_facts ending = detail::exceptions() > exceptions_ ? RSL_END_RAISED : RSL_END_CANCELLED;
-        rsl_guard_end_attempt(guard_, std::exchange(id_, 0), ending, 1, 0, RSL_NEVER);
+        if (id_) rsl_guard_end_attempt(guard_, std::exchange(id_, 0), unwinding_.ending(), 1, 0, RSL_NEVER);
     }
 
     // Apart, or the compiler moves them in pairs through vector registers, which delays the exit.
@@ -207,8 +221,7 @@ private:
     alignas(16) rsl_permit id_ = 0;
     alignas(16) const rsl_guard *guard_ = nullptr;
     alignas(16) uint64_t wait_ns_ = 0;
-    // Those that were already unwinding the stack when it was made say nothing of its call.
-    int exceptions_ = 0;
+    detail::Unwinding unwinding_;
 };
 
 // What the work of Guard::call is told.

@@ -38,6 +38,21 @@ inline std::optional<Duration> from_ns(uint64_t time_ns) noexcept {
     return Duration(static_cast<Duration::rep>(time_ns));
 }
 
+// Refusals made on this thread, less those destroyed on it.
+inline thread_local int64_t live_refusals = 0;
+
+// The part of an Error that counts it in live_refusals, if it is a refusal.
+class RefusalCount {
+public:
+    explicit RefusalCount(bool is_refusal = false) noexcept : count_(is_refusal) { live_refusals += count_; }
+    RefusalCount(const RefusalCount &other) noexcept : RefusalCount(other.count_) {}
+    RefusalCount &operator=(RefusalCount other) noexcept { return std::swap(count_, other.count_), *this; }
+    ~RefusalCount() { live_refusals -= count_; }
+
+private:
+    bool count_;
+};
+
 }  // namespace detail
 
 // Why there is no value. A refusal allocates nothing, unless it has a cause.
@@ -74,7 +89,8 @@ public:
         : kind_(status > 0 ? Kind::refused : Kind::library),
           status_(status),
           rule_(verdict.rule),
-          retry_after_ns_(status > 0 ? verdict.retry_after_ns : RSL_NEVER) {}
+          retry_after_ns_(status > 0 ? verdict.retry_after_ns : RSL_NEVER),
+          count_(status > 0) {}
 
     // From an error of the C API, which this frees.
     explicit Error(rsl_error *error) : kind_(Kind::library), status_(error->status) {
@@ -129,6 +145,7 @@ private:
     rsl_facts ending_ = RSL_END_RAISED;
     uint64_t retry_after_ns_ = RSL_NEVER;
     std::shared_ptr<const Cause> cause_;
+    detail::RefusalCount count_;
 };
 
 // The value of something that has none to give.

@@ -181,6 +181,8 @@ void engines_report_errors_and_outlive_their_handles() {
     CHECK(!permit.succeed() && !w.guard.allow());
     const Error closed = w.guard.enter().error();
     CHECK(closed.kind() == Kind::library && closed.status() == RSL_ERROR_CLOSED);
+    const auto never = [](auto &) { CHECK(false); };
+    EQUAL(w.guard.call(Call().within(0s), never, never).error().status(), RSL_ERROR_CLOSED);
 }
 
 #ifdef __cpp_exceptions
@@ -236,6 +238,37 @@ void an_inner_refusal_that_is_thrown_is_neutral() {
     CHECK(w.stats().cancelled == 2 && !w.stats().failed);
 }
 
+void a_permit_that_an_inner_refusal_destroys_is_neutral() {
+    World w("[[bulkhead]]\nresource='inner'\nmax=0");
+    const Guard inner = w.engine.guard("inner").value();
+    const auto under_a_permit = [&](auto work) {
+        CHECK(throws<std::exception>([&] {
+            const Permit permit = w.guard.enter().value();
+            work();
+        }));
+    };
+    const auto catching_a_refusal = [&](auto handle) {
+        under_a_permit([&] {
+            try {
+                inner.enter()->succeed();
+            } catch (const Error &) {
+                handle();
+            }
+        });
+    };
+    const Error earlier = inner.enter().error();
+    under_a_permit([&] { inner.enter()->succeed(); });
+    under_a_permit([&] { throw earlier; });
+    catching_a_refusal([] { std::throw_with_nested(std::range_error("no price")); });
+    CHECK(w.stats().cancelled == 3 && !w.stats().failed);
+
+    catching_a_refusal([] { throw std::range_error("the other way failed too"); });
+    under_a_permit([&] {
+        if (const auto refused = inner.enter(); !refused) throw Error::failed("no price");
+    });
+    CHECK(w.stats().cancelled == 3 && w.stats().failed == 2);
+}
+
 void a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry() {
     World w(RETRY);
     const auto throwing = [](Error error) { return [error](auto &) { Result<>(error).value(); }; };
@@ -263,6 +296,7 @@ int main() {
     exceptions_are_failures();
     only_an_exception_thrown_after_a_permit_was_made_fails_it();
     an_inner_refusal_that_is_thrown_is_neutral();
+    a_permit_that_an_inner_refusal_destroys_is_neutral();
     a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry();
 #endif
 }

@@ -71,6 +71,14 @@ fn a_refusal_is_not_retried_and_the_fallback_gets_the_cause() {
 }
 
 #[test]
+fn a_closed_engine_runs_no_fallback_even_when_the_deadline_has_passed() {
+    let (engine, a, _) = manual("[]");
+    engine.close();
+    let result = a.call().within(ms(0)).fallback(|_| Ok(1)).run(|_| Answer::Ok(2));
+    assert!(matches!(result, Err(CallError::Engine(_))), "{result:?}");
+}
+
+#[test]
 fn a_refusal_that_ends_the_retries_has_the_last_error_as_its_cause() {
     let (_, a, _) = manual(&format!("{RETRY} [[breaker]]; resource='a'; consecutive_errors=2"));
     let fail = |attempt: Attempt<'_>| {

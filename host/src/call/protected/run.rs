@@ -122,6 +122,9 @@ where
 
     /// The caller's deadline has passed before the work could begin.
     pub(super) fn too_late(&mut self, permit: Option<PermitId>) -> Step<E> {
+        if let (None, Err(fault)) = (permit, self.guard.instance().check_open()) {
+            return self.declined(None, Declined::Fault(fault));
+        }
         self.end(permit, self.facts(Ending::NotStarted), CallError::TimedOut)
     }
 
