@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use resilience::{Call, ClusterMode};
-use yaml_rust2::{Yaml, YamlLoader};
+use saphyr::{LoadableYamlNode, Yaml};
 
 use crate::redis_server::Redis;
 use crate::support::*;
@@ -14,12 +14,12 @@ fn example(name: &str) -> String {
         .unwrap()
 }
 
-fn named<'y>(list: &'y Yaml, name: &str) -> &'y Yaml {
+fn named<'y>(list: &'y Yaml<'y>, name: &str) -> &'y Yaml<'y> {
     list.as_vec().unwrap().iter().find(|item| item["name"].as_str() == Some(name)).unwrap()
 }
 
 /// The volume that holds a container's segment, and the segment's name there.
-fn segment_of(container: &Yaml) -> (&str, &str) {
+fn segment_of<'y>(container: &'y Yaml<'y>) -> (&'y str, &'y str) {
     let path = named(&container["env"], "RESILIENCE_SHARED")["value"].as_str().unwrap();
     let mount = &container["volumeMounts"][0];
     (
@@ -30,14 +30,15 @@ fn segment_of(container: &Yaml) -> (&str, &str) {
 
 #[test]
 fn two_pods_of_the_gateways_manifest_share_a_keys_tokens() {
-    let documents = YamlLoader::load_from_str(&example("kubernetes.yaml")).unwrap();
+    let documents = Yaml::load_from_str(&example("kubernetes.yaml")).unwrap();
     let pod = &documents[0]["spec"]["template"]["spec"];
     let agent = named(&pod["initContainers"], "agent");
     assert_eq!(segment_of(agent), segment_of(named(&pod["containers"], "gateway")));
     let volume = named(&pod["volumes"], segment_of(agent).0);
     assert_eq!(volume["emptyDir"]["medium"].as_str(), Some("Memory"));
     let probe = &agent["startupProbe"]["httpGet"];
-    let port = named(&agent["ports"], probe["port"].as_str().unwrap())["containerPort"].as_i64();
+    let port =
+        named(&agent["ports"], probe["port"].as_str().unwrap())["containerPort"].as_integer();
 
     let redis = Redis::with("port $PORT\nrequirepass s3cr3t");
     let pods = [(); 2].map(|()| {
