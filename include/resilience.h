@@ -59,8 +59,8 @@ typedef struct rsl_options {
     uint32_t struct_size;
     // `RSL_OPEN_` bits.
     uint32_t flags;
-    // The paths of rule files, read as one set. A shared engine applies the rules that it is
-    // opened with only if they differ from those that the last opener brought.
+    // The paths of rule files, read as one set. Where the processes of a shared engine open it
+    // with different versions of a rule, the newest applies.
     const struct rsl_text *files;
     size_t file_count;
     // Rules as text, in place of files. Its `data` is NULL if there is none.
@@ -91,7 +91,7 @@ typedef struct rsl_options {
     uint32_t permits;
     // Processes attached to a shared segment: 4,087.
     uint32_t processes;
-    // Bulkheads and breakers that one call can pass through: 10.
+    // Bulkheads, breakers, throttles and system bounds that one call can pass through: 14.
     uint32_t holds;
     // The rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
     uint32_t stripes;
@@ -568,7 +568,7 @@ typedef struct rsl_setting {
 
 // A rule built in code.
 typedef struct rsl_rule {
-    // "limit", "bulkhead", "breaker", "timeout", "retry", "access" or "system".
+    // "limit", "bulkhead", "breaker", "timeout", "retry", "access", "system" or "throttle".
     struct rsl_text kind;
     const struct rsl_setting *settings;
     size_t setting_count;

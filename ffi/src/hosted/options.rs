@@ -28,8 +28,8 @@ pub struct rsl_options {
     pub struct_size: u32,
     /// `RSL_OPEN_` bits.
     pub flags: u32,
-    /// The paths of rule files, read as one set. A shared engine applies the rules that it is
-    /// opened with only if they differ from those that the last opener brought.
+    /// The paths of rule files, read as one set. Where the processes of a shared engine open it
+    /// with different versions of a rule, the newest applies.
     pub files: *const rsl_text,
     pub file_count: usize,
     /// Rules as text, in place of files. Its `data` is NULL if there is none.
@@ -60,7 +60,7 @@ pub struct rsl_options {
     pub permits: u32,
     /// Processes attached to a shared segment: 4,087.
     pub processes: u32,
-    /// Bulkheads and breakers that one call can pass through: 10.
+    /// Bulkheads, breakers, throttles and system bounds that one call can pass through: 14.
     pub holds: u32,
     /// The rows that a busy resource keeps its statistics in: one for each CPU, up to 64.
     pub stripes: u32,

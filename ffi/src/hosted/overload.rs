@@ -6,6 +6,7 @@ use resilience::PermitId;
 
 use super::error::handle;
 use super::guard::{redeemed, rsl_guard};
+use super::quick::lengthen;
 use crate::boundary::{answer, run};
 use crate::call::{of_priority, rsl_permit, rsl_priority, to_priority};
 use crate::status::*;
@@ -40,8 +41,5 @@ pub extern "C" fn rsl_guard_push_back_quick(
     permit: i32,
     retry_after_ns: u64,
 ) -> rsl_status {
-    answer(|| {
-        let short = permit.try_into().map_err(|_| RSL_ERROR_STALE)?;
-        Ok(rsl_guard_push_back(guard, handle(guard)?.guard.lengthen(short).0, retry_after_ns))
-    })
+    answer(|| Ok(rsl_guard_push_back(guard, lengthen(handle(guard)?, permit)?.0, retry_after_ns)))
 }

@@ -1,17 +1,15 @@
 //! Quotas: what a key has left, a call's true cost, and the headers that tell a client.
 
 use std::ffi::c_char;
-use std::time::Duration;
 
 use resilience::PermitId;
 use resilience::http::HeaderStyle;
 
 use super::error::{handle, of_error};
-use super::guard::{rsl_guard, terminated};
+use super::guard::{rsl_guard, terminated, time_or_never};
 use crate::boundary::{Checked, output, run};
 use crate::call::{rsl_call, rsl_permit, with_call};
 use crate::status::*;
-use crate::values::RSL_NEVER;
 
 /// Where a call stands with one limit.
 #[repr(C)]
@@ -135,9 +133,7 @@ pub unsafe extern "C" fn rsl_guard_quota_headers(
             _ if style == RSL_HEADERS_IETF + RSL_HEADERS_LEGACY => HeaderStyle::Both,
             _ => return Err(RSL_ERROR_ENUM),
         };
-        let retry_after =
-            (retry_after_ns != RSL_NEVER).then(|| Duration::from_nanos(retry_after_ns));
-        let refused = Some((rule, retry_after));
+        let refused = Some((rule, time_or_never(retry_after_ns)));
         let found = checked(with_call(call, |call| guard.quota_headers(call, refused, style))?)?;
         let items = std::array::from_fn(|at| {
             let (name, value) = found.get(at).map_or(("", ""), |(name, value)| (*name, &**value));

@@ -60,7 +60,7 @@ pub struct rsl_setting {
 /// A rule built in code.
 #[repr(C)]
 pub struct rsl_rule {
-    /// "limit", "bulkhead", "breaker", "timeout", "retry", "access" or "system".
+    /// "limit", "bulkhead", "breaker", "timeout", "retry", "access", "system" or "throttle".
     pub kind: rsl_text,
     pub settings: *const rsl_setting,
     pub setting_count: usize,
@@ -114,8 +114,7 @@ unsafe fn build(rule: &rsl_rule, position: usize) -> Result<RuleSet, Failure> {
     // SAFETY: the pointer contract.
     let (kind, lines) =
         unsafe { (quoted(rule.kind)?, assignments(rule.settings, rule.setting_count, 1)?) };
-    let heading = if kind == "\"system\"" { format!("[{kind}]") } else { format!("[[{kind}]]") };
-    RuleSet::parse(&format!("{heading}\n{}", lines.join("\n")), Format::Toml)
+    RuleSet::parse(&format!("[[{kind}]]\n{}", lines.join("\n")), Format::Toml)
         .map_err(|error| RuleError::new(format!("rule {}", position + 1), None, error.cause).into())
 }
 
