@@ -79,7 +79,6 @@ fn load(
 
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let (rules, source) = (args.rules.read()?, &args.source);
-    let loaded = counted(rules.rules().len(), "rule");
     let Some(mut server) = args.redis.server()? else {
         let engine = args.segment.as_ref().context("give --shared or --redis")?.attach()?;
         return load(&engine, source, &rules, out);
@@ -94,5 +93,6 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     // A source's name that the agents would refuse is refused here, where somebody sees it.
     Engine::new(RuleSet::default())?.load_rules(source, &RuleSet::default())?;
     fleet::rules::publish(&mut server, source, &rules)?;
+    let loaded = counted(rules.rules().len(), "rule");
     Ok(writeln!(out, "published {loaded} as source {source:?}")?)
 }

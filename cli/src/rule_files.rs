@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use resilience::RuleSet;
-use resilience::rules::{Format, RuleError, Target};
+use resilience::rules::{Format, RuleError};
 
 use crate::text::warn;
 
@@ -44,10 +44,7 @@ impl RuleFiles {
 
 /// The resources that rules name, in the order of their first mention.
 pub fn named_resources(rules: &RuleSet) -> Vec<&str> {
-    let names = rules.rules().iter().flat_map(|rule| match &rule.target {
-        Target::Resources(names) => names.as_slice(),
-        _ => &[],
-    });
+    let names = rules.rules().iter().flat_map(|rule| rule.target.names());
     let mut seen = HashSet::new();
     names.map(String::as_str).filter(|name| seen.insert(*name)).collect()
 }

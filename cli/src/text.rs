@@ -7,7 +7,7 @@ pub use resilience::printable;
 
 /// Writes one printable line to standard error. If that is closed there is nobody left to tell.
 pub fn warn(line: impl Display) {
-    let line = printable(&line.to_string()).to_string();
+    let line = printable(&line.to_string());
     // The test harness hides only what this macro prints.
     if cfg!(test) { eprintln!("{line}") } else { _ = writeln!(io::stderr(), "{line}") }
 }

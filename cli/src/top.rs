@@ -121,9 +121,8 @@ impl View {
         self.first_row = self.first_row.min(resources.len().saturating_sub(self.page_rows));
         let page = &resources[self.first_row..resources.len().min(self.first_row + self.page_rows)];
         let before = self.zeroed.as_ref().map(|(_, stats)| stats);
-        draw_table(frame, main, &report::resources(page.iter().copied(), before), |row| match page
-            [row]
-        {
+        let table = report::resources(page.iter().copied(), before);
+        draw_table(frame, main, &table, |row| match page[row] {
             resource if is_open(resource) => Style::new().red(),
             resource if resource.recent.refused > 0 => Style::new().yellow(),
             _ => Style::new(),

@@ -12,6 +12,7 @@ mod ledger;
 mod metrics;
 #[cfg(test)]
 mod simulation;
+mod trouble;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
@@ -30,6 +31,7 @@ use crate::fleet::RedisArgs;
 use crate::rule_files::{self, FormatArg};
 use crate::segment::Segment;
 use crate::text::warn;
+use trouble::Trouble;
 
 /// How long a stopping agent tries to give its tokens back. Its leases end by themselves anyway.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -55,27 +57,6 @@ pub struct Args {
     redis: RedisArgs,
     #[command(flatten)]
     dashboard: dashboard::DashboardArgs,
-}
-
-/// Logs a fault when it begins or changes and when it ends, and not at each try in between.
-#[derive(Default)]
-struct Trouble(Option<String>);
-
-impl Trouble {
-    fn note(&mut self, message: String) {
-        if self.0.as_ref() != Some(&message) {
-            warn(&message);
-            self.0 = Some(message);
-        }
-    }
-
-    const fn is_on(&self) -> bool {
-        self.0.is_some()
-    }
-
-    fn end(&mut self) -> bool {
-        self.0.take().is_some()
-    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {

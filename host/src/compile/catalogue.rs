@@ -36,10 +36,7 @@ impl Entry {
     }
 
     pub(super) fn resources(&self) -> &[String] {
-        match &self.rule.target {
-            Target::Resources(names) => names,
-            Target::Pattern(_) | Target::Inbound => &[],
-        }
+        self.rule.target.names()
     }
 
     /// Whether it can cover a resource that it does not name.
@@ -149,27 +146,24 @@ pub(crate) struct Catalogue {
     naming: HashMap<String, Vec<Position>>,
     /// The entries that measure each resource for the sake of another.
     measuring: HashMap<String, Vec<Position>>,
-    general: Vec<Position>,
 }
 
 impl Catalogue {
     pub(super) fn new(version: u64, sources: Vec<Arc<Source>>) -> Self {
-        let (mut naming, mut measuring, mut general) =
-            (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new(), Vec::new());
+        let (mut naming, mut measuring) =
+            (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (source_at, source) in sources.iter().enumerate() {
             for (entry_at, entry) in source.entries.iter().enumerate() {
                 let position = (source_at, entry_at);
-                entry
-                    .resources()
-                    .iter()
-                    .for_each(|name| naming.entry(name.clone()).or_default().push(position));
-                entry.related().inspect(|name| {
-                    measuring.entry((*name).to_owned()).or_default().push(position)
-                });
-                general.extend(entry.is_general().then_some(position));
+                for name in entry.resources() {
+                    naming.entry(name.clone()).or_default().push(position);
+                }
+                if let Some(name) = entry.related() {
+                    measuring.entry(name.to_owned()).or_default().push(position);
+                }
             }
         }
-        Self { version, sources, naming, measuring, general }
+        Self { version, sources, naming, measuring }
     }
 
     pub(crate) fn source(&self, name: &str) -> Option<&Arc<Source>> {
@@ -178,6 +172,10 @@ impl Catalogue {
 
     pub(crate) fn texts(&self) -> impl Iterator<Item = &SourceText> {
         self.sources.iter().map(|source| &source.text)
+    }
+
+    pub(crate) fn rule_count(&self) -> usize {
+        self.sources.iter().map(|source| source.rules.len()).sum()
     }
 
     fn entries_at<'c>(
@@ -192,10 +190,6 @@ impl Catalogue {
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.sources.iter().flat_map(|source| &source.entries)
-    }
-
-    pub(super) fn general(&self) -> impl Iterator<Item = &Entry> {
-        self.entries_at(Some(&self.general))
     }
 
     /// The rules that cover a resource, those that name it first.

@@ -18,7 +18,6 @@ mod resources;
 mod share;
 mod sources;
 mod steps;
-mod store;
 
 pub(crate) use catalogue::{Catalogue, CatalogueCache};
 pub(crate) use directory::{find, name_of};

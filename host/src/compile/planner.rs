@@ -113,7 +113,8 @@ impl<'p> Planner<'p> {
     pub(super) fn catalogue_plan(&mut self) -> Result<Plan, Failure> {
         let steps = self
             .catalogue
-            .general()
+            .entries()
+            .filter(|entry| entry.is_general())
             .map(|entry| self.step(entry, CATALOGUE.index, ""))
             .collect::<Result<Vec<_>, _>>()?;
         Ok(self.writer.plan(CATALOGUE, &steps)?)

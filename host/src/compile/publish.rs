@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use resilience_core::engine::{Plan, ResourceId};
 
-use super::catalogue::Catalogue;
+use super::catalogue::{Catalogue, Source};
 use super::groups::Group;
 use super::planner::{Failure, Planner, Steps};
-use super::{CATALOGUE, WriteLock, all_resources, find, name_of, resources_used, sources};
-use crate::Error;
+use super::{
+    CATALOGUE, SourceText, WriteLock, all_resources, find, name_of, resources_used, sources,
+};
+use crate::rules::to_toml;
+use crate::{Error, RuleSet};
 
 /// A resource as it is in the next version.
 struct Staged<'c> {
@@ -24,23 +27,45 @@ impl WriteLock<'_> {
     /// Writes the plans of the same rules again.
     pub(crate) fn replan(&self) -> Result<(), Error> {
         let current = self.instance.current_catalogue()?;
-        let next =
-            Arc::new(Catalogue::new(current.version.wrapping_add(1), current.sources.clone()));
+        self.replace(&current, current.sources.clone())
+    }
+
+    /// Puts the sources' next `texts` in force, which are in the order of their names. `given` spares
+    /// parsing a text that is just those rules.
+    pub(crate) fn store<'t>(
+        &self,
+        current: &Catalogue,
+        texts: impl Iterator<Item = &'t SourceText>,
+        given: Option<&RuleSet>,
+    ) -> Result<(), Error> {
+        let core = &self.tables.core;
+        let given = given.map(|set| (to_toml(set.rules()), set.rules()));
+        let compile = |text: &SourceText| match &given {
+            Some((toml, rules)) if *toml == text.toml => {
+                Source::new(core, text.clone(), rules.to_vec()).map(Arc::new)
+            }
+            _ => Source::from_text(core, text.clone(), Some(current)),
+        };
+        let sources = texts.filter(|text| text.is_kept()).map(compile).collect::<Result<_, _>>()?;
+        self.replace(current, sources)
+    }
+
+    /// After an error nothing has changed.
+    fn replace(&self, current: &Catalogue, sources: Vec<Arc<Source>>) -> Result<(), Error> {
+        let next = Arc::new(Catalogue::new(current.version.wrapping_add(1), sources));
         self.with_index(|| self.publish(&next))?;
         self.instance.catalogue.keep(&next);
         Ok(())
     }
 
-    /// After an error nothing has changed.
-    pub(super) fn publish(&self, next: &Catalogue) -> Result<(), Error> {
+    fn publish(&self, next: &Catalogue) -> Result<(), Error> {
         let (core, capacities) = (&self.tables.core, self.tables.capacities);
-        let count: usize = next.sources.iter().map(|source| source.rules.len()).sum();
-        let texts = next.sources.iter().map(|source| &source.text);
+        let count = next.rule_count();
         if count > capacities.rules as usize {
             let advice = capacities.advice("rules");
             return Err(Error::Capacity(format!("these {count} rules do not fit: {advice}")));
         }
-        if !sources::stage(self.tables, &self.instance.segment, texts) {
+        if !sources::stage(self.tables, &self.instance.segment, next.texts()) {
             return Err(self.no_room_for_rules("text", capacities.has_most_text()));
         }
         self.finish_reload();

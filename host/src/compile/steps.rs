@@ -33,13 +33,8 @@ impl Planner<'_> {
             }
             Kind::Limit(limit) => {
                 earlier = earlier.map(|step| self.core.local_of(step).unwrap_or(step));
-                let overrides = limit
-                    .overrides
-                    .iter()
-                    .map(|own| (&own.key, (own.rate.count, own.rate.period, own.burst)));
-                let lower = |(count, period, burst)| {
-                    lower::limit(limit, crate::rules::Rate { count, period }, burst)
-                };
+                let overrides = limit.overrides.iter().map(|own| (&own.key, (own.rate, own.burst)));
+                let lower = |(rate, burst)| lower::limit(limit, rate, burst);
                 selectors.is_shared = limit.cluster;
                 selectors.overrides =
                     self.write_overrides(overrides, lower, earlier, limit.cluster)?;

@@ -2,7 +2,8 @@
 
 use resilience_core::engine::EventKind;
 
-use crate::{BreakerState, Engine, Force, Guard, compile};
+use super::json::force_name;
+use crate::{BreakerState, Engine, Guard, compile};
 
 /// Something that happened, in any process of the engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,31 +51,25 @@ impl Engine {
         let events = std::iter::successors(core.next_event(first, now_ns), move |last| {
             core.next_event(last.number.checked_add(1)?, now_ns)
         });
+        let breaker = move |resource, rule, (from, to)| {
+            let resource = compile::name_of(self.0.tables(), resource).unwrap_or_default();
+            Change::Breaker { resource, rule, from, to }
+        };
         events.map(move |event| {
             let change = match event.kind {
                 EventKind::Reload { version } => Change::Reload { version },
                 EventKind::Force { resource, force, change } => {
-                    let rule = match force {
-                        Force::Auto => "force:auto",
-                        Force::Open => "force:open",
-                        Force::Closed => "force:closed",
-                    };
-                    let resource = compile::name_of(self.0.tables(), resource).unwrap_or_default();
-                    Change::Breaker {
-                        resource,
-                        rule: rule.into(),
-                        from: change.from,
-                        to: change.to,
-                    }
+                    let rule = format!("force:{}", force_name(force));
+                    breaker(resource, rule, (change.from, change.to))
                 }
                 EventKind::Transition { resource, rule, change } => {
                     let mut buffer = [0; Guard::MAX_LABEL_BYTES];
-                    let rule = String::from_utf8_lossy(
-                        core.label(resource, rule, &mut buffer).unwrap_or_default().name,
+                    let name = core.label(resource, rule, &mut buffer).unwrap_or_default().name;
+                    breaker(
+                        resource,
+                        String::from_utf8_lossy(name).into(),
+                        (change.from, change.to),
                     )
-                    .into_owned();
-                    let resource = compile::name_of(self.0.tables(), resource).unwrap_or_default();
-                    Change::Breaker { resource, rule, from: change.from, to: change.to }
                 }
             };
             Event { number: event.number, time_ns: event.time_ns, change }

@@ -8,6 +8,7 @@ use resilience_core::histogram::bin_start_ns;
 use resilience_core::limits::SECOND_NS;
 
 use crate::export::json::{force_name, state_name};
+use crate::export::stats::sum;
 use crate::export::text::steers_terminal;
 use crate::{
     BreakerState, ClusterMode, Counter, Force, Gauge, Reason, ResourceStats, RuleStats, Stats,
@@ -20,10 +21,6 @@ pub const PROMETHEUS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=ut
 /// Round edges would fall inside a bin, and their counts would be guesses.
 const EDGE_BINS: Range<usize> = 40..193;
 const BINS_PER_DOUBLING: usize = 8;
-
-fn sum(bins: &[u64]) -> u64 {
-    bins.iter().fold(0, |sum, count| sum.saturating_add(*count))
-}
 
 impl ResourceStats {
     /// The histogram of the Prometheus text: each edge in nanoseconds, and the calls that took less.

@@ -8,7 +8,7 @@ use resilience_core::engine::{Engine as Core, HotKey, ResourceId, StepReport};
 use resilience_core::histogram::{self, BINS};
 use resilience_core::limits::WHOLE_PPB;
 
-use crate::compile::{self, CATALOGUE};
+use crate::compile::{self, CATALOGUE, Catalogue};
 use crate::rules::Kind;
 use crate::{
     BreakerState, ClusterMode, Counter, Counts, Engine, Error, Force, Gauge, Guard, Key, Recent,
@@ -36,6 +36,10 @@ pub struct ResourceStats {
     pub gauges: Vec<(u32, Gauge)>,
 }
 
+pub(super) fn sum(bins: &[u64]) -> u64 {
+    bins.iter().fold(0, |sum, count| sum.saturating_add(*count))
+}
+
 impl ResourceStats {
     /// A quantile, from 0 to 1, of its response times: within 6.25%, or 0.5 microseconds.
     pub fn quantile(&self, quantile: f64) -> Option<Duration> {
@@ -58,7 +62,7 @@ impl ResourceStats {
 
     /// The mean of its response times.
     pub fn mean(&self) -> Option<Duration> {
-        let calls = self.histogram.iter().fold(0, |sum: u64, count| sum.saturating_add(*count));
+        let calls = sum(&*self.histogram);
         self.counts.get(Counter::TotalTimeNs).checked_div(calls).map(Duration::from_nanos)
     }
 }
@@ -188,6 +192,52 @@ impl Guard {
     }
 }
 
+/// Adds what the rules of one resource have seen. A rule's counts cover all its resources.
+fn add_seen(core: &Core<'_>, id: ResourceId, now_ns: u64, by_rule: &mut HashMap<u32, Seen>) {
+    let was_called = id != CATALOGUE && core.last_used_ns(id.index) != 0;
+    let read = |step: StepReport| {
+        let counts = core.rule_counts(step.info);
+        let seen = Seen {
+            matched: counts.matched || was_called && step.applies_to_all,
+            is_leased: step.is_leased,
+            shadow_refusals: counts.shadow_refusals,
+            calls_without_key: counts.calls_without_key,
+            hot_keys: core.hot_keys(step.info).collect(),
+        };
+        (step.rule, seen)
+    };
+    let steps = core.inspect(id, now_ns, |steps| steps.map(read).collect::<Vec<_>>());
+    for (rule, seen) in steps.unwrap_or_default() {
+        let matched = seen.matched;
+        by_rule.entry(rule).or_insert(seen).matched |= matched;
+    }
+}
+
+fn rule_stats(catalogue: &Catalogue, mut by_rule: HashMap<u32, Seen>) -> Vec<RuleStats> {
+    let mut rules = Vec::new();
+    for source in &catalogue.sources {
+        for entry in &source.entries {
+            let mut seen = by_rule.remove(&entry.id).unwrap_or_default();
+            seen.hot_keys.sort_by_key(|hot| std::cmp::Reverse(hot.refusals));
+            let hot_keys = seen.hot_keys.iter().map(|hot| (key_text(hot.key()), hot.refusals));
+            let is_cluster = matches!(&entry.rule.kind, Kind::Limit(limit) if limit.cluster);
+            let mode = if seen.is_leased { ClusterMode::Leased } else { ClusterMode::Local };
+            rules.push(RuleStats {
+                id: entry.id,
+                name: entry.name.clone(),
+                kind: entry.rule.kind_name(),
+                source: source.text.name.clone(),
+                matched: seen.matched,
+                shadow_refusals: entry.rule.shadow.then_some(seen.shadow_refusals),
+                calls_without_key: seen.calls_without_key,
+                hot_keys: hot_keys.collect(),
+                cluster: is_cluster.then_some(mode),
+            });
+        }
+    }
+    rules
+}
+
 impl Engine {
     /// What every resource and rule has seen.
     pub fn stats(&self) -> Result<Stats, Error> {
@@ -198,30 +248,9 @@ impl Engine {
         let mut in_flight = HashMap::<u32, u64>::new();
         core.in_flight().for_each(|index| *in_flight.entry(index).or_default() += 1);
 
-        let (mut resources, mut by_rule) = (Vec::new(), HashMap::<u32, Seen>::new());
+        let (mut resources, mut by_rule) = (Vec::new(), HashMap::new());
         for (id, _) in compile::all_resources(tables) {
-            let was_called = id != CATALOGUE && core.last_used_ns(id.index) != 0;
-            let read = |step: StepReport| {
-                let counts = core.rule_counts(step.info);
-                let matched = counts.matched || was_called && step.applies_to_all;
-                (
-                    step.rule,
-                    Seen {
-                        matched,
-                        is_leased: step.is_leased,
-                        shadow_refusals: counts.shadow_refusals,
-                        calls_without_key: counts.calls_without_key,
-                        hot_keys: core.hot_keys(step.info).collect(),
-                    },
-                )
-            };
-            for (rule, seen) in core
-                .inspect(id, now_ns, |steps| steps.map(read).collect::<Vec<_>>())
-                .unwrap_or_default()
-            {
-                let matched = seen.matched;
-                by_rule.entry(rule).or_insert(seen).matched |= matched;
-            }
+            add_seen(core, id, now_ns, &mut by_rule);
             let in_flight = in_flight.get(&id.index).copied().unwrap_or(0);
             resources.extend(
                 compile::name_of(tables, id)
@@ -230,55 +259,22 @@ impl Engine {
         }
         resources.sort_unstable_by(|left, right| left.name.cmp(&right.name));
 
-        let entries = catalogue
-            .sources
-            .iter()
-            .flat_map(|source| source.entries.iter().map(move |entry| (source, entry)));
-        let rules = entries.map(|(source, entry)| {
-            let mut seen = by_rule.remove(&entry.id).unwrap_or_default();
-            seen.hot_keys.sort_by_key(|hot| std::cmp::Reverse(hot.refusals));
-            RuleStats {
-                id: entry.id,
-                name: entry.name.clone(),
-                kind: entry.rule.kind_name(),
-                source: source.text.name.clone(),
-                matched: seen.matched,
-                shadow_refusals: entry.rule.shadow.then_some(seen.shadow_refusals),
-                calls_without_key: seen.calls_without_key,
-                cluster: matches!(&entry.rule.kind, Kind::Limit(limit) if limit.cluster).then_some(
-                    if seen.is_leased { ClusterMode::Leased } else { ClusterMode::Local },
-                ),
-                hot_keys: seen
-                    .hot_keys
-                    .iter()
-                    .map(|hot| (key_text(hot.key()), hot.refusals))
-                    .collect(),
-            }
-        });
-        // Relaxed: these are only statistics.
-        let rules: Vec<_> = rules.collect();
         let (usage, capacities) = (core.usage(now_ns), tables.capacities);
         let table =
             |name, used, capacity: u32| TableStats { name, used, capacity: capacity.into() };
+        let arena_bytes = 8 * tables.of_core.arena_words;
         let stats = Stats {
             tables: vec![
                 table("resources", resources.len() as u64, capacities.resources),
-                table(
-                    "rules",
-                    catalogue.sources.iter().map(|source| source.rules.len() as u64).sum(),
-                    capacities.rules,
-                ),
+                table("rules", catalogue.rule_count() as u64, capacities.rules),
                 table("keys", usage.keys, capacities.keys),
                 table("permits", usage.permits, capacities.permits),
-                table(
-                    "rule_bytes",
-                    8 * compile::used_words(tables),
-                    8 * tables.of_core.arena_words,
-                ),
+                table("rule_bytes", 8 * compile::used_words(tables), arena_bytes),
             ],
             resources,
-            rules,
+            rules: rule_stats(&catalogue, by_rule),
             version: catalogue.version,
+            // Relaxed: these are only statistics.
             failed_loads: tables.control.failed_loads.load(Relaxed),
             resources_refused: tables.control.resources_refused.load(Relaxed),
             resources_reclaimed: tables.control.resources_reclaimed.load(Relaxed),

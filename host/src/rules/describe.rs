@@ -18,6 +18,29 @@ impl Rule {
             Kind::Throttle(_) => "throttle",
         }
     }
+
+    pub(crate) fn scope(&self) -> Option<&Scope> {
+        match &self.kind {
+            Kind::Limit(limit) => Some(&limit.scope),
+            Kind::Bulkhead(bulkhead) => Some(&bulkhead.scope),
+            Kind::Throttle(throttle) => Some(&throttle.scope),
+            Kind::Breaker(_)
+            | Kind::Timeout(_)
+            | Kind::Retry(_)
+            | Kind::Access(_)
+            | Kind::System(_) => None,
+        }
+    }
+}
+
+impl Target {
+    /// The resources that it names. A pattern names none.
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::Resources(names) => names,
+            Self::Pattern(_) | Self::Inbound => &[],
+        }
+    }
 }
 
 impl Scope {

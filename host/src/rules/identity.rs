@@ -2,22 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Kind, Rule, Scope, System, Target};
-
-impl Rule {
-    pub(crate) fn scope(&self) -> Option<&Scope> {
-        match &self.kind {
-            Kind::Limit(limit) => Some(&limit.scope),
-            Kind::Bulkhead(bulkhead) => Some(&bulkhead.scope),
-            Kind::Throttle(throttle) => Some(&throttle.scope),
-            Kind::Breaker(_)
-            | Kind::Timeout(_)
-            | Kind::Retry(_)
-            | Kind::Access(_)
-            | Kind::System(_) => None,
-        }
-    }
-}
+use super::{Kind, Rule, System, Target};
 
 /// A rule, or one bound of a system rule as a rule of its own.
 pub(crate) struct Identified {

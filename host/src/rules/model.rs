@@ -54,7 +54,7 @@ pub enum Kind {
 }
 
 /// `count` calls in each `period`. A count of zero refuses all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     /// Calls in one period.
     pub count: u64,

@@ -97,12 +97,8 @@ fn translate(entry: &mut Entry<'_>, kind: Format) -> Result<Option<Rule>, Fault>
 
 /// Makes each breaker on `*` cover every resource that has no breaker of its own in the list.
 fn widen_default_breakers(breakers: &mut [Rule]) -> Result<(), Fault> {
-    let mut named = BTreeSet::new();
-    for breaker in breakers.iter() {
-        if let Target::Resources(names) = &breaker.target {
-            named.extend(names.iter().filter(|name| *name != ANY_RESOURCE).cloned());
-        }
-    }
+    let names = breakers.iter().flat_map(|breaker| breaker.target.names());
+    let named: BTreeSet<String> = names.filter(|name| *name != ANY_RESOURCE).cloned().collect();
     let any = Target::from(ANY_RESOURCE);
     let defaults = breakers.iter_mut().filter(|breaker| breaker.target == any);
     for (index, breaker) in defaults.enumerate() {
