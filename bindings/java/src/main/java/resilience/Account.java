@@ -31,18 +31,19 @@ record Account(Guard guard, Call call, Scope scope) {
 
     /** Empty if the engine is closed, since the response must still be sent. */
     Map<String, String> headers(int rule, long retryAfterNs, Collection<Quota.Headers> styles) {
-        Map<String, String> headers = new LinkedHashMap<>();
+        if (styles.isEmpty()) {
+            return Map.of();
+        }
         int bits = 0;
         for (Quota.Headers style : styles) {
             bits |= Native.HEADERS_IETF << style.ordinal();
         }
-        if (bits != 0) {
-            byte[] lines =
-                    Native.quotaHeaders(guard.handle, call.pack(scope), rule, retryAfterNs, bits);
-            Native.text(lines).lines().map(line -> line.split(":", 2))
-                    .forEach(header -> headers.put(header[0], header[1]));
-            Reference.reachabilityFence(guard);
-        }
+        byte[] lines =
+                Native.quotaHeaders(guard.handle, call.pack(scope), rule, retryAfterNs, bits);
+        Reference.reachabilityFence(guard);
+        Map<String, String> headers = new LinkedHashMap<>();
+        Native.text(lines).lines().map(line -> line.split(":", 2))
+                .forEach(header -> headers.put(header[0], header[1]));
         return headers;
     }
 

@@ -8,6 +8,14 @@ public final class Call {
     public static final Call DEFAULT =
             new Call("", "", new Object[0], 1, false, Nanos.NEVER, null);
 
+    /**
+     * The packets of recent calls without keys. A service has few routes and callers, so the calls
+     * of one request find those of an earlier one. A race for a slot costs only another packet.
+     */
+    private static final Packed[] RECENT = new Packed[256];
+
+    private record Packed(Call call, Scope scope, byte[] bytes) {}
+
     private final String origin;
     private final String entrance;
     /** Each is null, a Long, a String or a byte[] that nothing else holds. */
@@ -16,12 +24,6 @@ public final class Call {
     private final boolean isInbound;
     final long maxWaitNs;
     final Priority priority;
-
-    /** Its field is final, so threads may share it without a lock. */
-    private record Packed(byte[] bytes) {}
-
-    /** The packet outside any scope. A scope lasts for one request, so its packet is not kept. */
-    private Packed unscoped;
 
     private Call(String origin, String entrance, Object[] keys, int cost, boolean isInbound,
             long maxWaitNs, Priority priority) {
@@ -129,10 +131,26 @@ public final class Call {
 
     /** What guard.c reads. */
     byte[] pack(Scope scope) {
-        Packed last = unscoped;
-        if (last != null && scope == Scope.NONE) {
-            return last.bytes;
+        if (keys.length != 0) {
+            return write(scope);
         }
+        int slot = (scope.entrance().hashCode() * 31 + scope.origin().hashCode()
+                + scope.priority().ordinal() + origin.hashCode() + cost) & RECENT.length - 1;
+        Packed known = RECENT[slot];
+        if (known == null || !isLike(known.call) || !scope.equals(known.scope)) {
+            known = new Packed(this, scope, write(scope));
+            RECENT[slot] = known;
+        }
+        return known.bytes;
+    }
+
+    private boolean isLike(Call other) {
+        return this == other || cost == other.cost && isInbound == other.isInbound
+                && priority == other.priority && origin.equals(other.origin)
+                && entrance.equals(other.entrance);
+    }
+
+    private byte[] write(Scope scope) {
         Packet packet = new Packet().number(cost).number(isInbound ? 1 : 0)
                 .number((priority == null ? scope.priority() : priority).ordinal()
                         + Native.PRIORITY_CRITICAL)
@@ -150,10 +168,6 @@ public final class Call {
                 packet.number(Native.KEY_ABSENT);
             }
         }
-        byte[] bytes = packet.toBytes();
-        if (scope == Scope.NONE) {
-            unscoped = new Packed(bytes);
-        }
-        return bytes;
+        return packet.toBytes();
     }
 }

@@ -12,6 +12,12 @@ public final class ClientKeys {
     /** Trusts no proxy, but for one on a Unix socket. */
     public static final ClientKeys DIRECT = new ClientKeys(List.of(), FORWARDED_FOR);
 
+    private static final int RECENT_CLIENTS = 256;
+
+    private record Client(String peer, String forwarded, String key) {}
+
+    /** A client sends many requests. Entries are immutable, so a race costs only a look-up. */
+    private final Client[] recent = new Client[RECENT_CLIENTS];
     private final long handle;
     private final String header;
 
@@ -36,9 +42,17 @@ public final class ClientKeys {
 
     /** The key of a request from this address, or null if nothing says who the client is. */
     public String of(String peer, List<String> headerLines) {
-        byte[] key = Native.httpClientKey(handle,
-                new Packet().text(peer).text(String.join(",", headerLines)).toBytes());
-        Reference.reachabilityFence(this);
-        return key.length == 0 ? null : Native.text(key);
+        String forwarded = headerLines.isEmpty() ? "" : String.join(",", headerLines);
+        int slot = (Objects.hashCode(peer) + forwarded.hashCode()) & RECENT_CLIENTS - 1;
+        Client client = recent[slot];
+        if (client == null || !Objects.equals(client.peer, peer)
+                || !client.forwarded.equals(forwarded)) {
+            byte[] key = Native.httpClientKey(
+                    handle, new Packet().text(peer).text(forwarded).toBytes());
+            Reference.reachabilityFence(this);
+            client = new Client(peer, forwarded, key.length == 0 ? null : Native.text(key));
+            recent[slot] = client;
+        }
+        return client.key;
     }
 }

@@ -18,8 +18,8 @@ public final class Options {
     Options() {}
 
     /**
-     * The rules to start with. A shared engine applies them only if they differ from those that the
-     * last opener brought, and without any it keeps those that it has.
+     * The rules to start with. In a shared engine, the newest set that a living process opened with
+     * wins, rule by rule. Opened without any, a shared engine keeps those that it has.
      */
     public Options rules(Rules initial) {
         rules = Objects.requireNonNull(initial, "rules");

@@ -11,7 +11,7 @@ import java.util.Optional;
  *
  * <pre>{@code
  * try (Permit permit = guard.acquire()) {
- *     charge(card);
+ *     placeOrder();
  *     permit.succeed();
  * }
  * }</pre>

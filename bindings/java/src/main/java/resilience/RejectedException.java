@@ -76,6 +76,9 @@ public final class RejectedException extends GuardException {
     public String getMessage() {
         return "the call to " + resource() + " was refused (" + reason.label() + ")"
                 + rule().map(name -> " by " + name).orElse("")
-                + ruleMessage().map(message -> ": " + message).orElse("");
+                + ruleMessage().map(message -> ": " + message).orElse("")
+                + (reason == Reason.LIMIT && retryAfterNs() == Nanos.NEVER
+                        ? "; the call costs more than the limit can ever admit"
+                        : "");
     }
 }

@@ -38,6 +38,7 @@ class GuardTest extends Rig {
 
         refusal = assertThrows(RejectedException.class,
                 () -> guard.enter(Call.DEFAULT.withCost(2)));
+        assertTrue(refusal.getMessage().endsWith("costs more than the limit can ever admit"));
         assertEquals(Optional.empty(), refusal.retryAfter());
         assertEquals(OptionalLong.empty(), Http.retryAfterSeconds(refusal));
     }
@@ -163,6 +164,33 @@ class GuardTest extends Rig {
         }
         assertSame(Scope.NONE, Scope.current());
         assertTrue(guard.allow(reused));
+    }
+
+    @Test
+    void noCallIsTakenForAnEarlierOneWithAnotherOriginEntranceOrCost() {
+        Guard guard = guard(Rule.access("r").with("allow", List.of("Aa", "7")),
+                Rule.limit("r", "0/s").with("entrance", "Aa"), Rule.limit("r", "200/h"));
+        // "Aa" and "BB" have one hash code.
+        assertTrue(guard.allow(Call.from("Aa")));
+        assertFalse(guard.allow(Call.from("BB")));
+        assertFalse(guard.allow(Call.from("Aa").withCost(257)));
+        assertTrue(guard.allow(Call.from("Aa").withEntrance("BB")));
+        assertFalse(guard.allow(Call.from("Aa").withEntrance("Aa")));
+        for (int origin = 0; origin < 1000; origin++) {
+            try (Scope.Opened opened = new Scope("web", Integer.toString(origin % 500)).open()) {
+                assertEquals(origin % 500 == 7, guard.allow());
+            }
+        }
+    }
+
+    @Test
+    void eachOfManyClientsHasItsOwnKey() {
+        ClientKeys keys = new ClientKeys(List.of("loopback"), ClientKeys.FORWARDED_FOR);
+        for (int client = 0; client < 2000; client++) {
+            String address = "10.0." + client % 4 + "." + client % 251;
+            assertEquals(address, keys.of(address, List.of()));
+            assertEquals(address, keys.of("127.0.0.1", List.of(address)));
+        }
     }
 
     @Test

@@ -1,6 +1,7 @@
 package resilience;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
@@ -261,5 +262,20 @@ class ProtectionTest extends Rig {
             throw new IllegalStateException(new FileNotFoundException());
         }));
         assertEquals(List.of(0L, 4L, 0L, 1L), outcomes(guard));
+    }
+
+    @Test
+    void interruptingWorkStopsAtTheDeadlineOnTheCallersOwnThread() throws Exception {
+        Guard guard = guard(Rule.timeout("r", millis(50)));
+        Protection<Object> protection =
+                guard.protect().interrupting().fallback(Object::getClass);
+        assertSame(Thread.currentThread(), protection.call(Thread::currentThread));
+        assertEquals(TimedOutException.class, protection.call(() -> {
+            clock.advance(millis(50));
+            eventually(Thread.currentThread()::isInterrupted);
+            return "late";
+        }));
+        assertFalse(Thread.interrupted());
+        assertEquals(List.of(1L, 0L, 1L, 0L), outcomes(guard));
     }
 }

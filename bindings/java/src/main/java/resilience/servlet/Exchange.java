@@ -5,8 +5,6 @@ import jakarta.servlet.AsyncListener;
 import jakarta.servlet.ServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
-import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
 import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
@@ -16,14 +14,16 @@ import resilience.Scope;
 final class Exchange implements AsyncListener {
     private static final String ATTRIBUTE = Exchange.class.getName();
 
-    /** By resource. A request that is forwarded passes the rules of each handler. */
-    final Map<String, Permit> permits = new ConcurrentHashMap<>(2);
+    /** A request that is forwarded passes the rules of each handler, and has a permit of each. */
+    private record Held(String resource, Permit permit, Held earlier) {}
+
     /** Null until it is admitted. */
     volatile Scope scope;
     /** 0 unless it is to count in place of the response's status. */
     volatile int countedStatus;
 
     private final HttpServletResponse response;
+    private volatile Held latest;
     /** Null unless an error has said more than the status does. */
     private volatile Fault fault;
 
@@ -35,6 +35,23 @@ final class Exchange implements AsyncListener {
     /** Null if the request has not passed a filter of ours. */
     static Exchange of(ServletRequest request) {
         return request.getAttribute(ATTRIBUTE) instanceof Exchange exchange ? exchange : null;
+    }
+
+    void hold(String resource, Permit permit) {
+        latest = new Held(resource, permit, latest);
+    }
+
+    boolean isAdmitted() {
+        return latest != null;
+    }
+
+    /** Null if the request has not been admitted to this resource. */
+    Permit permitOf(String resource) {
+        Held held = latest;
+        while (held != null && !held.resource.equals(resource)) {
+            held = held.earlier;
+        }
+        return held == null ? null : held.permit;
     }
 
     /** Notes an error that the application has answered, so that its status stands for the rest. */
@@ -52,7 +69,7 @@ final class Exchange implements AsyncListener {
 
     /** A PrintWriter keeps quiet about a client that has left, until it is asked. */
     void checkWriter() throws IOException {
-        if (fault != null || permits.isEmpty() || !response.isCommitted()
+        if (fault != null || !isAdmitted() || !response.isCommitted()
                 || response.getStatus() != HttpServletResponse.SC_OK) {
             return;
         }
@@ -65,11 +82,11 @@ final class Exchange implements AsyncListener {
 
     void end() {
         Fault known = fault;
-        for (Permit permit : permits.values()) {
+        for (Held held = latest; held != null; held = held.earlier) {
             if (known == null) {
-                Http.end(permit, countedStatus != 0 ? countedStatus : response.getStatus());
+                Http.end(held.permit, countedStatus != 0 ? countedStatus : response.getStatus());
             } else {
-                known.end(permit);
+                known.end(held.permit);
             }
         }
     }

@@ -187,19 +187,19 @@ public final class GuardFilter implements Filter {
     public boolean admit(HttpServletRequest request, HttpServletResponse response, String resource)
             throws IOException, ServletException {
         Exchange exchange = Exchange.of(request);
-        if (exchange == null || exchange.permits.containsKey(resource)) {
+        if (exchange == null || exchange.permitOf(resource) != null) {
             return true;
         }
         Object keys = settings.key.apply(request);
         // A request counts once for the system rule, however many names it has.
-        Call call = Call.DEFAULT.withInbound(exchange.permits.isEmpty())
+        Call call = Call.DEFAULT.withInbound(!exchange.isAdmitted())
                 .withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
         exchange.scope = new Scope(
                 resource, settings.origin.apply(request), settings.priority.apply(request));
         exchange.scope.open();
         try {
             Permit permit = engine.guard(resource).acquire(call);
-            exchange.permits.put(resource, permit);
+            exchange.hold(resource, permit);
             Http.quotaHeaders(permit, settings.quotaHeaders).forEach(response::setHeader);
             permit.warnOfIdleTimeout("Give the handler's own calls a timeout");
             return true;
@@ -238,7 +238,7 @@ public final class GuardFilter implements Filter {
     /** The request's permit, to {@link Permit#charge} its true cost. The filter ends it. */
     public static Optional<Permit> permit(HttpServletRequest request) {
         return Optional.ofNullable(Exchange.of(request)).filter(exchange -> exchange.scope != null)
-                .map(exchange -> exchange.permits.get(exchange.scope.entrance()));
+                .map(exchange -> exchange.permitOf(exchange.scope.entrance()));
     }
 
     /**

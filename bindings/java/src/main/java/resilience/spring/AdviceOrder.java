@@ -1,12 +1,17 @@
 package resilience.spring;
 
+import java.lang.reflect.Method;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.function.Predicate;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.aop.interceptor.AsyncExecutionInterceptor;
 import org.springframework.aop.interceptor.ExposeInvocationInterceptor;
+import org.springframework.cache.interceptor.CacheEvictOperation;
+import org.springframework.cache.interceptor.CacheInterceptor;
+import org.springframework.cache.interceptor.CacheOperation;
 
 /**
  * Puts a guarded method's advice in order: security, cache, {@code @Async}, the guard,
@@ -56,7 +61,31 @@ final class AdviceOrder {
             hop.addAll(exposure);
             chain.addAll(hopAt, hop);
         }
+        if (guard.hasFallback()) {
+            bypassCaches(chain, guard);
+        }
         return chain;
+    }
+
+    private static void bypassCaches(List<Object> chain, GuardedMethod guard) {
+        for (int at = chain.size() - 1; at >= 0; at--) {
+            if (isOneOf(chain.get(at), CACHES) && !onlyEvicts(chain.get(at), guard.method)) {
+                chain.add(at + 1,
+                        (MethodInterceptor) call -> CacheBypass.hide(call, guard.returnType));
+                chain.add(at,
+                        (MethodInterceptor) call -> CacheBypass.restore(call, guard.returnType));
+            }
+        }
+    }
+
+    /** Work that fell back at its timeout may yet have changed the data, so the eviction stays. */
+    private static boolean onlyEvicts(Object cache, Method method) {
+        Collection<CacheOperation> operations = cache instanceof CacheInterceptor own
+                ? own.getCacheOperationSource()
+                        .getCacheOperations(method, method.getDeclaringClass())
+                : null;
+        return operations != null
+                && operations.stream().allMatch(CacheEvictOperation.class::isInstance);
     }
 
     private static boolean isSecurity(Object advice) {

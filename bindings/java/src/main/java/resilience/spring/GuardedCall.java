@@ -76,10 +76,13 @@ record GuardedCall(Protection<Object> protection, ProxyMethodInvocation invocati
         if (error == null) {
             future.complete(value);
         } else {
-            future.completeExceptionally(
-                    error instanceof CompletionException && error.getCause() != null
-                            ? error.getCause()
-                            : error);
+            future.completeExceptionally(unwrap(error));
         }
+    }
+
+    static Throwable unwrap(Throwable error) {
+        return error instanceof CompletionException && error.getCause() != null
+                ? error.getCause()
+                : error;
     }
 }

@@ -6,6 +6,7 @@ import java.lang.reflect.Modifier;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.beans.factory.BeanFactory;
@@ -26,10 +27,11 @@ import resilience.spring.GuardedCall.Recovered;
 final class GuardedMethod {
     private static final int UNREACHABLE = Modifier.PRIVATE | Modifier.STATIC | Modifier.FINAL;
 
-    private final Method method;
+    final Method method;
+    final ReturnType returnType;
+
     private final Guarded settings;
     private final BeanFactory beans;
-    private final ReturnType returnType;
     private final String entrance;
     private final boolean isAsync;
     private final int[] keyPositions;
@@ -128,6 +130,10 @@ final class GuardedMethod {
                 .getIfUnique() != null, "there must be one bean of " + settings.fallbackClass());
     }
 
+    boolean hasFallback() {
+        return !fallbacks.isEmpty();
+    }
+
     boolean answersRefusals() {
         return fallbacks.stream().anyMatch(
                 fallback -> fallback.causeType().isAssignableFrom(RejectedException.class));
@@ -156,8 +162,12 @@ final class GuardedMethod {
         Object caller = originPositions.length == 0 ? null : arguments[originPositions[0]];
         String origin = Objects.toString(caller, "");
         Protection<Object> protection = common.get().with(callOf(arguments, origin));
+        AtomicBoolean hasFallenBack = CacheBypass.flagOf(invocation);
         for (FallbackMethod fallback : fallbacks) {
             protection = protection.fallback(fallback.causeType(), cause -> {
+                if (hasFallenBack != null) {
+                    hasFallenBack.set(true);
+                }
                 Object bean = hasFallbackClass()
                         ? beans.getBean(settings.fallbackClass())
                         : invocation.getThis();

@@ -7,6 +7,7 @@ import io.micrometer.core.instrument.FunctionCounter;
 import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.config.MeterFilter;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import java.util.Arrays;
 import java.util.List;
@@ -70,5 +71,16 @@ class EngineMetersTest extends Rig {
             assertEquals(1, admissions.count());
         }
         assertEquals(List.of(), registry.getMeters());
+    }
+
+    @Test
+    void namesWithoutNumberDoNotFillTheRegistry() {
+        registry.config().meterFilter(MeterFilter.denyUnless(
+                meter -> meter.getName().equals("resilience.admissions")));
+        new EngineMeters(engine).bindTo(registry);
+        for (int host = 0; host < 1010; host++) {
+            engine.guard("host-" + host);
+        }
+        assertEquals(1000, registry.getMeters().size());
     }
 }

@@ -2,8 +2,6 @@ package resilience.boot;
 
 import io.micrometer.core.instrument.binder.MeterBinder;
 import java.util.List;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
@@ -87,19 +85,10 @@ public class ResilienceAutoConfiguration {
     @Configuration(proxyBeanMethods = false)
     @ConditionalOnClass(MeterBinder.class)
     static class Meters {
-        /** Hosts can be without number, and a registry keeps every meter. */
-        private static final int MAX_RESOURCES = 1000;
-
         @Bean
         @ConditionalOnMissingBean
         EngineMeters resilienceMeters(Engine engine) {
-            Set<String> measured = ConcurrentHashMap.newKeySet();
-            return new EngineMeters(engine, resource -> {
-                if (measured.size() < MAX_RESOURCES) {
-                    measured.add(resource);
-                }
-                return measured.contains(resource);
-            });
+            return new EngineMeters(engine);
         }
     }
 }

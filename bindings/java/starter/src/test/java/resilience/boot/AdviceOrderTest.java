@@ -10,6 +10,7 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -28,6 +29,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedClass;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.slf4j.MDC;
+import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.Cacheable;
 import org.springframework.cache.annotation.EnableCaching;
 import org.springframework.cache.concurrent.ConcurrentMapCacheManager;
@@ -48,7 +50,10 @@ import org.springframework.transaction.TransactionStatus;
 import org.springframework.transaction.annotation.EnableTransactionManagement;
 import org.springframework.transaction.annotation.Transactional;
 import org.springframework.transaction.support.SimpleTransactionStatus;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 import resilience.Engine;
+import resilience.Force;
 import resilience.Guard;
 import resilience.ManualClock;
 import resilience.RejectedException;
@@ -98,6 +103,45 @@ class AdviceOrderTest {
         @Transactional(rollbackFor = IOException.class)
         public String balance(String account, Callable<String> work) throws Exception {
             return work.call();
+        }
+
+        @Guarded(value = "r", fallback = "instead")
+        @Cacheable(cacheNames = "locked", key = "0", sync = true)
+        public String locked(Callable<String> work) throws Exception {
+            return work.call();
+        }
+
+        @Guarded(value = "r", fallback = "laterInstead")
+        @Cacheable(cacheNames = "stage", key = "0")
+        @Async
+        public CompletableFuture<String> stage(Callable<String> work) throws Exception {
+            return CompletableFuture.completedFuture(work.call());
+        }
+
+        @Guarded(value = "r", fallback = "monoInstead")
+        @Cacheable(cacheNames = "mono", key = "0")
+        public Mono<String> mono(Callable<String> work) {
+            return Mono.fromCallable(work);
+        }
+
+        @Guarded(value = "r", fallback = "fluxInstead")
+        @Cacheable(cacheNames = "flux", key = "0")
+        public Flux<String> flux(Callable<String> work) {
+            return Mono.fromCallable(work).flux();
+        }
+
+        @Guarded(value = "r", fallback = "instead")
+        @CacheEvict(cacheNames = "balances", key = "#account")
+        public String update(String account) throws IOException {
+            throw new IOException();
+        }
+
+        Mono<String> monoInstead() {
+            return Mono.just("instead");
+        }
+
+        Flux<String> fluxInstead() {
+            return Flux.just("in", "stead");
         }
 
         @Guarded(value = "r", pooled = true)
@@ -238,6 +282,23 @@ class AdviceOrderTest {
             throw new AccessDeniedException("by a bean further in");
         }));
         assertEquals(List.of(1, 0, 0, 1), outcomes(guard));
+    }
+
+    @Test
+    void aCacheKeepsNothingThatAFallbackGave() throws Exception {
+        Iterator<String> values = List.of("7", "8", "9", "10", "11", "12").iterator();
+        Callable<List<String>> readAll = () -> List.of(accounts.balance("a", values::next),
+                accounts.locked(values::next), accounts.stage(values::next).get(),
+                accounts.mono(values::next).block(),
+                accounts.flux(values::next).reduce(String::concat).block());
+        guard.force(Force.OPEN);
+        assertEquals(List.of("the fallback's data", "the fallback's data", "RejectedException",
+                "instead", "instead"), readAll.call());
+        guard.force(Force.AUTO);
+        assertEquals(List.of("7", "8", "9", "10", "11"), readAll.call());
+        assertEquals(List.of("7", "8", "9", "10", "11"), readAll.call());
+        assertEquals("the fallback's data", accounts.update("a"));
+        assertEquals("12", accounts.balance("a", values::next));
     }
 
     @Test
