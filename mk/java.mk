@@ -69,9 +69,10 @@ dist-java: $(JAVA_JAR) $(STARTER_JAR)
 	$(call publish_jar,$(STARTER),$(STARTER_JAR),bindings/java/starter)
 
 JAVA_BENCH := $(JAVA_OUT)/bench
-$(JAVA_BENCH)/classpath: benches/java/pom.xml $(wildcard benches/java/src/*/*.java) $(JAVA_JAR)
+$(JAVA_BENCH)/classpath: benches/java/pom.xml $(wildcard benches/java/src/*/*.java) $(STARTER_JAR)
 	rm -rf $(JAVA_BENCH)
-	$(MVN) --file $< -Dresilience.jar=$(JAVA_JAR) compile dependency:build-classpath
+	$(MVN) --file $< -Dresilience.jar=$(JAVA_JAR) -Dstarter.jar=$(STARTER_JAR) \
+		compile dependency:build-classpath
 
 bench: bench-java
 bench-java: $(JAVA_BENCH)/classpath

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Run it with `make bench-java` from the root, which says where the jar is. -->
+<!-- Run it with `make bench-java` from the root, which says where the jars are. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>resilience</groupId>
@@ -11,6 +11,18 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>org.springframework.boot</groupId>
+        <artifactId>spring-boot-dependencies</artifactId>
+        <version>4.0.10</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+
   <dependencies>
     <dependency>
       <groupId>resilience</groupId>
@@ -18,6 +30,13 @@
       <version>0</version>
       <scope>system</scope>
       <systemPath>${resilience.jar}</systemPath>
+    </dependency>
+    <dependency>
+      <groupId>resilience</groupId>
+      <artifactId>resilience-spring-boot-starter</artifactId>
+      <version>0</version>
+      <scope>system</scope>
+      <systemPath>${starter.jar}</systemPath>
     </dependency>
     <dependency>
       <groupId>org.openjdk.jmh</groupId>
@@ -45,8 +64,18 @@
       <version>1.8.10</version>
     </dependency>
     <dependency>
+      <groupId>com.alibaba.csp</groupId>
+      <artifactId>sentinel-spring-webmvc-v6x-adapter</artifactId>
+      <version>1.8.9</version>
+    </dependency>
+    <dependency>
       <groupId>io.github.resilience4j</groupId>
       <artifactId>resilience4j-all</artifactId>
+      <version>2.4.0</version>
+    </dependency>
+    <dependency>
+      <groupId>io.github.resilience4j</groupId>
+      <artifactId>resilience4j-micrometer</artifactId>
       <version>2.4.0</version>
     </dependency>
     <dependency>
@@ -55,9 +84,16 @@
       <version>1.5.18</version>
     </dependency>
     <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-nop</artifactId>
-      <version>1.7.36</version>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-webmvc</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.micrometer</groupId>
+      <artifactId>micrometer-core</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.micrometer</groupId>
+      <artifactId>context-propagation</artifactId>
     </dependency>
   </dependencies>
 

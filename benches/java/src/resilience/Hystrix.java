@@ -6,6 +6,7 @@ import com.netflix.hystrix.HystrixCommandKey;
 import com.netflix.hystrix.HystrixCommandProperties;
 import com.netflix.hystrix.HystrixCommandProperties.ExecutionIsolationStrategy;
 import com.netflix.hystrix.HystrixThreadPoolProperties;
+import java.util.function.Supplier;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.TearDown;
 
@@ -19,13 +20,16 @@ public class Hystrix extends Warmed {
             lean().withExecutionTimeoutInMilliseconds((int) Load.TIMEOUT.toMillis()));
 
     private static final class Working extends HystrixCommand<Integer> {
-        Working(Setter setter) {
+        private final Supplier<Integer> work;
+
+        Working(Setter setter, Supplier<Integer> work) {
             super(setter);
+            this.work = work;
         }
 
         @Override
         protected Integer run() {
-            return Load.work();
+            return work.get();
         }
     }
 
@@ -45,13 +49,13 @@ public class Hystrix extends Warmed {
     }
 
     @Benchmark
-    public Integer guarded() {
-        return new Working(semaphore).execute();
+    public Integer guarded(Load load) {
+        return new Working(semaphore, load.work()).execute();
     }
 
     @Benchmark
-    public Integer pooled() {
-        return new Working(pool).execute();
+    public Integer pooled(Load load) {
+        return new Working(pool, load.work()).execute();
     }
 
     /** Its threads are not daemons, and would keep the fork alive. */

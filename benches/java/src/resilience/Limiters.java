@@ -7,12 +7,9 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.openjdk.jmh.annotations.Benchmark;
 
-/** Guava's and Bucket4j's token buckets. */
+/** Guava's limiter, the quickest for one rate, and Bucket4j's for each key. */
 public class Limiters extends Warmed {
     private final RateLimiter guava = RateLimiter.create(Load.HUGE_RATE);
-    private final RateLimiter tightGuava = RateLimiter.create(Load.EVERYDAY_RATE);
-    private final Bucket bucket = bucket(Load.HUGE_RATE);
-    private final Bucket tightBucket = bucket(Load.EVERYDAY_RATE);
     /** Unlike our table it never forgets a key, which spares it that work. */
     private final Map<String, Bucket> buckets = new ConcurrentHashMap<>();
 
@@ -29,23 +26,8 @@ public class Limiters extends Warmed {
     }
 
     @Benchmark
-    public boolean guavaRefused() {
-        return tightGuava.tryAcquire();
-    }
-
-    @Benchmark
-    public void bucket4j() {
-        Load.require(bucket.tryConsume(1));
-    }
-
-    @Benchmark
-    public boolean bucket4jRefused() {
-        return tightBucket.tryConsume(1);
-    }
-
-    @Benchmark
     public void bucket4jKeyed(Load load) {
-        Load.require(buckets.computeIfAbsent(load.nextKey(), key -> bucket(Load.HUGE_RATE))
+        Load.require(buckets.computeIfAbsent(load.key(), key -> bucket(Load.HUGE_RATE))
                 .tryConsume(1));
     }
 }

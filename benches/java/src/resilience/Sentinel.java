@@ -8,6 +8,7 @@ import com.alibaba.csp.sentinel.slots.block.degrade.DegradeRule;
 import com.alibaba.csp.sentinel.slots.block.degrade.DegradeRuleManager;
 import com.alibaba.csp.sentinel.slots.block.flow.FlowRule;
 import com.alibaba.csp.sentinel.slots.block.flow.FlowRuleManager;
+import com.alibaba.csp.sentinel.slots.clusterbuilder.ClusterBuilderSlot;
 import java.util.List;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Setup;
@@ -16,18 +17,26 @@ import org.openjdk.jmh.annotations.Setup;
 public class Sentinel extends Warmed {
     @Setup
     public void load() {
-        FlowRuleManager.loadRules(List.of(new FlowRule("r").setCount(Load.HUGE_RATE),
-                new FlowRule("r").setGrade(RuleConstant.FLOW_GRADE_THREAD).setCount(Load.SEATS)));
-        DegradeRuleManager.loadRules(List.of(new DegradeRule("r")
+        loadRules("r");
+    }
+
+    static void loadRules(String name) {
+        FlowRuleManager.loadRules(List.of(new FlowRule(name).setCount(Load.HUGE_RATE),
+                new FlowRule(name).setGrade(RuleConstant.FLOW_GRADE_THREAD).setCount(Load.SEATS)));
+        DegradeRuleManager.loadRules(List.of(new DegradeRule(name)
                 .setGrade(RuleConstant.DEGRADE_GRADE_EXCEPTION_RATIO).setCount(0.5)
                 .setTimeWindow(5)));
     }
 
+    static boolean hasCounted(String name) {
+        return ClusterBuilderSlot.getClusterNode(name).totalSuccess() > 0;
+    }
+
     @Benchmark
-    public Integer guarded() throws BlockException {
+    public Integer guarded(Load load) throws BlockException {
         Entry entry = SphU.entry("r");
         try {
-            return Load.work();
+            return load.work().get();
         } finally {
             entry.exit();
         }

@@ -8,6 +8,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
+import java.util.regex.Pattern;
 import org.openjdk.jmh.annotations.Mode;
 import org.openjdk.jmh.runner.Runner;
 import org.openjdk.jmh.runner.RunnerException;
@@ -16,72 +17,73 @@ import org.openjdk.jmh.runner.options.TimeValue;
 import org.openjdk.jmh.runner.options.VerboseMode;
 import org.openjdk.jmh.util.Statistics;
 
-/** Runs each benchmark in a JVM of its own, and writes the rows: Table OUTPUT.json. */
+/**
+ * Runs each benchmark in a JVM of its own, and writes the rows: Table OUTPUT.json [PATTERN]. With a
+ * pattern it runs only the rows whose "case, threads, peer" has a match.
+ */
 public final class Table {
     private static final TimeValue ITERATION = TimeValue.milliseconds(150);
-    private static final int MEASUREMENTS = 3;
+    private static final int MEASUREMENTS = 5;
+    private static final String RESILIENCE4J = "resilience4j with Micrometer";
 
     private final List<String> rows = new ArrayList<>();
     private final Map<String, Double> measured = new HashMap<>();
+    private final Pattern wanted;
 
-    private Table() {}
+    private Table(String pattern) {
+        wanted = Pattern.compile(pattern);
+    }
 
     public static void main(String[] arguments) throws IOException, RunnerException {
-        Table table = new Table();
-        for (int threads : new int[] {1, 2, 16}) {
-            table.everyday(threads);
-        }
-        table.others();
+        Table table = new Table(arguments.length > 1 ? arguments[1] : "");
+        table.calls();
+        table.server();
         Files.writeString(Path.of(arguments[0]), "[\n" + String.join(",\n", table.rows) + "\n]\n");
     }
 
-    private void everyday(int threads) throws RunnerException {
-        limiter("", "", threads);
-        limiter(", 1,000/s, nearly all refused", "Refused", threads);
-        row("guarded call", threads, "Ours.guarded", "resilience4j", "Resilience4j.guarded", 2, 2);
-        row("guarded call, 1,000/s, nearly all refused", threads, "Ours.guardedRefused",
-                "resilience4j", "Resilience4j.guardedRefused", 2, 1);
-        if (threads <= 2) {
-            row("guarded call", threads, "Ours.guarded", "Sentinel", "Sentinel.guarded", 8, 2);
-            row("guarded call", threads, "Ours.guarded", "Hystrix, semaphore", "Hystrix.guarded",
-                    20, 2);
+    private void calls() throws RunnerException {
+        for (int threads : new int[] {1, 2, 16}) {
+            row("guarded call", threads, "guarded", RESILIENCE4J, "Resilience4j.guarded", 2, 2);
         }
-    }
-
-    private void others() throws RunnerException {
+        row("guarded call, 10% fail", 1, "guardedFailing",
+                RESILIENCE4J, "Resilience4j.guardedFailing", 2, 2);
+        row("guarded call, in a request's scope", 1, "guardedInRequest",
+                RESILIENCE4J, "Resilience4j.guarded", 2, 2);
+        row("permits, 100 in flight", 1, "inFlight", RESILIENCE4J, "Resilience4j.inFlight", 2, 2);
+        row("guarded call, shared engine", 1, "guardedShared",
+                RESILIENCE4J, "Resilience4j.guarded", 2, 2);
+        row("guarded call, 1,000/s, nearly all refused", 1, "guardedRefused",
+                RESILIENCE4J, "Resilience4j.guardedRefused", 2, 1);
+        row("guarded call", 1, "guarded", "Sentinel", "Sentinel.guarded", 8, 2);
+        row("guarded call", 1, "guarded", "Hystrix, semaphore", "Hystrix.guarded", 20, 2);
+        row("command in a pool", 1, "pooled", "Hystrix, thread", "Hystrix.pooled", 2, 0);
         for (int threads : new int[] {1, 2}) {
-            row("limiter, 10,000 text keys", threads, "Ours.keyed",
+            row("limit, 10,000 text keys", threads, "keyed",
                     "Bucket4j in a map", "Limiters.bucket4jKeyed", 2, 1);
         }
-        row("guarded call, 10% fail", 1, "Ours.guardedFailing",
-                "resilience4j", "Resilience4j.guardedFailing", 2, 2);
-        row("guarded call, with a permit", 1, "Ours.permit", "resilience4j", "Resilience4j.guarded",
-                2, 2);
-        row("guarded call, shared", 1, "Ours.guardedShared", "resilience4j", "Resilience4j.guarded",
-                2, 2);
-        row("command in a pool", 1, "Ours.pooled", "Hystrix, thread", "Hystrix.pooled", 2, 0);
-        add("guarded call, p99.9", 2, tail("Ours.guarded"), "resilience4j",
-                tail("Resilience4j.guarded"), 1, null);
+        row("token bucket", 1, "bucket", "Guava", "Limiters.guava", 2, 1);
     }
 
-    private void limiter(String traffic, String suffix, int threads) throws RunnerException {
-        String guava = "Limiters.guava" + suffix;
-        String bucket4j = "Limiters.bucket4j" + suffix;
-        boolean isGuavaFaster = mean(guava, threads) < mean(bucket4j, threads);
-        String name = isGuavaFaster ? "Guava" : "Bucket4j";
-        String peer = isGuavaFaster ? guava : bucket4j;
-        row("token bucket" + traffic, threads, "Ours.bucket" + suffix, name, peer, 2, 1);
-        if (threads <= 2) {
-            row("limit in a guard, with statistics" + traffic, threads, "Ours.limiter" + suffix,
-                    name, peer, 2, 1);
+    private void server() throws IOException {
+        String name = "Spring MVC server, time added to a request";
+        if (isWanted(name, 1, "Sentinel")) {
+            Servers.Costs costs = Servers.measure();
+            add("%s of %.0f µs".formatted(name, costs.bareNs() / 1000), 1, costs.oursNs(),
+                    "Sentinel", costs.peerNs(), 2, null);
         }
+    }
+
+    private boolean isWanted(String name, int threads, String peer) {
+        return wanted.matcher(name + ", " + threads + ", " + peer).find();
     }
 
     /** The floor is one JNI call that reads the clock, for each crossing that the case needs. */
     private void row(String name, int threads, String ours, String peerName, String peer, int goal,
             int crossings) throws RunnerException {
-        add(name, threads, mean(ours, threads), peerName, mean(peer, threads), goal,
-                crossings == 0 ? null : crossings * mean("Ours.floor", threads));
+        if (isWanted(name, threads, peerName)) {
+            add(name, threads, mean("Ours." + ours, threads), peerName, mean(peer, threads), goal,
+                    crossings == 0 ? null : crossings * mean("Ours.floor", 1));
+        }
     }
 
     private void add(String name, int threads, double oursNs, String peer, double peerNs, int goal,
@@ -101,20 +103,16 @@ public final class Table {
         if (!measured.containsKey(key)) {
             // More threads than cores take turns, which is not the call's cost.
             double turns = Math.ceil((double) threads / Runtime.getRuntime().availableProcessors());
-            measured.put(key, run(benchmark, threads, Mode.AverageTime).getPercentile(50) / turns);
+            measured.put(key, run(benchmark, threads).getPercentile(50) / turns);
         }
         return measured.get(key);
     }
 
-    private static double tail(String benchmark) throws RunnerException {
-        return run(benchmark, 2, Mode.SampleTime).getPercentile(99.9);
-    }
-
-    private static Statistics run(String benchmark, int threads, Mode mode) throws RunnerException {
+    private static Statistics run(String benchmark, int threads) throws RunnerException {
         // JMH's own loop is still to be compiled, while these threads compete with the compiler.
         TimeValue warmUp = TimeValue.milliseconds(threads > 2 ? 1000 : 400);
         return new Runner(new OptionsBuilder().include("\\." + benchmark + "$")
-                .mode(mode).timeUnit(TimeUnit.NANOSECONDS).threads(threads).forks(1)
+                .mode(Mode.AverageTime).timeUnit(TimeUnit.NANOSECONDS).threads(threads).forks(1)
                 .warmupIterations(1).warmupTime(warmUp)
                 .measurementIterations(MEASUREMENTS).measurementTime(ITERATION)
                 // A small heap that is touched first keeps page faults out of the peers' times.
