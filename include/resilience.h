@@ -886,6 +886,15 @@ rsl_quick rsl_guard_allow_like_quick(const struct rsl_guard *guard,
                                      int32_t length,
                                      uint32_t cost);
 
+// `rsl_guard_begin_like_quick` with a cost of 1, for a request whose guard was chosen by reading
+// the rules of `version`. Under any other, nothing is taken or counted, and the whole answer is
+// `RSL_QUICK_RULES_CHANGED`. `RSL_NEVER` stands for every version.
+rsl_quick rsl_guard_begin_request_quick(const struct rsl_guard *guard,
+                                        const struct rsl_call *call,
+                                        const char *key,
+                                        int32_t length,
+                                        uint64_t version);
+
 // -------------------------------------------------------------------------------------------------
 // Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`
 // -------------------------------------------------------------------------------------------------

@@ -332,6 +332,10 @@ static void a_kept_call_takes_another_key_and_cost(void) {
     EQUAL(answer & RSL_QUICK_REFUSED, 0);
     EQUAL(rsl_guard_give_up_quick(f.guard, (int32_t)(answer & RSL_QUICK_PERMIT)) & RSL_QUICK_OUTCOME, RSL_NEUTRAL);
     CHECK(rsl_guard_allow_like_quick(f.guard, &call, "bob", 3, 1) & RSL_QUICK_REFUSED);
+    const uint64_t version = (uint64_t)rsl_engine_version(f.engine);
+    EQUAL(rsl_guard_begin_request_quick(f.guard, &call, "bob", 3, version + 1), RSL_QUICK_RULES_CHANGED);
+    CHECK(rsl_guard_begin_request_quick(f.guard, &call, "bob", 3, version) & RSL_QUICK_REFUSED);
+    CHECK(rsl_guard_begin_request_quick(f.guard, &call, "bob", 3, RSL_NEVER) & RSL_QUICK_REFUSED);
     finish(f);
 }
 
