@@ -1,11 +1,14 @@
-//! Gives the shared library its soname.
+//! Gives the shared library the name that programs load it by.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
-        // The number is RSL_ABI_VERSION.
-        println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libresilience.so.1");
-        // A watcher's thread may still be running the library's code after `dlclose`.
-        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    let options: &[&str] = match std::env::var("CARGO_CFG_TARGET_OS").as_deref() {
+        // The number is RSL_ABI_VERSION. A watcher's thread may still be running after `dlclose`.
+        Ok("linux") => &["-Wl,-soname,libresilience.so.1", "-Wl,-z,nodelete"],
+        Ok("macos") => &["-install_name", "@rpath/libresilience.dylib"],
+        _ => &[],
+    };
+    for option in options {
+        println!("cargo::rustc-link-arg-cdylib={option}");
     }
 }

@@ -937,7 +937,7 @@ rsl_status rsl_notifier_new(struct rsl_notifier **notifier);
 void rsl_notifier_free(struct rsl_notifier *notifier);
 
 // A descriptor that is readable while there are ids to take, or a negative status. Never read or
-// close it.
+// close it. Windows has none, and gives `RSL_ERROR_INVALID`: block a thread in `rsl_notifier_take`.
 int32_t rsl_notifier_fd(const struct rsl_notifier *notifier);
 
 // The id of a waiter whose answer is ready, zero if there is none within `block_ns`, or a negative

@@ -8,6 +8,7 @@ mod convert;
 mod fleet;
 mod key;
 mod load;
+mod os;
 mod remove;
 mod report;
 mod rule_files;

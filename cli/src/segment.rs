@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
-use nix::unistd::Group;
 use resilience::{Engine, Error, Options};
 
 #[derive(clap::Args)]
@@ -17,10 +15,7 @@ pub struct Segment {
 }
 
 fn group_id(group: &str) -> anyhow::Result<u32> {
-    match group.parse() {
-        Ok(id) => Ok(id),
-        Err(_) => Ok(Group::from_name(group)?.context("there is no such group")?.gid.as_raw()),
-    }
+    group.parse().or_else(|_| crate::os::group_id(group))
 }
 
 impl Segment {

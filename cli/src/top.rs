@@ -183,6 +183,7 @@ impl View {
                 event::poll(args.interval.saturating_sub(read_at.elapsed()).min(SIGNAL_POLL))?;
             if is_stale
                 && let Event::Key(key) = event::read()?
+                && !key.is_release()
                 && !self.press(key)
             {
                 break;

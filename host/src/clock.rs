@@ -52,7 +52,7 @@ pub fn now_ns() -> u64 {
     }
 }
 
-/// Like [`now_ns`] and cheaper, but it moves in steps of up to 10 ms and has another zero. It suits
+/// Like [`now_ns`] and cheaper, but it moves in steps of up to 16 ms and has another zero. It suits
 /// a breaker that counts errors. Never give one primitive times from both.
 #[inline]
 pub fn coarse_now_ns() -> u64 {

@@ -109,7 +109,9 @@ impl Engine {
             Err(Error::Capacity(cause) | Error::Invalid(cause)) => Err(rules.error(cause).into()),
             loaded => loaded,
         };
-        let loaded = rules.map_err(|error| error.clone().into()).and_then(load);
+        let rules = rules.map_err(|error| error.clone().into());
+        let loaded =
+            rules.and_then(|rules| self.0.check_readings(rules).and_then(|()| load(rules)));
         self.0.check_open()?;
         // Relaxed: it is only a statistic.
         loaded.inspect_err(|_| _ = self.0.tables().control.failed_loads.fetch_add(1, Relaxed))

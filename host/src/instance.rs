@@ -33,6 +33,8 @@ pub(crate) struct Instance {
     is_closed: AtomicBool,
     is_read_only: bool,
     pub(crate) readings: Arc<dyn Readings + Send + Sync>,
+    /// False if the readings are those of a system that has none.
+    pub(crate) has_load_average: bool,
     /// The next jitter of a seeded engine. Relaxed: any value will do.
     seeded_entropy: Option<AtomicU64>,
     pub(crate) lock_timeout: Duration,
@@ -74,6 +76,7 @@ impl Instance {
             is_closed: AtomicBool::new(false),
             is_read_only: options.access == Access::Look,
             readings: options.readings.clone().unwrap_or_else(|| Arc::new(Machine::new())),
+            has_load_average: options.readings.is_some() || os::machine::has_load_average(),
             seeded_entropy: options.seed.map(AtomicU64::new),
             lock_timeout: options.wait_for_lock(),
             catalogue: CatalogueCache::default(),

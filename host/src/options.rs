@@ -50,8 +50,8 @@ impl Options {
         Self { source: Some(source.into()), ..self }
     }
 
-    /// Shares the engine with every process that names the same segment: a name, which lives in
-    /// `/dev/shm`, or a path, which has a slash in it.
+    /// Shares the engine with every process that names the same segment: a name, which lives in a
+    /// fixed folder of the system, or a path, which has a slash in it.
     pub fn shared(self, segment: impl Into<PathBuf>) -> Self {
         Self { shared: Some(segment.into()), ..self }
     }

@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use resilience_core::limits::{MILLISECOND_NS, SECOND_NS};
 
 use crate::instance::Instance;
+use crate::rules::Kind;
+use crate::{Error, RuleSet};
 
 /// How long a reading stands, and how long readings are taken after a rule has asked for one.
 const FRESH_MS: u32 = 500;
@@ -37,6 +39,18 @@ impl Peak {
 }
 
 impl Instance {
+    /// Refuses rules that would never act, for want of a reading.
+    pub(crate) fn check_readings(&self, rules: &RuleSet) -> Result<(), Error> {
+        let needs_load =
+            |kind: &Kind| matches!(kind, Kind::System(system) if system.max_load.is_some());
+        if self.has_load_average || !rules.rules().iter().any(|rule| needs_load(&rule.kind)) {
+            return Ok(());
+        }
+        let cause =
+            "`max_load` needs a load average, which this system does not have; use `max_cpu`";
+        Err(rules.error(cause).into())
+    }
+
     /// CPU use in thousandths, for a rule.
     pub(crate) fn cpu_permille(&self) -> Option<u32> {
         let now_ns = self.clock.now_ns();

@@ -16,18 +16,16 @@ mod trouble;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use nix::sys::signal::{SigSet, Signal};
 use resilience::DEFAULT_SOURCE;
 
 use crate::fleet::RedisArgs;
+use crate::os::Service;
 use crate::rule_files::{self, FormatArg};
 use crate::segment::Segment;
 use crate::text::warn;
@@ -60,9 +58,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    // Threads inherit the mask, so these reach only the wait below.
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-    signals.thread_block()?;
+    let service = Service::start()?;
 
     let server = args.redis.server()?;
     let listener = http::listen(args.listen, "--listen")?;
@@ -98,7 +94,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     http::serve(listener, Arc::new(metrics::Metrics(engine.clone())))?;
 
     let (end, ending) = mpsc::channel();
-    thread::spawn(move || end.send(signals.wait()));
+    thread::spawn(move || end.send(service.wait_for_stop()));
     let signal = loop {
         match ending.recv_timeout(SEGMENT_POLL) {
             Ok(signal) => break Some(signal.context("cannot wait for a signal")?),
@@ -116,7 +112,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if signal.is_some() {
         return Ok(());
     }
-    let mut arguments = std::env::args_os();
-    let program = arguments.next().context("cannot tell which program this is")?;
-    Err(Command::new(program).args(arguments).exec()).context("cannot start again")
+    Err(service.restart()).context("cannot start again")
 }

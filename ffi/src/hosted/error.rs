@@ -1,7 +1,6 @@
 //! Text that the library hands over, and errors with their causes.
 
-use std::ffi::{OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_char;
 use std::path::Path;
 use std::ptr;
 
@@ -173,6 +172,6 @@ impl rsl_text {
 
     pub(super) unsafe fn path<'a>(self) -> Checked<&'a Path> {
         // SAFETY: the pointer contract.
-        unsafe { self.bytes() }.map(|bytes| Path::new(OsStr::from_bytes(bytes)))
+        unsafe { self.bytes() }.and_then(|bytes| super::os::path_of(bytes).ok_or(RSL_ERROR_INVALID))
     }
 }

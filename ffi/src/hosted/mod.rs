@@ -5,6 +5,7 @@ mod error;
 mod clock;
 
 mod options;
+mod os;
 
 mod engine;
 

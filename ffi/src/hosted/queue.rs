@@ -99,10 +99,10 @@ pub extern "C" fn rsl_notifier_free(notifier: Option<Box<rsl_notifier>>) {
 }
 
 /// A descriptor that is readable while there are ids to take, or a negative status. Never read or
-/// close it.
+/// close it. Windows has none, and gives `RSL_ERROR_INVALID`: block a thread in `rsl_notifier_take`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_notifier_fd(notifier: Option<&rsl_notifier>) -> i32 {
-    answer(|| handle(notifier).map(|notifier| notifier.0.descriptor()))
+    answer(|| handle(notifier)?.0.descriptor().ok_or(RSL_ERROR_INVALID))
 }
 
 /// The id of a waiter whose answer is ready, zero if there is none within `block_ns`, or a negative

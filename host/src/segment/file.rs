@@ -27,10 +27,10 @@ pub(super) fn path_of(name: &Path) -> Result<PathBuf, Error> {
     if bytes.is_empty() {
         return Err(Error::Invalid("the shared segment's name is empty".to_owned()));
     }
-    if bytes.contains(&b'/') {
+    if bytes.iter().any(|byte| std::path::is_separator(char::from(*byte))) {
         return Ok(std::path::absolute(name).unwrap_or_else(|_| name.to_owned()));
     }
-    Ok(file::path_for_name(name.as_os_str()))
+    file::path_for_name(name.as_os_str()).map_err(|error| refusal(name, error))
 }
 
 pub(crate) fn refusal(path: &Path, cause: impl std::fmt::Display) -> Error {
@@ -60,7 +60,7 @@ fn remove_file(path: &Path, options: &Options) -> Result<(), Error> {
         if is_in_use(&file)? {
             return Err(io::Error::other("processes are still attached to it"));
         }
-        std::fs::remove_file(path)
+        file::remove(path)
     };
     let removed = remove().map_err(|error| refusal(path, error));
     segment.unlock();
@@ -204,7 +204,7 @@ impl SegmentFile {
         let write = |preamble: Preamble| {
             file.set_len(0)?;
             file::write_at(file, &UNFINISHED.to_ne_bytes(), 0)?;
-            file.set_len(8 * preamble.words() as u64)?;
+            file::extend_with_hole(file, 8 * preamble.words() as u64)?;
             for (at, words) in preamble.first_parts() {
                 file::back(file, 8 * at, 8 * words)?;
             }
@@ -222,7 +222,7 @@ impl SegmentFile {
         });
         if written.is_err() {
             // Nobody can be attached, and what was reserved would otherwise stay so.
-            let _ = std::fs::remove_file(self.0.path());
+            let _ = file::remove(self.0.path());
         }
         written
     }

@@ -2,7 +2,7 @@
 //!
 //! A shared segment's file has its full length from the start, and most of it is a hole. A part is
 //! backed before it is used, so a full file system is a refusal and never SIGBUS. A private engine's
-//! pages take memory when they are first written, and need none of this.
+//! addresses are likewise only reserved, and on some systems cannot be touched until they are backed.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,6 +18,13 @@ const SPARE_BYTES: u64 = 8 << 20;
 const RETRY_NS: u64 = 250 * MILLISECOND_NS;
 
 impl Segment {
+    /// Backs what is used before anything grows.
+    pub(super) fn back_first_parts(&self) -> bool {
+        let part = |(at, len): (usize, usize)| &self.mapping.words()[at..at + len];
+        self.preamble.first_parts().map(part).into_iter().all(|words| self.back(words))
+            && self.tables().is_some_and(|tables| tables.core.prepare(self))
+    }
+
     /// Whether the file system can give `bytes` and still have some to spare. In doubt, it can.
     pub(crate) fn has_spare(&self, bytes: usize) -> bool {
         let space = self.shared_file().and_then(|file| os::file::space(&*file.get().ok()?));
@@ -44,11 +51,10 @@ impl Readings for Segment {}
 /// The platform of the writer, which may use the last of the file system.
 impl Platform for Segment {
     fn back(&self, words: &[Word]) -> bool {
-        let offset_bytes = words.as_ptr().addr() - self.mapping.words().as_ptr().addr();
-        self.shared_file().is_none_or(|file| {
-            file.get()
-                .and_then(|file| os::file::back(&file, offset_bytes, size_of_val(words)))
-                .is_ok()
-        })
+        match self.shared_file() {
+            Some(file) => file.get().and_then(|file| self.mapping.back(words, Some(&file))),
+            None => self.mapping.back(words, None),
+        }
+        .is_ok()
     }
 }

@@ -74,8 +74,9 @@ impl Preamble {
 
     pub(super) fn cannot_map(&self, error: &std::io::Error) -> String {
         format!(
-            "cannot map the {} MiB of address space that its capacities take: {error}; raise `ulimit -v`, or create it with smaller `rules`, `keys` and `resources` options",
-            self.words().div_ceil(1 << 17)
+            "cannot map the {} MiB of address space that its capacities take: {error}; {}, or create it with smaller `rules`, `keys` and `resources` options",
+            self.words().div_ceil(1 << 17),
+            os::MAPPING_ADVICE
         )
     }
 

@@ -23,7 +23,7 @@ use self::file::SegmentFile;
 use self::layout::Preamble;
 use self::upkeep_words::UpkeepWords;
 use crate::clock::TimeBase;
-use crate::os::{Mapping, SharedFile, fork};
+use crate::os::{Mapping, SharedFile, prepare_process};
 use crate::{Capacities, Error, Options};
 
 /// The memory, and what it was created with.
@@ -38,7 +38,7 @@ pub(crate) struct Segment {
 impl Segment {
     /// `options` give the path of a shared segment's own file.
     pub(crate) fn open(options: &Options) -> Result<Self, Error> {
-        fork::watch_forks();
+        prepare_process();
         let fresh = || Preamble::for_new_engine(options);
         let Some(path) = &options.shared else {
             let preamble = fresh()?;
@@ -70,15 +70,14 @@ impl Segment {
         options: &Options,
     ) -> Result<Self, Error> {
         let segment = Self { preamble, mapping, file, full_until_ns: AtomicU64::new(0) };
-        let prepare = |tables: Tables<'_>| tables.core.prepare(&segment);
-        if options.access == crate::options::Access::Look || segment.tables().is_some_and(prepare) {
+        if options.access == crate::options::Access::Look || segment.back_first_parts() {
             return Ok(segment);
         }
         segment.finish_opening();
-        Err(refusal(
-            segment.path().unwrap_or("".as_ref()),
-            "its file system has no space left for it",
-        ))
+        Err(match segment.path() {
+            Some(path) => refusal(path, "its file system has no space left for it"),
+            None => Error::Capacity("the system has no memory left for an engine".to_owned()),
+        })
     }
 
     pub(crate) fn capacities(&self) -> Capacities {

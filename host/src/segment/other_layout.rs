@@ -73,7 +73,7 @@ impl Earlier {
     /// Its processes notice, and say so in their log. If this user may not delete it, it stays.
     pub(crate) fn delete(&self) {
         if !self.file.is_deleted() {
-            _ = std::fs::remove_file(self.path());
+            _ = file::remove(self.path());
         }
     }
 }

@@ -136,7 +136,7 @@ impl Membership {
             }
             // Either another thread has the same lock of this process, or another process has come
             // and gone. That one would look alive, and its permits would never come back.
-            if !matches!(lock, LifeLock::Process) {
+            if !lock.is_of_process() {
                 lock.release(file, owner.into());
             }
         }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use crate::compile::WriteLock;
 use crate::instance::Instance;
 use crate::options::Access;
+use crate::os::file;
 use crate::segment::refusal;
 use crate::{Capacities, DEFAULT_SOURCE, Error, Options};
 
@@ -32,7 +33,7 @@ impl Instance {
         draft.push(".successor");
         let draft = PathBuf::from(draft);
         // One may be left from a process that was killed.
-        _ = std::fs::remove_file(&draft);
+        _ = file::remove(&draft);
         let group = options.group.or(self.segment.group());
         let options = Options { access: Access::Create, group, ..options.clone().shared(&draft) };
         let fill = || {
@@ -42,9 +43,9 @@ impl Instance {
                 return Err(refusal(path, "its file system has no room for a larger copy"));
             }
             successor.inherit_loads(&own_lock, self)?;
-            std::fs::rename(&draft, path)
+            file::replace(&draft, path)
                 .map_err(|error| refusal(path, format!("cannot replace it: {error}")))
         };
-        fill().inspect_err(|_| _ = std::fs::remove_file(&draft))
+        fill().inspect_err(|_| _ = file::remove(&draft))
     }
 }

@@ -216,7 +216,8 @@ fn a_notifiers_descriptor_is_readable_while_it_has_ids() {
     let (_, a, _) = manual(&one_seat("queue=2"));
     let (notifier, holder) = (Notifier::new().unwrap(), a.enter().unwrap());
     let is_readable = || {
-        let mut poll = libc::pollfd { fd: notifier.descriptor(), events: libc::POLLIN, revents: 0 };
+        let mut poll =
+            libc::pollfd { fd: notifier.descriptor().unwrap(), events: libc::POLLIN, revents: 0 };
         // SAFETY: `poll` is one valid entry.
         unsafe { libc::poll(&raw mut poll, 1, 0) == 1 }
     };

@@ -126,7 +126,7 @@ impl Heartbeat {
     }
 
     fn form(&self, callback: SocketAddr) -> String {
-        let hostname = nix::unistd::gethostname().unwrap_or_default();
+        let hostname = crate::os::host_name();
         form_urlencoded::Serializer::new(String::new())
             .append_pair("app", &self.app)
             .append_pair("app_type", "0")

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::Waiter;
 use crate::call::per_process::{PerProcess, lock};
-use crate::os::wake::Flag;
+use crate::os::Flag;
 use crate::{Admission, Declined, ExitError};
 
 static WAITERS: PerProcess<Mutex<BTreeMap<WaiterId, Arc<Waiter>>>> = PerProcess::new();
@@ -87,8 +87,9 @@ impl Notifier {
         Ok(Self(Arc::new(Ready { ids, has_id, flag: Flag::new()? })))
     }
 
-    /// A descriptor that is readable while there are ids to take.
-    pub fn descriptor(&self) -> i32 {
+    /// A descriptor that is readable while there are ids to take. `None` on Windows, where a thread
+    /// blocks in [`take`](Self::take) instead.
+    pub fn descriptor(&self) -> Option<i32> {
         self.0.flag.descriptor()
     }
 

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::descriptor::Descriptor;
 use super::file::opener;
 use super::system::path_in;
+use super::{backend, kernel};
 
 /// The inodes on which this process has had a [lock of its own](super::file::Lock::OfProcess),
 /// which closing any descriptor of the file would drop. It takes one only when it cannot open the
@@ -69,10 +70,13 @@ impl SharedFile {
         self.checked(self.descriptor.load(Relaxed)).ok_or(ErrorKind::NotFound.into())
     }
 
-    /// Opens the same file afresh, with locks of its own, even if it has been deleted.
+    /// Opens the same file afresh, with locks of its own, on Linux even if it has been deleted.
     pub(super) fn open_again(&self) -> io::Result<File> {
+        if !backend::REOPENS_DESCRIPTORS {
+            return self.open_path();
+        }
         let (mut buffer, number) = ([0; 32], self.get()?.as_raw_fd());
-        let link = path_in(&mut buffer, format_args!("/proc/self/fd/{number}"));
+        let link = path_in(&mut buffer, format_args!("{}/{number}", kernel::DESCRIPTORS));
         match File::options().read(true).write(true).open(link) {
             Err(error) if error.kind() == ErrorKind::NotFound => self.open_path(),
             opened => opened,

@@ -1,19 +1,42 @@
 //! Opening a segment's file safely, and locks on its bytes.
 
-use std::ffi::OsStr;
-use std::fs::{File, OpenOptions, Permissions};
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::system::check;
+use rustix::fs::{Access, access, fstatfs};
 
-/// Where the segment with a plain name lives.
-pub(crate) fn path_for_name(name: &OsStr) -> PathBuf {
-    let mut path = std::ffi::OsString::from("/dev/shm/resilience-");
-    path.push(name);
-    path.into()
+use super::system::check;
+use super::{backend, kernel};
+
+/// Where the segment with a plain name lives: in the first folder that has it or can take it.
+pub(crate) fn path_for_name(name: &OsStr) -> io::Result<PathBuf> {
+    let mut file_name = OsString::from("resilience-");
+    file_name.push(name);
+    let folders = kernel::SEGMENT_FOLDERS;
+    let is_usable = |folder: &&Path| {
+        folder.is_dir() && access(*folder, Access::WRITE_OK).is_ok()
+            || folder.join(&file_name).exists()
+    };
+    let folder = folders.iter().map(Path::new).find(is_usable).ok_or_else(|| {
+        io::Error::other(format!("there is no writable {}; give a path", folders.join(" or ")))
+    })?;
+    if folder == Path::new("/dev/shm") || is_safe_folder(&folder.metadata()?) {
+        Ok(folder.join(file_name))
+    } else {
+        Err(io::Error::other(format!(
+            "other users could replace it in {folder:?}; give a path, or have root own that folder with mode 1777"
+        )))
+    }
+}
+
+/// Whether nobody but root and a file's owner can delete or rename it there.
+fn is_safe_folder(folder: &Metadata) -> bool {
+    let is_sticky = folder.mode() & 0o1000 != 0;
+    [0, user_id()].contains(&folder.uid()) && (is_sticky || folder.mode() & 0o002 == 0)
 }
 
 /// Something that changes when a file is written or replaced. `None` if it is missing.
@@ -51,8 +74,7 @@ pub(crate) fn create(path: &Path, group: Option<u32>) -> io::Result<File> {
 }
 
 fn user_id() -> u32 {
-    // SAFETY: the call takes nothing and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 pub(crate) fn is_own(file: &File) -> io::Result<bool> {
@@ -76,6 +98,9 @@ fn check_trust(file: &File, group: Option<u32>) -> io::Result<()> {
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         Err(io::Error::other("it is not a regular file"))
+    } else if metadata.nlink() > 1 {
+        // On macOS any user can make one in a common folder, to a file of this user's.
+        Err(io::Error::other("it is a hard link to another file"))
     } else if metadata.mode() & 0o002 != 0 {
         Err(io::Error::other("every user can write to it"))
     } else if metadata.uid() != user_id() && Some(metadata.gid()) != group {
@@ -99,22 +124,24 @@ pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()>
     file.write_all_at(bytes, offset)
 }
 
-/// Gives part of a file real blocks, so that using its mapping can never raise SIGBUS. A file
-/// system that cannot do so is taken at its word that it has room.
+/// Lengthens a file without taking any blocks.
+pub(crate) fn extend_with_hole(file: &File, len_bytes: u64) -> io::Result<()> {
+    file.set_len(len_bytes)
+}
+
+/// Finds room for part of a file, so that using its mapping does not raise SIGBUS.
 pub(crate) fn back(file: &File, offset_bytes: usize, len_bytes: usize) -> io::Result<()> {
-    let convert = |bytes: usize| bytes.try_into().map_err(|_| ErrorKind::FileTooLarge);
-    let (offset, len) = (convert(offset_bytes)?, convert(len_bytes.max(1))?);
-    loop {
-        // Not `posix_fallocate`, whose fallback writes zeros, and could undo another process's store.
-        // SAFETY: the descriptor is open, and the call takes no pointer.
-        match check(unsafe {
-            libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, offset, len)
-        }) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.raw_os_error() != Some(libc::EOPNOTSUPP) => return Err(error),
-            _ => return Ok(()),
-        }
-    }
+    backend::allocate(file, offset_bytes as u64, len_bytes.max(1) as u64)
+}
+
+/// Takes a file's name away. Processes that have it open carry on.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    std::fs::remove_file(path)
+}
+
+/// Gives `draft` the name of another file, so that an opener always finds one of the two.
+pub(crate) fn replace(draft: &Path, path: &Path) -> io::Result<()> {
+    std::fs::rename(draft, path)
 }
 
 /// A kind of lock on one byte.
@@ -131,13 +158,13 @@ pub(crate) enum Lock {
 fn lock_call(
     file: &File,
     command: libc::c_int,
-    kind: libc::c_int,
+    kind: libc::c_short,
     start: u32,
     len: u32,
 ) -> io::Result<libc::flock> {
     // SAFETY: the struct holds only integers, for which zero is valid.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    (lock.l_type, lock.l_start, lock.l_len) = (kind as _, start.into(), len.into());
+    (lock.l_type, lock.l_start, lock.l_len) = (kind, start.into(), len.into());
     // SAFETY: the descriptor is open, and these commands take a pointer to a `flock`.
     check(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) }).map(|_| lock)
 }
@@ -150,7 +177,7 @@ impl Lock {
     /// Locks one byte without waiting. False if another holder has it.
     pub(crate) fn try_take(self, file: &File, byte: u32) -> io::Result<bool> {
         let kind = if self == Self::Shared { libc::F_RDLCK } else { libc::F_WRLCK };
-        match lock_call(file, self.command(), kind, byte, 1) {
+        match lock_call(file, self.command(), kind as _, byte, 1) {
             Ok(_) => Ok(true),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(false)
@@ -161,24 +188,19 @@ impl Lock {
 
     pub(crate) fn release(self, file: &File, byte: u32) {
         // It fails only for a bad descriptor, which holds no lock.
-        let _ = lock_call(file, self.command(), libc::F_UNLCK, byte, 1);
+        let _ = lock_call(file, self.command(), libc::F_UNLCK as _, byte, 1);
     }
 }
 
 /// Whether any holder but `file` itself has a lock on one of `len` bytes.
 pub(crate) fn is_locked(file: &File, start: u32, len: u32) -> io::Result<bool> {
-    lock_call(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, len)
-        .map(|lock| libc::c_int::from(lock.l_type) != libc::F_UNLCK)
+    lock_call(file, libc::F_OFD_GETLK, libc::F_WRLCK as _, start, len)
+        .map(|lock| lock.l_type != libc::F_UNLCK as libc::c_short)
 }
 
 /// The bytes that are free on a file's file system, and all that it has. `None` if it has no bound.
 pub(crate) fn space(file: &File) -> Option<(u64, u64)> {
-    let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
-    // SAFETY: the descriptor is open, and a call that succeeds fills the struct in.
-    let stats = unsafe {
-        check(libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr())).ok()?;
-        stats.assume_init()
-    };
+    let stats = fstatfs(file).ok()?;
     let bytes = |blocks: u64| blocks.saturating_mul(stats.f_bsize as u64);
     (stats.f_blocks != 0).then(|| (bytes(stats.f_bavail), bytes(stats.f_blocks)))
 }

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use super::descriptor::Descriptor;
 use super::file::{Lock, is_locked};
 use super::fork::without_fork;
-use super::system::{path_in, random, read_start, stat_field};
-use super::{Mapping, SharedFile};
+use super::system::random;
+use super::{Mapping, SharedFile, backend, kernel};
 
 /// The descriptors that hold life locks, and how many places have ever been used. Relaxed: a child
 /// that is forked while they change is noticed by [`without_fork`].
@@ -33,7 +33,7 @@ fn take_holding(place: usize) -> Option<File> {
 pub(crate) enum LifeLock {
     /// A mapping at this address, which no child inherits and the program cannot close.
     Mapping(usize),
-    /// The descriptor at this place. On overlayfs a mapping keeps only the file underneath open.
+    /// The descriptor at this place. On macOS and on overlayfs a mapping holds no lock.
     Descriptor(usize),
     /// The process itself. One that has dropped its privileges or changed its root cannot open the
     /// file again, and the descriptor that it has is also its parent's.
@@ -67,7 +67,7 @@ impl LifeLock {
             }
             opened => opened?,
         };
-        let is_mapped = mappings_hold_locks(shared)?;
+        let is_mapped = backend::DONT_FORK.is_some() && mappings_hold_locks(shared)?;
         if !Lock::Exclusive.try_take(&file, byte)? {
             return Ok(None);
         }
@@ -83,6 +83,11 @@ impl LifeLock {
         };
         HOLDING_USED.fetch_max(place + 1, Relaxed);
         Ok(Some(Self::Descriptor(place)))
+    }
+
+    /// Whether releasing it would release another thread's lock on the byte too.
+    pub(crate) fn is_of_process(&self) -> bool {
+        matches!(self, Self::Process)
     }
 
     /// Whether the program can lose it by closing a descriptor.
@@ -135,35 +140,28 @@ fn mappings_hold_locks(shared: &SharedFile) -> io::Result<bool> {
 /// A second sign of life, for a process whose lock [can be lost](LifeLock::is_fragile). Only
 /// processes of its PID namespace can read it.
 ///
-/// It holds the process's id, and the low bits of its start time and of its stack's address. Those
-/// tell it from a later process with the same id, and from a program that has replaced it by `exec`.
+/// It holds the process's id, and the low bits of two numbers that tell it from a later process
+/// with the same id, and from a program that has replaced it by `exec`.
 #[derive(Clone, Copy)]
 pub(crate) struct ProcessMark(pub(crate) u64);
 
 impl ProcessMark {
     pub(crate) const NONE: Self = Self(0);
     const BITS: u32 = 21;
-    const STACK: u64 = (1 << Self::BITS) - 1;
+    const LOW: u64 = (1 << Self::BITS) - 1;
 
-    fn read(path: &str) -> Option<u64> {
-        read_start(path, |stat| {
-            let id = stat.split(|byte| *byte == b' ').next()?;
-            let id: u64 = str::from_utf8(id).ok()?.parse().ok()?;
-            let field = |number| stat_field(stat, number);
-            let number = |number| field(number)?.parse::<u64>().ok();
-            let (started, stack) = (number(22)? & Self::STACK, number(28)? >> 4 & Self::STACK);
-            let has_ended = matches!(field(3)?, "Z" | "X");
-            (!has_ended).then_some((id << Self::BITS | started) << Self::BITS | stack)
-        })
+    fn read(id: Option<u32>) -> Option<Self> {
+        let [id, birth, program] = kernel::process_identity(id)?;
+        Some(Self((id << Self::BITS | birth & Self::LOW) << Self::BITS | program & Self::LOW))
     }
 
     pub(crate) fn own() -> Self {
-        Self(Self::read("/proc/self/stat").unwrap_or(0))
+        Self::read(None).unwrap_or(Self::NONE)
     }
 
     /// `None` if there is no such process.
     pub(super) fn of(id: u32) -> Option<Self> {
-        Self::read(path_in(&mut [0; 32], format_args!("/proc/{id}/stat"))).map(Self)
+        Self::read(Some(id))
     }
 
     pub(crate) fn is_alive(self) -> bool {
@@ -172,7 +170,7 @@ impl ProcessMark {
     }
 
     pub(crate) fn is_same(self, other: Self) -> bool {
-        // The stack of another user's process reads as zero.
-        self.0 == other.0 || self.0 == other.0 & !Self::STACK || self.0 & !Self::STACK == other.0
+        // The last number of another user's process may read as zero.
+        self.0 == other.0 || self.0 == other.0 & !Self::LOW || self.0 & !Self::LOW == other.0
     }
 }

@@ -1,0 +1,33 @@
+//! Waking an event loop.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+/// A descriptor that is readable while it is set. Setting and clearing must take turns.
+pub(crate) struct Flag {
+    reader: UnixStream,
+    writer: UnixStream,
+}
+
+impl Flag {
+    pub(crate) fn new() -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        Ok(Self { reader, writer })
+    }
+
+    pub(crate) fn descriptor(&self) -> Option<i32> {
+        Some(self.reader.as_raw_fd())
+    }
+
+    pub(crate) fn set(&self) {
+        // It fails only if the program has closed a descriptor.
+        _ = (&self.writer).write(&[1]);
+    }
+
+    pub(crate) fn clear(&self) {
+        // It fails only if it is already clear.
+        _ = (&self.reader).read(&mut [0]);
+    }
+}
