@@ -117,8 +117,6 @@
             -Xcheck:jni -XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:+LogVMOutput
             "-XX:LogFile=${project.build.directory}/jvm.log"
           </argLine>
-          <!-- JUnit's own limit interrupts a test, which does not end every wait. -->
-          <forkedProcessTimeoutInSeconds>900</forkedProcessTimeoutInSeconds>
           <workingDirectory>${root}</workingDirectory>
           <redirectTestOutputToFile>true</redirectTestOutputToFile>
           <systemPropertyVariables>

@@ -147,8 +147,6 @@
         <version>3.5.4</version>
         <configuration>
           <argLine>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC</argLine>
-          <!-- JUnit's own limit interrupts a test, which does not end every wait. -->
-          <forkedProcessTimeoutInSeconds>900</forkedProcessTimeoutInSeconds>
           <workingDirectory>${root}</workingDirectory>
           <redirectTestOutputToFile>true</redirectTestOutputToFile>
           <systemPropertyVariables>

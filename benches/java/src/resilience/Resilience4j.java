@@ -54,8 +54,8 @@ public class Resilience4j extends Warmed {
 
     private Function<Supplier<Integer>, Integer> stack(RateLimiter outermost) {
         Function<Supplier<Integer>, Integer> work = Supplier::get;
-        return RateLimiter.decorateFunction(outermost,
-                Bulkhead.decorateFunction(bulkhead, CircuitBreaker.decorateFunction(breaker, work)));
+        return RateLimiter.decorateFunction(outermost, Bulkhead.decorateFunction(
+                bulkhead, CircuitBreaker.decorateFunction(breaker, work)));
     }
 
     @Benchmark

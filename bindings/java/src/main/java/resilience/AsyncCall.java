@@ -42,8 +42,7 @@ final class AsyncCall<T> {
         Guard guard = policy.guard;
         long remainingNs = policy.time.remainingNs(deadlineNs);
         if (remainingNs == 0) {
-            follow(policy.notStarted(null, new TimedOutException(guard.resource()), last, number),
-                    number);
+            follow(policy.tooLate(last, number), number);
             return;
         }
         long answer = guard.begin(policy.call, remainingNs);

@@ -42,7 +42,7 @@ final class BlockingCall {
         Guard guard = policy.guard;
         long remainingNs = policy.time.remainingNs(deadlineNs);
         if (remainingNs == 0) {
-            return policy.notStarted(null, new TimedOutException(guard.resource()), last, number);
+            return policy.tooLate(last, number);
         }
         long answer = guard.beginWaiting(policy.call, remainingNs);
         if (answer >= Native.QUICK_REFUSED) {

@@ -134,8 +134,9 @@ public final class Guard {
 
     private Permit admit(Call call, long answer) {
         if (answer >= Native.QUICK_REFUSED) {
-            throw explain(call, answer);
+            throw ThrownRefusal.note(explain(call, answer));
         }
+        ThrownRefusal.forget();
         return new Permit(this, call, answer);
     }
 
@@ -147,7 +148,7 @@ public final class Guard {
     /** Like {@link #enter(Call)}, but a refusal gives null, which try-with-resources accepts. */
     public Permit tryEnter(Call call) {
         long answer = ask(call, Native.ENTER, call.maxWaitNs);
-        return answer >= Native.QUICK_REFUSED ? null : new Permit(this, call, answer);
+        return answer >= Native.QUICK_REFUSED ? null : admit(call, answer);
     }
 
     /** What is left of the tightest limit on such a call, or empty. It takes nothing. */

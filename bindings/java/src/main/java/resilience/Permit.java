@@ -40,6 +40,7 @@ public final class Permit implements AutoCloseable {
 
     private final Guard guard;
     private final Scope scope = Scope.current();
+    private final long threadId = Thread.currentThread().getId();
     /** With the cost that it was last charged. */
     private Call call;
     private Schedule schedule;
@@ -145,13 +146,16 @@ public final class Permit implements AutoCloseable {
 
     /**
      * Ends the call as a failure unless it has ended, so that an exception which skips {@link
-     * #succeed()} counts against the breaker. It never throws, even if the engine is closed.
+     * #succeed()} counts against the breaker. It is neutral if an inner guard has thrown a refusal
+     * on this thread since the thread's latest permit. It never throws.
      */
     @Override
     public void close() {
         // A stale read can only show the call as open, and the exchange then settles it.
         if (state != ENDED) {
-            endQuietly(Native.FAILURE);
+            boolean isRefused =
+                    Thread.currentThread().getId() == threadId && ThrownRefusal.isNoted();
+            endQuietly(isRefused ? Native.NEUTRAL : Native.FAILURE);
         }
     }
 

@@ -147,6 +147,14 @@ final class Policy<T> {
         return remainingNs < CLIENT_ROUNDING_NS && time == Time.REAL ? 0 : remainingNs;
     }
 
+    /** Ends a call whose deadline passed before an attempt could ask to be admitted. */
+    Step<T> tooLate(Throwable last, int number) {
+        if (last == null) {
+            guard.engine.checkOpen();
+        }
+        return notStarted(null, new TimedOutException(guard.resource()), last, number);
+    }
+
     /** Ends an attempt whose work never began. {@code last} is the error of the one before. */
     Step<T> notStarted(Permit permit, GuardException cause, Throwable last, int number) {
         cause.follow(last);
@@ -176,7 +184,7 @@ final class Policy<T> {
         if (cause instanceof BadResultException bad && isOwn(bad)) {
             return (T) bad.result();
         }
-        throw cause;
+        throw cause instanceof RejectedException refusal ? ThrownRefusal.note(refusal) : cause;
     }
 
     private Recovery<?, T> recoveryFor(Exception cause) {

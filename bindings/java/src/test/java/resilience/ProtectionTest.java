@@ -278,4 +278,13 @@ class ProtectionTest extends Rig {
         assertFalse(Thread.interrupted());
         assertEquals(List.of(1L, 0L, 1L, 0L), outcomes(guard));
     }
+
+    @ParameterizedTest
+    @EnumSource
+    void aClosedEngineGivesNoFallbackThoughTheDeadlineHasPassed(Way way) {
+        Protection<String> late =
+                guard().<String>protect().within(Duration.ZERO).fallback(cause -> "fallback");
+        engine.close();
+        assertThrows(EngineException.class, () -> way.run(late, BROKEN));
+    }
 }

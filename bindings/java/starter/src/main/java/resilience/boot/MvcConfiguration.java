@@ -76,8 +76,9 @@ class MvcConfiguration {
     @Bean
     HandlerExceptionResolver resilienceExceptionResolver(GuardFilter filter,
             ListableBeanFactory beans) {
-        return new Refusals(filter, Stream.of(beans.getBeanNamesForAnnotation(ControllerAdvice.class))
-                .<Class<?>>map(name -> beans.getType(name, false)).toList());
+        String[] advice = beans.getBeanNamesForAnnotation(ControllerAdvice.class);
+        return new Refusals(filter,
+                Stream.of(advice).<Class<?>>map(name -> beans.getType(name, false)).toList());
     }
 
     private record Admission(GuardFilter filter, Routes routes) implements HandlerInterceptor {
