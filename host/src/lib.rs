@@ -49,7 +49,7 @@ pub use call::priority::{current_priority, prioritized, replace_priority, with_p
 #[cfg(feature = "tokio")]
 pub use call::protected::AsyncProtected;
 pub use call::protected::{Attempt, CallError, FuturesNeedCallAsync, Protected};
-pub use call::queue::{Begun, Notifier, Waiter, WaiterId};
+pub use call::queue::{Begun, Notifier, SteppedQueue, Waiter, WaiterId};
 pub use call::quota::Quota;
 pub use capacities::Capacities;
 pub use clock::{ManualClock, coarse_now_ns, now_ns};

@@ -25,6 +25,10 @@ pub fn squash(title: &str) -> String {
     title.nfkd().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+pub fn priority(text: &str) -> anyhow::Result<Priority> {
+    Priority::from_name(&squash(text)).context("write critical, high, normal or low")
+}
+
 fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
     ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(input)
 }
@@ -159,9 +163,7 @@ impl Columns {
             .keys(&keys[..key_count])
             .cost(self.parse(row, self.cost, Some(1), count)?);
         let inbound = self.parse(row, self.inbound, Some(false), numbers::flag)?;
-        let priority = self.parse(row, self.priority, Some(Priority::Normal), |text| {
-            Priority::from_name(&squash(text)).context("write critical, high, normal or low")
-        })?;
+        let priority = self.parse(row, self.priority, Some(Priority::Normal), priority)?;
         Ok(Arrival {
             time_ns: self.parse(row, self.time, None, nanoseconds)?,
             resource: cell(row, self.resource),
@@ -257,7 +259,7 @@ pub fn read(
     if !columns.ignored.is_empty() {
         warn(format_args!(
             "note: {name}: ignoring the columns {:?}; the known ones are time_ms, resource, \
-             origin, entrance, key, inbound, cost, duration_ms and error",
+             origin, entrance, key, inbound, cost, priority, duration_ms and error",
             columns.ignored
         ));
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use resilience::rules::{Rate, parse_duration};
-use resilience::{Call, Key, RuleSet};
+use resilience::{Call, Key, Priority, RuleSet};
 
 use super::replay::Arrival;
 use crate::rule_files::named_resources;
@@ -51,6 +51,10 @@ pub struct Load {
     /// Give the calls the keys 0, 1, 2 and so on in turn, this many in all
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     keys: u64,
+    /// Give the calls these priorities in turn, as in high,low,low
+    #[arg(long, value_name = "LEVELS", value_delimiter = ',', default_value = "normal")]
+    #[arg(value_parser = super::calls::priority)]
+    priorities: Vec<Priority>,
     /// The calls' origin
     #[arg(long, value_name = "NAME")]
     origin: Option<String>,
@@ -105,7 +109,8 @@ impl Load {
         let call = Call { inbound: self.inbound, ..Call::new() }
             .origin(self.origin.as_deref().unwrap_or_default())
             .entrance(self.entrance.as_deref().unwrap_or_default());
-        for (number, time_ns) in (0_u64..).zip(self.times_ns()) {
+        let levels = self.priorities.iter().cycle();
+        for ((number, time_ns), priority) in (0_u64..).zip(self.times_ns()).zip(levels) {
             let fails = self.load == Some(Shape::Outage) && time_ns * 3 / end_ns == 1;
             let duration = self.outage_call_time.filter(|_| fails).unwrap_or(self.call_time);
             let key = number.checked_rem(self.keys).map_or(Key::Absent, Key::Unsigned);
@@ -113,7 +118,7 @@ impl Load {
                 play(&Arrival {
                     time_ns: time_ns as u64,
                     resource,
-                    call: call.key(key),
+                    call: call.key(key).priority(*priority),
                     duration_ns: duration.as_nanos() as u64,
                     fails,
                 })?;

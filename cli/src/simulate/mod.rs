@@ -14,7 +14,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use resilience::rules::{Kind, Rule};
+use resilience::rules::Kind;
 use resilience::{Capacities, RuleSet};
 
 use self::replay::{Arrival, Replay};
@@ -75,15 +75,6 @@ fn note_near_misses<'a>(rules: &RuleSet, called: impl Iterator<Item = &'a str>) 
     }
 }
 
-fn note_seat_queues(rules: &RuleSet) {
-    let lets_calls_wait = |rule: &Rule| matches!(&rule.kind, Kind::Bulkhead(seats) if seats.queue != 0 || seats.max_wait.is_some());
-    if rules.rules().iter().any(lets_calls_wait) {
-        warn(format_args!(
-            "note: a bulkhead's `queue` and `max_wait` are not simulated: calls that would wait are refused"
-        ));
-    }
-}
-
 fn note_idle_system_rules(rules: &RuleSet) {
     if rules.rules().iter().any(|rule| matches!(rule.kind, Kind::System(_))) {
         warn(format_args!(
@@ -110,18 +101,22 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let mut replay = Replay::new(rules.clone(), capacities, args.server, timeline)?;
     let mut header = args.verdicts.then_some("verdict,wait_ms\n");
     let mut has_inbound = false;
-    let mut play = |arrival: &Arrival<'_>| {
-        has_inbound |= arrival.call.inbound;
-        let verdict = replay.enter(arrival)?;
-        if args.verdicts {
+    let mut write_verdicts = |replay: &mut Replay| {
+        while let Some(verdict) = replay.take_verdict() {
             out.write_all(header.take().unwrap_or_default().as_bytes())?;
             match verdict {
+                _ if !args.verdicts => {}
                 Ok(0) => out.write_all(b"pass,0\n")?,
                 Ok(wait_ns) => writeln!(out, "pass,{}", numbers::format_ms(wait_ns))?,
                 Err(reason) => writeln!(out, "{reason},0")?,
             }
         }
-        Ok(())
+        anyhow::Ok(())
+    };
+    let mut play = |arrival: &Arrival<'_>| {
+        has_inbound |= arrival.call.inbound;
+        replay.enter(arrival)?;
+        write_verdicts(&mut replay)
     };
     match &args.calls {
         Some(path) => {
@@ -130,9 +125,9 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
         }
         None => args.generated.generate(&rules, &mut play)?,
     }
-    out.write_all(header.unwrap_or_default().as_bytes())?;
     replay.finish()?;
-    note_seat_queues(&rules);
+    write_verdicts(&mut replay)?;
+    out.write_all(header.unwrap_or_default().as_bytes())?;
     if !has_inbound {
         note_idle_system_rules(&rules);
     }

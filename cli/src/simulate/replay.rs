@@ -1,15 +1,15 @@
 //! Drives an engine through calls in the order of their times.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use resilience::rules::bounds::MAX_DURATION;
 use resilience::{
-    BreakerState, Call, Capacities, Change, Declined, Engine, Error, Guard, ManualClock, Options,
-    Outcome, PermitId, Readings, Reason, RuleSet,
+    Admission, Begun, BreakerState, Call, Capacities, Change, Declined, Engine, Error, Guard,
+    ManualClock, Options, Outcome, PermitId, Priority, Readings, Reason, RuleSet, SteppedQueue,
 };
 
 use super::server::{self, Server};
@@ -28,7 +28,7 @@ pub struct Arrival<'a> {
     pub fails: bool,
 }
 
-/// The wait of an admitted call in nanoseconds, or why it was refused.
+/// The wait of an admitted call for its seat and its turn, in nanoseconds, or why it was refused.
 pub type Verdict = Result<u64, Reason>;
 
 /// The machine that runs a simulation says nothing about the one that is simulated.
@@ -36,13 +36,24 @@ struct NoReadings;
 
 impl Readings for NoReadings {}
 
+/// What is kept of a call until its verdict.
+struct Entrant {
+    serial: u64,
+    row: usize,
+    /// Its resource's place in the timeline, if that is drawn.
+    track: Option<usize>,
+    priority: Priority,
+    arrival_ns: u64,
+    duration_ns: u64,
+    fails: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Work {
     arrival_ns: u64,
     duration_ns: u64,
     timeout_ns: u64,
     fails: bool,
-    /// Its resource's place in the timeline, if that is drawn.
     track: Option<usize>,
 }
 
@@ -75,6 +86,15 @@ fn check_end(end_ns: u64) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A refusal is a result of the simulation, and a fault ends it.
+fn reason_of<T>(answer: Result<T, Declined>) -> anyhow::Result<Result<T, Reason>> {
+    match answer {
+        Ok(value) => Ok(Ok(value)),
+        Err(Declined::Refused(refusal)) => Ok(Err(refusal.reason)),
+        Err(Declined::Fault(fault)) => Err(fault.into()),
+    }
+}
+
 pub struct Replay {
     pub engine: Engine,
     pub summary: Summary,
@@ -86,6 +106,10 @@ pub struct Replay {
     /// One for each row.
     servers: Vec<Server>,
     due: BinaryHeap<Reverse<Due>>,
+    /// Calls that wait for a bulkhead's seat.
+    waiting: SteppedQueue<Entrant>,
+    /// Those of the latest calls, in their order. One that is waiting has none yet.
+    verdicts: VecDeque<Option<Verdict>>,
     /// The midnight before the first call. Counting from it keeps the alignment of windows, and
     /// keeps epoch times far from the end of the engine's clock.
     zero_ns: Option<u64>,
@@ -102,8 +126,11 @@ impl Replay {
     ) -> Result<Self, Error> {
         let clock = ManualClock::new();
         let options = Options::new().rules(rules).capacities(capacities).seed(SEED);
+        let engine = options.clock(clock.clone()).readings(Arc::new(NoReadings)).open()?;
         Ok(Self {
-            engine: options.clock(clock.clone()).readings(Arc::new(NoReadings)).open()?,
+            waiting: SteppedQueue::new(&engine),
+            verdicts: VecDeque::new(),
+            engine,
             summary: Summary::default(),
             timeline,
             clock,
@@ -118,7 +145,7 @@ impl Replay {
     }
 
     /// Runs the exits that are due, and then the call.
-    pub fn enter(&mut self, arrival: &Arrival<'_>) -> anyhow::Result<Verdict> {
+    pub fn enter(&mut self, arrival: &Arrival<'_>) -> anyhow::Result<()> {
         let zero_ns = *self.zero_ns.get_or_insert(arrival.time_ns / DAY_NS * DAY_NS);
         let now_ns = arrival.time_ns - zero_ns;
         check_end(now_ns.saturating_add(arrival.duration_ns))?;
@@ -126,41 +153,61 @@ impl Replay {
         self.clock.set(Duration::from_nanos(now_ns));
         self.calls += 1;
         let row = self.summary.row_of(arrival.resource);
-        let admitted = match self.guard(row, arrival.resource)? {
-            Some(guard) => match guard.admit(&arrival.call) {
-                Ok(admission) => Ok(admission),
-                Err(Declined::Refused(refusal)) => Err(refusal.reason),
-                Err(Declined::Fault(fault)) => return Err(fault.into()),
-            },
-            None => Err(Reason::Capacity),
-        };
-        let verdict = admitted.map(|admission| admission.wait_ns);
-        self.summary.count_entry(row, now_ns, verdict);
+        let guard = self.guard(row, arrival.resource)?;
         let timeline = self.timeline.as_mut();
-        let track = timeline
-            .and_then(|timeline| timeline.count(&self.engine, arrival.resource, now_ns, verdict));
-        self.follow_breakers(now_ns);
-        if let Ok(admission) = admitted {
-            let work = Work {
-                arrival_ns: now_ns,
-                duration_ns: arrival.duration_ns,
-                timeout_ns: admission.timeout_ns,
-                fails: arrival.fails,
-                track,
-            };
-            let due = Due {
-                time_ns: now_ns + admission.wait_ns,
-                serial: self.calls,
-                step: Step::Start(work),
-                permit: admission.permit.0,
-                row,
-            };
-            match admission.wait_ns {
-                0 => self.start(due, work)?,
-                _ => self.due.push(Reverse(due)),
-            }
+        let entrant = Entrant {
+            serial: self.calls,
+            row,
+            track: timeline
+                .and_then(|timeline| timeline.track(&self.engine, arrival.resource, now_ns)),
+            priority: arrival.call.priority.unwrap_or_default(),
+            arrival_ns: now_ns,
+            duration_ns: arrival.duration_ns,
+            fails: arrival.fails,
+        };
+        self.verdicts.push_back(None);
+        let Some(guard) = guard else {
+            return self.settle(&entrant, Err(Reason::Capacity), now_ns);
+        };
+        match reason_of(guard.begin(&arrival.call))? {
+            Ok(Begun::Admitted(admission)) => self.settle(&entrant, Ok(admission), now_ns)?,
+            Ok(Begun::Queue) => self.waiting.join(&guard, &arrival.call, entrant),
+            Err(reason) => self.settle(&entrant, Err(reason), now_ns)?,
         }
-        Ok(verdict)
+        self.serve_waiting(now_ns)
+    }
+
+    /// The verdict of the first call whose verdict has not been taken, once it has one.
+    pub fn take_verdict(&mut self) -> Option<Verdict> {
+        let verdict = (*self.verdicts.front()?)?;
+        self.verdicts.pop_front();
+        Some(verdict)
+    }
+
+    /// Counts a call's verdict, and starts it if it is admitted.
+    fn settle(
+        &mut self,
+        entrant: &Entrant,
+        admitted: Result<Admission, Reason>,
+        now_ns: u64,
+    ) -> anyhow::Result<()> {
+        let &Entrant { serial, row, track, priority, arrival_ns, duration_ns, fails } = entrant;
+        let verdict = admitted.map(|admission| now_ns - arrival_ns + admission.wait_ns);
+        let position = self.verdicts.len() - 1 - (self.calls - serial) as usize;
+        self.verdicts[position] = Some(verdict);
+        self.summary.count_entry(row, priority, arrival_ns, verdict);
+        if let Some((timeline, track)) = self.timeline.as_mut().zip(track) {
+            timeline.count(track, arrival_ns, verdict);
+        }
+        let Ok(Admission { permit, wait_ns, timeout_ns, .. }) = admitted else { return Ok(()) };
+        let work = Work { arrival_ns, duration_ns, timeout_ns, fails, track };
+        let (time_ns, step) = (now_ns + wait_ns, Step::Start(work));
+        let due = Due { time_ns, serial, step, permit: permit.0, row };
+        match wait_ns {
+            0 => self.start(due, work)?,
+            _ => self.due.push(Reverse(due)),
+        }
+        Ok(())
     }
 
     /// Hands a call to its server, which settles how and when it will end.
@@ -187,13 +234,13 @@ impl Replay {
         Ok(())
     }
 
-    /// Lets every call in flight end.
+    /// Lets every call that is waiting or in flight end.
     pub fn finish(&mut self) -> anyhow::Result<()> {
         self.run_due(u64::MAX)
     }
 
     /// `None` if the engine has no room for the resource.
-    fn guard(&mut self, row: usize, resource: &str) -> Result<Option<&Guard>, Error> {
+    fn guard(&mut self, row: usize, resource: &str) -> Result<Option<Guard>, Error> {
         if row == self.guards.len() {
             self.guards.push(None);
             self.servers.push(Server::default());
@@ -206,29 +253,53 @@ impl Replay {
                 Err(error) => return Err(error),
             }
         }
-        Ok(slot.as_ref())
+        Ok(slot.clone())
     }
 
     fn run_due(&mut self, until_ns: u64) -> anyhow::Result<()> {
-        while let Some(&Reverse(due)) = self.due.peek().filter(|due| due.0.time_ns <= until_ns) {
-            self.due.pop();
-            self.clock.set(Duration::from_nanos(due.time_ns));
-            let guard = self.guards[due.row].as_ref().expect("an admitted call had a guard");
-            let permit = PermitId(due.permit);
-            let counted = match due.step {
-                Step::Start(work) => self.start(due, work).map(|()| Ok(None))?,
-                Step::TimeOut => guard.time_out(permit)?.map(|()| None),
-                Step::Succeed => guard.exit_owned(permit, Outcome::Success)?.map(Some),
-                Step::Fail => guard.exit_owned(permit, Outcome::Failure)?.map(Some),
-                Step::PushBack => guard
-                    .push_back(permit, None)?
-                    .and(guard.exit_owned(permit, Outcome::Failure)?)
-                    .map(Some),
+        loop {
+            let expiry_ns = self.waiting.next_expiry_ns().filter(|time_ns| *time_ns <= until_ns);
+            let next = self.due.peek().filter(|due| due.0.time_ns <= expiry_ns.unwrap_or(until_ns));
+            let now_ns = match (next, expiry_ns) {
+                (Some(&Reverse(due)), _) => {
+                    self.due.pop();
+                    self.run(due)?;
+                    due.time_ns
+                }
+                (None, Some(time_ns)) => {
+                    self.clock.set(Duration::from_nanos(time_ns));
+                    time_ns
+                }
+                (None, None) => return Ok(()),
             };
-            if let Some(outcome) = counted.map_err(|error| anyhow!("{error}"))? {
-                self.summary.count_exit(due.row, outcome);
-            }
-            self.follow_breakers(due.time_ns);
+            self.serve_waiting(now_ns)?;
+        }
+    }
+
+    fn serve_waiting(&mut self, now_ns: u64) -> anyhow::Result<()> {
+        for (entrant, answer) in self.waiting.step() {
+            self.settle(&entrant, reason_of(answer)?, now_ns)?;
+        }
+        self.follow_breakers(now_ns);
+        Ok(())
+    }
+
+    fn run(&mut self, due: Due) -> anyhow::Result<()> {
+        self.clock.set(Duration::from_nanos(due.time_ns));
+        let guard = self.guards[due.row].as_ref().expect("an admitted call had a guard");
+        let permit = PermitId(due.permit);
+        let counted = match due.step {
+            Step::Start(work) => self.start(due, work).map(|()| Ok(None))?,
+            Step::TimeOut => guard.time_out(permit)?.map(|()| None),
+            Step::Succeed => guard.exit_owned(permit, Outcome::Success)?.map(Some),
+            Step::Fail => guard.exit_owned(permit, Outcome::Failure)?.map(Some),
+            Step::PushBack => guard
+                .push_back(permit, None)?
+                .and(guard.exit_owned(permit, Outcome::Failure)?)
+                .map(Some),
+        };
+        if let Some(outcome) = counted.map_err(|error| anyhow!("{error}"))? {
+            self.summary.count_exit(due.row, outcome);
         }
         Ok(())
     }

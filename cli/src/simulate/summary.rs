@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use resilience::primitives::histogram::{BINS, bin_of, quantile_ns};
-use resilience::{Outcome, Reason, Stats};
+use resilience::{Outcome, Priority, Reason, Stats};
 
 use super::replay::Verdict;
 use super::server::Answer;
@@ -17,13 +17,20 @@ use crate::text::printable;
 /// Later resources share one more row, so that memory stays bounded.
 const MAX_ROWS: usize = 50_000;
 
+/// The calls of one priority.
+#[derive(Default)]
+struct Level {
+    admitted: u64,
+    refused: u64,
+    longest_wait_ns: u64,
+}
+
 #[derive(Default)]
 struct Row {
-    admitted: u64,
+    levels: [Level; Priority::ALL.len()],
     refused: [u64; Reason::ALL.len()],
     failed: u64,
     timed_out: u64,
-    longest_wait_ns: u64,
     openings: u64,
     good: u64,
     late: u64,
@@ -57,15 +64,26 @@ impl Summary {
         self.positions.keys().map(|name| &**name)
     }
 
-    pub fn count_entry(&mut self, row: usize, now_ns: u64, verdict: Verdict) {
-        self.span_ns.get_or_insert((now_ns, now_ns)).1 = now_ns;
+    pub fn count_entry(
+        &mut self,
+        row: usize,
+        priority: Priority,
+        arrival_ns: u64,
+        verdict: Verdict,
+    ) {
+        let (_, last_ns) = self.span_ns.get_or_insert((arrival_ns, arrival_ns));
+        *last_ns = arrival_ns.max(*last_ns);
         let row = &mut self.rows[row];
+        let level = &mut row.levels[priority as usize];
         match verdict {
             Ok(wait_ns) => {
-                row.admitted += 1;
-                row.longest_wait_ns = row.longest_wait_ns.max(wait_ns);
+                level.admitted += 1;
+                level.longest_wait_ns = level.longest_wait_ns.max(wait_ns);
             }
-            Err(reason) => row.refused[reason as usize] += 1,
+            Err(reason) => {
+                level.refused += 1;
+                row.refused[reason as usize] += 1;
+            }
         }
     }
 
@@ -94,10 +112,12 @@ impl Summary {
         named.extend(self.rows.get(MAX_ROWS).map(|row| ("(all others)", row)));
         let rows = named.iter().map(|&(name, row)| {
             let refused: u64 = row.refused.iter().sum();
-            let calls = row.admitted + refused;
-            let counts = [calls, row.admitted, refused, row.failed, row.timed_out, row.openings];
+            let admitted: u64 = row.levels.iter().map(|level| level.admitted).sum();
+            let longest_wait_ns = row.levels.iter().map(|level| level.longest_wait_ns).max();
+            let counts =
+                [admitted + refused, admitted, refused, row.failed, row.timed_out, row.openings];
             [name.to_owned()].into_iter().chain(counts.map(|count| count.to_string())).chain([
-                duration_cell(Duration::from_nanos(row.longest_wait_ns)),
+                duration_cell(Duration::from_nanos(longest_wait_ns.unwrap_or_default())),
                 refusals_cell(|reason| row.refused[reason as usize]),
             ])
         });
@@ -113,6 +133,7 @@ impl Summary {
             ("REFUSED BY", Left),
         ];
         Table::new(columns, rows).write(out)?;
+        write_levels(&named, out)?;
         if self.rows.iter().any(|row| !row.latencies.is_empty()) {
             writeln!(out)?;
             self.write_answers(&named, out)?;
@@ -145,4 +166,33 @@ impl Summary {
         ];
         Table::new(columns, rows).write(out)
     }
+}
+
+/// A table of the resources that were called with several priorities, if there are any.
+fn write_levels(named: &[(&str, &Row)], out: &mut impl Write) -> io::Result<()> {
+    let mut rows = Vec::new();
+    for &(name, row) in named {
+        let levels = Priority::ALL.into_iter().zip(&row.levels);
+        let called =
+            Vec::from_iter(levels.filter(|(_, level)| level.admitted + level.refused != 0));
+        if called.len() > 1 {
+            rows.extend(called.into_iter().map(|(priority, level)| {
+                let [admitted, refused] = [level.admitted, level.refused].map(|n| n.to_string());
+                let wait = duration_cell(Duration::from_nanos(level.longest_wait_ns));
+                [name.to_owned(), priority.to_string(), admitted, refused, wait]
+            }));
+        }
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let columns = &[
+        ("RESOURCE", Left),
+        ("PRIORITY", Left),
+        ("ADMITTED", Right),
+        ("REFUSED", Right),
+        ("MAX-WAIT", Right),
+    ];
+    writeln!(out)?;
+    Table::new(columns, rows).write(out)
 }

@@ -97,14 +97,8 @@ impl Timeline {
         (elapsed_ns / self.cell_ns) as usize
     }
 
-    /// Returns the resource's track, if it has one.
-    pub fn count(
-        &mut self,
-        engine: &Engine,
-        resource: &str,
-        now_ns: u64,
-        verdict: Verdict,
-    ) -> Option<usize> {
+    /// Follows time up to a call's arrival, and returns its resource's track, if that has one.
+    pub fn track(&mut self, engine: &Engine, resource: &str, now_ns: u64) -> Option<usize> {
         let at = self.cell_at(now_ns);
         self.cells_used = at + 1;
         let position = self.tracks.iter().position(|track| track.resource == resource);
@@ -120,12 +114,17 @@ impl Timeline {
             }
         };
         let track = &mut self.tracks[position];
-        track.cells[at].calls[verdict.map_or_else(|reason| 1 + reason as usize, |_| 0)] += 1;
         if track.guard.is_none() {
             track.guard = engine.guard(resource).ok();
             track.read_breaker(at);
         }
         Some(position)
+    }
+
+    pub fn count(&mut self, track: usize, arrival_ns: u64, verdict: Verdict) {
+        let at = self.cell_at(arrival_ns);
+        let kind = verdict.map_or_else(|reason| 1 + reason as usize, |_| 0);
+        self.tracks[track].cells[at].calls[kind] += 1;
     }
 
     pub fn count_answer(&mut self, track: usize, arrival_ns: u64, answer: Answer) {

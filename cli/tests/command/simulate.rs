@@ -117,6 +117,46 @@ fn a_throttle_hears_of_a_full_queue_and_low_priorities_go_first() {
 }
 
 #[test]
+fn calls_wait_for_a_seat_by_priority_until_their_time_runs_out() {
+    let rules = "[[bulkhead]]\nresource = 'a'\nmax = 1\nmax_wait = '250ms'";
+    let calls = "time_ms,resource,duration_ms,priority\n\
+                 0,a,100,\n10,a,100,low\n20,a,100,\n30,a,100,high\n40,b,0,\n300,a,0,";
+    assert_eq!(verdicts(rules, calls), "pass bulkhead pass,180 pass,70 pass pass");
+    let summary = simulate(rules, calls, "--deadline 200ms");
+    assert_has(&summary, "\na 5 4 1 0 0 0 180ms bulkhead 1\n");
+    assert_has(&summary, "\na high 1 0 70ms\na normal 3 0 180ms\na low 0 1 0\n");
+    assert_has(&summary, "\na 3 1 10.0 ");
+}
+
+#[test]
+fn a_full_seat_queue_drops_its_lowest_call_and_each_key_has_its_own() {
+    let rules = "[[bulkhead]]\nresource = 'a'\nmax = 1\nqueue = 1\nper = 'key'";
+    let calls = "time_ms,resource,duration_ms,priority,key\n\
+                 0,a,50,,x\n0,a,50,,y\n1,a,50,,x\n2,a,50,,x\n3,a,50,high,x\n4,a,50,,y";
+    assert_eq!(verdicts(rules, calls), "pass pass bulkhead bulkhead pass,47 pass,46");
+}
+
+#[test]
+fn a_seat_queue_that_stands_serves_the_newest_call_first() {
+    let rules = "[[bulkhead]]\nresource = 'a'\nmax = 1\nmax_wait = '100ms'";
+    let calls = "time_ms,resource,duration_ms\n0,a,120\n0,a,9\n90,a,9\n110,a,9\n117,a,9\n118,a,9";
+    assert_eq!(verdicts(rules, calls), "pass bulkhead pass,39 bulkhead bulkhead pass,2");
+}
+
+#[test]
+fn a_generated_load_can_mix_priorities() {
+    let folder = Folder::new();
+    folder.write("rules.toml", "[[bulkhead]]\nresource = 'a'\nmax = 4\nmax_wait = '50ms'");
+    let command = "simulate --rules rules.toml --load steady --duration 10s --rate 400/s \
+                   --workers 2 --priorities high,low,low,low";
+    let summary = folder.ok(command);
+    assert_has(&summary, "\na high 1000 0 ");
+    assert_eq!(folder.ok(command), summary);
+    let mistaken = folder.run(&command.replace("high", "top"));
+    assert_has(&String::from_utf8(mistaken.stderr).unwrap(), "write critical, high");
+}
+
+#[test]
 fn names_stay_text_in_the_summary_and_the_plot() {
     let folder = Folder::new();
     folder.write("rules.toml", "[]");

@@ -1,14 +1,18 @@
 //! Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`.
 
+mod lines;
 mod numbered;
 mod room;
+mod stepped;
 mod turn;
 mod waiter;
 
 use std::time::Duration;
 
+pub(crate) use lines::MANUAL_CLOCK_POLL;
 pub use numbered::{Notifier, WaiterId};
-pub(crate) use room::MANUAL_CLOCK_POLL;
+use room::Room;
+pub use stepped::SteppedQueue;
 pub(crate) use turn::Turn;
 use turn::{Stance, Tried};
 pub use waiter::Waiter;
@@ -86,7 +90,7 @@ impl Guard {
     /// Puts a call in line. It waits no longer than its bulkhead, its own
     /// [`max_wait`](Call::max_wait) and `remaining` allow, and is then refused.
     pub fn join_queue(&self, call: &Call<'_>, remaining: Option<Duration>) -> Waiter {
-        Waiter::join(self, call, remaining.map_or(u64::MAX, as_ns))
+        Waiter::join(Room::of(self.engine()), self, call, remaining.map_or(u64::MAX, as_ns))
     }
 
     /// [`enter_waiting`](Self::enter_waiting) with a plain answer.

@@ -1,98 +1,32 @@
-//! One process's waiting calls in one engine, and the thread that asks for their seats.
+//! Where one process's calls wait in one engine, and the thread that asks for their seats.
 //!
 //! The thread lives only while calls wait. It sleeps until a seat is given back or a wait ends, so
 //! a waiting call needs neither a thread nor a timer of its own.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
 use resilience_core::engine::Platform;
-use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
+use resilience_core::waiters::Rank;
 
-use super::bounded;
+use super::lines::{Answer, Lines, NoPlace, Placed, Waiting};
 use super::turn::{Stance, Tried};
-use super::waiter::Reply;
-use crate::call::owned::OwnedCall;
 use crate::call::per_process::{PerProcess, lock};
-use crate::clock::{Clock, as_ns};
-use crate::instance::Process;
+use crate::clock::as_ns;
 use crate::os::wake;
-use crate::{Admission, Counter, Declined, Engine, Guard, Priority, Refusal};
+use crate::{Declined, Engine};
 
-/// How often the thread looks unasked, for what wakes nobody: a reload, a close, a killed holder.
-const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-/// A group is passed over if its thread has not looked for this long.
-const GROUP_LIFE: Duration = Duration::from_millis(500);
-/// A manual clock wakes nobody when it moves.
-pub(crate) const MANUAL_CLOCK_POLL: Duration = Duration::from_millis(1);
 /// A wait on a manual clock leaves another thread at least this long to move it or to free a seat.
 const MANUAL_CLOCK_GRACE: Duration = Duration::from_secs(2);
 /// Processes that race for a queue's last place can all find it overfull, and all step back.
 const JOIN_TRIES: usize = 4;
 
-/// A call that waits.
-pub(super) struct Waiting {
-    pub(super) guard: Guard,
-    /// With its priority stated, since another thread makes it.
-    pub(super) call: OwnedCall,
-    pub(super) reply: Arc<Reply>,
-    /// When the caller's own time for waiting ends, for a seat and for a paced turn together.
-    pub(super) deadline_ns: u64,
-}
-
-impl Waiting {
-    fn try_turn(&self, stance: Stance) -> Tried {
-        let remaining_ns = self.deadline_ns.saturating_sub(self.guard.engine().now_ns());
-        let call = bounded(&self.call.as_call(), Some(Duration::from_nanos(remaining_ns)));
-        self.guard.try_turn(&call, stance)
-    }
-
-    /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.
-    fn turn_away(&self) -> Result<Admission, Declined> {
-        match self.try_turn(Stance::Leaving) {
-            Tried::Answered(answer) => answer,
-            Tried::MustWait(_) => self.refuse_for_capacity(),
-        }
-    }
-
-    fn refuse_for_capacity(&self) -> Result<Admission, Declined> {
-        self.guard.count(Counter::RefusedCapacity);
-        Err(Declined::Refused(Refusal::capacity()))
-    }
-}
-
-struct Placed {
-    waiting: Waiting,
-    line: LineId,
-    until_ns: u64,
-    /// On a manual clock, the real time at which the wait moves the clock itself.
-    real_until_ns: u64,
-}
-
-/// This process's part of one line.
-struct OwnGroup {
-    place: Place,
-    ranks: BTreeSet<Rank>,
-    levels: [Level; Priority::ALL.len()],
-}
-
-#[derive(Default)]
-struct State {
-    calls: BTreeMap<Rank, Placed>,
-    expiries: BTreeSet<(u64, Rank)>,
-    groups: HashMap<LineId, OwnGroup>,
-    has_thread: bool,
-    /// Woken, or dropped, once the lock is released: either runs the caller's code.
-    to_wake: Vec<Waker>,
-}
-
 pub(super) struct Room {
     engine: Engine,
-    state: Mutex<State>,
+    lines: Mutex<Lines>,
 }
 
 impl Room {
@@ -101,11 +35,30 @@ impl Room {
         static ROOMS: PerProcess<Mutex<BTreeMap<usize, Weak<Room>>>> = PerProcess::new();
         let (mut rooms, address) = (lock(ROOMS.get()), Arc::as_ptr(&engine.0).addr());
         rooms.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let room = Arc::new(Self { engine: engine.clone(), state: Mutex::default() });
+            let room = Arc::new(Self { engine: engine.clone(), lines: Mutex::default() });
             rooms.retain(|_, room| room.strong_count() != 0);
             rooms.insert(address, Arc::downgrade(&room));
             room
         })
+    }
+
+    pub(super) fn stepped(engine: &Engine) -> Arc<Self> {
+        let lines = Mutex::new(Lines::stepped());
+        Arc::new(Self { engine: engine.clone(), lines })
+    }
+
+    /// Does once what the thread would.
+    pub(super) fn step(&self) {
+        let mut lines = lock(&self.lines);
+        match self.engine.0.process() {
+            Ok(process) => lines.serve(&process),
+            Err(fault) => lines.answer_all(Declined::Fault(fault)),
+        }
+        lines.to_wake.drain(..).for_each(Waker::wake);
+    }
+
+    pub(super) fn next_expiry_ns(&self) -> Option<u64> {
+        lock(&self.lines).next_expiry_ns()
     }
 
     /// Gives a call a place and returns its rank, or answers it at once.
@@ -118,14 +71,14 @@ impl Room {
         let instance = &self.engine.0;
         let process = instance.process().map_err(|fault| Err(Declined::Fault(fault)))?;
         let priority = waiting.call.priority.unwrap_or_default();
-        let mut state = lock(&self.state);
-        if !state.has_thread {
+        let mut lines = lock(&self.lines);
+        if !lines.has_thread && !lines.is_stepped {
             // Never a place under this process's number: another of its threads may be freeing it.
             process.waiters().reclaim_all(process.owner(), |owner| process.is_gone(owner));
             let (thread, room) = (std::thread::Builder::new(), self.clone());
             let started = thread.name("resilience-wait".to_owned()).spawn(move || room.serve());
             started.map_err(|_| waiting.refuse_for_capacity())?;
-            state.has_thread = true;
+            lines.has_thread = true;
         }
         for _ in 0..JOIN_TRIES {
             let line = match waiting.try_turn(Stance::Newcomer) {
@@ -141,9 +94,9 @@ impl Room {
             let real_wait_ns = (until_ns - now_ns).max(as_ns(MANUAL_CLOCK_GRACE));
             let real_until_ns = instance.clock.real_ns().saturating_add(real_wait_ns);
             let placed = Placed { waiting, line: line.id, until_ns, real_until_ns };
-            waiting = match state.insert(&process, line, terms.rank, placed) {
+            waiting = match lines.insert(&process, line, terms.rank, placed) {
                 Ok(()) => {
-                    drop(state);
+                    drop(lines);
                     // The thread tries once more, in case a seat came free before the call showed.
                     process.ring(process.owner());
                     return Ok(terms.rank);
@@ -157,11 +110,11 @@ impl Room {
 
     /// Takes a call out of its line. It has then been answered already, or never will be.
     pub(super) fn leave(&self, rank: Rank) {
-        let mut state = lock(&self.state);
+        let mut lines = lock(&self.lines);
         if let Ok(process) = self.engine.0.process()
-            && let Some(placed) = state.remove(&process, rank)
+            && let Some(placed) = lines.remove(&process, rank)
         {
-            drop(state);
+            drop(lines);
             // It may have been called to a seat that is now the next one's.
             process.wake_first(placed.line);
         }
@@ -170,219 +123,31 @@ impl Room {
     fn serve(&self) {
         let (instance, mut was_idle) = (&self.engine.0, false);
         loop {
-            let mut state = lock(&self.state);
+            let mut lines = lock(&self.lines);
             let sleep = match instance.process() {
-                Ok(process) if !(was_idle && state.calls.is_empty()) => {
+                Ok(process) if !(was_idle && lines.next_expiry_ns().is_none()) => {
                     let bell = instance.tables().waiters.bell(process.owner());
                     // Acquire pairs with the Release in `ring`.
                     let seen = bell.map(|bell| (bell, bell.load(Acquire)));
-                    was_idle = state.calls.is_empty();
-                    state.serve(&process);
-                    seen.map(|seen| (seen, state.longest_sleep(&instance.clock)))
+                    was_idle = lines.next_expiry_ns().is_none();
+                    lines.serve(&process);
+                    seen.map(|seen| (seen, lines.longest_sleep(&instance.clock)))
                 }
                 Ok(_) => None,
                 Err(fault) => {
-                    state.answer_all(Declined::Fault(fault));
+                    lines.answer_all(Declined::Fault(fault));
                     None
                 }
             };
-            state.has_thread = sleep.is_some();
-            let to_wake = std::mem::take(&mut state.to_wake);
-            drop(state);
+            lines.has_thread = sleep.is_some();
+            let to_wake = std::mem::take(&mut lines.to_wake);
+            drop(lines);
             for waker in to_wake {
                 // Every other call would wait for ever if this thread ended here.
                 _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
             }
             let Some(((bell, seen), longest)) = sleep else { return };
             wake::sleep_on(bell, seen, longest);
-        }
-    }
-}
-
-type Answer = Result<Admission, Declined>;
-
-enum NoPlace {
-    QueueIsFull(Waiting),
-    TableIsFull(Waiting),
-}
-
-impl OwnGroup {
-    fn publish(&self, process: &Process<'_>) {
-        if let Some((&first, &last)) = self.ranks.first().zip(self.ranks.last()) {
-            let expires_ns = process.instance.clock.real_ns().saturating_add(as_ns(GROUP_LIFE));
-            process.waiters().publish(
-                self.place,
-                &Group { first, last, is_asking: false, levels: self.levels, expires_ns },
-            );
-        }
-    }
-}
-
-impl State {
-    fn insert(
-        &mut self,
-        process: &Process<'_>,
-        line: Line,
-        rank: Rank,
-        placed: Placed,
-    ) -> Result<(), NoPlace> {
-        let group = match self.groups.entry(line.id) {
-            Entry::Occupied(group) => group.into_mut(),
-            Entry::Vacant(vacancy) => {
-                let Some(place) = process.waiters().open(&line, process.owner()) else {
-                    return Err(NoPlace::TableIsFull(placed.waiting));
-                };
-                let (ranks, levels) = Default::default();
-                vacancy.insert(OwnGroup { place, ranks, levels })
-            }
-        };
-        let (view, priority) = (process.line(line.id), rank.priority());
-        let level = &mut group.levels[priority as usize];
-        if level.count == 0 {
-            level.since_ns =
-                view.since_ns(priority).unwrap_or_else(|| process.instance.clock.now_ns());
-        }
-        level.count += 1;
-        group.ranks.insert(rank);
-        group.publish(process);
-        // Counted after it shows, so that no two processes both take the last place.
-        if view.count_down_to(priority) > line.room {
-            self.withdraw(process, line.id, rank);
-            return Err(NoPlace::QueueIsFull(placed.waiting));
-        }
-        self.expiries.insert((placed.until_ns, rank));
-        self.calls.insert(rank, placed);
-        Ok(())
-    }
-
-    fn withdraw(&mut self, process: &Process<'_>, id: LineId, rank: Rank) {
-        let Some(group) = self.groups.get_mut(&id) else { return };
-        group.ranks.remove(&rank);
-        group.levels[rank.priority() as usize].count -= 1;
-        group.publish(process);
-        if group.ranks.is_empty() {
-            process.waiters().close(group.place);
-            self.groups.remove(&id);
-        }
-    }
-
-    fn remove(&mut self, process: &Process<'_>, rank: Rank) -> Option<Placed> {
-        let placed = self.calls.remove(&rank)?;
-        self.expiries.remove(&(placed.until_ns, rank));
-        self.withdraw(process, placed.line, rank);
-        Some(placed)
-    }
-
-    fn answer(&mut self, waiting: &Waiting, answer: Answer) {
-        self.to_wake.extend(waiting.reply.answer(&waiting.guard, answer));
-    }
-
-    fn answer_all(&mut self, declined: Declined) {
-        (self.expiries, self.groups) = Default::default();
-        for placed in std::mem::take(&mut self.calls).into_values() {
-            self.answer(&placed.waiting, Err(declined));
-        }
-    }
-
-    fn turn_away(&mut self, process: &Process<'_>, rank: Rank) {
-        if let Some(Placed { waiting, line, .. }) = self.remove(process, rank) {
-            self.answer(&waiting, waiting.turn_away());
-            Self::pass_on(process, line);
-        }
-    }
-
-    /// Tells another process that its call has become the first.
-    fn pass_on(process: &Process<'_>, id: LineId) {
-        if process.line(id).first_owner().is_some_and(|owner| owner != process.owner()) {
-            process.wake_first(id);
-        }
-    }
-
-    fn serve(&mut self, process: &Process<'_>) {
-        let clock = &process.instance.clock;
-        if clock.is_manual() {
-            let overdue = self.calls.values().filter(|call| call.real_until_ns <= clock.real_ns());
-            if let Some(until_ns) = overdue.map(|call| call.until_ns).min() {
-                clock.sleep(Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())));
-            }
-        }
-        while let Some(&(until_ns, rank)) = self.expiries.first()
-            && until_ns <= clock.now_ns()
-        {
-            self.turn_away(process, rank);
-        }
-        for id in self.groups.keys().copied().collect::<Vec<_>>() {
-            self.serve_line(process, id);
-        }
-    }
-
-    fn serve_line(&mut self, process: &Process<'_>, id: LineId) {
-        let mut has_moved = false;
-        while let Some(group) = self.groups.get(&id)
-            && let Some(&rank) = group.ranks.first()
-            && let Some(placed) = self.calls.get(&rank)
-        {
-            // Counted before the room is read too, since a call that joins later has room of its own.
-            let length = process.line(id).count_down_to(Priority::Low);
-            let tried = placed.waiting.try_turn(Stance::InLine(id, rank, group.place));
-            if let Tried::MustWait(line) = tried
-                && line.id == id
-            {
-                group.publish(process);
-                if length > line.room {
-                    self.shed_overflow(process, line);
-                }
-                break;
-            }
-            let Some(placed) = self.remove(process, rank) else { break };
-            has_moved = true;
-            match tried {
-                Tried::Answered(answer) => self.answer(&placed.waiting, answer),
-                Tried::MustWait(line) => self.move_to(process, line, rank, placed),
-            }
-        }
-        if has_moved {
-            Self::pass_on(process, id);
-        }
-    }
-
-    /// A call that meets a second full bulkhead waits there, with the rank that it has.
-    fn move_to(&mut self, process: &Process<'_>, line: Line, rank: Rank, placed: Placed) {
-        let until_ns = process.instance.clock.now_ns().saturating_add(line.max_wait_ns);
-        let placed = Placed { line: line.id, until_ns: until_ns.min(placed.until_ns), ..placed };
-        match self.insert(process, line, rank, placed) {
-            Ok(()) => _ = process.ring(process.owner()),
-            Err(NoPlace::QueueIsFull(waiting)) => self.answer(&waiting, waiting.turn_away()),
-            Err(NoPlace::TableIsFull(waiting)) => {
-                self.answer(&waiting, waiting.refuse_for_capacity());
-            }
-        }
-    }
-
-    /// Turns the last calls away while the line is over its room, as it is after calls of a higher
-    /// priority have joined it when it was full.
-    fn shed_overflow(&mut self, process: &Process<'_>, line: Line) {
-        let view = process.line(line.id);
-        while view.count_down_to(Priority::Low) > line.room
-            && let Some(owner) = view.last_owner()
-        {
-            match self.groups.get(&line.id).and_then(|group| group.ranks.last()) {
-                Some(&last) if owner == process.owner() => self.turn_away(process, last),
-                _ => {
-                    process.ring(owner);
-                    return;
-                }
-            }
-        }
-    }
-
-    fn longest_sleep(&self, clock: &Clock) -> Duration {
-        match self.expiries.first() {
-            None => LONGEST_SLEEP,
-            Some(_) if clock.is_manual() => MANUAL_CLOCK_POLL,
-            Some((until_ns, _)) => {
-                Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())).min(LONGEST_SLEEP)
-            }
         }
     }
 }

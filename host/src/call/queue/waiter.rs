@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use resilience_core::waiters::Rank;
 
-use super::room::{Room, Waiting};
+use super::lines::Waiting;
+use super::room::Room;
 use crate::call::owned::OwnedCall;
 use crate::call::per_process::lock;
 use crate::os::fork_depth;
@@ -59,8 +60,8 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    pub(super) fn join(guard: &Guard, call: &Call<'_>, remaining_ns: u64) -> Self {
-        let (room, reply) = (Room::of(guard.engine()), Arc::<Reply>::default());
+    pub(super) fn join(room: Arc<Room>, guard: &Guard, call: &Call<'_>, remaining_ns: u64) -> Self {
+        let reply = Arc::<Reply>::default();
         let priority = call.priority.unwrap_or_else(current_priority);
         let rank = room.join(Waiting {
             guard: guard.clone(),

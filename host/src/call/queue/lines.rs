@@ -1,0 +1,282 @@
+//! The calls that wait in one process: their order, their expiry, and whose turn it is.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use resilience_core::engine::Platform;
+use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
+
+use super::bounded;
+use super::turn::{Stance, Tried};
+use super::waiter::Reply;
+use crate::call::owned::OwnedCall;
+use crate::clock::{Clock, as_ns};
+use crate::instance::Process;
+use crate::{Admission, Counter, Declined, Guard, Priority, Refusal};
+
+/// How often the thread looks unasked, for what wakes nobody: a reload, a close, a killed holder.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// A group is passed over if its thread has not looked for this long.
+const GROUP_LIFE: Duration = Duration::from_millis(500);
+/// A manual clock wakes nobody when it moves.
+pub(crate) const MANUAL_CLOCK_POLL: Duration = Duration::from_millis(1);
+
+/// A call that waits.
+pub(super) struct Waiting {
+    pub(super) guard: Guard,
+    /// With its priority stated, since another thread makes it.
+    pub(super) call: OwnedCall,
+    pub(super) reply: Arc<Reply>,
+    /// When the caller's own time for waiting ends, for a seat and for a paced turn together.
+    pub(super) deadline_ns: u64,
+}
+
+impl Waiting {
+    pub(super) fn try_turn(&self, stance: Stance) -> Tried {
+        let remaining_ns = self.deadline_ns.saturating_sub(self.guard.engine().now_ns());
+        let call = bounded(&self.call.as_call(), Some(Duration::from_nanos(remaining_ns)));
+        self.guard.try_turn(&call, stance)
+    }
+
+    /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.
+    pub(super) fn turn_away(&self) -> Result<Admission, Declined> {
+        match self.try_turn(Stance::Leaving) {
+            Tried::Answered(answer) => answer,
+            Tried::MustWait(_) => self.refuse_for_capacity(),
+        }
+    }
+
+    pub(super) fn refuse_for_capacity(&self) -> Result<Admission, Declined> {
+        self.guard.count(Counter::RefusedCapacity);
+        Err(Declined::Refused(Refusal::capacity()))
+    }
+}
+
+pub(super) struct Placed {
+    pub(super) waiting: Waiting,
+    pub(super) line: LineId,
+    pub(super) until_ns: u64,
+    /// On a manual clock, the real time at which the wait moves the clock itself.
+    pub(super) real_until_ns: u64,
+}
+
+/// This process's part of one line.
+struct OwnGroup {
+    place: Place,
+    ranks: BTreeSet<Rank>,
+    levels: [Level; Priority::ALL.len()],
+    life_ns: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Lines {
+    calls: BTreeMap<Rank, Placed>,
+    expiries: BTreeSet<(u64, Rank)>,
+    groups: HashMap<LineId, OwnGroup>,
+    pub(super) has_thread: bool,
+    /// Whether a simulation serves the calls, in place of a thread.
+    pub(super) is_stepped: bool,
+    /// Woken, or dropped, once the lock is released: either runs the caller's code.
+    pub(super) to_wake: Vec<Waker>,
+}
+
+pub(super) type Answer = Result<Admission, Declined>;
+
+pub(super) enum NoPlace {
+    QueueIsFull(Waiting),
+    TableIsFull(Waiting),
+}
+
+impl OwnGroup {
+    fn publish(&self, process: &Process<'_>) {
+        if let Some((&first, &last)) = self.ranks.first().zip(self.ranks.last()) {
+            let expires_ns = process.instance.clock.real_ns().saturating_add(self.life_ns);
+            process.waiters().publish(
+                self.place,
+                &Group { first, last, is_asking: false, levels: self.levels, expires_ns },
+            );
+        }
+    }
+}
+
+impl Lines {
+    pub(super) fn stepped() -> Self {
+        Self { is_stepped: true, ..Self::default() }
+    }
+
+    /// `None` if no call waits.
+    pub(super) fn next_expiry_ns(&self) -> Option<u64> {
+        self.expiries.first().map(|(until_ns, _)| *until_ns)
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        process: &Process<'_>,
+        line: Line,
+        rank: Rank,
+        placed: Placed,
+    ) -> Result<(), NoPlace> {
+        let group = match self.groups.entry(line.id) {
+            Entry::Occupied(group) => group.into_mut(),
+            Entry::Vacant(vacancy) => {
+                let Some(place) = process.waiters().open(&line, process.owner()) else {
+                    return Err(NoPlace::TableIsFull(placed.waiting));
+                };
+                let (ranks, levels) = Default::default();
+                let life_ns = if self.is_stepped { u64::MAX } else { as_ns(GROUP_LIFE) };
+                vacancy.insert(OwnGroup { place, ranks, levels, life_ns })
+            }
+        };
+        let (view, priority) = (process.line(line.id), rank.priority());
+        let level = &mut group.levels[priority as usize];
+        if level.count == 0 {
+            level.since_ns =
+                view.since_ns(priority).unwrap_or_else(|| process.instance.clock.now_ns());
+        }
+        level.count += 1;
+        group.ranks.insert(rank);
+        group.publish(process);
+        // Counted after it shows, so that no two processes both take the last place.
+        if view.count_down_to(priority) > line.room {
+            self.withdraw(process, line.id, rank);
+            return Err(NoPlace::QueueIsFull(placed.waiting));
+        }
+        self.expiries.insert((placed.until_ns, rank));
+        self.calls.insert(rank, placed);
+        Ok(())
+    }
+
+    fn withdraw(&mut self, process: &Process<'_>, id: LineId, rank: Rank) {
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        group.ranks.remove(&rank);
+        group.levels[rank.priority() as usize].count -= 1;
+        group.publish(process);
+        if group.ranks.is_empty() {
+            process.waiters().close(group.place);
+            self.groups.remove(&id);
+        }
+    }
+
+    pub(super) fn remove(&mut self, process: &Process<'_>, rank: Rank) -> Option<Placed> {
+        let placed = self.calls.remove(&rank)?;
+        self.expiries.remove(&(placed.until_ns, rank));
+        self.withdraw(process, placed.line, rank);
+        Some(placed)
+    }
+
+    fn answer(&mut self, waiting: &Waiting, answer: Answer) {
+        self.to_wake.extend(waiting.reply.answer(&waiting.guard, answer));
+    }
+
+    pub(super) fn answer_all(&mut self, declined: Declined) {
+        (self.expiries, self.groups) = Default::default();
+        for placed in std::mem::take(&mut self.calls).into_values() {
+            self.answer(&placed.waiting, Err(declined));
+        }
+    }
+
+    fn turn_away(&mut self, process: &Process<'_>, rank: Rank) {
+        if let Some(Placed { waiting, line, .. }) = self.remove(process, rank) {
+            self.answer(&waiting, waiting.turn_away());
+            Self::pass_on(process, line);
+        }
+    }
+
+    /// Tells another process that its call has become the first.
+    fn pass_on(process: &Process<'_>, id: LineId) {
+        if process.line(id).first_owner().is_some_and(|owner| owner != process.owner()) {
+            process.wake_first(id);
+        }
+    }
+
+    pub(super) fn serve(&mut self, process: &Process<'_>) {
+        let clock = &process.instance.clock;
+        if clock.is_manual() && !self.is_stepped {
+            let overdue = self.calls.values().filter(|call| call.real_until_ns <= clock.real_ns());
+            if let Some(until_ns) = overdue.map(|call| call.until_ns).min() {
+                clock.sleep(Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())));
+            }
+        }
+        while let Some(&(until_ns, rank)) = self.expiries.first()
+            && until_ns <= clock.now_ns()
+        {
+            self.turn_away(process, rank);
+        }
+        for id in self.groups.keys().copied().collect::<Vec<_>>() {
+            self.serve_line(process, id);
+        }
+    }
+
+    fn serve_line(&mut self, process: &Process<'_>, id: LineId) {
+        let mut has_moved = false;
+        while let Some(group) = self.groups.get(&id)
+            && let Some(&rank) = group.ranks.first()
+            && let Some(placed) = self.calls.get(&rank)
+        {
+            // Counted before the room is read too, since a call that joins later has room of its own.
+            let length = process.line(id).count_down_to(Priority::Low);
+            let tried = placed.waiting.try_turn(Stance::InLine(id, rank, group.place));
+            if let Tried::MustWait(line) = tried
+                && line.id == id
+            {
+                group.publish(process);
+                if length > line.room {
+                    self.shed_overflow(process, line);
+                }
+                break;
+            }
+            let Some(placed) = self.remove(process, rank) else { break };
+            has_moved = true;
+            match tried {
+                Tried::Answered(answer) => self.answer(&placed.waiting, answer),
+                Tried::MustWait(line) => self.move_to(process, line, rank, placed),
+            }
+        }
+        if has_moved {
+            Self::pass_on(process, id);
+        }
+    }
+
+    /// A call that meets a second full bulkhead waits there, with the rank that it has.
+    fn move_to(&mut self, process: &Process<'_>, line: Line, rank: Rank, placed: Placed) {
+        let until_ns = process.instance.clock.now_ns().saturating_add(line.max_wait_ns);
+        let placed = Placed { line: line.id, until_ns: until_ns.min(placed.until_ns), ..placed };
+        match self.insert(process, line, rank, placed) {
+            Ok(()) => _ = process.ring(process.owner()),
+            Err(NoPlace::QueueIsFull(waiting)) => self.answer(&waiting, waiting.turn_away()),
+            Err(NoPlace::TableIsFull(waiting)) => {
+                self.answer(&waiting, waiting.refuse_for_capacity());
+            }
+        }
+    }
+
+    /// Turns the last calls away while the line is over its room, as it is after calls of a higher
+    /// priority have joined it when it was full.
+    fn shed_overflow(&mut self, process: &Process<'_>, line: Line) {
+        let view = process.line(line.id);
+        while view.count_down_to(Priority::Low) > line.room
+            && let Some(owner) = view.last_owner()
+        {
+            match self.groups.get(&line.id).and_then(|group| group.ranks.last()) {
+                Some(&last) if owner == process.owner() => self.turn_away(process, last),
+                _ => {
+                    process.ring(owner);
+                    return;
+                }
+            }
+        }
+    }
+
+    pub(super) fn longest_sleep(&self, clock: &Clock) -> Duration {
+        match self.next_expiry_ns() {
+            None => LONGEST_SLEEP,
+            Some(_) if clock.is_manual() => MANUAL_CLOCK_POLL,
+            Some(until_ns) => {
+                Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())).min(LONGEST_SLEEP)
+            }
+        }
+    }
+}
