@@ -32,6 +32,8 @@ const MAX_BATCH_KEYS: usize = 20_000;
 struct Account {
     ledger: Ledger,
     place: Place,
+    /// When the last exchange that was answered began.
+    heard_ns: u64,
     /// Changes that are in the ledger and in no batch yet. A key's reset sorts last.
     unsent: BTreeMap<(u64, KeyChange), u64>,
     /// An exchange has failed since they were last all sent.
@@ -115,7 +117,7 @@ impl Account {
             self.limit = Some(limit.clone());
             self.ledger.change_all();
         }
-        self.ledger.run_timers(now_ns.cast_signed());
+        self.ledger.run_timers(limit, now_ns.cast_signed());
         // Until the log has been read, the ledger knows less than the engine.
         if self.place == Place::default() {
             return self.collect(leases, limit, now_ns);
@@ -189,11 +191,8 @@ impl Account {
             // A server that has lost data knows less than its hosts. One that has not knows better.
             let is_lost =
                 news.place.epoch != self.place.epoch || news.place.cursor < self.place.cursor;
-            let changes = news.earlier.iter().chain(&news.batches).flat_map(|it| &it.1.changes);
-            let reset: HashSet<u64> =
-                changes.filter(|it| it.1 == KeyChange::Reset).map(|it| it.0).collect();
-            let may_lack = |key| (is_lost || self.unshared.contains(&key)) && !reset.contains(&key);
-            self.ledger.keep_larger(limit, own, at(0), may_lack)
+            let may_lack = |key| is_lost || self.unshared.contains(&key);
+            self.ledger.keep_missing(limit, own, (self.heard_ns.cast_signed(), at(0)), may_lack)
         });
         // The ledger is the log's only while it holds nothing else.
         if news.wants_snapshot && self.unsent.is_empty() {
@@ -277,6 +276,7 @@ impl Party for KeySharer {
                         resets.for_each(|(key, ..)| self.leases.note_reset(limit, *key, *age_ns));
                     }
                     account.read(limit, news, now_ns);
+                    account.heard_ns = self.sent_ns;
                     account.settle(&self.leases, limit, now_ns);
                     self.leases.set_heard(limit, now_ns + HEARD_NS);
                     if account.trouble.end() | !std::mem::replace(&mut account.is_announced, true) {

@@ -19,6 +19,8 @@ pub struct Ledger {
     timers: BinaryHeap<Reverse<(i64, u64)>>,
     /// The last batch of each sender, and its time.
     senders: HashMap<u64, (u64, i64)>,
+    /// When keys were last reset, for as long as a host that missed it could still count their calls.
+    resets: HashMap<u64, i64>,
     /// The keys whose debts have changed since this was last taken.
     pub changed: HashSet<u64>,
     /// Those of them that have had a refund or a reset.
@@ -32,7 +34,10 @@ impl Ledger {
         match change {
             KeyChange::Used => debt.add(limit.allowance(key), at_ns, amount),
             KeyChange::Refunded { age } => debt.refund(limit.allowance(key), at_ns, age, amount),
-            KeyChange::Reset => *debt = Debt::default(),
+            KeyChange::Reset => {
+                *debt = Debt::default();
+                self.resets.insert(key, at_ns);
+            }
         }
         self.changed.insert(key);
         self.forgiven.extend((change != KeyChange::Used).then_some(key));
@@ -52,8 +57,8 @@ impl Ledger {
         }
     }
 
-    /// Marks the keys whose counts have fallen by `now_ns`, and forgets senders that are long gone.
-    pub fn run_timers(&mut self, now_ns: i64) {
+    /// Marks the keys whose counts have fallen by `now_ns`, and forgets old senders and resets.
+    pub fn run_timers(&mut self, limit: &ClusterLimit, now_ns: i64) {
         while let Some(Reverse((due_ns, key))) = self.timers.peek().copied()
             && due_ns <= now_ns
         {
@@ -64,6 +69,7 @@ impl Ledger {
             }
         }
         self.senders.retain(|_, (_, at_ns)| now_ns - *at_ns < SENDER_MEMORY_NS);
+        self.resets.retain(|_, at_ns| now_ns.abs_diff(*at_ns) < limit.memory_ns());
     }
 
     /// What a key owes now. It is marked again when that falls, and dropped when it is paid.
@@ -93,6 +99,11 @@ impl Ledger {
             out.number(*serial);
             out.number((now_ns - at_ns).max(0).cast_unsigned());
         }
+        out.number(self.resets.len() as u64);
+        for (key, at_ns) in &self.resets {
+            out.name(*key);
+            out.number((now_ns - at_ns).max(0).cast_unsigned());
+        }
         for (key, (debt, _)) in &mut self.debts {
             debt.advance(limit.allowance(*key), now_ns);
             out.name(*key);
@@ -109,30 +120,45 @@ impl Ledger {
             Some((sender, (serial, at_ns - age_ns.min(SENDER_MEMORY_NS as u64).cast_signed())))
         });
         let senders = senders.collect();
+        let resets = (0..input.number().unwrap_or(0))
+            .map_while(|_| Some((input.name()?, at_ns.checked_sub_unsigned(input.number()?)?)));
+        let resets: HashMap<_, _> = resets.collect();
         let debt = || Some((input.name()?, (Debt::decode(at_ns, &mut input)?, i64::MAX)));
-        let mut ledger =
-            Self { debts: std::iter::from_fn(debt).collect(), senders, ..Self::default() };
-        ledger.change_all();
-        ledger
+        let debts: HashMap<_, _> = std::iter::from_fn(debt).collect();
+        Self {
+            changed: debts.keys().chain(resets.keys()).copied().collect(),
+            forgiven: resets.keys().copied().collect(),
+            timers: BinaryHeap::new(),
+            debts,
+            senders,
+            resets,
+        }
     }
 
-    /// Keeps each of `own`'s debts that is larger and that the log `may_lack`, and tells whether there
-    /// was one. The others are larger because of a reset or a refund that `own` has missed.
-    pub fn keep_larger(
+    /// Keeps what `own` knows and the log `may_lack`: larger debts, and resets. Tells whether there
+    /// was any. `own` knows nothing of other hosts since `heard_ns`, so a later reset outranks it.
+    pub fn keep_missing(
         &mut self,
         limit: &ClusterLimit,
         own: Self,
-        now_ns: i64,
+        (heard_ns, now_ns): (i64, i64),
         may_lack: impl Fn(u64) -> bool,
     ) -> bool {
         let mut knew_more = false;
         for (key, (mut debt, _)) in own.debts {
             debt.advance(limit.allowance(key), now_ns);
-            if may_lack(key) && debt.owed() > self.owed(limit, key, now_ns) {
+            let was_reset = self.resets.get(&key).is_some_and(|reset_ns| *reset_ns >= heard_ns);
+            if may_lack(key) && !was_reset && debt.owed() > self.owed(limit, key, now_ns) {
                 self.debts.insert(key, (debt, i64::MAX));
                 knew_more = true;
             }
             self.changed.insert(key);
+        }
+        for (key, reset_ns) in own.resets {
+            if may_lack(key) && !self.resets.contains_key(&key) {
+                self.resets.insert(key, reset_ns);
+                knew_more = true;
+            }
         }
         for (sender, last) in own.senders {
             let known = self.senders.entry(sender).or_insert(last);

@@ -108,10 +108,10 @@ enum Connection {
 }
 
 impl Connection {
-    fn link(&mut self) -> &mut dyn ConnectionLike {
+    fn as_like(&mut self) -> &mut dyn ConnectionLike {
         match self {
-            Self::Node(link) => link,
-            Self::Cluster(cluster) => &mut cluster.link,
+            Self::Node(inner) => inner,
+            Self::Cluster(cluster) => &mut cluster.inner,
         }
     }
 
@@ -119,19 +119,19 @@ impl Connection {
     fn pipeline(&mut self, commands: Vec<Cmd>) -> RedisResult<Vec<RedisResult<Value>>> {
         match self {
             // `redis::Pipeline` would wait out the timeout once for each answer.
-            Self::Node(link) => {
+            Self::Node(inner) => {
                 let packed: Vec<u8> = commands.iter().flat_map(Cmd::get_packed_command).collect();
-                link.send_packed_command(&packed)?;
-                commands.iter().map(|_| link.recv_response().map(Value::extract_error)).collect()
+                inner.send_packed_command(&packed)?;
+                commands.iter().map(|_| inner.recv_response().map(Value::extract_error)).collect()
             }
             Self::Cluster(cluster) => {
                 let mut pipeline = cluster_pipe();
                 commands.iter().for_each(|command| _ = pipeline.add_command(command.clone()));
-                Ok(match pipeline.query::<Vec<Value>>(&mut cluster.link) {
+                Ok(match pipeline.query::<Vec<Value>>(&mut cluster.inner) {
                     Ok(answers) => answers.into_iter().map(Ok).collect(),
                     // One node's failure fails the pipeline, and must not fail the other nodes' keys.
                     Err(_) => {
-                        commands.iter().map(|command| command.query(&mut cluster.link)).collect()
+                        commands.iter().map(|command| command.query(&mut cluster.inner)).collect()
                     }
                 })
             }
@@ -147,7 +147,7 @@ fn spares_connection(error: &RedisError) -> bool {
 }
 
 struct Cluster {
-    link: ClusterConnection,
+    inner: ClusterConnection,
     nodes: Vec<(String, u16)>,
     mapped_at: Instant,
 }
@@ -207,14 +207,14 @@ impl Server {
         if let Some(certificates) = self.certificates.clone() {
             builder = builder.certs(certificates);
         }
-        let mut link = builder.build()?.get_connection()?;
-        link.set_read_timeout(Some(TIMEOUT))?;
-        link.set_write_timeout(Some(TIMEOUT))?;
-        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut link)?;
+        let mut inner = builder.build()?.get_connection()?;
+        inner.set_read_timeout(Some(TIMEOUT))?;
+        inner.set_write_timeout(Some(TIMEOUT))?;
+        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut inner)?;
         let mut nodes: Vec<_> = ranges.iter().flatten().filter_map(node_address).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        Ok(Connection::Cluster(Box::new(Cluster { link, nodes, mapped_at: Instant::now() })))
+        Ok(Connection::Cluster(Box::new(Cluster { inner, nodes, mapped_at: Instant::now() })))
     }
 
     /// What is left to use of a connection after an error.
@@ -252,7 +252,7 @@ impl Server {
         &mut self,
         request: impl FnOnce(&mut dyn ConnectionLike) -> RedisResult<T>,
     ) -> anyhow::Result<T> {
-        let result = self.with_connection(|connection| request(connection.link()));
+        let result = self.with_connection(|connection| request(connection.as_like()));
         result.map_err(|error| explain(&self.info, &error))
     }
 

@@ -58,18 +58,11 @@ if is_changed then
   redis.call('PEXPIRE', key, string.format('%.0f', 2 * memory + 60000))
 end
 
-local function read(from, to)
-  local batches = {}
-  each_chunk('HMGET', from, to, function(found)
-    for at = 1, #found do
-      batches[#batches + 1] = found[at] or ''
-    end
-  end)
-  return batches
-end
-
-local batches = read((is_behind and covered or cursor) + 1, last)
--- A host that knew a log which was lost must learn of resets since, and a snapshot does not show them.
-local earlier = known_epoch ~= '' and known_epoch ~= epoch and read(first, covered) or {}
+local batches = {}
+each_chunk('HMGET', (is_behind and covered or cursor) + 1, last, function(found)
+  for at = 1, #found do
+    batches[#batches + 1] = found[at] or ''
+  end
+end)
 local kept = is_behind and redis.call('HGET', key, 'snapshot') or ''
-return { epoch, last, now, is_behind and 1 or 0, wants_snapshot and 1 or 0, kept, batches, earlier }
+return { epoch, last, now, is_behind and 1 or 0, wants_snapshot and 1 or 0, kept, batches }

@@ -104,8 +104,6 @@ pub struct News {
     /// Set if the batches do not follow on from the host's place, but from this. It may be empty.
     pub snapshot: Option<(u64, Vec<u8>)>,
     pub batches: Vec<(u64, Batch)>,
-    /// For a host that knew another log: those of the snapshot's batches that the server still has.
-    pub earlier: Vec<(u64, Batch)>,
     pub wants_snapshot: bool,
 }
 
@@ -123,8 +121,8 @@ pub fn request(limit: &ClusterLimit, offer: Offer<'_>) -> Request {
 }
 
 pub fn news(answer: Value) -> anyhow::Result<News> {
-    type Parts = (String, u64, u64, bool, bool, Vec<u8>, Vec<Vec<u8>>, Vec<Vec<u8>>);
-    let (epoch, cursor, now_ms, is_behind, wants_snapshot, snapshot, batches, earlier): Parts =
+    type Parts = (String, u64, u64, bool, bool, Vec<u8>, Vec<Vec<u8>>);
+    let (epoch, cursor, now_ms, is_behind, wants_snapshot, snapshot, batches): Parts =
         redis::from_redis_value(answer)?;
     let aged = |stamped: &[u8]| {
         let (stamp_ms, rest) = stamped.split_first_chunk()?;
@@ -138,7 +136,6 @@ pub fn news(answer: Value) -> anyhow::Result<News> {
         place: Place { epoch, cursor },
         snapshot: is_behind.then(|| aged(&snapshot).unwrap_or_default()),
         batches: batches.iter().filter_map(batch).collect(),
-        earlier: earlier.iter().filter_map(batch).collect(),
         wants_snapshot,
     })
 }

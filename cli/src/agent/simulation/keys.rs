@@ -259,24 +259,39 @@ fn memory_on_the_server_follows_the_keys_in_debt_and_not_the_calls() {
 }
 
 #[test]
-fn a_host_that_fell_behind_the_log_does_not_undo_a_reset() {
-    let mut fleet = fleet(2, "rate = '100/day'");
-    assert_eq!(admits(&fleet, 0, ann(), 100), 100);
-    assert_eq!(remaining(&mut fleet, ann()), [0; 2]);
-    fleet.freeze_agent(1, |fleet| {
-        assert!(fleet.hosts[0].guard.reset(&ann()).unwrap());
-        // Enough for snapshots to replace the batch with the reset.
-        fleet.run(10_000, |fleet| _ = admits(fleet, 0, Call::new().key(fleet.now_ms % 500), 1));
+fn a_reset_reaches_a_host_that_was_away_whatever_happened_to_its_agent_or_the_server() {
+    let bob = Call::new().key("bob");
+    // Whether the server loses its data before the reset or after it, and whether the agent restarts.
+    for (loses_at, restarts) in [(None, false), (None, true), (Some(0), false), (Some(1), false)] {
+        let mut fleet = fleet(2, "rate = '100/day'");
+        assert_eq!([ann(), bob].map(|call| admits(&fleet, 0, call, 60)), [60; 2]);
         fleet.idle(3000);
-    });
-    fleet.idle(3000);
-    let newcomer = fleet.add_host();
-    fleet.start_agent(newcomer);
-    assert_eq!(remaining(&mut fleet, ann()), [100; 3]);
+        fleet.freeze_agent(1, |fleet| {
+            for stage in 0..2 {
+                if loses_at == Some(stage) {
+                    fleet.redis.lose_data();
+                }
+                assert!(stage == 1 || fleet.hosts[0].guard.reset(&ann()).unwrap());
+                // Enough for snapshots to replace the batch with the reset.
+                let call = |fleet: &Fleet| Call::new().key(fleet.now_ms % 500);
+                fleet.run(5000, |fleet| _ = admits(fleet, 0, call(fleet), 1));
+            }
+            fleet.idle(3000);
+        });
+        if restarts {
+            fleet.kill_agent(1);
+            fleet.start_agent(1);
+        }
+        fleet.idle(3000);
+        let newcomer = fleet.add_host();
+        fleet.start_agent(newcomer);
+        let left = [ann(), bob].map(|call| remaining(&mut fleet, call));
+        assert_eq!(left, [[100; 3], [40; 3]], "{loses_at:?}, {restarts}");
+    }
 }
 
 #[test]
-fn a_reset_while_the_server_loses_its_data_reaches_a_host_that_returns_later() {
+fn a_reset_while_the_server_loses_its_data_keeps_the_calls_since() {
     let mut fleet = fleet(2, "rate = '100/day'");
     let bob = Call::new().key("bob");
     assert_eq!([ann(), bob].map(|call| admits(&fleet, 0, call, 60)), [60; 2]);
