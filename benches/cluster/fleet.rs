@@ -12,7 +12,7 @@ pub const HOSTS: usize = 50;
 pub const LIMITS: usize = 100;
 pub const SATURATED: usize = 5;
 pub const KEYS: usize = 10_000;
-const RATE_PER_SECOND: usize = 1000;
+pub const RATE_PER_SECOND: usize = 1000;
 const WARMING: Duration = Duration::from_secs(8);
 const MEASURED: Duration = Duration::from_secs(20);
 
@@ -72,8 +72,15 @@ fn rules() -> Fallible<RuleSet> {
     Ok(RuleSet::from_text(&plain.chain([keyed]).collect::<String>())?)
 }
 
-/// The share of its time that Redis is busy. `command` is the `resilience` program.
-pub fn busy_share(command: &Path) -> Fallible<f64> {
+pub struct Shares {
+    /// Of Redis's time.
+    pub busy: f64,
+    /// Of the saturated limits' rate.
+    pub admitted: f64,
+}
+
+/// `command` is the `resilience` program.
+pub fn run(command: &Path) -> Fallible<Shares> {
     let folder = tempfile::tempdir()?;
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
     let mut server = Command::new("redis-server");
@@ -118,8 +125,8 @@ pub fn busy_share(command: &Path) -> Fallible<f64> {
         server_figure(&port, "used_memory")? / 1e6,
     );
     // Agents that get no CPU ask less of Redis, which would pass for a good result.
-    if !(0.75..=1.02).contains(&of_rate) {
+    if !(0.75..=1.01).contains(&of_rate) {
         return Err("the fleet did not keep its pace; run this on an idle machine".into());
     }
-    Ok((cpu - cpu_before) / (to - from))
+    Ok(Shares { busy: (cpu - cpu_before) / (to - from), admitted: of_rate })
 }

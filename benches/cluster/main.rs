@@ -10,7 +10,7 @@ use resilience::primitives::Renewal;
 use resilience::{Engine, Guard, RuleSet};
 use serde_json::{Value, json};
 
-use crate::fleet::{HOSTS, KEYS, LIMITS, SATURATED};
+use crate::fleet::{HOSTS, KEYS, LIMITS, RATE_PER_SECOND, SATURATED};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -97,9 +97,13 @@ fn main() -> Fallible<()> {
     let case = format!(
         "Redis's time in a second: {HOSTS} hosts, {LIMITS} limits, {SATURATED} saturated, {KEYS} keys"
     );
-    let mut busy = row(&case, 1, fleet::busy_share(command.as_ref())? * 1e9, Some(0.5e9));
+    let shares = fleet::run(command.as_ref())?;
+    let mut busy = row(&case, 1, shares.busy * 1e9, Some(0.5e9));
     (busy["peer"], busy["goal"]) = ("half a second".into(), 1.into());
-    rows.push(busy);
+    let (case, rule_ns) = ("between a saturated limit's calls there", 1e9 / RATE_PER_SECOND as f64);
+    let mut pace = row(case, 1, rule_ns / shares.admitted, Some(rule_ns));
+    (pace["peer"], pace["goal"]) = ("its rule".into(), 0.97.into());
+    rows.extend([busy, pace]);
     rows.iter().for_each(|row| println!("{row}"));
     Ok(std::fs::write(output, Value::from(rows).to_string())?)
 }

@@ -144,6 +144,7 @@ impl Leaser {
             term_ns: self.term_ns(),
             held: lease.held,
             admitted: lease.admitted,
+            admitted_age_ns: self.sent_ns.saturating_sub(lease.spent_by_ns),
             unheard,
             recalled,
             refund: lease.refunded,

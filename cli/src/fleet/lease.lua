@@ -13,12 +13,13 @@ local SHORT_TERM_MS = 1000 -- of a lease whose host reports several times a seco
 local FAIR_PART = 0.8 -- of an equal share, which is kept for a host that asks for it
 local TICK_MS = 50 -- between the reports of a busy host
 local BUCKET_SLACK_MS = 150 -- of refill beyond the burst, for tokens that are on their way
+local MAX_IDLE_MS = 5 -- for each token of a window, which is the most time in stock that is made up for
 local WINDOW_ENTRIES = 50
 local MAX_GONE = 100 -- records of hosts that may yet return
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
-local id, count, period, burst, sent_at, term, held, admitted, unheard, recalled, refund, refund_age,
-  want, peak, lot, was_refused, is_leaving = struct.unpack('<c8ddddddddddddddBB', ARGV[1])
+local id, count, period, burst, sent_at, term, held, admitted, admitted_age, unheard, recalled, refund,
+  refund_age, want, peak, lot, was_refused, is_leaving = struct.unpack('<c8dddddddddddddddBB', ARGV[1])
 local is_window, rate = burst == 0, count / period
 local capacity = is_window and count or burst
 -- How long a spent token matters.
@@ -38,23 +39,30 @@ now = now + elapsed
 level = min(level + elapsed * rate, burst + BUCKET_SLACK_MS * rate)
 
 local function spend(amount, stamp)
-  local last, width = #stamps, period / WINDOW_ENTRIES
   if amount <= 0 then
     return
   elseif not is_window then
     level = level - amount
-  elseif last > 0 and floor(stamp / width) <= floor(stamps[last] / width) then
-    stamps[last], amounts[last] = max(stamps[last], stamp), amounts[last] + amount
+    return
+  end
+  local at, width = #stamps, period / WINDOW_ENTRIES
+  local slot = floor(stamp / width)
+  while at > 0 and floor(stamps[at] / width) > slot do
+    at = at - 1
+  end
+  if at > 0 and floor(stamps[at] / width) == slot then
+    stamps[at], amounts[at] = max(stamps[at], stamp), amounts[at] + amount
   else
-    stamps[last + 1], amounts[last + 1] = stamp, amount
+    table.insert(stamps, at + 1, stamp)
+    table.insert(amounts, at + 1, amount)
   end
 end
 
 -- Agents of 0.1.0 share this state during an upgrade. Each is a holder of its own, and takes the
 -- pool of all later agents for one more.
 local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
-local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM =
-  8, 9, 10, 11, 12, 13, 14, 15
+local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM, IDLE =
+  8, 9, 10, 11, 12, 13, 14, 15, 16
 local pool, kept, held_outside = nil, {}, 0
 for _, holder in ipairs(holders) do
   if holder[ID] == 'pool' then
@@ -69,7 +77,7 @@ for _, holder in ipairs(holders) do
     end
   end
 end
-pool = pool or { 'pool', now, 0, 0, 0, 0, 0, '', 0, 0, 0, now, '', 0, 0 }
+pool = pool or { 'pool', now, 0, 0, 0, 0, 0, '', 0, 0, 0, now, '', 0, 0, 0 }
 
 -- A host's record: its id, when it was seen, the time and total of its report, the tokens that it
 -- holds, asked for and has a claim to, roughly what it admitted in a period, and its lease's term.
@@ -132,9 +140,13 @@ if place then
   end
   served, is_counted = was_served * math.exp((seen - now) / period), pool[SWEPT] - seen <= GONE_MS
   pool[HELD], pool[ASKED], pool[CLAIMED] = pool[HELD] - stock, pool[ASKED] - asked, pool[CLAIMED] - claim
-  -- It was spent since the last report. To date it from this one would idle a short window's tokens
-  -- for a tick in each period, so it is dated earlier by up to that, less 1% of the period.
-  spend(spent, max(seen, now - max(0, TICK_MS - period / 100)))
+  -- No token can be spent the moment that it is free, which would cost a short window much of its
+  -- rate. So spending is dated early, by up to a tick less 1% of the period. The time that tokens have
+  -- lain in stock pays for that, so that on average each still counts for a whole period.
+  local idle = pool[IDLE] + own * (now - seen)
+  local stamp = max(now - admitted_age - max(0, TICK_MS - period / 100), seen - idle / max(1, spent))
+  pool[IDLE] = min(idle + spent * (stamp - seen), count * MAX_IDLE_MS)
+  spend(spent, stamp)
 else
   place, refund = #records + 1, 0
 end
@@ -189,8 +201,10 @@ local need = min(want, max(lot, ceil(turnover * max(1 / size, part / 2))))
 local target
 if now < scarce_until then
   -- A token in stock is one that a refused call elsewhere cannot have.
-  local for_two_ticks = turnover * max(1 / size, part) * 2 * TICK_MS / 1000
-  target = min(need, max(lot, ceil(min(need * 2 / 3, for_two_ticks))))
+  -- So a host gets one to two ticks of its share, the more as tokens pile up here.
+  local for_a_tick = turnover * TICK_MS / 1000
+  local of_supply = max(0.9 * for_a_tick / size, 3 * free * part)
+  target = min(need, max(lot, ceil(min(need * 2 / 3, 2 * for_a_tick * max(1 / size, part), of_supply))))
 else
   -- Reserves let calls pass while a report is late, in a burst like a recent one, and on an idle host.
   local spell, spare = RESERVE_MS * rate, unspent - all_asked

@@ -36,6 +36,8 @@ pub struct Report {
     pub held: u64,
     /// All the cost that it has admitted.
     pub admitted: u64,
+    /// None of that is younger than this.
+    pub admitted_age_ns: u64,
     /// The part of that which still counts, and which the server may not have heard of.
     pub unheard: u64,
     /// What the server last said that the fleet had spent, in case it has forgotten.
@@ -88,6 +90,7 @@ pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
         milliseconds(report.term_ns),
         report.held,
         report.admitted & TOTAL_MASK,
+        report.admitted_age_ns / MILLISECOND_NS,
         report.unheard,
         report.recalled,
         report.refund,

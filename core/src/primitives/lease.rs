@@ -2,7 +2,7 @@
 //!
 //! Calls take from the stock while the lease runs. One agent reports on it to the fleet's server,
 //! and tops it up or trims it as the server says. Only the stock and its deadline decide a call;
-//! the other words are counts and hints, so every access to those is Relaxed.
+//! the other words are counts and hints, and are Relaxed unless a comment says otherwise.
 
 use crate::arithmetic::{Field, plus};
 use crate::atomic::{AcqRel, Acquire, Relaxed, Release, Word, compete, replace};
@@ -36,6 +36,8 @@ pub struct LeaseReport {
     pub smallest_refused: Option<u32>,
     /// Tokens spent from the stock since the last report.
     pub newly_spent: u64,
+    /// None of the cost was admitted later than this.
+    pub spent_by_ns: u64,
     /// The cost that calls have given back since the last report.
     pub refunded: u64,
     /// When the earliest of those calls was admitted.
@@ -73,6 +75,8 @@ const fn spent_since(stock: u64, before: u64) -> u64 {
 pub struct Lease<'a> {
     stock: &'a Word,
     until_ns: &'a Word,
+    /// Raised before any cost is counted, so that whoever sees the count sees its time.
+    spent_by_ns: &'a Word,
     ready_ns: &'a Word,
     refused: &'a Word,
     /// Inverted, so that zero stands for none.
@@ -97,13 +101,13 @@ impl<'a> Lease<'a> {
     /// A lease in words that are zeroed or hold one.
     #[inline(always)]
     pub const fn new(words: &'a [Word; LEASE_WORDS]) -> Self {
-        let [stock, until_ns, ready_ns, refused, smallest_refused, admitted_locally, rest @ ..] =
-            words;
-        let [spent, hosts, exhausted_at, whole_ns, saved_from, refunded, refunded_from_ns, ..] =
-            rest;
+        let [stock, until_ns, spent_by_ns, ready_ns, refused, smallest_refused, rest @ ..] = words;
+        let [admitted_locally, spent, hosts, exhausted_at, whole_ns, saved_from, rest @ ..] = rest;
+        let [refunded, refunded_from_ns, ..] = rest;
         Self {
             stock,
             until_ns,
+            spent_by_ns,
             ready_ns,
             refused,
             smallest_refused,
@@ -137,21 +141,27 @@ impl<'a> Lease<'a> {
         self.hosts.load(Relaxed) as u32
     }
 
+    /// Rounded up, so that a busy lease writes it once a millisecond.
+    #[inline(always)]
+    fn stamp(&self, now_ns: u64) {
+        if self.spent_by_ns.load(Relaxed) < now_ns {
+            self.spent_by_ns.fetch_max(plus(now_ns, MILLISECOND_NS), Relaxed);
+        }
+    }
+
     /// Takes `cost` tokens from a running lease. False if it has too few.
     #[inline(always)]
-    pub fn take(&self, cost: u32) -> bool {
+    pub fn take(&self, now_ns: u64, cost: u32) -> bool {
         loop {
             // Acquire pairs with `compete`, and with `replace` in `change_stock`.
             let stock = self.stock.load(Acquire);
             if HELD.get(stock) < cost.into() {
                 return false;
             }
+            self.stamp(now_ns);
             // The spent count is the word's top, so it wraps by itself.
-            if compete(
-                self.stock,
-                stock,
-                (stock - u64::from(cost)).wrapping_add(SPENT.put(cost.into())),
-            ) {
+            let next = (stock - u64::from(cost)).wrapping_add(SPENT.put(cost.into()));
+            if compete(self.stock, stock, next) {
                 return true;
             }
         }
@@ -170,9 +180,11 @@ impl<'a> Lease<'a> {
     /// Notes a call that the local limit admitted. A server that has never heard of this host goes
     /// by the local limit's own count, so until then there is nothing to pay for.
     #[inline(always)]
-    pub(crate) fn note_local(&self, cost: u32) {
+    pub(crate) fn note_local(&self, now_ns: u64, cost: u32) {
         if self.hosts() != 0 {
-            self.admitted_locally.fetch_add(cost.into(), Relaxed);
+            self.stamp(now_ns);
+            // Release pairs with the load in `report`.
+            self.admitted_locally.fetch_add(cost.into(), Release);
         }
     }
 
@@ -220,14 +232,16 @@ impl<'a> Lease<'a> {
     }
 
     /// Spends `amount` whether or not the stock has it. The fleet pays for the rest at the next report.
-    pub fn overdraw(&self, amount: u32) {
+    pub fn overdraw(&self, now_ns: u64, amount: u32) {
+        self.stamp(now_ns);
         let mut from_stock = 0;
         // AcqRel pairs with the loads in `take` and `change_stock`. The closure never declines.
         _ = self.stock.fetch_update(AcqRel, Acquire, |stock| {
             from_stock = HELD.get(stock).min(amount.into());
             Some(HELD.put(HELD.get(stock) - from_stock) | SPENT.put(SPENT.get(stock) + from_stock))
         });
-        self.admitted_locally.fetch_add(u64::from(amount) - from_stock, Relaxed);
+        // Release pairs with the load in `report`.
+        self.admitted_locally.fetch_add(u64::from(amount) - from_stock, Release);
     }
 
     /// Notes for the server that a call which was admitted at `admitted_ns` cost `amount` less.
@@ -275,9 +289,12 @@ impl<'a> Lease<'a> {
         let spent = before.wrapping_add(newly_spent);
         self.spent.store(spent, Relaxed);
         let inverted = self.smallest_refused.swap(0, Relaxed);
+        // Acquire pairs with `note_local` and `overdraw`, whose stamps are then seen.
+        let admitted = spent.wrapping_add(self.admitted_locally.load(Acquire));
         LeaseReport {
             held: HELD.get(stock),
-            admitted: spent.wrapping_add(self.admitted_locally.load(Relaxed)),
+            admitted,
+            spent_by_ns: self.spent_by_ns.load(Relaxed),
             refused: self.refused.load(Relaxed),
             smallest_refused: u32::try_from(!inverted).ok(),
             newly_spent,

@@ -27,7 +27,7 @@ fn call(words: &Words) -> bool {
     if !lease.is_running(NOW) {
         return false;
     }
-    let is_admitted = lease.take(1);
+    let is_admitted = lease.take(NOW, 1);
     if !is_admitted {
         lease.refuse(NOW, 1);
     }
@@ -51,6 +51,7 @@ fn a_token_is_spent_or_given_back_and_never_both() {
         let trim = |words: &Words| {
             let before = Lease::new(words).report(NOW);
             assert_eq!(before.held + before.admitted, 3);
+            assert!(before.admitted == 0 || before.spent_by_ns >= NOW);
             Lease::new(words).renew(renewal(-2, NOW + 1));
         };
         let (first, second, ()) = race_three(&words, call, call, trim);

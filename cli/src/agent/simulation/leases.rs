@@ -33,14 +33,16 @@ fn a_host_with_nine_tenths_of_the_demand_gets_most_of_the_limit() {
 }
 
 #[test]
-fn many_hosts_with_small_shares_and_random_calls_use_most_of_the_limit() {
-    let (mut fleet, mut admitted) = (fleet(25, "rate = '500/s'"), Vec::new());
-    fleet.run(7000, |fleet| {
+fn many_hosts_with_a_token_a_report_and_random_calls_use_97_percent_of_the_limit() {
+    let (mut fleet, mut log) = (fleet(25, "rate = '500/s'"), Log::default());
+    fleet.run(22_000, |fleet| {
         let host = fleet.random.below(25) as usize;
-        admitted.push(fleet.admits(host, 1));
+        log.0.extend((fleet.admits(host, 1) == 1).then_some((fleet.now_ms, host)));
     });
-    let admitted: usize = admitted[3000..].iter().sum();
-    assert!((1900..=2020).contains(&admitted), "{admitted}");
+    assert!(log.most_in(WINDOW_SPAN_MS) <= 500 && log.total() <= 22 * 500);
+    // The first second's tokens all go in half of it, and take some periods to spread out.
+    let settled = log.0.iter().filter(|(at_ms, _)| *at_ms >= 13_000).count();
+    assert!((4850..=5000).contains(&settled), "{settled}");
 }
 
 #[test]

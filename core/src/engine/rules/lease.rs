@@ -76,8 +76,8 @@ impl Lease {
     }
 
     #[inline(always)]
-    fn has_stock(lease: primitive::Lease<'_>, cost: u32, takes: bool) -> bool {
-        if takes { lease.take(cost) } else { lease.held() >= cost.into() }
+    fn has_stock(lease: primitive::Lease<'_>, now_ns: u64, cost: u32, takes: bool) -> bool {
+        if takes { lease.take(now_ns, cost) } else { lease.held() >= cost.into() }
     }
 
     /// Passes a call by the stock, or else by the local limit. It takes if there is a `taken`.
@@ -101,7 +101,7 @@ impl Lease {
             }
             return Self::pass_locally(arrival, taken, (lease, local()?), price_ns);
         }
-        if Self::has_stock(lease, cost, taken.is_some()) {
+        if Self::has_stock(lease, now_ns, cost, taken.is_some()) {
             return Ok(());
         }
         arrival.require_pin()?;
@@ -140,7 +140,7 @@ impl Lease {
             (Ok(()), Some(taken)) => {
                 arrival.take(taken, local)?;
                 pass_savings(true).map_err(Stop::Denied)?;
-                lease.note_local(arrival.call.cost);
+                lease.note_local(arrival.now_ns, arrival.call.cost);
                 Ok(())
             }
         }
@@ -212,7 +212,8 @@ impl Rule for Lease {
     ) -> Option<Result<(), Denied>> {
         let ((lease, policy), cost) = (Self::of(arrival.arena, step)?, arrival.call.cost);
         let is_leased = u64::from(cost) <= policy.max_cost && lease.is_running(arrival.now_ns);
-        (is_leased && Self::has_stock(lease, cost, taken.is_some())).then_some(Ok(()))
+        (is_leased && Self::has_stock(lease, arrival.now_ns, cost, taken.is_some()))
+            .then_some(Ok(()))
     }
 
     /// The fleet's limit, and what the fleet has left as far as this host knows or may use.
@@ -245,13 +246,13 @@ impl Rule for Lease {
         let (lease, policy) = Self::of(arena, selected.step).ok_or(Stop::Damaged)?;
         let local = Self::inner_step(arena, selected.step).ok_or(Stop::Damaged)?;
         if lease.is_running(now_ns) {
-            lease.overdraw(charge.more());
+            lease.overdraw(now_ns, charge.more());
         } else {
             // A leased call may have found no room in the local limit, and then has none to give back.
             if charge.more() != 0 || !lease.is_running(charge.admitted_ns) {
                 arrival.charge(Selected::whole(local), charge)?;
             }
-            lease.note_local(charge.more());
+            lease.note_local(now_ns, charge.more());
         }
         let rate = Rate::new(policy.count, policy.period_ns);
         let refund = match BucketPolicy::new(rate, 1, 0) {
