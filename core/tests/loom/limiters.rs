@@ -198,7 +198,7 @@ fn lease_gives_each_token_once_while_its_agent_trims_it() {
         let words: Rc<[Word; LEASE_WORDS]> = Rc::new(std::array::from_fn(|_| Word::new(0)));
         let renewal = |change| Renewal { change, until_ns: SECOND_NS, ..Renewal::default() };
         Lease::new(&words).renew(renewal(2));
-        let take = |words: &[Word; LEASE_WORDS]| u64::from(Lease::new(words).take(0, 1).is_ok());
+        let take = |words: &[Word; LEASE_WORDS]| u64::from(Lease::new(words).take(0, 1));
         let trim = move |words: &[Word; LEASE_WORDS]| Lease::new(words).renew(renewal(-1));
         let (first, second, ()) = race_three(&words, take, take, trim);
         let report = Lease::new(&words).report(0);
