@@ -69,7 +69,7 @@ public final class Table {
         if (isWanted(name, 1, "Sentinel")) {
             Servers.Costs costs = Servers.measure();
             add("%s of %.0f µs".formatted(name, costs.bareNs() / 1000), 1, costs.oursNs(),
-                    "Sentinel", costs.peerNs(), 2, null);
+                    "Sentinel", costs.peerNs(), 2, costs.floorNs());
         }
     }
 
