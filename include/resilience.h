@@ -1149,11 +1149,72 @@ rsl_status rsl_http_refusal(rsl_status why,
 // Writes the answer to a request whose handler gave up at its timeout and has sent nothing: 504.
 rsl_status rsl_http_timed_out(struct rsl_http_response *response);
 
-// Writes the routes that rules name, such as "/search" and "GET /items/{id}", with a NUL between
-// each two. It is for middleware that cannot ask a router which route a request is for.
-rsl_status rsl_http_named_routes(const struct rsl_engine *engine,
-                                 struct rsl_string *routes,
-                                 struct rsl_error **error);
+// -------------------------------------------------------------------------------------------------
+// Which resources a server's request is a call to
+// -------------------------------------------------------------------------------------------------
+
+// Finds the resources of one middleware's requests. It follows every reload.
+typedef struct rsl_http_routes rsl_http_routes;
+
+// `exempt` lists the routes that are never guarded, with a NUL between each two. After a failure
+// `*routes` is NULL.
+rsl_status rsl_http_routes_new(const struct rsl_engine *engine,
+                               struct rsl_text exempt,
+                               struct rsl_http_routes **routes,
+                               struct rsl_error **error);
+
+// Frees what `rsl_http_routes_new` made. NULL is left alone.
+void rsl_http_routes_free(struct rsl_http_routes *routes);
+
+// What a middleware knows of a request.
+typedef struct rsl_http_request {
+    struct rsl_text method;
+    // Its Host header.
+    struct rsl_text host;
+    // Its path as the client wrote it, without the query.
+    struct rsl_text path;
+    // The route that the framework gave, and then those that lead to it, with a NUL between each
+    // two. It is empty if there is none, and never text that a client chose.
+    struct rsl_text routes;
+    // Not zero if a router that cannot be asked may lie behind those.
+    uint32_t may_go_on;
+} rsl_http_request;
+
+// What `rsl_http_routes_find` has found.
+typedef struct rsl_http_found {
+    // The bytes that the names take. Zero means that the request is exempt.
+    size_t length;
+    // How many of the first names are guesses from the path.
+    uint32_t guess_count;
+    // Not zero if there are guesses, or if rules need a route and there is none. Tell the program.
+    uint32_t is_unsure;
+} rsl_http_found;
+
+// Writes the resources that a request is a call to, each with a NUL after it. If they take more
+// than `capacity` bytes, ask again with room for `found->length`.
+rsl_status rsl_http_routes_find(const struct rsl_http_routes *routes,
+                                const struct rsl_http_request *request,
+                                char *names,
+                                size_t capacity,
+                                struct rsl_http_found *found);
+
+// What a middleware has found out about a route.
+typedef uint32_t rsl_route_mark;
+
+// A hidden router has served a request with it, so it outranks the guesses that fit less well.
+#define RSL_ROUTE_SERVED 0
+
+// The router that can be asked has it, so it is never a guess.
+#define RSL_ROUTE_VISIBLE 1
+
+// Another middleware guards it, nearer to its handler, so this one must not.
+#define RSL_ROUTE_GUARDED_INSIDE 2
+
+// Marks a route, for the requests that have this method.
+rsl_status rsl_http_routes_mark(const struct rsl_http_routes *routes,
+                                struct rsl_text method,
+                                struct rsl_text route,
+                                rsl_route_mark mark);
 
 // -------------------------------------------------------------------------------------------------
 // What gRPC's status codes mean for a protected call

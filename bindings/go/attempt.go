@@ -49,10 +49,24 @@ func (d decision) pause() time.Duration {
 }
 func (d decision) isStale() bool { return d&C.RSL_QUICK_STALE != 0 }
 
-// An attempt has been admitted and may run now. It must be ended exactly once.
-type attempt struct {
+// A heldPermit is a permit that only this package can end.
+type heldPermit struct {
 	guard  *Guard
 	permit C.rsl_permit
+}
+
+// end says what is to follow.
+func (p heldPermit) end(told report, caller context.Context) decision {
+	if told.facts == returned {
+		p.guard.exitOwned(p.permit, success)
+		return 0
+	}
+	return p.guard.decide(p.permit, told, remaining(caller))
+}
+
+// An attempt has been admitted and may run now. It must be ended exactly once.
+type attempt struct {
+	heldPermit
 	// number counts from 1.
 	number uint32
 	// caller is the context of the whole call, and ctx is that with the rule's timeout.
@@ -69,17 +83,16 @@ func (g *Guard) begin(ctx context.Context, call *Call, a *attempt) error {
 	if call != nil && call.Priority != 0 && call.Priority != chainOf(ctx).priority {
 		ctx = WithPriority(ctx, call.Priority)
 	}
-	a.guard, a.permit, a.caller, a.ctx = g, given.verdict.permit, ctx, ctx
-	if given.verdict.timeout_ns != 0 {
-		a.ctx, a.stopTimer = g.withTimeout(ctx, durationOf(given.verdict.timeout_ns))
-	}
+	a.start(ctx, heldPermit{g, given.verdict.permit}, durationOf(given.verdict.timeout_ns))
 	return nil
 }
 
-// beginInbound is begin for a request from outside. The calls made to serve it inherit its origin and
-// priority, and have its resource as their entrance.
-func (g *Guard) beginInbound(ctx context.Context, call Call, a *attempt) error {
-	return g.beginIn(&inboundContext{Context: ctx, chain: *chainOf(ctx)}, call, a)
+// start takes a timeout of zero for none.
+func (a *attempt) start(ctx context.Context, permit heldPermit, timeout time.Duration) {
+	a.heldPermit, a.caller, a.ctx = permit, ctx, ctx
+	if timeout != 0 {
+		a.ctx, a.stopTimer = a.guard.withTimeout(ctx, timeout)
+	}
 }
 
 // An inboundContext holds a request's chain, in one allocation.
@@ -96,16 +109,17 @@ func (c *inboundContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-func (g *Guard) beginIn(ctx *inboundContext, call Call, a *attempt) error {
-	inner := &ctx.chain
+// enter makes a call that of a request from outside. The calls made to serve it inherit its origin and
+// priority, and have its resource as their entrance.
+func (c *inboundContext) enter(g *Guard, call *Call) {
+	inner := &c.chain
 	// A request that passes two guards counts once in the system rules.
 	if call.Inbound = inner.request == nil; call.Inbound {
-		inner.request = &ctx.request
+		inner.request = &c.request
 	}
 	inner.origin = cmp.Or(call.Origin, inner.origin)
 	inner.entrance = cmp.Or(call.Entrance, inner.entrance, g.resource)
 	inner.priority = cmp.Or(call.Priority, inner.priority)
-	return g.begin(ctx, &call, a)
 }
 
 // decideUnstarted asks what follows an error of begin.
@@ -161,12 +175,8 @@ func (a *attempt) explainServed(answered outcome, isError bool) facts {
 }
 
 func (a *attempt) end(told report) (next decision) {
-	if told.facts == returned {
-		a.guard.exitOwned(a.permit, success)
-	} else {
-		told.attempts = a.number
-		next = a.guard.decide(a.permit, told, remaining(a.caller))
-	}
+	told.attempts = a.number
+	next = a.heldPermit.end(told, a.caller)
 	if a.stopTimer != nil {
 		a.stopTimer()
 	}

@@ -48,8 +48,8 @@ type chain struct {
 	priority         Priority
 	// request is set once an adapter has put the request through the system rules.
 	request *request
-	// charged is set once a middleware has taken the request through the guards of its routes.
-	charged *charges
+	// passage is the request's way through the innermost middleware so far, if there is one.
+	passage *passage
 }
 
 // A request is what all the guards that one inbound request passes have in common.

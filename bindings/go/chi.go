@@ -12,21 +12,43 @@ import (
 
 // A chi router is asked by reflection, so that the package need not import chi.
 
-// chiFinders holds the method Find of each type of router, or nothing if it is not chi's.
-var chiFinders sync.Map
+// A chiRouter holds the methods of one type of router.
+type chiRouter struct {
+	find reflect.Value
+	// scratch holds the *chi.Context values that Find works in.
+	scratch sync.Pool
+}
 
-// askChi gives a request's route, if the handler is a chi router that has one. It also tries what
-// chi's own middleware may rewrite a request to: GetHead, StripSlashes, CleanPath and URLFormat.
-// Without those, a request that is found so would only have got 404.
-func askChi(handler http.Handler, r *http.Request) string {
-	finder := chiFinder(handler)
-	if !finder.IsValid() {
-		return ""
+// chiRouters maps a handler's type to its *chiRouter, which is nil if it is not chi's.
+var chiRouters sync.Map
+
+func chiRouterOf(handler http.Handler) (router *chiRouter) {
+	if _, mayBeChi := handler.(interface{ NotFoundHandler() http.HandlerFunc }); !mayBeChi {
+		return nil
 	}
+	kind := reflect.TypeOf(handler)
+	if known, isKnown := chiRouters.Load(kind); isKnown {
+		return known.(*chiRouter)
+	}
+	find, _ := kind.MethodByName("Find")
+	if find.Type != nil && strings.HasSuffix(find.Type.String(), ", *chi.Context, string, string) string") {
+		router = &chiRouter{find: find.Func}
+		router.scratch.New = func() any { return reflect.New(find.Type.In(1).Elem()).Interface() }
+	}
+	chiRouters.Store(kind, router)
+	return router
+}
+
+// routeOf gives a request's route, if it has one. It also tries what chi's own middleware may rewrite
+// a request to: GetHead, StripSlashes, CleanPath and URLFormat. Without those, a request that is found
+// so would only have got 404.
+func (c *chiRouter) routeOf(handler http.Handler, r *http.Request) string {
+	scratch := c.scratch.Get().(interface{ Reset() })
+	defer c.scratch.Put(scratch)
 	find := func(method, path string) string {
-		scratch := reflect.New(finder.Type().In(1).Elem())
-		return finder.Call([]reflect.Value{
-			reflect.ValueOf(handler), scratch, reflect.ValueOf(method), reflect.ValueOf(path),
+		scratch.Reset()
+		return c.find.Call([]reflect.Value{
+			reflect.ValueOf(handler), reflect.ValueOf(scratch), reflect.ValueOf(method), reflect.ValueOf(path),
 		})[0].String()
 	}
 	sent := cmp.Or(r.URL.RawPath, r.URL.Path, "/")
@@ -43,22 +65,6 @@ func askChi(handler http.Handler, r *http.Request) string {
 	return ""
 }
 
-func chiFinder(handler http.Handler) (finder reflect.Value) {
-	if _, mayBeChi := handler.(interface{ NotFoundHandler() http.HandlerFunc }); !mayBeChi {
-		return finder
-	}
-	router := reflect.TypeOf(handler)
-	if known, isKnown := chiFinders.Load(router); isKnown {
-		return known.(reflect.Value)
-	}
-	find, _ := router.MethodByName("Find")
-	if find.Type != nil && strings.HasSuffix(find.Type.String(), ", *chi.Context, string, string) string") {
-		finder = find.Func
-	}
-	chiFinders.Store(router, finder)
-	return finder
-}
-
 // An enclosingChi finds the chi router that a middleware was given to with Use.
 type enclosingChi struct {
 	once sync.Once
@@ -66,22 +72,26 @@ type enclosingChi struct {
 	key any
 }
 
-func (e *enclosingChi) routeOf(r *http.Request) string {
+func (e *enclosingChi) routeOf(r *http.Request) (route string, isInChi bool) {
 	e.once.Do(func() { e.key = chiKeyIn(r.Context()) })
 	if e.key == nil {
-		return ""
+		return "", false
 	}
 	routes := fieldOf(reflect.ValueOf(r.Context().Value(e.key)), "Routes")
 	if !routes.IsValid() {
-		return ""
+		return "", false
 	}
-	router, _ := routes.Interface().(http.Handler)
-	route := askChi(router, r)
+	handler, _ := routes.Interface().(http.Handler)
+	router := chiRouterOf(handler)
+	if router == nil {
+		return "", false
+	}
+	route = router.routeOf(handler, r)
 	// The outermost router knows nothing of a path that has lost its prefix since.
 	if mount, isMounted := strings.CutSuffix(r.Pattern, "/*"); isMounted && !strings.HasPrefix(route, mount) {
-		return ""
+		return "", true
 	}
-	return route
+	return route, true
 }
 
 // chiKeyIn looks through a context and its parents for chi.RouteCtxKey.

@@ -45,6 +45,12 @@ func (g *Guard) address() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointe
 // bytesOf lends a string to C, which only reads it.
 func bytesOf(text string) *C.char { return (*C.char)(unsafe.Pointer(unsafe.StringData(text))) }
 
+// bufferOf lends bytes to C, which may write them.
+func bufferOf(bytes []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(bytes))) }
+
+// viewOf makes a string without a copy. The bytes must not be written while it is in use.
+func viewOf(bytes []byte) string { return unsafe.String(unsafe.SliceData(bytes), len(bytes)) }
+
 // Allow reports whether a call with these keys may go now, and counts it as a success if so.
 func (g *Guard) Allow(keys ...string) bool {
 	var quick C.rsl_quick
@@ -86,8 +92,7 @@ func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
 			rooms = append(rooms, C.go_key_room{words: [4]C.uint64_t{C.uint64_t(len(key))}})
 			bytes = append(bytes, key...)
 		}
-		// Nothing writes to the bytes again.
-		keys = unsafe.String(unsafe.SliceData(bytes), len(bytes))
+		keys = viewOf(bytes)
 	}
 	var maxWaitNs C.uint64_t = C.RSL_NEVER
 	if call.MaxWait != 0 {

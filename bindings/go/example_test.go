@@ -137,6 +137,23 @@ func ExampleEngine_Middleware() {
 	// 429 Too Many Requests
 }
 
+func ExampleEngine_Middleware_stripPrefix() {
+	engine := must(resilience.Open(resilience.Text(`limit = [{resource = "GET /{id}", rate = "0/s"}]`), nil))
+	defer engine.Close()
+	api := http.NewServeMux()
+	api.HandleFunc("GET /{id}", func(w http.ResponseWriter, r *http.Request) {})
+
+	guard := engine.Middleware(nil)
+	site := http.NewServeMux()
+	site.Handle("/api/", http.StripPrefix("/api", guard(api)))
+	handler := guard(site)
+
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, httptest.NewRequest("GET", "/api/7", nil))
+	fmt.Println(response.Code)
+	// Output: 429
+}
+
 func ExampleBuild() {
 	engine := must(resilience.Open(resilience.Rules{}, nil))
 	defer engine.Close()

@@ -69,8 +69,9 @@ func Refuse(w http.ResponseWriter, r *http.Request, err error) {
 // outcomeOfOK spares most requests a call into the library.
 var outcomeOfOK = C.rsl_http_outcome(http.StatusOK)
 
+// outcomeOfStatus takes zero for a handler that has sent nothing, which the server answers with 200.
 func outcomeOfStatus(code int) outcome {
-	if code == http.StatusOK {
+	if code == http.StatusOK || code == 0 {
 		return outcomeOfOK
 	}
 	return C.rsl_http_outcome(C.int32_t(code))

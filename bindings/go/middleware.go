@@ -2,18 +2,18 @@ package resilience
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
+	"strings"
 	"sync"
 )
 
 // MiddlewareOptions say how requests become calls. Each may be left out.
 type MiddlewareOptions struct {
-	// Router is the ServeMux or chi router to ask for a request's route. It is needed only if other
-	// middleware stands between the two.
+	// Router is the ServeMux or chi router to ask for a request's route, where other middleware stands
+	// between the two.
 	Router http.Handler
 	// Resource names a request's resource, and should give few different names. By default it is the
 	// route, such as "GET /items/{id}", or else "http".
@@ -35,15 +35,15 @@ type MiddlewareOptions struct {
 }
 
 // Middleware guards the requests of a handler or of a whole router. The options may be nil. It panics
-// if a trusted proxy cannot be read, as a ServeMux does on a bad pattern.
+// if a trusted proxy or an exempt route cannot be read, as a ServeMux does on a bad pattern.
 //
 // A request is an inbound call that holds its permit until the handler returns. A panic or a 5xx
 // status, other than 501 and 505, counts as a failure. The request's context carries the timeout of
 // the rules, and gives the calls made under it the request's origin and priority, and its resource as
 // entrance.
 //
-// Where other middleware hides the router, a request is a call to "http", and also to the route that its
-// path matches among those that the rules name or that earlier requests were seen to take.
+// Where other middleware hides the router, a request passes every rule that its path matches, and a
+// warning goes to slog once.
 func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.Handler {
 	given := *cmp.Or(options, &MiddlewareOptions{})
 	if given.Refuse == nil {
@@ -57,7 +57,15 @@ func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.
 	}
 	shared := &middleware{MiddlewareOptions: given, engine: e, proxies: proxies}
 	return func(next http.Handler) http.Handler {
-		return &guardedHandler{middleware: shared, next: next, tables: routeTables{engine: e, exempt: given.Exempt}}
+		routes, err := e.newRoutes(given.Exempt)
+		if err != nil {
+			panic(err)
+		}
+		h := &guardedHandler{middleware: shared, next: next, router: next, routes: routes}
+		if given.Router != nil {
+			h.router = given.Router
+		}
+		return h
 	}
 }
 
@@ -65,267 +73,158 @@ type middleware struct {
 	MiddlewareOptions
 	engine   *Engine
 	proxies  *Proxies
+	guards   guardLists
 	warnOnce sync.Once
-}
-
-// charges are the resources that one middleware takes a request through.
-type charges struct {
-	resources []string
-	by        *guardedHandler
-	outer     *charges
-	// room holds the resources of most requests.
-	room [2]string
 }
 
 type guardedHandler struct {
 	*middleware
-	next   http.Handler
-	tables routeTables
-	chi    enclosingChi
-	// guardedInside holds the routes that a middleware nearer to their handlers has been seen to guard.
-	guardedInside sync.Map
+	next, router http.Handler
+	routes       *routes
+	chi          enclosingChi
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	table, err := h.tables.current()
-	found := h.find(r.Pattern, r)
-	if h.isExempt(found, table, r) {
+	var room [256]byte
+	matched, found, err := h.find(r, room[:])
+	if err == nil && found.names == "" {
 		h.next.ServeHTTP(w, r)
 		return
 	}
+	p := &passage{by: h, outer: chainOf(r.Context()).passage}
+	if err == nil {
+		p.guards, err = h.guardsOf(r, found.names)
+	}
 	if err != nil {
 		h.Refuse(w, r, err)
 		return
 	}
-	var call Call
-	if h.Call != nil {
-		call = h.Call(r)
+	if p.isUnsure = found.isUnsure && h.Resource == nil; p.isUnsure {
+		defer p.warnOfGuess(r)
 	}
-	if call.Keys == nil {
-		call.Keys = h.proxies.ClientKeys(r.RemoteAddr, r.Header[h.ForwardedHeader])
-	}
-
-	ctx := r.Context()
-	charged := &charges{by: h, outer: chainOf(ctx).charged}
-	charged.resources = h.appendResources(charged.room[:0], found, table, r)
-	if charged.outer != nil {
-		charged.resources = slices.DeleteFunc(charged.resources, charged.takeOver)
-		ctx = WithOrigin(ctx, cmp.Or(call.Origin, chainOf(ctx).origin))
+	if p.outer != nil {
+		p.takeOver(r.Method, &matched)
 	}
 	patternBefore := r.Pattern
-	h.serve(ctx, w, r, call, charged, charged.resources)
-	if found.mayGoOn && h.Resource == nil && r.Pattern != patternBefore && r.Pattern != found.route {
-		if table = h.tables.learn(table, r.Pattern, r); table != nil {
-			h.chargeLate(found, table, r, chainOf(ctx).complete(call), charged.resources)
-		}
+	p.serve(w, r)
+	if p.isUnsure && found.guessCount > 0 && len(p.guards) > 0 && r.Pattern != patternBefore {
+		p.noteRoute(r)
 	}
 }
 
-// find asks the routers behind the middleware, and else the chi router around it.
-func (h *guardedHandler) find(route string, r *http.Request) match {
-	found := askRouters(h.router(), route, r)
-	if found.mayGoOn && found.route == route && (route == "" || isSubtree(route)) {
-		found.followChi(h.chi.routeOf(r))
+// find asks the routers for a request's route, and then the library for its resources.
+func (h *guardedHandler) find(r *http.Request, room []byte) (match, finding, error) {
+	if h.Resource != nil && len(h.Exempt) == 0 {
+		return match{}, finding{names: unrouted}, nil
 	}
-	return found
-}
-
-// chargeLate counts, in the limits of a route, the request from which that route was learned.
-func (h *guardedHandler) chargeLate(found match, table *routeTable, r *http.Request, call Call, charged []string) {
-	call.Inbound = false
-	for _, resource := range h.appendResources(nil, found, table, r) {
-		if guard, err := h.engine.Guard(resource); err == nil && !slices.Contains(charged, resource) {
-			if permit, err := guard.EnterWith(call); err == nil {
-				permit.Cancel()
-			}
-		}
-	}
-	h.warnOnce.Do(func() {
-		slog.Warn("resilience: the middleware cannot see the router, so it learns a route that no rule names "+
-			"from its first request; wrap the router itself, or set MiddlewareOptions.Router", "route", r.Pattern)
-	})
-}
-
-func (h *guardedHandler) router() http.Handler {
-	if h.Router != nil {
-		return h.Router
-	}
-	return h.next
-}
-
-func (h *guardedHandler) isExempt(found match, table *routeTable, r *http.Request) bool {
-	if len(h.Exempt) == 0 {
-		return false
-	}
-	// An exempt "/" is a home page, and not everything that is mounted there.
-	routes := slices.DeleteFunc(slices.Clone(found.others), func(route string) bool { return isSameRoute(route, "/") })
-	routes = append(routes, found.route)
-	// Routers differ on what an oddly escaped path means, so it may not be the exempt one.
-	if r.URL.RawPath == "" {
-		routes = append(routes, r.URL.Path)
-		if found.mayGoOn {
-			routes = append(routes, table.match(r)...)
-		}
-	}
-	return slices.ContainsFunc(h.Exempt, func(exempt string) bool {
-		return isFor(exempt, r) &&
-			slices.ContainsFunc(routes, func(route string) bool { return isSameRoute(route, exempt) })
-	})
-}
-
-// appendResources adds a request's own resource, and then any other routes whose rules it must pass.
-func (h *guardedHandler) appendResources(resources []string, found match, table *routeTable, r *http.Request) []string {
-	if h.Resource != nil {
-		return append(resources, cmp.Or(h.Resource(r), unrouted))
-	}
+	matched := h.ask(r)
 	// A middleware on the route's own handler is left to guard it.
-	inner, isLeft := found.guarded, h.isGuardedInside(found.route)
-	if inner != nil && inner.engine == h.engine && inner.Resource == nil {
-		isLeft = askRouters(inner.router(), found.route, cmp.Or(found.stripped, r)).route == found.route
+	if inner := matched.guarded; inner != nil && inner.engine == h.engine && inner.Resource == nil &&
+		matched.route != "" && askRouters(inner.router, matched.route, r).route == matched.route {
+		h.routes.mark(r.Method, matched.route, guardedInside)
 	}
-	if found.route == "" || isLeft {
-		resources = append(resources, unrouted)
-	} else {
-		resources = append(resources, found.route)
+	found, err := h.routes.find(r, &matched, room)
+	if found.guessCount > 0 && matched.route != "" && h.markVisibleGuesses(r, found) {
+		found, err = h.routes.find(r, &matched, room)
 	}
-	add := func(route string) {
-		_, rest := splitRoute(route)
-		for _, name := range table.names[rest] {
-			if isFor(name, r) && !slices.Contains(resources, name) && !slices.Contains(h.Exempt, name) &&
-				!h.isGuardedInside(name) {
-				resources = append(resources, name)
+	return matched, found, err
+}
+
+// ask asks the routers behind the middleware, and else the chi router around it.
+func (h *guardedHandler) ask(r *http.Request) match {
+	matched := askRouters(h.router, r.Pattern, r)
+	if matched.mayGoOn && matched.route == r.Pattern {
+		if route, isInChi := h.chi.routeOf(r); isInChi {
+			// The mount that led to a subrouter is guarded, if at all, by the router around it.
+			if route != "" && strings.HasSuffix(matched.route, "*") {
+				matched.route = ""
 			}
+			matched.followChi(route)
 		}
 	}
-	if inner == nil {
-		add(found.route)
-	}
-	for _, route := range found.others {
-		add(route)
-	}
-	for _, route := range table.infer(found, h.router(), r) {
-		add(route)
-	}
-	return resources
+	return matched
 }
 
-func (h *guardedHandler) isGuardedInside(route string) bool {
-	_, isGuarded := h.guardedInside.Load(route)
-	return isGuarded
-}
-
-// takeOver reports whether an outer middleware has charged a route for this request. From now on that
-// one leaves the route to the inner one, which knows it better.
-func (c *charges) takeOver(route string) (isCharged bool) {
-	for outer := c.outer; outer != nil && route != unrouted; outer = outer.outer {
-		by := outer.by
-		if by == c.by || by.engine != c.by.engine || by.Resource != nil {
-			continue
-		}
-		isCharged = isCharged || slices.Contains(outer.resources, route)
-		// The option Resource may give any number of names, which must not all be kept.
-		if (isCharged || c.by.Resource == nil) && !by.isGuardedInside(route) {
-			by.guardedInside.Store(route, true)
+// markVisibleGuesses looks for guesses that are other routes of the router that has been asked. The
+// rule of "/search" is not for the file "/static/search".
+func (h *guardedHandler) markVisibleGuesses(r *http.Request, found finding) (hasMarked bool) {
+	for names, left := found.names, found.guessCount; left > 0; left-- {
+		var guess string
+		guess, names, _ = strings.Cut(names, "\x00")
+		path := strings.Clone(pathOf(guess))
+		probe := &http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: strings.TrimSuffix(path, "{$}")}}
+		if route := h.ask(probe.WithContext(r.Context())).route; pathOf(route) == path {
+			h.routes.mark(r.Method, route, visible)
+			hasMarked = true
 		}
 	}
-	return isCharged
+	return hasMarked
 }
 
-// A passage is what a request needs on its way through one guard, in one allocation.
-type passage struct {
-	ctx      inboundContext
-	attempt  attempt
-	recorder recorder
+func (h *guardedHandler) guardsOf(r *http.Request, names string) ([]*Guard, error) {
+	if h.Resource == nil {
+		return h.guards.of(h.engine, names)
+	}
+	guard, err := h.engine.Guard(cmp.Or(h.Resource(r), unrouted))
+	return []*Guard{guard}, err
 }
 
-// serve takes a request through the guard of each resource in turn, and then to its handler.
-func (h *guardedHandler) serve(
-	ctx context.Context, w http.ResponseWriter, r *http.Request, call Call, charged *charges, resources []string,
-) {
-	if len(resources) == 0 {
-		served := r.WithContext(ctx)
-		defer copyBack(served, r)
-		h.next.ServeHTTP(w, served)
+// maxGuardLists bounds a guardLists, since clients can vary which patterns a path matches.
+const maxGuardLists = 4096
+
+// guardLists maps the names of a finding to their guards.
+type guardLists struct {
+	lock  sync.RWMutex
+	lists map[string][]*Guard
+}
+
+func (l *guardLists) of(engine *Engine, names string) ([]*Guard, error) {
+	l.lock.RLock()
+	guards := l.lists[names]
+	l.lock.RUnlock()
+	if guards != nil {
+		return guards, nil
+	}
+	kept := strings.Clone(names)
+	for name := range strings.SplitSeq(strings.TrimSuffix(kept, "\x00"), "\x00") {
+		guard, err := engine.Guard(name)
+		if err != nil {
+			return nil, err
+		}
+		guards = append(guards, guard)
+	}
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	if l.lists == nil || len(l.lists) == maxGuardLists {
+		l.lists = map[string][]*Guard{}
+	}
+	l.lists[kept] = guards
+	return guards, nil
+}
+
+// noteRoute spares later requests a wrong guess, if the hidden mux has left its pattern in this one.
+func (p *passage) noteRoute(r *http.Request) {
+	path := pathOf(r.Pattern)
+	isCharged := slices.ContainsFunc(p.guards, func(guard *Guard) bool { return pathOf(guard.resource) == path })
+	// The pattern of a mux's own redirect may be any path that a client sent.
+	status := p.recorder.status
+	if !isCharged && !isSubtree(path) && status != http.StatusMovedPermanently && status != http.StatusTemporaryRedirect {
+		p.by.routes.mark(r.Method, r.Pattern, served)
+	}
+}
+
+// warnOfGuess comes after the request, since a middleware further in may have known its route.
+func (p *passage) warnOfGuess(r *http.Request) {
+	if p.isRouteKnownInside.Load() {
 		return
 	}
-	p := &passage{ctx: inboundContext{Context: ctx, chain: *chainOf(ctx)}}
-	p.ctx.chain.charged = charged
-	a, recorded := &p.attempt, &p.recorder
-	guard, err := h.engine.Guard(resources[0])
-	if err == nil {
-		err = guard.beginIn(&p.ctx, call, a)
-		if refusal, _ := err.(*RejectedError); h.QuotaHeaders != 0 {
-			whole := chainOf(ctx).complete(call)
-			whole.Entrance, whole.Inbound = cmp.Or(whole.Entrance, guard.resource), chainOf(ctx).request == nil
-			guard.setQuotaHeaders(w.Header(), h.QuotaHeaders, whole, refusal)
+	p.by.warnOnce.Do(func() {
+		var resources []string
+		for _, guard := range p.guards {
+			resources = append(resources, guard.resource)
 		}
-	}
-	if err != nil {
-		h.Refuse(w, r, err)
-		return
-	}
-
-	recorded.ResponseWriter, recorded.ctx = w, ctx
-	recorded.watch.start(a)
-	if hasBody(r) {
-		original := r
-		r = r.WithContext(r.Context())
-		r.Body = recorded.watchBody(r.Body)
-		defer copyBack(r, original)
-	}
-	if ctx = a.ctx; a.stopTimer != nil && len(r.Header["Upgrade"]) > 0 {
-		var release context.CancelFunc
-		ctx, release = recorded.timeoutUntilHijacked(a)
-		defer release()
-	}
-	told, hasReturned := report{facts: raised}, false
-	defer func() { a.end(report{facts: recorded.watch.stop(told.facts)}) }()
-	defer func() {
-		if hasReturned {
-			return
-		}
-		raisedValue := recover()
-		if err, isError := raisedValue.(error); isError && errors.Is(err, ErrRejected) {
-			if told.facts = innerRefusal; recorded.status == 0 {
-				h.Refuse(w, r, err)
-				return
-			}
-		} else if err == http.ErrAbortHandler {
-			told.facts = a.explainServed(failure, true)
-		}
-		// It is nil after runtime.Goexit, which goes on by itself.
-		if raisedValue != nil {
-			panic(raisedValue)
-		}
-	}()
-	h.serve(ctx, recorded.writer(), r, call, charged, resources[1:])
-	hasReturned = true
-
-	if recorded.status == http.StatusSwitchingProtocols {
-		// The client's closing of the connection is how such a request ends.
-		told.facts = returned
-		return
-	}
-	told.facts = a.explainServed(outcomeOfStatus(recorded.status), recorded.status >= http.StatusBadRequest)
-	if told.facts == raised && recorded.body.hasFailed.Load() {
-		told.facts = ignored
-	}
-	// A handler that gave up with its context may have sent nothing, which would read as 200.
-	if recorded.status == 0 && (told.facts == pastTimeout || told.facts == pastDeadline) {
-		h.Refuse(recorded, r, timeoutError{guard})
-	}
-}
-
-// copyBack gives the server's request what the handler has put in its copy. The server removes the
-// temporary files of the form that it finds there, and outer middleware reads the pattern.
-func copyBack(served, original *http.Request) {
-	if served.Pattern != original.Pattern {
-		original.Pattern = served.Pattern
-	}
-	if served.MultipartForm != original.MultipartForm {
-		original.MultipartForm = served.MultipartForm
-	}
-	if served.Form != nil && original.Form == nil {
-		original.Form, original.PostForm = served.Form, served.PostForm
-	}
+		slog.Warn("resilience: other code hides the router from the middleware, which has to guess each "+
+			"request's rules from its path; wrap the router itself, or set MiddlewareOptions.Router or Resource",
+			"path", r.URL.Path, "resources", resources)
+	})
 }

@@ -272,6 +272,29 @@ func TestASlowClientIsNoTimeout(t *testing.T) {
 	}
 }
 
+func TestAWaitForOneGuardIsNotAnothersTime(t *testing.T) {
+	r := newRig(t, `
+		timeout = [{resource = "/a", after = "1s"}]
+		limit = [{resource = "http", rate = "1/min", max_wait = "1h"}]`)
+	handler := r.engine.Middleware(nil)(http.HandlerFunc(sayNothing))
+	equal(t, record(handler, "/a", "")+record(handler, "/a", ""), 2*200)
+	equal(t, r.clock.Now(), time.Minute)
+	equal(t, countsOf(must(r.engine.Guard("/a"))), counts{succeeded: 2})
+}
+
+// A mute is a ResponseWriter that allocates nothing.
+type mute struct{ http.ResponseWriter }
+
+func (mute) Write(bytes []byte) (int, error) { return len(bytes), nil }
+
+func TestTheMiddlewareAllocatesOnce(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /a", sayNothing)
+	handler := newRealRig(t, `limit = [{resource = "GET /a", rate = "1000000/s", per = "key"}]`).engine.Middleware(nil)(mux)
+	request, response := httptest.NewRequest("GET", "/a", nil), http.ResponseWriter(mute{})
+	equal(t, testing.AllocsPerRun(100, func() { handler.ServeHTTP(response, request) }), 1)
+}
+
 func TestOuterMiddlewareSeesThePatternAndTheServersOwnAbilities(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /items/{id}", func(w http.ResponseWriter, _ *http.Request) {

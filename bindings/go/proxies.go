@@ -1,15 +1,22 @@
 package resilience
 
 /*
-#cgo noescape rsl_http_client_key
-#cgo nocallback rsl_http_client_key
+#cgo noescape go_client_key
+#cgo nocallback go_client_key
 #include <resilience.h>
+
+static inline int32_t go_client_key(uintptr_t proxies, const char *peer, size_t peer_length,
+                                    const char *forwarded, size_t forwarded_length, char *key) {
+    return rsl_http_client_key((rsl_http_proxies *)proxies, peer, peer_length, forwarded,
+                               forwarded_length, key);
+}
 */
 import "C"
 
 import (
 	"runtime"
 	"strings"
+	"unsafe"
 )
 
 // Proxies are the peers whose word on a client's address is believed.
@@ -35,13 +42,20 @@ func ParseProxies(trusted ...string) (*Proxies, error) {
 // nothing says who that is. forwarded holds the lines of the header that the proxies write, which is
 // read only if the peer is one of them or is on a Unix socket.
 func (p *Proxies) ClientKeys(peer string, forwarded []string) []string {
-	defer runtime.KeepAlive(p)
-	var key [C.RSL_HTTP_KEY_SIZE]C.char
-	header := strings.Join(forwarded, ",")
-	length := C.rsl_http_client_key(p.handle, bytesOf(peer), C.size_t(len(peer)),
-		bytesOf(header), C.size_t(len(header)), &key[0])
-	if length <= 0 {
-		return nil
+	var room [keyRoom]byte
+	if key := p.clientKey(peer, forwarded, &room); key != "" {
+		return []string{strings.Clone(key)}
 	}
-	return []string{stringOf(&key[0], C.size_t(length))}
+	return nil
+}
+
+const keyRoom = C.RSL_HTTP_KEY_SIZE
+
+// clientKey keeps the key in room, so that must not be written while the key is in use.
+func (p *Proxies) clientKey(peer string, forwarded []string, room *[keyRoom]byte) string {
+	header := strings.Join(forwarded, ",")
+	length := C.go_client_key(C.uintptr_t(uintptr(unsafe.Pointer(p.handle))), bytesOf(peer), C.size_t(len(peer)),
+		bytesOf(header), C.size_t(len(header)), bufferOf(room[:]))
+	runtime.KeepAlive(p)
+	return viewOf(room[:max(length, 0)])
 }

@@ -43,13 +43,12 @@ type RPC struct {
 // an inbound one inherit from it, as they do from a request of [Engine.Middleware].
 func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 	rpc := &RPC{isInbound: call.Inbound}
-	var err error
 	if call.Inbound {
-		err = g.beginInbound(ctx, call, &rpc.attempt)
-	} else {
-		err = g.begin(ctx, &call, &rpc.attempt)
+		inbound := &inboundContext{Context: ctx, chain: *chainOf(ctx)}
+		inbound.enter(g, &call)
+		ctx = inbound
 	}
-	if err != nil {
+	if err := g.begin(ctx, &call, &rpc.attempt); err != nil {
 		return nil, err
 	}
 	return rpc, nil

@@ -15,6 +15,9 @@ import (
 // a connection and its own slow reading, and for a server, a slow client. Any goroutine may use it.
 type stopwatch struct {
 	attempt *attempt
+	// permits are the attempt's own, and then those of a request's further guards.
+	permits []heldPermit
+	room    [2]heldPermit
 
 	lock sync.Mutex
 	// The attempt's time is what has passed since startedAt, less what is excused.
@@ -22,13 +25,33 @@ type stopwatch struct {
 	isPaused, isStopped          bool
 }
 
-func (s *stopwatch) start(a *attempt) { s.attempt, s.startedAt = a, a.guard.engine.Now() }
+func (s *stopwatch) add(permit heldPermit) {
+	if s.permits == nil {
+		s.permits = s.room[:0]
+	}
+	s.permits = append(s.permits, permit)
+}
+
+func (s *stopwatch) start(a *attempt) {
+	s.attempt = a
+	s.startedAt = s.now()
+}
+
+var programStart = time.Now()
+
+// now spares a crossing. Only differences are used, so any clock with the engine's pace will do.
+func (s *stopwatch) now() time.Duration {
+	if clock := s.attempt.guard.engine.clock; clock != nil {
+		return clock.Now()
+	}
+	return time.Since(programStart)
+}
 
 func (s *stopwatch) pause() {
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	if !s.isPaused && !s.isStopped {
-		s.isPaused, s.pausedAt = true, s.attempt.guard.engine.Now()
+		s.isPaused, s.pausedAt = true, s.now()
 		s.setElapsed(Forever)
 	}
 }
@@ -42,14 +65,29 @@ func (s *stopwatch) resume() {
 func (s *stopwatch) resumeLocked() {
 	if s.isPaused {
 		s.isPaused = false
-		s.excused += s.attempt.guard.engine.Now() - s.pausedAt
-		s.setElapsed(s.attempt.guard.engine.Now() - s.startedAt - s.excused)
+		s.setElapsed(s.pausedAt - s.startedAt - s.excused)
+		s.excused += s.now() - s.pausedAt
 	}
 }
 
 func (s *stopwatch) setElapsed(elapsed time.Duration) {
-	defer runtime.KeepAlive(s.attempt.guard)
-	C.rsl_guard_set_elapsed(s.attempt.guard.handle, s.attempt.permit, nanoseconds(elapsed))
+	for _, permit := range s.permits {
+		permit.setElapsed(elapsed)
+	}
+}
+
+func (p heldPermit) setElapsed(elapsed time.Duration) {
+	C.rsl_guard_set_elapsed(p.guard.handle, p.permit, nanoseconds(elapsed))
+	runtime.KeepAlive(p.guard)
+}
+
+// end ends the attempt and every further permit.
+func (s *stopwatch) end(ending facts) {
+	told := report{facts: s.stop(ending)}
+	for _, permit := range s.permits[1:] {
+		permit.end(told, s.attempt.caller)
+	}
+	s.attempt.end(told)
 }
 
 // stop must come before the attempt's end, and gives the facts to end it with. If time ran out and
@@ -62,7 +100,7 @@ func (s *stopwatch) stop(told facts) facts {
 	if ending := told &^ safeToRetry; ending != pastTimeout && ending != pastDeadline {
 		return told
 	}
-	if s.excused > (s.attempt.guard.engine.Now()-s.startedAt)/2 {
+	if s.excused > (s.now()-s.startedAt)/2 {
 		return cancelled
 	}
 	return told

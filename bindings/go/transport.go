@@ -97,6 +97,7 @@ func (t *Transport) send(
 		base = http.DefaultTransport
 	}
 	watch, ctx := new(stopwatch), a.ctx
+	watch.add(a.heldPermit)
 	watch.start(a)
 	if pooling, isPlain := base.(*http.Transport); isPlain && pooling.MaxConnsPerHost > 0 {
 		ctx = httptrace.WithClientTrace(ctx, pauseWhileQueued(watch))
@@ -212,7 +213,7 @@ func (b *guardedBody) end(ending facts) {
 	if b.byStatus != returned {
 		ending = b.byStatus
 	}
-	b.once.Do(func() { b.watch.attempt.end(report{facts: b.watch.stop(ending)}) })
+	b.once.Do(func() { b.watch.end(ending) })
 }
 
 func (b *guardedBody) interrupt(err error) error {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use resilience::http::{self, Problem, TrustedProxies};
+use resilience::http::{self, Finding, Mark, Problem, Routed, Routes, TrustedProxies};
 use resilience::{Engine, Outcome, Reason, RuleSet, grpc};
 
 fn key(proxies: &str, peer: &str, forwarded: impl AsRef<[u8]>) -> Option<String> {
@@ -167,4 +167,95 @@ fn only_a_servers_own_faults_count_against_it() {
     let failures: Vec<u32> = (0..=16).filter(|code| grpc::outcome(*code) == failure).collect();
     assert_eq!(failures, [2, 13, 14, 15]);
     assert_eq!([Reason::Access, Reason::Limit, Reason::Breaker].map(grpc::code_for), [7, 8, 14]);
+}
+
+fn routes(rules: &str, exempt: &[&str]) -> (Engine, Routes) {
+    let engine = Engine::new(RuleSet::from_text(rules).unwrap()).unwrap();
+    let routes = Routes::new(&engine, exempt.iter().map(|route| (*route).to_owned()).collect());
+    (engine, routes)
+}
+
+/// A request's resources. With no route given, or only a subtree, the router is hidden.
+fn resources(routes: &Routes, line: &str, given: &[&str]) -> String {
+    let (method, path) = line.split_once(' ').unwrap();
+    let may_go_on = given.first().is_none_or(|route| route.ends_with('/'));
+    let request = Routed { method, host: "shop.example:80", path, routes: given, may_go_on };
+    let mut names = Vec::new();
+    let finding = routes.find(&request, |name| names.push(name.to_owned())).unwrap();
+    assert_eq!(finding == Finding::Exempt, names.is_empty());
+    names.join(", ")
+}
+
+#[test]
+fn a_rule_covers_a_route_with_its_method_or_without() {
+    let (engine, routes) = routes(
+        "limit = [{resources = ['/a', 'POST /a', '/api/'], rate = '9/s'},
+                  {pattern = 'GET /b.*', rate = '9/s'},
+                  {pattern = '.*/c.*', except = ['GET /cart'], rate = '9/s'}]",
+        &[],
+    );
+    assert_eq!(resources(&routes, "GET /a", &["GET /a"]), "GET /a, /a");
+    assert_eq!(resources(&routes, "POST /a", &["/a"]), "/a, POST /a");
+    assert_eq!(resources(&routes, "HEAD /b", &["/b"]), "/b, GET /b");
+    assert_eq!(resources(&routes, "PUT /b", &["/b"]), "/b");
+    assert_eq!(resources(&routes, "GET /c", &["GET /c"]), "GET /c");
+    assert_eq!(resources(&routes, "GET /cart", &["GET /cart"]), "GET /cart");
+    assert_eq!(resources(&routes, "GET /api/x", &["/api/x", "/api/", "/"]), "/api/x, /api/");
+    engine.load_text("[]").unwrap();
+    assert_eq!(resources(&routes, "GET /a", &["GET /a"]), "GET /a");
+}
+
+#[test]
+fn behind_a_hidden_router_a_path_passes_the_rules_of_every_route_that_it_may_reach() {
+    let (_, routes) = routes(
+        "limit = [{resources = ['/', '/items/:id', 'GET /items/new', '/files/{path...}', '/files/index',
+                   '/admin/', 'GET shop.example/cart', 'other.example/cart'], rate = '9/s'}]",
+        &["/health", "/static/"],
+    );
+    for (line, expected) in [
+        ("GET /", "/, http"),
+        ("GET /other", "http"),
+        ("GET /items/1", "/items/:id, http"),
+        ("HEAD /items/new", "GET /items/new, http"),
+        ("POST /items/new", "/items/:id, http"),
+        ("GET /items/%6eew", "/items/:id, GET /items/new, http"),
+        ("GET /items%2F1", "/items/:id, http"),
+        ("GET //x/../items/1/", "/items/:id, http"),
+        ("GET /api/v1/items/1", "/items/:id, http"),
+        ("GET /files/a/b", "/files/{path...}, http"),
+        ("GET /files/index", "/files/index, http"),
+        ("GET /admin/items/1", "/admin/, /items/:id, http"),
+        ("GET /cart", "GET shop.example/cart, http"),
+        ("GET /health", ""),
+        ("GET /static/a/b", ""),
+        ("GET /x/health", "http"),
+        ("GET /static/../items/1", "/items/:id, http"),
+        ("GET /static/%2e%2e/items/1", "/items/:id, http"),
+    ] {
+        assert_eq!(resources(&routes, line, &[]), expected, "{line}");
+    }
+    routes.mark("GET", "/items/top", Mark::Served);
+    assert_eq!(resources(&routes, "GET /items/top", &[]), "http");
+    routes.mark("GET", "/items/:id", Mark::GuardedInside);
+    assert_eq!(resources(&routes, "GET /items/1", &[]), "http");
+    assert_eq!(resources(&routes, "PUT /items/1", &[]), "/items/:id, http");
+    routes.mark("GET", "GET /items/new", Mark::Visible);
+    assert_eq!(resources(&routes, "GET /docs/items/new", &["/docs/"]), "/docs/");
+}
+
+#[test]
+fn the_paths_that_a_pattern_matches_share_one_resource_that_it_covers() {
+    let long = format!("/({}|items)/.+", "é".repeat(300));
+    for pattern in ["/items/.+", "GET /(items|users)/[^/]+", r"GET /items/\{id\}", &long] {
+        let rule =
+            format!("limit = [{{pattern = '{pattern}', except = ['/items/free'], rate = '1/h'}}]");
+        let (engine, routes) = routes(&rule, &[]);
+        let allowed =
+            ["GET /items/1", "HEAD /v1/items/2", "GET /items/free", "GET /other"].map(|line| {
+                resources(&routes, line, &[])
+                    .split(", ")
+                    .all(|name| engine.guard(name).unwrap().allow())
+            });
+        assert_eq!(allowed, [true, false, true, true], "{pattern}");
+    }
 }

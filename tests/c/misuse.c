@@ -181,7 +181,6 @@ static void every_use_of_an_engine_gives(rsl_engine *engine, rsl_guard *guard, r
     EQUAL(rsl_guard_stats(guard, &stats, NULL), status);
     EQUAL(rsl_guard_quantile(guard, 0.5, &number, NULL), status);
     EQUAL(rsl_guard_histogram(guard, (rsl_histogram_bucket[RSL_HISTOGRAM_BUCKETS]){{0}}, NULL), status);
-    EQUAL(rsl_http_named_routes(engine, &text, NULL), status);
     EQUAL(rsl_engine_load_files(engine, NONE, NULL, 0, NONE, NULL), status);
     EQUAL(rsl_engine_load_text(engine, NONE, rsl_str("[]"), NONE, NULL), status);
     EQUAL(rsl_engine_rules(engine, NONE, &text, NULL), status);
@@ -341,7 +340,26 @@ static void quotas_and_priorities_check_their_arguments(void) {
     IS_ENUM(rsl_thread_set_priority(-1));
     IS_ENUM(rsl_thread_set_priority(RSL_PRIORITY_LOW + 1));
     EQUAL(rsl_thread_set_priority(RSL_PRIORITY_INHERITED), RSL_PRIORITY_NORMAL);
-    IS_NULL(rsl_http_named_routes(f.engine, NULL, NULL));
+
+    rsl_http_routes *routes;
+    rsl_http_request request = {rsl_str("GET"), NONE, rsl_str("/\xff"), rsl_str("/{page}"), 0};
+    rsl_http_found found;
+    char names[8];
+    IS_NULL(rsl_http_routes_new(NULL, NONE, &routes, NULL));
+    IS_NULL(rsl_http_routes_new(f.engine, LOST, &routes, NULL));
+    OK(rsl_http_routes_new(f.engine, NONE, &routes, NULL));
+    IS_NULL(rsl_http_routes_find(NULL, &request, names, sizeof names, &found));
+    IS_NULL(rsl_http_routes_find(routes, NULL, names, sizeof names, &found));
+    IS_NULL(rsl_http_routes_find(routes, &request, NULL, sizeof names, &found));
+    IS_NULL(rsl_http_routes_find(routes, &request, names, sizeof names, NULL));
+    OK(rsl_http_routes_find(routes, &request, NULL, 0, &found));
+    EQUAL(found.length, sizeof names);
+    OK(rsl_http_routes_find(routes, &request, names, sizeof names, &found));
+    CHECK(!strcmp(names, "/{page}"));
+    IS_ENUM(rsl_http_routes_mark(routes, rsl_str("GET"), rsl_str("/"), 3));
+    IS_NULL(rsl_http_routes_mark(NULL, rsl_str("GET"), rsl_str("/"), RSL_ROUTE_VISIBLE));
+    rsl_http_routes_free(routes);
+    rsl_http_routes_free(NULL);
     finish(f);
 }
 

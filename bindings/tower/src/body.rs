@@ -2,73 +2,13 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use resilience::{Ending, Facts, Guard, PermitId};
+use resilience::Ending;
 
-/// The permits of one request. Dropping it reports its ending, which at first is that its client left.
-pub(crate) struct Held {
-    permits: Vec<(Guard, PermitId)>,
-    pub(crate) ending: Ending,
-    started_ns: u64,
-    /// The handler's time so far, while it is the client that is being waited for.
-    paused_after: Option<Duration>,
-}
-
-impl Held {
-    pub(crate) fn new() -> Self {
-        Self { permits: Vec::new(), ending: Ending::NotStarted, started_ns: 0, paused_after: None }
-    }
-
-    pub(crate) fn add(&mut self, guard: Guard, permit: PermitId) {
-        self.permits.push((guard, permit));
-    }
-
-    /// The handler begins. No permit counts the time that it took to get the later ones.
-    pub(crate) fn start(&mut self) {
-        (self.ending, self.started_ns) = (Ending::Cancelled, self.now_ns());
-        if self.permits.len() > 1 {
-            self.set_elapsed(Some(Duration::ZERO));
-        }
-    }
-
-    fn now_ns(&self) -> u64 {
-        self.permits.first().map_or(0, |(guard, _)| guard.engine().now_ns())
-    }
-
-    fn set_elapsed(&self, elapsed: Option<Duration>) {
-        for (guard, permit) in &self.permits {
-            // Nothing counts in a closed engine.
-            _ = guard.set_elapsed(*permit, elapsed);
-        }
-    }
-
-    fn pause(&mut self) {
-        let elapsed = Duration::from_nanos(self.now_ns().saturating_sub(self.started_ns));
-        self.paused_after = Some(elapsed);
-        self.set_elapsed(None);
-    }
-
-    fn resume(&mut self) {
-        if let Some(elapsed) = self.paused_after.take() {
-            self.started_ns = self.now_ns().saturating_sub(elapsed.as_nanos() as u64);
-            self.set_elapsed(Some(elapsed));
-        }
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.resume();
-        let ending = if std::thread::panicking() { Ending::Raised } else { self.ending };
-        for (guard, permit) in &self.permits {
-            guard.end_attempt(Some(*permit), Facts::new(ending));
-        }
-    }
-}
+use crate::held::Held;
 
 pin_project! {
     /// The body of the inner service's response, or of a refusal.
@@ -105,7 +45,7 @@ impl<B: Body<Data = Bytes>> Body for GuardedBody<B> {
             return Poll::Ready(this.problem.take().map(|document| Ok(Frame::data(document))));
         };
         let Some(held) = this.held else { return inner.poll_frame(context) };
-        held.resume();
+        held.watch.lock().resume();
         let frame = ready!(inner.as_mut().poll_frame(context));
         let ending = match &frame {
             Some(Ok(frame)) => {
@@ -121,7 +61,7 @@ impl<B: Body<Data = Bytes>> Body for GuardedBody<B> {
             // A bad status stands, whatever becomes of its body.
             Some(ending) if held.ending == Ending::Cancelled => held.ending = ending,
             Some(_) => {}
-            None => held.pause(),
+            None => held.watch.lock().pause(),
         }
         this.held.take_if(|_| ending.is_some());
         Poll::Ready(frame)

@@ -1,7 +1,7 @@
 //! The layer, and its settings.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -24,7 +24,7 @@ pub struct GuardLayer {
 
 #[derive(Clone)]
 pub(crate) struct Settings {
-    pub(crate) exempt: Vec<String>,
+    exempt: Vec<String>,
     proxies: TrustedProxies,
     forwarded_header: HeaderName,
     peer: Reader<IpAddr>,
@@ -49,7 +49,10 @@ impl GuardLayer {
             priority: None,
             quota_headers: None,
         };
-        Self { resources: Arc::new(Resources::new(engine.clone())), settings: Arc::new(settings) }
+        Self {
+            resources: Arc::new(Resources::new(engine, Vec::new())),
+            settings: Arc::new(settings),
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -59,7 +62,12 @@ impl GuardLayer {
 
     /// Never guards these routes, such as `/health` or `GET /metrics`.
     pub fn exempt(self, routes: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.with(|settings| settings.exempt.extend(routes.into_iter().map(Into::into)))
+        let Self { resources, settings } =
+            self.with(|settings| settings.exempt.extend(routes.into_iter().map(Into::into)));
+        Self {
+            resources: Arc::new(Resources::new(&resources.engine, settings.exempt.clone())),
+            settings,
+        }
     }
 
     /// Believes these peers' word on a client's address. See [`TrustedProxies::parse`].
@@ -108,32 +116,38 @@ impl GuardLayer {
     }
 }
 
-impl Settings {
+impl GuardLayer {
     pub(crate) fn client_key(&self, request: &Parts) -> Option<ClientKey> {
-        let peer = match &self.peer {
-            Some(read) => read(request),
-            None => Some(connected_peer(request)?),
+        let settings = &self.settings;
+        let peer = match (&settings.peer, connected_peer(request)) {
+            (Some(read), _) => read(request),
+            (None, Some(address)) => Some(address),
+            (None, None) => {
+                self.resources.warn_of_no_peer();
+                return None;
+            }
         };
-        let lines: Vec<&[u8]> = (request.headers.get_all(&self.forwarded_header).iter())
+        let lines: Vec<&[u8]> = (request.headers.get_all(&settings.forwarded_header).iter())
             .map(HeaderValue::as_bytes)
             .collect();
         let forwarded = lines.join(&b',');
         match peer {
-            Some(address) => Some(self.proxies.client_key_of(address, &forwarded)),
-            None => self.proxies.client_key(b"unix:", &forwarded),
+            Some(address) => Some(settings.proxies.client_key_of(address, &forwarded)),
+            None => settings.proxies.client_key(b"unix:", &forwarded),
         }
     }
 }
 
 #[cfg(feature = "axum")]
 fn connected_peer(request: &Parts) -> Option<IpAddr> {
-    let info = request.extensions.get::<axum::extract::ConnectInfo<std::net::SocketAddr>>()?;
-    Some(info.ip())
+    use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+    let real = request.extensions.get().map(|ConnectInfo(peer)| peer);
+    real.or_else(|| request.extensions.get().map(|MockConnectInfo(peer)| peer)).map(SocketAddr::ip)
 }
 
 #[cfg(not(feature = "axum"))]
 fn connected_peer(request: &Parts) -> Option<IpAddr> {
-    request.extensions.get().map(std::net::SocketAddr::ip)
+    request.extensions.get().map(SocketAddr::ip)
 }
 
 impl<S> Layer<S> for GuardLayer {

@@ -1,39 +1,38 @@
 //! Which resources a request is a call to.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Once, PoisonError, RwLock};
 
-use http::Method;
+use http::header::HOST;
 use http::request::Parts;
-use resilience::http::named_routes;
+use resilience::http::{Finding, Routed, Routes, warn};
 use resilience::{Engine, Error, Guard};
 
-/// The resource of a request that has no route.
-const DEFAULT_RESOURCE: &str = "http";
 /// Past this many, a guard is made for each request, so that names cannot fill memory.
 const MAX_KEPT_GUARDS: usize = 4096;
 
-/// An engine's guards, and the routes that its rules name.
+/// An engine's guards, and the way from a request to those that it must pass.
 pub(crate) struct Resources {
-    engine: Engine,
+    pub(crate) engine: Engine,
+    routes: Routes,
     guards: RwLock<HashMap<String, Guard>>,
-    table: RwLock<Option<Arc<Table>>>,
-}
-
-struct Table {
-    rules_version: u64,
-    /// The names that rules give to each route, with a method before it or without.
-    names: HashMap<String, Vec<String>>,
-    /// They stand in for a router that has not run yet. Routes that conflict are in different ones.
-    matchers: Vec<matchit::Router<String>>,
+    guess_warning: Once,
+    peer_warning: Once,
 }
 
 impl Resources {
-    pub(crate) fn new(engine: Engine) -> Self {
-        Self { engine, guards: RwLock::default(), table: RwLock::default() }
+    pub(crate) fn new(engine: &Engine, exempt: Vec<String>) -> Self {
+        let routes = Routes::new(engine, exempt);
+        Self {
+            engine: engine.clone(),
+            routes,
+            guards: RwLock::default(),
+            guess_warning: Once::new(),
+            peer_warning: Once::new(),
+        }
     }
 
-    pub(crate) fn guard(&self, resource: &str) -> Result<Guard, Error> {
+    fn guard(&self, resource: &str) -> Result<Guard, Error> {
         if let Some(guard) =
             self.guards.read().unwrap_or_else(PoisonError::into_inner).get(resource)
         {
@@ -47,84 +46,52 @@ impl Resources {
         Ok(guard)
     }
 
-    /// A request's own resource, and then any other routes whose rules it must pass.
-    pub(crate) fn of(&self, request: &Parts) -> Result<Vec<String>, Error> {
-        let (table, matched) = (self.table()?, matched_route(request));
-        let routes = matched.map_or_else(|| table.infer(request.uri.path()), |route| vec![route]);
-        let own = matched.unwrap_or(DEFAULT_RESOURCE);
-        let names = routes.into_iter().filter_map(|route| table.names.get(route)).flatten();
-        let others = names.filter(|name| *name != own && path_for(name, &request.method).is_some());
-        Ok([own.to_owned()].into_iter().chain(others.cloned()).collect())
-    }
-
-    fn table(&self) -> Result<Arc<Table>, Error> {
-        let version = self.engine.version();
-        let current = |kept: &Option<Arc<Table>>| {
-            kept.as_ref().filter(|table| table.rules_version == version).cloned()
+    /// A request's guards, of which it has none if it is exempt. `name` may replace its route.
+    pub(crate) fn of(
+        &self,
+        request: &Parts,
+        name: impl FnOnce() -> Option<String>,
+    ) -> Result<Vec<Guard>, Error> {
+        let route = matched_route(request);
+        let host = request.headers.get(HOST).and_then(|host| host.to_str().ok());
+        let routed = Routed {
+            method: request.method.as_str(),
+            host: host.or(request.uri.host()).unwrap_or_default(),
+            path: request.uri.path(),
+            routes: route.as_slice(),
+            may_go_on: route.is_none(),
         };
-        if let Some(table) = current(&self.table.read().unwrap_or_else(PoisonError::into_inner)) {
-            return Ok(table);
+        let mut names = Vec::new();
+        let finding = self.routes.find(&routed, |name| names.push(name.to_owned()))?;
+        if finding != Finding::Exempt
+            && let Some(name) = name()
+        {
+            names = vec![name];
+        } else if matches!(finding, Finding::Guessed(count) if count != 0 || !is_in_router(request))
+        {
+            self.guess_warning.call_once(|| {
+                warn(
+                    "GuardLayer is not told the route of some requests, so it guesses their rules \
+                     from their paths; give the layer to the Router that has the routes, or set \
+                     its `resource`",
+                );
+            });
         }
-        let mut kept = self.table.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(table) = current(&kept) {
-            return Ok(table);
-        }
-        let table = Table::new(version, &named_routes(&self.engine.rules(None)?));
-        Ok(kept.insert(Arc::new(table)).clone())
-    }
-}
-
-impl Table {
-    fn new(rules_version: u64, named: &[&str]) -> Self {
-        let mut table = Self { rules_version, names: HashMap::new(), matchers: Vec::new() };
-        for name in named {
-            let route = split(name).1;
-            let names = table.names.entry(route.to_owned()).or_default();
-            names.push((*name).to_owned());
-            let insert =
-                |matcher: &mut matchit::Router<_>| matcher.insert(route, route.into()).is_ok();
-            if names.len() == 1 && !table.matchers.iter_mut().any(insert) {
-                let mut another = matchit::Router::new();
-                table.matchers.extend(insert(&mut another).then_some(another));
-            }
-        }
-        table
+        names.iter().map(|name| self.guard(name)).collect()
     }
 
-    /// The routes that a path may reach, also after a layer has taken out its spare slashes.
-    fn infer(&self, path: &str) -> Vec<&str> {
-        let find = |path: &str| -> Vec<&str> {
-            let found = self.matchers.iter().filter_map(|matcher| matcher.at(path).ok());
-            found.map(|found| found.value.as_str()).collect()
-        };
-        let routes = find(path);
-        if !routes.is_empty() || self.matchers.is_empty() {
-            return routes;
+    /// Says once that a request has no peer, as soon as there is a rule that needs a key.
+    pub(crate) fn warn_of_no_peer(&self) {
+        if self.routes.needs_keys() {
+            self.peer_warning.call_once(|| {
+                warn(
+                    "GuardLayer is not told who sends a request, so rules with per = \"key\" limit \
+                     nobody; serve the router with into_make_service_with_connect_info::<SocketAddr>(), \
+                     or set the layer's `peer` or `key`",
+                );
+            });
         }
-        let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-        find(&format!("/{}", segments.join("/")))
     }
-}
-
-/// Whether a request is for one of these routes, or has one of them as its very path.
-pub(crate) fn is_exempt(exempt: &[String], request: &Parts) -> bool {
-    let mut routes = exempt.iter().filter_map(|name| path_for(name, &request.method));
-    routes.any(|route| route == request.uri.path() || Some(route) == matched_route(request))
-}
-
-fn split(name: &str) -> (Option<&str>, &str) {
-    match name.split_once(" /") {
-        Some((method, _)) if !method.contains('/') => (Some(method), &name[method.len() + 1..]),
-        _ => (None, name),
-    }
-}
-
-/// The route in a name such as `GET /items/{id}`, unless the name is for another method.
-fn path_for<'a>(name: &'a str, method: &Method) -> Option<&'a str> {
-    let (named, route) = split(name);
-    // Routers give HEAD to the handler of GET.
-    let is_for = |named| named == method.as_str() || (named == "GET" && method == Method::HEAD);
-    named.is_none_or(is_for).then_some(route)
 }
 
 #[cfg(feature = "axum")]
@@ -132,7 +99,18 @@ fn matched_route(request: &Parts) -> Option<&str> {
     request.extensions.get().map(axum::extract::MatchedPath::as_str)
 }
 
+/// Whether a router has seen the request, so that one with no route is most likely a 404.
+#[cfg(feature = "axum")]
+fn is_in_router(request: &Parts) -> bool {
+    request.extensions.get::<axum::extract::OriginalUri>().is_some()
+}
+
 #[cfg(not(feature = "axum"))]
 fn matched_route(_: &Parts) -> Option<&str> {
     None
+}
+
+#[cfg(not(feature = "axum"))]
+fn is_in_router(_: &Parts) -> bool {
+    false
 }

@@ -16,9 +16,8 @@ use resilience::{
 };
 use tower_service::Service;
 
-use crate::body::Held;
+use crate::held::Held;
 use crate::refusal::{Refused, response_of};
-use crate::routes::is_exempt;
 use crate::{GuardLayer, GuardedBody, Refusal};
 
 /// The service that a [`GuardLayer`] makes.
@@ -28,11 +27,12 @@ pub struct Guarded<S> {
     pub(crate) layer: GuardLayer,
 }
 
-/// The resources that outer layers have charged a request to.
-#[derive(Clone)]
-struct Charged(Vec<String>);
+/// The calls that outer layers have made of a request.
+#[derive(Clone, Default)]
+struct Charged(Vec<(Guard, Description)>);
 
 /// What rules may ask about a request.
+#[derive(Clone, PartialEq)]
 struct Description {
     key: Option<Vec<u8>>,
     origin: String,
@@ -45,7 +45,7 @@ impl Description {
         let key = settings.key.as_ref().and_then(|read| read(request)).map(String::into_bytes);
         let priority = settings.priority.as_ref().and_then(|read| read(request));
         Self {
-            key: key.or_else(|| Some(settings.client_key(request)?.as_bytes().to_vec())),
+            key: key.or_else(|| Some(layer.client_key(request)?.as_bytes().to_vec())),
             origin: settings.origin.as_ref().and_then(|read| read(request)).unwrap_or_default(),
             priority: priority.unwrap_or_else(current_priority),
         }
@@ -77,16 +77,23 @@ where
         let Self { mut inner, layer } = std::mem::replace(self, clone);
         Box::pin(async move {
             let (mut parts, body) = request.into_parts();
-            if is_exempt(&layer.settings.exempt, &parts) {
-                let response = inner.call(Request::from_parts(parts, body)).await?;
-                return Ok(response.map(|body| GuardedBody::new(body, None, None)));
-            }
-            let (description, mut held) = (Description::new(&layer, &parts), Held::new());
+            let name = || layer.settings.resource.as_ref().and_then(|read| read(&parts));
+            let guards = match layer.resources.of(&parts, name) {
+                Ok(guards) if guards.is_empty() => {
+                    let response = inner.call(Request::from_parts(parts, body)).await?;
+                    return Ok(response.map(|body| GuardedBody::new(body, None, None)));
+                }
+                Ok(guards) => guards,
+                Err(error) => return Ok(Refusal(error).to_response().map(GuardedBody::problem)),
+            };
+            let (description, held) = (Description::new(&layer, &parts), Held::new());
             let mut headers = HeaderMap::new();
-            let admitted = admit(&layer, &mut parts, &description, &mut held, &mut headers).await;
-            let mut response = match admitted {
+            let admitting = admit(&layer, guards, &mut parts, &description, &held, &mut headers);
+            let mut response = match admitting.await {
                 Ok(timeout) => {
                     let is_head = parts.method == Method::HEAD;
+                    #[cfg(feature = "axum")]
+                    let body = crate::upload::watched(body, &held.watch);
                     let work = async move { inner.call(Request::from_parts(parts, body)).await };
                     serve(prioritized(description.priority, work), held, timeout, is_head).await?
                 }
@@ -106,7 +113,8 @@ async fn serve<B: Body, E>(
     timeout: Option<Duration>,
     is_head: bool,
 ) -> Result<Response<GuardedBody<B>>, E> {
-    held.start();
+    held.watch.lock().start();
+    held.ending = Ending::Cancelled;
     let finished = match timeout {
         Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
         None => Some(work.await),
@@ -124,25 +132,26 @@ async fn serve<B: Body, E>(
     }
 }
 
-/// Gets a permit of each of a request's resources, and gives the shortest of their timeouts.
+/// Gets a permit of each of a request's guards, and gives the shortest of their timeouts.
 async fn admit(
     layer: &GuardLayer,
+    guards: Vec<Guard>,
     request: &mut Parts,
     description: &Description,
-    held: &mut Held,
+    held: &Held,
     headers: &mut HeaderMap,
 ) -> Result<Option<Duration>, Error> {
-    let named = layer.settings.resource.as_ref().and_then(|read| read(request));
-    let resources = named.map_or_else(|| layer.resources.of(request), |name| Ok(vec![name]))?;
-    let Charged(mut charged) = request.extensions.remove().unwrap_or(Charged(Vec::new()));
+    let Charged(mut charged) = request.extensions.remove().unwrap_or_default();
     let mut timeout: Option<Duration> = None;
-    for resource in resources {
-        if charged.contains(&resource) || layer.settings.exempt.contains(&resource) {
+    for guard in guards {
+        let mut earlier = charged.iter().filter(|(other, _)| other.engine() == guard.engine());
+        // A request that passes two guards counts once in the system rules.
+        let inbound = earlier.clone().next().is_none();
+        if earlier.any(|(other, told)| other.resource() == guard.resource() && told == description)
+        {
             continue;
         }
-        let guard = layer.resources.guard(&resource)?;
-        // A request that passes two guards counts once in the system rules.
-        let inbound = charged.is_empty();
+        held.watch.lock().wait_for_next_guard();
         let call = || Call { inbound, ..description.call() };
         let entering = guard.enter_async(&call(), None);
         let entered = entering.await;
@@ -154,8 +163,8 @@ async fn admit(
         let permit = entered?;
         let wait = permit.wait();
         timeout = timeout.into_iter().chain(permit.timeout()).min();
-        held.add(guard, permit.into_id());
-        charged.push(resource);
+        held.watch.lock().add(guard.clone(), permit.into_id());
+        charged.push((guard, description.clone()));
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }

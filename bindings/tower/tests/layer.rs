@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use axum::http::{Request, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use resilience::{Counter, Engine, ManualClock, Options, Priority, RuleSet, current_priority};
 use resilience_tower::GuardLayer;
 use tower_layer::Layer;
@@ -92,6 +93,10 @@ async fn the_resource_that_is_charged_is_the_route_whose_handler_ran() {
             let before = std::mem::replace(&mut latest, admitted());
             let Some(route) = ran.lock().unwrap().take() else { continue };
             let charged = latest.iter().filter(|now| now.1 != 0 && !before.contains(now));
+            // Outside the router, a layer between may decode or tidy the path, which counts too.
+            let is_ambiguous =
+                round % 2 == 1 && ["%", "//", ".."].iter().any(|odd| line.contains(odd));
+            let charged = charged.filter(|(name, _)| !is_ambiguous || *name == route);
             assert_eq!(
                 charged.map(|(name, _)| name).collect::<Vec<_>>(),
                 [&route],
@@ -181,5 +186,90 @@ async fn a_quota_is_sent_with_a_response_and_with_a_refusal() {
         assert_eq!(response.status(), status);
         assert_eq!(response.headers()["x-ratelimit-remaining"], remaining);
         assert!(response.headers().contains_key("ratelimit-policy"));
+    }
+}
+
+#[tokio::test]
+async fn a_pattern_holds_where_axum_gives_no_route() {
+    let api = || Router::new().route("/items/{id}", get("item")).route("/other", get("other"));
+    let requests = ["GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/other"];
+    for pattern in ["/api/items/.*", r"GET /items/\{id\}"] {
+        let layer = || {
+            GuardLayer::new(&open(&format!("limit = [{{pattern = '{pattern}', rate = '2/h'}}]")).0)
+        };
+        let mut outside = layer().layer(Router::new().nest("/api", api()));
+        assert_eq!(statuses(&mut outside, &requests).await, [200, 200, 429, 200], "{pattern}");
+        let mut around = Router::new().nest_service("/api", api()).layer(layer());
+        assert_eq!(statuses(&mut around, &requests).await, [200, 200, 429, 200], "{pattern}");
+    }
+}
+
+#[tokio::test]
+async fn an_outer_layer_spares_no_request_another_key_or_another_engine() {
+    let rules = "limit = [{resource = '/', rate = '1/h', per = 'key'}]";
+    let by_query =
+        |engine: &Engine| GuardLayer::new(engine).key(|it| it.uri.query().map(Into::into));
+    let route = |layer| Router::new().route("/", get(())).layer::<GuardLayer>(layer);
+    let (engine, _) = open(rules);
+    let mut app = route(GuardLayer::new(&engine)).layer(by_query(&engine));
+    assert_eq!(statuses(&mut app, &["GET /?a", "GET /?b"]).await, [200, 429]);
+    let mut app = route(GuardLayer::new(&open(rules).0)).layer(GuardLayer::new(&open("[]").0));
+    assert_eq!(statuses(&mut app, &["GET /", "GET /"]).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn a_slow_or_broken_upload_is_no_fault_of_its_handler() {
+    let (engine, clock) = open("timeout = [{resource = '/', after = '1h'}]");
+    let read = |body: Body| async move {
+        let read = axum::body::to_bytes(body, 100).await;
+        read.map_err(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    let mut app = Router::new().route("/", post(read)).layer(GuardLayer::new(&engine));
+    for (chunk, counter) in [(Ok(""), Counter::Succeeded), (Err("cut off"), Counter::Cancelled)] {
+        let clock = clock.clone();
+        let upload = Body::from_stream(futures_util::stream::once(async move {
+            tokio::task::yield_now().await;
+            clock.advance(Duration::from_secs(7200));
+            chunk
+        }));
+        drop(app.call(Request::post("/").body(upload).unwrap()).await.unwrap());
+        assert_eq!(count(&engine, "/", counter), 1, "{chunk:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
+    const NAME: &str = "a_rule_that_cannot_apply_says_so_with_the_remedy";
+    // Standard error can be read only from another process.
+    let Ok(wiring) = std::env::var(NAME) else {
+        let stderr = |wiring| {
+            let mut test = Command::new(std::env::current_exe().unwrap());
+            let output = test.args(["--exact", NAME]).env(NAME, wiring).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+            String::from_utf8(output.stderr).unwrap()
+        };
+        assert_eq!(stderr("right"), "");
+        assert_eq!(stderr("no peer").matches("into_make_service_with_connect_info").count(), 1);
+        assert_eq!(stderr("outside").matches("give the layer to the Router").count(), 1);
+        return;
+    };
+    let (engine, _) = open("limit = [{resource = '/a', rate = '1/h', per = 'key'}]");
+    let (router, layer) = (Router::new().route("/a", get(())), GuardLayer::new(&engine));
+    let requests = ["GET /a", "GET /a", "GET /b"];
+    match &*wiring {
+        "right" => assert_eq!(statuses(&mut router.layer(layer), &requests).await, [200, 429, 404]),
+        "outside" => {
+            assert_eq!(statuses(&mut layer.layer(router), &requests).await, [200, 429, 404])
+        }
+        _ => {
+            let mut app = router.layer(layer);
+            for _ in 0..2 {
+                app.call(Request::get("/a").body(Body::empty()).unwrap()).await.unwrap();
+            }
+            let metrics = engine.stats().unwrap().to_prometheus();
+            let mut counts =
+                metrics.lines().filter(|line| line.contains("calls_without_key_total{"));
+            assert!(counts.any(|line| line.ends_with(" 2")), "{metrics}");
+        }
     }
 }

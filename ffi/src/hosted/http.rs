@@ -8,8 +8,8 @@ use resilience::Reason;
 use resilience::http::{self, ClientKey, Problem, TrustedProxies};
 use resilience::rules::bounds::MAX_MESSAGE_BYTES;
 
-use super::engine::{free, rsl_engine, write_string};
-use super::error::{attempt, handle, rsl_error, rsl_string};
+use super::engine::free;
+use super::error::{attempt, rsl_error};
 use super::guard::{RSL_NAME_SIZE, terminated};
 use crate::boundary::{Checked, answer, array, check, output, run};
 use crate::call::of_outcome;
@@ -218,22 +218,6 @@ pub unsafe extern "C" fn rsl_http_timed_out(response: *mut rsl_http_response) ->
         unsafe { output(response) }?.write(Problem::timed_out().into());
         Ok(())
     })
-}
-
-/// Writes the routes that rules name, such as "/search" and "GET /items/{id}", with a NUL between
-/// each two. It is for middleware that cannot ask a router which route a request is for.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn rsl_http_named_routes(
-    engine: Option<&rsl_engine>,
-    routes: *mut rsl_string,
-    error: *mut *mut rsl_error,
-) -> rsl_status {
-    // SAFETY: the pointer contract.
-    unsafe {
-        write_string(routes, error, || {
-            Ok(http::named_routes(&handle(engine)?.engine.rules(None)?).join("\0"))
-        })
-    }
 }
 
 unsafe fn utf8<'a>(data: *const c_char, length: usize) -> Checked<&'a str> {

@@ -25,6 +25,7 @@ mod quota;
 
 mod events;
 mod http;
+mod http_routes;
 
 mod grpc;
 mod overload;

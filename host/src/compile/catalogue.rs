@@ -9,7 +9,9 @@ use resilience_core::engine::Engine as Core;
 use super::sources::{self, SourceText};
 use crate::Error;
 use crate::instance::Instance;
-use crate::rules::{Identified, Patterns, Rule, RuleError, Scope, Target, ValueError, identify};
+use crate::rules::{
+    Identified, Patterns, Rule, RuleError, Scope, Target, ValueError, identify, resource_of_pattern,
+};
 
 /// One rule. A system rule makes one for each of its bounds.
 pub(crate) struct Entry {
@@ -99,8 +101,15 @@ impl Source {
         let mut found = self.inbound.clone();
         if let Some((patterns, positions)) = &self.patterns {
             found.extend(patterns.matching(name).into_iter().map(|pattern| positions[pattern]));
+            if name.starts_with('~') {
+                found.extend(positions.iter().filter(|at| {
+                    let target = &self.entries[**at].rule.target;
+                    matches!(target, Target::Pattern(text) if resource_of_pattern(text) == name)
+                }));
+            }
         }
         found.sort_unstable();
+        found.dedup();
         found
             .into_iter()
             .map(|at| &self.entries[at])

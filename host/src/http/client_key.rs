@@ -43,6 +43,14 @@ impl TrustedProxies {
     /// lines of the one header that the proxies write, joined with commas. It is read from the
     /// right, and only as far as trusted proxies wrote it: the rest is the client's own claim.
     pub fn client_key(&self, peer: &[u8], forwarded: &[u8]) -> Option<ClientKey> {
+        // Most peers are these. The parser takes one spelling of each, so the text is the key.
+        if let Ok(text) = str::from_utf8(peer)
+            && let text = text.split_once(':').map_or(text, |(address, _)| address)
+            && let Ok(address) = text.parse()
+            && (forwarded.is_empty() || !self.contains(IpAddr::V4(address)))
+        {
+            return Some(ClientKey::verbatim(text.as_bytes()));
+        }
         match Hop::parse(peer) {
             Hop::Address(address) => Some(self.client_key_of(address, forwarded)),
             Hop::UnixSocket => self.follow(None, forwarded).map(ClientKey::from),
@@ -55,9 +63,13 @@ impl TrustedProxies {
         self.follow(Some(peer), forwarded).unwrap_or(peer).into()
     }
 
+    fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(address))
+    }
+
     fn follow(&self, peer: Option<IpAddr>, forwarded: &[u8]) -> Option<IpAddr> {
         let (mut client, mut entries) = (peer, split_from_right(forwarded, b','));
-        while client.is_none_or(|address| self.0.iter().any(|network| network.contains(address))) {
+        while client.is_none_or(|address| self.contains(address)) {
             match entries.next().map(|entry| Hop::parse(node_of(entry))) {
                 Some(Hop::Address(address)) => client = Some(address),
                 // Nothing vouches for what is to the left of a hop that has no address.

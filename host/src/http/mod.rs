@@ -5,8 +5,8 @@ mod host;
 mod problem;
 mod rate_limit;
 mod retry_after;
+mod routes;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use client_key::{ClientKey, FORWARDED_HEADER, TrustedProxies};
@@ -14,9 +14,14 @@ pub use host::host_name;
 pub use problem::Problem;
 pub use rate_limit::{HeaderStyle, QuotaHeaders};
 pub use retry_after::retry_after;
+pub use routes::{Finding, Mark, Routed, Routes, UNROUTED};
 
-use crate::rules::{Rule, Target};
 use crate::{Outcome, Reason};
+
+/// Writes a line about a mistake in an adapter's wiring to standard error, unless that would block.
+pub fn warn(advice: &str) {
+    crate::os::warn(&format!("libresilience: {advice}\n"));
+}
 
 /// The status that a server answers a refused request with.
 pub const fn status_for(reason: Reason) -> u16 {
@@ -68,20 +73,4 @@ pub fn is_idempotent(method: &[u8]) -> bool {
     ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]
         .iter()
         .any(|known| method.eq_ignore_ascii_case(known.as_bytes()))
-}
-
-/// The resources that rules for inbound calls name and that are spelled like a route: a path, with
-/// or without a method before it, or `http`, which stands for any. Each is given once, in order.
-pub fn named_routes(rules: &[Rule]) -> Vec<&str> {
-    let names =
-        rules.iter().filter(|rule| !rule.outbound_only).flat_map(|rule| match &rule.target {
-            Target::Resources(names) => names.as_slice(),
-            Target::Pattern(_) | Target::Inbound => &[],
-        });
-    let is_route = |name: &&str| {
-        name.trim_start_matches(|c: char| c.is_ascii_uppercase()).starts_with(" /")
-            || name.starts_with('/')
-            || *name == "http"
-    };
-    names.map(String::as_str).filter(is_route).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -53,6 +53,7 @@ pub use format::Format;
 pub use identity::{Difference, differences};
 pub(crate) use identity::{Identified, identify, not_replaced};
 pub use model::*;
+pub(crate) use pattern::resource_of_pattern;
 pub use pattern::{Patterns, compile_pattern};
 pub use toml_write::to_toml;
 pub use units::{format_duration, parse_duration};

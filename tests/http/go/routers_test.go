@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -83,6 +84,8 @@ func admissions(engine *resilience.Engine) map[string]uint64 {
 	return counts
 }
 
+var oddSpelling = regexp.MustCompile(`%|//|\.\.`)
+
 func TestTheResourceThatIsChargedIsTheRouteWhoseHandlerRan(t *testing.T) {
 	type options = resilience.MiddlewareOptions
 	all := maps.Clone(frameworks)
@@ -94,15 +97,24 @@ func TestTheResourceThatIsChargedIsTheRouteWhoseHandlerRan(t *testing.T) {
 		outer.Handle("/", newMux(r))
 		return e.Middleware(&o)(outer)
 	}, frameworks["mux"].nameOf}
-	all["mux behind StripPrefix"] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
+	all["mux, hidden, with Router"] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
+		o.Router = newMux(r)
+		return e.Middleware(&o)(hide(o.Router))
+	}, frameworks["mux"].nameOf}
+	all["guessed: mux behind StripPrefix"] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
 		guarded := e.Middleware(&o)(http.StripPrefix("/v1", newMux(r)))
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			guarded.ServeHTTP(w, httptest.NewRequest(r.Method, "/v1"+r.RequestURI, nil))
 		})
-	}, frameworks["mux"].nameOf}
-	all["mux, hidden"] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
-		return e.Middleware(&o)(hide(newMux(r)))
-	}, frameworks["mux"].nameOf}
+	}, func(path string) string { return "GET /v1" + path }}
+	for name, newRouter := range map[string]func(routes) http.Handler{
+		"mux": func(r routes) http.Handler { return newMux(r) },
+		"chi": func(r routes) http.Handler { return addToChi(chi.NewRouter(), r) },
+	} {
+		all["guessed: hidden "+name] = framework{func(e *resilience.Engine, o options, r routes) http.Handler {
+			return e.Middleware(&o)(hide(newRouter(r)))
+		}, frameworks[name].nameOf}
+	}
 
 	for name, framework := range all {
 		t.Run(name, func(t *testing.T) {
@@ -124,7 +136,11 @@ func TestTheResourceThatIsChargedIsTheRouteWhoseHandlerRan(t *testing.T) {
 					got := admissions(engine)
 					if ran != "" {
 						served++
-						if want[framework.nameOf(ran)]++; !maps.Equal(got, want) {
+						route := framework.nameOf(ran)
+						want[route]++
+						// Hidden routers read such a path in different ways, so each of those is charged.
+						isAmbiguous := strings.HasPrefix(name, "guessed") && oddSpelling.MatchString(request)
+						if got[route] != want[route] || !isAmbiguous && !maps.Equal(got, want) {
 							t.Fatalf("seed %d: %s ran %s, and the counts are %v, not %v", seed, request, ran, got, want)
 						}
 					}
@@ -207,6 +223,10 @@ func TestARouteThatIsKnownKeepsItsRulesFromOthers(t *testing.T) {
 
 	hidden := engine.Middleware(&resilience.MiddlewareOptions{Exempt: []string{"/items/new"}})(hide(mux))
 	expectStatuses(t, hidden, "[200 200 429]", "GET /static/files/a.js", "GET /items/new", "GET /items/1")
+
+	engine = open(t, `limit = [{resource = "/search", rate = "0/s"}]`)
+	mux = newMux(routes{"/search": say(""), "/static/": say("")})
+	expectStatuses(t, engine.Middleware(nil)(mux), "[200 429]", "GET /static/search", "GET /search")
 }
 
 func TestGinStreamsInsideAndBehindTheMiddleware(t *testing.T) {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,32 +41,91 @@ var (
 	strippedRoute = routes{"/items/{id}": say("item")}
 )
 
-// A call through a variable gives StripPrefix's own closure, and a direct one gives an inlined copy.
-var stripPrefix = http.StripPrefix
-
-func TestAPatternRuleCoversARouteBehindOtherHandlers(t *testing.T) {
-	for name, arrange := range map[string]func(middleware) http.Handler{
-		"a wrapper":      func(m middleware) http.Handler { return m(pass(newMux(wholeRoute))) },
-		"TimeoutHandler": func(m middleware) http.Handler { return m(http.TimeoutHandler(newMux(wholeRoute), time.Hour, "")) },
-		"StripPrefix":    func(m middleware) http.Handler { return m(http.StripPrefix("/api", newMux(strippedRoute))) },
-		"StripPrefix in a mux": func(m middleware) http.Handler {
-			return m(mount("/api/", stripPrefix("/api", newMux(strippedRoute))))
-		},
-		"chi behind StripPrefix": func(m middleware) http.Handler {
-			return m(mount("/", http.StripPrefix("/api", addToChi(chi.NewRouter(), strippedRoute))))
-		},
-		"chi's Use": func(m middleware) http.Handler {
-			router := chi.NewRouter()
-			router.Use(hide, m)
-			return addToChi(router, wholeRoute)
-		},
-		"chi's Use in a subrouter": func(m middleware) http.Handler {
-			router := chi.NewRouter()
-			router.Route("/api", func(api chi.Router) { api.Use(m); addToChi(api, strippedRoute) })
-			return router
-		},
+func TestARuleHoldsFromTheFirstRequestBehindAnyHandlers(t *testing.T) {
+	stripping := func(next http.Handler) http.Handler { return http.StripPrefix("/api", next) }
+	timing := func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Hour, "") }
+	mounting := func(next http.Handler) http.Handler { return mount("/api/", next) }
+	inChi := func(next http.Handler) http.Handler {
+		router := chi.NewRouter()
+		router.Handle("/*", next)
+		return router
+	}
+	routers := map[string]func(routes) http.Handler{
+		"mux": func(all routes) http.Handler { return newMux(all) },
+		"chi": func(all routes) http.Handler { return addToChi(chi.NewRouter(), all) },
+		"gin": func(all routes) http.Handler { return newGin(all) },
+	}
+	for stack, between := range map[string][]middleware{
+		"a wrapper": {pass}, "a wrapper that copies": {hide}, "TimeoutHandler": {timing},
+		"a mux": {mounting}, "a mux and a wrapper": {mounting, hide}, "chi": {inChi},
+		"StripPrefix": {stripping}, "a mux and StripPrefix": {mounting, stripping},
+		"a wrapper, a mux and StripPrefix": {hide, mounting, stripping},
 	} {
-		t.Run(name, func(t *testing.T) { servesTwo(t, arrange(limited(t, "pattern", ".*/items/.*")), "GET /api/items/1") })
+		all, rules := wholeRoute, [][2]string{
+			{"resource", "GET /api/items/{id}"}, {"resource", "/api/items/{id}"},
+			{"pattern", ".*/items/.*"}, {"pattern", "GET /api/items/.+"}, {"pattern", `/api/(items|users)/\{id\}`},
+		}
+		if strings.Contains(stack, "StripPrefix") {
+			all = strippedRoute
+			rules = append(rules, [2]string{"resource", "GET /items/{id}"}, [2]string{"pattern", "GET /items/.+"})
+		}
+		for name, newRouter := range routers {
+			for _, rule := range rules {
+				t.Run(fmt.Sprint(name, " behind ", stack, rule), func(t *testing.T) {
+					handler := newRouter(all)
+					for _, wrap := range slices.Backward(between) {
+						handler = wrap(handler)
+					}
+					expectStatuses(t, limited(t, rule[0], rule[1])(handler), "[200 200 429 429 404]",
+						"GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/items/4", "GET /api/other")
+					shut := open(t, fmt.Sprintf(`limit = [{%s = %q, rate = "0/s"}]`, rule[0], rule[1]))
+					expectStatuses(t, shut.Middleware(nil)(handler), "[429]", "GET /api/items/1")
+				})
+			}
+		}
+	}
+}
+
+func TestAPatternHoldsInsideChi(t *testing.T) {
+	router := chi.NewRouter()
+	router.Use(hide, limited(t, "pattern", ".*/items/.*"))
+	servesTwo(t, addToChi(router, wholeRoute), "GET /api/items/1")
+
+	router = chi.NewRouter()
+	router.Route("/api", func(api chi.Router) {
+		api.Use(limited(t, "pattern", "GET /api/items/.*"))
+		addToChi(api, strippedRoute)
+	})
+	servesTwo(t, router, "GET /api/items/1")
+}
+
+func TestTheProgramIsToldOnceIfItsRouterIsHidden(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	mux, stripped := newMux(wholeRoute), newMux(strippedRoute)
+	for name, c := range map[string]struct {
+		arrange  func(*resilience.Engine, middleware) http.Handler
+		warnings int
+	}{
+		"hidden": {func(_ *resilience.Engine, m middleware) http.Handler { return m(hide(mux)) }, 1},
+		"stripped": {func(_ *resilience.Engine, m middleware) http.Handler {
+			return m(mount("/api/", http.StripPrefix("/api", stripped)))
+		}, 1},
+		"wrapped": {func(_ *resilience.Engine, m middleware) http.Handler { return hide(m(mux)) }, 0},
+		"both wrapped": {func(_ *resilience.Engine, m middleware) http.Handler {
+			return m(mount("/api/", http.StripPrefix("/api", m(stripped))))
+		}, 0},
+		"Router": {func(e *resilience.Engine, _ middleware) http.Handler {
+			return e.Middleware(&resilience.MiddlewareOptions{Router: mux})(hide(mux))
+		}, 0},
+	} {
+		var logged strings.Builder
+		slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+		engine := open(t, `limit = [{pattern = ".*/items/.*", rate = "2/h"}]`)
+		expectStatuses(t, c.arrange(engine, engine.Middleware(nil)), "[200 200 429 404]",
+			"GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/other")
+		if got := strings.Count(logged.String(), "MiddlewareOptions.Router"); got != c.warnings {
+			t.Errorf("%s: %d warnings, not %d: %s", name, got, c.warnings, &logged)
+		}
 	}
 }
 
@@ -112,14 +173,27 @@ func TestTwoMiddlewaresChargeARouteOnce(t *testing.T) {
 	m := limited(t, "pattern", "GET /items/.*")
 	servesTwo(t, m(pass(mount("GET /items/{id}", m(say("item"))))), "GET /items/1")
 
+	// The inner one's key stands, and the outer one's does not add a limit of its own.
+	engine := open(t, `limit = [{pattern = "GET /items/.*", rate = "1/h", per = "key"}]`)
+	byItem := engine.Middleware(&resilience.MiddlewareOptions{Call: func(r *http.Request) resilience.Call {
+		return resilience.Call{Keys: []string{r.PathValue("id")}}
+	}})
+	expectStatuses(t, engine.Middleware(nil)(hide(mount("GET /items/{id}", byItem(say("item"))))),
+		"[200 200 200 429]", "GET /items/1", "GET /items/2", "GET /items/3", "GET /items/1")
+
+	// A request that the inner mux has no route for does not lift the rule of the way there.
+	m = limited(t, "resource", "/api/")
+	expectStatuses(t, m(mount("/api/", hide(m(newMux(wholeRoute))))), "[404 200 429]",
+		"GET /api/other", "GET /api/items/1", "GET /api/items/2")
+
 	// Another engine's charge is no reason to skip one's own.
 	outer, inner := open(t, "[]").Middleware(nil), limited(t, "resource", "GET /items/{id}")
 	servesTwo(t, outer(mount("GET /items/{id}", hide(inner(say("item"))))), "GET /items/1")
 }
 
-func TestAnExemptionHoldsOnEitherSideOfStripPrefix(t *testing.T) {
+func TestAnExemptionBehindStripPrefixNeedsTheWholePath(t *testing.T) {
 	api := mount("/api/", http.StripPrefix("/api", newMux(routes{"/health": say("")})))
-	for exempt, want := range map[string]string{"GET /health": "[200]", "/api/health": "[200]", "/api/": "[200]", "/": "[429]"} {
+	for exempt, want := range map[string]string{"GET /health": "[429]", "/api/health": "[200]", "/api/": "[200]", "/": "[429]"} {
 		engine := open(t, `limit = [{pattern = ".*", rate = "0/s"}]`)
 		guard := engine.Middleware(&resilience.MiddlewareOptions{Exempt: []string{exempt}})
 		expectStatuses(t, guard(mount("/", api)), want, "GET /api/health")

@@ -9,7 +9,7 @@ use regex_automata::nfa::thompson::{self, WhichCaptures, pikevm::PikeVM};
 use regex_automata::{Anchored, Input, MatchError, MatchKind, PatternSet};
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
-use super::bounds::{MAX_PATTERN_BYTES, MAX_PATTERN_STEPS};
+use super::bounds::{MAX_NAME_BYTES, MAX_PATTERN_BYTES, MAX_PATTERN_STEPS};
 use super::error::{ValueError, quoted};
 use alphabet::Alphabet;
 
@@ -30,6 +30,12 @@ pub struct Patterns {
 pub fn compile_pattern(pattern: &str) -> Result<Patterns, ValueError> {
     steps(pattern)?;
     Patterns::new(&[pattern])
+}
+
+/// A resource that a pattern's rules always cover, for calls whose own resource cannot be known.
+pub(crate) fn resource_of_pattern(pattern: &str) -> String {
+    let fitting = pattern.char_indices().take_while(|(at, c)| at + c.len_utf8() < MAX_NAME_BYTES);
+    ['~'].into_iter().chain(fitting.map(|(_, c)| c)).collect()
 }
 
 impl Patterns {

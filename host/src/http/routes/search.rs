@@ -1,0 +1,177 @@
+//! One request's way through a table of routes.
+
+use std::borrow::Cow;
+
+use super::name::{is_for, split};
+use super::table::{Spelling, Table};
+use super::tree::{Fit, decoded, has_literal, tidied};
+use super::{Finding, Mark, Routed, UNROUTED};
+
+/// The most segments that hidden code is taken to strip from the start of a path.
+const MAX_PREFIX_SEGMENTS: usize = 8;
+
+pub(super) struct Search<'a> {
+    table: &'a Table,
+    request: &'a Routed<'a>,
+    pub(super) is_exempt: bool,
+    own: &'a str,
+    /// Further names of the routes that the framework gave, and after those the guesses.
+    others: Vec<&'a str>,
+    certain_count: usize,
+    /// The patterns that a resource so far answers for.
+    covered: Vec<usize>,
+}
+
+impl<'a> Search<'a> {
+    /// Gives `None` if the table lacks a route that the framework gave.
+    pub(super) fn run(table: &'a Table, request: &'a Routed<'a>) -> Option<Self> {
+        let (others, covered) = (Vec::new(), Vec::new());
+        let own = request.routes.first().copied().unwrap_or(UNROUTED);
+        let mut search =
+            Self { table, request, is_exempt: false, own, others, certain_count: 0, covered };
+        search.is_exempt = search.spellings(request.path).is_some_and(has_exempt);
+        for route in [own].iter().chain(request.routes.iter().skip(1)) {
+            let path = split(route).1;
+            let spellings = search.spellings(path)?;
+            // An exempt `/` is a home page, and not everything that is mounted there.
+            search.is_exempt |= (*route == own || path != "/") && has_exempt(spellings.clone());
+            if search.add(spellings) && *route == own {
+                search.own = UNROUTED;
+            }
+        }
+        search.certain_count = search.others.len();
+        if request.may_go_on {
+            search.guess();
+        }
+        Some(search)
+    }
+
+    fn spellings(
+        &self,
+        path: &str,
+    ) -> Option<impl Iterator<Item = &'a Spelling> + Clone + use<'a>> {
+        let (route, method) = (self.table.routes.get(path)?, self.request.method);
+        Some(route.0.iter().filter(move |spelling| is_for(&spelling.name, method)))
+    }
+
+    /// Adds the names of a route that have rules of their own, unless it is guarded inside. Says
+    /// whether it is.
+    fn add(&mut self, spellings: impl Iterator<Item = &'a Spelling> + Clone) -> bool {
+        let is_inside = spellings.clone().any(|it| it.mark == Some(Mark::GuardedInside));
+        for spelling in spellings.clone() {
+            self.covered.extend(&spelling.excepted_from);
+            if is_inside || spelling.is_named || spelling.name == self.own {
+                self.covered.extend(&spelling.patterns);
+            }
+        }
+        for spelling in spellings.filter(|it| !is_inside && !it.is_exempt) {
+            let has_new_pattern = spelling.patterns.iter().any(|at| !self.covered.contains(at));
+            if has_new_pattern {
+                self.covered.extend(&spelling.patterns);
+            }
+            if spelling.is_named || has_new_pattern {
+                self.push(&spelling.name);
+            }
+        }
+        is_inside
+    }
+
+    fn push(&mut self, name: &'a str) {
+        if name != self.own && !self.others.contains(&name) {
+            self.others.push(name);
+        }
+    }
+
+    fn guess(&mut self) {
+        if self.table.tree.is_empty() && self.table.for_paths.is_none() {
+            return;
+        }
+        let sent = self.request.path;
+        let mut readings = vec![Cow::from(sent)];
+        if sent.contains('%') {
+            readings.extend([true, false].map(|keeps_slashes| decoded(sent, keeps_slashes).into()));
+            readings.dedup();
+        }
+        // Hidden code may decode the path, tidy it, and strip a prefix from it.
+        let last = readings.last().map_or(sent, |last| last);
+        let tidy = tidied(last);
+        let is_tidy = tidy == last || last.strip_suffix('/') == Some(&tidy);
+        // Routers differ on what an odd path means, so it may not be the exempt one.
+        let is_plain = is_tidy && readings.len() == 1;
+        let mut paths = Vec::from_iter(readings.iter().map(|reading| &**reading));
+        let mut is_found = false;
+        for path in &paths {
+            is_found |= self.guess_route(path, true, is_plain);
+        }
+        if tidy != last && !(is_tidy && is_found) {
+            is_found |= self.guess_route(&tidy, true, false);
+            paths.push(&tidy);
+        }
+        for whole in 0..if is_found { 0 } else { paths.len() } {
+            let path = paths[whole];
+            for (at, _) in path.match_indices('/').skip(1).take(MAX_PREFIX_SEGMENTS) {
+                paths.push(&path[at..]);
+                if self.guess_route(&path[at..], false, false) {
+                    break;
+                }
+            }
+        }
+        paths.into_iter().for_each(|path| self.guess_patterns(path));
+    }
+
+    /// Adds the routes that match a path, and says whether one does so exactly.
+    fn guess_route(&mut self, path: &str, is_whole: bool, may_exempt: bool) -> bool {
+        let (table, host) = (self.table, self.request.host);
+        let mut take = |route: &str| {
+            let Some(spellings) = self.spellings(route) else { return false };
+            let is_marked = |mark| spellings.clone().any(|it| it.mark == Some(mark));
+            if is_marked(Mark::Visible) || !(is_whole || has_literal(route)) {
+                return false;
+            }
+            if !spellings.clone().any(Spelling::is_written) {
+                // Its patterns stay with the resources that its first request was charged to.
+                return is_whole && is_marked(Mark::Served);
+            }
+            self.is_exempt |= may_exempt && has_exempt(spellings.clone());
+            self.add(spellings);
+            true
+        };
+        let host = host.split(':').next().filter(|host| !host.is_empty());
+        host.into_iter()
+            .chain([""])
+            .any(|host| table.tree.find(host, path, &mut take) == Fit::Exact)
+    }
+
+    fn guess_patterns(&mut self, path: &str) {
+        let table = self.table;
+        let Some(patterns) = &table.for_paths else { return };
+        let method = self.request.method;
+        let methods = [method].into_iter().chain((method == "HEAD").then_some("GET"));
+        for name in methods.map(|method| format!("{method} {path}")).chain([path.to_owned()]) {
+            for at in patterns.matching(&name) {
+                if !self.covered.contains(&at) {
+                    self.push(&table.pattern_resources[at]);
+                }
+            }
+        }
+    }
+
+    pub(super) fn report(&self, charge: impl FnMut(&str)) -> Finding {
+        if self.is_exempt {
+            return Finding::Exempt;
+        }
+        let (certain, guesses) = self.others.split_at(self.certain_count);
+        let certain = certain.iter().filter(|name| **name != self.own);
+        guesses.iter().chain([&self.own]).chain(certain).copied().for_each(charge);
+        let is_lost = self.request.may_go_on && self.request.routes.is_empty();
+        if !guesses.is_empty() || (is_lost && self.table.has_route_rules) {
+            Finding::Guessed(guesses.len())
+        } else {
+            Finding::Certain
+        }
+    }
+}
+
+fn has_exempt<'a>(mut spellings: impl Iterator<Item = &'a Spelling>) -> bool {
+    spellings.any(|spelling| spelling.is_exempt)
+}
