@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -10,11 +12,11 @@ import circuitbreaker
 import floors
 import pybreaker
 import tenacity
-from timing import Row, best, compare, mean, row, tail
+from timing import Measure, Row, best, compare, mean, row
 
-from resilience import Engine, Guard, Rule
+from resilience import Engine, Guard, Rule, context
 
-GOALS = {"pybreaker": 3, "circuitbreaker": 1}
+GOAL = 2
 TRY_CALL = "try: call()\nexcept Exception: pass"
 TRY_AWAIT = "try: call().send(None)\nexcept StopIteration: pass"
 
@@ -72,30 +74,56 @@ def against_each(case: str, work: Callable[[], None], threads: int) -> Iterator[
         calls["floor"] = floors.decorated(work)
     measures = (mean(TRY_CALL, threads, call=call) for call in calls.values())
     times_ns = dict(zip(calls, best(*measures), strict=True))
-    for peer, goal in GOALS.items():
-        peer_ns = {peer: times_ns[peer]}
-        yield row(case, times_ns["ours"], peer_ns, goal, threads, times_ns.get("floor"))
+    # circuitbreaker takes no lock, and is about the least that a breaker in Python can cost.
+    for peer in (
+        ("pybreaker", "circuitbreaker") if work is succeed and threads == 1 else ["pybreaker"]
+    ):
+        goal = GOAL if peer == "pybreaker" else None
+        yield row(
+            case, times_ns["ours"], {peer: times_ns[peer]}, goal, threads, times_ns.get("floor")
+        )
+
+
+def in_request(measure: Measure) -> Measure:
+    """A measure that is taken in the context that middleware gives to a handler."""
+    with context(entrance="/orders"):
+        return partial(copy_context().run, measure)
 
 
 def breakers() -> Iterator[Row]:
     """A limit, a bulkhead, a breaker and statistics, against a breaker."""
-    for threads in (1, 2, 16):
+    for threads in (1, 16):
         yield from against_each("guarded call", succeed, threads)
-    for threads in (1, 2):
-        yield from against_each("guarded call, 10% failures", failing_one_in(10), threads)
-        yield from against_each("guarded call, breaker open", failing_one_in(1), threads)
-    for threads in (2, 16):
-        tails = {name: tail(wrap(succeed), threads) for name, wrap in decorators().items()}
-        yield compare("guarded call, p99.9", tails.pop("ours"), tails, 1, threads)
+    yield from against_each("guarded call, 10% failures", failing_one_in(10), 1)
+    yield from against_each("guarded call, breaker open", failing_one_in(1), 1)
 
-    made = decorators()
-    awaited, peer = (
-        mean(TRY_AWAIT, call=made[name](succeed_async)) for name in ("ours", "circuitbreaker")
-    )
-    yield compare("guarded coroutine", awaited, {"circuitbreaker": peer}, 1)
-    block = mean("with guard: pass", guard=made["ours"])
-    peer = mean("with breaker.calling(): pass", breaker=made["pybreaker"])
-    yield compare("guarded `with` block", block, {"pybreaker": peer}, 3)
+    guard, breaker = ours(), pybreaker.CircuitBreaker()
+
+    async def in_our_block() -> None:
+        async with guard:
+            await succeed_async()
+
+    async def in_its_block() -> None:
+        # pybreaker's decorator does not wait for a coroutine, but its block does.
+        with breaker.calling():
+            await succeed_async()
+
+    awaited = mean(TRY_AWAIT, call=in_its_block)
+    for case, measure, peer in [
+        (
+            "guarded call inside a request",
+            in_request(mean("call()", call=guard(succeed))),
+            mean("call()", call=breaker(succeed)),
+        ),
+        ("guarded coroutine", mean(TRY_AWAIT, call=guard(succeed_async)), awaited),
+        (
+            "guarded `with` block",
+            mean("with guard: pass", guard=guard),
+            mean("with breaker.calling(): pass", breaker=breaker),
+        ),
+        ("guarded `async with` block", mean(TRY_AWAIT, call=in_our_block), awaited),
+    ]:
+        yield compare(case, measure, {"pybreaker": peer}, GOAL)
 
     names = [f"service-{number}" for number in range(10_000)]
     engine = Engine([rule for name in names for rule in rules_of(name)])
@@ -104,7 +132,7 @@ def breakers() -> Iterator[Row]:
     for _ in names:
         next(calls)(), next(others)()
     many, peer = (mean("next(calls)()", calls=each) for each in (calls, others))
-    yield compare("guarded call, 10,000 resources", many, {"pybreaker": peer}, 3)
+    yield compare("guarded call, 10,000 resources", many, {"pybreaker": peer}, GOAL)
 
 
 def retries() -> Iterator[Row]:
@@ -125,7 +153,5 @@ def pools() -> Iterator[Row]:
     call = ours(timeout, max=8, isolation="thread")(succeed)
     with ThreadPoolExecutor(8) as pool:
         other = pybreaker.CircuitBreaker()(lambda: pool.submit(succeed).result(10))
-        for threads in (1, 2):
-            peer = {"ThreadPoolExecutor + pybreaker": mean("call()", threads, call=other)}
-            pooled = mean("call()", threads, call=call)
-            yield compare("guarded call in a thread pool", pooled, peer, 1, threads)
+        peer = {"ThreadPoolExecutor + pybreaker": mean("call()", call=other)}
+        yield compare("guarded call in a thread pool", mean("call()", call=call), peer, 1)

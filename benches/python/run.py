@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import features
 import guarded
 import limiters
 import middleware
-from timing import Measure, Row, compare, mean
-
-from resilience import Engine
+import server
+from timing import Measure, Row, compare
 
 
 def importing(module: str, folder: Path) -> Measure:
@@ -26,11 +26,9 @@ def importing(module: str, folder: Path) -> Measure:
 
 
 def slow_paths(folder: Path) -> Iterator[Row]:
-    """What a program pays once, or now and then."""
+    """What a program pays once."""
     peers = {name: importing(name, folder) for name in ("pybreaker", "limits", "tenacity")}
     yield compare("import", importing("resilience", folder), peers, 1)
-    rules = guarded.rules_of("work")
-    yield compare("opening an engine", mean("Engine(rules)", Engine=Engine, rules=rules), {}, None)
 
 
 def main(output: str, *chosen: str) -> None:
@@ -44,6 +42,9 @@ def main(output: str, *chosen: str) -> None:
             "retries": guarded.retries,
             "pools": guarded.pools,
             "middleware": middleware.overheads,
+            "server": server.whole_server,
+            "quotas": features.quotas,
+            "overload": features.overload,
             "slow": lambda: slow_paths(Path(folder)),
         }
         rows = [row for name in chosen or groups for row in groups[name]()]

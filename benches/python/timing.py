@@ -13,7 +13,6 @@ Measure: TypeAlias = Callable[[], float]
 
 ROUNDS = 11
 SHORTEST_RUN_SECONDS = 0.002
-TAIL_CALLS = 40_000
 
 
 def mean(statement: str, threads: int = 1, /, **names: object) -> Measure:
@@ -32,26 +31,6 @@ def mean(statement: str, threads: int = 1, /, **names: object) -> Measure:
             start_ns = time.perf_counter_ns()
             list(pool.map(timer.timeit, [count] * threads))
             return (time.perf_counter_ns() - start_ns) / count
-
-    return measure
-
-
-def tail(call: Callable[[], object], threads: int) -> Measure:
-    """The p99.9 of a call's time, with one reading of the clock in it."""
-
-    def times_ns(count: int) -> list[int]:
-        times, now_ns = [], time.perf_counter_ns
-        for _ in range(count):
-            start_ns = now_ns()
-            call()
-            times.append(now_ns() - start_ns)
-        return times
-
-    def measure() -> float:
-        with ThreadPoolExecutor(threads) as pool:
-            parts = pool.map(times_ns, [TAIL_CALLS // threads] * threads)
-            times = sorted(time_ns for part in parts for time_ns in part)
-        return times[len(times) * 999 // 1000]
 
     return measure
 

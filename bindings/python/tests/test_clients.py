@@ -1,6 +1,7 @@
 """The adapters for httpx, requests and aiohttp, against a server on loopback."""
 
 import asyncio
+import gzip
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -145,6 +146,18 @@ def test_the_permit_is_held_until_the_body_ends(send, guard_with, dependency):
     for options in ({}, {"on_headers": list}):
         with pytest.raises(CLIENT_ERRORS):
             send(guard.engine, "GET", dependency.url, **options)
+    assert counts(guard) == {"succeeded": 1, "failed": 2}
+
+
+@pytest.mark.parametrize("on_headers", [None, list], ids=["whole", "streamed"])
+def test_a_body_that_cannot_be_decoded_is_a_failure(send, guard_with, dependency, on_headers):
+    guard, dependency.usual = guard_with(dependency.resource), (200, {"Content-Encoding": "gzip"})
+    dependency.body = gzip.compress(b"42")
+    assert send(guard.engine, "GET", dependency.url, on_headers=on_headers) == (200, "42")
+    for body in (b"no gzip at all", dependency.body[:-8] + bytes(8)):
+        dependency.body = body
+        with pytest.raises((*CLIENT_ERRORS, httpx.DecodingError)):
+            send(guard.engine, "GET", dependency.url, on_headers=on_headers)
     assert counts(guard) == {"succeeded": 1, "failed": 2}
 
 

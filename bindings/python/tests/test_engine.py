@@ -177,6 +177,25 @@ def test_a_watcher_follows_a_rename_and_logs_a_bad_file(file, caplog):
     eventually(lambda: "resilience-watcher" not in {t.name for t in threading.enumerate()})
 
 
+def test_a_forked_child_follows_the_file_too(file):
+    def follow():
+        file.write_text(limit("2/min"))
+        eventually(lambda: engine.rules()[0].settings["rate"] == "2/min")
+        file.write_text(limit("3/min"))
+        eventually(lambda: engine.rules()[0].settings["rate"] == "3/min")
+
+    engine = Engine()
+    with engine.watch(file):
+        in_child(follow)
+
+
+def test_a_closed_engine_runs_no_fallback_after_a_deadline():
+    with Engine() as engine:
+        protected = engine.guard("work").protect(fallback=pytest.fail, within=0)(int)
+    with pytest.raises(resilience.EngineClosed):
+        protected()
+
+
 def test_processes_share_a_segment(file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(EngineError) as raised:

@@ -3,7 +3,8 @@
 import asyncio
 import io
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from threading import Timer
 from types import ModuleType
 from wsgiref.util import FileWrapper, setup_testing_defaults
@@ -19,12 +20,14 @@ from django.test import override_settings
 from django.urls import path
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.testclient import TestClient
+from starlette.applications import Starlette
 from starlette.testclient import WebSocketDenialResponse
 from support import call_asgi, call_wsgi, counts
 
 import resilience.flask
 import resilience.starlette
 from resilience import Engine, Rejected, Rule, asgi, wsgi
+from resilience._context import NO_CHAIN, current_chain
 
 pytestmark = pytest.mark.usefixtures("django_settings")
 
@@ -104,9 +107,10 @@ def site(request, stack, is_wrapped):
 
 def test_a_refusal_inside_a_handler_is_answered_as_one(site):
     engine = Engine([Rule("limit", resource="sms", rate="0/s", message="inner")])
-    response = site(engine, engine.guard("sms")(str))()
-    assert (response.status, json.loads(response.body)["detail"]) == (429, "inner")
-    assert counts(engine.guard("/work")) == {"cancelled": 1}
+    request = site(engine, engine.guard("sms")(str))
+    for response in [request() for _ in range(3)]:
+        assert (response.status, json.loads(response.body)["detail"]) == (429, "inner")
+    assert counts(engine.guard("/work")) == {"cancelled": 3}
 
 
 def test_a_handler_that_gives_up_at_its_timeout_is_answered_504(site, guard_with, clock):
@@ -125,6 +129,89 @@ def test_a_streamed_body_keeps_the_permit_and_the_context(site, guard_with):
 
     assert site(guard.engine, body)().body == b"1 1.0"
     assert counts(guard) == {"succeeded": 1} and resilience.remaining() is None
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("rows", [0, 1])
+@pytest.mark.parametrize(("resource", "ending"), [("shut", "cancelled"), ("open", "failed")])
+def test_an_error_in_a_stream_is_a_failure_but_a_refusal_is_not(site, rows, resource, ending):
+    engine = Engine([Rule("limit", resource="shut", rate="0/s")])
+
+    def body():
+        yield from ["row"] * rows
+        with engine.guard(resource):
+            raise ZeroDivisionError
+
+    request = site(engine, body)
+    # A route's first requests take another way than those that follow.
+    for _ in range(3):
+        with suppress(Rejected, ZeroDivisionError):
+            request()
+    assert counts(engine.guard("/work")) == {ending: 3}
+
+
+class Cycle:
+    """A server's side of a request. uvicorn's has `disconnected`, and others raise."""
+
+    def __init__(self, tells):
+        self.has_left = False
+        if tells:
+            self.disconnected = False
+
+    def leave(self):
+        self.has_left = True
+        if hasattr(self, "disconnected"):
+            self.disconnected = True
+
+    async def receive(self):
+        return {"type": "http.request", "body": b"42"}
+
+    async def send(self, _):
+        if self.has_left and not hasattr(self, "disconnected"):
+            raise BrokenPipeError
+
+
+@pytest.mark.parametrize("tells", [True, False])
+@pytest.mark.parametrize(
+    ("step", "ending"),
+    [
+        *[("200", "succeeded"), ("429", "cancelled"), ("503", "failed"), ("raise", "failed")],
+        *[("read", "succeeded"), ("leave", "cancelled"), ("mute", "cancelled")],
+    ],
+)
+def test_a_routes_later_requests_count_as_its_first(guard_with, tells, step, ending):
+    guard, app, cycles = guard_with("/work"), Starlette(), []
+
+    async def work(request):
+        if step == "leave":
+            cycles[-1].leave()
+        if step == "mute":
+            return lambda *_: asyncio.sleep(0)
+        if step == "raise":
+            raise ZeroDivisionError
+        body = await request.body() if step == "read" else b""
+        return PlainTextResponse(body, int(step) if step.isdigit() else 200)
+
+    async def main():
+        scope = {"type": "http", "method": "GET", "path": "/work", "headers": []}
+        for _ in range(4):
+            cycles.append(cycle := Cycle(tells))
+            with suppress(ZeroDivisionError, BrokenPipeError):
+                await app(scope | {"client": ("127.0.0.1", 1)}, cycle.receive, cycle.send)
+            assert current_chain() is NO_CHAIN
+
+    app.add_route("/work", work)
+    resilience.starlette.protect(app, guard.engine)
+    asyncio.run(main())
+    assert counts(guard) == {ending: 4}
+
+
+def test_a_known_route_follows_a_change_of_the_rules(site, is_wrapped):
+    engine = Engine([Rule("limit", resource="/work", rate="3/h", per="key")])
+    request = site(engine, str)
+    assert [request().status for _ in range(4)] == [200, 200, 200, 429]
+    engine.load([Rule("access", resource="GET /work", allow=["nobody"])])
+    assert request().status == (200 if is_wrapped else 403)
 
 
 def test_an_exemption_wins_over_the_resource_function(site, guard_with):
@@ -159,6 +246,23 @@ def test_a_closed_engine_is_answered_503(site):
 def test_a_hook_of_the_wrong_kind_is_an_error(site):
     with pytest.raises(TypeError, match="key must be a plain function"):
         site(Engine(), str, key=asyncio.sleep)
+
+
+@pytest.mark.parametrize("framework", ["flask", "fastapi"])
+def test_an_exempt_path_of_a_known_route_stays_exempt(framework):
+    engine = Engine([Rule("limit", pattern="/items/.*", rate="0/s")])
+    if framework == "flask":
+        app = flask.Flask("site")
+        app.get("/items/<id>")(lambda id: "")
+        resilience.flask.protect(app, engine, exempt=["/items/free"])
+        request = partial(call_wsgi, app)
+    else:
+        app = fastapi.FastAPI()
+        app.get("/items/{id}")(lambda id: "")
+        resilience.starlette.protect(app, engine, exempt=["/items/free"])
+        request = lambda path_: asyncio.run(call_asgi(app, path_))  # noqa: E731
+    statuses = [request(f"/items/{id}").status for id in (1, 2, 3, "free", "freed")]
+    assert statuses == [429, 429, 429, 200, 429]
 
 
 def test_flasks_own_answer_to_a_refusal_stands_and_is_no_failure():

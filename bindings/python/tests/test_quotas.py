@@ -1,8 +1,8 @@
 """Quotas: their figures, the true cost of a call, and the headers that tell clients."""
 
 import json
-import time
 import pickle
+import time
 
 import httpx
 import pytest

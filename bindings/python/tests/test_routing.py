@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from types import ModuleType
 
 import fastapi
@@ -14,7 +15,7 @@ from django.test import override_settings
 from django.urls import include, path
 from starlette.applications import Starlette
 from starlette.responses import Response
-from starlette.routing import Mount, Route
+from starlette.routing import Match, Mount, Route
 from support import call_asgi, call_wsgi
 
 import resilience.flask
@@ -150,6 +151,38 @@ def on_fastapi(site):
     app.include_router(outer, prefix="/a")
     app.mount("/in", fill(fastapi.FastAPI(), "/in", 3))
     return check_starlette(site, fill(app, "", 3), "/api")
+
+
+class ByMethodOnly(Route):
+    """A route that its expression tells nothing about."""
+
+    def matches(self, scope):
+        return (Match.FULL, {}) if scope["method"] == "POST" else (Match.NONE, {})
+
+
+@pytest.mark.parametrize("change", ["add", "include", "replace", "custom", "anchor"])
+def test_a_change_to_the_routes_is_seen_at_once(change):
+    site, app, router = Site(0, False), fastapi.FastAPI(), fastapi.APIRouter()
+    app.include_router(router)
+    app.post("/a/{id}")(endpoint(site, "/a/{id}"))
+    resilience.starlette.protect(app, site.engine)
+    for _ in range(3):
+        asyncio.run(call_asgi(app, "/a/b", "POST"))
+    new = Route("/{x}/b", endpoint(site, "/{x}/b"), methods=["POST"])
+    if change == "include":
+        router.post(new.path)(new.endpoint)
+    elif change == "replace":
+        app.router.routes = [new]
+    elif change == "custom":
+        new = ByMethodOnly("/z", endpoint(site, "/z"), methods=["POST"])
+    elif change == "anchor":
+        # Older releases of Starlette end an expression like this.
+        new = Route("/a/b", endpoint(site, "/a/b"), methods=["POST"])
+        new.path_regex = re.compile("^/a/b$")
+    if change not in ("include", "replace"):
+        app.router.routes.insert(0, new)
+    asyncio.run(call_asgi(app, "/a/b\n" if change == "anchor" else "/a/b", "POST"))
+    assert site.served[2:] == [("/a/{id}", "/a/{id}"), (new.path, new.path)]
 
 
 FRAMEWORKS = {

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from ctypes import byref, sizeof
-from itertools import starmap
+from ctypes import Structure, addressof, byref, c_void_p, sizeof
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _abi
-from ._native import keeping_answer
 
 if TYPE_CHECKING:
     from uuid import UUID
@@ -21,9 +19,6 @@ Priority: TypeAlias = Literal["critical", "high", "normal", "low"]
 Details: TypeAlias = "tuple[str | None, Keys, int, bool, int]"
 """A call's origin, keys, cost, whether it is inbound, and its `rsl_priority`."""
 NO_DETAILS: Details = (None, None, 1, False, _abi.PRIORITY_INHERITED)
-
-_CALL_SIZE = sizeof(_abi.Call)
-_OneKey = _abi.Key * 1
 
 
 def priority_number(priority: Priority | None) -> int:
@@ -38,7 +33,7 @@ def priority_number(priority: Priority | None) -> int:
 def key_bytes(key: Key) -> bytes:
     """A key as bytes. A number or a UUID is the same key as its text."""
     if isinstance(key, str):
-        return key.encode("utf-8", "surrogatepass")
+        return key.encode() if key.isascii() else key.encode("utf-8", "surrogatepass")
     if isinstance(key, int):
         return b"%d" % key
     if isinstance(key, bytes):
@@ -57,6 +52,31 @@ def _key_fields(key: Key | None) -> Any:
     return _abi.KEY_BYTES, 0, data, len(data)
 
 
+class _OneKeyCall(Structure):
+    """An `rsl_call` and its key in one block, which is quicker to fill in than two."""
+
+    _fields_ = (
+        *((name, c_void_p if name == "keys" else kind) for name, kind in _abi.Call._fields_),
+        *_abi.Key._fields_,
+    )
+
+
+_KEY_OFFSET = sizeof(_abi.Call)
+
+
+@lru_cache(maxsize=1024)
+def _blank(origin: bytes, entrance: bytes, inbound: bool, priority: int) -> _OneKeyCall:
+    names = origin, len(origin), entrance, len(entrance)
+    details = None, 0, bool(inbound), priority, 0, _abi.KEY_BYTES
+    return _OneKeyCall(sizeof(_abi.Call), 1, _abi.NEVER, *names, *details)
+
+
+@lru_cache(maxsize=1024)
+def form_of(origin: bytes, entrance: bytes, inbound: bool, priority: int) -> object:
+    """An `rsl_call *` that is kept for the `_like_quick` functions, which add a key and a cost."""
+    return byref(_blank(origin, entrance, inbound, priority))
+
+
 def describe(
     origin: bytes,
     entrance: bytes,
@@ -64,50 +84,18 @@ def describe(
     cost: int,
     inbound: bool,
     priority: int,
-    max_wait_ns: int = _abi.NEVER,
-) -> _abi.Call:
-    """An `rsl_call`, which keeps its text and keys alive."""
-    if key is None:
-        keys, count = None, 0
-    elif isinstance(key, tuple):
-        keys, count = (_abi.Key * len(key))(*map(_key_fields, key)), len(key)
-    else:
-        keys, count = _OneKey(_key_fields(key)), 1
-    names = origin, len(origin), entrance, len(entrance)
-    return _abi.Call(_CALL_SIZE, cost, max_wait_ns, *names, keys, count, bool(inbound), priority)
-
-
-class Form:
-    """Calls that differ only in their keys. Filling in a struct costs more than deciding a call."""
-
-    __slots__ = ("_entrance", "_inbound", "_keyless", "_origin", "_priority", "_spare")
-
-    def __init__(self, origin: bytes, entrance: bytes, inbound: bool, priority: int) -> None:
-        self._origin, self._entrance = origin, entrance
-        self._inbound, self._priority = inbound, priority
-        self._keyless: object = None
-        # Each is a call, its one key, and that key's bytes. A thread takes one out to use it.
-        self._spare: list[list[Any]] = []
-
-    def ask(self, decide: Callable[..., int], guard: object, key: Keys) -> int:
-        """The answer of a `_call_quick` function, kept as `keeping_answer` keeps it."""
-        if key is None:
-            if self._keyless is None:
-                self._keyless = byref(self._describe(None))
-            return keeping_answer(decide, guard, self._keyless)
-        if isinstance(key, tuple):
-            return keeping_answer(decide, guard, byref(self._describe(key)))
-        data = key if type(key) is bytes else key_bytes(key)
-        try:
-            spare = self._spare.pop()
-        except IndexError:
-            call = self._describe(b"")
-            spare = [byref(call), call.keys[0], None]
-        if spare[2] is not data:
-            spare[1].text__data, spare[1].text__length, spare[2] = data, len(data), data
-        (answer,) = starmap(decide, ((guard, spare[0]),))
-        self._spare += (spare,)
-        return answer
-
-    def _describe(self, key: Keys) -> _abi.Call:
-        return describe(self._origin, self._entrance, key, 1, self._inbound, self._priority)
+    max_wait_ns: int,
+) -> object:
+    """An `rsl_call *`, which keeps its text and keys alive."""
+    blank = _blank(origin, entrance, inbound, priority)
+    call = _OneKeyCall.from_buffer_copy(blank)
+    call.blank = blank
+    if cost != 1 or max_wait_ns != _abi.NEVER:
+        call.cost, call.max_wait_ns = cost, max_wait_ns
+    if isinstance(key, tuple):
+        call.many = (_abi.Key * len(key))(*map(_key_fields, key))
+        call.keys, call.key_count = addressof(call.many), len(key)
+    elif key is not None:
+        data = call.text__data = key_bytes(key)
+        call.keys, call.key_count, call.text__length = addressof(call) + _KEY_OFFSET, 1, len(data)
+    return byref(call)

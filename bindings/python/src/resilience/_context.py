@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from ._abi import NEVER, PRIORITY_INHERITED
-from ._call import Form, Priority, priority_number
+from ._call import Priority, form_of, priority_number
 from ._convert import to_seconds, utf8
 from ._runtime import Runtime
 
@@ -39,23 +39,18 @@ class Chain:
     __slots__ = ("deadline", "entrance", "form", "origin", "priority")
 
     def __init__(
-        self,
-        origin: bytes,
-        entrance: bytes,
-        priority: int,
-        deadline: Deadline | None,
-        form: Form | None = None,
+        self, origin: bytes, entrance: bytes, priority: int, deadline: Deadline | None
     ) -> None:
         self.origin = origin
         self.entrance = entrance
         self.priority = priority
         self.deadline = deadline
-        self.form = form or Form(origin, entrance, False, priority)
+        self.form = form_of(origin, entrance, False, priority)
 
     def under(self, deadline: Deadline | None, priority: int = PRIORITY_INHERITED) -> Chain:
         """The same chain with another deadline or priority, where one is given."""
-        form, priority = None if priority else self.form, priority or self.priority
-        return Chain(self.origin, self.entrance, priority, deadline or self.deadline, form)
+        priority, deadline = priority or self.priority, deadline or self.deadline
+        return Chain(self.origin, self.entrance, priority, deadline)
 
 
 NO_CHAIN = Chain(b"", b"", PRIORITY_INHERITED, None)

@@ -56,6 +56,8 @@ class Rejected(Exception):
         message = f": {self.message}" if self.message else ""
         wait = self.retry_after
         retry = "" if wait is None else f"; retry after {wait:{'.3g' if wait < 100 else '.0f'}} s"
+        if wait is None and self.reason == "limit":
+            retry = "; the call costs more than the limit can ever admit"
         return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
 
 

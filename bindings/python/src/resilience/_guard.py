@@ -14,11 +14,11 @@ from ._call import Keys, Priority, key_bytes, priority_number
 from ._context import NO_CHAIN, Scope, current_chain, remaining_ns
 from ._convert import checked, invoke, pause_to_ns, to_ns, to_seconds, whole
 from ._errors import GaveUp
-from ._native import allow_bytes_quick, allow_call_quick, allow_quick
+from ._native import allow_bytes_quick, allow_like_quick, allow_quick, enter_like_quick
 from ._permit import Permit
 from ._protect.policy import Errors, Policy, RetryAfter
 from ._quota import Quota
-from ._resource import ENTER, REFUSED_WITH_EVENTS, Resource
+from ._resource import REFUSED_WITH_EVENTS, Resource
 from ._stats import FORCES, Stats, read_stats
 
 P = ParamSpec("P")
@@ -56,19 +56,18 @@ class Guard(Resource):
     ) -> bool:
         """Enters and succeeds in one step. True only if the call may go now."""
         if origin is not None or cost != 1 or inbound or priority is not None:
-            details = origin, key, cost, inbound, priority_number(priority)
-            answer = allow_call_quick(self._handle, byref(self._describe(current_chain(), details)))
-        elif current_chain() is not NO_CHAIN:
-            answer = current_chain().form.ask(allow_call_quick, self._handle, key)
-        elif key is None:
+            rank = priority_number(priority)
+            answer = self._ask(allow_like_quick, (origin, key, cost, inbound, rank))
+        elif key is None and current_chain() is NO_CHAIN:
             answer = allow_quick(self._handle)
-        elif type(key) is str and key.isascii():
+        elif type(key) is str and key.isascii() and current_chain() is NO_CHAIN:
             answer = allow_bytes_quick(self._handle, key.encode(), len(key))
         elif isinstance(key, tuple):
-            answer = NO_CHAIN.form.ask(allow_call_quick, self._handle, key)
+            answer = self._ask(allow_like_quick, (None, key, 1, False, 0))
         else:
-            data = key_bytes(key)
-            answer = allow_bytes_quick(self._handle, data, len(data))
+            data = None if key is None else key_bytes(key)
+            form, length = current_chain().form, len(data) if data else 0
+            answer = allow_like_quick(self._handle, form, data, length, 1)
         if not answer:
             return True
         if QUICK_REFUSED <= answer < REFUSED_WITH_EVENTS:
@@ -99,7 +98,7 @@ class Guard(Resource):
             permit._scope = Scope(self.engine, NEVER, rank)
         details = origin, key, cost, inbound, rank
         permit._call = current_chain(), details
-        answer = permit._answer = self._ask(ENTER, details)
+        answer = permit._answer = self._ask(enter_like_quick, details)
         if answer < QUICK_REFUSED:
             permit._live[0] = answer & QUICK_PERMIT
         if answer > QUICK_PERMIT:
@@ -200,7 +199,7 @@ class Guard(Resource):
     def reset(self, origin: str | None = None, key: Keys = None) -> bool:
         """Forgets what a key or an origin owes. False if no limit divides calls by it."""
         call = self._describe(current_chain(), (origin, key, 1, False, 0))
-        return not checked(_native.guard_reset(self._handle, byref(call)))
+        return not checked(_native.guard_reset(self._handle, call))
 
     def force(self, state: Literal["open", "closed", "auto"]) -> None:
         """Holds the resource's breakers open or closed for every process, or lets them go."""

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from ctypes import byref
-from functools import partial
-from types import TracebackType
+from types import MethodType, TracebackType
 from typing import TYPE_CHECKING, Self
 
 from . import _native, _seats
@@ -35,15 +33,15 @@ from ._context import NO_CHAIN, Scope, current_chain, remaining_ns
 from ._convert import checked, pause_to_ns, to_seconds, whole
 from ._errors import StalePermit, refusal_in
 from ._events import logger
-from ._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, exit_quick, wide
+from ._native import begin_like_quick, end_attempt_quick, exit_quick, wide
 from ._quota import Quota
-from ._resource import BEGIN, Resource
+from ._resource import Resource
 
 if TYPE_CHECKING:
     from ._aio import Alarm
 
 UNASKED = -1
-_DEFAULT_CALL = NO_CHAIN, NO_DETAILS
+DEFAULT_CALL = NO_CHAIN, NO_DETAILS
 
 
 def ending_of(error: BaseException) -> int:
@@ -54,7 +52,7 @@ def ending_of(error: BaseException) -> int:
     return END_RAISED if refusal_in(error) is None else END_INNER_REFUSAL
 
 
-class _Live(list[int]):
+class Live(list[int]):
     """Holds a short permit, or zero before admission, until the call ends.
 
     A short permit must be ended exactly once. Of threads that race, one takes it out, and so does
@@ -92,13 +90,11 @@ class Permit:
 
     def __init__(self, guard: Resource) -> None:
         self._guard = guard
-        self._answer, self._call = UNASKED, _DEFAULT_CALL
+        self._answer, self._call = UNASKED, DEFAULT_CALL
         self._wait_ns = self._timeout_ns = self._long = 0
         self._alarm = self._scope = None
-        live = self._live = _Live((0,))
-        self.__del__ = partial(
-            end_attempt_quick, guard._lasting_handle, live, END_CANCELLED, 1, NO_PAUSE, NO_DEADLINE
-        )
+        live = self._live = Live((0,))
+        self.__del__ = MethodType(guard._give_up, live)
 
     @property
     def wait(self) -> float:
@@ -123,7 +119,7 @@ class Permit:
     def charge(self, cost: int) -> None:
         """Gives the call's true cost, before its end. More goes into debt, and less comes back."""
         guard, (chain, details) = self._guard, self._call
-        call, long = byref(guard._describe(chain, details)), self._lengthen()
+        call, long = guard._describe(chain, details), self._lengthen()
         status = long and _native.guard_charge(guard._handle, long, call, whole("cost", cost))
         if not long or status == ERROR_STALE:
             raise self._stale()
@@ -178,12 +174,13 @@ class Permit:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        alarm, self._alarm = self._alarm, None
+        if (alarm := self._alarm) is None:
+            return self.__exit__(kind, error, None)
+        self._alarm = None
         try:
-            if alarm is not None:
-                await alarm.__aexit__(kind, error, None)
+            await alarm.__aexit__(kind, error, None)
         finally:
-            if alarm is not None and alarm.has_rung:
+            if alarm.has_rung:
                 self._report(self._late_ending())
             self.__exit__(kind, error, None)
 
@@ -206,7 +203,7 @@ class Permit:
         """Asks for admission, unless that has been done, and tells whether to wait for a seat."""
         self._call = current_chain(), details
         if (answer := self._answer) == UNASKED:
-            answer = self._answer = self._guard._ask(BEGIN, details)
+            answer = self._answer = self._guard._ask(begin_like_quick, details)
             if answer < QUICK_REFUSED:
                 self._live[0] = answer & QUICK_PERMIT
         return answer < QUICK_REFUSED and bool(answer & QUICK_QUEUE)
@@ -233,7 +230,7 @@ class Permit:
     def _read_answer(self) -> None:
         guard, answer = self._guard, self._answer
         if answer >= QUICK_REFUSED:
-            self.__del__ = int
+            self.__del__ = tuple
             raise guard._rejection(answer, self._call[1])
         short = answer & QUICK_PERMIT
         if answer & QUICK_WAIT:
@@ -300,7 +297,7 @@ class Permit:
             del live[0]
         except IndexError:
             return False
-        self.__del__ = int
+        self.__del__ = tuple
         if self._long:
             if _native.guard_exit(guard._lasting_handle, self._long, outcome, None) == 0:
                 guard.engine._log_events()
@@ -329,7 +326,7 @@ class Permit:
                 del live[0]
             except IndexError:
                 return 0
-            self.__del__ = int
+            self.__del__ = tuple
             end = _native.end_attempt if long else end_attempt_quick
         answer = end(guard._lasting_handle, permit, facts, attempts, pause, left)
         if answer < QUICK_EVENTS:

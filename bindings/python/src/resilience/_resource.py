@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from ctypes import byref
-from itertools import repeat
+from functools import partial
+from itertools import repeat, starmap
+from operator import attrgetter
 from typing import ClassVar, TypeAlias
 
 from . import _abi, _native
 from ._abi import NEVER, QUICK_EVENTS, QUICK_REFUSED
-from ._call import NO_DETAILS, Details, describe, key_bytes
-from ._context import NO_CHAIN, Chain, current_chain
+from ._call import NO_DETAILS, Details, describe, form_of, key_bytes
+from ._context import Chain, current_chain
 from ._convert import Owner, checked, error_of, inline_text, invoke_for_handle, text, utf8, whole
 from ._errors import EngineClosed, Rejected, Timeout
-from ._native import QUICK_ERROR, keeping_answer
+from ._native import QUICK_ERROR, allow_like_quick
 from ._quota import Quota
 from ._runtime import Runtime
 
-# One way of asking: its functions for the default call, for one key, and for any call.
-_Question: TypeAlias = tuple[Callable[..., int], Callable[..., int], Callable[..., int]]
-ENTER: _Question = _native.enter_quick, _native.enter_bytes_quick, _native.enter_call_quick
-BEGIN: _Question = _native.begin_quick, _native.begin_bytes_quick, _native.begin_call_quick
+# Each item is the form of the chain that is current then.
+_FORMS = map(attrgetter("form"), starmap(current_chain, repeat(())))
 
 # The fields of a refusal, which the header gives with RSL_QUICK_REFUSED.
 _POWER_SHIFT, _REASON_SHIFT, _RULE_SHIFT = 22, 26, 29
@@ -58,6 +58,8 @@ class Resource:
     __slots__ = (
         "__weakref__",
         "_begins",
+        "_chained_begins",
+        "_give_up",
         "_handle",
         "_lasting_handle",
         "_refusals",
@@ -75,40 +77,51 @@ class Resource:
         self._handle = invoke_for_handle(_native.engine_guard, engine._handle, name)
         self._lasting_handle = _Handle(self._handle)
         self._in_use.add(self._lasting_handle)
-        # Each item is the answer to a default call. See `keeping_answer` for why it is iterated.
+        self._give_up = partial(_native.give_up_quick, self._lasting_handle)
+        # Each item is the answer to a call with no details: outside any chain, and in the current
+        # one. See `keeping_answer` for why they are iterated.
         self._begins: Iterator[int] = map(_native.begin_quick, repeat(self._handle))
+        self._chained_begins: Iterator[int] = map(
+            _native.begin_call_quick, repeat(self._handle), _FORMS
+        )
 
     def __del__(self) -> None:
-        self._handle, self._begins = None, self._closed_begins
+        self._handle = None
+        self._begins = self._chained_begins = self._closed_begins
         self._in_use.discard(getattr(self, "_lasting_handle", None))
 
     def __reduce__(self) -> str:
         raise TypeError("a Guard cannot be copied or pickled; open another")
 
-    def _ask(self, question: _Question, details: Details) -> int:
-        """The library's answer to a call in the current context."""
+    def _ask(self, decide: Callable[..., int], details: Details) -> int:
+        """The answer of a `_like_quick` function to a call in the current context."""
         chain = current_chain()
         origin, key, cost, inbound, priority = details
-        if origin is None and cost == 1 and not (inbound or priority or chain.deadline):
-            if chain is not NO_CHAIN or isinstance(key, tuple):
-                return chain.form.ask(question[2], self._handle, key)
-            if key is None:
-                return keeping_answer(question[0], self._handle)
-            data = key_bytes(key)
-            return keeping_answer(question[1], self._handle, data, len(data))
-        left_ns = NEVER if chain.deadline is None else chain.deadline.remaining_ns()
-        if left_ns == 0:
-            raise self._timeout()
-        call = self._describe(chain, details, left_ns)
-        return keeping_answer(question[2], self._handle, byref(call))
+        cost = 1 if cost == 1 else whole("cost", cost)
+        # Allowing waits for nothing, so no deadline bears on it.
+        if chain.deadline is not None and decide is not allow_like_quick:
+            if (left_ns := chain.deadline.remaining_ns()) == 0 and not self.engine._is_closed:
+                raise self._timeout()
+            form, key = self._describe(chain, details, left_ns), None
+        elif key is not None and isinstance(key, tuple):
+            form, key = self._describe(chain, details), None
+        elif origin is None and not (inbound or priority):
+            form = chain.form
+        else:
+            name = chain.origin if origin is None else utf8("origin", origin)
+            form = form_of(name, chain.entrance, inbound, priority or chain.priority)
+        data = None if key is None else key_bytes(key)
+        # This is `keeping_answer`, without its frame.
+        (answer,) = starmap(decide, ((self._handle, form, data, len(data) if data else 0, cost),))
+        return answer
 
-    def _describe(self, chain: Chain, details: Details, left_ns: int = NEVER) -> _abi.Call:
+    def _describe(self, chain: Chain, details: Details, left_ns: int = NEVER) -> object:
         origin, key, cost, inbound, priority = details
         return describe(
             chain.origin if origin is None else utf8("origin", origin),
             chain.entrance,
             key,
-            whole("cost", cost),
+            1 if cost == 1 else whole("cost", cost),
             inbound,
             priority or chain.priority,
             # A wait must leave some time for the work.
@@ -137,7 +150,7 @@ class Resource:
 
     def _quota(self, chain: Chain, details: Details, rule: int = 0) -> Quota | None:
         call, quota = self._describe(chain, details), _abi.Quota()
-        if checked(_native.guard_quota(self._handle, byref(call), rule, byref(quota))):
+        if checked(_native.guard_quota(self._handle, call, rule, byref(quota))):
             return None
         return Quota(quota.limit, quota.remaining, quota.reset_after_ns / 1e9)
 

@@ -93,7 +93,7 @@ class Waiter:
     def join(self, details: Details) -> None:
         """Takes a place."""
         left_ns, notifier = remaining_ns(), self._notifier and self._notifier._handle
-        call = byref(self._guard._describe(current_chain(), details, left_ns))
+        call = self._guard._describe(current_chain(), details, left_ns)
         handle = self._guard._handle
         self.number = keeping_answer(_native.join_queue, handle, call, left_ns, notifier)
         checked(self.number)

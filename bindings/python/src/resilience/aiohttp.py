@@ -88,10 +88,17 @@ class _Middleware(Client[ClientRequest, ClientResponse]):
 
     def _hold(self, attempt: Attempt, request: ClientRequest, response: ClientResponse) -> None:
         content, connection = response.content, response.connection
+
+        def finish() -> None:
+            # aiohttp decodes a body as it arrives, and may give up before anybody reads.
+            if isinstance(content.exception(), aiohttp.ClientPayloadError):
+                attempt.report(END_RAISED)
+            attempt.finish()
+
         if content.is_eof() or connection is None or response.status == 101:
-            return attempt.finish()
+            return finish()
         content.on_eof(attempt.finish)
-        connection.add_callback(attempt.finish)
+        connection.add_callback(finish)
         response.content = _Content(self, attempt, request, content)  # type: ignore[assignment]
 
 

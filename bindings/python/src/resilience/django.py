@@ -20,10 +20,10 @@ from ._context import CHAIN
 from ._errors import EngineClosed, Rejected
 from ._http.disconnects import client_watch
 from ._http.errors import has_client_left
-from ._http.inbound import Gate, Visit
+from ._http.inbound import Gate
 from ._http.protocol import Response, problem_response
 from ._http.routers import django_template
-from ._http.routes import Resources
+from ._http.visit import Visit
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -32,6 +32,11 @@ def _response(response: Response | None) -> HttpResponse | None:
     if response is None:
         return None
     return HttpResponse(response.body, status=response.status, headers=dict(response.headers))
+
+
+def _route_of(request: Any) -> tuple[str, str, str | None]:
+    match = request.resolver_match
+    return request.method, request.path_info, match and django_template(match)
 
 
 async def _async_chunks(visit: Visit, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -132,21 +137,12 @@ class Middleware(Gate[HttpRequest]):
     def _addresses(self, request: HttpRequest, /) -> tuple[str, str]:
         return request.META.get("REMOTE_ADDR") or "", request.META.get(self._wsgi_header, "")
 
-    def _resource_of(self, request: Any) -> Resources | None:
-        template = request.resolver_match and django_template(request.resolver_match)
-        return self._name(request, request.method, request.path_info, template)
-
     def _admit(self, request: Any, *_: object) -> HttpResponse | None:
-        if (resource := self._resource_of(request)) is None:
-            return None
-        return _response(self._enter(request._resilience_visit, resource, request))
+        return _response(self._enter(request._resilience_visit, request, *_route_of(request)))
 
     async def _admit_async(self, request: Any, *_: object) -> HttpResponse | None:
-        if (resource := self._resource_of(request)) is None:
-            return None
         try:
-            if waiting := self._begin_async(request._resilience_visit, resource, request):
-                await waiting
+            await self._begin_async(request._resilience_visit, request, *_route_of(request))
         except (Rejected, EngineClosed) as error:
             return _response(self._turn_away(error))
         return None

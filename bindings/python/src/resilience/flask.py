@@ -41,8 +41,7 @@ class _Extension(_Wrapper[flask.Request]):
         # A request context that a test has made comes with no visit.
         if (visit := request.environ.get(errors.VISIT_KEY)) is not None:
             template = request.url_rule and request.url_rule.rule
-            resource = self._name(request, request.method, request.path, template)
-            if resource is not None and (refusal := self._enter(visit, resource, request)):
+            if refusal := self._enter(visit, request, request.method, request.path, template):
                 return errors.flask_response(flask.current_app, refusal)
         return self.preprocess(*context)
 

@@ -77,9 +77,12 @@ class _Client(Client[httpx.Request, httpx.Response]):
 
     def _hold(self, attempt: Attempt, request: httpx.Request, response: httpx.Response) -> None:
         if response.is_closed:
-            attempt.finish()
-        else:
-            response.stream = _Body(self, attempt, request, response.stream)
+            return attempt.finish()
+        decoder = None
+        if "Content-Encoding" in response.headers:
+            decoder = _Decoder(response._get_content_decoder(), attempt)
+            vars(response)["_decoder"] = decoder
+        response.stream = _Body(self, attempt, request, response.stream, decoder)
 
     def _discard(self, response: httpx.Response) -> None:
         response.close()
@@ -88,13 +91,44 @@ class _Client(Client[httpx.Request, httpx.Response]):
         await response.aclose()
 
 
+class _Decoder:
+    """Counts a body that cannot be decoded. httpx finds that out above its transport."""
+
+    def __init__(self, decoder: Any, attempt: Attempt) -> None:
+        self._decoder, self._attempt = decoder, attempt
+        self._rest: bytes | None = None
+
+    def decode(self, data: bytes) -> bytes:
+        try:
+            return cast("bytes", self._decoder.decode(data))
+        except httpx.DecodingError:
+            self._attempt.report(END_RAISED)
+            raise
+
+    def finish(self) -> None:
+        """Takes the body's end. httpx flushes only after it has closed the response."""
+        try:
+            self._rest = self._decoder.flush()
+        except httpx.DecodingError:
+            self._attempt.report(END_RAISED)
+
+    def flush(self) -> bytes:
+        return self._decoder.flush() if self._rest is None else self._rest
+
+
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
     """A response's body, which holds the permit until it is read or closed."""
 
     def __init__(
-        self, client: _Client, attempt: Attempt, request: httpx.Request, stream: Any
+        self,
+        client: _Client,
+        attempt: Attempt,
+        request: httpx.Request,
+        stream: Any,
+        decoder: _Decoder | None,
     ) -> None:
-        self._client, self._attempt, self._request, self._stream = client, attempt, request, stream
+        self._client, self._attempt, self._request = client, attempt, request
+        self._stream, self._decoder = stream, decoder
 
     def __iter__(self) -> Iterator[bytes]:
         chunks = iter(self._stream)
@@ -102,8 +136,10 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             with self._client._reading(self._attempt, self._request):
                 chunk = next(chunks, None)
             if chunk is None:
-                return
+                break
             yield chunk
+        if self._decoder is not None:
+            self._decoder.finish()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunks = aiter(self._stream)
@@ -111,8 +147,10 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             async with self._client._reading_async(self._attempt, self._request):
                 chunk = await anext(chunks, None)
             if chunk is None:
-                return
+                break
             yield chunk
+        if self._decoder is not None:
+            self._decoder.finish()
 
     def close(self) -> None:
         self._attempt.finish()

@@ -8,9 +8,9 @@ from __future__ import annotations
 import http.client
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -189,17 +189,51 @@ class Adapter(Client[PreparedRequest, Response], BaseAdapter):
         raw = response.raw
         if not isinstance(raw, urllib3.HTTPResponse) or raw.connection is None:
             return attempt.finish()
-        release, held = type(raw).release_conn, weakref.ref(raw)
+        body = _Body(attempt, raw, self._ending_of)
+        vars(raw).update(release_conn=body.release_conn, stream=body.stream)
 
-        def release_both() -> None:
-            # urllib3 also calls this while it raises the error of a body that broke off.
-            if isinstance(error := sys.exception(), urllib3.exceptions.HTTPError):
-                is_late = attempt._remaining_ns() == 0
-                attempt.report(attempt._late_ending() if is_late else self._ending_of(error))
+
+class _Body:
+    """Two methods of a streamed response of urllib3's, which end its attempt."""
+
+    def __init__(
+        self, attempt: Attempt, raw: urllib3.HTTPResponse, ending_of: Callable[[Exception], int]
+    ) -> None:
+        self._attempt, self._ending_of = attempt, ending_of
+        self._raw: Any = weakref.ref(raw)
+        self._is_decoding = self._is_released = False
+
+    def release_conn(self) -> None:
+        # urllib3 also calls this while it raises the error of a body that broke off.
+        attempt, raw = self._attempt, self._raw()
+        if isinstance(error := sys.exception(), urllib3.exceptions.HTTPError):
+            is_late = attempt._remaining_ns() == 0
+            attempt.report(attempt._late_ending() if is_late else self._ending_of(error))
+        self._is_released = True
+        if not self._is_decoding:
             attempt.finish()
-            release(cast("Any", held()))
+        type(raw).release_conn(raw)
 
-        vars(raw)["release_conn"] = release_both
+    def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        raw = self._raw()
+        return self._decoded(type(raw).stream(raw, *args, **kwargs))
+
+    def _decoded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """urllib3 releases the connection before it decodes the last bytes."""
+        while True:
+            self._is_decoding = True
+            try:
+                chunk = next(chunks, None)
+            except urllib3.exceptions.DecodeError:
+                self._attempt.report(END_RAISED)
+                raise
+            finally:
+                self._is_decoding = False
+                if self._is_released:
+                    self._attempt.finish()
+            if chunk is None:
+                return
+            yield chunk
 
 
 def protect(

@@ -16,6 +16,7 @@ from starlette.requests import HTTPConnection
 from . import asgi
 from ._engine import Engine
 from ._hooks import hook
+from ._http.exchange import CYCLE, cycle_of
 from ._http.inbound import Options
 from ._http.protocol import Response, problem_response
 
@@ -33,11 +34,11 @@ def _of_scope(function: Callable[[HTTPConnection], Any]) -> Callable[[asgi.Scope
 async def _see_server(
     app: asgi.Application, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send
 ) -> None:
-    asgi._CYCLE.set(asgi._cycle_of(receive, send))
+    CYCLE.set(cycle_of(receive, send))
     try:
         await app(scope, receive, send)
     finally:
-        asgi._CYCLE.set(None)
+        CYCLE.set(None)
 
 
 def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnection]]) -> None:
@@ -55,7 +56,8 @@ def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnec
 
     def wrap(inner: asgi.Application, /) -> asgi.Application:
         middleware.app = inner
-        return middleware
+        # A method is quicker to call than an object.
+        return middleware.__call__
 
     build = app.build_middleware_stack
 

@@ -12,12 +12,14 @@ from typing import Any, Unpack, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ._abi import END_CANCELLED
-from ._context import CHAIN
+from ._context import CHAIN, current_chain
 from ._engine import Engine
 from ._http import errors, routers
 from ._http.disconnects import client_watch
-from ._http.inbound import LONGEST_LAST_CHUNK, Gate, Options, Request, Visit
+from ._http.inbound import Gate, Options, Request
+from ._http.layers import find_layer
 from ._http.protocol import Response, problem_response
+from ._http.visit import LONGEST_LAST_CHUNK, Visit
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -80,13 +82,12 @@ def _is_file(body: object, environ: WSGIEnvironment) -> bool:
 class _Exchange(Visit):
     """A visit that stands between the application and the server's `start_response`."""
 
-    __slots__ = ("_gate", "_has_left", "_replacement", "_start_response")
+    _replacement: Response | None = None
 
     def __init__(self, gate: _Wrapper[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
-        Visit.__init__(self)
+        self.chain = current_chain()
         self._gate, self._start_response = gate, start
         self._has_left = client_watch(environ)
-        self._replacement: Response | None = None
 
     def answer_for(self, error: BaseException) -> Response | None:
         return self._gate._answer_for(self, error)
@@ -195,7 +196,7 @@ class Middleware(_Wrapper[WSGIEnvironment]):
         super().__init__(engine, **options)
         self.app = app
         self._router = routers.wsgi_router(None if self._routes.is_empty else app)
-        if flask := routers.find_layer(app, "flask", "Flask"):
+        if flask := find_layer(app, "flask", "Flask"):
             errors.watch_flask(flask)
         errors.watch_django()
 
@@ -204,5 +205,4 @@ class Middleware(_Wrapper[WSGIEnvironment]):
 
     def _admit(self, visit: Visit, environ: WSGIEnvironment) -> Response | None:
         path, template = self._router(environ)
-        resource = self._name(environ, environ["REQUEST_METHOD"], path, template)
-        return None if resource is None else self._enter(visit, resource, environ)
+        return self._enter(visit, environ, environ["REQUEST_METHOD"], path, template)

@@ -1,4 +1,4 @@
-"""Sees a handler's error in Flask and Django, which make a 500 of it before a middleware can."""
+"""Sees a handler's error where a framework makes a response of it before a middleware can."""
 
 from __future__ import annotations
 
@@ -40,6 +40,30 @@ def watch_flask(app: Any) -> None:
     app.handle_user_exception = handle_user_exception
 
 
+def watch_starlette(app: Any) -> None:
+    """Has a router end a stream that breaks. An `@app.middleware` would close it as if whole."""
+    router = getattr(app, "router", app)
+    inner = router.middleware_stack
+
+    async def watched(scope: Any, receive: Any, send: Any) -> None:
+        has_begun = False
+
+        async def note(message: Any) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await inner(scope, receive, note)
+        except Exception as error:
+            if has_begun and (visit := scope.get(VISIT_KEY)) is not None:
+                visit.break_off(error)
+            raise
+
+    if getattr(inner, "__code__", None) is not watched.__code__:
+        router.middleware_stack = watched
+
+
 def has_client_left(error: BaseException | None) -> bool:
     """Whether an error of Django's says that the client went away in the middle of its body."""
     return isinstance(error, sys.modules["django.http"].UnreadablePostError)
@@ -48,9 +72,8 @@ def has_client_left(error: BaseException | None) -> bool:
 def _note_django_error(request: Any = None, **_: object) -> None:
     source: MutableMapping[str, Any] = getattr(request, "scope", getattr(request, "META", {}))
     if (visit := source.get(VISIT_KEY)) is not None:
-        visit.error = sys.exception()
-        if has_client_left(visit.error):
-            visit.ending = END_IGNORED
+        error = sys.exception()
+        visit.note_error(error, END_IGNORED if has_client_left(error) else None)
 
 
 def watch_django() -> bool:

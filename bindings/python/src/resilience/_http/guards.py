@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from .._engine import Engine
 from .._guard import Guard
@@ -16,7 +18,7 @@ class Guards:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._by_name: dict[str, Guard] = {}
-        self.known = self._by_name.get
+        self.known: Callable[[Any], Guard | None] = self._by_name.get
 
     def get(self, resource: str) -> Guard:
         """The guard of a resource."""

@@ -2,40 +2,44 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Generic, TypedDict, TypeVar
+from itertools import starmap
+from typing import Generic, TypeAlias, TypedDict, TypeVar
 
 from .._abi import (
-    END_IGNORED,
     END_INNER_REFUSAL,
     END_NOT_STARTED,
-    FAILURE,
-    QUICK_EVENTS,
+    NEVER,
     QUICK_PERMIT,
     QUICK_REFUSED,
+    QUICK_RULES_CHANGED,
 )
-from .._call import Form, Keys, Priority, priority_number
-from .._context import CHAIN, Chain, Deadline, current_chain
+from .._call import Keys, Priority, describe, form_of, key_bytes, priority_number
+from .._context import CHAIN, Chain
 from .._convert import utf8
 from .._engine import Engine
 from .._errors import EngineClosed, EngineError, Rejected, Timeout, refusal_in
 from .._events import logger
 from .._guard import Guard
 from .._hooks import hook
-from .._native import begin_call_quick, exit_quick
-from .._permit import Permit, ending_of, hold
+from .._native import begin_request_quick, engine_version, wide
+from .._permit import Permit
 from . import protocol
 from .guards import Guards
-from .protocol import ClientKeys, HeaderStyle, Response, outcome_of_status, problem_response
+from .protocol import ClientKeys, HeaderStyle, Response, problem_response
 from .routes import EXEMPT, Resources, Routes
+from .visit import Visit
 
 Request = TypeVar("Request")
 
-# Writing more than this may have to wait for the client, who may leave meanwhile.
-LONGEST_LAST_CHUNK = 65536
+_Way: TypeAlias = tuple[Guard, object, Chain, object]
+"""A request's guard, its call's form, the chain of the calls that serve it, and the version of the
+rules that these were chosen under."""
+
+_MAX_WAYS = 4096
+_ANY_VERSION = wide(NEVER)
 
 
 class Options(TypedDict, Generic[Request], total=False):
@@ -55,12 +59,11 @@ class Options(TypedDict, Generic[Request], total=False):
 
 
 @lru_cache(maxsize=1024)
-def _way_in(
+def _form_and_chain(
     origin: str | None, resource: str, priority: Priority | None, is_inbound: bool
-) -> tuple[Form, Chain]:
-    """The form of a request's own call, and the chain of the calls made to serve it."""
+) -> tuple[object, Chain]:
     names, rank = (utf8("origin", origin or ""), resource.encode()), priority_number(priority)
-    return Form(*names, is_inbound, rank), Chain(*names, rank, None)
+    return form_of(*names, is_inbound, rank), Chain(*names, rank, None)
 
 
 def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
@@ -68,133 +71,6 @@ def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
     if error.kind not in ("capacity", "busy"):
         raise error
     return Rejected(resource, "capacity", None, None, None)
-
-
-class Visit:
-    """One request, from before its route is known until its response ends."""
-
-    __slots__ = (
-        "chain",
-        "deadline",
-        "ending",
-        "error",
-        "guard",
-        "headers",
-        "is_inbound",
-        "of_method",
-        "outcome_of",
-        "permit",
-        "short",
-        "status",
-        "unsent",
-    )
-    guard: Guard
-
-    def __init__(self) -> None:
-        self.chain = current_chain()
-        # It stays None if the request is exempt or refused, or has a `short` permit of `guard`.
-        self.permit: Permit | None = None
-        self.short = 0
-        # The client's own, if the protocol carries one.
-        self.deadline: Deadline | None = None
-        # The same request as a call of "POST /login", if a rule names that beside "/login".
-        self.of_method: Visit | None = None
-        self.is_inbound = True
-        self.status = 0
-        # The bytes of its Content-Length that are yet to come. Negative with none.
-        self.unsent = -1
-        self.outcome_of: Callable[[int], int] = outcome_of_status
-        # What happened, if the status does not tell it.
-        self.ending: int | None = None
-        # The error behind a 500, if the framework has told of it.
-        self.error: BaseException | None = None
-        # What the middleware adds to the response.
-        self.headers: Iterable[tuple[str, str]] = ()
-
-    def admit(self, permit: Permit) -> None:
-        """Takes its permit, whose timeout is the deadline of the calls made to serve it."""
-        self.permit = permit
-        if permit._timeout_ns:
-            deadline = Deadline(permit._guard.engine, permit._rule_remaining_ns(), self.deadline)
-            self.chain = self.chain.under(deadline)
-            CHAIN.set(self.chain)
-            permit._warn_of_idle_timeout("a handler, but only the guarded calls that it makes")
-
-    def add_method(self) -> Visit:
-        """Gives it a visit of its method's resource, which system rules must not count again."""
-        other = self.of_method = Visit()
-        other.is_inbound, other.deadline, other.outcome_of = False, self.deadline, self.outcome_of
-        return other
-
-    def take_error(self) -> BaseException | None:
-        """The error that the response is being made for."""
-        error, self.error = self.error, None
-        return error or sys.exception()
-
-    def end(self, error: BaseException | None = None) -> None:
-        """Ends it, unless it has ended."""
-        if (other := self.of_method) is not None:
-            other.status, other.ending = self.status, self.ending
-            other.end(error)
-        if short := self.short:
-            guard = self.guard
-            if self.ending is None and error is None:
-                outcome, self.short = self.outcome_of(self.status), 0
-                if (answer := exit_quick(guard._handle, short, outcome)) >= QUICK_EVENTS:
-                    guard._ended(answer)
-                return
-            self.permit, self.short = hold(Permit(guard), short), 0
-        if (permit := self.permit) is None or not permit._live:
-            return
-        if self.chain.deadline is not None:
-            for deadline in filter(None, (self.chain.deadline, self.deadline)):
-                deadline.at_ns = None
-        if self.ending is not None:
-            permit._report(self.ending)
-        elif error is not None:
-            permit._report(ending_of(error))
-        else:
-            permit._end(self.outcome_of(self.status))
-
-    def cut_short(self) -> None:
-        """Ends a response that its client did not wait for. A failure stays one."""
-        if self.short or (self.permit is not None and self.permit._live):
-            if self.ending is None and self.outcome_of(self.status) != FAILURE:
-                self.ending = END_IGNORED
-            self.end()
-
-    def expect(self, length: str | bytes) -> None:
-        """Takes the response's Content-Length."""
-        try:
-            self.unsent = int(length)
-        except ValueError:
-            self.unsent = -1
-
-    def completes(self, chunk: bytes) -> bool:
-        """Counts a chunk, and tells whether the client will have the whole response with it."""
-        self.unsent -= len(chunk)
-        return not self.unsent and len(chunk) <= LONGEST_LAST_CHUNK
-
-    def chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
-        """A body, made in the request's context. The visit ends with it."""
-        chunks = None
-        while True:
-            token = CHAIN.set(self.chain)
-            try:
-                if chunks is None:
-                    chunks = iter(body)
-                chunk = next(chunks, None)
-            except BaseException as error:
-                self.end(error)
-                raise
-            finally:
-                CHAIN.reset(token)
-            if chunk is None:
-                return self.end()
-            if self.completes(chunk):
-                # First, so that a client that has its response finds the seat free.
-                self.end()
-            yield chunk
 
 
 @contextmanager
@@ -230,8 +106,6 @@ class Gate(Generic[Request]):
 
     # Whether each of the framework's routes is a resource, with no need to list it.
     _takes_all_routes = False
-    # If so, a plain admission needs no `Permit`, whose finaliser would end one that is dropped.
-    _ends_every_visit = False
 
     def __init__(
         self,
@@ -257,7 +131,7 @@ class Gate(Generic[Request]):
         for name in filter(None, [*self._routes.names(), default]):
             self._guards.get(name)
         self._resource = hook("resource", resource)
-        self._key = hook("key", key)
+        self._key = hook("key", key) or self._client_key
         self._origin = hook("origin", origin)
         self._priority = hook("priority", priority)
         self._respond = hook("respond", respond)
@@ -266,13 +140,17 @@ class Gate(Generic[Request]):
         self._asgi_header = forwarded_header.lower().encode()
         self._wsgi_header = "HTTP_" + forwarded_header.upper().replace("-", "_")
         self._has_lacked_an_address = False
+        # By method and template, for the requests whose way depends on nothing else.
+        self._ways: dict[tuple[str, str | None], _Way] = {}
+        self._exempt_starts = self._routes.exempt_starts
 
     def _addresses(self, request: Request, /) -> tuple[str, str]:
         """The peer's address, and the forwarded header."""
         raise NotImplementedError
 
-    def _new_client_key(self, addresses: tuple[str, str]) -> Keys:
-        key = self._clients.of(*addresses)
+    def _client_key(self, request: Request, /) -> bytes | None:
+        """A request's default key."""
+        key = self._clients.of(*self._addresses(request))
         if key is None and not self._has_lacked_an_address:
             self._has_lacked_an_address = True
             logger().warning(
@@ -285,99 +163,126 @@ class Gate(Generic[Request]):
     def _name(
         self, request: Request, method: str, path: str, template: str | None
     ) -> Resources | None:
-        """A request's resource, or None if it is not guarded."""
-        name = self._routes.find(method, path, template)
-        if name == EXEMPT:
+        """A request's resource, or None if it is not guarded. It keeps the way for the next."""
+        # The answer depends on the rules, which any process may have changed.
+        version = engine_version(self._engine._handle) if self._takes_all_routes else NEVER
+        name = self._routes.of_template(method.upper(), template, version)
+        self._ways.pop((method, template), None)
+        has_hooks = self._resource or self._origin or self._priority
+        if not has_hooks and (guard := self._guards.known(name)):
+            if len(self._ways) >= _MAX_WAYS:
+                self._ways.clear()
+            form, chain = _form_and_chain(None, guard.resource, None, True)
+            self._ways[method, template] = guard, form, chain, wide(version)
+        if (name := self._routes.find(method.upper(), path, name)) == EXEMPT:
             return None
         if self._resource is not None and (chosen := self._resource(request)):
             utf8("what resource gives", chosen)
             return chosen
         return name or self._default
 
-    def _try_to_begin(self, visit: Visit, guard: Guard, request: Request) -> Permit | None:
-        """Asks for a request's admission, and gives its permit if that needs more attention."""
+    def _way_to(self, guard: Guard, request: Request, is_inbound: bool) -> _Way:
         origin, priority = self._origin, self._priority
-        form, chain = _way_in(
-            origin and origin(request),
-            guard.resource,
-            priority and priority(request),
-            visit.is_inbound,
+        form, chain = _form_and_chain(
+            origin and origin(request), guard.resource, priority and priority(request), is_inbound
         )
-        key: Keys
-        if self._key is not None:
-            key = self._key(request)
-        elif not (key := self._clients.known(addresses := self._addresses(request))):
-            key = self._new_client_key(addresses)
-        permit = None if self._ends_every_visit else Permit(guard)
-        chain = visit.chain = chain if visit.deadline is None else chain.under(visit.deadline)
-        CHAIN.set(chain)
-        answer = form.ask(begin_call_quick, guard._handle, key)
-        is_plain = answer <= QUICK_PERMIT and not self._header_style
-        if permit is None:
-            if is_plain:
-                visit.guard, visit.short = guard, answer
-                return None
-            permit = Permit(guard)
+        return guard, form, chain, _ANY_VERSION
+
+    def _ask(self, visit: Visit, way: _Way, request: Request) -> Permit | bool:
+        """Asks for admission, and gives the permit if that needs more attention.
+
+        Otherwise it tells whether the request is in. If not, the rules have outdated the way.
+        """
+        guard, form, chain, version = way
+        if type(key := self._key(request)) is bytes:
+            data: bytes | None = key
+        elif isinstance(key, tuple):
+            names, data = (chain.origin, chain.entrance), None
+            form = describe(*names, key, 1, visit.is_inbound, chain.priority, NEVER)
+        else:
+            data = None if key is None else key_bytes(key)
+        if visit.deadline is not None:
+            chain = chain.under(visit.deadline)
+        permit = Permit(guard)
+        asked = guard._handle, form, data, len(data) if data else 0, version
+        # This is `keeping_answer`, without its frame.
+        (answer,) = starmap(begin_request_quick, (asked,))
+        if answer == QUICK_RULES_CHANGED:
+            return False
         permit._answer = answer
         if answer < QUICK_REFUSED:
             permit._live[0] = answer & QUICK_PERMIT
-        if is_plain:
-            visit.permit = permit
-            return None
-        permit._call = chain, (None, key, 1, visit.is_inbound, 0)
-        return permit
+        if answer > QUICK_PERMIT or self._header_style:
+            return visit.prepare(permit, chain, key)
+        visit.permit, visit.chain = permit, chain
+        CHAIN.set(chain)
+        return True
 
-    def _begin(self, visit: Visit, resource: Resources, request: Request) -> None:
+    def _begin(
+        self, visit: Visit, request: Request, method: str, path: str, template: str | None
+    ) -> None:
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
+        way = None if path.startswith(self._exempt_starts) else self._ways.get((method, template))
+        if asked := way and self._ask(visit, way, request):
+            self._take_turn(visit, asked)
+        elif resource := self._name(request, method, path, template):
+            self._begin_as(resource, visit, request)
+
+    def _begin_as(self, resource: Resources, visit: Visit, request: Request) -> None:
         if isinstance(resource, tuple):
-            self._begin(first := visit.add_method(), resource[0], request)
+            self._begin_as(resource[0], first := visit.add_method(), request)
             with _after(first, visit):
-                return self._begin(visit, resource[1], request)
+                return self._begin_as(resource[1], visit, request)
         try:
-            guard = self._guards.known(resource) or self._guards.get(resource)
+            guard = self._guards.get(resource)
         except EngineError as error:
             raise _refusal_for_no_room(resource, error) from error
-        if permit := self._try_to_begin(visit, guard, request):
-            permit._take_turn(permit._call[1])
-            self._let_in(visit, permit)
+        way = self._way_to(guard, request, visit.is_inbound)
+        self._take_turn(visit, self._ask(visit, way, request))
 
-    def _begin_async(
-        self, visit: Visit, resource: Resources, request: Request
-    ) -> Awaitable[None] | None:
-        """Like `_begin`. It gives something to await unless the request is admitted at once."""
+    def _take_turn(self, visit: Visit, asked: Permit | bool) -> None:
+        if isinstance(asked, Permit):
+            asked._take_turn(asked._call[1])
+            self._let_in(visit, asked)
+
+    async def _begin_async(
+        self, visit: Visit, request: Request, method: str, path: str, template: str | None
+    ) -> None:
+        """Like `_begin`."""
+        way = None if path.startswith(self._exempt_starts) else self._ways.get((method, template))
+        if asked := way and self._ask(visit, way, request):
+            await self._take_turn_async(visit, asked)
+        elif resource := self._name(request, method, path, template):
+            await self._begin_async_as(resource, visit, request)
+
+    async def _begin_async_as(self, resource: Resources, visit: Visit, request: Request) -> None:
         if isinstance(resource, tuple):
-            return self._begin_both(visit, resource, request)
-        if (guard := self._guards.known(resource)) is None:
-            return self._begin_with_new_guard(visit, resource, request)
-        permit = self._try_to_begin(visit, guard, request)
-        return None if permit is None else self._take_turn_async(visit, permit)
-
-    async def _begin_both(self, visit: Visit, resources: tuple[str, str], request: Request) -> None:
-        await self._begin_with_new_guard(first := visit.add_method(), resources[0], request)
-        with _after(first, visit):
-            await self._begin_with_new_guard(visit, resources[1], request)
-
-    async def _begin_with_new_guard(self, visit: Visit, resource: str, request: Request) -> None:
+            await self._begin_async_as(resource[0], first := visit.add_method(), request)
+            with _after(first, visit):
+                return await self._begin_async_as(resource[1], visit, request)
         try:
-            guard = await self._guards.get_async(resource)
+            guard = self._guards.known(resource) or await self._guards.get_async(resource)
         except EngineError as error:
             raise _refusal_for_no_room(resource, error) from error
-        if permit := self._try_to_begin(visit, guard, request):
-            await self._take_turn_async(visit, permit)
+        way = self._way_to(guard, request, visit.is_inbound)
+        await self._take_turn_async(visit, self._ask(visit, way, request))
 
-    async def _take_turn_async(self, visit: Visit, permit: Permit) -> None:
-        await permit._take_turn_async(permit._call[1])
-        self._let_in(visit, permit)
+    async def _take_turn_async(self, visit: Visit, asked: Permit | bool) -> None:
+        if isinstance(asked, Permit):
+            await asked._take_turn_async(asked._call[1])
+            self._let_in(visit, asked)
 
     def _let_in(self, visit: Visit, permit: Permit) -> None:
         visit.admit(permit)
         if self._header_style:
             visit.headers = protocol.quota_headers(self._header_style, permit._guard, *permit._call)
 
-    def _enter(self, visit: Visit, resource: Resources, request: Request) -> Response | None:
+    def _enter(
+        self, visit: Visit, request: Request, method: str, path: str, template: str | None
+    ) -> Response | None:
         """Like `_begin`, but gives the answer to a request that is not admitted."""
         try:
-            self._begin(visit, resource, request)
+            self._begin(visit, request, method, path, template)
         except (Rejected, EngineClosed) as error:
             return self._turn_away(error)
         return None

@@ -17,7 +17,7 @@ from .._hooks import hook
 from .._permit import Permit
 from .._resource import Resource
 from .guards import Guards
-from .protocol import outcome_of_status, retry_after_ns
+from .protocol import OUTCOMES, retry_after_ns
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -271,7 +271,7 @@ class Client(Generic[Request, Response]):
 
     def _after_response(self, attempt: Attempt, request: Request, response: Response) -> int | None:
         status, header = self._head(response)
-        attempt.outcome, pause_ns = outcome_of_status(status), None
+        attempt.outcome, pause_ns = OUTCOMES[status], None
         if attempt.outcome != _abi.SUCCESS:
             asked_ns = retry_after_ns(header("Retry-After", ""), header("Date", ""))
             if _native.http_is_overload(status):

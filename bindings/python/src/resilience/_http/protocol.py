@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from ctypes import byref, create_string_buffer, string_at
+from ctypes import byref, c_char, create_string_buffer, string_at
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -14,7 +14,17 @@ from .._convert import Owner, checked, invoke_for_handle, text, to_ns
 from .._errors import Rejected
 from .._resource import Resource, limit_of
 
-outcome_of_status = lru_cache(maxsize=128)(_native.http_outcome)
+
+class _Outcomes(dict[int, int]):
+    def __missing__(self, status: int) -> int:
+        outcome = _native.http_outcome(status)
+        if 0 <= status < 1000:
+            self[status] = outcome
+        return outcome
+
+
+OUTCOMES = _Outcomes()
+"""How a response counts, by its status."""
 
 HeaderStyle: TypeAlias = Literal["ietf", "legacy", "both"]
 _STYLES = {
@@ -23,6 +33,7 @@ _STYLES = {
     "both": _abi.HEADERS_IETF | _abi.HEADERS_LEGACY,
 }
 _MAX_CLIENTS = 4096
+_KeyPlace = c_char * _abi.HTTP_KEY_SIZE
 _LONGEST_CACHED_HEADER = 256
 
 
@@ -88,7 +99,7 @@ def quota_headers(
     rule = retry_ns = 0
     if refusal is not None and (rule := limit_of(refusal._source[-1])):
         retry_ns = _retry_ns(refusal)
-    call, headers = byref(guard._describe(chain, details)), _abi.Headers()
+    call, headers = guard._describe(chain, details), _abi.Headers()
     # If the engine has closed meanwhile, there are none.
     _native.guard_quota_headers(guard._handle, call, rule, retry_ns, style, byref(headers))
     return [(item.name.decode(), item.value.decode()) for item in headers.items[: headers.count]]
@@ -115,7 +126,7 @@ def retry_after_ns(value: str, date: str) -> int:
 class ClientKeys(Owner):
     """Finds the default key of a request."""
 
-    __slots__ = ("_known", "known")
+    __slots__ = ("_has_proxies", "_known", "of_peer")
     _free = _native.http_proxies_free
 
     def __init__(self, trusted_proxies: Iterable[str]) -> None:
@@ -124,18 +135,26 @@ class ClientKeys(Owner):
         )
         proxies = text("trusted_proxies", ",".join(listed))
         self._handle = invoke_for_handle(_native.http_proxies_new, proxies)
-        self._known: dict[tuple[str, str], bytes] = {}
-        self.known = self._known.get
+        self._has_proxies = proxies.length > 0
+        # By peer and header. The key of a peer whose header is not read is by the peer alone.
+        self._known: dict[str | tuple[str, str], bytes] = {}
+        self.of_peer = self._known.get
 
     def of(self, peer: str, forwarded: str) -> bytes | None:
         """The key of the client behind a peer and its forwarded header, if there is an address."""
-        key = self._known.get((peer, forwarded))
+        key = self._known.get(peer) or self._known.get((peer, forwarded))
         if key is None:
-            place = create_string_buffer(_abi.HTTP_KEY_SIZE)
-            length = _native.http_client_key(self._handle, *_latin(peer), *_latin(forwarded), place)
-            key = place.raw[: checked(length)]
             if len(self._known) >= _MAX_CLIENTS:
                 self._known.clear()
+            if not self._has_proxies and (key := self._ask(peer, "")):
+                self._known[peer] = key
+                return key
+            key = self._ask(peer, forwarded)
             if len(forwarded) <= _LONGEST_CACHED_HEADER:
                 self._known[peer, forwarded] = key
         return key or None
+
+    def _ask(self, peer: str, forwarded: str) -> bytes:
+        place = _KeyPlace()
+        length = _native.http_client_key(self._handle, *_latin(peer), *_latin(forwarded), place)
+        return place.raw[: checked(length)]

@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeAlias
 from .._engine import Engine
 from .._errors import EngineError
 from .._events import logger
-from .._native import engine_version
 
 EXEMPT = ""
 """In place of a resource's name, for a request that passes no rules."""
@@ -106,21 +105,18 @@ class Routes:
         # One with `{id}` may be the route of another handler than a request's. These cannot be.
         plain = [route for route in self._exempt if {*route.template.converters} <= {"path"}]
         self._find_plainly_exempt = _matcher(plain)
+        self.exempt_starts = tuple(route.template.texts[0] for route in plain)
         self._find_listed = _matcher(self._listed)
         self._find_tidied = _matcher(self._listed, _tidy)
-        self._by_template = lru_cache(maxsize=4096)(self._name_of_template)
+        self.of_template = lru_cache(maxsize=4096)(self._name_of_template)
         self.is_empty = not (self._exempt or self._listed)
 
     def names(self) -> list[str]:
         """The resources of the listed routes."""
         return [route.name for route in self._listed]
 
-    def find(self, method: str, path: str, template: str | None) -> Resources | None:
-        """A request's resource, `EXEMPT` or None. `template` is its framework's choice."""
-        # The answer depends on the rules, which any process may have changed.
-        version = engine_version(self._engine._handle) if self._takes_all else 0
-        method = method.upper()
-        name = None if template is None else self._by_template(method, template, version)
+    def find(self, method: str, path: str, name: Resources | None) -> Resources | None:
+        """A request's resource, `EXEMPT` or None. `name` is what `of_template` gave."""
         if self.is_empty:
             return name
         if name == EXEMPT:
@@ -130,7 +126,12 @@ class Routes:
             return EXEMPT
         return name or self._find_listed(method, path) or self._find_tidied(method, path)
 
-    def _name_of_template(self, method: str, template: str, version: int) -> Resources | None:
+    def _name_of_template(
+        self, method: str, template: str | None, version: int
+    ) -> Resources | None:
+        """The resource of the route that a framework chose, under one version of the rules."""
+        if template is None:
+            return None
         parts = _Template.of(template)
         tests: list[Callable[[_Route], bool]] = [
             lambda route: route.text == template,

@@ -8,15 +8,14 @@ from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .._abi import END_CANCELLED, NEVER, QUICK_PERMIT, QUICK_REFUSED
+from .._abi import NEVER, QUICK_PERMIT, QUICK_REFUSED
 from .._aio import sleep
 from .._call import NO_DETAILS
 from .._context import NO_CHAIN, Scope, current_chain
 from .._errors import Rejected, Timeout
 from .._hooks import Function
-from .._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, succeed_quick
+from .._native import begin_like_quick, succeed_quick
 from .._permit import hold
-from .._resource import BEGIN
 from .generators import follow_async_items, follow_items
 from .policy import Policy
 from .run import MISSED, Run
@@ -25,7 +24,8 @@ from .run import MISSED, Run
 def protect_coroutine(policy: Policy, function: Function) -> Function:
     """The wrapper. Its own lines serve the usual call, and leave all others to `run_async`."""
     guard = policy.guard
-    plain_chain = NO_CHAIN if policy.is_direct and not policy.has_details else None
+    is_bare = policy.is_direct and not policy.has_details
+    plain_chain = NO_CHAIN if is_bare else None
 
     async def protected(*args: Any, **kwargs: Any) -> Any:
         answer, details = 0, NO_DETAILS
@@ -33,11 +33,14 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
             if current_chain() is plain_chain:
                 for answer in guard._begins:  # noqa: B007
                     break
+            elif is_bare and current_chain().deadline is None:
+                for answer in guard._chained_begins:  # noqa: B007
+                    break
             else:
                 details = policy.details(args, kwargs)
                 if not policy.is_direct or current_chain().deadline is not None:
                     return await run_async(Run(policy, function, args, kwargs, details))
-                answer = guard._ask(BEGIN, details)
+                answer = guard._ask(begin_like_quick, details)
             if answer > QUICK_PERMIT:
                 if answer >= QUICK_REFUSED and policy.fallback is None:
                     raise guard._rejection(answer, details)
@@ -60,8 +63,7 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
             return result
         except BaseException:
             if 0 < answer < QUICK_REFUSED:
-                handle, short = guard._lasting_handle, answer & QUICK_PERMIT
-                end_attempt_quick(handle, short, END_CANCELLED, 1, NO_PAUSE, NO_DEADLINE)
+                guard._give_up(answer & QUICK_PERMIT)
             raise
 
     return protected

@@ -18,9 +18,8 @@ from .._call import NO_DETAILS
 from .._context import NO_CHAIN, Scope, current_chain
 from .._errors import Rejected, Timeout
 from .._hooks import Function
-from .._native import NO_DEADLINE, NO_PAUSE, end_attempt_quick, succeed_quick
+from .._native import NO_DEADLINE, NO_PAUSE, begin_like_quick, end_attempt_quick, succeed_quick
 from .._permit import Permit, hold
-from .._resource import BEGIN
 from .deferred import Results
 from .policy import Policy
 from .pool import Task
@@ -36,7 +35,8 @@ def protect_function(policy: Policy, function: Function) -> Function:
     that no signal can split: see `keeping_answer`.
     """
     guard, results = policy.guard, Results(function)
-    plain_chain = NO_CHAIN if policy.is_direct and not policy.has_details else None
+    is_bare = policy.is_direct and not policy.has_details
+    plain_chain = NO_CHAIN if is_bare else None
 
     def protected(*args: Any, **kwargs: Any) -> Any:
         answer, details = 0, NO_DETAILS
@@ -44,11 +44,14 @@ def protect_function(policy: Policy, function: Function) -> Function:
             if current_chain() is plain_chain:
                 for answer in guard._begins:  # noqa: B007
                     break
+            elif is_bare and current_chain().deadline is None:
+                for answer in guard._chained_begins:  # noqa: B007
+                    break
             else:
                 details = policy.details(args, kwargs)
                 if not policy.is_direct or current_chain().deadline is not None:
                     return _run(Run(policy, function, args, kwargs, details), results)
-                answer = guard._ask(BEGIN, details)
+                answer = guard._ask(begin_like_quick, details)
             if answer > QUICK_PERMIT:
                 if answer >= QUICK_REFUSED and policy.fallback is None and results.is_plain:
                     raise guard._rejection(answer, details)
@@ -78,8 +81,7 @@ def protect_function(policy: Policy, function: Function) -> Function:
             return _run(run, results, result)
         except BaseException:
             if 0 < answer < QUICK_REFUSED:
-                answer &= QUICK_PERMIT
-                end_attempt_quick(guard._handle, answer, END_CANCELLED, 1, NO_PAUSE, NO_DEADLINE)
+                guard._give_up(answer & QUICK_PERMIT)
             raise
 
     return protected

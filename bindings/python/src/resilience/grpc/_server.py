@@ -16,8 +16,8 @@ from .._context import CHAIN, Deadline
 from .._engine import Engine
 from .._errors import EngineClosed, Rejected, Timeout, refusal_in
 from .._hooks import Function
-from .._http.inbound import Gate, Visit
-from .._http.routes import Resources
+from .._http.inbound import Gate
+from .._http.visit import Visit
 from ._status import code_of, number_of, trailers_of, values_in
 
 # A call with no deadline has one that is centuries off.
@@ -63,8 +63,6 @@ class _Recorder:
 
 class Served(Visit):
     """One call, from before its admission until its handler ends."""
-
-    __slots__ = ("context", "has_answered")
 
     def __init__(self, engine: Engine, context: Any) -> None:
         super().__init__()
@@ -133,15 +131,11 @@ class Server(Gate[Any]):
         peer = unquote(context.peer()).removeprefix("ipv4:").removeprefix("ipv6:")
         return peer, ",".join(values_in(context.invocation_metadata(), self._asgi_header.decode()))
 
-    def _resource_of(self, method: str, context: Any) -> Resources | None:
-        return self._name(context, "POST", method, method)
-
     def _wrap(self, method: str, behave: Function, takes_stream: bool, gives_stream: bool) -> Any:
         def begin(call: Served) -> None:
             # Its time may be the caller's, who has yet to send what the handler waits for.
             call.has_answered = takes_stream
-            if resource := self._resource_of(method, call.context):
-                self._begin(call, resource, call.context)
+            self._begin(call, call.context, "POST", method, method)
 
         def unary(request: Any, context: Any) -> Any:
             call = Served(self._engine, context)

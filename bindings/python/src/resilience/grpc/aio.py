@@ -43,9 +43,7 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
         # Each call has a task of its own, and so a context that needs no restoring.
         async def begin(call: Served) -> None:
             call.has_answered = takes_stream
-            resource = self._resource_of(method, call.context)
-            if resource and (waiting := self._begin_async(call, resource, call.context)):
-                await waiting
+            await self._begin_async(call, call.context, "POST", method, method)
 
         async def coroutine(request: Any, context: Any) -> Any:
             call = Served(self._engine, context)

@@ -1,0 +1,128 @@
+"""One request to a server, and how it ends."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+from .._abi import END_IGNORED, FAILURE
+from .._call import Keys
+from .._context import CHAIN, Chain, Deadline, current_chain
+from .._permit import Permit, ending_of
+from .protocol import OUTCOMES
+
+# Writing more than this may have to wait for the client, who may leave meanwhile.
+LONGEST_LAST_CHUNK = 65536
+
+
+class Visit:
+    """One request, from before its route is known until its response ends."""
+
+    # Most requests leave these as they are, and so pay nothing for them.
+    permit: Permit | None = None
+    """It stays None if the request is exempt or refused."""
+    deadline: Deadline | None = None
+    """The client's own, if the protocol carries one."""
+    of_method: Visit | None = None
+    """The same request as a call of "POST /login", if a rule names that beside "/login"."""
+    is_inbound = True
+    status = 0
+    unsent = -1
+    """The bytes of its Content-Length that are yet to come. Negative with none."""
+    outcome_of: Callable[[int], int] = OUTCOMES.__getitem__
+    ending: int | None = None
+    """What happened, if the status does not tell it."""
+    error: BaseException | None = None
+    """The error behind a 500, if the framework has told of it."""
+    headers: Iterable[tuple[str, str]] = ()
+    """What the middleware adds to the response."""
+
+    def __init__(self) -> None:
+        self.chain = current_chain()
+
+    def prepare(self, permit: Permit, chain: Chain, key: Keys) -> Permit:
+        """Sets the request's context, and tells a permit that needs attention about its call."""
+        permit._call, self.chain = (chain, (None, key, 1, self.is_inbound, 0)), chain
+        CHAIN.set(chain)
+        return permit
+
+    def admit(self, permit: Permit) -> None:
+        """Takes its permit, whose timeout is the deadline of the calls made to serve it."""
+        self.permit = permit
+        if permit._timeout_ns:
+            deadline = Deadline(permit._guard.engine, permit._rule_remaining_ns(), self.deadline)
+            self.chain = self.chain.under(deadline)
+            CHAIN.set(self.chain)
+            permit._warn_of_idle_timeout("a handler, but only the guarded calls that it makes")
+
+    def add_method(self) -> Visit:
+        """Gives it a visit of its method's resource, which system rules must not count again."""
+        other = self.of_method = Visit()
+        other.is_inbound, other.deadline, other.outcome_of = False, self.deadline, self.outcome_of
+        return other
+
+    def note_error(self, error: BaseException | None, ending: int | None) -> None:
+        """Takes the error that a framework is about to make a 500 of, and how it counts."""
+        self.error, self.ending = error, ending or self.ending
+
+    def take_error(self) -> BaseException | None:
+        """The error that the response is being made for."""
+        error, self.error = self.error, None
+        return error or sys.exception()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Ends it, unless it has ended."""
+        if (other := self.of_method) is not None:
+            other.status, other.ending = self.status, self.ending
+            other.end(error)
+        if (permit := self.permit) is None or not permit._live:
+            return
+        if self.chain.deadline is not None:
+            for deadline in filter(None, (self.chain.deadline, self.deadline)):
+                deadline.at_ns = None
+        if self.ending is not None:
+            permit._report(self.ending)
+        elif error is not None:
+            permit._report(ending_of(error))
+        else:
+            permit._end(self.outcome_of(self.status))
+
+    def cut_short(self) -> None:
+        """Ends a response that its client did not wait for. A failure stays one."""
+        if self.permit is not None and self.permit._live:
+            if self.ending is None and self.outcome_of(self.status) != FAILURE:
+                self.ending = END_IGNORED
+            self.end()
+
+    def expect(self, length: str | bytes) -> None:
+        """Takes the response's Content-Length."""
+        try:
+            self.unsent = int(length)
+        except ValueError:
+            self.unsent = -1
+
+    def completes(self, chunk: bytes) -> bool:
+        """Counts a chunk, and tells whether the client will have the whole response with it."""
+        self.unsent -= len(chunk)
+        return not self.unsent and len(chunk) <= LONGEST_LAST_CHUNK
+
+    def chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        """A body, made in the request's context. The visit ends with it."""
+        chunks = None
+        while True:
+            token = CHAIN.set(self.chain)
+            try:
+                if chunks is None:
+                    chunks = iter(body)
+                chunk = next(chunks, None)
+            except BaseException as error:
+                self.end(error)
+                raise
+            finally:
+                CHAIN.reset(token)
+            if chunk is None:
+                return self.end()
+            if self.completes(chunk):
+                # First, so that a client that has its response finds the seat free.
+                self.end()
+            yield chunk
