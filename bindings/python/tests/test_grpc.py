@@ -1,6 +1,7 @@
 """The gRPC interceptors, between real servers and clients on loopback."""
 
 import asyncio
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -203,6 +204,45 @@ def test_only_a_unary_call_is_retried(serve, client, kind, guard_with, clock):
         assert client(address, kind, engine) == b"42" and clock.now == 8
     else:
         assert error_of(client, address, kind, engine).code() is StatusCode.UNAVAILABLE
+
+
+@pytest.mark.parametrize("end", ["answer", "refusal", "deadline", "callback"])
+def test_a_future_is_retried_too(serve, guard_with, clock, release, end):
+    retry, rate = {"attempts": 3, "backoff": "1min", "jitter": False}, 2 + (end != "refusal")
+    guard = guard_with(method_of("unary_unary"), retry=retry, limit={"rate": f"{rate}/day"})
+    pending, results = iter([StatusCode.UNAVAILABLE, StatusCode.UNAVAILABLE, 42]), []
+    with grpc.insecure_channel(serve(lambda _: release.wait() and next(pending)), NO_PROXY) as own:
+        channel = grpc.intercept_channel(own, resilience.grpc.ClientInterceptor(guard.engine))
+        with guard.engine.deadline(100 if end == "deadline" else 1000):
+            future = channel.unary_unary(guard.resource).future(b"")
+        with pytest.raises(grpc.FutureTimeoutError):
+            future.result(0)
+        if end == "callback":
+            future = future.add_done_callback(lambda done: results.append(done.result()))
+            gc.collect()
+        release.set()
+        if end == "answer":
+            assert (future.result(), future.code(), future.done()) == (b"42", StatusCode.OK, True)
+        elif end == "refusal":
+            assert isinstance(error_of(future.result), Rejected)
+            assert future.code() is StatusCode.RESOURCE_EXHAUSTED
+        elif end == "deadline":
+            assert future.exception().code() is StatusCode.UNAVAILABLE and clock.now == 60
+        else:
+            assert eventually(lambda: results) == [b"42"]
+    assert (guard.stats().failed, guard.stats().in_flight) == (2, 0)
+
+
+def test_a_future_that_is_cancelled_or_dropped_frees_its_seat(serve, guard_with, release):
+    guard = guard_with(method_of("unary_unary"), retry={"attempts": 3})
+    with grpc.insecure_channel(serve(lambda _: release.wait()), NO_PROXY) as own:
+        channel = grpc.intercept_channel(own, resilience.grpc.ClientInterceptor(guard.engine))
+        channel.unary_unary(guard.resource).future(b"")
+        future = channel.unary_unary(guard.resource).future(b"")
+        assert future.cancel() and future.cancelled() and future.code() is StatusCode.CANCELLED
+        with pytest.raises(grpc.FutureCancelledError):
+            future.result()
+        eventually(lambda: counts(guard) == {"cancelled": 2})
 
 
 def test_a_rules_timeout_counts_and_an_impatient_caller_does_not(serve, client, kind, release):

@@ -120,7 +120,7 @@ class Permit:
         """Gives the call's true cost, before its end. More goes into debt, and less comes back."""
         guard, (chain, details) = self._guard, self._call
         call, long = guard._describe(chain, details), self._lengthen()
-        status = long and _native.guard_charge(guard._handle, long, call, whole("cost", cost))
+        status = long and _native.guard_charge(guard._handle, wide(long), call, whole("cost", cost))
         if not long or status == ERROR_STALE:
             raise self._stale()
         checked(status)
@@ -299,7 +299,7 @@ class Permit:
             return False
         self.__del__ = tuple
         if self._long:
-            if _native.guard_exit(guard._lasting_handle, self._long, outcome, None) == 0:
+            if _native.guard_exit(guard._lasting_handle, wide(self._long), outcome, None) == 0:
                 guard.engine._log_events()
             return True
         answer = exit_quick(guard._handle or guard._lasting_handle, short, outcome)

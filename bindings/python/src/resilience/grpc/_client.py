@@ -18,6 +18,7 @@ from .._errors import Rejected, Timeout
 from .._hooks import Function, hook
 from .._http.guards import Guards
 from .._http.outbound import ENDINGS, Attempt
+from ._future import Repeated
 from ._status import PUSHBACK, code_of, number_of, trailers_of, values_in
 
 # gRPC's timers are not ours, so this share of a time counts as all of it.
@@ -191,6 +192,52 @@ class _Ongoing:
 
 for _interface in (grpc.Call, grpc.Future):
     _interface.register(_Ongoing)
+    _interface.register(Repeated)
+
+
+class _Attempts:
+    """The attempts of one call. Its deadline outlasts its caller's block, as a future does."""
+
+    sent: Sent
+    kept: object = None
+
+    def __init__(self, client: Client, send: Function, details: Any, request: Any) -> None:
+        self._guard = client._guards.get(client._resource_of(details))
+        self._facts, self._send, self._request = client._details(details), send, request
+        fields = (getattr(details, name, None) for name in _CallDetails._fields)
+        self._details, self._number = _CallDetails._make(fields), 0
+        left_ns = client._scope(details).run(remaining_ns)
+        self._end_ns = None if left_ns == NEVER else self._guard.engine._now_ns() + left_ns
+
+    def _scope(self) -> Scope:
+        engine = self._guard.engine
+        return Scope(engine, NEVER if self._end_ns is None else self._end_ns - engine._now_ns())
+
+    def settle(self, call: Any) -> int | None:
+        return self._scope().run(_settle, self.sent, call, True)
+
+    def pause(self, pause_ns: int) -> None:
+        self._guard.engine._sleep(pause_ns)
+
+    def again(self, call: Any) -> Any:
+        return self._scope().run(self._attempt, None if call is None else call.exception())
+
+    def _attempt(self, cause: Exception | None) -> Any:
+        self._number += 1
+        sent = self.sent = Sent(self._guard, self._number)
+        try:
+            sent.begin(self._facts, cause)
+        except Rejected as rejected:
+            refused = _Refused(*rejected.args)
+            refused._source = rejected._source
+            raise refused from cause
+        except Timeout as late:
+            raise _Late(*late.args) from cause
+        try:
+            return self._send(self._details._replace(timeout=sent.time_allowed()), self._request)
+        except BaseException as error:
+            sent.report(END_IGNORED if isinstance(error, Exception) else END_CANCELLED)
+            raise
 
 
 class ClientInterceptor(
@@ -202,7 +249,7 @@ class ClientInterceptor(
 ):
     """Guards each call, and gives it the time that is left as its deadline.
 
-    A refusal is both a `resilience.Rejected` and a `grpc.RpcError`. Under a retry rule, a blocking
+    A refusal is both a `resilience.Rejected` and a `grpc.RpcError`. Under a retry rule, a
     unary call is made again after UNAVAILABLE or a server's pushback.
 
     Args:
@@ -213,36 +260,22 @@ class ClientInterceptor(
 
     def intercept_unary_unary(self, continuation: Function, details: Any, request: Any) -> Any:
         """Makes a call with one request and one response."""
-        return self._scope(details).run(self._call, continuation, details, request, True)
+        attempts = _Attempts(self, continuation, details, request)
+        call = attempts.again(None)
+        while call.done():
+            if (pause_ns := attempts.settle(call)) is None:
+                return call
+            attempts.pause(pause_ns)
+            call = attempts.again(call)
+        return Repeated(attempts, call)
 
     def intercept_unary_stream(self, continuation: Function, details: Any, request: Any) -> Any:
         """Makes a call with a stream, which cannot be repeated."""
-        return self._scope(details).run(self._call, continuation, details, request, False)
+        attempts = _Attempts(self, continuation, details, request)
+        if not (call := attempts.again(None)).done():
+            return _Ongoing(call, attempts.sent)
+        _settle(attempts.sent, call)
+        return call
 
     intercept_stream_unary: Any = intercept_unary_stream
     intercept_stream_stream: Any = intercept_unary_stream
-
-    def _call(self, send: Function, details: Any, request: Any, may_retry: bool) -> Any:
-        guard, facts = self._guards.get(self._resource_of(details)), self._details(details)
-        given = _CallDetails._make(getattr(details, name, None) for name in _CallDetails._fields)
-        attempt, cause = Sent(guard, 1), None
-        while True:
-            try:
-                attempt.begin(facts, cause)
-            except Rejected as rejected:
-                refused = _Refused(*rejected.args)
-                refused._source = rejected._source
-                raise refused from cause
-            except Timeout as late:
-                raise _Late(*late.args) from cause
-            try:
-                call = send(given._replace(timeout=attempt.time_allowed()), request)
-            except BaseException as error:
-                attempt.report(END_IGNORED if isinstance(error, Exception) else END_CANCELLED)
-                raise
-            if not call.done():
-                return _Ongoing(call, attempt)
-            if (pause_ns := _settle(attempt, call, may_retry)) is None:
-                return call
-            guard.engine._sleep(pause_ns)
-            attempt, cause = Sent(guard, attempt.number + 1), call.exception()
