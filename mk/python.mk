@@ -4,7 +4,7 @@
 # Runs the package from the checkout, on the library that make has built.
 PYTHON_ENV := PYTHONPATH=$(CURDIR)/bindings/python/src RESILIENCE_LIBRARY=$(LIB_SHARED)
 PYTHON_TOOLS := $(VENV)/installed/bindings/python/requirements.txt
-PYTEST := $(PYTHON_ENV) $(VENV)/bin/pytest --quiet
+PYTEST := $(PYTHON_ENV) $(LIMIT) $(VENV)/bin/pytest --quiet
 PYTHON_PACKAGE_TESTS := bindings/python/tests/test_packages.py
 
 test: test-python test-python-packages
