@@ -63,12 +63,12 @@ def taking_turns(seat: AbstractAsyncContextManager[object]) -> Measure:
 def overload() -> Iterator[Row]:
     """The tools against overload. Python has no peer for most."""
     timeout = Rule("timeout", resource="work", after="10s")
-    for case, protect in [
-        ('guarded call under max = "auto"', guarded.ours(max="auto")),
-        ("guarded call with a priority", guarded.ours().protect(priority="low")),
-        ("guarded call with a timeout", guarded.ours(timeout)),
+    for case, call in [
+        ('guarded call under max = "auto"', guarded.ours(max="auto")(guarded.succeed)),
+        ("guarded call with a priority", guarded.ours().protect(priority="low")(guarded.succeed)),
+        ("guarded call with a timeout", guarded.ours(timeout)(guarded.succeed)),
     ]:
-        yield compare(case, mean("call()", call=protect(guarded.succeed)), {}, None)
+        yield compare(case, mean("call()", call=call), {}, None)
     ours = taking_turns(guarded.ours(max=4, queue=TASKS, max_wait="1min"))
     peer = {"asyncio.Semaphore": taking_turns(asyncio.Semaphore(4))}
     yield compare("a task's wait for a seat", ours, peer, None)

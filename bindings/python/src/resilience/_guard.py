@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from ctypes import byref, c_uint64, sizeof
 from functools import partial
 from types import TracebackType
@@ -166,7 +166,7 @@ class Guard(Resource):
     if TYPE_CHECKING:
 
         def __enter__(self) -> Permit: ...
-        def __aenter__(self) -> Awaitable[Permit]: ...
+        async def __aenter__(self) -> Permit: ...
         def __exit__(
             self, kind: object, error: BaseException | None, _: TracebackType | None
         ) -> None: ...
