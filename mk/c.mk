@@ -41,7 +41,8 @@ C_PACKAGE_FILES := $(addprefix target/package-c/,\
 	resilience.pc resilience-config.cmake resilience-config-version.cmake)
 target/package-c/%: ffi/package/% Cargo.toml include/resilience.h
 	@mkdir -p $(@D)
-	sed 's/@VERSION@/$(VERSION)/; s/@SONAME@/$(SONAME)/' $< > $@
+	sed -e 's/@VERSION@/$(VERSION)/; s/@SONAME@/$(SONAME)/; s|@SHARED@|lib/$(SONAME)|' \
+		-e 's/@LIBRARIES@/-lpthread -ldl -lm/' $< > $@
 
 install: install-c
 install-c: $(LIB_SHARED) $(LIB_STATIC) $(C_PACKAGE_FILES)

@@ -8,6 +8,9 @@ $(ZIG): scripts/requirements.txt | $(VENV)/pyvenv.cfg
 	$(ZIG_BIN)/pip install --quiet --requirement $<
 	ln -sf $(ZIG_BIN)/../lib/python*/site-packages/ziglang/zig $@ && touch $@
 
-$(MACOS_SDK): | $(ZIG)
+$(MACOS_SDK): $(wildcard scripts/macos/*.tbd) | $(ZIG)
 	install -D -m 644 -t $@/usr/lib $$(dirname $$(realpath $(ZIG)))/lib/libc/darwin/libSystem.tbd
 	for name in c m iconv; do ln -sf libSystem.tbd $@/usr/lib/lib$$name.tbd; done
+	for name in $(basename $(^F)); do \
+		install -D -m 644 -t $@/System/Library/Frameworks/$$name.framework scripts/macos/$$name.tbd; done
+	touch $@

@@ -1,5 +1,5 @@
-# The Go binding: its tests, linters, self-contained module and benchmarks.
-.PHONY: test-go test-go-adapters test-go-dist lint-go dist-go bench-go
+# The Go binding: its tests, linters and benchmarks.
+.PHONY: test-go test-go-adapters test-go-dist lint-go bench-go
 
 GO_ROOT := $(CURDIR)/target/tools/go
 GO_TOOL := $(GO_ROOT)/bin/go
@@ -17,24 +17,7 @@ GO_PLAIN := env -u GOROOT PATH="$(GO_ROOT)/bin:$$PATH" CGO_ENABLED=1
 GO_TAGS := -tags nomsgpack
 GO := $(GO_PLAIN) PKG_CONFIG_PATH=$(dir $(GO_READY)) LD_LIBRARY_PATH=$(GO_PREFIX)/lib go
 
-GO_SOURCES := $(filter-out %_test.go %/link.go,$(wildcard bindings/go/*.go bindings/go/*.h))
 GO_ADAPTERS := bindings/go/resiliencegin bindings/go/resiliencegrpc
-GO_MODULE := dist/resilience-go
-GO_PROXY := dist/goproxy
-$(GO_MODULE)/go.mod: bindings/go/go.mod $(GO_SOURCES) $(wildcard bindings/go/package/*) \
-		$(wildcard $(GO_ADAPTERS:=/*)) $(LIB_STATIC) include/resilience.h | $(GO_TOOL)
-	rm -rf $(GO_MODULE) $(GO_PROXY)
-	mkdir -p $(GO_MODULE)
-	cp $< $(GO_SOURCES) include/resilience.h LICENSE-* $(GO_MODULE)
-	platform=$$($(GO) env GOHOSTOS)_$$($(GO) env GOHOSTARCH) && \
-	cp $(LIB_STATIC) $(GO_MODULE)/libresilience_$$platform.a && \
-	sed "s/@PLATFORM@/$$platform/" bindings/go/package/link.go.in > $(GO_MODULE)/link_$$platform.go
-	for module in $(GO_MODULE) $(GO_ADAPTERS); do \
-		$(PYTHON) bindings/go/package/publish.py $$module v$(VERSION) $(GO_PROXY) || exit 1; \
-	done
-
-dist: dist-go
-dist-go: $(GO_MODULE)/go.mod
 
 test: test-go test-go-adapters test-go-dist
 test-go: $(GO_READY) conformance
@@ -47,19 +30,19 @@ test-go-adapters: $(GO_READY)
 	for framework in mux chi gin; do \
 		LD_LIBRARY_PATH=$(GO_PREFIX)/lib $(LIMIT) $(PYTHON) tests/http/check.py target/go/http-server $$framework || exit 1; \
 	done
-test-go-dist: dist-go
-	$(GO_PLAIN) $(LIMIT) bindings/go/package/test-consumer $(CURDIR)/$(GO_PROXY)
+test-go-dist: test-packages-go | $(GO_TOOL)
+	$(GO_PLAIN) $(LIMIT) bindings/go/package/test-consumer $(CURDIR)/$(TEST_PACKAGES)/goproxy
 
 GO_FOLDERS := bindings/go $(GO_ADAPTERS) benches/go tests/http/go tests/mixed/go
 lint: lint-go
-lint-go: $(GO_READY) dist-go
+lint-go: $(GO_READY) test-packages-go
 	unformatted=$$($(GO_ROOT)/bin/gofmt -l $(GO_FOLDERS)) && test -z "$$unformatted" || \
 		{ echo "Run gofmt on: $$unformatted"; exit 1; }
 	for folder in $(GO_FOLDERS); do $(GO) vet -C $$folder $(GO_TAGS) ./... || exit 1; done
 	$(CC) -Wall -Wextra -Werror -fsyntax-only -Iinclude -x c bindings/go/crossing.h
 
 bench: bench-go
-bench-go: dist-go
+bench-go: test-packages-go | $(GO_TOOL)
 	@mkdir -p target/bench && rm -f target/go/bench
 	$(GO) build -C benches/go -o $(CURDIR)/target/go/bench
 	target/go/bench target/bench/go.json

@@ -1,5 +1,5 @@
 # The Java binding: its JNI library, its jar, and their tests, package and benchmarks.
-.PHONY: tools-java build-java test-java test-java-dist lint-java dist-java bench-java
+.PHONY: tools-java build-java test-java test-java-dist lint-java bench-java
 
 JAVA_OUT := $(CURDIR)/target/java
 JAVA_JAR := $(JAVA_OUT)/maven/resilience.jar
@@ -47,26 +47,26 @@ test-java: $(STARTER_JAR) conformance
 	rm -f $(JAVA_OUT)/maven/jvm.log
 	$(LIMIT) $(MVN) --file bindings/java/modules.xml test
 	test -s $(JAVA_OUT)/maven/jvm.log && ! grep -E '(WARNING|Warning)( in|:)' $(JAVA_OUT)/maven/jvm.log
-test-java-dist: dist-java
+test-java-dist: test-packages-java
 	rm -rf $(MAVEN_CACHE)/resilience
-	$(LIMIT) tests/java/check-package dist $(VERSION) $(MVN)
+	$(LIMIT) tests/java/check-package $(TEST_PACKAGES) $(VERSION) $(MVN)
 
-# $(call publish_jar,ARTIFACT,JAR,FOLDER) puts a jar, its sources and its POM in a Maven repository.
+# $(call publish_jar,ARTIFACT,JAR,FOLDER,OUT) puts a jar, its sources and its POM in OUT/maven.
 define publish_jar
 	grep -qx '  <version>$(VERSION)</version>' $3/pom.xml || \
 		{ echo "$3/pom.xml is not at version $(VERSION)."; exit 1; }
-	release=dist/maven/resilience/$1/$(VERSION)/$1-$(VERSION) && \
+	release=$4/maven/resilience/$1/$(VERSION)/$1-$(VERSION) && \
 		install -D -m 644 $2 $$release.jar && install -m 644 $3/pom.xml $$release.pom && \
 		jar --create --file $$release-sources.jar -C $3/src/main/java . && \
 		for file in $$release.jar $$release.pom $$release-sources.jar; do \
 			sha1sum $$file | cut -c -40 >$$file.sha1; done
 endef
 
-dist: dist-java
-dist-java: $(JAVA_JAR) $(STARTER_JAR)
-	install -D -m 644 $< dist/resilience-$(VERSION).jar
-	$(call publish_jar,resilience,$(JAVA_JAR),bindings/java)
-	$(call publish_jar,$(STARTER),$(STARTER_JAR),bindings/java/starter)
+# $(call publish_jars,OUT) follows the packing of the base jar in mk/dist.mk.
+define publish_jars
+	$(call publish_jar,resilience,$1/resilience-$(VERSION).jar,bindings/java,$1)
+	$(call publish_jar,$(STARTER),$(STARTER_JAR),bindings/java/starter,$1)
+endef
 
 JAVA_BENCH := $(JAVA_OUT)/bench
 $(JAVA_BENCH)/classpath: benches/java/pom.xml $(wildcard benches/java/src/*/*.java) $(STARTER_JAR)

@@ -1,5 +1,5 @@
 # The Python package, and the linters of every Python file.
-.PHONY: test-python test-python-packages lint-python dist-python bench-python
+.PHONY: test-python test-python-packages lint-python bench-python
 
 # Runs the package from the checkout, on the library that make has built.
 PYTHON_ENV := PYTHONPATH=$(CURDIR)/bindings/python/src RESILIENCE_LIBRARY=$(LIB_SHARED)
@@ -10,7 +10,7 @@ PYTHON_PACKAGE_TESTS := bindings/python/tests/test_packages.py
 test: test-python test-python-packages
 test-python: $(PYTHON_TOOLS) $(LIB_SHARED) $(DEMO_CLIENT) conformance
 	$(PYTEST) --ignore $(PYTHON_PACKAGE_TESTS)
-test-python-packages: dist-python
+test-python-packages: $(PYTHON_TOOLS) test-packages-python
 	$(NEED) git git
 	$(PYTEST) $(PYTHON_PACKAGE_TESTS)
 
@@ -19,14 +19,6 @@ lint-python: $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-
-# auditwheel reads from the library's symbols which manylinux tag is true.
-dist: dist-python
-dist-python: $(PYTHON_TOOLS) $(LIB_SHARED)
-	rm -rf target/python-wheel dist/libresilience-*.whl
-	$(VENV)/bin/hatchling build --target sdist --directory dist
-	$(VENV)/bin/hatchling build --target wheel --directory target/python-wheel
-	PATH=$(VENV)/bin:$$PATH auditwheel repair --wheel-dir dist target/python-wheel/*.whl
 
 bench: bench-python
 bench-python: $(PYTHON_TOOLS) $(LIB_SHARED)

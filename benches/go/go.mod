@@ -2,8 +2,8 @@ module libresilience.invalid/benches
 
 go 1.26.0
 
-// The self-contained module, which `make dist-go` builds: it is what most users link.
-replace libresilience.invalid/resilience => ../../dist/resilience-go
+// The self-contained module, which `make test-packages-go` builds: it is what most users link.
+replace libresilience.invalid/resilience => ../../target/packages/test/resilience-go
 
 require (
 	github.com/failsafe-go/failsafe-go v0.9.8

@@ -18,7 +18,7 @@ BUILD_SETTINGS = {
     "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
 }
 
-# An install compiles the library.
+# An install compiles the library and the command.
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -30,7 +30,9 @@ def forget_earlier_builds():
 
 
 def built(pattern):
-    (file,) = (ROOT / "dist").glob(f"libresilience-{resilience.__version__}{pattern}")
+    (file,) = (ROOT / "target/packages/test").glob(
+        f"libresilience-{resilience.__version__}{pattern}"
+    )
     return file
 
 
@@ -56,3 +58,5 @@ def test_it_installs_and_runs(tmp_path, kind):
     output = subprocess.check_output([python, ROOT / "examples/python/quotes.py"], **options)
     causes = [line.split()[-1] for line in output.decode().splitlines()]
     assert causes == ["ConnectionError", "ConnectionError", "Rejected"]
+    version = subprocess.check_output([python.with_name("resilience"), "--version"], **options)
+    assert version.decode() == f"resilience {resilience.__version__}\n"
