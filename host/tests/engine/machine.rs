@@ -114,7 +114,9 @@ fn the_load_average_is_read() {
     assert_eq!(Machine::under(root.path()).load_permille(), Some(8250));
     eventually({
         let machine = Machine::new();
-        move || machine.cpu_permille().and(machine.load_permille()).is_some()
+        move || {
+            machine.cpu_permille().is_some() && machine.load_permille().is_some() != cfg!(windows)
+        }
     });
 }
 

@@ -212,20 +212,24 @@ fn a_shadow_makes_nobody_wait() {
 }
 
 #[test]
-fn a_notifiers_descriptor_is_readable_while_it_has_ids() {
+fn a_notifiers_descriptor_readability_is_while_it_has_ids() {
     let (_, a, _) = manual(&one_seat("queue=2"));
     let (notifier, holder) = (Notifier::new().unwrap(), a.enter().unwrap());
-    let is_readable = || {
+    // Windows has no descriptor, and the rest holds there too.
+    #[cfg(windows)]
+    let readability_is = |_| notifier.descriptor().is_none();
+    #[cfg(unix)]
+    let readability_is = |expected: bool| {
         let mut poll =
             libc::pollfd { fd: notifier.descriptor().unwrap(), events: libc::POLLIN, revents: 0 };
         // SAFETY: `poll` is one valid entry.
-        unsafe { libc::poll(&raw mut poll, 1, 0) == 1 }
+        unsafe { libc::poll(&raw mut poll, 1, 0) == i32::from(expected) }
     };
     let [first, second] = [(); 2].map(|()| join(&a, Normal).into_id(Some(&notifier)));
-    assert_eq!((is_readable(), first.wait(Duration::ZERO)), (false, Ok(None)));
+    assert_eq!((readability_is(false), first.wait(Duration::ZERO)), (true, Ok(None)));
     holder.succeed();
-    eventually(is_readable);
-    assert_eq!((notifier.take(Duration::ZERO), is_readable()), (Some(first), false));
+    eventually(|| readability_is(true));
+    assert_eq!((notifier.take(PATIENCE), readability_is(false)), (Some(first), true));
     assert_eq!((first.leave(), first.leave()), (Ok(()), Err(ExitError::Stale)));
     assert_eq!(notifier.take(PATIENCE), Some(second));
     assert!(matches!(second.wait(Duration::ZERO), Ok(Some(Ok(_)))));

@@ -1,7 +1,6 @@
 //! Following a rule file.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 
@@ -48,7 +47,9 @@ fn it_follows_writes_and_renames_and_outlasts_a_bad_file() {
 }
 
 #[test]
+#[cfg(unix)]
 fn it_follows_a_config_maps_swapped_link() {
+    use std::os::unix::fs::symlink;
     let folder = tempfile::tempdir().unwrap();
     let at = |name: &str| folder.path().join(name);
     let publish = |version: &str, max| {

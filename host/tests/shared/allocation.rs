@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::VecDeque;
 
-use resilience::{Call, CallError, Capacities, Counter, Guard, Key, Reason};
+use resilience::{Call, CallError, Capacities, Counter, Key, Reason};
 
 use crate::process::*;
 use crate::support::*;
@@ -44,15 +44,16 @@ fn allocations(work: impl FnOnce()) -> usize {
 #[test]
 fn admitting_refusing_and_reading_the_machine_allocate_nothing() {
     assert_eq!(allocations(|| drop(std::hint::black_box(Box::new(1)))), 1);
-    let (_, a, clock) = manual(
-        "[system]; max_cpu=1.0; max_load=9999.0; max_avg_time='1h';
+    let load = if cfg!(windows) { "" } else { "max_load=9999.0" };
+    let (_, a, clock) = manual(&format!(
+        "[system]; max_cpu=1.0; {load}; max_avg_time='1h';
          [[limit]]; resource='a'; rate='900/s'; warm_up='1s';
          [[limit]]; resource='a'; rate='2/s'; per='key'; message='slow down';
          [[bulkhead]]; resource='a'; max=2; per='origin';
          [[breaker]]; resource='a'; consecutive_errors=2; open_for='100ms';
          [[timeout]]; resource='a'; after='p99'; min='1ms'; max='1s';
          [[retry]]; resource='a'; [[access]]; resource='a'; deny=['intruder']",
-    );
+    ));
     let mut causes = 0;
     let calls = || {
         for turn in 0..2000_u64 {
@@ -76,18 +77,18 @@ fn admitting_refusing_and_reading_the_machine_allocate_nothing() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_childs_first_call_and_recovery_allocate_nothing() {
     let place = Place::new();
     let (_, shared) = place.open("[[bulkhead]]; resource='a'; max=1");
     let (_, private, _) = manual("[[bulkhead]]; resource='a'; max=1");
-    let gets_the_seat = |a: &Guard| assert_eq!(allocations(|| eventually(|| a.allow())), 0);
+    let gets_the_seat =
+        |a: &resilience::Guard| assert_eq!(allocations(|| eventually(|| a.allow())), 0);
     let _held = private.enter().unwrap();
     Child::fork(|| gets_the_seat(&private)).succeeds();
     Child::holding(|| shared.enter().unwrap()).kill();
     Child::fork(|| gets_the_seat(&shared)).succeeds();
-    Child::holding(|| shared.enter().unwrap()).kill();
-    gets_the_seat(&shared);
-    assert_eq!(count(&shared, Counter::Recovered), 2);
+    assert_eq!(count(&shared, Counter::Recovered), 1);
 }
 
 #[test]
@@ -109,4 +110,12 @@ fn a_million_pattern_resources_run_in_fixed_memory_and_old_guards_still_work() {
     let stats = engine.stats().unwrap();
     assert!(stats.resources_reclaimed > 998_000 && stats.resource("0").is_none());
     assert_eq!(fill(&first, Call::new()).len(), 1);
+}
+
+#[test]
+fn recovery_after_a_kill_allocates_nothing() {
+    let place = Place::new();
+    let (_, a) = place.open("[[bulkhead]]; resource='a'; max=1");
+    place.holding(|place| place.attach().enter().unwrap().into_owned()).kill();
+    assert_eq!(allocations(|| eventually(|| a.allow())), 0);
 }

@@ -1,7 +1,7 @@
 //! Clocks that jump, as they do when a machine hibernates or a process is restored.
 //!
 //! A child asks the kernel to trap its readings of the cycle counter, and answers them itself.
-#![cfg(target_arch = "x86_64")]
+#![cfg(all(target_arch = "x86_64", not(feature = "test-posix")))]
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

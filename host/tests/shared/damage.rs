@@ -1,9 +1,9 @@
 //! Whatever is written to a live segment, no use of it panics, hangs or leaves its bounds.
 
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use resilience::{Call, Capacities, Engine, Force, Guard, ManualClock, Outcome, RuleSet};
+use resilience::{Call, Capacities, Engine, Force, Guard, Machine, ManualClock, Outcome, RuleSet};
 
 use crate::process::*;
 use crate::support::*;
@@ -46,51 +46,57 @@ fn use_everything(engine: &Engine, a: &Guard, variants: &[RuleSet; 2]) -> u64 {
     admitted
 }
 
+/// Returns whether any call was admitted after the damage.
+fn round(seed: u64, variants: &[RuleSet; 2]) -> bool {
+    let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(seed));
+    let options = place.options().capacities(Capacities { holds: 6, ..SMALL });
+    let options = options.clock(ManualClock::new()).seed(seed).lock_timeout(ms(0));
+    let options = options.readings(Arc::new(Machine::new()));
+    let engine = options.clone().rules(variants[1].clone()).open().unwrap();
+    let a = engine.guard("a").unwrap();
+    use_everything(&engine, &a, variants);
+    let held = a.enter();
+
+    let bytes = std::fs::read(place.path()).unwrap();
+    let words: Vec<u64> =
+        bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    let in_use: Vec<usize> = (0..words.len()).filter(|at| words[*at] != 0).collect();
+    let places: Vec<usize> = match seed % 50 {
+        0 => (0..words.len()).collect(),
+        1..10 => (0..random.usize(..3000)).map(|_| random.usize(..words.len())).collect(),
+        _ => (0..1 << random.u32(..9)).map(|_| *random.choice(&in_use).unwrap()).collect(),
+    };
+    let file = std::fs::File::options().write(true).open(place.path()).unwrap();
+    for at in places {
+        let value = match random.u32(..6) {
+            0 => u64::MAX,
+            1 => random.u64(..3),
+            2 => words[at] ^ 1 << random.u32(..64),
+            3 => words[*random.choice(&in_use).unwrap()],
+            _ => random.u64(..) >> random.u32(..64),
+        };
+        overwrite(&file, 8 * at as u64, &value.to_ne_bytes());
+    }
+    let has_admitted = use_everything(&engine, &a, variants) != 0;
+    drop(held);
+    if let Ok((late, Ok(a))) = options.open().map(|late| (late.clone(), late.guard("a"))) {
+        use_everything(&late, &a, variants);
+    }
+    has_admitted
+}
+
 #[test]
 fn scribbles_over_a_live_segment_harm_no_process() {
     let rounds = std::env::var("RESILIENCE_SCRIBBLES").map_or(400, |text| text.parse().unwrap());
-    let variants = [rules(&EVERY_KIND.replace("0/s", "1/s")), rules(EVERY_KIND)];
-    let [seed_in_use, rounds_that_admitted] = board();
-    let round = |seed| {
-        let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(seed));
-        let options = place.options().capacities(Capacities { holds: 6, ..SMALL });
-        let options = options.clock(ManualClock::new()).seed(seed).lock_timeout(ms(0));
-        let engine = options.clone().rules(variants[1].clone()).open().unwrap();
-        let a = engine.guard("a").unwrap();
-        use_everything(&engine, &a, &variants);
-        let held = a.enter();
-
-        let bytes = std::fs::read(place.path()).unwrap();
-        let words: Vec<u64> =
-            bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-        let in_use: Vec<usize> = (0..words.len()).filter(|at| words[*at] != 0).collect();
-        let places: Vec<usize> = match seed % 50 {
-            0 => (0..words.len()).collect(),
-            1..10 => (0..random.usize(..3000)).map(|_| random.usize(..words.len())).collect(),
-            _ => (0..1 << random.u32(..9)).map(|_| *random.choice(&in_use).unwrap()).collect(),
-        };
-        let file = std::fs::File::options().write(true).open(place.path()).unwrap();
-        for at in places {
-            let value = match random.u32(..6) {
-                0 => u64::MAX,
-                1 => random.u64(..3),
-                2 => words[at] ^ 1 << random.u32(..64),
-                3 => words[*random.choice(&in_use).unwrap()],
-                _ => random.u64(..) >> random.u32(..64),
-            };
-            file.write_all_at(&value.to_ne_bytes(), 8 * at as u64).unwrap();
-        }
-        rounds_that_admitted.fetch_add(use_everything(&engine, &a, &variants).min(1), SeqCst);
-        drop(held);
-        if let Ok((late, Ok(a))) = options.open().map(|late| (late.clone(), late.guard("a"))) {
-            use_everything(&late, &a, &variants);
-        }
-    };
+    let place = Place::new();
+    let [seed_in_use, rounds_that_admitted] = place.board();
     for first in (0..rounds).step_by(50) {
-        let child = Child::fork(|| {
+        let child = place.spawn_with(first, |place, first| {
+            let variants = [rules(&EVERY_KIND.replace("0/s", "1/s")), rules(EVERY_KIND)];
+            let [seed_in_use, rounds_that_admitted] = place.board();
             for seed in first..first + 50 {
                 seed_in_use.store(seed, SeqCst);
-                round(seed);
+                rounds_that_admitted.fetch_add(round(seed, &variants).into(), SeqCst);
             }
         });
         let ended = std::panic::catch_unwind(|| child.succeeds());

@@ -70,8 +70,7 @@ fn a_child_does_not_keep_its_dead_parents_permits_alive() {
     let parent = Child::holding(|| {
         let permit = place.attach().enter().unwrap().into_owned();
         let orphan = Child::fork(|| {
-            // SAFETY: the call takes only numbers.
-            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, 0) };
+            end_with_parent(false);
             has_child.store(1, SeqCst);
             let began = std::time::Instant::now();
             while is_over.load(SeqCst) == 0 && began.elapsed() < 2 * PATIENCE {
@@ -96,8 +95,7 @@ fn an_orphan_cannot_end_its_own_call_with_its_parents_short_permit() {
         let a = place.attach();
         let inherited = a.enter().unwrap().into_id().short();
         let orphan = Child::fork(|| {
-            // SAFETY: the call takes only numbers.
-            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, 0) };
+            end_with_parent(false);
             has_child.store(1, SeqCst);
             eventually(|| is_orphaned.load(SeqCst) != 0);
             // Reading takes back the parent's record, and these calls then hold every record.
@@ -117,6 +115,7 @@ fn an_orphan_cannot_end_its_own_call_with_its_parents_short_permit() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_child_has_pools_and_jitter_of_its_own() {
     isolated(|| {
         let (engine, [pause_ns]) =

@@ -1,6 +1,6 @@
 //! SIGKILL at random moments. `RESILIENCE_KILLS` and `RESILIENCE_SEED` set the run.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use resilience::{Call, Counter, Outcome, RuleSet};
@@ -27,8 +27,10 @@ fn variant(number: u32) -> RuleSet {
     ))
 }
 
-/// Attaches, calls, reloads and adds resources for ever.
-fn work(place: &Place, slot: usize, seed: u64, seating: &AtomicU64, progress: &AtomicU64) {
+/// Attaches, calls, reloads and adds resources for ever. The seed also gives its slot.
+fn work(place: &Place, seed: u64) {
+    let ([seating, progress @ ..], slot) =
+        (place.board::<{ 1 + WORKERS }>(), seed as usize % WORKERS);
     let (mut random, variants) = (fastrand::Rng::with_seed(seed), [variant(1), variant(2)]);
     loop {
         let engine = place.options().rules(variants[0].clone()).open().unwrap();
@@ -49,7 +51,7 @@ fn work(place: &Place, slot: usize, seed: u64, seating: &AtomicU64, progress: &A
                 }
                 seating.fetch_sub(one, SeqCst);
                 permit.end([Outcome::Success, Outcome::Neutral][random.usize(..2)]);
-                progress.fetch_add(1, SeqCst);
+                progress[slot].fetch_add(1, SeqCst);
             }
         }
     }
@@ -58,9 +60,10 @@ fn work(place: &Place, slot: usize, seed: u64, seating: &AtomicU64, progress: &A
 #[test]
 fn random_kills_stall_nobody_and_lose_no_seat() {
     let mut random = fastrand::Rng::with_seed(setting("RESILIENCE_SEED", 1));
-    let (place, [seating, progress @ ..]) = (Place::new(), board::<{ 1 + WORKERS }>());
+    let place = Place::new();
+    let [seating, progress @ ..] = place.board::<{ 1 + WORKERS }>();
     let start =
-        |slot: usize, seed| Child::fork(|| work(&place, slot, seed, seating, &progress[slot]));
+        |slot: usize, seed: u64| place.spawn_with(seed - seed % WORKERS as u64 + slot as u64, work);
     let mut workers: Vec<_> = (0..WORKERS).map(|slot| Some(start(slot, slot as u64))).collect();
     let mut slot = 0;
     for _ in 0..setting("RESILIENCE_KILLS", 100) {
@@ -93,18 +96,20 @@ fn random_kills_stall_nobody_and_lose_no_seat() {
 
 #[test]
 fn a_kill_during_set_up_leaves_a_segment_that_the_next_process_can_use() {
-    let (mut random, brought) = (fastrand::Rng::with_seed(2), variant(1));
+    let (mut random, declared) = (fastrand::Rng::with_seed(2), variant(1));
     for _ in 0..60 {
-        let (place, [has_begun]) = (Place::new(), board());
-        let creator = Child::fork(|| {
+        let place = Place::new();
+        let [has_begun] = place.board();
+        let creator = place.spawn(|place| {
+            let (options, [has_begun]) = (place.options().rules(variant(1)), place.board());
             has_begun.store(1, SeqCst);
-            let _engine = place.options().rules(brought.clone()).open().unwrap();
+            let _engine = options.open().unwrap();
             std::thread::sleep(PATIENCE);
         });
         eventually(|| has_begun.load(SeqCst) != 0);
         std::thread::sleep(Duration::from_micros(random.u64(..2000)));
         creator.kill();
-        let a = place.options().rules(brought.clone()).open().unwrap().guard("a").unwrap();
+        let a = place.options().rules(declared.clone()).open().unwrap().guard("a").unwrap();
         assert_eq!(fill(&a, Call::new()).len(), SEATS as usize);
     }
 }

@@ -20,6 +20,7 @@ fn keyed_passes(engine: &Engine, resource: &str, keys: u64, tries: usize) -> usi
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn the_defaults_shrink_to_a_limit_on_address_space() {
     let (roomy, tight) = (Place::new(), Place::new());
     let open = |place: &Place| Options::new().shared(place.path()).open();
@@ -74,8 +75,8 @@ fn all_state_carries_over_whichever_capacity_is_raised() {
         guard(&old, "up/1").enter().unwrap().fail();
         guard(&old, "shut").force(Force::Open).unwrap();
         old.load_rules("oncall", &rules("[[access]]; resource='a'; deny=['x']")).unwrap();
-        let seats = guard(&old, "seats");
-        let in_flight = fill(&seats, Call::new().key("k"));
+        let old_seats = guard(&old, "seats");
+        let in_flight = fill(&old_seats, Call::new().key("k"));
 
         let new = open(larger);
         assert_eq!((new.capacities(), old.is_segment_deleted()), (larger, true));
@@ -100,27 +101,29 @@ fn all_state_carries_over_whichever_capacity_is_raised() {
         reload(&new, &RULES.replace("5/h", "6/h"));
         assert_eq!((passes(&guard(&new, "a"), 9), guard(&new, "up/2").allow()), (1, true));
         assert_eq!(open(small).capacities(), larger);
+        drop((old, old_seats));
         assert_eq!(std::fs::read_dir(place.at("")).unwrap().count(), 1);
     }
 }
 
 #[test]
 fn workers_that_start_together_share_one_successor_and_a_load_outlasts_it() {
-    let (place, [is_started, admitted]) = (Place::new(), board());
-    let (old, a) = place.open(RULES);
+    let place = Place::new();
+    let ((old, a), [_, admitted]) = (place.open(RULES), place.board());
     reload(&old, "[[limit]]; resource='a'; rate='50/h'");
     assert_eq!(passes(&a, 10), 10);
-    let larger =
-        || place.options().rules(rules(RULES)).capacities(Capacities { keys: 999, ..SMALL });
-    let worker = || {
-        eventually(|| is_started.load(SeqCst) != 0);
-        let a = larger().open().unwrap().guard("a").unwrap();
+    let worker = |place: &Place| {
+        let larger =
+            place.options().rules(rules(RULES)).capacities(Capacities { keys: 999, ..SMALL });
+        let [arrivals, admitted] = place.board();
+        arrivals.fetch_add(1, SeqCst);
+        eventually(|| arrivals.load(SeqCst) >= 6);
+        let a = larger.open().unwrap().guard("a").unwrap();
         admitted.fetch_add(passes(&a, 100) as u64, SeqCst);
-        is_started.fetch_add(1, SeqCst);
-        eventually(|| is_started.load(SeqCst) == 7);
+        arrivals.fetch_add(1, SeqCst);
+        eventually(|| arrivals.load(SeqCst) == 12);
     };
-    let workers: Vec<_> = (0..6).map(|_| Child::fork(worker)).collect();
-    is_started.store(1, SeqCst);
+    let workers: Vec<_> = (0..6).map(|_| place.spawn(worker)).collect();
     workers.into_iter().for_each(Child::succeeds);
     assert_eq!(admitted.load(SeqCst), 40);
 }
@@ -141,11 +144,13 @@ fn rules_that_need_more_room_get_it_and_rules_that_cannot_load_replace_nothing()
 #[test]
 fn a_kill_while_it_is_replaced_loses_nothing() {
     let mut random = fastrand::Rng::with_seed(3);
-    let (place, [opened]) = (Place::new(), board());
+    let place = Place::new();
+    let [opened] = place.board();
     assert_eq!(passes(&place.open(RULES).1, 2), 2);
     for _ in 0..30 {
         let before = opened.load(SeqCst);
-        let raiser = Child::fork(|| {
+        let raiser = place.spawn(|place| {
+            let [opened] = place.board();
             loop {
                 let permits = SMALL.permits + 1 + opened.fetch_add(1, SeqCst) as u32;
                 place.options().capacities(Capacities { permits, ..SMALL }).open().unwrap();

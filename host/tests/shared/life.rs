@@ -73,8 +73,7 @@ fn on_overlayfs_neither_a_child_nor_a_new_program_keeps_a_permit_alive() {
         let parent = Child::holding(|| {
             let permit = a.enter().unwrap();
             let orphan = Child::holding(|| {
-                // SAFETY: the call takes only numbers.
-                unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, 0) };
+                end_with_parent(false);
             });
             orphan_id.store(orphan.0 as u64, SeqCst);
             (permit, orphan)

@@ -1,20 +1,34 @@
-//! The engine across real processes. Tests that need namespaces or other users run themselves again
-//! as root, through `sudo` if need be.
+//! The engine across real processes.
 
 mod allocation;
+#[cfg_attr(unix, path = "child_unix.rs")]
+#[cfg_attr(windows, path = "child_windows.rs")]
+mod child;
+#[cfg(target_os = "linux")]
 mod clock;
+#[cfg(target_os = "linux")]
 mod containers;
 mod damage;
 mod files;
+#[cfg(unix)]
 mod forks;
+#[cfg(target_os = "linux")]
+mod isolation;
 mod kills;
 mod larger;
+#[cfg(target_os = "linux")]
 mod life;
+#[cfg(target_os = "linux")]
 mod memory;
+#[cfg(target_os = "linux")]
+mod permissions;
 mod process;
 mod queue;
 mod releases;
 mod sharing;
+#[cfg(target_os = "linux")]
 mod single_step;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(windows)]
+mod windows;

@@ -14,29 +14,32 @@ fn max_is_the_most_that_run_on_the_host() {
     let place = Place::new();
     let (_engine, a) =
         place.open("[[bulkhead]]; resource='a'; max=2; queue=14; isolation='thread'");
-    let [running, most] = board();
-    let work = |_: Attempt<'_>| {
-        most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
-        std::thread::sleep(ms(2));
-        Ok::<_, ()>(running.fetch_sub(1, SeqCst))
+    let [_, most] = place.board();
+    let worker = |place: &Place| {
+        let (a, [running, most]) = (place.attach(), place.board());
+        let work = |_: Attempt<'_>| {
+            most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
+            std::thread::sleep(ms(2));
+            Ok::<_, ()>(running.fetch_sub(1, SeqCst))
+        };
+        let caller = || (0..5).for_each(|_| _ = a.call().run_pooled(work).unwrap());
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(caller)));
     };
-    let caller = || (0..5).for_each(|_| _ = a.call().run_pooled(work).unwrap());
-    let worker = || std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(caller)));
-    [(); 4].map(|()| Child::fork(worker)).into_iter().for_each(Child::succeeds);
+    [(); 4].map(|()| place.spawn(worker)).into_iter().for_each(Child::succeeds);
     assert_eq!((most.load(SeqCst), count(&a, Counter::Succeeded)), (2, 80));
 }
 
 #[test]
 fn two_callers_share_one_seat_and_one_place_without_a_refusal() {
     let place = Place::new();
-    let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=1");
-    let caller = || {
+    let caller = |place: &Place| {
+        let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=1");
         for _ in 0..300 {
             let _permit = a.enter_waiting(&Call::new(), Some(PATIENCE)).unwrap();
             std::thread::sleep(Duration::from_micros(50));
         }
     };
-    [(); 2].map(|()| Child::fork(caller)).into_iter().for_each(Child::succeeds);
+    [(); 2].map(|()| place.spawn(caller)).into_iter().for_each(Child::succeeds);
 }
 
 #[test]
@@ -60,13 +63,13 @@ fn a_killed_waiter_loses_its_place_and_stalls_nobody() {
     let place = Place::new();
     let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=2");
     let holder = a.enter().unwrap();
-    let victims = [(); 2].map(|()| Child::holding(|| join(&a, Normal)));
+    let victims = [(); 2].map(|()| place.holding(|place| join(&place.attach(), Normal)));
     victims.into_iter().for_each(Child::kill);
     let waiter = join(&a, Normal);
     holder.succeed();
     let holder = seated(&waiter);
 
-    Child::holding(|| join(&a, Normal)).kill();
+    place.holding(|place| join(&place.attach(), Normal)).kill();
     a.exit(holder, Outcome::Success).unwrap().unwrap();
     assert!(a.allow());
 }
@@ -75,9 +78,9 @@ fn a_killed_waiter_loses_its_place_and_stalls_nobody() {
 fn a_stopped_waiter_is_passed_over_and_is_served_when_it_resumes() {
     let place = Place::new();
     let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=2");
-    let (holder, [has_joined]) = (a.enter().unwrap(), board());
-    let stopped = Child::fork(|| {
-        let waiter = join(&a, Normal);
+    let (holder, [has_joined]) = (a.enter().unwrap(), place.board());
+    let stopped = place.spawn(|place| {
+        let (waiter, [has_joined]) = (join(&place.attach(), Normal), place.board());
         has_joined.store(1, SeqCst);
         seated(&waiter);
     });
@@ -86,7 +89,7 @@ fn a_stopped_waiter_is_passed_over_and_is_served_when_it_resumes() {
     let waiter = join(&a, Normal);
     holder.succeed();
     a.exit(seated(&waiter), Outcome::Success).unwrap().unwrap();
-    stopped.signal(libc::SIGCONT);
+    stopped.resume();
     stopped.succeeds();
 }
 
@@ -94,13 +97,14 @@ fn a_stopped_waiter_is_passed_over_and_is_served_when_it_resumes() {
 fn a_killed_holders_seat_reaches_a_waiter() {
     let place = Place::new();
     let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=1");
-    let holder = Child::holding(|| a.enter().unwrap());
+    let holder = place.holding(|place| place.attach().enter().unwrap().into_owned());
     let waiter = join(&a, Normal);
     holder.kill();
     seated(&waiter);
 }
 
 #[test]
+#[cfg(unix)]
 fn a_forked_child_waits_by_itself_and_leaves_its_parents_waiters_alone() {
     let place = Place::new();
     let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=2");

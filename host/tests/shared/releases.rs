@@ -63,14 +63,14 @@ fn a_release_starts_with_its_rules_from_any_files() {
 #[test]
 fn a_recycled_old_worker_reverts_nothing_and_a_rollback_waits_for_the_last_new_one() {
     let place = Place::new();
-    let old = Child::holding(|| place.release("a=1 c=1"));
-    let [first, last] = [(); 2].map(|()| Child::holding(|| place.release("a=2 b=2")));
+    let old = place.holding(|place| place.release("a=1 c=1"));
+    let [first, last] = [(); 2].map(|()| place.holding(|place| place.release("a=2 b=2")));
     let caller = place.options().open().unwrap();
     assert_eq!(seats(&caller), "a=2 b=2 c=1");
     old.kill();
     eventually(|| seats(&caller) == "a=2 b=2");
 
-    let _rolled_back = Child::holding(|| place.release("a=1 c=1"));
+    let _rolled_back = place.holding(|place| place.release("a=1 c=1"));
     first.kill();
     caller.rules(None).unwrap();
     assert_eq!(seats(&caller), "a=2 b=2 c=1");
@@ -146,6 +146,7 @@ fn a_load_lasts_until_a_changed_release_or_a_full_restart() {
 }
 
 /// Runs `serve` in a process that has a server's socket, for the workers that it forks.
+#[cfg(unix)]
 fn as_master(serve: impl FnOnce()) {
     let master = Child::fork(|| {
         // SAFETY: the call takes nothing. A session of its own keeps it from looking like a worker.
@@ -156,6 +157,7 @@ fn as_master(serve: impl FnOnce()) {
     master.succeeds();
 }
 
+#[cfg(unix)]
 fn seats_now(place: &Place) -> String {
     let engine = place.options().operator().open().unwrap();
     engine.rules(None).unwrap();
@@ -163,6 +165,7 @@ fn seats_now(place: &Place) -> String {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_load_outlasts_a_servers_only_worker_but_not_its_master() {
     let place = Place::new();
     let worker = |sizes| Child::holding(|| place.release(sizes));
@@ -181,6 +184,7 @@ fn a_load_outlasts_a_servers_only_worker_but_not_its_master() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_master_stands_for_the_rules_of_its_latest_worker() {
     let place = Place::new();
     let worker = |sizes| Child::holding(|| place.release(sizes));
@@ -197,6 +201,7 @@ fn a_master_stands_for_the_rules_of_its_latest_worker() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_child_that_outlives_its_parent_keeps_their_rules_in_force() {
     let (place, [stage]) = (Place::new(), board());
     let old = place.release("a=1");
@@ -267,7 +272,8 @@ fn a_watched_file_overrides_the_files_that_the_engine_opened_with() {
 fn a_stopped_writer_keeps_out_neither_a_worker_nor_a_force() {
     let place = Place::new();
     let engine = place.release("a=1");
-    let writer = Child::fork(|| {
+    let writer = place.spawn(|place| {
+        let engine = place.release("a=1");
         let variants = [rules(&bulkheads("b=1")), rules(&bulkheads("b=2"))];
         for rules in variants.iter().cycle() {
             engine.load_rules("other", rules).unwrap();
@@ -276,7 +282,7 @@ fn a_stopped_writer_keeps_out_neither_a_worker_nor_a_force() {
     let impatient = || place.options().lock_timeout(ms(100));
     let operator = impatient().operator().open().unwrap();
     eventually(|| {
-        writer.signal(libc::SIGCONT);
+        writer.resume();
         let version = engine.version();
         eventually(|| engine.version() != version);
         writer.stop();
@@ -291,9 +297,11 @@ fn a_stopped_writer_keeps_out_neither_a_worker_nor_a_force() {
 
 #[test]
 fn a_process_that_is_stopped_while_it_attaches_keeps_nobody_out() {
-    let (place, [opened]) = (Place::new(), board());
+    let place = Place::new();
+    let [opened] = place.board();
     let _first = place.release("a=1");
-    let opener = Child::fork(|| {
+    let opener = place.spawn(|place| {
+        let [opened] = place.board();
         loop {
             drop(place.options().open().unwrap());
             opened.fetch_add(1, SeqCst);
@@ -304,7 +312,7 @@ fn a_process_that_is_stopped_while_it_attaches_keeps_nobody_out() {
         eventually(|| opened.load(SeqCst) != before);
         opener.stop();
         place.options().lock_timeout(ms(0)).rules(rules(&bulkheads("a=1"))).open().unwrap();
-        opener.signal(libc::SIGCONT);
+        opener.resume();
     }
 }
 

@@ -19,14 +19,16 @@ fn rule_file(place: &Place, name: &str, max: usize) -> RuleSet {
 #[test]
 fn processes_that_start_at_once_share_one_limit() {
     for _ in 0..5 {
-        let (place, [is_started, admitted]) = (Place::new(), board());
-        let worker = || {
-            eventually(|| is_started.load(SeqCst) != 0);
+        let place = Place::new();
+        let [_, admitted] = place.board();
+        let worker = |place: &Place| {
+            let [started, admitted] = place.board();
+            started.fetch_add(1, SeqCst);
+            eventually(|| started.load(SeqCst) == 8);
             let (_, a) = place.open("[[limit]]; resource='a'; rate='50/h'");
             admitted.fetch_add(passes(&a, 250) as u64, SeqCst);
         };
-        let workers: Vec<_> = (0..8).map(|_| Child::fork(worker)).collect();
-        is_started.store(1, SeqCst);
+        let workers: Vec<_> = (0..8).map(|_| place.spawn(worker)).collect();
         workers.into_iter().for_each(Child::succeeds);
         let a = place.attach();
         assert_eq!((admitted.load(SeqCst), a.engine().version()), (50, 1));
@@ -36,42 +38,47 @@ fn processes_that_start_at_once_share_one_limit() {
 
 #[test]
 fn one_workers_failures_open_the_breaker_for_all_and_one_probe_goes() {
-    let (place, [probes]) = (Place::new(), board());
-    let text = "[[breaker]]; resource='a'; consecutive_errors=1; open_for='1h'";
-    let open_at = |hours: u64| {
+    fn open_at(place: &Place, hours: u64) -> resilience::Guard {
+        let text = "[[breaker]]; resource='a'; consecutive_errors=1; open_for='1h'";
         let clock = resilience::ManualClock::new();
         clock.set(ms(hours * 3_600_000));
         place.options().rules(rules(text)).clock(clock).open().unwrap().guard("a").unwrap()
-    };
-    Child::fork(|| open_at(0).enter().unwrap().fail()).succeeds();
-    assert_eq!(refusal(&open_at(0)).0, Reason::Breaker);
-    let probe = || {
-        let permit = open_at(1).enter().map(|permit| permit.into_owned());
+    }
+    let place = Place::new();
+    let [probes] = place.board();
+    place.spawn(|place| open_at(place, 0).enter().unwrap().fail()).succeeds();
+    assert_eq!(refusal(&open_at(&place, 0)).0, Reason::Breaker);
+    let probe = |place: &Place| {
+        let [probes] = place.board();
+        let permit = open_at(place, 1).enter().map(|permit| permit.into_owned());
         permit.inspect(|_| _ = probes.fetch_add(1, SeqCst))
     };
-    let workers: Vec<_> = (0..4).map(|_| Child::holding(probe)).collect();
+    let workers: Vec<_> = (0..4).map(|_| place.holding(probe)).collect();
     assert_eq!(probes.load(SeqCst), 1);
     // The clock stands still, so the probe comes back by recovery and not by expiry.
     drop(workers);
-    let a = open_at(1);
+    let a = open_at(&place, 1);
     eventually(|| a.allow());
     assert_says(place.options().open(), "manual clock");
 }
 
 #[test]
 fn a_reload_reaches_all_and_a_recycled_worker_does_not_undo_it() {
+    const LOADED: &str =
+        "[[bulkhead]]; resource='a'; max=5; [[limit]]; pattern='up/.*'; rate='1/h'";
+    fn open(place: &Place, max: usize) -> resilience::Engine {
+        place.options().rules(rule_file(place, "web.toml", max)).open().unwrap()
+    }
     let place = Place::new();
-    let open = |max| place.options().rules(rule_file(&place, "web.toml", max)).open().unwrap();
-    let a = open(2).guard("a").unwrap();
-    let operator = "[[bulkhead]]; resource='a'; max=5; [[limit]]; pattern='up/.*'; rate='1/h'";
-    Child::fork(|| reload(place.attach().engine(), operator)).succeeds();
-    Child::fork(|| drop(open(2))).succeeds();
+    let a = open(&place, 2).guard("a").unwrap();
+    place.spawn(|place| reload(place.attach().engine(), LOADED)).succeeds();
+    place.spawn(|place| drop(open(place, 2))).succeeds();
     assert_eq!(fill(&a, Call::new()).len(), 5);
     assert_eq!(passes(&a.engine().guard("up/new").unwrap(), 9), 1);
-    assert_eq!(a.engine().rules(None).unwrap(), rules(operator).rules());
-    let _release = Child::holding(|| open(3));
+    assert_eq!(a.engine().rules(None).unwrap(), rules(LOADED).rules());
+    let _release = place.holding(|place| open(place, 3));
     assert_eq!(fill(&a, Call::new()).len(), 3);
-    Child::fork(|| reload(place.attach().engine(), "[]")).succeeds();
+    place.spawn(|place| reload(place.attach().engine(), "[]")).succeeds();
     assert_eq!(a.engine().rules(None).unwrap(), []);
 }
 
@@ -80,7 +87,10 @@ fn a_dead_owners_permits_come_back_once() {
     let place = Place::new();
     let (_, a) = place.open(FOUR_SEATS);
     let _own = a.enter().unwrap();
-    let child = Child::holding(|| fill(&a, Call::new()));
+    let child = place.holding(|place| {
+        let a = place.attach();
+        [(); 3].map(|()| a.enter().unwrap().into_owned())
+    });
     assert_eq!(refusal(&a).0, Reason::Bulkhead);
     child.kill();
     eventually(|| a.allow());
@@ -89,9 +99,10 @@ fn a_dead_owners_permits_come_back_once() {
 
 #[test]
 fn a_stopped_process_keeps_its_permits_and_stalls_no_call() {
-    let (place, [is_seated]) = (Place::new(), board());
-    let (engine, a) = place.open(FOUR_SEATS);
-    let child = Child::fork(|| {
+    let place = Place::new();
+    let ((engine, a), [is_seated]) = (place.open(FOUR_SEATS), place.board());
+    let child = place.spawn(|place| {
+        let ((engine, a), [is_seated]) = (place.open(FOUR_SEATS), place.board());
         let _held = [a.enter().unwrap(), a.enter().unwrap()];
         is_seated.store(1, SeqCst);
         let variants = [rules(&format!("{FOUR_SEATS}; message='full'")), rules(FOUR_SEATS)];
@@ -102,7 +113,7 @@ fn a_stopped_process_keeps_its_permits_and_stalls_no_call() {
     eventually(|| is_seated.load(SeqCst) != 0);
     let impatient = place.options().lock_timeout(ms(300)).open().unwrap();
     eventually(|| {
-        child.signal(libc::SIGCONT);
+        child.resume();
         let version = engine.version();
         eventually(|| engine.version() != version);
         child.stop();
@@ -122,7 +133,7 @@ fn recycling_workers_grows_nothing_and_counters_outlive_them() {
     let (engine, a) = place.open(FOUR_SEATS);
     let size = place.path().metadata().unwrap().len();
     for _ in 0..10 * SMALL.processes {
-        Child::fork(|| _ = place.open(FOUR_SEATS).1.enter().unwrap().into_id()).succeeds();
+        place.spawn(|place| _ = place.open(FOUR_SEATS).1.enter().unwrap().into_id()).succeeds();
     }
     assert_eq!((count(&a, Counter::Admitted), count(&a, Counter::Recovered)), (160, 160));
     assert_eq!((engine.version(), engine.stats().unwrap().processes), (1, 1));
@@ -134,6 +145,7 @@ fn a_process_past_the_capacity_is_told_the_option() {
     let place = Place::new();
     let mut attached: Vec<_> = (0..SMALL.processes).map(|_| place.attach()).collect();
     assert_says(place.options().open(), "`processes`");
+    #[cfg(unix)]
     Child::fork(|| assert_says(attached[0].enter(), "`processes`")).succeeds();
     attached.pop();
     assert!(place.attach().allow());
@@ -142,7 +154,7 @@ fn a_process_past_the_capacity_is_told_the_option() {
 #[test]
 fn a_reader_sees_everything_and_changes_nothing() {
     let place = Place::new();
-    assert_says(place.options().attach_only().open(), "No such file");
+    assert_says(place.options().attach_only().open(), "(os error 2)");
     assert!(place.open(FOUR_SEATS).1.allow());
     let before = std::fs::read(place.path()).unwrap();
     let reader = Options::new().shared(place.path()).read_only().open().unwrap();
@@ -158,7 +170,7 @@ fn a_reader_sees_everything_and_changes_nothing() {
 #[test]
 fn a_rule_that_calls_keep_skipping_for_want_of_a_key_is_logged_once_and_counted() {
     if role().is_none() {
-        let output = assert_passes(again(&[], "keyless"));
+        let output = assert_passes(rerun("keyless"));
         let warnings = output.matches("calls keep skipping the rule \"by user\"");
         return assert_eq!(warnings.count(), 1, "{output}");
     }
@@ -175,7 +187,7 @@ fn a_rule_that_calls_keep_skipping_for_want_of_a_key_is_logged_once_and_counted(
 fn a_retry_after_that_one_process_gets_holds_back_the_others() {
     let (place, text) = (Place::new(), "[[throttle]]; resource='a'");
     let (_, a) = place.open(text);
-    Child::fork(|| place.open(text).1.enter().unwrap().push_back(Some(ms(600_000)))).succeeds();
+    place.spawn(|place| place.attach().enter().unwrap().push_back(Some(ms(600_000)))).succeeds();
     assert_eq!((passes(&a, 50), refusal(&a).0), (0, Reason::Throttle));
 }
 
@@ -183,10 +195,10 @@ fn a_retry_after_that_one_process_gets_holds_back_the_others() {
 fn the_size_that_one_process_finds_holds_for_the_others() {
     let (place, text) = (Place::new(), "[[bulkhead]]; resource='a'; max='auto'");
     let (_, a) = place.open(text);
-    let time_out_a_window = || {
-        let (_, a) = place.open(text);
+    let time_out_a_window = |place: &Place| {
+        let a = place.attach();
         (0..8).for_each(|_| _ = a.enter().unwrap().end(resilience::Outcome::Timeout));
     };
-    Child::fork(time_out_a_window).succeeds();
+    place.spawn(time_out_a_window).succeeds();
     assert_eq!((fill(&a, Call::new()).len(), a.stats().unwrap().auto_max()), (1, Some(1)));
 }
