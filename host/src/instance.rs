@@ -165,6 +165,8 @@ impl Instance {
         self.membership.prepare_to_leave(&self.tables);
         if self.segment.abandon() {
             self.membership.leave(&self.segment, &self.tables);
+        } else {
+            self.membership.stop_calls();
         }
     }
 

@@ -1,5 +1,7 @@
 // Calls through a guard: verdicts, permits, retries, statistics and events.
+#ifndef _WIN32
 #include <poll.h>
+#endif
 
 #include "check.h"
 
@@ -221,8 +223,13 @@ static void an_event_loop_waits_for_a_seat(void) {
     CHECK(rsl_guard_begin_quick(f.guard) >= RSL_QUICK_REFUSED);
 
     OK(rsl_guard_exit(f.guard, holder, RSL_SUCCESS, NULL));
+#ifdef _WIN32
+    EQUAL(rsl_notifier_fd(notifier), RSL_ERROR_INVALID);
+    EQUAL(rsl_notifier_take(notifier, 60 * SECOND), waiter);
+#else
     EQUAL(poll(&(struct pollfd){rsl_notifier_fd(notifier), POLLIN, 0}, 1, 60000), 1);
     EQUAL(rsl_notifier_take(notifier, 0), waiter);
+#endif
     const rsl_quick seat = rsl_guard_await_seat(f.guard, waiter, 0);
     EQUAL(seat & ~RSL_QUICK_PERMIT, RSL_QUICK_POOL);
     EQUAL(rsl_guard_leave_queue(f.guard, waiter), RSL_ERROR_STALE);

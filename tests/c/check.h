@@ -8,6 +8,12 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+// It needs windows.h first.
+#include <tlhelp32.h>
+#endif
 
 #define MS UINT64_C(1000000)
 #define SECOND (1000 * MS)
@@ -26,12 +32,24 @@ static inline void check_equal(long long actual, long long expected, const char 
     _Exit(1);
 }
 
+#ifdef _WIN32
+static inline long count_threads(void) {
+    HANDLE snapshot = CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0);
+    THREADENTRY32 thread = {.dwSize = sizeof thread};
+    long count = 0;
+    for (BOOL found = Thread32First(snapshot, &thread); found; found = Thread32Next(snapshot, &thread))
+        count += thread.th32OwnerProcessID == GetCurrentProcessId();
+    CHECK(CloseHandle(snapshot) && count > 0);
+    return count;
+}
+#else
 // An emulator's own threads count too.
 static inline long count_threads(void) {
     struct stat tasks;
     CHECK(!stat("/proc/self/task", &tasks));
     return (long)tasks.st_nlink - 2;
 }
+#endif
 
 // The thread that serves a queue ends by itself, soon after the last waiter.
 static inline void await_threads(long count) {

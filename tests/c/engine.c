@@ -1,8 +1,10 @@
 // Opening, loading, sharing and watching.
 #include <math.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 #include "check.h"
 
@@ -14,6 +16,11 @@
 
 static const char *const REFUSE_ALL = "[[limit]]\nresource = 'r'\nrate = '0/s'\n";
 static const char *const MISSPELT = "[[limit]]\nresource = 'r'\nrat = '1/s'\n";
+
+#ifdef _WIN32
+// The C library's does not replace a file.
+#define rename(from, to) (!MoveFileExA(from, to, MOVEFILE_REPLACE_EXISTING))
+#endif
 
 static void write_file(const char *path, const char *text) {
     FILE *file = fopen("next", "w");
@@ -123,6 +130,23 @@ static void a_seed_fixes_the_jitter(void) {
     CHECK(first_pause_ns(0) != first_pause_ns(1));
 }
 
+#ifdef _WIN32
+static void a_segments_path_is_utf8(void) {
+    rsl_options options = rsl_default_options();
+    rsl_engine *engine;
+    options.shared = rsl_str(".\\\xe9");
+    EQUAL(rsl_engine_open(&options, &engine, NULL), RSL_ERROR_INVALID);
+    options.shared = rsl_str(".\\é");
+    fixture first = open_with(options, "[[limit]]\nresource='r'\nrate='1/s'");
+    fixture second = open_with(options, NULL);
+    CHECK(GetFileAttributesW(L"é") != INVALID_FILE_ATTRIBUTES);
+    OK(rsl_guard_allow(first.guard, NULL, NULL));
+    EQUAL(rsl_guard_allow(second.guard, NULL, NULL), RSL_REFUSED_LIMIT);
+    finish(first);
+    finish(second);
+    OK(rsl_segment_remove(&options, NULL));
+}
+#else
 static void processes_share_a_segment(void) {
     rsl_options options = rsl_default_options();
     rsl_engine *engine;
@@ -156,6 +180,7 @@ static void processes_share_a_segment(void) {
     OK(rsl_segment_remove(&options, NULL));
     CHECK(stat("segment", &file));
 }
+#endif
 
 static void a_watcher_follows_its_file(void) {
     fixture f = open_rules(NULL);
@@ -176,13 +201,22 @@ static void a_watcher_follows_its_file(void) {
 }
 
 int main(void) {
+#ifdef _WIN32
+    char *folder = _tempnam(NULL, "resilience-");
+    CHECK(folder && !mkdir(folder) && !chdir(folder));
+#else
     char folder[] = "/tmp/resilience-XXXXXX";
     CHECK(mkdtemp(folder) && !chdir(folder));
+#endif
     a_bad_file_names_its_line_and_changes_nothing();
     rules_are_built_in_code();
     a_full_table_names_its_option();
     a_seed_fixes_the_jitter();
+#ifdef _WIN32
+    a_segments_path_is_utf8();
+#else
     processes_share_a_segment();
+#endif
     a_watcher_follows_its_file();
-    CHECK(!unlink("a.toml") && !unlink("b.toml") && !rmdir(folder));
+    CHECK(!unlink("a.toml") && !unlink("b.toml") && !chdir("..") && !rmdir(folder));
 }

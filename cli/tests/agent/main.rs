@@ -1,5 +1,6 @@
 //! The agent as a real process, with real Redis servers on loopback. `make cluster-tools` installs
 //! what these tests run.
+#![cfg(unix)]
 
 mod connections;
 mod dashboard;

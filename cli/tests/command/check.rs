@@ -68,6 +68,7 @@ fn format_settles_an_ambiguous_file() {
 }
 
 #[test]
+#[cfg(unix)]
 fn bash_completes_a_subcommand() {
     let script = Folder::new().ok("completions bash")
         + "COMP_WORDS=(resilience sim); COMP_CWORD=1; _resilience resilience sim; echo $COMPREPLY";

@@ -198,10 +198,15 @@ impl Membership {
         }
     }
 
+    /// Sends later calls to [`join`](Self::join), and keeps the number's lock.
+    pub(crate) fn stop_calls(&self) {
+        self.number.swap(0, AcqRel);
+    }
+
     /// Gives the number up, after which the other processes end this one's calls.
     pub(crate) fn leave(&self, segment: &Segment, tables: &Tables<'_>) {
         self.prepare_to_leave(tables);
-        self.number.swap(0, AcqRel);
+        self.stop_calls();
         if let Some((number, lock)) = self.take_lock() {
             segment.release(number as u16, lock);
         }

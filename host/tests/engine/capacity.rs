@@ -46,7 +46,9 @@ fn no_error_advises_raising_what_is_at_its_largest() {
 fn ten_holds_and_every_system_bound_fit_the_defaults() {
     let system = "[system]; max_in_flight=5; max_cpu=1.0; max_load=999; max_avg_time='1s'";
     let breakers = "[[breaker]]; resource='a'; error_count=1;".repeat(10);
-    let (engine, _) = sized(&(breakers + system), Capacities::default());
+    // Readings that are passed in may have a load average on any system.
+    let options = Options::new().readings(std::sync::Arc::new(resilience::Machine::new()));
+    let engine = options.rules(rules(&(breakers + system))).open().unwrap();
     assert_eq!(passes_with(&engine.guard("a").unwrap(), Call::new().inbound(), 1), 1);
     assert_eq!(engine.capacities().permits, 131_072);
 }

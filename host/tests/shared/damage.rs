@@ -66,7 +66,8 @@ fn round(seed: u64, variants: &[RuleSet; 2]) -> bool {
         1..10 => (0..random.usize(..3000)).map(|_| random.usize(..words.len())).collect(),
         _ => (0..1 << random.u32(..9)).map(|_| *random.choice(&in_use).unwrap()).collect(),
     };
-    let file = std::fs::File::options().write(true).open(place.path()).unwrap();
+    let file = std::fs::File::options().read(true).write(true).open(place.path()).unwrap();
+    let live = memmap2::MmapRaw::map_raw(&file).unwrap();
     for at in places {
         let value = match random.u32(..6) {
             0 => u64::MAX,
@@ -75,7 +76,8 @@ fn round(seed: u64, variants: &[RuleSet; 2]) -> bool {
             3 => words[*random.choice(&in_use).unwrap()],
             _ => random.u64(..) >> random.u32(..64),
         };
-        overwrite(&file, 8 * at as u64, &value.to_ne_bytes());
+        // SAFETY: the word is in the file, which no other thread is using.
+        unsafe { live.as_mut_ptr().cast::<u64>().add(at).write_volatile(value) };
     }
     let has_admitted = use_everything(&engine, &a, variants) != 0;
     drop(held);

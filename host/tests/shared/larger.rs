@@ -41,6 +41,8 @@ fn the_defaults_shrink_to_a_limit_on_address_space() {
             [65_536, 65_536, 99_999]
         );
         assert_says(open(&roomy), "ulimit -v");
+        let vast = Capacities { keys: 4_000_000, ..Default::default() };
+        assert_says(Options::new().capacities(vast).open(), "smaller `rules`, `keys`");
     });
     limited.succeeds();
 }

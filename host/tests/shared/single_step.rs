@@ -60,6 +60,12 @@ fn check_every_state(place: &Place, act: impl Fn(&Guard), check: impl Fn(&Guard)
             let mut file =
                 opener.write(true).create_new(true).mode(0o600).open(copy.path()).unwrap();
             file.write_all(bytes).unwrap();
+            if cfg!(feature = "test-posix") {
+                // The child's second sign of life is the first word after the header with its id.
+                let words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+                let mark = words.skip(16).position(|word| word >> 42 == child.0 as u64).unwrap();
+                overwrite(&file, 8 * (16 + mark as u64), &[0; 8]);
+            }
             let survivor = open(&copy);
             survivor.stats().unwrap();
             check(&survivor.guard("a").unwrap());

@@ -1,19 +1,18 @@
 //! Waking an event loop.
 
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 
 /// A descriptor that is readable while it is set. Setting and clearing must take turns.
 pub(crate) struct Flag {
-    reader: UnixStream,
-    writer: UnixStream,
+    reader: PipeReader,
+    writer: PipeWriter,
 }
 
 impl Flag {
     pub(crate) fn new() -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
         Ok(Self { reader, writer })
     }
 

@@ -100,7 +100,10 @@ impl LifeLock {
             // SAFETY: the address came from `into_address`, and `self` was its one holder.
             Self::Mapping(address) => drop(unsafe { Mapping::pin_at(address) }),
             Self::Descriptor(place) => {
-                take_holding(place).inspect(|file| Lock::Exclusive.release(file, byte));
+                if let Some(file) = take_holding(place) {
+                    Lock::Exclusive.release(&file, byte);
+                    shared.discard(file);
+                }
             }
             Self::Process => _ = shared.get().map(|file| Lock::OfProcess.release(&file, byte)),
         }

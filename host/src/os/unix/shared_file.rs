@@ -99,9 +99,16 @@ impl SharedFile {
         self.locked_inode().store(self.identity.1, Relaxed);
     }
 
+    /// Closes a descriptor of this file, unless that would drop a lock of the process.
+    pub(super) fn discard(&self, file: File) {
+        if self.locked_inode().load(Relaxed) == self.identity.1 {
+            std::mem::forget(file);
+        }
+    }
+
     fn close(&self, descriptor: u64) {
-        if self.locked_inode().load(Relaxed) != self.identity.1 {
-            drop(self.checked(descriptor).map(ManuallyDrop::into_inner));
+        if let Some(file) = self.checked(descriptor) {
+            self.discard(ManuallyDrop::into_inner(file));
         }
     }
 }

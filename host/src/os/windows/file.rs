@@ -7,17 +7,21 @@ use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
-use windows_sys::Wdk::Storage::FileSystem::{FileFsSizeInformation, NtQueryVolumeInformationFile};
+use windows_sys::Wdk::Foundation::OBJECT_ATTRIBUTES;
+use windows_sys::Wdk::Storage::FileSystem::{
+    FILE_NETWORK_OPEN_INFORMATION, FileFsSizeInformation, NtQueryFullAttributesFile,
+    NtQueryVolumeInformationFile,
+};
+use windows_sys::Win32::Foundation::{OBJ_CASE_INSENSITIVE, UNICODE_STRING};
 use windows_sys::Win32::Storage::FileSystem::{
-    BY_HANDLE_FILE_INFORMATION, FILE_BASIC_INFO, FILE_FLAG_BACKUP_SEMANTICS,
-    FILE_FLAG_OPEN_REPARSE_POINT, FileBasicInfo, GetFileInformationByHandle,
-    GetFileInformationByHandleEx,
+    BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_REPARSE_POINT, FILE_FLAG_BACKUP_SEMANTICS,
+    FILE_FLAG_OPEN_REPARSE_POINT, GetFileInformationByHandle,
 };
 use windows_sys::Win32::System::IO::{DeviceIoControl, IO_STATUS_BLOCK};
 use windows_sys::Win32::System::Ioctl::FSCTL_SET_SPARSE;
 
 pub(crate) use super::lock::{Lock, is_locked};
-use super::names::finish_replacing;
+use super::names::{finish_replacing, wide};
 pub(crate) use super::names::{path_for_name, remove, replace};
 use super::system::check;
 
@@ -29,15 +33,31 @@ pub(super) fn identity_of(file: &File) -> io::Result<[u32; 3]> {
     Ok([info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow])
 }
 
+/// It does not open the file, since an editor cannot replace a file that is open.
 pub(crate) fn fingerprint(path: &Path) -> Option<impl Copy + Eq + Send + use<>> {
-    // With no rights, it is in no editor's way.
-    let file = File::options().access_mode(0).open(path).ok()?;
-    let mut times = FILE_BASIC_INFO::default();
-    let (place, len) = ((&raw mut times).cast(), size_of_val(&times) as u32);
-    // SAFETY: the handle is open, and the pointer and the length are those of `times`.
-    unsafe { GetFileInformationByHandleEx(file.as_raw_handle(), FileBasicInfo, place, len) };
-    let len = file.metadata().ok()?.len();
-    Some((identity_of(&file).ok(), len, times.LastWriteTime, times.ChangeTime))
+    let mut file = attributes(path)?;
+    if file.FileAttributes & FILE_ATTRIBUTE_REPARSE_POINT != 0 {
+        file = attributes(&path.canonicalize().ok()?)?;
+    }
+    Some([file.EndOfFile, file.CreationTime, file.LastWriteTime, file.ChangeTime])
+}
+
+fn attributes(path: &Path) -> Option<FILE_NETWORK_OPEN_INFORMATION> {
+    let mut path = wide(path).ok()?;
+    // The kernel writes the prefix `\\?\` as `\??\`.
+    *path.get_mut(1)? = b'?'.into();
+    let len_bytes = u16::try_from(2 * (path.len() - 1)).ok()?;
+    let name =
+        UNICODE_STRING { Length: len_bytes, MaximumLength: len_bytes, Buffer: path.as_mut_ptr() };
+    let object = OBJECT_ATTRIBUTES {
+        Length: size_of::<OBJECT_ATTRIBUTES>() as u32,
+        ObjectName: &raw const name,
+        Attributes: OBJ_CASE_INSENSITIVE,
+        ..Default::default()
+    };
+    let mut file = FILE_NETWORK_OPEN_INFORMATION::default();
+    // SAFETY: `object` points at a name of the length that it states, and `file` is a valid place.
+    (unsafe { NtQueryFullAttributesFile(&raw const object, &raw mut file) } >= 0).then_some(file)
 }
 
 pub(super) fn opener(is_writable: bool) -> OpenOptions {

@@ -1,26 +1,28 @@
 //! Small questions to the system.
 
-use std::io::{self, Write};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::ffi::c_void;
+use std::io::{self, Cursor, Write};
+use std::ptr::{null, null_mut};
+use std::sync::Mutex;
 
 use windows_sys::Wdk::System::SystemInformation::{
     NtQuerySystemInformation, SystemTimeOfDayInformation,
 };
-use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::Foundation::{CloseHandle, FILETIME};
 use windows_sys::Win32::Security::Cryptography::ProcessPrng;
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW,
 };
 use windows_sys::Win32::System::Threading::{
-    ALL_PROCESSOR_GROUPS, GetActiveProcessorCount, GetCurrentProcessorNumber, GetSystemTimes,
+    ALL_PROCESSOR_GROUPS, CreateThread, GetActiveProcessorCount, GetCurrentProcessorNumber,
+    GetSystemTimes, WaitForSingleObject,
 };
 use windows_sys::core::BOOL;
 
 use crate::os::machine::{ReadingCalls, Ticks};
 
 /// How long a warning is waited for.
-const WARNING_WAIT: Duration = Duration::from_millis(50);
+const WARNING_WAIT_MS: u32 = 50;
 
 pub(in crate::os) const READING_CALLS: Option<ReadingCalls> =
     Some(ReadingCalls { ticks: cpu_ticks, load: None });
@@ -34,7 +36,7 @@ pub(crate) fn prepare_process() {
     static IN_THIS_MODULE: u16 = 0;
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
     // SAFETY: with these flags the pointer is only an address, and the result has a valid place.
-    unsafe { GetModuleHandleExW(flags, &raw const IN_THIS_MODULE, &mut std::ptr::null_mut()) };
+    unsafe { GetModuleHandleExW(flags, &raw const IN_THIS_MODULE, &mut null_mut()) };
 }
 
 /// The time of the boot, without the steps that the wall clock has taken since. Unlike the count of
@@ -81,11 +83,25 @@ pub(crate) fn random() -> u64 {
     u64::from_ne_bytes(bytes)
 }
 
-/// Nothing tells whether a write would block, so another thread makes it.
+/// Nothing tells whether a write would block, so another thread makes it. It allocates nothing.
 pub(crate) fn warn(line: &str) {
-    let (line, (done, is_done)) = (line.to_owned(), mpsc::channel());
-    let write = move || done.send(io::stderr().write_all(line.as_bytes()));
-    if std::thread::Builder::new().spawn(write).is_ok() {
-        _ = is_done.recv_timeout(WARNING_WAIT);
+    static PENDING: Mutex<Cursor<[u8; 8192]>> = Mutex::new(Cursor::new([0; 8192]));
+    extern "system" fn write_pending(_: *mut c_void) -> u32 {
+        if let Ok(mut pending) = PENDING.lock() {
+            _ = io::stderr().write_all(&pending.get_ref()[..pending.position() as usize]);
+            pending.set_position(0);
+        }
+        0
+    }
+    // While an earlier line is stuck, this one would be too.
+    if PENDING.try_lock().is_ok_and(|mut pending| pending.write(line.as_bytes()).is_ok()) {
+        // SAFETY: the function takes no data, and its library stays loaded. The handle is new.
+        unsafe {
+            let thread = CreateThread(null(), 0, Some(write_pending), null(), 0, null_mut());
+            if !thread.is_null() {
+                WaitForSingleObject(thread, WARNING_WAIT_MS);
+                CloseHandle(thread);
+            }
+        }
     }
 }

@@ -1,0 +1,39 @@
+# The other systems, as far as they can be checked from Linux on every change. See also windows.mk.
+.PHONY: test-posix test-musl lint-platforms lint-seam
+
+HOST_SUITE := $(addprefix --test ,$(notdir $(basename $(wildcard host/tests/*.rs))) engine shared)
+MUSL_TARGET := $(shell uname -m)-unknown-linux-musl
+# Unoptimised code takes longer over the stress tests than the first level takes to compile.
+QUICKLY_OPTIMISED = $(foreach crate,$2,--config profile.$1.package.$(crate).opt-level=1)
+
+test: test-posix test-musl
+
+# macOS's back end, on Linux. As part of the workspace, it reuses what `test-rust` has built.
+test-posix:
+	$(CARGO_TEST) --locked --workspace --features resilience/test-posix $(HOST_SUITE) \
+		$(call QUICKLY_OPTIMISED,dev,resilience)
+
+test-musl:
+	$(RUST_TARGET) $(MUSL_TARGET)
+	$(CARGO_TEST) --locked --package resilience --profile links --target $(MUSL_TARGET) $(HOST_SUITE) \
+		$(call QUICKLY_OPTIMISED,links,resilience resilience-core)
+
+# Each target's library is linted as it is compiled, and is then linked. So are the command and the
+# tests for one target of each system that `lint-rust` does not see.
+LINKED_WHOLE := aarch64-apple-darwin x86_64-pc-windows-gnu
+LINKED := $(LINKED_WHOLE) x86_64-apple-darwin \
+	$(foreach cpu,x86_64 aarch64,$(cpu)-unknown-linux-gnu $(cpu)-unknown-linux-musl)
+WHOLE := --package resilience-cli --package resilience --bins --test engine --test shared --test command
+
+lint: lint-platforms lint-seam
+lint-platforms: $(LINKED:%=link-%)
+link-%: tools-cross
+	$(RUST_TARGET) $*
+	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings scripts/cross-cargo $* build --locked \
+		--profile links --package resilience-ffi --lib $(if $(filter $*,$(LINKED_WHOLE)),$(WHOLE))
+	PYTHONPATH=scripts/dist $(PYTHON) tests/platforms/check_library.py $* target/$*/links
+
+# Code that names a system belongs in a module called `os`.
+NAMES_A_SYSTEM := \b(libc|nix|rustix|windows_sys)::|std::os\b|cfg.*\b(unix|windows|target_(os|env|family))\b|"/(proc|sys|dev|tmp)\b
+lint-seam:
+	grep -rnE '$(NAMES_A_SYSTEM)' --exclude-dir=os --exclude=os.rs host/src ffi/src cli/src; test $$? = 1
