@@ -47,6 +47,7 @@ test-windows-java: $(WINDOWS_JDK)/conda-meta/history $(JUNIT) windows-packages-j
 		-sourcepath bindings/java/src/test/java \
 		$(WINDOWS_JAVA_TESTS:%=bindings/java/src/test/java/resilience/%.java)
 	$(LIMIT) $(WINE) $(WINDOWS_JDK)/Library/lib/jvm/bin/java.exe -XX:TieredStopAtLevel=1 \
+		-XX:+UseSerialGC -Djava.security.properties=tests/windows/java.security \
 		-Dresilience.native.tmpdir=$(WINDOWS_JAVA)/tmp -cp '$(WINDOWS_JAVA);$(WINDOWS_JAR);$(JUNIT)' \
 		org.junit.platform.console.ConsoleLauncher execute --disable-banner --details summary \
 		--fail-if-no-tests $(WINDOWS_JAVA_TESTS:%=--select-class resilience.%)

@@ -68,7 +68,7 @@ def rename_rust_symbols(platform: Platform, built: Path, archive: Path, scratch:
     options = ["--extern-only", "--defined-only", "--just-symbol-name", "--no-llvm-bc", "--quiet"]
     symbols = sorted(set(run(LLVM / "llvm-nm", *options, archive).split()))
     names = scratch / "names"
-    is_from_rust = re.compile(r"_*(ZN|R|rust_|anon\.)[^:]*$").match
+    is_from_rust = re.compile(r"(_+ZN|_+R[A-Z]|_*rust_|_*anon\.)[^:]*$").match
     names.write_text("".join(f"{name} {name}.rsl\n" for name in symbols if is_from_rust(name)))
     if platform.system is MACOS:
         objcopy, bitcode = str(LLVM / "llvm-objcopy"), ["__LLVM,__bitcode", "__LLVM,__cmdline"]

@@ -32,9 +32,12 @@ def jni_functions():
     return {word for word in header.split() if word.startswith("Java_")}
 
 
+def emulator(processor):
+    return ["qemu-aarch64"] if processor == "aarch64" else []
+
+
 def on_old_glibc(processor, *folders):
     """The start of a command that runs a program on glibc 2.17, with more folders of libraries."""
     root = TOOLS / f"glibc-2.17/{processor}-conda-linux-gnu/sysroot"
     path = ":".join(map(str, [root / "lib64", root / "usr/lib64", *folders]))
-    emulator = ["qemu-aarch64"] if processor == "aarch64" else []
-    return [*emulator, root / "lib64/ld-2.17.so", "--library-path", path]
+    return [*emulator(processor), root / "lib64/ld-2.17.so", "--library-path", path]

@@ -2,7 +2,7 @@
 
 import pytest
 from build import c_compiler
-from packages import jni_functions, jni_library, on_old_glibc, run, symbols
+from packages import emulator, jni_functions, jni_library, on_old_glibc, run, symbols
 from platforms import FUNCTIONS, GLIBC, PLATFORMS, ROOT, VERSION
 
 LINUX = [name for name in PLATFORMS if name.startswith("linux")]
@@ -42,13 +42,14 @@ def test_the_static_library_runs(unpacked, name):
         # zig's unwinder stands for the one that gcc links by itself.
         run(*loader(name), build(name, prefix, "calls", *link, "-lunwind"))
     else:
-        emulator = ["qemu-aarch64"] if platform.processor == "aarch64" else []
-        run(*emulator, build(name, prefix, "calls", *link, "-static"))
+        run(*emulator(platform.processor), build(name, prefix, "calls", *link, "-static"))
 
 
-@pytest.mark.parametrize("name", WITH_A_LOADER)
+@pytest.mark.parametrize("name", LINUX)
 def test_the_command_runs(unpacked, name):
-    command = [*loader(name), unpacked(name) / "bin/resilience"]
+    # For musl it is static.
+    start = loader(name) if PLATFORMS[name].system is GLIBC else emulator(PLATFORMS[name].processor)
+    command = [*start, unpacked(name) / "bin/resilience"]
     assert run(*command, "--version") == f"resilience {VERSION}\n"
     assert "hello" in run(*command, "check", ROOT / "examples/c/rules.toml")
 
