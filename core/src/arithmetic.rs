@@ -72,14 +72,25 @@ pub(crate) fn mul_div(value: u64, numerator: u64, denominator: u64) -> u64 {
     }
 }
 
+/// The first fractional bits of the golden ratio and of pi, which have no pattern.
+pub(crate) const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+pub(crate) const PI: u64 = 0x243f_6a88_85a3_08d3;
+
+/// Both halves of a product in one word.
+#[cfg_attr(target_has_atomic = "64", inline(always))]
+pub(crate) const fn fold(left: u64, right: u64) -> u64 {
+    if cfg!(target_has_atomic = "64") {
+        let product = left as u128 * right as u128;
+        (product >> 64) as u64 ^ product as u64
+    } else {
+        scale(left, right) ^ left.wrapping_mul(right)
+    }
+}
+
 /// Spreads every bit of `value` over the result, differently for each `seed`.
 #[cfg_attr(target_has_atomic = "64", inline(always))]
 pub(crate) const fn mix(value: u64, seed: u64) -> u64 {
-    const fn fold(left: u64, right: u64) -> u64 {
-        scale(left, right) ^ left.wrapping_mul(right)
-    }
-    // The first fractional bits of the golden ratio and of pi.
-    fold(fold(value ^ seed, 0x9e37_79b9_7f4a_7c15) ^ seed, 0x243f_6a88_85a3_08d3)
+    fold(fold(value ^ seed, GOLDEN) ^ seed, PI)
 }
 
 /// A run of bits in a word.

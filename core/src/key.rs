@@ -1,6 +1,6 @@
 //! The values that calls are told apart by.
 
-use crate::arithmetic::mix;
+use crate::arithmetic::{GOLDEN, PI, fold, mix};
 
 /// A user, tenant or argument. The number 2 and the text "2" are one key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,14 +75,23 @@ fn decimal(bytes: &[u8]) -> Option<(bool, u64)> {
 
 /// Processes that share a segment must agree on this, so it is part of the layout and is written
 /// out here, where no dependency's update can change it.
+#[cfg_attr(target_has_atomic = "64", inline(always))]
 pub(crate) fn hash_bytes(bytes: &[u8], seed: u64) -> u64 {
-    let (words, rest) = bytes.as_chunks::<8>();
-    let tail = match bytes.last_chunk::<8>() {
-        Some(last) => u64::from_le_bytes(*last),
-        None => rest.iter().fold(0, |tail, byte| tail << 8 | u64::from(*byte)),
+    // Both factors hide a secret, so that nobody can make either one zero.
+    let (mut hash, secret) = (seed ^ GOLDEN, seed.rotate_left(23) ^ PI);
+    let mut rest = bytes;
+    while let Some((block, later @ [_, ..])) = rest.split_first_chunk::<16>() {
+        let block = u128::from_le_bytes(*block);
+        (hash, rest) = (fold(block as u64 ^ hash, (block >> 64) as u64 ^ secret), later);
+    }
+    let (first, last) = match (rest.first_chunk(), bytes.last_chunk()) {
+        (first, Some(last)) => {
+            (first.map_or(0, |it| u64::from_le_bytes(*it)), u64::from_le_bytes(*last))
+        }
+        (_, None) => (rest.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0),
     };
-    let start = mix(bytes.len() as u64, seed.rotate_left(32));
-    mix(tail, words.iter().fold(start, |hash, word| mix(u64::from_le_bytes(*word), hash)))
+    let hash = fold(first ^ hash, last ^ secret);
+    fold(hash, GOLDEN ^ (bytes.len() as u64) << 1)
 }
 
 impl<'a> From<&'a str> for Key<'a> {

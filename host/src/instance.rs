@@ -15,6 +15,7 @@ use crate::compile::{self, CatalogueCache};
 use crate::fork_safe_cell::ForkSafeCell;
 use crate::options::Access;
 use crate::os;
+use crate::processor::CpuHint;
 use crate::segment::{Membership, Segment, Tables, refusal};
 use crate::sources::OwnRules;
 use crate::upkeep::Upkeep;
@@ -27,6 +28,7 @@ pub(crate) struct Instance {
     /// Borrowed from `segment`, and lent out only for as long as `self` is.
     tables: Tables<'static>,
     pub(crate) clock: Clock,
+    pub(crate) cpu_hint: CpuHint,
     pub(crate) membership: Membership,
     pub(crate) upkeep: Upkeep,
     /// AcqRel and Acquire pair up, so that only the first close does anything.
@@ -71,6 +73,7 @@ impl Instance {
         let instance = Self {
             tables,
             clock,
+            cpu_hint: CpuHint::new(),
             membership: Membership::new(processes + spare),
             upkeep: Upkeep::new(&segment),
             is_closed: AtomicBool::new(false),
@@ -209,7 +212,7 @@ impl Platform for Process<'_> {
 
     #[inline(always)]
     fn stripe_hint(&self) -> usize {
-        os::cpu_hint()
+        self.instance.cpu_hint.get()
     }
 
     #[inline(always)]

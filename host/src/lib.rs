@@ -33,6 +33,7 @@ pub mod http;
 mod instance;
 mod options;
 mod os;
+mod processor;
 mod readings;
 pub mod rules;
 mod segment;

@@ -69,6 +69,7 @@ macro_rules! record {
     }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[repr(C)]
         $vis struct $name {
             $($(#[$field_meta])* pub(crate) $field: u64,)*
         }
@@ -89,6 +90,19 @@ macro_rules! record {
             }
         }
     };
+}
+
+/// Loads some fields of a [`record!`], and leaves the others zero. The compiler drops no atomic load,
+/// even if nothing uses it. It returns `None` from the function if there are too few words.
+#[cfg(feature = "hosted")]
+macro_rules! load_only {
+    ($words:expr => $name:ident { $($field:ident),* }) => {{
+        let words: &[$crate::Word] = $words;
+        $name {
+            $($field: words.get(core::mem::offset_of!($name, $field) / 8)?.load($crate::atomic::Relaxed),)*
+            ..Default::default()
+        }
+    }};
 }
 
 /// One copy of the loop serves every record, which matters on a microcontroller.
@@ -116,7 +130,9 @@ pub(crate) fn compete(word: &Word, seen: u64, next: u64) -> bool {
     won
 }
 
+/// In line, since a call would make its caller keep values out of registers.
 #[cold]
+#[inline(always)]
 fn back_off() {
     // Under loom a pause would only yield, and on one core there is nobody to make room for.
     #[cfg(all(not(resilience_loom), target_has_atomic = "64"))]

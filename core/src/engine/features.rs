@@ -4,6 +4,11 @@
 //! Inlining that depends on `hosted` is for speed with it and for flash without it, where
 //! `make firmware` holds the library to its budgets.
 
+/// Tells the compiler that a branch is the less likely one, so that the others get the registers.
+#[cold]
+#[inline(always)]
+pub(super) const fn seldom() {}
+
 /// Reloads, growth, other processes, and the rules and statistics that serve them.
 pub(super) const HOSTED: bool = cfg!(feature = "hosted");
 /// Rules that are per key.

@@ -41,6 +41,7 @@ pub use tables::plan::Plan;
 pub use tables::resources::ResourceId;
 #[cfg(feature = "hosted")]
 pub use {
+    call::footprint::Footprint,
     call::quota::Quota,
     config::spec::{Role, Selectors, StepSpec},
     config::writer::{Allocator, ArenaFull, Bump, Writer},

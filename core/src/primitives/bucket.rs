@@ -87,16 +87,28 @@ impl BucketPolicy {
     /// The word after a call is admitted, and how long the call must wait.
     #[inline(always)]
     pub(crate) fn decide(&self, word: u64, request: Request) -> Result<(u64, u64), Denied> {
+        let (full, price, fits) = self.spend(word, request.now_ns, request.cost);
+        let wait_ns =
+            if fits { 0 } else { self.wait_ns(full - self.capacity_ticks, price, request)? };
+        Ok((word_for(self.ticks().start_of(plus(full, request.surcharge_ticks))), wait_ns))
+    }
+
+    /// The word after a call is admitted, if it need not wait.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn decide_at_once(&self, word: u64, now_ns: u64, cost: u32) -> Option<u64> {
+        let (full, _, fits) = self.spend(word, now_ns, cost);
+        fits.then(|| word_for(self.ticks().start_of(full)))
+    }
+
+    /// The tick at which the bucket is full again after a call, the call's price, and whether the
+    /// bucket holds that.
+    #[inline(always)]
+    fn spend(&self, word: u64, now_ns: u64, cost: u32) -> (u64, u64, bool) {
         let ticks = self.ticks();
-        let now = ticks.at(halves(request.now_ns));
-        let price = times(self.interval_ticks, request.cost.into());
+        let (now, price) = (ticks.at(halves(now_ns)), times(self.interval_ticks, cost.into()));
         let full = plus(ticks.at(full_at(word)).max(now), price);
-        let mut wait_ns = 0;
-        if full - now > self.capacity_ticks {
-            wait_ns = self.wait_ns(full - self.capacity_ticks, price, request)?;
-        }
-        let full = plus(full, request.surcharge_ticks);
-        Ok((word_for(ticks.start_of(full)), wait_ns))
+        (full, price, full - now <= self.capacity_ticks)
     }
 
     #[inline(always)]

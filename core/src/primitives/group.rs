@@ -43,12 +43,15 @@ impl Group {
     #[inline(always)]
     pub(crate) fn pack(self) -> u64 {
         let (expiry_ns, count) = (self.expiry_ns.min(MAX_EXPIRY_NS), self.count.min(MAX_COUNT));
-        let fits = |(format, (unit_ns, bits)): (u64, (u64, u32))| {
-            (count >> bits == 0).then(|| {
-                FORMAT.put(format) | VALUE.put(expiry_ns.div_ceil(unit_ns) << bits | count)
-            })
+        let pack = |format, (unit_ns, bits): (u64, u32)| {
+            FORMAT.put(format) | VALUE.put(expiry_ns.div_ceil(unit_ns) << bits | count)
         };
-        (0..).zip(FORMATS).find_map(fits).unwrap_or_default()
+        // Apart, since dividing by a constant is quicker.
+        if count >> FORMATS[0].1 == 0 {
+            return pack(0, FORMATS[0]);
+        }
+        let format = FORMATS.iter().position(|(_, bits)| count >> bits == 0).unwrap_or(0);
+        FORMATS.get(format).map_or(0, |units| pack(format as u64, *units))
     }
 }
 

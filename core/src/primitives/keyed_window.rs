@@ -90,7 +90,20 @@ impl KeyWindow<'_> {
 
     /// The cost that still counts at `now_ns`.
     pub fn count(&self, now_ns: u64) -> u64 {
-        self.live(self.load_older(), now_ns).map(|group| group.count).sum()
+        self.count_of(self.load_older(), now_ns)
+    }
+
+    /// The sum of the [`live`](Self::live) groups.
+    #[inline(always)]
+    fn count_of(&self, older: Older, now_ns: u64) -> u64 {
+        let (newest, now_ns) = (self.newest(), now_ns.min(MAX_TIME_NS));
+        let mut count = if newest.expiry_ns > now_ns { newest.count } else { 0 };
+        for group in older.into_iter().filter(|word| *word != 0).map(Group::unpack) {
+            if now_ns < group.expiry_ns && group.expiry_ns < newest.expiry_ns {
+                count += group.count;
+            }
+        }
+        count
     }
 
     /// Empties the older words of a key whose entry is to go to another before it is idle.
@@ -172,11 +185,11 @@ impl KeyedWindowPolicy {
             // The older words may be in another cache line.
             return Ok(());
         }
-        let live = window.live(window.load_older(), now_ns);
-        if live.clone().map(|group| group.count).sum::<u64>() <= room {
+        let older = window.load_older();
+        if window.count_of(older, now_ns) <= room {
             return Ok(());
         }
-        Err(Denied::until(ready_ns(live, room), now_ns))
+        Err(Denied::until(ready_ns(window.live(older, now_ns), room), now_ns))
     }
 
     /// Checks and counts in one atomic step. False if another call came between.

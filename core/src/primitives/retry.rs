@@ -149,6 +149,7 @@ pub(crate) struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
+    #[inline]
     pub(crate) fn new(words: &'a BudgetWords, buckets: &'a [Pair]) -> Option<Self> {
         let (attempt_buckets, retry_buckets) = buckets.split_at_checked(BUDGET_BUCKETS / 2)?;
         Some(Self {
@@ -157,6 +158,7 @@ impl<'a> Budget<'a> {
         })
     }
 
+    #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn deposit(&self, now_ns: u64) {
         self.attempts.record(now_ns, Stamping::BucketStart, 1);
     }

@@ -153,23 +153,36 @@ fn an_unpinned_reader_never_returns_reused_words() {
     });
 }
 
+/// The rule that refuses a call, while `spent` gives way to a bulkhead and its words are reused.
+fn refusal_during_a_reload(spent: StepSpec) -> Option<u32> {
+    let (rig, _) = Rig::with([spent]);
+    assert!(rig.call(FIRST) && !rig.call(FIRST));
+    let next = rig.plan(FIRST, &[rig.step(bulkhead(1), None)]);
+    rig.engine().stage(FIRST, Some(next));
+    let refusing_rule = |rig: &Rig| match rig.engine().enter(FIRST, &Call::new(), NOW, &Alone) {
+        Ok(_) => None,
+        Err(EnterError::Refused(refusal)) => Some(refusal.rule),
+        Err(error) => panic!("{error}"),
+    };
+    let reload = |rig: &Rig| {
+        rig.engine().publish(NOW);
+        rig.scribble_unreached();
+    };
+    let (rule, ()) = race(&rig, refusing_rule, reload);
+    rig.assert_scribbles_untouched();
+    rule
+}
+
+#[test]
+fn a_usual_refusal_without_a_pin_never_comes_from_reused_words() {
+    expect(SCANNING, [None, Some(2)], || refusal_during_a_reload(bucket(1, 1)));
+}
+
 #[test]
 fn a_refusal_without_a_pin_never_comes_from_reused_words() {
     expect(ENGINE, [None, Some(2)], || {
-        let (rig, _) = Rig::with([bucket(1, 1)]);
-        assert!(rig.call(FIRST) && !rig.call(FIRST));
-        let refusing_rule = |rig: &Rig| match rig.engine().enter(FIRST, &Call::new(), NOW, &Alone) {
-            Ok(_) => None,
-            Err(EnterError::Refused(refusal)) => Some(refusal.rule),
-            Err(error) => panic!("{error}"),
-        };
-        let reload = |rig: &Rig| {
-            rig.reload(bulkhead(1), None);
-            rig.scribble_unreached();
-        };
-        let (rule, ()) = race(&rig, refusing_rule, reload);
-        rig.assert_scribbles_untouched();
-        rule
+        let selectors = Selectors { is_outbound_only: true, ..Selectors::default() };
+        refusal_during_a_reload(StepSpec { selectors, ..bucket(1, 1) })
     });
 }
 

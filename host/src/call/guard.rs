@@ -7,21 +7,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use resilience_core::RetryRequest;
-use resilience_core::engine::{Engine as Core, EnterError, ResourceId};
+use resilience_core::engine::{Footprint, ResourceId};
 
 use crate::clock::as_ns;
 use crate::compile::{self, WriteLock};
 use crate::engine::check_name;
 use crate::instance::{Instance, Process};
+use crate::processor;
 use crate::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
 use crate::{
     Admission, Advice, Call, Counter, Declined, Engine, Error, ExitError, Fault, Force, GiveUp,
-    Outcome, Permit, PermitId, Refusal, Rejected,
+    Outcome, Permit, PermitId, Rejected,
 };
-
-/// How long a call waits for another writer when its idle resource was reclaimed and must be
-/// added again. Past that it is refused for capacity.
-const REVIVAL_LOCK_TIMEOUT: Duration = Duration::from_millis(20);
 
 const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -30,10 +27,12 @@ const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Guard(Arc<Inner>);
 
+#[repr(C)]
 struct Inner {
     engine: Engine,
     /// The resource's generation above its index. Relaxed: the core checks it on every use.
     id: AtomicU64,
+    footprint: Footprint,
     name: Box<str>,
 }
 
@@ -54,7 +53,12 @@ impl Guard {
     pub(crate) fn new(engine: Engine, name: &str) -> Result<Self, Error> {
         check_name("resource", name)?;
         let id = resolve(&engine.0, name, engine.0.lock_timeout)?;
-        Ok(Self(Arc::new(Inner { engine, id: AtomicU64::new(to_bits(id)), name: name.into() })))
+        Ok(Self(Arc::new(Inner {
+            engine,
+            id: AtomicU64::new(to_bits(id)),
+            footprint: Footprint::default(),
+            name: name.into(),
+        })))
     }
 
     /// The resource's name.
@@ -102,50 +106,20 @@ impl Guard {
         }
     }
 
+    /// The time of a call that begins now.
     #[inline(always)]
-    pub(super) fn decide<T>(
-        &self,
-        decide: impl Fn(&Core<'_>, ResourceId, u64, &Process<'_>) -> Result<T, EnterError> + Copy,
-    ) -> Result<T, Declined> {
-        let instance = self.instance();
-        let process = instance.process().map_err(Declined::Fault)?;
-        match decide(instance.core(), self.id(), instance.call_time_ns(), &process) {
-            Ok(admitted) => Ok(admitted),
-            Err(EnterError::Refused(refusal)) => Err(Declined::Refused(refusal)),
-            Err(error) => self.decide_again(error, decide),
+    pub(super) fn call_time_ns(&self) -> u64 {
+        let now_ns = self.instance().call_time_ns();
+        if self.0.footprint.is_due(now_ns) {
+            self.prefetch(now_ns);
         }
+        now_ns
     }
 
-    /// Apart, since a loop round the first try would slow every call.
     #[cold]
     #[inline(never)]
-    fn decide_again<T>(
-        &self,
-        mut error: EnterError,
-        decide: impl Fn(&Core<'_>, ResourceId, u64, &Process<'_>) -> Result<T, EnterError>,
-    ) -> Result<T, Declined> {
-        let instance = self.instance();
-        loop {
-            self.recover(error)?;
-            let process = instance.process().map_err(Declined::Fault)?;
-            match decide(instance.core(), self.id(), instance.call_time_ns(), &process) {
-                Ok(admitted) => return Ok(admitted),
-                Err(again) => error = again,
-            }
-        }
-    }
-
-    #[cold]
-    fn recover(&self, error: EnterError) -> Result<(), Declined> {
-        match error {
-            EnterError::Refused(refusal) => return Err(Declined::Refused(refusal)),
-            EnterError::Damaged => return Err(Declined::Fault(self.instance().unreadable())),
-            EnterError::Gone => {}
-        }
-        self.revive(REVIVAL_LOCK_TIMEOUT).map_err(|error| match error {
-            Error::Fault(fault) => Declined::Fault(fault),
-            _ => Declined::Refused(Refusal::capacity()),
-        })
+    fn prefetch(&self, now_ns: u64) {
+        self.instance().core().prefetch(self.id(), &self.0.footprint, now_ns, processor::prefetch);
     }
 
     /// Asks to make a call. It never sleeps: see [`Permit::wait`].
@@ -170,12 +144,9 @@ impl Guard {
     }
 
     /// Like [`allow`](Self::allow), for any call, and it says why not.
-    #[inline(never)]
+    #[inline(always)]
     pub fn allow_with(&self, call: &Call<'_>) -> Result<(), Declined> {
-        self.decide(
-            #[inline(always)]
-            |core, id, now_ns, process| core.allow(id, call, now_ns, process),
-        )
+        self.decide_and_succeed(call)
     }
 
     /// Holds the resource's breakers open or closed for every process, through reloads and restarts.
@@ -226,6 +197,7 @@ impl Guard {
     }
 
     /// The error that [`enter`](Self::enter) makes of a plain answer.
+    #[inline(always)]
     pub fn explain(&self, declined: Declined) -> Error {
         match declined {
             Declined::Refused(refusal) => Error::Rejected(Rejected::new(self.clone(), refusal)),
@@ -233,7 +205,7 @@ impl Guard {
         }
     }
 
-    /// The name and the message of the rule with a [`Refusal::rule`] id. An id always stands for
+    /// The name and the message of the rule with a [`Refusal::rule`](crate::Refusal::rule) id. An id always stands for
     /// the same words. `None` if the resource no longer has that rule.
     pub fn label(&self, rule: u32) -> Option<(String, String)> {
         let mut buffer = [0; Self::MAX_LABEL_BYTES];
@@ -256,17 +228,9 @@ impl Guard {
 /// Permits as plain values, for bindings. Rust programs want [`Guard::enter`].
 impl Guard {
     /// Asks to make a call. An admitted call must be given to [`exit`](Self::exit).
-    #[inline(never)]
+    #[inline(always)]
     pub fn admit(&self, call: &Call<'_>) -> Result<Admission, Declined> {
-        let instance = self.instance();
-        let process = instance.process().map_err(Declined::Fault)?;
-        let or_else = |error| match error {
-            EnterError::Refused(refusal) => Err(Declined::Refused(refusal)),
-            error => self.decide_again(error, |core, id, now_ns, process| {
-                core.enter(id, call, now_ns, process)
-            }),
-        };
-        instance.core().enter_or(self.id(), call, instance.call_time_ns(), &process, or_else)
+        self.decide(call, None)
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! The call path: guards, permits and the protected call.
 
+mod answer;
 pub(crate) mod attempt;
 pub(crate) mod guard;
 pub(crate) mod live_refusals;

@@ -17,14 +17,15 @@ const ENDED: PermitId = PermitId(0);
 pub struct Permit<G: Borrow<Guard>> {
     guard: G,
     admission: Admission,
-    /// A panic that was already under way when the call began says nothing of it.
-    began_in_panic: bool,
+    /// A panic that was already under way when the call began says nothing of it. It fills a word,
+    /// since padding makes a permit slow to move.
+    began_in_panic: usize,
 }
 
 impl<G: Borrow<Guard>> Permit<G> {
     #[inline]
     pub(crate) fn new(guard: G, admission: Admission) -> Self {
-        Self { guard, admission, began_in_panic: std::thread::panicking() }
+        Self { guard, admission, began_in_panic: std::thread::panicking().into() }
     }
 
     /// How long to wait before starting the work. It is zero unless a limit has a `max_wait`.
@@ -121,7 +122,7 @@ impl<G: Borrow<Guard>> Drop for Permit<G> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.admission.permit != ENDED {
-            abandon(self.guard.borrow(), self.admission.permit, self.began_in_panic);
+            abandon(self.guard.borrow(), self.admission.permit, self.began_in_panic != 0);
         }
     }
 }

@@ -344,6 +344,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 10_041_700_767_057_847_032));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 8_194_430_176_130_131_118));
     }
 }

@@ -8,12 +8,14 @@
 //! any. Refused calls then hold nothing even for a moment, and need no permit record.
 
 use super::arrival::{Arrival, Halt, Stop, Taken};
+#[cfg(feature = "hosted")]
+use super::usual::{Begun, Checked, Part, first_free_hold};
 use crate::atomic::{Acquire, fence};
 use crate::engine::features::HOSTED;
 use crate::engine::rules::Bulkhead;
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::permits::Summary;
-use crate::engine::tables::plan::CHECKS_WRITE;
+use crate::engine::tables::plan::PlanView;
 use crate::engine::tables::resources::{Resource, Snapshot};
 use crate::engine::tables::rows::Row;
 use crate::engine::{
@@ -34,67 +36,130 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Admission, EnterError> {
-        self.enter_or(id, call, now_ns, platform, Err)
+        self.enter_as(id, call, now_ns, platform, |verdict| verdict)
     }
 
-    /// Like [`enter`](Self::enter), and an error goes to `or_else`. That runs out of line, so that
-    /// an admission need not be copied from one kind of result to another.
+    /// Like [`enter`](Self::enter), and gives what `pack` makes of the verdict. Each way through
+    /// packs its own, so a result that fits in registers never passes through memory.
     #[inline(always)]
-    pub fn enter_or<E>(
+    pub fn enter_as<T>(
         &self,
         id: ResourceId,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
-        or_else: impl FnOnce(EnterError) -> Result<Admission, E>,
-    ) -> Result<Admission, E> {
-        let is_hopeful =
-            |resource: &Resource<'_>| !resource.is_refusing() && !resource.needs_upkeep(now_ns);
-        if HOSTED
-            && let Some(resource) = self.resources.of(id.index).filter(is_hopeful)
-            && let Some(Ok(admission)) = self.decide::<false>(id, resource, call, now_ns, platform)
+        pack: impl Fn(Result<Admission, EnterError>) -> T,
+    ) -> T {
+        #[cfg(feature = "hosted")]
         {
-            return Ok(admission);
+            let is_calm = |it: &Resource<'_>| !it.needs_upkeep(now_ns) && !it.is_wary();
+            let begun = match self.resources.of(id.index).filter(is_calm) {
+                Some(resource) => self.take_as_usual::<true>(id, resource, call, now_ns, platform),
+                None => Begun::Not,
+            };
+            match begun {
+                Begun::Admitted(admission) => pack(Ok(admission)),
+                Begun::Partly(part) => self.enter_from(part, id, call, now_ns, platform, pack),
+                Begun::Not => self.enter_apart(id, call, now_ns, platform, pack),
+            }
         }
-        self.enter_checked(id, call, now_ns, platform, or_else)
+        #[cfg(not(feature = "hosted"))]
+        self.enter_checked(id, call, now_ns, platform, pack)
     }
 
+    /// Does the upkeep, and checks first where a refusal is likely.
+    #[cfg(feature = "hosted")]
     #[inline(never)]
-    fn enter_checked<E>(
+    fn enter_apart<T>(
         &self,
         id: ResourceId,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
-        or_else: impl FnOnce(EnterError) -> Result<Admission, E>,
-    ) -> Result<Admission, E> {
-        let Some(resource) = self.resources.of(id.index) else { return or_else(EnterError::Gone) };
-        if HOSTED && resource.needs_upkeep(now_ns) {
+        pack: impl Fn(Result<Admission, EnterError>) -> T,
+    ) -> T {
+        let Some(resource) = self.resources.of(id.index) else {
+            return pack(Err(EnterError::Gone));
+        };
+        if resource.needs_upkeep(now_ns) {
             self.keep_up(id, now_ns, platform);
         }
-        let verdict = match HOSTED.then(
-            #[inline(always)]
-            || self.decide::<true>(id, resource, call, now_ns, platform),
-        ) {
-            Some(Some(verdict)) => verdict,
-            Some(None) | None => self.decide_in_the_end(id, resource, call, now_ns, platform),
+        let checked = match resource.is_wary() {
+            true => self.check_as_usual(id, resource, call, now_ns, platform),
+            false => Checked::Passed,
         };
-        verdict.or_else(or_else)
+        match checked {
+            Checked::Passed => self.enter_in_hope(id, resource, call, now_ns, platform, pack),
+            Checked::Refused(refusal) => pack(Err(EnterError::Refused(refusal))),
+            Checked::Unsure => self.enter_checked(id, call, now_ns, platform, pack),
+        }
     }
 
-    /// Apart, since a loop round the first try would slow it.
-    #[cfg_attr(feature = "hosted", cold, inline(never))]
-    fn decide_in_the_end(
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    fn enter_in_hope<T>(
         &self,
         id: ResourceId,
         resource: Resource<'a>,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
-    ) -> Result<Admission, EnterError> {
+        pack: impl Fn(Result<Admission, EnterError>) -> T,
+    ) -> T {
+        match self.take_as_usual::<false>(id, resource, call, now_ns, platform) {
+            Begun::Admitted(admission) => pack(Ok(admission)),
+            Begun::Partly(part) => self.enter_from(part, id, call, now_ns, platform, pack),
+            Begun::Not => self.enter_checked(id, call, now_ns, platform, pack),
+        }
+    }
+
+    /// Takes from the steps that a call has left. If one refuses, the call starts again with a check.
+    #[cfg(feature = "hosted")]
+    #[cold]
+    #[inline(never)]
+    fn enter_from<T>(
+        &self,
+        Part { record, version, place, timeout_ns }: Part,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+        pack: impl Fn(Result<Admission, EnterError>) -> T,
+    ) -> T {
+        let record = self.permits.record(record);
+        let row = record.and_then(|record| self.rows.at(record.summary().row_at()));
+        let (Some(record), Some(row)) = (record, row) else {
+            return pack(Err(EnterError::Damaged));
+        };
+        let arrival = self.arrival::<true, _>(id.index, version, call, now_ns, platform);
+        let mut taken =
+            Taken { held: first_free_hold(place), timeout_ns, ..Taken::new(record, false) };
+        if let Some(plan) = self.arena.plan(record.plan())
+            && let Some(left) = plan.words.get(place..)
+            && arrival.take_all(plan, left, &mut taken).is_ok()
+        {
+            return pack(Ok(arrival.admit(plan, row, taken)));
+        }
+        self.roll_back(record.index, usize::MAX, now_ns, platform);
+        self.permits.release(&record, row, id.index);
+        self.enter_checked(id, call, now_ns, platform, pack)
+    }
+
+    #[inline(never)]
+    fn enter_checked<T>(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+        pack: impl Fn(Result<Admission, EnterError>) -> T,
+    ) -> T {
+        let Some(resource) = self.resources.of(id.index) else {
+            return pack(Err(EnterError::Gone));
+        };
         loop {
-            if let Some(verdict) = self.decide::<true>(id, resource, call, now_ns, platform) {
-                return verdict;
+            if let Some(verdict) = self.decide(id, resource, call, now_ns, platform) {
+                return pack(verdict);
             }
         }
     }
@@ -115,10 +180,34 @@ impl<'a> Engine<'a> {
 }
 
 impl<'a> Engine<'a> {
-    /// One try under the resource's present plan. If it `CHECKS`, every step is checked first.
-    /// Otherwise it hopes to be admitted, and leaves anything else to a try that does.
+    /// A call at a resource that is not forced.
     #[inline(always)]
-    fn decide<const CHECKS: bool>(
+    pub(super) fn arrival<'e, const IS_PINNED: bool, P>(
+        &'e self,
+        resource: u32,
+        version: u64,
+        call: &'e Call<'e>,
+        now_ns: u64,
+        platform: &'e P,
+    ) -> Arrival<'e, 'a, P> {
+        let (engine, arena, force) =
+            (self, if IS_PINNED { self.arena } else { self.backed_arena() }, Force::Auto);
+        Arrival {
+            engine,
+            arena,
+            call,
+            platform,
+            resource,
+            version,
+            force,
+            now_ns,
+            is_pinned: IS_PINNED,
+        }
+    }
+
+    /// One try under the resource's present plan, which checks every step before it takes from any.
+    #[inline(always)]
+    fn decide(
         &self,
         id: ResourceId,
         resource: Resource<'a>,
@@ -131,33 +220,19 @@ impl<'a> Engine<'a> {
         };
         let snapshot = self.resources.snapshot(resource);
         if !snapshot.is_of(id) {
-            return (CHECKS && snapshot.still_holds(self.header)).then_some(Err(EnterError::Gone));
+            return snapshot.still_holds(self.header).then_some(Err(EnterError::Gone));
         }
         let force = resource.force();
-        if force != Force::Auto && !CHECKS {
-            return None;
-        } else if force == Force::Open {
+        if force == Force::Open {
             let refusal = Refusal { reason: Reason::Breaker, rule: 0, denied: Denied::NEVER };
             return Some(count(refusal, resource, row));
         }
         let mut arrival = Arrival {
-            engine: self,
-            arena: if CHECKS { self.backed_arena() } else { self.arena },
-            call,
-            platform,
-            resource: id.index,
-            version: snapshot.version,
             force,
-            now_ns,
-            is_pinned: !CHECKS,
+            ..self.arrival::<false, _>(id.index, snapshot.version, call, now_ns, platform)
         };
-
         let mut is_checked = false;
-        if CHECKS
-            && HOSTED
-            && let Some(plan) = arrival.arena.plan(snapshot.plan())
-            && !plan.has(CHECKS_WRITE)
-        {
+        if HOSTED && let Some(plan) = arrival.arena.plan(snapshot.plan()) {
             match arrival.check_all(plan.words) {
                 Ok(()) => is_checked = true,
                 Err((_, Stop::Again | Stop::Damaged)) => {}
@@ -167,42 +242,23 @@ impl<'a> Engine<'a> {
 
         let record = match self.pin(id.index, snapshot, row, false, platform) {
             Ok(record) => record?,
-            Err(_) if !CHECKS || self.recover_if_due(now_ns, platform) => return None,
+            Err(_) if self.recover_if_due(now_ns, platform) => return None,
             Err(refusal) => return Some(count(refusal, resource, row)),
         };
         arrival.is_pinned = true;
-        let mut taken = Taken::new(record, CHECKS);
+        let mut taken = Taken::new(record, true);
         let halt = match self.arena.plan(snapshot.plan()) {
             None => (Step(0), Stop::Damaged),
-            Some(plan) if !CHECKS && plan.has(CHECKS_WRITE) => {
-                // Such a plan never takes without a check, so the next call need not come this far.
-                resource.set_refusing(true);
-                (Step(0), Stop::Again)
-            }
             Some(plan) => {
-                match if CHECKS && !is_checked { arrival.check_apart(plan.words) } else { Ok(()) }
-                    .and_then(
-                        #[inline(always)]
-                        |()| arrival.take_all(plan, &mut taken),
-                    ) {
-                    Ok(()) => {
-                        let Taken { held, wait_ns, timeout_ns, .. } = taken;
-                        row.add(Counter::Admitted, 1);
-                        let summary = Summary::new(plan, held, call.inbound, row.at);
-                        record.admit(summary, now_ns.saturating_add(wait_ns), timeout_ns);
-                        return Some(Ok(Admission {
-                            permit: self.permits.id_of(&record),
-                            wait_ns,
-                            timeout_ns,
-                        }));
-                    }
+                let checked = if is_checked { Ok(()) } else { arrival.check_all(plan.words) };
+                match checked.and_then(|()| arrival.take_all(plan, plan.words, &mut taken)) {
+                    Ok(()) => return Some(Ok(arrival.admit(plan, row, taken))),
                     Err(halt) => halt,
                 }
             }
         };
         self.roll_back(record.index, taken.held, now_ns, platform);
         let verdict = match halt {
-            _ if !CHECKS => None,
             (_, Stop::Damaged) => Some(Err(EnterError::Damaged)),
             halt => arrival.refuse(snapshot, row, halt),
         };
@@ -223,6 +279,17 @@ fn count(
 }
 
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
+    /// Every step has passed the call.
+    #[inline(always)]
+    fn admit(&self, plan: PlanView<'a>, row: Row<'_, 'a>, taken: Taken<'a>) -> Admission {
+        let Taken { record, held, wait_ns, timeout_ns, .. } = taken;
+        row.add(Counter::Admitted, 1);
+        let summary = Summary::new(plan.head, self.call.inbound, row.at).holding(held);
+        record.describe(summary, self.now_ns.saturating_add(wait_ns));
+        record.admit(timeout_ns);
+        Admission { permit: self.engine.permits.id_of(&record), wait_ns, timeout_ns }
+    }
+
     /// Turns a step's refusal into the call's.
     #[cfg_attr(feature = "hosted", inline(always))]
     fn refuse(&self, snapshot: Snapshot<'a>, row: Row<'_, 'a>, (step, stop): Halt) -> Verdict {
@@ -248,21 +315,48 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             return Some(Err(EnterError::Refused(Refusal { reason, rule: 0, denied })));
         }
         if HOSTED && step.has(Step::KEYED) && reason != Reason::Capacity {
-            self.note_under_pin(snapshot, row.at, step);
+            match self.is_pinned {
+                true => self.engine.note_refused_key(step, self.call),
+                false => self.engine.note_under_pin(
+                    self.resource,
+                    snapshot,
+                    row.at,
+                    step,
+                    self.call,
+                    self.platform,
+                ),
+            }
         }
         Some(count(Refusal { reason, rule, denied }, snapshot.resource, row))
     }
+}
 
+impl<'a> Engine<'a> {
+    /// Counts a refusal against the call's key, if the step has one. It needs a pin.
     #[inline(never)]
-    fn note_under_pin(&self, snapshot: Snapshot<'a>, row_at: usize, step: Step) {
-        let engine = self.engine;
-        if self.is_pinned {
-            self.note_refused_key(step);
-        } else if let Some(row) = engine.rows.at(row_at)
-            && let Ok(Some(record)) = engine.pin(self.resource, snapshot, row, false, self.platform)
+    pub(super) fn note_refused_key(&self, step: Step, call: &Call<'_>) {
+        let key = || self.arena.selection(step)?.key_of(call);
+        if HOSTED && let Some(key) = key() {
+            self.arena.vote_for_hot_key(self.arena.info_of(step), key, self.hash(key));
+        }
+    }
+
+    /// The same, for a call that has no pin.
+    #[inline(never)]
+    pub(super) fn note_under_pin(
+        &self,
+        index: u32,
+        snapshot: Snapshot<'a>,
+        row_at: usize,
+        step: Step,
+        call: &Call<'_>,
+        platform: &impl Platform,
+    ) {
+        if let Some(row) = self.rows.at(row_at)
+            && let Ok(Some(record)) = self.pin(index, snapshot, row, false, platform)
         {
-            self.note_refused_key(step);
-            engine.permits.release(&record, row, self.resource);
+            self.note_refused_key(step, call);
+            self.permits.release(&record, row, index);
         }
     }
 }

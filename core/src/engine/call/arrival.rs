@@ -67,20 +67,24 @@ impl<'a> Taken<'a> {
     }
 }
 
-/// Going through the steps. Each is first offered to its kind's [`routine`](Rule::routine), which
-/// runs in line.
+/// Going through the steps. Each is first offered to its kind's [`routine`](Rule::routine).
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
     #[inline(always)]
     fn routine(&self, taken: Option<&mut Taken<'a>>, step: Step) -> Option<Result<(), Denied>> {
-        for_kind!(step.plain_kind().filter(|_| HOSTED)?, R => R::routine(self, taken, step.as_plain()))
+        if HOSTED && step == Step::NONE {
+            return Some(Ok(()));
+        }
+        let kind = step.plain_kind().filter(|_| HOSTED)?;
+        for_kind!(kind, R => R::routine(self, taken, step.known_as(Step::new(kind, 0))))
     }
 
     /// The first step that would refuse the call. Of the limits or breakers that would, it is the
     /// one that will do so longest: retrying any sooner would be in vain.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn check_all(&self, words: &'a [Word]) -> Result<(), Halt> {
         let mut rest = words;
-        while let Some((step, later)) = steps(rest).next().zip(rest.get(1..)) {
+        while let [word, later @ ..] = rest {
+            let step = Step::of(word);
             let verdict = match self.routine(None, step) {
                 Some(verdict) => verdict.map_err(Stop::Denied),
                 None => self.check(step),
@@ -121,28 +125,25 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
     }
 
-    #[inline(never)]
-    pub(super) fn check_apart(&self, words: &'a [Word]) -> Result<(), Halt> {
-        self.check_all(words)
-    }
-
+    /// Takes from the steps that are `left` of a plan.
     #[inline(always)]
-    pub(super) fn take_all(&self, plan: PlanView<'a>, taken: &mut Taken<'a>) -> Result<(), Halt> {
+    pub(super) fn take_all(
+        &self,
+        plan: PlanView<'a>,
+        left: &'a [Word],
+        taken: &mut Taken<'a>,
+    ) -> Result<(), Halt> {
         // What the first limit takes never goes back. Its own take is check enough for it.
         let later_limits = plan.words.get(FIRST_OF_LIMITS.index(plan.head) + 1..);
         if HOSTED
             && !taken.is_checked
             && let Some(later_limits) = later_limits
         {
-            self.check_apart(later_limits)?;
+            self.check_all(later_limits)?;
         }
-        for step in plan.steps() {
+        for step in steps(left) {
             if self.routine(Some(taken), step) != Some(Ok(())) {
-                // A copy goes out of line, so that the original can stay in registers.
-                let mut copy = *taken;
-                let verdict = self.take(&mut copy, step);
-                *taken = Taken { record: taken.record, is_checked: taken.is_checked, ..copy };
-                verdict.map_err(|stop| (step, stop))?;
+                self.take(taken, step).map_err(|stop| (step, stop))?;
             }
         }
         Ok(())
@@ -162,20 +163,12 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
                         .inspect(|row| row.add(Counter::Shadowed, 1));
                 }
                 self.arena.note_shadow_refusal(self.arena.info_of(step));
-                self.note_refused_key(step);
+                self.engine.note_refused_key(step, self.call);
                 Ok(())
             }
             // Every enforced rule has passed the call, and a shadow is no reason to charge it twice.
             Err(Stop::Again) if step.has(Step::SHADOW) => Ok(()),
             verdict => verdict,
-        }
-    }
-
-    /// Counts a refusal against the call's key, if the step has one. It needs a pin.
-    pub(super) fn note_refused_key(&self, step: Step) {
-        let key = || self.arena.selection(step)?.key_of(self.call);
-        if HOSTED && let Some(key) = key() {
-            self.arena.vote_for_hot_key(self.arena.info_of(step), key, self.engine.hash(key));
         }
     }
 }

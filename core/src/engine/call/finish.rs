@@ -7,7 +7,7 @@ use crate::engine::rules::{Breaker, Rule};
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::holds::{Held, HeldSeat};
 use crate::engine::tables::permits::{Record, Status, Summary};
-use crate::engine::tables::plan::{IS_WATCHED, OBSERVES, Plan, PlanView};
+use crate::engine::tables::plan::{OBSERVES, Plan, PlanView};
 use crate::engine::{Counter, Engine, ExitError, PermitId, Platform};
 
 /// How a call ended, as its rules learn it.
@@ -50,33 +50,19 @@ impl<'a> Engine<'a> {
     fn end(
         &self,
         permit: PermitId,
-        is_owned: bool,
+        _is_owned: bool,
         outcome: Outcome,
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Outcome, ExitError> {
-        let record = self.permits.redeem(permit, platform.owner())?;
-        // Upkeep, in any process, may be counting a watched call as overdue.
-        if !(is_owned && !record.summary().has(IS_WATCHED) || record.try_status(Status::BUSY)) {
-            return self.end_contested(permit, outcome, now_ns, platform);
+        #[cfg(feature = "hosted")]
+        if let Some(counted) = self.exit_as_usual(permit, _is_owned, outcome, now_ns, platform) {
+            return Ok(counted);
         }
-        // Two copies, so that the commonest outcome is a constant in one.
-        let is_ended = HOSTED
-            && match outcome {
-                Outcome::Success => {
-                    self.finish_routinely(record, Outcome::Success, now_ns, platform).is_some()
-                }
-                _ => self.finish_routinely(record, outcome, now_ns, platform).is_some(),
-            };
-        Ok(if is_ended {
-            outcome
-        } else {
-            self.finish(record.index, record.status(), outcome, now_ns, platform)
-        })
+        self.end_contested(permit, outcome, now_ns, platform)
     }
 
-    #[cold]
-    #[inline(never)]
+    #[cfg_attr(feature = "hosted", cold, inline(never))]
     fn end_contested(
         &self,
         permit: PermitId,
@@ -92,48 +78,10 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// A shortcut for [`finish`](Self::finish), which does whatever this has left undone.
-    #[inline(always)]
-    fn finish_routinely(
-        &self,
-        record: Record<'a>,
-        outcome: Outcome,
-        now_ns: u64,
-        platform: &impl Platform,
-    ) -> Option<()> {
-        let (summary, elapsed_ns) = (record.summary(), record.elapsed_ns(now_ns));
-        if record.status() != Status::IN_FLIGHT
-            || summary.has(OBSERVES)
-            || summary.has(IS_WATCHED) && record.overran(elapsed_ns)
-            || self.resources.of(summary.resource())?.is_new_second(now_ns)
-        {
-            return None;
-        }
-        let ended = Ended { summary, outcome, now_ns, elapsed_ns };
-        for position in 0..summary.held() {
-            match record.hold(position)?.held() {
-                Held::Seat(seat) if self.seats().try_give_back(seat) => {
-                    if !seat.is_plain() {
-                        self.announce(seat, ended, platform);
-                    }
-                }
-                // If the process dies in between, recovery reports the ticket again, as neutral.
-                Held::Ticket(held) if Breaker::try_count(self.arena, held, &ended)? => {
-                    _ = held.take_out(false)
-                }
-                _ => return None,
-            }
-        }
-        let row = self.rows.at(summary.row_at())?;
-        row.add_end(outcome, elapsed_ns);
-        self.permits.release(&record, row, summary.resource());
-        Some(())
-    }
-
     /// Ends a call that had this `status`, and that nobody else can end now. It takes the record's
     /// index, which fits a register where a record does not.
     #[inline(never)]
-    fn finish(
+    pub(super) fn finish(
         &self,
         index: usize,
         status: Status,

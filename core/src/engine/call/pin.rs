@@ -33,19 +33,31 @@ impl<'a> Engine<'a> {
         platform: &impl Platform,
     ) -> Result<Option<Record<'a>>, Refusal> {
         let claim = Claim::new(snapshot.plan(), platform.owner());
-        let record = match self.permits.claim_recent(row, index, claim) {
+        let record = match self.permits.claim_recent(row, index, claim, self.permits.holds) {
             Some(record) => record,
             None => {
                 let claimed = self.claim_any(index, claim, is_brief, platform);
                 claimed.and_then(|at| self.permits.record(at)).ok_or(Refusal::capacity())?
             }
         };
+        Ok(self.confirm(record, index, snapshot, row))
+    }
+
+    /// Keeps a record that was just claimed, if its plan is still in force.
+    #[cfg_attr(feature = "hosted", inline(always))]
+    pub(super) fn confirm(
+        &self,
+        record: Record<'a>,
+        index: u32,
+        snapshot: Snapshot<'a>,
+        row: Row<'_, 'a>,
+    ) -> Option<Record<'a>> {
         seq_cst_order();
         if !snapshot.still_holds(self.header) {
             self.permits.release(&record, row, index);
-            return Ok(None);
+            return None;
         }
-        Ok(Some(record))
+        Some(record)
     }
 
     #[cfg_attr(feature = "hosted", cold, inline(never))]

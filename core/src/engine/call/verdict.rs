@@ -85,6 +85,27 @@ impl Refusal {
         Self { reason: Reason::Capacity, rule: 0, denied: Denied::after(crate::limits::SECOND_NS) }
     }
 
+    /// The refusal as two numbers, of which the first has 40 bits.
+    #[inline(always)]
+    pub const fn to_words(self) -> (u64, u64) {
+        let wait_ns = match self.denied.retry_after_ns() {
+            Some(wait_ns) => wait_ns,
+            None => u64::MAX,
+        };
+        ((self.reason as u64) << 32 | self.rule as u64, wait_ns)
+    }
+
+    /// The reverse of [`to_words`](Self::to_words). Higher bits of the first are ignored.
+    #[inline(always)]
+    pub fn from_words((cause, wait_ns): (u64, u64)) -> Self {
+        let reason = Reason::ALL.get(usize::from((cause >> 32) as u8)).copied();
+        Self {
+            reason: reason.unwrap_or(Reason::Capacity),
+            rule: cause as u32,
+            denied: Denied::after(wait_ns),
+        }
+    }
+
     /// When to try again. `None` if no time can be given: the cost can never fit, the origin is
     /// barred, a breaker is forced open, or a bulkhead waits for other calls to end.
     pub const fn retry_after_ns(&self) -> Option<u64> {

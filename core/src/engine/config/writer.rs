@@ -197,10 +197,17 @@ impl<'a, A: Allocator> Writer<'a, A> {
         if steps.len() as u64 > STEPS.max {
             return Err(ArenaFull);
         }
-        let mut head = RESOURCE.put(id.index.into()) | STEPS.put(steps.len() as u64);
+        let mut head = RESOURCE.put(id.index.into());
         if HOSTED {
             head |= self.plan_flags(steps);
         }
+        #[cfg(feature = "hosted")]
+        if let Some((flags, places)) = self.engine.arrange_as_usual(steps) {
+            let head = FIRST_OF_LIMITS.with(head, 0) | flags;
+            let words = [head].into_iter().chain(places.map(|step| step.0));
+            return Ok(Plan(self.write(1 + STEPS.index(head), words)?.extent().0));
+        }
+        head |= STEPS.put(steps.len() as u64);
         let ranked = (0..LAST_RANK + 1)
             .flat_map(|rank| steps.iter().filter(move |step| step.rank() == rank));
         let words =
@@ -214,13 +221,12 @@ impl<'a, A: Allocator> Writer<'a, A> {
             flags |= for_kind!(kind, R => {
                 OBSERVES.put(R::observes(arena, step).unwrap_or(false).into())
                     | IS_WATCHED.put(R::is_watchful(arena, step).unwrap_or(false).into())
-                    | CHECKS_WRITE.put(R::CHECK_WRITES.into())
             });
         }
         let count =
             |stages: &[Stage]| steps.iter().filter(|step| stages.contains(&step.stage())).count();
         let first_of_limits = match count(&[Stage::Limit]) {
-            0 | 1 => steps.len(),
+            0 | 1 => FIRST_OF_LIMITS.max as usize,
             _ => steps.len() - count(&[Stage::Limit, Stage::Last]),
         };
         flags | FIRST_OF_LIMITS.put(first_of_limits as u64)

@@ -18,7 +18,7 @@ impl Rule for Access {
     const REASON: Reason = Reason::Access;
     const STATE_WORDS: usize = 0;
 
-    #[inline]
+    #[inline(always)]
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
         let selection = arrival.arena.selection(selected.step).ok_or(Stop::Damaged)?;
         let may_call = arrival.is_listed(&selection)? == selected.step.has(Step::ALLOWS);
@@ -32,5 +32,18 @@ impl Rule for Access {
         selected: Selected,
     ) -> Result<(), Stop> {
         Self::check(arrival, selected)
+    }
+
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        _: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        arrival.arena.has_matched(arrival.arena.info_of(step)).then_some(())?;
+        match Self::check(arrival, Selected::whole(step)) {
+            Err(Stop::Denied(denied)) => Some(Err(denied)),
+            verdict => verdict.ok().map(Ok),
+        }
     }
 }

@@ -5,11 +5,12 @@ use super::{POLICY_WORDS, Rule, Stage};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::call::finish::Ended;
 use crate::engine::tables::arena::{Arena, Settings, Step};
-use crate::engine::tables::holds::HeldTicket;
 use crate::engine::{Engine, Gauge, Platform, Reason};
 use crate::limits::SECOND_NS;
 use crate::primitives::breaker::{Circuit, CircuitWords, is_closed};
 use crate::{BreakerPolicy, BreakerState, Denied, Force};
+#[cfg(feature = "hosted")]
+use {crate::Outcome, crate::engine::tables::holds::HeldTicket};
 
 const _: () = assert!(BreakerPolicy::WORDS <= POLICY_WORDS);
 
@@ -73,11 +74,22 @@ impl Breaker {
     }
 
     /// Takes a call's outcome if that is routine. Otherwise it changes nothing, and gives false.
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     pub(crate) fn try_count(arena: Arena<'_>, held: HeldTicket<'_>, ended: &Ended) -> Option<bool> {
         let settings = arena.settings_at(held.settings_at())?;
+        if ended.outcome != Outcome::Success {
+            return Some(circuit(settings)?.try_count(
+                held.ticket,
+                ended.outcome,
+                ended.now_ns,
+                ended.elapsed_ns,
+            ));
+        }
+        let state = settings.state()?;
+        let policy = load_only!(settings.policy() => BreakerPolicy { bucket_ns, slow_after_ns, thresholds, shape });
         // Its buckets are used only when they roll or it trips.
-        let circuit = Circuit::new(BreakerPolicy::load(settings.policy())?, settings.state()?, &[]);
+        let circuit = Circuit::new(policy, state, &[]);
         Some(circuit.try_count(held.ticket, ended.outcome, ended.now_ns, ended.elapsed_ns))
     }
 
@@ -136,13 +148,20 @@ impl Rule for Breaker {
         Ok(())
     }
 
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
         step: Step,
     ) -> Option<Result<(), Denied>> {
-        let ticket = Self::word(arrival, step).ok()?.filter(|word| is_closed(*word))?;
+        let ticket = Self::word(arrival, step).ok()??;
+        if !is_closed(ticket) {
+            // A half-open one is left to `check`, since a dead process may hold its probes.
+            (taken.is_none() && BreakerState::of(ticket) == BreakerState::Open).then_some(())?;
+            let policy = load_only!(arrival.arena.policy(step)? => BreakerPolicy { open_for_ns });
+            return policy.wait_out(ticket, arrival.now_ns).err().map(Err);
+        }
         if let Some(taken) = taken {
             taken.free_hold().ok()?.keep_ticket(step, ticket);
             taken.held += 1;

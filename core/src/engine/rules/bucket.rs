@@ -121,6 +121,50 @@ impl Bucket {
 
 #[cfg(feature = "hosted")]
 impl Bucket {
+    /// The [`routine`](Rule::routine) for a step's word, or for that of a key that has one.
+    #[inline(always)]
+    pub(crate) fn pass_word(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        takes: bool,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let entry = match step.has(Step::KEYED) {
+            true => Some(arrival.known_key(step, KeyUse::Bucket)?),
+            false => None,
+        };
+        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
+        let (state, word) = match entry {
+            Some(entry) => (entry.state, entry.seen),
+            None => arrival.arena.state(step).map(|[state]| (state, state.load(Acquire)))?,
+        };
+        let parity = parity_of(step);
+        if word & PARITY_BIT != parity || arrival.engine.version() != arrival.version {
+            return None;
+        }
+        let (words, now_ns, cost) =
+            (arrival.arena.policy(step)?, arrival.now_ns, arrival.call.cost);
+        // Most rates have whole ticks, and the first arms are compiled for those.
+        if !takes {
+            let request = Request::new(now_ns, cost, arrival.call.max_wait_ns);
+            return Some(match load_only!(words => BucketPolicy { skip }).skip {
+                0 => load_only!(words => BucketPolicy { interval_ticks, capacity_ticks, max_wait_ns })
+                    .decide(word, request),
+                _ => BucketPolicy::load(words)?.decide(word, request),
+            }.map(drop));
+        }
+        let next = match load_only!(words => BucketPolicy { skip }).skip {
+            0 => load_only!(words => BucketPolicy { interval_ticks, capacity_ticks })
+                .decide_at_once(word, now_ns, cost),
+            _ => {
+                crate::engine::features::seldom();
+                BucketPolicy::load(words)?.decide_at_once(word, now_ns, cost)
+            }
+        };
+        // Another key's bucket can happen to have the same word. This key has then yet to pay.
+        let is_taken = compete(state, word, next? | parity);
+        (is_taken && entry.is_none_or(|entry| entry.keeps_its_name())).then_some(Ok(()))
+    }
+
     /// Replaces the word with what `change` makes of it, whatever the limit says. A key that has no
     /// entry gets one only if the change `adds` to its debt.
     fn change(
@@ -214,25 +258,14 @@ impl Rule for Bucket {
         Ok(())
     }
 
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
         step: Step,
     ) -> Option<Result<(), Denied>> {
-        let [state] = arrival.arena.state(step)?;
-        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
-        let (word, parity) = (state.load(Acquire), parity_of(step));
-        if word & PARITY_BIT != parity || arrival.engine.version() != arrival.version {
-            return None;
-        }
-        let request = Self::request(arrival, Selected::whole(step)).ok()?;
-        match (Self::policy(arrival.arena, step)?.decide(word, request), taken) {
-            (Ok((next, 0)), Some(_)) => compete(state, word, next | parity).then_some(Ok(())),
-            (Ok(_), Some(_)) => None,
-            (Ok(_), None) => Some(Ok(())),
-            (Err(denied), _) => Some(Err(denied)),
-        }
+        Self::pass_word(arrival, taken.is_some(), step)
     }
 
     #[cfg(feature = "hosted")]

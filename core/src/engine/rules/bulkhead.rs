@@ -190,15 +190,16 @@ impl Rule for Bulkhead {
         taken: Option<&mut Taken<'a>>,
         step: Step,
     ) -> Option<Result<(), Denied>> {
-        let policy = policy(arrival.arena, step).ok().filter(|policy| !has_queue(step, policy))?;
-        let word = arrival.arena.seat_word(step)?;
+        let policy =
+            load_only!(arrival.arena.policy(step)? => BulkheadPolicy { queue, seats, sizing });
+        let word = arrival.arena.seat_word(step).filter(|_| !has_queue(step, &policy))?;
         let used = COUNT.get(word.seen);
         let sizing::Offer { seats, is_measured } =
             sizing::uncontested_seats(arrival, step, &policy, used)?;
         let Some(taken) = taken else { return (used < seats).then_some(Ok(())) };
         let hold = taken.free_hold().ok()?;
         let word = if is_measured { word.measured(hold, step) } else { word };
-        arrival.engine.seats().try_take(hold, word, seats)?.then_some(())?;
+        arrival.engine.seats().take_routinely(hold, word, seats)?.then_some(())?;
         taken.held += 1;
         Some(Ok(()))
     }

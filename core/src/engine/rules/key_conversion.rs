@@ -53,10 +53,14 @@ impl<P: Platform> Arrival<'_, '_, P> {
     /// Moves what the call's key owes as the other kind of limit, if there is any such debt.
     #[inline(always)]
     pub(super) fn convert_key(&self, selected: Selected) -> Result<(), Stop> {
-        match self.arena.converting_until_ns(selected.step) {
-            Some(until_ns) if self.now_ns < until_ns.load(Relaxed) => self.move_debt(selected),
-            Some(_) | None => Ok(()),
-        }
+        if self.is_converting(selected.step) { self.move_debt(selected) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_converting(&self, step: Step) -> bool {
+        self.arena
+            .converting_until_ns(step)
+            .is_some_and(|until_ns| self.now_ns < until_ns.load(Relaxed))
     }
 
     /// The old entry is emptied first, so that only one caller moves its debt.

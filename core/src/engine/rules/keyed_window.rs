@@ -74,6 +74,26 @@ impl KeyedWindow {
         Ok(entry.map(|entry| arrival.engine.key_window(entry)))
     }
 
+    /// The [`routine`](Rule::routine) for a key that has a window.
+    #[inline(always)]
+    pub(crate) fn pass_key(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        takes: bool,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        let entry = arrival.known_key(step, KeyUse::Window)?;
+        let (policy, window) =
+            (Self::policy(arrival.arena, step)?, arrival.engine.key_window(entry));
+        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
+        let checked = policy.check(window, now_ns, cost);
+        if checked.is_err() || !takes {
+            return Some(checked);
+        }
+        let has_words = window.older.is_some() || !policy.must_roll(window, now_ns);
+        (has_words && policy.try_add(window, now_ns, cost.into()) && entry.keeps_its_name())
+            .then_some(checked)
+    }
+
     /// Tries `add` on the key's window, made if need be, until it has counted.
     #[inline(always)]
     fn count<'a>(

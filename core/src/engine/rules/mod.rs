@@ -81,12 +81,10 @@ pub(crate) trait Rule {
     const REASON: Reason;
     /// The words of state that outlast a reload, besides any ring of buckets.
     const STATE_WORDS: usize;
-    /// Whether [`check`](Self::check) writes to the state. Calls under such a rule are always
-    /// checked, exactly once, and with their plan pinned.
-    const CHECK_WRITES: bool = false;
 
     /// Whether it would refuse the call. It is asked only when a refusal is likely, and perhaps
-    /// after a reload has reused the words, so it must change nothing.
+    /// after a reload has reused the words, so it must change nothing before
+    /// [`require_pin`](Arrival::require_pin).
     fn check(_arrival: &Arrival<'_, '_, impl Platform>, _selected: Selected) -> Result<(), Stop> {
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::{Advice, Platform, Reason};
 use crate::primitives::retry::{BUDGET_BUCKETS, Budget};
-use crate::{Denied, GiveUp, RetryPolicy, RetryRequest};
+use crate::{GiveUp, RetryPolicy, RetryRequest};
 
 const _: () = assert!(RetryPolicy::WORDS <= POLICY_WORDS);
 
@@ -47,13 +47,17 @@ impl Rule for Retry {
         Ok(())
     }
 
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
         step: Step,
-    ) -> Option<Result<(), Denied>> {
-        taken.map_or(Ok(()), |taken| Self::take(arrival, taken, Selected::whole(step))).ok().map(Ok)
+    ) -> Option<Result<(), crate::Denied>> {
+        if let Some(taken) = taken {
+            Self::take(arrival, taken, Selected::whole(step)).ok()?;
+        }
+        Some(Ok(()))
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

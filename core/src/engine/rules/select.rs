@@ -1,12 +1,14 @@
 //! Whether a step applies to a call, and to which of its allowances.
 
 use crate::Key;
-use crate::arithmetic::{Field, mix};
+use crate::arithmetic::{Field, PI, fold};
 use crate::atomic::{Relaxed, Word};
 use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::features::{HOSTED, KEYS};
-use crate::engine::tables::arena::{Arena, List, SALT_AT, Selection, Step};
+use crate::engine::tables::arena::{Arena, List, SALT_AT, SELECTION_AT, Selection, Step};
 use crate::engine::{Call, Platform};
+#[cfg(feature = "hosted")]
+use crate::key_table::Entry;
 use crate::key_table::{Address, KeyUse};
 
 /// The parts of [`Selection::division`].
@@ -74,8 +76,8 @@ impl Selected {
 #[inline(always)]
 fn search<const WIDTH: usize>(sorted: &[Word], hash: u64) -> Option<&[Word; WIDTH]> {
     let rows = sorted.as_chunks::<WIDTH>().0;
-    let hash_of = |row: &[Word; WIDTH]| row.first().map(|word| word.load(Relaxed));
-    rows.get(rows.binary_search_by_key(&Some(hash), hash_of).ok()?)
+    let hash_of = |row: &[Word; WIDTH]| row.first().map_or(0, |word| word.load(Relaxed));
+    rows.get(rows.partition_point(|row| hash_of(row) < hash)).filter(|row| hash_of(row) == hash)
 }
 
 impl<'a> Arena<'a> {
@@ -84,12 +86,25 @@ impl<'a> Arena<'a> {
     #[inline(always)]
     pub(crate) fn address(self, step: Step, hash: u64, key_use: KeyUse) -> Option<Address> {
         let salt = self.0.get(step.state_at() + SALT_AT)?.load(Relaxed);
-        Some(Address::new(mix(hash, salt), self.key_space(step)?, salt, key_use))
+        Some(Address::new(fold(hash ^ salt, PI), self.key_space(step)?, salt, key_use))
     }
 
     #[inline(always)]
     pub(crate) fn key_space(self, step: Step) -> Option<u64> {
-        Some(KEY_SPACE.get(self.selection(step)?.division))
+        Some(KEY_SPACE.get(self.division(step)?))
+    }
+
+    #[inline(always)]
+    fn division(self, step: Step) -> Option<u64> {
+        let at = step.settings_at() + SELECTION_AT + core::mem::offset_of!(Selection, division) / 8;
+        if step.has(Step::SELECTS) { Some(self.0.get(at)?.load(Relaxed)) } else { Some(0) }
+    }
+
+    /// Whether a keyed step treats all calls and all keys alike.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn only_divides(self, step: Step) -> bool {
+        self.selection(step)
+            .is_some_and(|all| all == Selection { division: all.division, ..Selection::default() })
     }
 
     /// The step that holds the policy of the key with this hash, if it has one of its own.
@@ -108,7 +123,7 @@ impl<'a> Arena<'a> {
     }
 }
 
-impl<P: Platform> Arrival<'_, '_, P> {
+impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// `None` if the step does not apply to this call.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn select(&self, step: Step, is_taking: bool) -> Result<Option<Selected>, Stop> {
@@ -154,6 +169,17 @@ impl<P: Platform> Arrival<'_, '_, P> {
             self.arena.note_match(self.arena.info_of(step));
         }
         Ok(Some(selected))
+    }
+
+    /// The entry of the call's key, if it has one, under a step that
+    /// [only divides](Arena::only_divides). The call that made the entry has noted the rule's match.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(super) fn known_key(&self, step: Step, key_use: KeyUse) -> Option<Entry<'a>> {
+        let selection = Selection { division: self.arena.division(step)?, ..Selection::default() };
+        let hash = selection.key_of(self.call)?.hash(self.engine.seed)?;
+        (!self.is_converting(step)).then_some(())?;
+        self.engine.keys.table().find(self.arena.address(step, hash, key_use)?)
     }
 
     #[inline(always)]

@@ -2,12 +2,12 @@
 
 use super::select::Selected;
 use super::{POLICY_WORDS, Rule, Stage};
+use crate::TimeoutPolicy;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::call::finish::Ended;
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::{Advice, Platform, Reason};
 use crate::histogram::BINS;
-use crate::{Denied, TimeoutPolicy};
 
 const _: () = assert!(TimeoutPolicy::WORDS <= POLICY_WORDS);
 
@@ -39,13 +39,17 @@ impl Rule for Timeout {
         Ok(())
     }
 
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
         step: Step,
-    ) -> Option<Result<(), Denied>> {
-        taken.map_or(Ok(()), |taken| Self::take(arrival, taken, Selected::whole(step))).ok().map(Ok)
+    ) -> Option<Result<(), crate::Denied>> {
+        if let Some(taken) = taken {
+            Self::take(arrival, taken, Selected::whole(step)).ok()?;
+        }
+        Some(Ok(()))
     }
 
     fn observes(arena: Arena<'_>, step: Step) -> Option<bool> {

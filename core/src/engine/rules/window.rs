@@ -189,6 +189,7 @@ impl Rule for Window {
         Ok(())
     }
 
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,

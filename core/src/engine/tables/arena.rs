@@ -46,6 +46,8 @@ pub(crate) const SALT_AT: usize = 3;
 pub struct Step(pub(crate) u64);
 
 impl Step {
+    /// Fills a place that a usual plan leaves empty.
+    pub(crate) const NONE: Self = Self(0);
     /// It has a [`Selection`], which says which calls it applies to and how it divides them.
     pub(crate) const SELECTS: u64 = 1 << 52;
     pub(crate) const SHADOW: u64 = 1 << 53;
@@ -78,6 +80,11 @@ impl Step {
         Self(KIND.put(kind as u64) | flags)
     }
 
+    #[inline(always)]
+    pub(crate) fn of(word: &Word) -> Self {
+        Self(word.load(Relaxed))
+    }
+
     /// The same kind and flags, with settings and state at these places.
     pub(crate) const fn placed(self, settings_at: usize, state_at: usize) -> Self {
         Self(STATE.with(SETTINGS.with(self.0, settings_at as u64), state_at as u64))
@@ -107,10 +114,11 @@ impl Step {
         StepKind::from_number(KIND_AND_SPECIAL.get(self.0))
     }
 
-    /// Tells the compiler that a plain step's flags are clear, so that it leaves their code out.
+    /// Tells the compiler that its kind and flags are those of `model`, so that it leaves out the
+    /// code for others.
     #[inline(always)]
-    pub(crate) const fn as_plain(self) -> Self {
-        Self(self.0 & !Self::SPECIAL)
+    pub(crate) const fn known_as(self, model: Self) -> Self {
+        Self(KIND_AND_SPECIAL.with(self.0, KIND_AND_SPECIAL.get(model.0)))
     }
 
     #[inline(always)]

@@ -120,6 +120,12 @@ impl Extent<'_> {
         if HOSTED { self.0.load(Acquire).min(ceiling as u64) as usize } else { ceiling }
     }
 
+    /// Whether an item that the table has room for is within it. Acquire pairs with `raise`.
+    #[inline(always)]
+    pub(crate) fn covers(self, item: usize) -> bool {
+        (item as u64) < self.0.load(Acquire)
+    }
+
     pub(crate) fn raise(self, items: usize) {
         self.0.fetch_max(items as u64, AcqRel);
     }

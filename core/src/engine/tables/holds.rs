@@ -21,17 +21,19 @@ use crate::primitives::bulkhead::{returned, taken};
 
 /// A mark's parts. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
 const PHASE: Field = Field::new(0, 3);
-const MARK_SERIAL: Field = Field::new(3, 20);
-const TARGET: Field = Field::new(24, 29);
+const MARK_SERIAL: Field = Field::new(8, 20);
+const TARGET: Field = Field::new(35, 29);
 /// The target is an entry of the key table, not a place in the arena.
-const IS_KEYED: Field = Field::new(56, 1);
+const IS_KEYED: Field = Field::new(3, 1);
 /// Calls may wait for the seat.
-const HAS_QUEUE: Field = Field::new(57, 1);
+const HAS_QUEUE: Field = Field::new(4, 1);
 /// A controller sizes the seat's bulkhead, and the hold's second word is the place of its settings.
-const IS_MEASURED: Field = Field::new(58, 1);
+const IS_MEASURED: Field = Field::new(5, 1);
 /// The note's throttle knows that the call was not accepted.
 #[cfg(feature = "hosted")]
-const IS_REPORTED: Field = Field::new(59, 1);
+const IS_REPORTED: Field = Field::new(6, 1);
+/// The phase and those flags.
+const KIND: Field = Field::new(0, 8);
 
 const DONE: u64 = 0;
 const SEAT_WANTED: u64 = 1;
@@ -92,8 +94,7 @@ pub(crate) struct HeldTicket<'a> {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn hold(&self, position: usize) -> Option<Hold<'a>> {
-        let number = (position < self.holds as usize).then_some(self.first_hold + position)?;
-        let [mark, ticket] = self.pairs.get(number)?;
+        let ([mark, ticket], number) = (self.holds.get(position)?, self.first_hold + position);
         Some(Hold { mark, ticket, number: number as u64, serial: self.serial() })
     }
 
@@ -122,6 +123,23 @@ impl<'a> Hold<'a> {
             #[cfg(feature = "hosted")]
             NOTE_HELD => Held::Note(HeldNote { hold: self, mark, hash: self.ticket.load(Relaxed) }),
             _ => Held::Nothing,
+        }
+    }
+
+    /// Like [`held`](Self::held), or `None` if ending it takes more than one word's change.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn held_plainly(self) -> Option<Held<'a>> {
+        let mark = self.mark.load(Acquire);
+        match KIND.get(mark) {
+            SEAT_HELD => Some(Held::Seat(HeldSeat { hold: self, mark })),
+            TICKET_HELD => Some(Held::Ticket(HeldTicket {
+                hold: self,
+                mark,
+                ticket: self.ticket.load(Relaxed),
+            })),
+            DONE => Some(Held::Nothing),
+            _ => None,
         }
     }
 
@@ -233,14 +251,14 @@ impl<'a> SeatWord<'a> {
 }
 
 const fn line_of(mark: u64) -> LineId {
-    LineId(mark & (TARGET.put(u64::MAX) | IS_KEYED.put(1)))
+    LineId(TARGET.get(mark) << 24 | IS_KEYED.get(mark) << 56)
 }
 
 impl HeldSeat<'_> {
     /// Whether giving it back is all there is to do.
     #[inline(always)]
     pub(crate) const fn is_plain(self) -> bool {
-        self.mark < HAS_QUEUE.put(1)
+        self.mark & (HAS_QUEUE.put(1) | IS_MEASURED.put(1)) == 0
     }
 
     /// The place of its bulkhead's settings, if a controller sizes that.
@@ -295,10 +313,34 @@ impl<'a> Seats<'_, 'a> {
     /// One try at a seat. `None` if the bulkhead is full, and false if its word has changed.
     #[inline(always)]
     pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>, max: u64) -> Option<bool> {
+        self.try_take_if::<true>(hold, seats, max)
+    }
+
+    /// The same, and false too if the word's signer needs to be settled.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn take_routinely(
+        self,
+        hold: Hold<'a>,
+        seats: SeatWord<'a>,
+        max: u64,
+    ) -> Option<bool> {
+        self.try_take_if::<false>(hold, seats, max)
+    }
+
+    #[inline(always)]
+    fn try_take_if<const SETTLES: bool>(
+        self,
+        hold: Hold<'a>,
+        seats: SeatWord<'a>,
+        max: u64,
+    ) -> Option<bool> {
         let signature = hold.number | SIGNED_SERIAL.put(hold.serial);
         let next = taken(seats.seen, max, signature)?;
         let mark = MARK_SERIAL.put(hold.serial) | seats.target;
-        self.settle_others(seats.seen, hold);
+        if !self.may_replace::<SETTLES>(seats.seen, hold) {
+            return Some(false);
+        }
         hold.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
         let won = compete(seats.word, seats.seen, next);
         hold.mark.store(if won { mark | PHASE.put(SEAT_HELD) } else { DONE }, Release);
@@ -307,45 +349,60 @@ impl<'a> Seats<'_, 'a> {
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn give_back(self, seat: HeldSeat<'a>) {
-        while !self.try_give_back(seat) {}
+        while !self.try_give_back::<true>(seat) {}
+    }
+
+    /// One try, for a plain seat and a word that is settled. `None` if the seat is still held.
+    #[inline(always)]
+    pub(crate) fn give_back_routinely(self, seat: HeldSeat<'a>) -> Option<()> {
+        self.try_give_back::<false>(seat).then_some(())
     }
 
     /// False if the bulkhead's word changed meanwhile.
     #[inline(always)]
-    pub(crate) fn try_give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
+    fn try_give_back<const SETTLES: bool>(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
         // The mark's own serial, since recovery gives the record a new one.
         let signature = hold.number | SIGNED_SERIAL.put(MARK_SERIAL.get(mark)) | IS_RETURN.put(1);
         if let Some(word) = self.target_of(mark)
             && let seen = word.load(Acquire)
             && let Some(next) = returned(seen, signature)
+            && !(self.may_replace::<SETTLES>(seen, hold) && compete(word, seen, next))
         {
-            self.settle_others(seen, hold);
-            if !compete(word, seen, next) {
-                return false;
-            }
+            return false;
         }
         hold.mark.store(DONE, Release);
         true
     }
 
-    /// A record's last holder settled its own holds before it freed the record.
+    /// Whether the hold that signed `word` shows its change. If it `SETTLES`, it sees to that.
     #[inline(always)]
-    fn settle_others(self, word: u64, own: Hold<'a>) {
-        if HOLD_NUMBER.get(word) != own.number {
+    fn may_replace<const SETTLES: bool>(self, word: u64, own: Hold<'a>) -> bool {
+        // A record's last holder settled its own holds before it freed the record.
+        if HOLD_NUMBER.get(word) == own.number {
+            return true;
+        }
+        if SETTLES {
             self.settle(word);
         }
+        SETTLES || self.unsettled_signer(word).is_none()
     }
 
     /// Makes sure that the hold which signed `word` shows the change that it made.
     #[inline(always)]
     pub(crate) fn settle(self, word: u64) {
-        // Without other processes nobody dies in the middle of a call, and no hold is recovered.
-        let Some(mark) = HOSTED.then(|| self.0.permits.signer(word)).flatten() else { return };
-        let seen = mark.load(Acquire);
-        let unsettled = if IS_RETURN.get(word) == 0 { SEAT_WANTED } else { SEAT_HELD };
-        if PHASE.get(seen) == unsettled {
+        if let Some((mark, seen)) = self.unsettled_signer(word) {
             self.settle_mark(mark, seen, word);
         }
+    }
+
+    /// The mark of the hold that signed `word`, and its value, if that may not show the change.
+    #[inline(always)]
+    fn unsettled_signer(self, word: u64) -> Option<(&'a Word, u64)> {
+        // Without other processes nobody dies in the middle of a call, and no hold is recovered.
+        let mark = HOSTED.then(|| self.0.permits.signer(word))??;
+        let seen = mark.load(Acquire);
+        const { assert!(SEAT_HELD == SEAT_WANTED + 1) };
+        (PHASE.get(seen) == SEAT_WANTED + IS_RETURN.get(word)).then_some((mark, seen))
     }
 
     #[cold]

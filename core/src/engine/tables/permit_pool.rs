@@ -59,12 +59,13 @@ impl<'a> Permits<'a> {
         row: Row<'_, 'a>,
         resource: u32,
         claim: Claim,
+        holds: u32,
     ) -> Option<Record<'a>> {
         if !HOSTED {
             return None;
         }
         let index = NEXT.index(row.free_list().load(Relaxed)).checked_sub(1)?;
-        let record = self.record(index)?.claim(claim)?;
+        let record = self.record_with(index, holds)?.claim(claim)?;
         // Following another resource's list would get round the shares.
         let entry = record.free_list_entry().load(Relaxed);
         let is_own = RESOURCE.get(entry) == resource.into();

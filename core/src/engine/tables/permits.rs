@@ -6,7 +6,7 @@
 
 use super::arena::PLACE;
 use super::header::Header;
-use super::plan::{IS_WATCHED, OBSERVES, Plan, PlanView, RESOURCE};
+use super::plan::{HOLDS, IS_WATCHED, OBSERVES, Plan, RESOURCE};
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
 use crate::engine::ExitError;
@@ -31,7 +31,7 @@ const _: () = assert!(
 );
 
 /// A summary has its plan's resource and flags, and these.
-const HELD: Field = Field::new(20, 7);
+const HELD: Field = HOLDS;
 const IS_INBOUND: Field = Field::new(27, 1);
 /// The start of the work has been moved. See [`Record::move_start`].
 const IS_MOVED: Field = Field::new(31, 1);
@@ -83,15 +83,18 @@ impl PermitId {
 pub(crate) struct Summary(u64);
 
 impl Summary {
+    /// That of a call under the plan with this first word.
     #[inline(always)]
-    pub(crate) fn new(plan: PlanView<'_>, held: usize, is_inbound: bool, row_at: usize) -> Self {
-        let of_plan = RESOURCE.put(u64::MAX) | OBSERVES.put(1) | IS_WATCHED.put(1);
-        Self(
-            plan.head & of_plan
-                | HELD.put(held as u64)
-                | IS_INBOUND.put(is_inbound.into())
-                | ROW.put(row_at as u64),
-        )
+    pub(crate) fn new(plan_head: u64, is_inbound: bool, row_at: usize) -> Self {
+        let of_plan =
+            RESOURCE.put(u64::MAX) | HELD.put(u64::MAX) | OBSERVES.put(1) | IS_WATCHED.put(1);
+        Self(plan_head & of_plan | IS_INBOUND.put(is_inbound.into()) | ROW.put(row_at as u64))
+    }
+
+    /// The same, for a call that uses at least so many holds.
+    #[inline(always)]
+    pub(crate) fn holding(self, held: usize) -> Self {
+        Self(HELD.with(self.0, held.max(self.held()) as u64))
     }
 
     #[inline(always)]
@@ -139,9 +142,7 @@ pub(crate) struct Record<'a> {
     pub(crate) index: usize,
     seen: u64,
     fixed: &'a [Word; FIXED_WORDS],
-    /// The whole table.
-    pub(super) pairs: &'a [Pair],
-    pub(super) holds: u32,
+    pub(super) holds: &'a [Pair],
     /// The number of its first hold.
     pub(super) first_hold: usize,
 }
@@ -225,13 +226,24 @@ impl<'a> Record<'a> {
         self.timeout_ns().wrapping_sub(1) < elapsed_ns.saturating_sub(1)
     }
 
-    /// Turns a claimed record into that of an admitted call.
+    /// The same record, which is the caller's. Loading its head again is cheaper than keeping it,
+    /// and Relaxed, since nobody else writes it.
     #[inline(always)]
-    pub(crate) fn admit(&self, summary: Summary, start_ns: u64, timeout_ns: u64) {
-        let [_, start, stored_summary, timeout] = self.fixed;
-        start.store(start_ns, Relaxed);
-        stored_summary.store(summary.0, Relaxed);
-        timeout.store(timeout_ns, Relaxed);
+    pub(crate) fn reread(self) -> Self {
+        Self { seen: self.fixed[0].load(Relaxed), ..self }
+    }
+
+    /// Notes in a claimed record what its call will be.
+    #[inline(always)]
+    pub(crate) fn describe(&self, summary: Summary, start_ns: u64) {
+        self.start_ns().store(start_ns, Relaxed);
+        self.fixed[2].store(summary.0, Relaxed);
+    }
+
+    /// Turns a record that is described into that of an admitted call.
+    #[inline(always)]
+    pub(crate) fn admit(&self, timeout_ns: u64) {
+        self.fixed[3].store(timeout_ns, Relaxed);
         self.set_status(Status::IN_FLIGHT);
     }
 
@@ -270,7 +282,7 @@ pub(crate) struct Permits<'a> {
     pub(super) header: Header<'a>,
     pub(super) words: &'a [Word],
     pub(super) ceiling: u32,
-    pub(super) holds: u32,
+    pub(crate) holds: u32,
     pub(super) record_words: u32,
     /// The records that are added at a time. Zero in a fixed engine.
     pub(super) step: u32,
@@ -287,17 +299,17 @@ impl<'a> Permits<'a> {
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn record(&self, index: usize) -> Option<Record<'a>> {
+        self.record_with(index, self.holds)
+    }
+
+    /// A record with only its first `holds`. If that is a constant, using them takes no checks.
+    #[inline(always)]
+    pub(crate) fn record_with(&self, index: usize, holds: u32) -> Option<Record<'a>> {
         let at = index as u32 as usize * self.record_words as usize;
-        let fixed: &[Word; FIXED_WORDS] = self.words.get(at..at + FIXED_WORDS)?.first_chunk()?;
-        let (pairs, first_hold) = (self.words.as_chunks().0, (at + FIXED_WORDS) / 2);
-        Some(Record {
-            index,
-            seen: fixed[0].load(Acquire),
-            fixed,
-            pairs,
-            holds: self.holds,
-            first_hold,
-        })
+        let words = self.words.get(at..at + FIXED_WORDS + 2 * holds as usize)?;
+        let (fixed, holds) = words.split_first_chunk::<FIXED_WORDS>()?;
+        let (holds, first_hold) = (holds.as_chunks().0, (at + FIXED_WORDS) / 2);
+        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, first_hold })
     }
 
     /// Every record that is in use.
@@ -324,6 +336,20 @@ impl<'a> Permits<'a> {
     pub(crate) fn lengthen(&self, short: u32) -> PermitId {
         let current = self.named_by(short.into()).map_or(0, |record| self.id_of(&record).0);
         PermitId(u64::from(short) | ID_SERIAL.put(ID_SERIAL.get(current)))
+    }
+
+    /// Like [`redeem`](Self::redeem), for a call that is simply in flight.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn in_flight(&self, permit: PermitId, owner: u16, holds: u32) -> Option<Record<'a>> {
+        let index =
+            Some(INDEX.index(permit.0)).filter(|index| self.header.permits().covers(*index))?;
+        let record = self.record_with(index, holds)?;
+        let head = (permit.0 ^ self.serial_mask) & !INDEX.max
+            | STATUS.put(Status::IN_FLIGHT.0) >> HEAD_TO_ID;
+        (record.seen >> HEAD_TO_ID & !(PLAN.max >> HEAD_TO_ID) == head
+            && ID_OWNER.get(permit.0) == owner.into())
+        .then_some(record)
     }
 
     /// The record of a call of `owner`'s that has been admitted and has not ended.

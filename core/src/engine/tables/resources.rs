@@ -12,6 +12,8 @@ pub(crate) const RESOURCE_WORDS: usize = 16;
 
 /// A plan word holds the plan's place and the generation of the resource that it is for.
 const GENERATION: Field = Field::new(32, 32);
+/// It comes right above the place.
+const IS_BARE: Field = Field::new(24, 1);
 
 /// A resource's place in the table, and which of that place's occupants it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +47,11 @@ impl<'a> Resource<'a> {
         Force::from_bits(self.0[2].load(Relaxed))
     }
 
+    #[inline(always)]
+    pub(crate) fn is_forced(self) -> bool {
+        self.0[2].load(Relaxed) != 0
+    }
+
     pub(crate) fn set_force(self, force: Force) {
         self.0[2].store(force as u64, Relaxed);
     }
@@ -53,6 +60,12 @@ impl<'a> Resource<'a> {
     #[inline(always)]
     pub(crate) fn is_refusing(self) -> bool {
         self.0[3].load(Relaxed) != 0
+    }
+
+    /// Whether it is refusing or forced, so that a call must be checked before it takes.
+    #[inline(always)]
+    pub(crate) fn is_wary(self) -> bool {
+        self.0[2].load(Relaxed) | self.0[3].load(Relaxed) != 0
     }
 
     #[inline(always)]
@@ -130,6 +143,12 @@ impl Snapshot<'_> {
         self.plan().0 != 0 && self.generation() == id.generation
     }
 
+    /// The same, if the plan was set as a bare one.
+    #[inline(always)]
+    pub(crate) const fn is_bare_plan_of(&self, id: ResourceId) -> bool {
+        (self.seen ^ GENERATION.put(id.generation as u64)) >> PLACE.max.count_ones() == 1
+    }
+
     /// Whether the plan is still the resource's. SeqCst pairs with the fence in `pinned_plans`:
     /// after claiming a permit, either a caller sees the plan replaced or the writer sees the pin.
     #[inline(always)]
@@ -186,9 +205,10 @@ impl<'a> Resources<'a> {
             .find(|snapshot| snapshot.still_holds(self.header))
     }
 
-    pub(crate) fn set_plan(&self, id: ResourceId, plan: Option<Plan>, version: u64) {
+    pub(crate) fn set_plan(&self, id: ResourceId, plan: Option<Plan>, is_bare: bool, version: u64) {
         if let Some(resource) = self.get(id.index) {
             let word = GENERATION.put(id.generation.into())
+                | IS_BARE.put(is_bare.into())
                 | PLACE.put(plan.map_or(0, |plan| plan.0 as u64));
             // SeqCst pairs with the loads in `snapshot` and `still_holds`.
             resource.plan_word(version).store(word, SeqCst);

@@ -99,11 +99,17 @@ impl<'a> Row<'_, 'a> {
     }
 
     #[inline(always)]
-    fn bin(self, bin: usize) -> Option<&'a Word> {
+    pub(crate) fn bin(self, bin: usize) -> Option<&'a Word> {
         let position = COUNTER_WORDS + bin;
         let at =
             self.at + position / SLICE_WORDS * BLOCK_ROWS * SLICE_WORDS + position % SLICE_WORDS;
         if self.rows.shape.is_sliced() { self.rows.words.get(at) } else { None }
+    }
+
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn counter(self, counter: Counter) -> Option<&'a Word> {
+        self.word(counter as usize)
     }
 
     pub(crate) fn counters(self) -> impl Iterator<Item = &'a Word> {

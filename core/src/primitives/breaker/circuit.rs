@@ -98,6 +98,16 @@ enum Effect {
     },
 }
 
+impl BreakerPolicy {
+    /// Refuses a call until a breaker with this word has been open for long enough.
+    #[inline(always)]
+    pub(crate) fn wait_out(&self, open: u64, now_ns: u64) -> Result<(), Denied> {
+        let (ready_ns, now_ns) =
+            (plus(SINCE_NS.get(open), self.open_for_ns), now_ns.min(MAX_TIME_NS));
+        if now_ns < ready_ns { Err(Denied::until(ready_ns, now_ns)) } else { Ok(()) }
+    }
+}
+
 /// A breaker over borrowed words.
 #[derive(Clone, Copy)]
 pub(crate) struct Circuit<'a> {
@@ -128,12 +138,7 @@ impl<'a> Circuit<'a> {
         let now_us = divide_up(now_ns, 1000);
         let new_round = |round_us| TAG.put(HALF_OPEN) | ROUND_US.put(round_us) | IN_FLIGHT.put(1);
         if TAG.get(word) != HALF_OPEN {
-            let ready_ns = plus(SINCE_NS.get(word), self.policy.open_for_ns);
-            return if now_ns < ready_ns {
-                Err(Denied::until(ready_ns, now_ns))
-            } else {
-                Ok(new_round(now_us))
-            };
+            return self.policy.wait_out(word, now_ns).map(|()| new_round(now_us));
         }
         let (in_flight, succeeded) = (IN_FLIGHT.get(word), SUCCEEDED.get(word));
         let expiry_ns = plus(round_began_ns(word), self.policy.probe_timeout_ns);
@@ -209,11 +214,37 @@ impl<'a> Circuit<'a> {
             return false;
         }
         let Some(is_bad) = self.policy.is_bad(outcome, elapsed_ns) else { return true };
-        match self.weigh(ticket, is_bad) {
+        if !is_bad {
+            return self.try_count_good(ticket);
+        }
+        match self.weigh(ticket, true) {
             Effect::None => true,
-            _ if is_bad && self.policy.counts_runs() => false,
-            Effect::Add { total, next, trips: false } => compete(self.samples.total, total, next),
-            _ => false,
+            Effect::Add { total, next, trips: false } => {
+                self.run_start.is_some() == self.policy.counts_runs()
+                    && !self.policy.trips(self.run_at(total, next))
+                    && compete(self.samples.total, total, next)
+            }
+            Effect::Add { .. } | Effect::EndRun { .. } => false,
+        }
+    }
+
+    /// A good call lowers the share of bad ones, so it can trip only as one of the first `min_calls`.
+    #[inline(always)]
+    fn try_count_good(&self, ticket: u64) -> bool {
+        // The total is read before the state: see `weigh`.
+        let reading = self.samples.read();
+        let is_clean = !BreakerPolicy::has_bad(reading.count());
+        match self.state.load(Acquire) == ticket {
+            false => true,
+            true if self.policy.buckets() == 0 => is_clean,
+            true => {
+                (self.policy.has_min_calls(reading.count()) || is_clean)
+                    && compete(
+                        self.samples.total,
+                        reading.total,
+                        reading.total.wrapping_add(GOOD_SAMPLE),
+                    )
+            }
         }
     }
 

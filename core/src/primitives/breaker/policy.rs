@@ -189,6 +189,11 @@ impl BreakerPolicy {
         }
     }
 
+    #[inline(always)]
+    pub(super) const fn has_min_calls(&self, samples: u64) -> bool {
+        CALLS.get(samples) >= MIN_CALLS.get(self.thresholds)
+    }
+
     pub(super) const fn has_bad(samples: u64) -> bool {
         BAD.get(samples) != 0
     }

@@ -43,21 +43,12 @@ impl Guard {
     #[inline(always)]
     pub(super) fn try_turn(&self, call: &Call<'_>, stance: Stance) -> Tried {
         let turn = Turn { stance, line: Cell::new(None) };
-        let answer = self.decide(
-            #[inline(always)]
-            |core, id, now_ns, process| core.enter(id, call, now_ns, &process.in_turn(&turn)),
-        );
+        let answer = self.decide(call, Some(&turn));
         turn.line.get().map_or(Tried::Answered(answer), Tried::MustWait)
     }
 }
 
-impl<'a> Process<'a> {
-    #[inline(always)]
-    fn in_turn(mut self, turn: &'a Turn) -> Self {
-        self.turn = Some(turn);
-        self
-    }
-
+impl Process<'_> {
     pub(super) fn waiters(&self) -> Waiters<'_> {
         self.instance.tables().waiters
     }

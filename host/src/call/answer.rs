@@ -1,0 +1,140 @@
+//! Asking the core, and its answer in two registers. One that came back through memory would stall
+//! the processor when it is copied, for a tenth of a call's time.
+
+use std::time::Duration;
+
+use resilience_core::engine::EnterError;
+
+use super::queue::Turn;
+use crate::{Admission, Call, Declined, Error, Fault, Guard, Outcome, PermitId, Refusal};
+
+/// How long a call waits for another writer when its idle resource was reclaimed and must be
+/// added again. Past that it is refused for capacity.
+const REVIVAL_LOCK_TIMEOUT: Duration = Duration::from_millis(20);
+
+/// The first word's top byte says what an answer is. No permit reaches that far.
+const KIND_SHIFT: u32 = 56;
+/// A permit, and its timeout.
+const ADMITTED: u64 = 0;
+/// A permit, and its wait.
+const WAITS: u64 = 1;
+const REFUSED: u64 = 2;
+const FAULT: u64 = 3;
+/// These two are the core's, and are dealt with here.
+const GONE: u64 = 4;
+const DAMAGED: u64 = 5;
+
+#[derive(Clone, Copy)]
+struct Answer(u64, u64);
+
+impl Answer {
+    #[inline(always)]
+    const fn new(kind: u64, (first, second): (u64, u64)) -> Self {
+        Self(kind << KIND_SHIFT | first, second)
+    }
+
+    #[inline(always)]
+    const fn of(verdict: Result<Admission, EnterError>) -> Self {
+        match verdict {
+            Ok(Admission { permit, wait_ns: 0, timeout_ns }) => {
+                Self::new(ADMITTED, (permit.0, timeout_ns))
+            }
+            Ok(Admission { permit, wait_ns, .. }) => Self::new(WAITS, (permit.0, wait_ns)),
+            Err(EnterError::Refused(refusal)) => Self::new(REFUSED, refusal.to_words()),
+            Err(EnterError::Gone) => Self::new(GONE, (0, 0)),
+            Err(EnterError::Damaged) => Self::new(DAMAGED, (0, 0)),
+        }
+    }
+
+    const fn of_fault(fault: Fault) -> Self {
+        Self::new(FAULT, (0, fault as u64))
+    }
+
+    #[inline(always)]
+    const fn kind(self) -> u64 {
+        self.0 >> KIND_SHIFT
+    }
+
+    #[inline(always)]
+    fn declined(self) -> Declined {
+        match self.kind() {
+            REFUSED => Declined::Refused(Refusal::from_words((self.0, self.1))),
+            _ => {
+                Declined::Fault(Fault::ALL.get(self.1 as usize).copied().unwrap_or(Fault::Damaged))
+            }
+        }
+    }
+}
+
+impl Guard {
+    /// Decides a call, which has a `turn` if it is willing to wait for a seat.
+    #[inline(always)]
+    pub(super) fn decide(
+        &self,
+        call: &Call<'_>,
+        turn: Option<&Turn>,
+    ) -> Result<Admission, Declined> {
+        let answer @ Answer(first, second) = self.ask::<false>(call, turn);
+        match answer.kind() {
+            ADMITTED => Ok(Admission { permit: PermitId(first), wait_ns: 0, timeout_ns: second }),
+            WAITS => {
+                let permit = PermitId(first ^ WAITS << KIND_SHIFT);
+                Ok(Admission { permit, wait_ns: second, timeout_ns: self.timeout_ns(permit) })
+            }
+            _ => Err(answer.declined()),
+        }
+    }
+
+    /// Decides a call that may not wait, and ends it at once.
+    #[inline(always)]
+    pub(super) fn decide_and_succeed(&self, call: &Call<'_>) -> Result<(), Declined> {
+        let answer = self.ask::<true>(&Call { max_wait_ns: 0, ..*call }, None);
+        if answer.kind() == ADMITTED { Ok(()) } else { Err(answer.declined()) }
+    }
+
+    /// Zero if the engine has been closed meanwhile.
+    #[cold]
+    fn timeout_ns(&self, permit: PermitId) -> u64 {
+        self.schedule_of(permit).ok().and_then(Result::ok).map_or(0, |(_, timeout_ns)| timeout_ns)
+    }
+
+    #[inline(never)]
+    fn ask<const SUCCEEDS: bool>(&self, call: &Call<'_>, turn: Option<&Turn>) -> Answer {
+        let instance = self.instance();
+        let mut process = match instance.process() {
+            Ok(process) => process,
+            Err(fault) => return Answer::of_fault(fault),
+        };
+        process.turn = turn;
+        let (core, now_ns) = (instance.core(), self.call_time_ns());
+        let answer = core.enter_as(self.id(), call, now_ns, &process, Answer::of);
+        if answer.kind() > FAULT {
+            return self.ask_again::<SUCCEEDS>(answer, call, turn);
+        }
+        if SUCCEEDS
+            && answer.kind() == ADMITTED
+            && core.exit_owned(PermitId(answer.0), Outcome::Success, now_ns, &process).is_err()
+        {
+            return Answer::of_fault(instance.unreadable());
+        }
+        answer
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ask_again<const SUCCEEDS: bool>(
+        &self,
+        answer: Answer,
+        call: &Call<'_>,
+        turn: Option<&Turn>,
+    ) -> Answer {
+        match answer.kind() {
+            GONE => match self.revive(REVIVAL_LOCK_TIMEOUT) {
+                Ok(()) => self.ask::<SUCCEEDS>(call, turn),
+                Err(Error::Fault(fault)) => Answer::of_fault(fault),
+                Err(_) => Answer::of(Err(EnterError::Refused(Refusal::capacity()))),
+            },
+            _ => Answer::of_fault(self.instance().unreadable()),
+        }
+    }
+}
