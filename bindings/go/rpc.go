@@ -36,6 +36,7 @@ func RPCCode(err error) uint32 {
 // An RPC is one admitted remote call, of a server or of a client.
 type RPC struct {
 	attempt   attempt
+	watch     stopwatch
 	isInbound bool
 }
 
@@ -51,6 +52,8 @@ func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 	if err := g.begin(ctx, &call, &rpc.attempt); err != nil {
 		return nil, err
 	}
+	rpc.watch.add(rpc.attempt.heldPermit)
+	rpc.watch.start(&rpc.attempt)
 	return rpc, nil
 }
 
@@ -58,7 +61,21 @@ func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 func (r *RPC) Context() context.Context { return r.attempt.ctx }
 
 // End counts the call. It must be called exactly once.
-func (r *RPC) End(result RPCResult) { r.attempt.end(r.describe(result)) }
+func (r *RPC) End(result RPCResult) {
+	told := r.describe(result)
+	// A DEADLINE_EXCEEDED that comes before the deadline is the server's own, whatever was excused.
+	ctx := r.attempt.ctx
+	if excused := r.watch.stop(told.facts); ctx.Err() != nil || remaining(ctx) < deadlineSlack {
+		told.facts = excused
+	}
+	r.attempt.end(told)
+}
+
+// Pause stops the call's time until Resume, while a stream waits for its client and not for its server.
+func (r *RPC) Pause() { r.watch.pause() }
+
+// Resume undoes Pause.
+func (r *RPC) Resume() { r.watch.resume() }
 
 func (r *RPC) describe(result RPCResult) report {
 	a, code := &r.attempt, C.int32_t(result.Code)

@@ -86,9 +86,33 @@ func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) 
 				end(cmp.Or(err, errPanicked))
 			}
 		}()
-		return open(rpc.Context(), description, connection, method,
+		stream, err = open(rpc.Context(), description, connection, method,
 			append(slices.Clip(callOptions), grpc.OnFinish(end))...)
+		if err != nil {
+			return nil, err
+		}
+		rpc.Pause()
+		return &clientStream{stream, activity{onBusy: rpc.Resume, onIdle: rpc.Pause}}, nil
 	}
+}
+
+// A clientStream counts only the time that it waits for its server.
+type clientStream struct {
+	grpc.ClientStream
+	waits activity
+}
+
+func (s *clientStream) SendMsg(message any) error {
+	return s.waits.run(s.ClientStream.SendMsg, message)
+}
+func (s *clientStream) RecvMsg(message any) error {
+	return s.waits.run(s.ClientStream.RecvMsg, message)
+}
+
+func (s *clientStream) Header() (metadata.MD, error) {
+	s.waits.add(1)
+	defer s.waits.add(-1)
+	return s.ClientStream.Header()
 }
 
 // resultOfSending takes a message that gRPC could not encode for a call that its caller gave up. gRPC

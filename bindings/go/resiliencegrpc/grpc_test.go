@@ -293,3 +293,41 @@ func TestAMessageThatCannotBeDecodedIsNoFailureOfTheHandler(t *testing.T) {
 	equal(t, status.Code(err), codes.Internal)
 	equal(t, settled(t, r.server, watch), counts{cancelled: 1})
 }
+
+const slowCalls = `breaker = [{pattern = ".*", slow_after = "1min", slow_ratio = 0.5, min_calls = 1}]`
+
+func TestOurOwnSlowReadingOfAStreamOpensNoBreaker(t *testing.T) {
+	r := newRig(t, slowCalls, "[]", succeed)
+	stream := must(health.NewHealthClient(r.connection).Watch(background, &health.HealthCheckRequest{}))
+	must(stream.Recv())
+	r.clientClock.Advance(time.Hour)
+	_, err := stream.Recv()
+	equal(t, err, io.EOF)
+	equal(t, settled(t, r.client, watch), counts{succeeded: 1})
+	equal(t, r.call(background, watch), nil)
+}
+
+// A slowClient takes an hour over each message.
+type slowClient struct {
+	grpc.ServerStream
+	clock *resilience.ManualClock
+}
+
+func (s slowClient) Context() context.Context { return background }
+func (s slowClient) RecvMsg(any) error        { s.clock.Advance(time.Hour); return nil }
+func (s slowClient) SendMsg(any) error        { s.clock.Advance(time.Hour); return nil }
+
+func TestOnlyAStreamsOwnTimeOpensItsServersBreaker(t *testing.T) {
+	clock := &resilience.ManualClock{}
+	engine := must(resilience.Open(resilience.Text(slowCalls), &resilience.Options{Clock: clock}))
+	defer engine.Close()
+	intercept := resiliencegrpc.StreamServerInterceptor(engine, nil)
+	serve := func(ownTime time.Duration) codes.Code {
+		return status.Code(intercept(t, slowClient{clock: clock}, &grpc.StreamServerInfo{FullMethod: watch},
+			func(_ any, stream grpc.ServerStream) error {
+				clock.Advance(ownTime)
+				return errors.Join(stream.RecvMsg(nil), stream.SendMsg(nil))
+			}))
+	}
+	equal(t, [...]codes.Code{serve(0), serve(0), serve(time.Hour), serve(0)}, [...]codes.Code{3: codes.Unavailable})
+}

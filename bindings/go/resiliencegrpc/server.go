@@ -6,8 +6,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -38,8 +40,9 @@ type ServerOptions struct {
 
 type server struct {
 	ServerOptions
-	engine  *resilience.Engine
-	proxies *resilience.Proxies
+	engine   *resilience.Engine
+	proxies  *resilience.Proxies
+	warnOnce sync.Once
 }
 
 func newServer(engine *resilience.Engine, options *ServerOptions) *server {
@@ -62,7 +65,7 @@ func UnaryServerInterceptor(engine *resilience.Engine, options *ServerOptions) g
 	return func(
 		ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
 	) (response any, err error) {
-		err = s.serve(ctx, info.FullMethod, info.FullMethod, func(ctx context.Context) (err error) {
+		err = s.serve(ctx, info.FullMethod, info.FullMethod, func(ctx context.Context, _ *resilience.RPC) (err error) {
 			response, err = handler(ctx, request)
 			return err
 		})
@@ -79,23 +82,48 @@ func StreamServerInterceptor(engine *resilience.Engine, options *ServerOptions) 
 		// An UnknownServiceHandler has no service, and streams both ways.
 		if service == nil && info.IsClientStream && info.IsServerStream {
 			resource = "grpc"
+			s.warnOfUnknownService(info.FullMethod)
 		}
-		return s.serve(stream.Context(), info.FullMethod, resource, func(ctx context.Context) error {
-			return handler(service, &serverStream{stream, ctx})
+		return s.serve(stream.Context(), info.FullMethod, resource, func(ctx context.Context, rpc *resilience.RPC) error {
+			if rpc == nil {
+				return handler(service, stream)
+			}
+			return handler(service, &serverStream{stream, ctx, activity{onBusy: rpc.Pause, onIdle: rpc.Resume}})
 		})
 	}
 }
 
+func (s *server) warnOfUnknownService(method string) {
+	if s.Resource == nil {
+		s.warnOnce.Do(func() {
+			slog.Warn(`resilience: the calls of an UnknownServiceHandler are calls to "grpc", so no rule `+
+				"for one method applies to them; set ServerOptions.Resource", "method", method)
+		})
+	}
+}
+
+// A serverStream does not count the time that it waits for its client.
 type serverStream struct {
 	grpc.ServerStream
-	ctx context.Context
+	ctx   context.Context
+	waits activity
+}
+
+func (s *serverStream) SendMsg(message any) error {
+	return s.waits.run(s.ServerStream.SendMsg, message)
+}
+func (s *serverStream) RecvMsg(message any) error {
+	return s.waits.run(s.ServerStream.RecvMsg, message)
 }
 
 func (s *serverStream) Context() context.Context { return s.ctx }
 
-func (s *server) serve(ctx context.Context, method, resource string, handle func(context.Context) error) error {
+// serve gives handle no RPC for an exempt method.
+func (s *server) serve(
+	ctx context.Context, method, resource string, handle func(context.Context, *resilience.RPC) error,
+) error {
 	if slices.Contains(s.Exempt, method) {
-		return handle(ctx)
+		return handle(ctx, nil)
 	}
 	if s.Resource != nil {
 		resource = cmp.Or(s.Resource(ctx, method), resource)
@@ -110,7 +138,7 @@ func (s *server) serve(ctx context.Context, method, resource string, handle func
 	}
 	result := resultOf(errPanicked)
 	defer func() { rpc.End(result) }()
-	err = handle(rpc.Context())
+	err = handle(rpc.Context(), rpc)
 	if result = resultOf(err); errors.Is(err, resilience.ErrRejected) {
 		return refuse(ctx, err)
 	}
