@@ -79,6 +79,16 @@ func (e *Engine) Close() error {
 	return errorOf(code)
 }
 
+// unlessClosed gives ErrClosed in place of a context's error, so that no fallback follows.
+func (e *Engine) unlessClosed(err error) error {
+	select {
+	case <-e.closed:
+		return ErrClosed
+	default:
+		return err
+	}
+}
+
 // Load replaces the rules of one source, and keeps the state of each rule that stays. After an
 // error nothing has changed.
 func (e *Engine) Load(rules Rules) error {

@@ -109,11 +109,11 @@ func (g *Guard) AcquireWith(ctx context.Context, call Call) (Permit, error) {
 // default one.
 func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) error {
 	if err := ctx.Err(); err != nil {
-		return err
+		return g.engine.unlessClosed(err)
 	}
 	inherited, left := chainOf(ctx), remaining(ctx)
 	if left <= 0 {
-		return context.DeadlineExceeded
+		return g.engine.unlessClosed(context.DeadlineExceeded)
 	}
 	if inherited != &noChain || left != Forever {
 		var whole Call

@@ -80,7 +80,7 @@ func outcomeOfStatus(code int) outcome {
 // reportOf is what a response tells of its server.
 func reportOf(response *http.Response) report {
 	code := C.int32_t(response.StatusCode)
-	told := report{facts: endingOf[C.rsl_http_outcome(code)]}
+	told := report{facts: endingOf[outcomeOfStatus(response.StatusCode)]}
 	if told.facts == returned || C.rsl_http_is_retryable(code) == 0 {
 		return told
 	}

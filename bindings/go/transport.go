@@ -119,7 +119,6 @@ func (t *Transport) send(
 			next = a.end(told)
 		}
 	}()
-	mayRepeat := t.mayRepeat(request)
 	response, err = base.RoundTrip(sent)
 	if upload != nil {
 		upload.isOver.Store(true)
@@ -129,7 +128,7 @@ func (t *Transport) send(
 		if told.facts == raised && (upload != nil && upload.hasFailed.Load() || isMalformed(err)) {
 			told.facts = ignored
 		} else {
-			told.facts |= flag(mayRepeat, safeToRetry)
+			told.facts |= flag(t.mayRepeat(request), safeToRetry)
 		}
 		return nil, next, err
 	}
@@ -148,7 +147,7 @@ func (t *Transport) send(
 		// Other calls are held back from now, and not from when this body has been read.
 		_ = Permit{guard: a.guard, id: a.permit}.PushBack(told.retryAfter)
 	}
-	if mayRepeat && told.facts&safeToRetry != 0 {
+	if told.facts&safeToRetry != 0 && t.mayRepeat(request) {
 		told.attempts = a.number
 		next = a.guard.decide(0, told, remaining(a.caller))
 	}
