@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/failsafe-go/failsafe-go/adaptivethrottler"
 	"github.com/failsafe-go/failsafe-go/bulkhead"
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/failsafe-go/failsafe-go/fallback"
@@ -76,8 +79,7 @@ func breakers(t *table) {
 		contest
 		work job
 	}{
-		{contest{name: "breaker", threads: allThreads, crossings: 2, hasTail: true}, succeeds},
-		{contest{name: "breaker, 10% fail", threads: fewThreads, crossings: 2}, failsOneInTen},
+		{contest{name: "breaker", threads: fewThreads, crossings: 2}, succeeds},
 		{contest{name: "breaker, open", threads: fewThreads, crossings: 1, isRefused: true}, fails},
 	} {
 		peer := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{
@@ -98,21 +100,17 @@ func guardedCalls(t *table) {
 	run := func(c contest, perSecond int, options *resilience.Options, work job) {
 		engine := must(resilience.Open(resilience.Text(threeRules(0, perSecond)), options))
 		defer engine.Close()
-		c.ours, c.goal = throughGuard(must(engine.Guard("0")), work), 2
+		c.ours, c.goal = throughGuard(must(engine.Guard("0")), work), 5
 		c.peers = throughFailsafe(failsafe.With(threePolicies(uint(perSecond))...), work)
 		t.run(c)
 	}
-	run(contest{name: "guarded call", threads: allThreads, crossings: 2, hasTail: true},
-		huge, nil, succeeds)
-	run(contest{name: "guarded call, 10% fail", threads: fewThreads, crossings: 2},
+	run(contest{name: "guarded call, 10% fail", threads: allThreads, crossings: 2, hasTail: true},
 		huge, nil, failsOneInTen)
-	run(contest{
-		name: "guarded call, 1,000/s, nearly all refused", threads: allThreads, crossings: 1,
-		isRefused: true,
-	}, everyday, nil, succeeds)
+	run(contest{name: "guarded call, 1,000/s, nearly all refused", threads: oneThread, crossings: 1, isRefused: true},
+		everyday, nil, succeeds)
 
 	shared := resilience.Options{Shared: fmt.Sprint("bench-go-", os.Getpid())}
-	run(contest{name: "guarded call, shared", threads: fewThreads, crossings: 2},
+	run(contest{name: "guarded call, shared", threads: oneThread, crossings: 2},
 		huge, &shared, succeeds)
 	check(resilience.RemoveSegment(shared))
 }
@@ -131,18 +129,33 @@ func wholeCalls(t *table) {
 	peerWork := func() (int, error) { return 1, nil }
 
 	t.run(contest{
-		name: "guarded call with timeout, retry and fallback", threads: fewThreads, goal: 2,
+		name: "guarded call with timeout, retry and fallback", threads: oneThread, goal: 2,
 		crossings: 2,
 		ours:      func(int) bool { return must(resilience.DoWith(background, guard, policy, work)) == 1 },
 		peers:     map[string]call{"failsafe-go": func(int) bool { return must(executor.Get(peerWork)) == 1 }},
 	})
 	t.run(contest{
-		name: "isolated call with timeout, retry and fallback", threads: fewThreads, goal: 2,
+		name: "isolated call with timeout, retry and fallback", threads: oneThread, goal: 2,
 		ours: func(int) bool { return must(resilience.DoIsolated(background, guard, policy, work)) == 1 },
 		peers: map[string]call{
 			"failsafe-go": func(int) bool { return must(executor.GetAsync(peerWork).Get()) == 1 },
 		},
 	})
+}
+
+func overload(t *table) {
+	run := func(name string, threads []int, rule string, policy failsafe.Policy[int], work job) {
+		t.run(contest{
+			name: name, threads: threads, crossings: 2, goal: 2,
+			ours: throughGuard(guardOf(rule, nil), work), peers: throughFailsafe(failsafe.With(policy), work),
+		})
+	}
+	run("bulkhead of automatic size", oneThread, `bulkhead = [{resource = "0", max = "auto"}]`,
+		adaptivelimiter.NewWithDefaults[int](), succeeds)
+	run("throttle", oneThread, `throttle = [{resource = "0"}]`, adaptivethrottler.NewWithDefaults[int](), succeeds)
+	yields := func(number int) (int, error) { runtime.Gosched(); return number, nil }
+	run("bulkhead of 4 seats, with a queue", []int{16}, `bulkhead = [{resource = "0", max = 4, max_wait = "1min"}]`,
+		bulkhead.NewBuilder[int](4).WithMaxWaitTime(time.Minute).Build(), yields)
 }
 
 func many(t *table) {
@@ -165,7 +178,7 @@ func many(t *table) {
 		return func(number int) bool { return calls[scatter(number, count)](number) }
 	}
 	t.run(contest{
-		name: name, threads: fewThreads, crossings: 2, goal: 2,
+		name: name, threads: oneThread, crossings: 2, goal: 2,
 		ours: anyOf(ours), peers: map[string]call{"failsafe-go": anyOf(peers)},
 	})
 }

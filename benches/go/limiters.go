@@ -21,22 +21,41 @@ func limiters(t *table) {
 		ours := guardOf(limitRule(0, perSecond, ""), nil)
 		peer := rate.NewLimiter(rate.Limit(perSecond), perSecond)
 		c := contest{
-			name: "limiter", threads: allThreads, crossings: 1, goal: 1.5, hasTail: true,
+			name: "limiter", threads: fewThreads, crossings: 1, goal: 1.5,
 			ours:  func(int) bool { return ours.Allow() },
 			peers: map[string]call{"x/time/rate": func(int) bool { return peer.Allow() }},
 		}
 		if perSecond == everyday {
-			c.name, c.isRefused, c.hasTail = "limiter, 1,000/s, nearly all refused", true, false
+			c.name, c.isRefused, c.threads = "limiter, 1,000/s, nearly all refused", true, oneThread
 		}
 		t.run(c)
 	}
+}
 
-	ours, peer := guardOf(limitRule(0, huge, "max_wait = '1s'"), nil), rate.NewLimiter(huge, huge)
+func quotas(t *table) {
+	ours := guardOf(`limit = [{resource = "0", rate = "1000000000/min", per = "key"}]`, nil)
+	store := must(memorystore.New(&memorystore.Config{Tokens: huge, Interval: time.Minute}))
+	defer store.Close(background)
+	keys := userKeys(100)
 	t.run(contest{
-		name: "limiter, Wait", threads: fewThreads, crossings: 1, goal: 1.5,
-		ours:  func(int) bool { return ours.Wait(background) == nil },
-		peers: map[string]call{"x/time/rate": func(int) bool { return peer.Wait(background) == nil }},
+		name: "quota: take, and read what is left", threads: oneThread, crossings: 2,
+		ours: func(number int) bool {
+			key := keys[scatter(number, len(keys))]
+			return ours.Allow(key) && must(ours.Quota(resilience.Call{Keys: []string{key}})).Remaining > 0
+		},
+		peers: map[string]call{"go-limiter": func(number int) bool {
+			_, remaining, _, isAdmitted, _ := store.Take(background, keys[scatter(number, len(keys))])
+			return isAdmitted && remaining > 0
+		}},
 	})
+}
+
+func userKeys(count int) []string {
+	keys := make([]string, count)
+	for at := range keys {
+		keys[at] = fmt.Sprint("user-", at)
+	}
+	return keys
 }
 
 func keyed(t *table) {
@@ -48,13 +67,8 @@ func keyed(t *table) {
 		if !t.only.MatchString(size.name) {
 			continue
 		}
-		keys := make([]string, size.count)
-		for at := range keys {
-			keys[at] = fmt.Sprint("user-", at)
-		}
-		ours := guardOf(limitRule(0, perSecond, "per = 'key'"), &resilience.Options{
-			Capacities: resilience.Capacities{Keys: uint32(max(size.count, 65536))},
-		})
+		keys := userKeys(size.count)
+		ours := guardOf(limitRule(0, perSecond, "per = 'key'"), nil)
 		var byKey sync.Map
 		store := must(memorystore.New(&memorystore.Config{Tokens: perSecond, Interval: time.Second}))
 		key := func(number int) string { return keys[scatter(number, len(keys))] }

@@ -20,7 +20,8 @@ const (
 
 var (
 	allThreads = []int{1, 2, 16}
-	fewThreads = []int{1, 2}
+	fewThreads = []int{1, 16}
+	oneThread  = []int{1}
 )
 
 func check(err error) {
@@ -53,7 +54,9 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 	t := newTable(*only)
-	for _, cases := range []func(*table){limiters, breakers, guardedCalls, wholeCalls, many, keyed} {
+	for _, cases := range []func(*table){
+		limiters, breakers, guardedCalls, wholeCalls, overload, adapters, wholeServer, quotas, many, keyed,
+	} {
 		cases(t)
 	}
 	check(os.WriteFile(flag.Arg(0), must(json.MarshalIndent(t.rows, "", " ")), 0o644))

@@ -27,6 +27,8 @@ type contest struct {
 	name    string
 	threads []int
 	ours    call
+	// bare, if it is set, is the same work with no guard. Its time is taken off the others'.
+	bare call
 	// peers maps names to calls. The row shows the fastest.
 	peers map[string]call
 	goal  float64
@@ -59,16 +61,19 @@ type table struct {
 }
 
 func newTable(only string) *table {
-	t := &table{only: regexp.MustCompile(only), crossingNs: map[int]float64{}}
 	check(flag.Set("test.benchtime", "80ms"))
-	for _, threads := range allThreads {
+	return &table{only: regexp.MustCompile(only), crossingNs: map[int]float64{}}
+}
+
+func (t *table) floorNs(crossings float64, threads int) float64 {
+	if crossings != 0 && t.crossingNs[threads] == 0 {
 		var samples []float64
 		for range rounds {
 			samples = append(samples, meanNs(threads, crossAndReadClock, false))
 		}
 		t.crossingNs[threads] = median(samples)
 	}
-	return t
+	return crossings * t.crossingNs[threads]
 }
 
 // race runs work on so many goroutines at once. Each counts from a different place.
@@ -137,20 +142,29 @@ func (t *table) compare(c contest, threads int, measure func(int, call, bool) fl
 	var ours []float64
 	peers := map[string][]float64{}
 	for range rounds {
-		ours = append(ours, measure(threads, c.ours, c.isRefused))
+		var bareNs float64
+		if c.bare != nil {
+			bareNs = measure(threads, c.bare, false)
+		}
+		ours = append(ours, measure(threads, c.ours, c.isRefused)-bareNs)
 		for name, peer := range c.peers {
-			peers[name] = append(peers[name], measure(threads, peer, c.isRefused))
+			peers[name] = append(peers[name], measure(threads, peer, c.isRefused)-bareNs)
 		}
 	}
-	found := row{Case: c.name, Interface: "go", Threads: threads, OursNs: median(ours), Goal: c.goal}
+	found := row{Case: c.name, Threads: threads, OursNs: median(ours), Goal: c.goal}
 	for name, times := range peers {
 		if found.Peer == "" || median(times) < found.PeerNs {
 			found.Peer, found.PeerNs = name, median(times)
 		}
 	}
-	found.FloorNs = c.crossings * t.crossingNs[threads]
+	found.FloorNs = t.floorNs(c.crossings, threads)
+	t.add(found)
+}
+
+func (t *table) add(found row) {
+	found.Interface = "go"
 	t.rows = append(t.rows, found)
-	fmt.Printf("%-48s %2d  %7.1f ns  floor %5.1f  %5.2fx %s (%.1f ns)\n", c.name, threads,
+	fmt.Printf("%-48s %2d  %7.1f ns  floor %5.1f  %5.2fx %s (%.1f ns)\n", found.Case, found.Threads,
 		found.OursNs, found.FloorNs, found.PeerNs/found.OursNs, found.Peer, found.PeerNs)
 }
 
@@ -170,8 +184,6 @@ func (t *table) run(c contest) {
 	}
 	if c.hasTail {
 		c.name, c.goal, c.crossings = c.name+", p99.9", 1, 0
-		for _, threads := range c.threads[1:] {
-			t.compare(c, threads, tailNs)
-		}
+		t.compare(c, slices.Max(c.threads), tailNs)
 	}
 }
