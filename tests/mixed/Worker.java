@@ -12,7 +12,7 @@ import resilience.RejectedException;
 public final class Worker {
     private Worker() {}
 
-    public static void main(String[] arguments) throws IOException {
+    public static void main(String[] arguments) throws IOException, InterruptedException {
         try (Engine engine = Engine.options().shared(arguments[0]).open()) {
             var input =
                     new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
@@ -24,12 +24,13 @@ public final class Worker {
         }
     }
 
-    private static Object answer(Guard guard, String[] words) {
+    private static Object answer(Guard guard, String[] words) throws InterruptedException {
         return switch (words[0]) {
             case "try" -> calls(guard, Long.parseLong(words[2]), Permit::succeed);
             case "fail" -> calls(guard, Long.parseLong(words[2]), Permit::fail);
             // A permit that is never ended is held until the process ends.
             case "hold" -> calls(guard, Long.parseLong(words[2]), permit -> {});
+            case "wait" -> waits(guard, Long.parseLong(words[2]));
             case "reason" -> reason(guard);
             case "spin" -> spin(guard, Long.parseLong(words[2]));
             default -> throw new IllegalArgumentException("unknown operation " + words[0]);
@@ -43,6 +44,18 @@ public final class Worker {
             if (permit != null) {
                 admitted++;
                 end.accept(permit);
+            }
+        }
+        return admitted;
+    }
+
+    private static long waits(Guard guard, long count) throws InterruptedException {
+        long admitted = count;
+        for (long call = 0; call < count; call++) {
+            try {
+                guard.acquire().succeed();
+            } catch (RejectedException refusal) {
+                admitted--;
             }
         }
         return admitted;

@@ -15,6 +15,13 @@ static rsl_status checked(rsl_status status) {
     exit(EXIT_FAILURE);
 }
 
+static int wait_and_succeed(const rsl_guard *guard) {
+    rsl_verdict verdict;
+    if (checked(rsl_guard_enter_waiting(guard, NULL, RSL_NEVER, &verdict)) != RSL_OK) return 0;
+    checked(rsl_guard_exit(guard, verdict.permit, RSL_SUCCESS, NULL));
+    return 1;
+}
+
 static rsl_status call(const rsl_guard *guard, rsl_outcome outcome) {
     rsl_verdict verdict;
     rsl_status status = checked(rsl_guard_enter(guard, NULL, &verdict));
@@ -34,6 +41,8 @@ static void answer(const rsl_guard *guard, const char *operation, uint64_t amoun
     if (strcmp(operation, "spin") == 0) {
         uint64_t end_ns = rsl_now_ns() + amount * 1000000;
         while (rsl_now_ns() < end_ns) admitted += call(guard, RSL_SUCCESS) == RSL_OK;
+    } else if (strcmp(operation, "wait") == 0) {
+        while (amount--) admitted += wait_and_succeed(guard);
     } else {
         rsl_outcome outcome = strcmp(operation, "try") == 0    ? RSL_SUCCESS
                               : strcmp(operation, "fail") == 0 ? RSL_FAILURE

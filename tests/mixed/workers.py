@@ -5,6 +5,8 @@ A worker attaches to a segment, prints `ready`, and answers each line with one:
     try RESOURCE N        makes N calls that succeed     how many were admitted
     fail RESOURCE N       makes N calls that fail        the same
     hold RESOURCE N       makes N calls that never end   the same
+    wait RESOURCE N       makes N calls that may queue   the same
+    keys RESOURCE N       tries N new keys, in Python    the same
     spin RESOURCE MILLIS  succeeds for that long         the same
     reason RESOURCE       makes one call                 `pass` or the reason
 """
@@ -39,10 +41,13 @@ COMMANDS = {
 
 
 class Worker:
-    def __init__(self, language, segment):
+    def __init__(self, language, *arguments):
         self.language = language
         self.process = subprocess.Popen(
-            [*COMMANDS[language], segment], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [*COMMANDS[language], *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         self.is_ready = False
 

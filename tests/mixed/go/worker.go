@@ -3,6 +3,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"log"
@@ -20,8 +21,8 @@ func must[T any](value T, err error) T {
 }
 
 // call makes one call, and gives "pass" or the reason.
-func call(guard *resilience.Guard, end func(resilience.Permit) error) string {
-	permit, err := guard.Enter()
+func call(enter func() (resilience.Permit, error), end func(resilience.Permit) error) string {
+	permit, err := enter()
 	var rejected *resilience.RejectedError
 	if errors.As(err, &rejected) {
 		return rejected.Reason()
@@ -30,16 +31,18 @@ func call(guard *resilience.Guard, end func(resilience.Permit) error) string {
 }
 
 func answer(guard *resilience.Guard, operation string, amount int) any {
-	end, start := resilience.Permit.Succeed, time.Now()
+	enter, end, start := guard.Enter, resilience.Permit.Succeed, time.Now()
 	goesOn := func(made int) bool { return made < amount }
 	switch operation {
 	case "reason":
-		return call(guard, end)
+		return call(enter, end)
 	case "try":
 	case "fail":
 		end = resilience.Permit.Fail
 	case "hold":
 		end = func(resilience.Permit) error { return nil }
+	case "wait":
+		enter = func() (resilience.Permit, error) { return guard.Acquire(context.Background()) }
 	case "spin":
 		goesOn = func(int) bool { return time.Since(start).Milliseconds() < int64(amount) }
 	default:
@@ -47,7 +50,7 @@ func answer(guard *resilience.Guard, operation string, amount int) any {
 	}
 	admitted := 0
 	for made := 0; goesOn(made); made++ {
-		if call(guard, end) == "pass" {
+		if call(enter, end) == "pass" {
 			admitted++
 		}
 	}
