@@ -109,7 +109,9 @@ public:
     // For a refusal that ended a run of retries, the error of the attempt before it.
     const Error *cause() const noexcept { return cause_ ? cause_->earlier.get() : nullptr; }
     const char *what() const noexcept override {
-        return cause_ ? cause_->message.c_str() : rsl_status_message(status_);
+        if (cause_) return cause_->message.c_str();
+        const bool never_fits = status_ == RSL_REFUSED_LIMIT && !retry_after();
+        return never_fits ? "the call costs more than the limit can ever admit" : rsl_status_message(status_);
     }
 
     // Throws this error, or what the work threw. Without exceptions it prints it and aborts.

@@ -94,6 +94,8 @@ void a_quota_is_seen_charged_and_reset() {
     const Quota quota = *w.guard.quota(call, refusal);
     CHECK(quota.limit == 1000 && quota.remaining == 10 && quota.reset_after == 45s && quota.period == 1min);
     CHECK(w.guard.quota_headers(call, HeaderStyle::ietf, &refusal).at(1).second == "\"tokens\";r=10;t=45");
+    CONTAINS(w.guard.enter(Call().key("bob").cost(1001)).error().what(), "can ever admit");
+    CONTAINS(refusal.what(), "too fast");
     CHECK(w.guard.reset(call).value() && w.guard.quota(call)->remaining == 1000);
     CHECK(!w.guard.quota() && !w.guard.reset(Call()).value());
 }
