@@ -1,4 +1,4 @@
-//! A step with no selector takes a shortcut, which must decide as the general way does.
+//! A usual plan is taken in a straight line, which must decide as the general loop does.
 
 use resilience::{Call, Declined, Outcome};
 
@@ -22,10 +22,17 @@ fn transcript(text: &str, seed: u64) -> Vec<String> {
                 let permit = held.swap_remove(below(held.len() as u64) as usize);
                 seen.push(format!("{:?}", a.exit(permit, outcome)));
             }
-            _ => match a.admit(&Call::new().origin("web").cost(1 + below(3) as u32)) {
+            _ => match a.admit(&Call {
+                inbound: below(2) == 0,
+                ..Call::new()
+                    .entrance("door")
+                    .origin(if below(20) == 0 { "bot" } else { "web" })
+                    .key(["ann", "bob", "a key that takes two blocks"][below(3) as usize])
+                    .cost(1 + below(3) as u32)
+            }) {
                 Ok(admission) => {
                     held.push(admission.permit);
-                    seen.push(format!("wait {}", admission.wait_ns));
+                    seen.push(format!("wait {} {}", admission.wait_ns, admission.timeout_ns));
                 }
                 Err(Declined::Refused(refusal)) => {
                     seen.push(format!(
@@ -42,20 +49,45 @@ fn transcript(text: &str, seed: u64) -> Vec<String> {
     seen
 }
 
+/// A selector that every call meets changes no verdict, and keeps a step off every shortcut.
+fn assert_alike(text: &str, seed: u64, reasons: &[&str]) {
+    let plain = transcript(&text.replace("SELECTOR", ""), seed);
+    for word in reasons.iter().map(|reason| format!("Refused {reason}")).chain(["wait".into()]) {
+        assert!(plain.iter().any(|line| line.starts_with(&word)), "no {word} under {text}");
+    }
+    assert!(plain == transcript(&text.replace("SELECTOR", "entrance='door'"), seed), "{text}");
+}
+
+const LIMITS: [&str; 4] = [
+    "[[limit]]; resource='a'; rate='20/s'; SELECTOR;",
+    "[[limit]]; resource='a'; rate='20/s'; burst=5; SELECTOR;",
+    "[[limit]]; resource='a'; rate='21/s'; burst=6; SELECTOR;",
+    "[[limit]]; resource='a'; rate='20/s'; max_wait='200ms'; SELECTOR;",
+];
+const KEYED_LIMITS: [&str; 3] = [
+    "[[limit]]; resource='a'; rate='9/s'; per='key'; SELECTOR;",
+    "[[limit]]; resource='a'; rate='9/s'; burst=4; per='key'; SELECTOR;",
+    "[[limit]]; resource='a'; rate='9/s'; max_wait='150ms'; per='key'; SELECTOR;",
+];
+const BULKHEAD: &str = "[[bulkhead]]; resource='a'; max=4; SELECTOR;";
+
 #[test]
-fn a_rule_decides_alike_with_and_without_a_selector_that_every_call_meets() {
-    let rules = [
-        "[[limit]]; resource='a'; rate='20/s'; ORIGIN;",
-        "[[limit]]; resource='a'; rate='20/s'; burst=5; ORIGIN;",
-        "[[limit]]; resource='a'; rate='20/s'; max_wait='200ms'; ORIGIN;",
-        "[[bulkhead]]; resource='a'; max=4; ORIGIN;",
-        "[[bulkhead]]; resource='a'; max='auto'; ORIGIN;",
-    ];
-    for (seed, text) in (1..).zip(rules.into_iter().chain([&*rules[..4].concat()])) {
-        let plain = transcript(&text.replace("ORIGIN", ""), seed);
-        assert!(
-            ["Refused", "wait"].iter().all(|word| plain.iter().any(|line| line.starts_with(word)))
-        );
-        assert!(plain == transcript(&text.replace("ORIGIN", "origin='web'"), seed), "{text}");
+fn a_rule_decides_alike_with_and_without_a_selector() {
+    for (seed, text) in (1..).zip(LIMITS.into_iter().chain(KEYED_LIMITS)) {
+        assert_alike(text, seed, &["Limit"]);
+    }
+    assert_alike(BULKHEAD, 1, &["Bulkhead"]);
+    assert_alike(&BULKHEAD.replace('4', "'auto'; at_most=9"), 2, &["Bulkhead"]);
+    assert_alike(&(LIMITS.concat() + BULKHEAD), 3, &["Limit", "Bulkhead"]);
+}
+
+#[test]
+fn a_plan_with_every_place_filled_decides_alike() {
+    let others = "[[access]]; resource='a'; deny=['bot']; [[timeout]]; resource='a'; after='900ms';
+        [[breaker]]; resource='a'; error_ratio=0.6; min_calls=5; open_for='300ms';
+        [[retry]]; resource='a'; [system]; max_in_flight=2;";
+    for (seed, (limit, keyed)) in (1..).zip(LIMITS.into_iter().zip(KEYED_LIMITS.iter().cycle())) {
+        let reasons = ["Access", "System", "Breaker", "Bulkhead", "Limit"];
+        assert_alike(&format!("{limit}{keyed}{BULKHEAD}{others}"), seed, &reasons);
     }
 }
