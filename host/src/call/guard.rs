@@ -94,6 +94,7 @@ impl Guard {
         &self,
         act: impl Fn(ResourceId) -> Option<T>,
     ) -> Result<T, Error> {
+        self.instance().check_open()?;
         loop {
             let id = self.id();
             if let Some(result) = act(id) {

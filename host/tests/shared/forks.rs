@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use resilience::{Call, CallError, Engine, ExitError, Outcome};
+use resilience::{Call, Engine, ExitError, Outcome};
 
 use crate::process::*;
 use crate::support::*;
@@ -122,8 +122,9 @@ fn a_child_has_pools_and_jitter_of_its_own() {
             (Engine::new(rules("[[retry]]; resource='a'")).unwrap(), board());
         let a = engine.guard("a").unwrap();
         let pooled = || a.call().run_pooled(|_| Ok(std::process::id()));
-        let check =
-            |ran_in: Result<u32, CallError<()>>| assert_eq!(ran_in.unwrap(), std::process::id());
+        let check = |ran_in: Result<u32, resilience::CallError<()>>| {
+            assert_eq!(ran_in.unwrap(), std::process::id())
+        };
         check(pooled());
         let draw = |_| {
             let child = Child::fork(|| {

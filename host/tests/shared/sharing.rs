@@ -202,3 +202,15 @@ fn the_size_that_one_process_finds_holds_for_the_others() {
     place.spawn(time_out_a_window).succeeds();
     assert_eq!((fill(&a, Call::new()).len(), a.stats().unwrap().auto_max()), (1, Some(1)));
 }
+
+#[test]
+fn closing_gives_seats_back_while_guards_remain_and_reading_then_fails() {
+    let place = Place::new();
+    let ((closed, a), other) = (place.open(FOUR_SEATS), place.attach());
+    let _held = fill(&a, Call::new());
+    closed.close();
+    eventually(|| fill(&other, Call::new()).len() == 4);
+    assert_says(a.stats(), "closed");
+    assert_says(a.quota(&Call::new()), "closed");
+    assert_says(closed.stats(), "closed");
+}
