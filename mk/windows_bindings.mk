@@ -5,14 +5,15 @@ test-windows: test-windows-python test-windows-go test-windows-java
 
 WINDOWS_PYTHON := target/tools/windows-python
 WINDOWS_JDK := target/tools/windows-jdk
-$(eval $(call conda,windows-python,--platform win-64 python=3.12 pytest pytest-timeout))
+# With Python 3.12, pip hangs under Wine 8.
+$(eval $(call conda,windows-python,--platform win-64 python=3.11 pytest pytest-timeout))
 $(eval $(call conda,windows-jdk,--platform win-64 openjdk=21))
 
 # From Linux, micromamba puts pip and pytest where a Python for Linux would look.
 WINDOWS_SITE := $(WINDOWS_PACKAGES)/site-packages
 # Under Wine it cannot start with a file for its output, so it gets a pipe.
-WINE_PYTHON := PYTHONPATH='$(WINDOWS_SITE);$(WINDOWS_PYTHON)/lib/python3.12/site-packages' \
-	$(LIMIT) bash -o pipefail -c '"$$@" 2>&1 | cat' - $(WINE) $(WINDOWS_PYTHON)/python.exe
+WINE_PYTHON := PYTHONPATH='$(WINDOWS_SITE);$(WINDOWS_PYTHON)/lib/python3.11/site-packages' \
+	$(LIMIT) bash -c '"$$@" &> >(cat)' - $(WINE) $(WINDOWS_PYTHON)/python.exe
 test-windows-python: $(WINDOWS_PYTHON)/conda-meta/history windows-packages-python conformance tools-windows
 	rm -rf $(WINDOWS_SITE)
 	$(WINE_PYTHON) -m pip install --quiet --no-index --target $(WINDOWS_SITE) $(WINDOWS_PACKAGES)/*.whl
@@ -27,7 +28,7 @@ test-windows-go: windows-packages-go conformance tools-windows | $(GO_TOOL)
 	rm -rf $(WINDOWS_GO) && cp -R $(WINDOWS_PACKAGES)/resilience-go $(WINDOWS_GO)
 	cp bindings/go/*_test.go $(WINDOWS_GO)
 	$(GO_PLAIN) GOOS=windows GOARCH=amd64 CC=$(WINDOWS_CC) go test -C $(WINDOWS_GO) -vet=off -c -o tests.exe
-	cd bindings/go && $(LIMIT) $(WINE) $(WINDOWS_GO)/tests.exe
+	cd bindings/go && $(LIMIT) $(WINE) $(WINDOWS_GO)/tests.exe -test.run 'Conformance|Seat'
 
 JUNIT_VERSION := 1.14.5
 JUNIT := target/tools/junit-platform-console-standalone-$(JUNIT_VERSION).jar

@@ -142,7 +142,7 @@ def test_the_suite_has_been_written():
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_script(script, style):
     runner = style()
-    for number, line in enumerate((FOLDER / script).read_text().splitlines(), 1):
+    for number, line in enumerate((FOLDER / script).read_text("utf-8").splitlines(), 1):
         if line and not line.startswith("#"):
             step, _, expected = line.partition(" => ")
             operation, *words = step.split(" ")
