@@ -93,7 +93,7 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	p := &passage{by: h, outer: chainOf(r.Context()).passage}
 	if err == nil {
-		p.guards, err = h.guardsOf(r, found.names)
+		p.guards, err = h.guardsOf(r, matched.route, found.names)
 	}
 	if err != nil {
 		h.Refuse(w, r, err)
@@ -130,9 +130,20 @@ func (h *guardedHandler) find(r *http.Request, room []byte) (match, finding, err
 	return matched, found, err
 }
 
+const maxPrefixSegments = 8
+
 // ask asks the routers behind the middleware, and else the chi router around it.
 func (h *guardedHandler) ask(r *http.Request) match {
 	matched := askRouters(h.router, r.Pattern, r)
+	// What stands between the middleware and its Router may strip a prefix.
+	for rest, left := r.URL.Path, maxPrefixSegments; h.Router != nil && left > 0 && len(rest) > 1; left-- {
+		at := strings.IndexByte(rest[1:], '/')
+		if at < 0 || matched.route != "" && matched.route != unrouted {
+			break
+		}
+		rest = rest[at+1:]
+		matched = askRouters(h.router, "", withPath(r, rest))
+	}
 	if matched.mayGoOn && matched.route == r.Pattern {
 		if route, isInChi := h.chi.routeOf(r); isInChi {
 			// The mount that led to a subrouter is guarded, if at all, by the router around it.
@@ -152,54 +163,24 @@ func (h *guardedHandler) markVisibleGuesses(r *http.Request, found finding) (has
 		var guess string
 		guess, names, _ = strings.Cut(names, "\x00")
 		path := strings.Clone(pathOf(guess))
-		probe := &http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: strings.TrimSuffix(path, "{$}")}}
-		if route := h.ask(probe.WithContext(r.Context())).route; pathOf(route) == path {
-			h.routes.mark(r.Method, route, visible)
+		if h.guards.hasSeen(r.Method, path) || pathOf(h.ask(withPath(r, strings.TrimSuffix(path, "{$}"))).route) == path {
+			h.routes.mark(r.Method, guess, visible)
 			hasMarked = true
 		}
 	}
 	return hasMarked
 }
 
-func (h *guardedHandler) guardsOf(r *http.Request, names string) ([]*Guard, error) {
+func withPath(r *http.Request, path string) *http.Request {
+	return (&http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: path}}).WithContext(r.Context())
+}
+
+func (h *guardedHandler) guardsOf(r *http.Request, route, names string) ([]*Guard, error) {
 	if h.Resource == nil {
-		return h.guards.of(h.engine, names)
+		return h.guards.of(h.engine, r.Method, route, names)
 	}
 	guard, err := h.engine.Guard(cmp.Or(h.Resource(r), unrouted))
 	return []*Guard{guard}, err
-}
-
-// maxGuardLists bounds a guardLists, since clients can vary which patterns a path matches.
-const maxGuardLists = 4096
-
-// guardLists maps the names of a finding to their guards.
-type guardLists struct {
-	lock  sync.RWMutex
-	lists map[string][]*Guard
-}
-
-func (l *guardLists) of(engine *Engine, names string) ([]*Guard, error) {
-	l.lock.RLock()
-	guards := l.lists[names]
-	l.lock.RUnlock()
-	if guards != nil {
-		return guards, nil
-	}
-	kept := strings.Clone(names)
-	for name := range strings.SplitSeq(strings.TrimSuffix(kept, "\x00"), "\x00") {
-		guard, err := engine.Guard(name)
-		if err != nil {
-			return nil, err
-		}
-		guards = append(guards, guard)
-	}
-	l.lock.Lock()
-	defer l.lock.Unlock()
-	if l.lists == nil || len(l.lists) == maxGuardLists {
-		l.lists = map[string][]*Guard{}
-	}
-	l.lists[kept] = guards
-	return guards, nil
 }
 
 // noteRoute spares later requests a wrong guess, if the hidden mux has left its pattern in this one.

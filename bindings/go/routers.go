@@ -49,7 +49,7 @@ func askRouters(handler http.Handler, route string, r *http.Request) match {
 	if found.guarded, _ = handler.(*guardedHandler); found.guarded != nil {
 		return found
 	}
-	found.mayGoOn = found.route == "" || isSubtree(found.route)
+	found.mayGoOn = found.route == "" || found.route == unrouted || isSubtree(found.route)
 	// A chi router that is mounted in another sees only the rest of the path.
 	if router := chiRouterOf(handler); router != nil && !strings.HasSuffix(found.route, "*") {
 		found.followChi(router.routeOf(handler, r))

@@ -2,6 +2,7 @@
 package resiliencegin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -46,7 +47,7 @@ func Middleware(engine *resilience.Engine, options *resilience.MiddlewareOptions
 	return func(c *gin.Context) {
 		p, original := &passage{gin: c}, c.Request
 		c.Request = original.WithContext(context.WithValue(original.Context(), passageKey{}, p))
-		c.Request.Pattern = c.FullPath()
+		c.Request.Pattern = cmp.Or(c.FullPath(), "http")
 		defer func() {
 			// The server removes the temporary files of the form that it finds in its own request.
 			original.MultipartForm = c.Request.MultipartForm

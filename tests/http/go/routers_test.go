@@ -227,6 +227,8 @@ func TestARouteThatIsKnownKeepsItsRulesFromOthers(t *testing.T) {
 	engine = open(t, `limit = [{resource = "/search", rate = "0/s"}]`)
 	mux = newMux(routes{"/search": say(""), "/static/": say("")})
 	expectStatuses(t, engine.Middleware(nil)(mux), "[200 429]", "GET /static/search", "GET /search")
+	router := newGin(routes{"/search": say(""), "/static/*file": say("")}, resiliencegin.Middleware(engine, nil))
+	expectStatuses(t, router, "[429 200]", "GET /search", "GET /static/search")
 }
 
 func TestGinStreamsInsideAndBehindTheMiddleware(t *testing.T) {

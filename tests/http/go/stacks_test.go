@@ -12,6 +12,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"libresilience.invalid/resilience"
+	"libresilience.invalid/resilience/resiliencegin"
 )
 
 type middleware = func(http.Handler) http.Handler
@@ -113,6 +114,13 @@ func TestTheProgramIsToldOnceIfItsRouterIsHidden(t *testing.T) {
 		"wrapped": {func(_ *resilience.Engine, m middleware) http.Handler { return hide(m(mux)) }, 0},
 		"both wrapped": {func(_ *resilience.Engine, m middleware) http.Handler {
 			return m(mount("/api/", http.StripPrefix("/api", m(stripped))))
+		}, 0},
+		"gin": {func(e *resilience.Engine, _ middleware) http.Handler {
+			return newGin(wholeRoute, resiliencegin.Middleware(e, nil))
+		}, 0},
+		"chi": {func(_ *resilience.Engine, m middleware) http.Handler { return m(addToChi(chi.NewRouter(), wholeRoute)) }, 0},
+		"Router behind StripPrefix": {func(e *resilience.Engine, _ middleware) http.Handler {
+			return e.Middleware(&resilience.MiddlewareOptions{Router: stripped})(http.StripPrefix("/api", stripped))
 		}, 0},
 		"Router": {func(e *resilience.Engine, _ middleware) http.Handler {
 			return e.Middleware(&resilience.MiddlewareOptions{Router: mux})(hide(mux))
