@@ -144,10 +144,9 @@ impl WindowCharges<'_> {
         let (at_ns, newest) = (now_ns.min(MAX_TIME_NS).max(latest_ns), tally.bucket_of(latest_ns));
         let mut refunds = 0;
         for bucket in (0..=newest).rev().take(self.refunds.len()) {
-            let checkpoint = match bucket == newest {
-                true => Some((latest_ns, reading.total)),
-                false => tally.checkpoint(bucket),
-            };
+            // A rollover that is under way has filed the newest bucket already. Zeros are no checkpoint.
+            let filed = tally.checkpoint(bucket).filter(|it| bucket != newest || *it != (0, 0));
+            let checkpoint = filed.or((bucket == newest).then_some((latest_ns, reading.total)));
             let stamp_ns = checkpoint.map_or(tally.start_ns(bucket), |(stamp_ns, _)| stamp_ns);
             let leaves_ns = plus(stamp_ns, tally.interval_ns());
             if leaves_ns <= at_ns {

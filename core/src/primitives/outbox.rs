@@ -143,7 +143,7 @@ pub struct Outbox<'a> {
     /// A hint that guards no other word, so it is Relaxed.
     heard_until_ns: &'a Word,
     /// Zero if no agent is expected. Acquire pairs with the store in `end_start`, which follows the
-    /// counts that the agent has brought.
+    /// counts that the agent has set.
     start_ends_ns: &'a Word,
     /// The regions that have a sum. AcqRel on both sides: whoever sees a mark sees that sum.
     marks: &'a Word,
@@ -226,7 +226,7 @@ impl<'a> Outbox<'a> {
         now_ns.max(1) < self.start_ends_ns.load(Acquire)
     }
 
-    /// Only for the agent, once it has brought the fleet's counts or has failed to.
+    /// Only for the agent, once it has fetched the fleet's counts or has failed to.
     pub fn end_start(&self) {
         self.start_ends_ns.store(1, Release);
     }

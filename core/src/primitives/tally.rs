@@ -144,13 +144,28 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn file(&self, stamp_ns: u64, total: u64) {
+    fn slot_of(&self, stamp_ns: u64) -> Option<&'a Pair> {
         let position =
             (stamp_ns / self.span.bucket_ns.max(1)).checked_rem(self.buckets.len() as u64);
-        if let Some([stamp, filed]) = position.and_then(|at| self.buckets.get(at as usize)) {
-            stamp.fetch_max(stamp_ns, AcqRel);
-            raise(filed, total);
+        self.buckets.get(position? as usize)
+    }
+
+    fn file(&self, stamp_ns: u64, total: u64) {
+        let Some([stamp, filed]) = self.slot_of(stamp_ns) else { return };
+        // A bucket keeps its first stamp. Its refunds count until then, and under a later one they
+        // would outlast calls that had left by the first.
+        #[cfg(feature = "hosted")]
+        {
+            let is_free = |seen| seen == 0 || self.bucket_of(seen) < self.bucket_of(stamp_ns);
+            let kept =
+                stamp.fetch_update(AcqRel, Acquire, |seen| is_free(seen).then_some(stamp_ns));
+            if kept.is_err_and(|first_ns| first_ns < stamp_ns) {
+                return;
+            }
         }
+        #[cfg(not(feature = "hosted"))]
+        stamp.fetch_max(stamp_ns, AcqRel);
+        raise(filed, total);
     }
 
     /// Drops everything up to `total` from the count. A limit calls `advance` first, so that a
@@ -170,8 +185,14 @@ impl<'a> Tally<'a> {
     /// Takes over the checkpoints of the same total from buckets of another size.
     pub(crate) fn adopt(&self, buckets: &[Pair]) {
         for [stamp, total] in buckets {
-            let total = total.load(Acquire);
-            self.file(stamp.load(Acquire), total);
+            let (total, stamp_ns) = (total.load(Acquire), stamp.load(Acquire));
+            // The newest bucket is filed when it ends.
+            let bucket_ns = self.span.bucket_ns.max(1);
+            let has_ended = stamp_ns / bucket_ns < self.latest.load(Acquire) / bucket_ns;
+            if let Some([stamp, filed]) = self.slot_of(stamp_ns).filter(|_| has_ended) {
+                stamp.fetch_max(stamp_ns, AcqRel);
+                raise(filed, total);
+            }
         }
     }
 }
@@ -209,8 +230,7 @@ impl Tally<'_> {
 
     /// A bucket's stamp and total, if it has been filed and not yet replaced.
     pub(crate) fn checkpoint(&self, bucket: u64) -> Option<(u64, u64)> {
-        let position = bucket.checked_rem(self.buckets.len() as u64)?;
-        let [stamp, total] = self.buckets.get(position as usize)?;
+        let [stamp, total] = self.slot_of(self.start_ns(bucket))?;
         let (total, stamp_ns) = (total.load(Acquire), stamp.load(Acquire));
         (self.bucket_of(stamp_ns) == bucket).then_some((stamp_ns, total))
     }

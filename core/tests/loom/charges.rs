@@ -8,6 +8,7 @@ use resilience_core::limits::SECOND_NS;
 use resilience_core::*;
 
 use crate::explore::*;
+use crate::interrupt::{at_each_operation, pause};
 use crate::rig::*;
 
 /// Four a second.
@@ -77,4 +78,24 @@ fn a_refund_never_comes_off_the_calls_that_took_its_calls_place() {
             drain(|| allow(&rig, 1, LATER))
         });
     }
+}
+
+/// While one call rolls the window over, another with an older stamp joins the bucket that it files.
+#[test]
+fn a_refund_ends_with_its_call_wherever_a_rollover_is_paused() {
+    const START: u64 = NOW.next_multiple_of(SECOND_NS);
+    let at_ms = |ms: u64| START + ms * 1_000_000;
+    let operations = at_each_operation(move |at| {
+        let (rig, _) = Rig::with([limits()[2]]);
+        let permit = rig.engine().enter(FIRST, &costing(2), START, &SURVIVOR).unwrap().permit;
+        assert_eq!(rig.engine().charge(permit, &costing(2), 0, START, &SURVIVOR), Ok(true));
+        let others = rig.clone();
+        let meanwhile = move || {
+            assert!(allow(&others, 1, at_ms(400)));
+            let later = (0..9).filter(|_| allow(&others, 1, at_ms(1000))).count();
+            assert!(later <= 3, "{later}");
+        };
+        pause(at, meanwhile, || _ = allow(&rig, 1, at_ms(500)))
+    });
+    assert!(operations > 10);
 }

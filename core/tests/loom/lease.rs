@@ -27,7 +27,8 @@ fn call(words: &Words) -> bool {
     if !lease.is_running(NOW) {
         return false;
     }
-    let is_admitted = lease.take(NOW, 1);
+    // At time zero it writes no stamp, which has a model of its own.
+    let is_admitted = lease.take(0, 1);
     if !is_admitted {
         lease.refuse(NOW, 1);
     }
@@ -51,7 +52,6 @@ fn a_token_is_spent_or_given_back_and_never_both() {
         let trim = |words: &Words| {
             let before = Lease::new(words).report(NOW);
             assert_eq!(before.held + before.admitted, 3);
-            assert!(before.admitted == 0 || before.spent_by_ns >= NOW);
             Lease::new(words).renew(renewal(-2, NOW + 1));
         };
         let (first, second, ()) = race_three(&words, call, call, trim);
@@ -71,6 +71,16 @@ fn a_new_lease_never_revives_the_stock_of_one_that_ended() {
         };
         let (admitted, ()) = race(&words, |words| drain(|| call(words)), rejoin);
         (admitted, Lease::new(&words).held())
+    });
+}
+
+#[test]
+fn a_report_that_counts_a_call_has_its_time() {
+    expect(PRIMITIVE, [0, 1], || {
+        let take = |words: &Words| assert!(Lease::new(words).take(NOW, 1));
+        let ((), report) = race(&stocked(1, NOW + 1), take, |words| Lease::new(words).report(NOW));
+        assert!(report.admitted == 0 || report.spent_by_ns >= NOW);
+        report.admitted
     });
 }
 
