@@ -91,7 +91,9 @@ pub fn run(command: &Path) -> Fallible<Shares> {
         let engine = Options::new().shared(&segment).rules(rules()?).open()?;
         let own = (0..=LIMITS).map(|at| engine.guard(&format!("r{at}")));
         guards.push(own.collect::<Result<Vec<_>, _>>()?);
-        let mut agent = Command::new(command);
+        // Redis would have a machine of its own, and must not wait behind fifty hosts' agents.
+        let mut agent = Command::new("nice");
+        agent.args(["-n", "15"]).arg(command);
         agent.args(["agent", "--listen", "0", "--redis", &format!("redis://127.0.0.1:{port}")]);
         running.push(Running(agent.arg("--shared").arg(segment).stderr(Stdio::null()).spawn()?));
     }

@@ -15,6 +15,8 @@ const MILLISECOND_NS: i64 = 1_000_000;
 pub struct Debt {
     /// A window's calls, oldest first: when each slice of them leaves it, and their cost.
     slices: VecDeque<(i64, u64)>,
+    /// Their sum, since every change to a key asks for it, and walking them misses the cache.
+    in_window: u64,
     /// What went over a window's limit. It takes the room that opens next, and so is paid back.
     /// For a bucket, all that it lacked at `at_ns`.
     excess: f64,
@@ -26,19 +28,18 @@ fn period_ns(allowance: Allowance) -> i64 {
 }
 
 impl Debt {
-    fn in_window(&self) -> u64 {
-        self.slices.iter().fold(0, |sum, (_, cost)| sum.saturating_add(*cost))
-    }
-
     /// Moves as much of the excess into the window as fits there.
     fn admit(&mut self, allowance: Allowance, at_ns: i64) {
-        let cost = allowance.rate.count.saturating_sub(self.in_window()).min(self.excess as u64);
+        let cost = allowance.rate.count.saturating_sub(self.in_window).min(self.excess as u64);
+        if cost == 0 {
+            return;
+        }
         let period_ns = period_ns(allowance);
         let slice_of = |ns: i64| ns.div_euclid((period_ns / i64::from(AGE_PARTS)).max(1));
         let expiry_ns = at_ns.saturating_add(period_ns);
         self.excess -= cost as f64;
+        self.in_window += cost;
         match self.slices.back_mut() {
-            _ if cost == 0 => {}
             Some(last) if slice_of(expiry_ns) <= slice_of(last.0) => {
                 *last = (last.0.max(expiry_ns), last.1 + cost)
             }
@@ -55,9 +56,11 @@ impl Debt {
                 (self.excess - elapsed_ns as f64 * count as f64 / period_ns as f64).max(0.0);
         }
         self.at_ns = if self.is_paid() { now_ns } else { self.at_ns.max(now_ns) };
-        while let Some(&(expiry_ns, _)) = self.slices.front().filter(|(at_ns, _)| *at_ns <= now_ns)
+        while let Some(&(expiry_ns, cost)) =
+            self.slices.front().filter(|(at_ns, _)| *at_ns <= now_ns)
         {
             self.slices.pop_front();
+            self.in_window -= cost;
             // Whole periods in which the window was full of excess pass in one step.
             let periods = if self.slices.is_empty() { (now_ns - expiry_ns) / period_ns } else { 0 };
             self.excess = (self.excess - periods as f64 * count as f64).max(0.0);
@@ -90,14 +93,14 @@ impl Debt {
         let from_ns = at_ns + part_ns * (i64::from(AGE_PARTS) - i64::from(age) - 1);
         for (_, cost) in self.slices.iter_mut().filter(|(at_ns, _)| *at_ns >= from_ns) {
             let part = if from_ns > at_ns { left.min(*cost) } else { 0 };
-            (*cost, left) = (*cost - part, left - part);
+            (*cost, left, self.in_window) = (*cost - part, left - part, self.in_window - part);
         }
         self.slices.retain(|(_, cost)| *cost != 0);
     }
 
     /// The cost that counts against the key, in whole calls.
     pub fn owed(&self) -> u64 {
-        self.in_window().saturating_add(self.excess.ceil() as u64)
+        self.in_window.saturating_add(self.excess.ceil() as u64)
     }
 
     pub fn is_paid(&self) -> bool {
@@ -130,6 +133,8 @@ impl Debt {
             expiry_ns = expiry_ns.checked_add(step_ns)?;
             Some((expiry_ns, input.number()?))
         };
-        Some(Self { slices: (0..count).map(&mut slice).collect::<Option<_>>()?, excess, at_ns })
+        let slices: VecDeque<_> = (0..count).map(&mut slice).collect::<Option<_>>()?;
+        let in_window = slices.iter().try_fold(0, |sum: u64, (_, cost)| sum.checked_add(*cost))?;
+        Some(Self { slices, in_window, excess, at_ns })
     }
 }

@@ -4,7 +4,7 @@
 //! what they used, sends that as one batch, and applies the other hosts' batches to its ledger. It
 //! then sets the count of every key that has changed to what the ledger says.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
@@ -123,7 +123,7 @@ impl Account {
             return self.collect(leases, limit, now_ns);
         }
         let keys = self.ledger.changed.drain();
-        let counts: HashMap<u64, _> = keys.map(|key| (key, leases.count_of(limit, key))).collect();
+        let counts: Vec<_> = keys.map(|key| (key, leases.count_of(limit, key))).collect();
         let forgiven = std::mem::take(&mut self.ledger.forgiven);
         self.collect(leases, limit, now_ns);
         let is_partial = now_ns < self.is_partial_until_ns;
@@ -137,8 +137,8 @@ impl Account {
                 continue;
             };
             let change = owed.wrapping_sub(count).cast_signed();
-            let is_forgiven = forgiven.contains(&key) || self.ledger.forgiven.contains(&key);
-            if is_partial && self.complete.insert(key) && change < 0 && !is_forgiven {
+            let is_forgiven = || forgiven.contains(&key) || self.ledger.forgiven.contains(&key);
+            if is_partial && self.complete.insert(key) && change < 0 && !is_forgiven() {
                 // It is not sent: other hosts may count the same calls, and would add theirs too.
                 self.unshared.insert(key);
                 self.ledger.change(

@@ -12,6 +12,7 @@ local RESERVE_PART = 0.02 -- of what is unspent, if that is more
 local SHORT_TERM_MS = 1000 -- of a lease whose host reports several times a second
 local FAIR_PART = 0.8 -- of an equal share, which is kept for a host that asks for it
 local TICK_MS = 50 -- between the reports of a busy host
+local MAX_GAP_MS = 500 -- between them, when the host or the network is slow
 local BUCKET_SLACK_MS = 150 -- of refill beyond the burst, for tokens that are on their way
 local MAX_IDLE_MS = 5 -- for each token of a window, which is the most time in stock that is made up for
 local WINDOW_ENTRIES = 50
@@ -124,7 +125,7 @@ end
 
 local records = pool[RECORDS]
 local place = records:find(id, 1, true)
-local spent, served, own, is_counted = unheard, 0, 0, false
+local spent, served, own, is_counted, gap = unheard, 0, 0, false, TICK_MS
 if place then
   local _, seen, last_sent_at, total, stock, asked, claim, was_served, last_term =
     struct.unpack(RECORD, records, place)
@@ -147,6 +148,7 @@ if place then
   local stamp = max(now - admitted_age - max(0, TICK_MS - period / 100), seen - idle / max(1, spent))
   pool[IDLE] = min(idle + spent * (stamp - seen), count * MAX_IDLE_MS)
   spend(spent, stamp)
+  gap = max(TICK_MS, min(now - seen, MAX_GAP_MS))
 else
   place, refund = #records + 1, 0
 end
@@ -201,10 +203,10 @@ local need = min(want, max(lot, ceil(turnover * max(1 / size, part / 2))))
 local target
 if now < scarce_until then
   -- A token in stock is one that a refused call elsewhere cannot have.
-  -- So a host gets one to two ticks of its share, the more as tokens pile up here.
-  local for_a_tick = turnover * TICK_MS / 1000
-  local of_supply = max(0.9 * for_a_tick / size, 3 * free * part)
-  target = min(need, max(lot, ceil(min(need * 2 / 3, 2 * for_a_tick * max(1 / size, part), of_supply))))
+  -- So a host gets its share of one or two gaps between reports, the more as tokens pile up here.
+  local for_a_gap = turnover * gap / 1000
+  local of_supply = max(0.9 * for_a_gap / size, 3 * free * part)
+  target = min(need, max(lot, ceil(min(need * 2 / 3, 2 * for_a_gap * max(1 / size, part), of_supply))))
 else
   -- Reserves let calls pass while a report is late, in a burst like a recent one, and on an idle host.
   local spell, spare = RESERVE_MS * rate, unspent - all_asked
