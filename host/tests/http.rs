@@ -93,6 +93,7 @@ fn every_spelling_of_a_host_gives_one_name() {
         ("https", "ann:p@ss@api.example:443", "api.example"),
         ("https", "api.example:80", "api.example:80"),
         ("http", "api.example:08080", "api.example:8080"),
+        ("http", "api.example:HTTP", "api.example:http"),
         ("http", "[2001:DB8:0::1]:80", "[2001:db8::1]"),
         ("http", "2001:db8::1", "[2001:db8::1]"),
         ("http", "[::ffff:192.0.2.7]:81", "192.0.2.7:81"),

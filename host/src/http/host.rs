@@ -5,16 +5,16 @@ use std::net::{IpAddr, Ipv6Addr};
 /// The default resource of an outgoing request: the URL's host in lower case, with no user, no
 /// final dot, and a port only if that is not the scheme's own.
 pub fn host_name(scheme: &str, authority: &str) -> String {
-    let authority = authority.rsplit('@').next().unwrap_or_default();
+    let authority = authority.rsplit('@').next().unwrap_or_default().to_lowercase();
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, port),
-        _ => (authority, ""),
+        _ => (&*authority, ""),
     };
     let unbracketed = host.trim_start_matches('[').trim_end_matches(']');
     let host = match unbracketed.parse::<Ipv6Addr>().map(|address| address.to_canonical()) {
         Ok(IpAddr::V4(address)) => address.to_string(),
         Ok(IpAddr::V6(address)) => format!("[{address}]"),
-        Err(_) => host.strip_suffix('.').unwrap_or(host).to_lowercase(),
+        Err(_) => host.strip_suffix('.').unwrap_or(host).to_owned(),
     };
     match (scheme.to_ascii_lowercase().as_str(), port.trim_start_matches('0')) {
         (_, "") | ("http" | "ws", "80") | ("https" | "wss", "443") => host,
