@@ -1,9 +1,11 @@
 # `make fuzz` runs each target for FUZZ_SECONDS, and `make fuzz-NAME` runs one. An input that fails
 # is saved in target/fuzz/findings.
-FUZZ_TARGETS := $(addprefix fuzz-,toml sentinel hystrix yaml calls sequences)
+FUZZ_TARGETS := $(addprefix fuzz-,toml sentinel hystrix yaml patterns headers routes dashboard calls sequences)
 .PHONY: fuzz $(FUZZ_TARGETS) lint-fuzz clippy-fuzz
 
 FUZZ_SECONDS ?= 120
+# `none` builds and runs several times faster.
+FUZZ_SANITIZER ?= address
 CARGO_FUZZ_VERSION := 0.13.2
 CARGO_FUZZ := target/fuzz-tools/cargo-fuzz-$(CARGO_FUZZ_VERSION)/bin/cargo-fuzz
 $(CARGO_FUZZ):
@@ -19,8 +21,9 @@ fuzz: clippy-fuzz $(FUZZ_TARGETS)
 $(FUZZ_TARGETS): fuzz-%: $(CARGO_FUZZ) target/fuzz/words
 	$(NEED) c++ g++
 	mkdir -p target/fuzz/corpus/$* target/fuzz/findings
-	RUSTC_BOOTSTRAP=1 $(CARGO_FUZZ) run --features runtime --codegen-units 4 --target-dir target/fuzz $* \
-		target/fuzz/corpus/$* $(wildcard fuzz/seeds/$*) -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -len_control=0 \
+	RUSTC_BOOTSTRAP=1 $(CARGO_FUZZ) run --sanitizer $(FUZZ_SANITIZER) --features runtime --codegen-units 4 \
+		--target-dir target/fuzz $* target/fuzz/corpus/$* $(wildcard fuzz/seeds/$*) -- \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=2048 -len_control=0 -print_funcs=0 \
 		-dict=target/fuzz/words -artifact_prefix=target/fuzz/findings/$*- -close_fd_mask=2 -print_final_stats=1
 
 lint: lint-fuzz

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use resilience::rules::{self, Format, Kind, Target};
+use resilience::rules::{self, Format, Kind};
 use resilience::{Call, Capacities, Engine, Error, Guard, ManualClock, Options, Readings, RuleSet};
 
 struct NoReadings;
@@ -63,10 +63,8 @@ fn parse(text: &str, format: Format) -> Option<RuleSet> {
 }
 
 fn guards(engine: &Engine, set: &RuleSet) -> Vec<Guard> {
-    let names = set.rules().iter().take(8).map(|rule| match &rule.target {
-        Target::Resources(names) => names[0].as_str(),
-        _ => "up/1",
-    });
+    let names = set.rules().iter().take(8).map(|rule| rule.target.names().first());
+    let names = names.map(|name| name.map_or("up/1", String::as_str));
     let guard = |name| match engine.guard(name) {
         Err(Error::Capacity(_) | Error::Rules(_)) => None,
         other => Some(other.unwrap()),
