@@ -9,11 +9,13 @@ WINE_ENV := env WINEPREFIX=$(WINE_PREFIX) WINEDEBUG=-all LC_ALL=C.UTF-8 \
 WINE := $(WINE_ENV) wine
 WINE_READY := $(WINE_PREFIX)/drive_c/windows/system32/bcryptprimitives.dll
 
-$(WINE_READY): tests/windows/bcryptprimitives.c
-	$(NEED) $(WINDOWS_CC) gcc-mingw-w64-x86-64-win32
+$(WINE_PREFIX)/system.reg:
 	$(NEED) wine wine wine64
 	$(WINE) wineboot --init
 	$(WINE_ENV) wineserver --wait
+
+$(WINE_READY): tests/windows/bcryptprimitives.c | $(WINE_PREFIX)/system.reg
+	$(NEED) $(WINDOWS_CC) gcc-mingw-w64-x86-64-win32
 	$(WINDOWS_CC) -shared -Wall -Wextra -Werror -o $@ $< -ladvapi32
 
 tools-windows: $(WINE_READY)

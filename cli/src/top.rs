@@ -2,9 +2,6 @@
 
 use std::cmp::Reverse;
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -16,7 +13,6 @@ use ratatui::widgets::{self, Row};
 use ratatui::{DefaultTerminal, Frame};
 use resilience::rules::parse_duration;
 use resilience::{BreakerState, Engine, ResourceStats, Stats};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::report;
 use crate::segment::Segment;
@@ -165,13 +161,9 @@ impl View {
     }
 
     fn watch(&mut self, args: &Args, terminal: &mut DefaultTerminal) -> anyhow::Result<()> {
-        // Relaxed: the flag guards no other data.
-        let is_signalled = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, is_signalled.clone())?;
-        }
+        let is_signalled = crate::os::catch_stop_requests()?;
         let (mut read_at, mut is_stale) = (Instant::now(), true);
-        while !is_signalled.load(Relaxed) {
+        while !is_signalled() {
             if read_at.elapsed() >= args.interval {
                 self.refresh(args)?;
                 (read_at, is_stale) = (Instant::now(), true);

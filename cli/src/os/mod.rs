@@ -4,4 +4,4 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
-pub use system::{Service, group_id, host_name};
+pub use system::{Service, catch_stop_requests, group_id, host_name};

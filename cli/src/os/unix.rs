@@ -4,10 +4,14 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Group;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub fn host_name() -> OsString {
     nix::unistd::gethostname().unwrap_or_default()
@@ -15,6 +19,16 @@ pub fn host_name() -> OsString {
 
 pub fn group_id(name: &str) -> anyhow::Result<u32> {
     Ok(Group::from_name(name)?.context("there is no such group")?.gid.as_raw())
+}
+
+/// Keeps Ctrl-C and its like from ending the process. The result tells whether there has been one.
+pub fn catch_stop_requests() -> io::Result<impl Fn() -> bool> {
+    let is_requested = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, is_requested.clone())?;
+    }
+    // Relaxed: the flag guards no other data.
+    Ok(move || is_requested.load(Relaxed))
 }
 
 /// A process that runs until it is told to stop, and can start again in its own place.

@@ -2,13 +2,10 @@
 
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, io, process, thread};
-
-use signal_hook::consts::{SIGBREAK, SIGINT};
 
 /// Set for the process that does the work.
 const WORKER: &str = "RESILIENCE_SERVICE_WORKER";
@@ -24,6 +21,25 @@ pub fn group_id(_: &str) -> anyhow::Result<u32> {
     anyhow::bail!("Windows has no such groups; give a path in a folder that the users share")
 }
 
+#[link(name = "kernel32")]
+unsafe extern "system" {
+    safe fn SetConsoleCtrlHandler(handler: extern "system" fn(u32) -> i32, is_added: i32) -> i32;
+}
+
+/// Keeps Ctrl-C and its like from ending the process. The result tells whether there has been one.
+pub fn catch_stop_requests() -> io::Result<impl Fn() -> bool> {
+    // Relaxed: the flag guards no other data.
+    static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
+    extern "system" fn note(_event: u32) -> i32 {
+        IS_REQUESTED.store(true, Relaxed);
+        1
+    }
+    match SetConsoleCtrlHandler(note, 1) {
+        0 => Err(io::Error::last_os_error()),
+        _ => Ok(|| IS_REQUESTED.load(Relaxed)),
+    }
+}
+
 /// A process that runs until it is told to stop, and can start again in its own place.
 ///
 /// Windows has no `exec`. So the process that the user starts only waits for a copy of itself, which
@@ -35,10 +51,7 @@ impl Service {
     /// It returns only in the copy.
     pub fn start() -> io::Result<Self> {
         // The console sends these to both processes, and the copy must outlive them to say goodbye.
-        let is_told = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGBREAK] {
-            signal_hook::flag::register(signal, is_told.clone())?;
-        }
+        let is_told = catch_stop_requests()?;
         if env::var_os(WORKER).is_some() {
             return Ok(Self);
         }
@@ -49,8 +62,8 @@ impl Service {
             let status = loop {
                 match worker.try_wait()? {
                     Some(status) => break status,
-                    // Relaxed: the flag guards no other data. Waiting closes the input.
-                    None if is_told.load(Relaxed) => break worker.wait()?,
+                    // Waiting closes the input.
+                    None if is_told() => break worker.wait()?,
                     None => thread::sleep(STOP_POLL),
                 }
             };

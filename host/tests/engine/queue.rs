@@ -212,7 +212,7 @@ fn a_shadow_makes_nobody_wait() {
 }
 
 #[test]
-fn a_notifiers_descriptor_readability_is_while_it_has_ids() {
+fn a_notifiers_descriptor_is_readable_while_it_has_ids() {
     let (_, a, _) = manual(&one_seat("queue=2"));
     let (notifier, holder) = (Notifier::new().unwrap(), a.enter().unwrap());
     // Windows has no descriptor, and the rest holds there too.
