@@ -7,6 +7,7 @@ use crate::os;
 /// How this machine tells the number of the current CPU.
 #[derive(Clone, Copy)]
 pub(crate) struct CpuHint {
+    #[cfg(target_arch = "x86_64")]
     has_rdpid: bool,
 }
 
@@ -22,7 +23,7 @@ impl CpuHint {
             Self { has_rdpid }
         }
         #[cfg(not(target_arch = "x86_64"))]
-        Self { has_rdpid: false }
+        Self {}
     }
 
     /// The CPU that this thread was on a moment ago, in the lowest bits.

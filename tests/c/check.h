@@ -13,6 +13,7 @@
 #include <windows.h>
 // It needs windows.h first.
 #include <tlhelp32.h>
+#undef TEXT
 #endif
 
 #define MS UINT64_C(1000000)
