@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from itertools import cycle
 
 import guarded
 import limiters
 import limits
+import pybreaker
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 from timing import Measure, Row, compare, mean
@@ -60,6 +61,18 @@ def taking_turns(seat: AbstractAsyncContextManager[object]) -> Measure:
     return lambda: runner.run(crowd())
 
 
+def in_a_loop(call: Callable[[], Awaitable[object]]) -> Measure:
+    """The time of a coroutine that needs an event loop."""
+
+    async def repeat() -> float:
+        start_ns = time.perf_counter_ns()
+        for _ in range(TASKS * TURNS):
+            await call()
+        return (time.perf_counter_ns() - start_ns) / (TASKS * TURNS)
+
+    return lambda: asyncio.run(repeat())
+
+
 def overload() -> Iterator[Row]:
     """The tools against overload. Python has no peer for most."""
     timeout = Rule("timeout", resource="work", after="10s")
@@ -69,6 +82,16 @@ def overload() -> Iterator[Row]:
         ("guarded call with a timeout", guarded.ours(timeout)(guarded.succeed)),
     ]:
         yield compare(case, mean("call()", call=call), {}, None)
+    breaker = pybreaker.CircuitBreaker()
+
+    async def by_hand() -> None:
+        with breaker.calling():
+            async with asyncio.timeout(10):
+                await guarded.succeed_async()
+
+    ours = in_a_loop(guarded.ours(timeout)(guarded.succeed_async))
+    peer = {"pybreaker + asyncio.timeout": in_a_loop(by_hand)}
+    yield compare("guarded coroutine with a timeout", ours, peer, 1)
     ours = taking_turns(guarded.ours(max=4, queue=TASKS, max_wait="1min"))
     peer = {"asyncio.Semaphore": taking_turns(asyncio.Semaphore(4))}
     yield compare("a task's wait for a seat", ours, peer, None)

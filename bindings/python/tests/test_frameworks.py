@@ -359,6 +359,7 @@ def test_behind_a_unix_socket_the_key_is_the_forwarded_address(guard_with, caplo
     assert list(map(status, ["192.0.2.1", "192.0.2.2", "192.0.2.1"])) == [200, 200, 429]
     assert list(map(status, ["", ""])) == [200, 200]
     assert caplog.text.count("no client address") == 1
+    assert [rule["calls_without_key"] for rule in engine.stats()["rules"]] == [2]
 
 
 def test_the_seat_is_free_once_the_client_has_its_content_length(guard_with):
@@ -400,6 +401,19 @@ def test_a_rule_may_name_one_method_of_a_route(site):
     assert [get().status for _ in range(2)] == [200, 429]
     assert counts(engine.guard("/work")) == {"succeeded": 2, "refused": 1}
     assert counts(engine.guard("GET /work")) == {"succeeded": 1, "cancelled": 1, "refused": 1}
+
+
+@pytest.mark.parametrize("is_wrapped", [False])
+@pytest.mark.parametrize(
+    ("pattern", "statuses"),
+    [("GET /w.*", [200, 200, 429]), ("POST /w.*", [200] * 3), (".*", [200, 200, 429])],
+)
+def test_a_pattern_may_name_a_method_and_is_passed_once(site, pattern, statuses):
+    engine = Engine([Rule("limit", pattern=pattern, rate="2/h")])
+    get = site(engine, str)
+    assert [get().status for _ in range(3)] == statuses
+    names = {row["name"] for row in engine.stats()["resources"]}
+    assert ("GET /work" in names) == pattern.startswith("GET")
 
 
 def test_only_a_small_body_in_memory_ends_before_it_is_read(guard_with):

@@ -249,6 +249,21 @@ class HttpResponse(Structure):
     )
 
 
+class HttpRequest(Structure):
+    """`rsl_http_request`."""
+
+    _fields_ = (
+        *((name, Text) for name in ("method", "host", "path", "routes")),
+        ("may_go_on", c_uint32),
+    )
+
+
+class HttpFound(Structure):
+    """`rsl_http_found`."""
+
+    _fields_ = (("length", c_size_t), ("guess_count", c_uint32), ("is_unsure", c_uint32))
+
+
 class Event(Structure):
     """`rsl_event`."""
 

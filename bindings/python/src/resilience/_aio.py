@@ -35,30 +35,31 @@ async def wait_for_seat(guard: Resource, details: Details, live: list[int]) -> i
 
 
 class Alarm:
-    """Cancels a block when `remaining_ns` gives zero, and then raises `Timeout`."""
+    """Cancels a block when `remaining_ns`, now `left_ns`, gives zero, and raises `Timeout`."""
 
-    __slots__ = ("_guard", "_remaining_ns", "_scope", "_timer", "has_rung")
+    __slots__ = ("_guard", "_left_ns", "_remaining_ns", "_scope", "_timer", "has_rung")
 
-    def __init__(self, guard: Resource, remaining_ns: Callable[[], int]) -> None:
-        self._guard = guard
-        self._remaining_ns = remaining_ns
-        self._scope = asyncio.timeout(None)
+    def __init__(self, guard: Resource, remaining_ns: Callable[[], int], left_ns: int) -> None:
+        self._guard, self._remaining_ns, self._left_ns = guard, remaining_ns, left_ns
+        self._scope = asyncio.Timeout(None)
         self._timer: asyncio.TimerHandle | None = None
         self.has_rung = False
 
     async def __aenter__(self) -> Self:
         await self._scope.__aenter__()
-        self._look()
+        self._set(self._left_ns)
         return self
 
-    def _look(self) -> None:
+    def _set(self, left_ns: int) -> None:
         # The loop's clock is not the engine's, so its timer only says when to look.
-        left_ns = self._remaining_ns()
         if left_ns == 0:
             self._scope.reschedule(0)
         elif left_ns != NEVER:
             nap = self._guard.engine._nap_seconds(left_ns)
             self._timer = asyncio.get_running_loop().call_later(nap, self._look)
+
+    def _look(self) -> None:
+        self._set(self._remaining_ns())
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None

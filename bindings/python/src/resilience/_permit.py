@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from types import MethodType, TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from . import _native, _seats
 from ._abi import (
@@ -50,6 +51,14 @@ def ending_of(error: BaseException) -> int:
         # A generator is closed between its items, when nobody is waiting for the work.
         return END_IGNORED if isinstance(error, GeneratorExit) else END_CANCELLED
     return END_RAISED if refusal_in(error) is None else END_INNER_REFUSAL
+
+
+@cache
+def _on_asyncio() -> Any:
+    """`_aio`, which costs the import of asyncio. An import statement is slow even after that."""
+    from . import _aio
+
+    return _aio
 
 
 class Live(list[int]):
@@ -188,16 +197,20 @@ class Permit:
         raise TypeError("a Permit cannot be copied or pickled")
 
     async def _begin_async_block(self) -> Self:
-        if self._remaining_ns() != NEVER:
-            self._alarm = await self._new_alarm().__aenter__()
+        if (left_ns := self._remaining_ns()) != NEVER:
+            self._alarm = await self._new_alarm(left_ns if self._live else 0).__aenter__()
         if self._scope is not None:
             self._scope.__enter__()
         return self
 
-    def _new_alarm(self) -> Alarm:
-        from ._aio import Alarm
+    def _new_alarm(self, left_ns: int = 0) -> Alarm:
+        """`left_ns` is the time that is left, if that has just been read."""
 
-        return Alarm(self._guard, lambda: self._remaining_ns() if self._live else NEVER)
+        def left() -> int:
+            return self._remaining_ns() if self._live else NEVER
+
+        alarm: Alarm = _on_asyncio().Alarm(self._guard, left, left_ns or left())
+        return alarm
 
     def _ask(self, details: Details) -> bool:
         """Asks for admission, unless that has been done, and tells whether to wait for a seat."""
@@ -219,9 +232,7 @@ class Permit:
 
     async def _take_turn_async(self, details: Details) -> None:
         if self._ask(details):
-            from ._aio import wait_for_seat
-
-            self._answer = await wait_for_seat(self._guard, details, self._live)
+            self._answer = await _on_asyncio().wait_for_seat(self._guard, details, self._live)
         if self._answer > QUICK_PERMIT:
             self._read_answer()
             if self._wait_ns:
@@ -249,10 +260,8 @@ class Permit:
             raise
 
     async def _sleep_async(self) -> None:
-        from ._aio import sleep
-
         try:
-            await sleep(self._guard.engine, self._wait_ns)
+            await _on_asyncio().sleep(self._guard.engine, self._wait_ns)
         except BaseException:
             self._report(END_NOT_STARTED)
             raise

@@ -19,10 +19,10 @@ from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN
 from ._errors import EngineClosed, Rejected
 from ._http.disconnects import client_watch
+from ._http.django_router import template_of
 from ._http.errors import has_client_left
 from ._http.inbound import Gate
 from ._http.protocol import Response, problem_response
-from ._http.routers import django_template
 from ._http.visit import Visit
 
 __all__ = ["Middleware", "Response", "problem_response"]
@@ -36,7 +36,7 @@ def _response(response: Response | None) -> HttpResponse | None:
 
 def _route_of(request: Any) -> tuple[str, str, str | None]:
     match = request.resolver_match
-    return request.method, request.path_info, match and django_template(match)
+    return request.method, request.path_info, match and template_of(match)
 
 
 async def _async_chunks(visit: Visit, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -13,6 +13,7 @@ from .._context import Chain
 from .._convert import Owner, checked, invoke_for_handle, text, to_ns
 from .._errors import Rejected
 from .._resource import Resource, limit_of
+from .._runtime import Runtime
 
 
 class _Outcomes(dict[int, int]):
@@ -121,6 +122,29 @@ def host_resource(scheme: str, authority: str) -> str:
 def retry_after_ns(value: str, date: str) -> int:
     """The pause that a response's Retry-After asks for, given its Date. Zero if there is none."""
     return _native.http_retry_after_ns(*_latin(value), *_latin(date)) if value else 0
+
+
+class MethodRules(Owner):
+    """Finds the rules that are for one method of a route, by its name or by a pattern."""
+
+    __slots__ = ()
+    _free = _native.http_routes_free
+
+    def __init__(self, engine: Runtime) -> None:
+        self._handle = invoke_for_handle(_native.http_routes_new, engine._handle, _abi.Text())
+
+    def resource(self, method: str, template: str) -> str | None:
+        """Such as "POST /login", if that has rules which "/login" lacks."""
+        route, found = text("a route", template), _abi.HttpFound()
+        request = _abi.HttpRequest(text("method", method), _abi.Text(), route, route)
+        # There is room for the route, and for it with GET and with the request's own method.
+        names = create_string_buffer(3 * (request.method.length + route.length + 8))
+        status = _native.http_routes_find(
+            self._handle, byref(request), names, len(names), byref(found)
+        )
+        # A closed engine gives none, and refuses the request in any case.
+        listed = names.raw[: found.length if status == 0 else 0].decode(errors="replace")
+        return next((name for name in listed.split("\0") if name.endswith(f" {template}")), None)
 
 
 class ClientKeys(Owner):

@@ -1,6 +1,6 @@
 """Asks the framework inside a middleware which route it will give a request to.
 
-No framework is imported here: an application of one has done that already.
+A framework is imported only if the application is one of its own.
 """
 
 from __future__ import annotations
@@ -23,32 +23,6 @@ def wsgi_path(environ: Request) -> str:
     return path if path.isascii() else path.encode("latin-1").decode(errors="replace")
 
 
-def django_template(match: Any) -> str:
-    """The route of a `ResolverMatch`, which is the same in every language of `i18n_patterns`."""
-    from django.conf import settings
-    from django.conf.urls.i18n import is_language_prefix_patterns_used
-    from django.urls import get_urlconf
-    from django.utils.translation import get_language
-
-    route: str = match.route.removeprefix("^").removesuffix("$")
-    if is_language_prefix_patterns_used(get_urlconf() or settings.ROOT_URLCONF)[0]:
-        route = route.removeprefix(f"{get_language()}/")
-    return "/" + route
-
-
-def _ask_django(path: str) -> tuple[str, str | None]:
-    from django.urls import Resolver404, resolve
-    from django.utils import translation
-
-    with translation.override(
-        translation.get_language_from_path(path) or translation.get_language()
-    ):
-        try:
-            return path, django_template(resolve(path))
-        except Resolver404:
-            return path, None
-
-
 def _ask_flask(app: Any, environ: Request) -> tuple[str, str | None]:
     try:
         adapter = app.create_url_adapter(app.request_class(environ, populate_request=False))
@@ -63,8 +37,10 @@ def wsgi_router(app: object) -> Router:
     if flask := find_layer(app, "flask", "Flask"):
         return lambda environ: _ask_flask(flask, environ)
     if find_layer(app, "django.core.handlers.wsgi", "WSGIHandler"):
+        from .django_router import ask
+
         path_of = sys.modules["django.core.handlers.wsgi"].get_path_info
-        return lambda environ: _ask_django(path_of(environ) or "/")
+        return lambda environ: ask(path_of(environ) or "/")
     return lambda environ: (wsgi_path(environ), None)
 
 
@@ -73,6 +49,8 @@ def asgi_router(app: object) -> Router:
     if starlette := starlette_layer(app):
         return StarletteRouter(starlette).ask
     if find_layer(app, "django.core.handlers.asgi", "ASGIHandler"):
+        from .django_router import ask
+
         prefix_of = sys.modules["django.core.handlers.asgi"].get_script_prefix
-        return lambda scope: _ask_django(scope["path"].removeprefix(prefix_of(scope)))
+        return lambda scope: ask(scope["path"].removeprefix(prefix_of(scope)))
     return lambda scope: (asgi_path(scope), None)

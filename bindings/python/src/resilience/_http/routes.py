@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from .._engine import Engine
 from .._errors import EngineError
 from .._events import logger
+from .protocol import MethodRules
 
 EXEMPT = ""
 """In place of a resource's name, for a request that passes no rules."""
@@ -100,7 +101,8 @@ class Routes:
             map(_Route, listed), key=lambda route: bool(route.template.converters)
         )
         self._engine, self._takes_all = engine, takes_all
-        self._ruled: tuple[int, dict[str, _Route]] = -1, {}
+        self._ruled: tuple[int, list[_Route]] = -1, []
+        self._method_rules = MethodRules(engine)
         self._find_exempt = _matcher(self._exempt)
         # One with `{id}` may be the route of another handler than a request's. These cannot be.
         plain = [route for route in self._exempt if {*route.template.converters} <= {"path"}]
@@ -146,8 +148,7 @@ class Routes:
                     return route.name
         if not self._takes_all:
             return None
-        ruled = self._routes_in_rules(version)
-        for route in ruled.values():
+        for route in self._routes_in_rules(version) if parts.converters else ():
             if route.takes(method) and route.template.stands_for(parts) and route.text != template:
                 logger().warning(
                     "the rules on %r do not apply to the route %r: use that name, or list the "
@@ -155,12 +156,10 @@ class Routes:
                     route.name,
                     template,
                 )
-        for name in (f"{method} {template}", f"GET {template}"):
-            if name in ruled and ruled[name].takes(method):
-                return name, template
-        return template
+        of_method = self._method_rules.resource(method, template)
+        return (of_method, template) if of_method else template
 
-    def _routes_in_rules(self, version: int) -> dict[str, _Route]:
+    def _routes_in_rules(self, version: int) -> list[_Route]:
         """The names in the rules that look like routes."""
         with suppress(EngineError):
             if version != self._ruled[0]:
@@ -169,5 +168,5 @@ class Routes:
                 for line in _RESOURCES_IN_TOML.findall(self._engine.rules_text()):
                     (value,) = tomllib.loads(line).values()
                     names += [value] if isinstance(value, str) else value
-                self._ruled = version, {n: _Route(n) for n in names if _ROUTE.fullmatch(n)}
+                self._ruled = version, [_Route(n) for n in names if _ROUTE.fullmatch(n)]
         return self._ruled[1]

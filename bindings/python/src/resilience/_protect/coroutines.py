@@ -100,7 +100,7 @@ async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
         if (left_ns := permit._remaining_ns()) == NEVER:
             result = await _work(run, work)
         else:
-            async with permit._new_alarm() as alarm:
+            async with permit._new_alarm(left_ns) as alarm:
                 with Scope(permit._guard.engine, left_ns):
                     result = await _work(run, work)
     except Exception as error:
