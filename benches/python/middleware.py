@@ -11,8 +11,9 @@ from timing import Measure, Row, best, mean, row
 from resilience import asgi
 
 GOAL = 5
-# The overhead is a small difference between large times.
-ROUNDS = 60
+# The overhead is a small difference between large times, which vary with an application's place
+# in memory. So each time is the mean of several copies.
+ROUNDS, COPIES = 20, 4
 CLIENTS = [f"192.0.2.{number}" for number in range(100)]
 HEADERS = {"host": "shop", "user-agent": "bench", "accept": "*/*", "accept-encoding": "gzip"}
 
@@ -64,6 +65,8 @@ def overheads() -> Iterator[Row]:
         ("Flask middleware's overhead", flask_request, ["Flask-Limiter"]),
         ("FastAPI middleware's overhead", fastapi_request, slowapi),
     ]:
-        bare_ns, *times_ns = best(*map(request, ["bare", "ours", *peers]), rounds=ROUNDS)
+        kinds = ["bare", "ours", *peers]
+        all_ns = best(*map(request, kinds * COPIES), rounds=ROUNDS)
+        bare_ns, *times_ns = (sum(all_ns[at :: len(kinds)]) / COPIES for at in range(len(kinds)))
         ours_ns, *peers_ns = (time_ns - bare_ns for time_ns in times_ns)
         yield row(case, ours_ns, dict(zip(peers, peers_ns, strict=True)), GOAL)

@@ -74,16 +74,15 @@ class Middleware(Gate[Scope]):
         # These lines serve the usual request, as `_serve` would in twice the time.
         if scope["type"] != "http":
             return await self._serve(scope, receive, send)
-        path, template = route = self._router(scope)
+        path, template = self._router(scope)
         way, client = self._usual_ways.get((scope["method"], template)), scope.get("client")
         if not way or path.startswith(self._exempt_starts):
-            return await self._serve(scope, receive, send, route)
+            return await self._serve(scope, receive, send, (path, template))
         if not (key := (client and self._peer_key(client[0])) or self._client_key(scope)):
-            return await self._serve(scope, receive, send, route)
+            return await self._serve(scope, receive, send, (path, template))
         guard, form, chain, version = way
         usual, outer = Usual(), current_chain()
-        usual.gate, usual.scope, usual.guard = self, scope, guard
-        usual.server_receive, usual.server_send, usual.chain = receive, send, chain
+        usual.request, usual.server_send, usual.guard = (self, scope, receive, chain), send, guard
         usual.head = usual.full = None
         usual.cycle = CYCLE.get() or getattr(receive, "__self__", None) or cycle_of(receive, send)
         (answer,) = starmap(begin_request_quick, ((guard._handle, form, key, len(key), version),))
@@ -91,7 +90,7 @@ class Middleware(Gate[Scope]):
             asked = None
             if answer != QUICK_RULES_CHANGED:
                 asked = hold(Permit(guard), answer), chain, key
-            return await self._serve(scope, receive, send, route, asked)
+            return await self._serve(scope, receive, send, (path, template), asked)
         try:
             usual.short = answer
             CHAIN.set(chain)

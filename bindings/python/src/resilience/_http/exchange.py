@@ -153,23 +153,17 @@ class Usual:
     """
 
     __slots__ = (
-        "chain",
         "cycle",
         "full",
-        "gate",
         "guard",
         "head",
-        "scope",
-        "server_receive",
+        "request",
         "server_send",
         "short",
     )
-    gate: Gate[Scope]
-    scope: Scope
-    server_receive: Receive
+    request: tuple[Gate[Scope], Scope, Receive, Chain]
     server_send: Send
     cycle: object
-    chain: Chain
     guard: Guard
     short: int
     """Its short permit, or zero once that has ended or gone to `full`."""
@@ -179,8 +173,9 @@ class Usual:
     def exchange(self) -> Exchange:
         """The `Exchange` that takes the request over."""
         if self.full is None:
-            full = Exchange(self.gate, self.scope, self.server_receive, self.server_send)
-            full.chain, full._cycle, full._head = self.chain, self.cycle, self.head
+            gate, scope, receive, chain = self.request
+            full = Exchange(gate, scope, receive, self.server_send)
+            full.chain, full._cycle, full._head = chain, self.cycle, self.head
             full.status = self.head["status"] if self.head else 0
             if self.short:
                 full.permit, self.short = hold(Permit(self.guard), self.short), 0
