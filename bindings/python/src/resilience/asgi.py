@@ -74,11 +74,15 @@ class Middleware(Gate[Scope]):
         # These lines serve the usual request, as `_serve` would in twice the time.
         if scope["type"] != "http":
             return await self._serve(scope, receive, send)
-        path, template = self._router(scope)
+        # Calling an attribute costs more than reading it and calling a variable.
+        router, peer_key, app = self._router, self._peer_key, self.app
+        starts = self._exempt_starts
+        path, template = router(scope)
         way, client = self._usual_ways.get((scope["method"], template)), scope.get("client")
-        if not way or path.startswith(self._exempt_starts):
+        if way is None or path in self._exempt_paths or (starts and path.startswith(starts)):
             return await self._serve(scope, receive, send, (path, template))
-        if not (key := (client and self._peer_key(client[0])) or self._client_key(scope)):
+        key = None if client is None else peer_key(client[0])
+        if key is None and (key := self._client_key(scope)) is None:
             return await self._serve(scope, receive, send, (path, template))
         guard, form, chain, version = way
         usual, outer = Usual(), current_chain()
@@ -96,7 +100,7 @@ class Middleware(Gate[Scope]):
             CHAIN.set(chain)
             if self._shares_visit:
                 scope[errors.VISIT_KEY] = usual
-            await self.app(scope, usual.receive, usual.send)
+            await app(scope, usual.receive, usual.send)
         except BaseException as error:
             if not await usual.exchange().answers(error):
                 raise

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from .._abi import END_CANCELLED, END_IGNORED, QUICK_EVENTS
+from .._abi import END_CANCELLED, END_IGNORED
 from .._context import Chain
 from .._guard import Guard
 from .._native import exit_quick
@@ -196,18 +196,19 @@ class Usual:
 
     def send(self, message: Message) -> Awaitable[None]:
         """The application's `send`, which hands on the server's own coroutine where it can."""
-        has_left, kind = getattr(self.cycle, "disconnected", None), message["type"]
-        if self.short and not has_left:
-            if kind == "http.response.start" and message["status"] < 500:
-                self.head = message
-                return self._send_head(message) if has_left is None else self.server_send(message)
-            if kind == "http.response.body" and self.head and not message.get("more_body"):
+        has_left, send = getattr(self.cycle, "disconnected", None), self.server_send
+        if has_left is not True and (short := self.short):
+            kind, head = message["type"], self.head
+            if head is None:
+                if kind == "http.response.start" and message["status"] < 500:
+                    self.head = message
+                    return self._send_head(message) if has_left is None else send(message)
+            elif kind == "http.response.body" and not message.get("more_body"):
                 # First, so that a client that has its response finds the seat free.
-                outcome = OUTCOMES[self.head["status"]]
-                short, self.short = self.short, 0
-                if (answer := exit_quick(self.guard._handle, short, outcome)) >= QUICK_EVENTS:
+                outcome, self.short = OUTCOMES[head["status"]], 0
+                if answer := exit_quick(self.guard._handle, short, outcome):
                     self.guard._ended(answer)
-                return self.server_send(message)
+                return send(message)
         return self.exchange().send(message)
 
     async def _send_head(self, message: Message) -> None:

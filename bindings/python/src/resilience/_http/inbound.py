@@ -142,6 +142,7 @@ class Gate(Generic[Request]):
         self._has_lacked_an_address = False
         # By method and template, for the requests whose way depends on nothing else.
         self._ways: dict[tuple[str, str | None], _Way] = {}
+        self._exempt_paths = self._routes.exempt_paths
         self._exempt_starts = self._routes.exempt_starts
 
     def _addresses(self, request: Request, /) -> tuple[str, str]:
@@ -180,6 +181,10 @@ class Gate(Generic[Request]):
             utf8("what resource gives", chosen)
             return chosen
         return name or self._default
+
+    def _known_way(self, method: str, path: str, template: str | None) -> _Way | None:
+        may_be_exempt = path in self._exempt_paths or path.startswith(self._exempt_starts)
+        return None if may_be_exempt else self._ways.get((method, template))
 
     def _way_to(self, guard: Guard, request: Request, is_inbound: bool) -> _Way:
         origin, priority = self._origin, self._priority
@@ -222,7 +227,7 @@ class Gate(Generic[Request]):
         self, visit: Visit, request: Request, method: str, path: str, template: str | None
     ) -> None:
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
-        way = None if path.startswith(self._exempt_starts) else self._ways.get((method, template))
+        way = self._known_way(method, path, template)
         if asked := way and self._ask(visit, way, request):
             self._take_turn(visit, asked)
         elif resource := self._name(request, method, path, template):
@@ -249,7 +254,7 @@ class Gate(Generic[Request]):
         self, visit: Visit, request: Request, method: str, path: str, template: str | None
     ) -> None:
         """Like `_begin`."""
-        way = None if path.startswith(self._exempt_starts) else self._ways.get((method, template))
+        way = self._known_way(method, path, template)
         if asked := way and self._ask(visit, way, request):
             await self._take_turn_async(visit, asked)
         elif resource := self._name(request, method, path, template):

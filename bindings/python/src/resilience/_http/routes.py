@@ -107,7 +107,9 @@ class Routes:
         # One with `{id}` may be the route of another handler than a request's. These cannot be.
         plain = [route for route in self._exempt if {*route.template.converters} <= {"path"}]
         self._find_plainly_exempt = _matcher(plain)
-        self.exempt_starts = tuple(route.template.texts[0] for route in plain)
+        # Only these paths, and those with these starts, can be exempt within a route that is not.
+        self.exempt_paths = {route.text for route in plain}
+        self.exempt_starts = tuple(r.template.texts[0] for r in plain if r.template.converters)
         self._find_listed = _matcher(self._listed)
         self._find_tidied = _matcher(self._listed, _tidy)
         self.of_template = lru_cache(maxsize=4096)(self._name_of_template)

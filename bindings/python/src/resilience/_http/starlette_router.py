@@ -49,21 +49,21 @@ class StarletteRouter:
 
     def ask(self, scope: Scope) -> tuple[str, str | None]:
         """The path that routes are matched against, and the chosen route's template if any."""
-        if self._root:
-            scope = _rooted(self._app, scope)
-        path = asgi_path(scope) if scope.get("root_path") else scope["path"]
+        path = scope["path"]
+        if self._root or scope.get("root_path"):
+            path = asgi_path(scope := _rooted(self._app, scope))
         lists, copies, matchers = self._index
         if lists != copies or lists[0] is not self._router.routes:
             matchers = self._read_routes()
-        if matcher := matchers.get(scope.get("method")):
+        if (matcher := matchers.get(scope.get("method"))) is not None:
             by_path, by_parent, match, templates = matcher
-            if template := by_path.get(path):
-                return path, template
-            parent, slash, last = path.rpartition("/")
-            if (
-                template := (slash and last and by_parent.get(parent))
-                or templates[match(path).lastindex]
-            ):
+            if path in by_path:
+                template = by_path[path]
+            else:
+                parent, slash, last = path.rpartition("/")
+                is_child = parent in by_parent and slash and last
+                template = by_parent[parent] if is_child else templates[match(path).lastindex]
+            if template is not None:
                 return path, template
         return path, _template(self._router.routes, scope)
 
