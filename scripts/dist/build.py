@@ -18,6 +18,8 @@ TOOLS = ROOT / "target/tools"
 ZIG = TOOLS / "zig/bin/zig"
 MINGW = "x86_64-w64-mingw32-"
 PACKAGE = ROOT / "ffi/package"
+# It names descriptors of make's that `run` does not pass on.
+os.environ.pop("MAKEFLAGS", None)
 
 
 def run(*command: str | Path, **environment: str) -> str:
