@@ -6,7 +6,7 @@ use crate::scenario::{Phase, Scenario};
 use crate::{SEEDS, run_ours};
 
 fn scenario(name: &str) -> Scenario {
-    let mut all = Scenario::named().into_iter().chain(Scenario::unusual());
+    let mut all = Scenario::named().into_iter().chain(Scenario::unusual()).chain(Scenario::roomy());
     all.find(|scenario| scenario.name == name).unwrap()
 }
 
@@ -51,6 +51,31 @@ fn auto_lets_the_bursts_and_moods_of_a_server_with_room_pass() {
     for name in ["fan-out", "bursts", "wander", "surge"] {
         let figures = run_ours(AUTO, &scenario(name), 1..2);
         assert!(figures.goodput >= 0.97, "{name}: {figures:?}");
+    }
+}
+
+#[test]
+fn auto_admits_slow_calls_from_the_start() {
+    for scenario in Scenario::roomy().iter().filter(|scenario| scenario.unscored == 0) {
+        let figures = run_ours(AUTO, scenario, SEEDS);
+        assert!(figures.false_refusals <= 0.015, "{}: {figures:?}", scenario.name);
+    }
+}
+
+#[test]
+fn auto_soon_admits_calls_that_have_become_slow() {
+    for (name, seeds) in [("50 ms to 1 s", 1..9), ("slower, with streams", 1..3)] {
+        let figures = run_ours(AUTO, &scenario(name), seeds);
+        assert!(figures.false_refusals <= 0.15, "{name}: {figures:?}");
+    }
+}
+
+#[test]
+fn a_few_slow_calls_do_not_set_off_a_bound_on_average_time() {
+    for (name, time) in [("mixed", "200ms"), ("sparse", "800ms")] {
+        let figures =
+            run_ours(&format!("[system]\nmax_avg_time = '{time}'"), &scenario(name), SEEDS);
+        assert!(figures.false_refusals <= 0.015, "{name}: {figures:?}");
     }
 }
 

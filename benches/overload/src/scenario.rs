@@ -124,7 +124,7 @@ impl Scenario {
     /// A server of random size and speed: calm, then two random troubles, then calm.
     pub fn drawn(number: u64) -> Self {
         let random = &mut Random::new("drawn", number);
-        let workers = random.between(6_f64.ln(), 150_f64.ln()).exp().round();
+        let workers = random.spread(6.0, 150.0).round();
         let capacity = random.pick(&[60.0, 120.0, 250.0]);
         let mean_ms = workers * 1000.0 / capacity;
         let mixes: [&[(f64, f64)]; 4] =
@@ -164,6 +164,69 @@ impl Scenario {
             kinds,
             sigma: random.pick(&[0.2, 0.5, 0.8, 1.0]),
             thrash: random.pick(&[0.0, 0.0, 0.0, 0.1, 0.3]),
+            priorities: vec![1.0],
+        }
+    }
+
+    /// A server with room for every call, whose calls are slow from the start or suddenly become so.
+    pub fn roomy() -> Vec<Self> {
+        let from_the_start = |name, mean_ms, sigma, seconds, rate| Self {
+            unscored: 0,
+            sigma,
+            ..Self::new(name, mean_ms, 100.0 * mean_ms, &[phase(seconds, rate, 5000)])
+        };
+        let step = [phase(30, 100, 5000), Phase { slowdown: 20.0, ..phase(60, 100, 5000) }];
+        let streaming = [phase(300, 400, 5000), Phase { slowdown: 3.0, ..phase(60, 400, 5000) }];
+        vec![
+            from_the_start("start, 1 s calls", 1000.0, 0.5, 60, 100),
+            from_the_start("start, 30 s calls", 30_000.0, 0.5, 600, 10),
+            from_the_start("start, uneven calls", 20_000.0, 1.0, 600, 20),
+            from_the_start("start, long polls", 30_000.0, 0.01, 600, 20),
+            Self::new("50 ms to 1 s", 50.0, 60_000.0, &step),
+            Self {
+                kinds: vec![(0.9998, 50.0), (0.0002, 300_000.0)],
+                ..Self::new("slower, with streams", 50.0, 1e7, &streaming)
+            },
+        ]
+    }
+
+    /// Like [`drawn`](Self::drawn), with every range far wider, and troubles that last less long.
+    pub fn drawn_widely(number: u64) -> Self {
+        let random = &mut Random::new("widely", number);
+        let workers = random.spread(2.0, 600.0).round();
+        let mean_ms = random.spread(2.0, 10_000.0);
+        let capacity = workers * 1000.0 / mean_ms;
+        let mixes: [&[(f64, f64)]; 4] =
+            [&[(1.0, 1.0)], &[(1.0, 1.0)], &[(0.95, 0.5), (0.05, 10.5)], &[(0.7, 0.1), (0.3, 3.1)]];
+        let kinds: Vec<_> =
+            random.pick(&mixes).iter().map(|(share, times)| (*share, times * mean_ms)).collect();
+        let seconds = (random.between(100.0, 200.0) * mean_ms / 1000.0).max(3000.0 / capacity);
+        let at_load = |load: f64| Phase {
+            seconds,
+            rate: capacity * load,
+            workers: workers as usize,
+            slowdown: 1.0,
+        };
+        let calm = random.between(0.1, 0.8);
+        let trouble = |random: &mut Random| match random.pick(&[0, 1, 2, 3, 4]) {
+            0 => at_load(random.spread(1.1, 10.0)),
+            1 => {
+                let left = (workers * random.between(0.15, 0.7)).ceil();
+                Phase { workers: left as usize, ..at_load(calm) }
+            }
+            2 => Phase { slowdown: random.spread(1.5, 12.0), ..at_load(calm) },
+            3 => Phase { slowdown: 0.4, ..at_load(random.between(1.0, 5.0)) },
+            _ => Phase { workers: 2 * workers as usize, ..at_load(random.between(1.5, 4.0)) },
+        };
+        Self {
+            name: format!("wide {number}"),
+            phases: vec![at_load(calm), trouble(random), trouble(random), at_load(calm)]
+                .split_off(random.pick(&[0, 0, 0, 1])),
+            unscored: 0,
+            deadline_ms: kinds[kinds.len() - 1].1 * random.between(10.0, 40.0),
+            kinds,
+            sigma: random.pick(&[0.05, 0.3, 0.6, 1.2]),
+            thrash: random.pick(&[0.0, 0.0, 0.0, 0.1, 0.5]),
             priorities: vec![1.0],
         }
     }

@@ -13,7 +13,7 @@ use crate::rig::*;
 /// Places in a controller's words.
 const SAMPLES: usize = 1;
 const LIMIT: usize = 4;
-const WINDOWS: usize = 13;
+const WINDOWS: usize = 15;
 
 fn sized(sizing: Sizing) -> StepSpec {
     StepSpec::new(1, Action::Bulkhead(BulkheadPolicy::new(100).unwrap().with_sizing(sizing)))

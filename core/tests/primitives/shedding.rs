@@ -160,3 +160,40 @@ fn shedding_on_load_drains_the_queue_gradually_and_recovers() {
         assert_within(&timeline.admitted[77..], 490..=500);
     }
 }
+
+struct Process(u16);
+
+impl Readings for Process {}
+
+impl Platform for Process {
+    fn owner(&self) -> u16 {
+        self.0
+    }
+}
+
+#[test]
+fn a_process_that_gets_most_of_the_calls_does_not_leave_anothers_workers_idle() {
+    let memory = engine_memory();
+    let auto = BulkheadPolicy::new(1_000_000).unwrap().with_sizing(Sizing::Auto);
+    let engine = engine_with(&memory, Action::Bulkhead(auto), Role::System);
+    // Each has 8 workers and can serve 100 calls a second. One gets 450, and the other 150.
+    let (mut free_at, mut running) = ([[0; 8]; 2], BTreeMap::new());
+    let (mut random, mut now, mut served, mut total_ns) = (Random(3), 0, 0, 0);
+    while now < 30 * SECOND {
+        now += 1 + random.exponential(SECOND / 600);
+        while let Some(call) = running.first_entry().filter(|call| *call.key() <= (now, now)) {
+            let ((end, start), (permit, process)) = call.remove_entry();
+            engine.exit(permit, Outcome::Success, end, &process).unwrap();
+            (served, total_ns) = (served + 1, total_ns + end - start);
+        }
+        let at = usize::from(random.up_to(99) < 25);
+        let process = Process(at as u16 + 1);
+        if let Ok(admission) = engine.enter(RESOURCE, &Call::new().inbound(), now, &process) {
+            let end = free_at[at].iter_mut().min().unwrap();
+            *end = now.max(*end) + 40 * MS + random.up_to(80 * MS);
+            running.insert((*end, now), (admission.permit, process));
+        }
+    }
+    assert_within(&[served / 30], 180..=200);
+    assert_within(&[total_ns / served / MS], 80..=160);
+}

@@ -162,12 +162,61 @@ fn calls_that_never_end_do_not_shut_out_the_rest_and_a_hang_gets_no_new_seats() 
     drop(streams);
 
     let (_, a, clock) = manual(AUTO);
+    offer(&a, &clock, 20, 500, Outcome::Success);
+    let before = size(&a);
+    assert!((before..before * 5 / 4).contains(&hang(&a, &clock)), "{before}");
+}
+
+/// How many calls get a seat in 500 s, if none of them ends.
+fn hang(guard: &Guard, clock: &ManualClock) -> u64 {
     let mut hung = Vec::new();
     for _ in 0..100 {
         clock.advance(ms(5000));
-        hung.extend(fill(&a, Call::new()));
+        hung.extend(std::iter::from_fn(|| guard.enter().ok()));
     }
-    assert_eq!(hung.len(), 32);
+    hung.len() as u64
+}
+
+#[test]
+fn first_calls_that_do_not_end_raise_the_size_up_to_a_bound() {
+    for (rules, bound) in [(AUTO, 1024), (&format!("{AUTO}; at_most=50"), 50)] {
+        let (_, a, clock) = manual(rules);
+        // Time without a call in flight counts for nothing.
+        a.enter().unwrap().succeed();
+        clock.advance(ms(60_000));
+        assert_eq!(fill(&a, Call::new()).len(), 32);
+        assert_eq!(hang(&a, &clock), bound);
+    }
+}
+
+#[test]
+fn a_reload_from_a_number_starts_from_the_calls_in_flight() {
+    let (engine, a, _) = manual("[[bulkhead]]; resource='a'; max=500");
+    let _held = [(); 100].map(|()| a.enter().unwrap());
+    reload(&engine, AUTO);
+    assert_eq!((fill(&a, Call::new()).len(), size(&a)), (66, 166));
+}
+
+#[test]
+fn calls_that_all_end_as_neutral_move_the_size() {
+    let (_, a, clock) = manual(AUTO);
+    offer(&a, &clock, 5, 500, Outcome::Neutral);
+    assert_eq!(offer(&a, &clock, 20, 500, Outcome::Neutral), 0);
+    let (_, a, clock) = manual(AUTO);
+    saturate(&a, &clock, 8, 5, Outcome::Neutral);
+    assert!(size(&a) < 16, "{}", size(&a));
+}
+
+#[test]
+fn streams_that_are_closed_early_do_not_hide_a_queue() {
+    let (_, a, clock) = manual(AUTO);
+    saturate(&a, &clock, 20, 2, Outcome::Success);
+    for _ in 0..10 {
+        let streams = [(); 4].map(|()| a.enter().unwrap());
+        saturate(&a, &clock, 20, 1, Outcome::Success);
+        streams.into_iter().for_each(|stream| _ = stream.end(Outcome::Neutral));
+    }
+    assert!(settled_size(&a, &clock, 20) <= 28);
 }
 
 #[test]

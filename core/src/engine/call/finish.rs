@@ -157,7 +157,12 @@ impl<'a> Engine<'a> {
     fn announce(&self, seat: HeldSeat<'a>, _ended: Ended, platform: &impl Platform) {
         #[cfg(feature = "hosted")]
         if let Some(settings_at) = seat.measured_at() {
-            crate::engine::rules::sizing::observe(self.arena, settings_at, &_ended);
+            crate::engine::rules::sizing::observe(
+                self.arena,
+                settings_at,
+                &_ended,
+                platform.owner(),
+            );
         }
         seat.line().inspect(|line| platform.seat_freed(*line));
     }

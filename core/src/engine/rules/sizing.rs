@@ -85,7 +85,7 @@ pub(super) fn uncontested_seats(
     Callers::are_none(callers_word(settings)?, arrival.now_ns).then_some(())?;
     let Some(controller) = controller(settings, policy) else { return fixed };
     let (seats, is_measured) = (controller.seats(), !controller.is_resting(arrival.now_ns));
-    // No poll comes due during a rest.
+    // A rest is short, and a signal's poll does not come due in it.
     let needs_poll = is_measured && controller.needs_poll(arrival.now_ns);
     (used < seats && !needs_poll).then_some(Offer { seats, is_measured })
 }
@@ -107,12 +107,16 @@ fn contested_seats(
     let Some(controller) = controller(settings, &policy) else {
         return Ok(policy.seats - callers.reserved_from(priority, policy.seats));
     };
-    if controller.needs_poll(now_ns) {
+    let (needs_poll, owner) = (controller.needs_poll(now_ns), arrival.platform.owner());
+    if needs_poll {
         arrival.require_pin()?;
         controller.poll(used, now_ns, arrival.platform);
     }
-    let seats = controller.seats_for(callers, priority);
+    let seats = controller.seats_for(callers, priority, owner);
     if used < seats {
+        if needs_poll && asking != Asking::ToJudge {
+            controller.count_seat(owner);
+        }
         return Ok(seats);
     }
     if asking == Asking::InHope {
@@ -160,16 +164,22 @@ fn note_caller_of_key(
 
 /// Tells the controller of the step with these settings that a call has given its seat back.
 #[inline(always)]
-pub(crate) fn observe(arena: Arena<'_>, settings_at: usize, ended: &Ended) -> Option<()> {
+pub(crate) fn observe(
+    arena: Arena<'_>,
+    settings_at: usize,
+    ended: &Ended,
+    owner: u16,
+) -> Option<()> {
     let Ended { outcome, now_ns, elapsed_ns, .. } = *ended;
     let settings = arena.settings_at(settings_at)?;
     let policy = BulkheadPolicy::load(settings.policy())?;
     let controller = controller(settings, &policy)?;
-    if outcome != Outcome::Neutral && controller.wants_sample(now_ns) {
+    let was_made = outcome != Outcome::Neutral || elapsed_ns != 0;
+    if was_made && controller.wants_sample(now_ns) {
         // Relaxed, here and for the callers: they only feed an estimate.
         let others = COUNT.get(settings.state().map(|[seats]| seats.load(Relaxed))?);
         let callers = callers_word(settings)?.load(Relaxed);
-        controller.sample(EndedCall { outcome, elapsed_ns, others, now_ns }, callers);
+        controller.sample(EndedCall { outcome, elapsed_ns, others, now_ns, owner }, callers);
     }
     Some(())
 }

@@ -8,27 +8,41 @@ mod callers;
 mod capacity;
 mod number;
 mod pressure;
+mod shares;
 mod window;
 
 pub(crate) use self::callers::Callers;
-use self::capacity::{Capacity, FEWEST_CALLS, FIRST_LIMIT};
+use self::capacity::{Capacity, FEWEST_CALLS, FIRST_LIMIT, fence, first_limit};
 use self::number::{Number, ONE, ZERO, whole};
 use self::pressure::{ENOUGH_CALLS, Pressure};
+use self::shares::Shares;
 use self::window::{Closed, MAX_CALLS, Window};
-use crate::atomic::{Relaxed, Word};
+use crate::atomic::{Relaxed, Word, replace};
 use crate::limits::{MILLISECOND_NS, SECOND_NS};
 use crate::{Outcome, Priority, Readings, Signal};
 
 /// However quick calls are, a window lasts this long.
 const SHORTEST_WINDOW_NS: u64 = 2 * MILLISECOND_NS;
-const STATE_WORDS: usize = 18;
-pub(crate) const CONTROLLER_WORDS: usize = 12 + STATE_WORDS;
+const STATE_WORDS: usize = 22;
+pub(crate) const CONTROLLER_WORDS: usize = 14 + STATE_WORDS;
 
 /// What only the owner of a closed window reads and writes.
 type StateWords = [Word; STATE_WORDS];
 
+/// What a call must do besides comparing the seats taken with the limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// Latency is not known yet, so calls themselves raise the limit: see [`first_limit`].
+    Starting = 0,
+    /// Nothing.
+    Plain = 1,
+    /// The server is full, and calls keep count of each process's [`shares`].
+    Sharing = 2,
+}
+
 /// The limit, and the next window. Times are in microseconds.
 struct Decision {
+    stage: Stage,
     /// Zero for none.
     limit: Number,
     /// The time before the window starts.
@@ -69,6 +83,9 @@ impl<'a> Controller<'a> {
         drain_ns = 8,
         credit = 9,
         rest_until_ns = 10,
+        stage_word = 11,
+        busy_since_ns = 12,
+        shares_word = 13,
     }
 
     #[inline(always)]
@@ -87,6 +104,11 @@ impl<'a> Controller<'a> {
     }
 
     #[inline(always)]
+    fn is_at(self, stage: Stage) -> bool {
+        self.stage_word().load(Relaxed) == stage as u64
+    }
+
+    #[inline(always)]
     fn limit(self) -> Number {
         match Number::from_word(self.limit_word().load(Relaxed)) {
             limit if limit > ZERO => limit,
@@ -101,15 +123,30 @@ impl<'a> Controller<'a> {
         self.limit().floor().min(self.most_seats)
     }
 
-    /// The seats of the highest level. The limit is that of the lowest, which meets it most, so what
-    /// is kept for the others comes on top.
-    pub(crate) fn size(self, callers: Callers) -> u64 {
-        (self.seats() + callers.reserved(self.seats())).min(self.most_seats)
+    fn shares(self) -> Option<Shares<'a>> {
+        self.is_at(Stage::Sharing).then(|| Shares(self.shares_word()))
     }
 
-    /// The whole seats that a call may use.
-    pub(crate) fn seats_for(self, callers: Callers, priority: Priority) -> u64 {
-        self.size(callers).saturating_sub(callers.reserved_from(priority, self.seats()))
+    /// The limit is that of the calls that meet it most, so what others may take comes on top.
+    fn size_with(self, callers: Callers, extra_seats: u64) -> u64 {
+        (self.seats() + callers.reserved(self.seats()) + extra_seats).min(self.most_seats)
+    }
+
+    /// The most seats that any call may use.
+    pub(crate) fn size(self, callers: Callers) -> u64 {
+        let extra = self.shares().map_or(0, |shares| shares.most_extra_seats(self.seats()));
+        self.size_with(callers, extra)
+    }
+
+    /// The whole seats that a call of this process may use.
+    pub(crate) fn seats_for(self, callers: Callers, priority: Priority, owner: u16) -> u64 {
+        let extra = self.shares().map_or(0, |shares| shares.extra_seats(owner, self.seats()));
+        self.size_with(callers, extra).saturating_sub(callers.reserved_from(priority, self.seats()))
+    }
+
+    /// Counts a call that has [polled](Self::poll), and takes a seat.
+    pub(crate) fn count_seat(self, owner: u16) {
+        self.shares().inspect(|shares| shares.count(owner, 1));
     }
 
     /// Whether this call gets the limit's part of a seat. Each call that asks earns that part as credit,
@@ -129,12 +166,19 @@ impl<'a> Controller<'a> {
     /// Whether [`poll`](Self::poll) may have anything to do.
     #[inline(always)]
     pub(crate) fn needs_poll(self, now_ns: u64) -> bool {
-        self.signal.is_some() && now_ns >= self.end_ns().load(Relaxed)
+        match self.signal {
+            Some(_) => now_ns >= self.end_ns().load(Relaxed),
+            None => !self.is_at(Stage::Plain),
+        }
     }
 
-    /// Takes a signal's reading, if that is due. It cannot wait for a call to end: none may.
+    /// Moves the limit where that cannot wait for a call to end, since none may: at the start, and
+    /// when a signal's reading is due.
     #[inline(never)]
     pub(crate) fn poll(self, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
+        if self.signal.is_none() {
+            return self.start(in_flight, now_ns);
+        }
         let is_due = |calls| {
             let is_thin = matches!(self.signal, Some(Signal::AverageTime(_)))
                 && (1..ENOUGH_CALLS).contains(&calls)
@@ -144,6 +188,28 @@ impl<'a> Controller<'a> {
         if let Some(closed) = self.window().close(self.start_ns(), now_ns, is_due) {
             self.decide(closed, in_flight, now_ns, readings);
         }
+    }
+
+    fn start(self, in_flight: u64, now_ns: u64) {
+        if !self.is_at(Stage::Starting) {
+            return;
+        }
+        let seen = self.limit_word().load(Relaxed);
+        if seen == 0 || in_flight == 0 {
+            self.busy_since_ns().store(now_ns, Relaxed);
+        }
+        let limit = match seen {
+            // After a reload from a fixed size, the calls in flight tell what traffic needs.
+            0 => fence(whole(in_flight)).max(FIRST_LIMIT),
+            _ => first_limit(self.busy_time(now_ns)).min(whole(in_flight + 1)).max(self.limit()),
+        };
+        // If this fails, another call or a decision has moved the limit.
+        replace(self.limit_word(), seen, limit.to_word());
+    }
+
+    /// While starting, how long calls have been in flight without a break.
+    fn busy_time(self, now_ns: u64) -> Number {
+        Number::from_ns(now_ns.saturating_sub(self.busy_since_ns().load(Relaxed)))
     }
 
     /// Counts a call that found no seat.
@@ -187,23 +253,34 @@ impl<'a> Controller<'a> {
     /// Learns from a call that has ended. `callers` is the word of that name.
     #[inline(never)]
     pub(crate) fn sample(self, ended: EndedCall, callers: u64) {
-        let EndedCall { outcome, elapsed_ns, others, now_ns } = ended;
+        let EndedCall { outcome, elapsed_ns, others, now_ns, owner } = ended;
         let (window, drain_ns) = (self.window(), self.drain_ns().load(Relaxed));
         let [start_ns, end_ns] = [self.start_ns(), self.end_ns()].map(|ns| ns.load(Relaxed));
+        // A window lasts a little over half of a call's usual time.
+        let length_ns = end_ns.saturating_sub(start_ns);
+        if let Some(shares) = self.shares()
+            && elapsed_ns / 2 > length_ns
+        {
+            shares.count(owner, elapsed_ns / 2 / length_ns.max(1));
+        }
         if drain_ns != 0 && window.calls() == 0 && others > self.size(Callers::at(callers, now_ns))
         {
             let later_ns = now_ns.saturating_add(drain_ns);
             self.start_ns().store(later_ns, Relaxed);
-            self.end_ns().store(later_ns.saturating_add(end_ns.saturating_sub(start_ns)), Relaxed);
+            self.end_ns().store(later_ns.saturating_add(length_ns), Relaxed);
             window.refusals.store(0, Relaxed);
             return;
         }
         // A call that fails at once has not been through the server's queue.
-        let is_cut_short = outcome == Outcome::Failure
-            && self.signal.is_none()
-            && elapsed_ns < end_ns.saturating_sub(start_ns) / 4
-            && end_ns.saturating_sub(start_ns) > SHORTEST_WINDOW_NS;
-        if now_ns < start_ns || is_cut_short {
+        let is_cut_short = elapsed_ns < length_ns / 4 && length_ns > SHORTEST_WINDOW_NS;
+        // Nor does a stream that its client has closed tell of it, unless no other calls are ending.
+        let is_stream = elapsed_ns / 16 > length_ns && elapsed_ns > now_ns.saturating_sub(start_ns);
+        let is_telling = match outcome {
+            Outcome::Success | Outcome::Timeout => true,
+            Outcome::Failure => self.signal.is_some() || !is_cut_short,
+            Outcome::Neutral => self.signal.is_none() && !is_cut_short && !is_stream,
+        };
+        if now_ns < start_ns || !is_telling {
             return;
         }
         window.add(elapsed_ns, others, outcome == Outcome::Timeout);
@@ -230,7 +307,7 @@ impl<'a> Controller<'a> {
 
     #[cold]
     fn decide(self, closed: Closed, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
-        let [_, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
+        let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
         let sample = closed.sample;
         if let Some(signal) = self.signal {
             let mut pressure = Pressure::load(state);
@@ -241,6 +318,9 @@ impl<'a> Controller<'a> {
             });
         }
         let (mut capacity, most) = (Capacity::load(state), whole(self.most_seats));
+        if self.is_at(Stage::Starting) {
+            capacity.follow_start(&sample, self.limit(), self.busy_time(now_ns));
+        }
         let decision = match sample.calls {
             0 => capacity.relieve(in_flight, most),
             _ => capacity.decide(&sample, in_flight, most),
@@ -254,6 +334,7 @@ impl<'a> Controller<'a> {
     fn publish(self, decision: &Decision, now_ns: u64) {
         let start_ns = now_ns.saturating_add(decision.skip.to_ns());
         let duration_ns = decision.duration.to_ns().max(SHORTEST_WINDOW_NS);
+        self.stage_word().store(decision.stage as u64, Relaxed);
         self.limit_word().store(decision.limit.to_word(), Relaxed);
         self.start_ns().store(start_ns, Relaxed);
         self.end_ns().store(start_ns.saturating_add(duration_ns), Relaxed);
@@ -270,6 +351,8 @@ pub(crate) struct EndedCall {
     /// The calls that are still in flight.
     pub(crate) others: u64,
     pub(crate) now_ns: u64,
+    /// The number of its process.
+    pub(crate) owner: u16,
 }
 
 /// Stands in for the machine where a decision needs no reading of it.

@@ -4,7 +4,7 @@
 
 use super::number::{HALF, Number, ONE, ZERO, percent, ratio, whole};
 use super::window::{MAX_CALLS, Sample};
-use super::{Decision, StateWords};
+use super::{Decision, Stage, StateWords};
 use crate::atomic::{Relaxed, store_all};
 use crate::limits::{MILLISECOND_NS, SECOND_NS};
 use crate::{Readings, Signal};
@@ -20,6 +20,9 @@ const LOAD_WEIGHT: Number = percent(8);
 /// The mean of fewer calls is too much a matter of chance to act on in full.
 pub(super) const ENOUGH_CALLS: u64 = 16;
 
+/// The most slack that is kept, in thresholds.
+const MOST_SLACK: Number = whole(32);
+
 pub(super) struct Pressure {
     /// The limit that the readings call for.
     limit: Number,
@@ -30,6 +33,8 @@ pub(super) struct Pressure {
     last_step_ns: u64,
     /// Steps in a row at which CPU use was over its threshold.
     cuts: u64,
+    /// The time by which recent calls, in all, have stayed under the threshold on average time.
+    slack: Number,
 }
 
 impl Signal {
@@ -45,14 +50,14 @@ impl Signal {
 impl Pressure {
     pub(super) fn load(words: &StateWords) -> Self {
         let [last_step_ns, cuts, numbers @ ..] = words.each_ref().map(|word| word.load(Relaxed));
-        let [limit, in_force, last_reading, ..] = numbers.map(Number::from_word);
-        Self { limit, in_force, last_reading, last_step_ns, cuts }
+        let [limit, in_force, last_reading, slack, ..] = numbers.map(Number::from_word);
+        Self { limit, in_force, last_reading, last_step_ns, cuts, slack }
     }
 
     pub(super) fn store(&self, words: &StateWords) {
-        let [limit, in_force, last_reading] =
-            [self.limit, self.in_force, self.last_reading].map(Number::to_word);
-        store_all(words, &[self.last_step_ns, self.cuts, limit, in_force, last_reading]);
+        let [limit, in_force, last_reading, slack] =
+            [self.limit, self.in_force, self.last_reading, self.slack].map(Number::to_word);
+        store_all(words, &[self.last_step_ns, self.cuts, limit, in_force, last_reading, slack]);
     }
 
     pub(super) fn decide(
@@ -87,6 +92,7 @@ impl Pressure {
         let least = before - whole(sample.calls.max(1)) * percent(45);
         self.in_force = if is_gentle { self.limit.max(least) } else { self.limit };
         Decision {
+            stage: Stage::Plain,
             limit: self.in_force,
             skip: settle,
             drain: settle,
@@ -113,7 +119,11 @@ impl Pressure {
             return ZERO;
         }
         let room = threshold / sample.mean_latency.max(ONE);
-        if sample.mean_latency <= threshold {
+        let slack = self.slack + (threshold - sample.mean_latency) * whole(sample.calls);
+        self.slack = slack.max(ZERO).min(threshold * MOST_SLACK);
+        // A few slow calls are chance, if the quick ones before make up for them and no queue grows.
+        let fitting = whole(sample.calls) * threshold / sample.duration;
+        if sample.mean_latency <= threshold || slack > ZERO && load < fitting * percent(125) {
             let most = if self.limit < ONE { whole(4) } else { percent(125) };
             self.scale(((ONE + room) * HALF).max(ONE).min(most), load);
             return ZERO;
@@ -121,7 +131,6 @@ impl Pressure {
         self.scale(room.max(HALF).min(percent(97)), load);
         if sample.calls >= ENOUGH_CALLS {
             // Little's law. A queue that is still growing is far longer than latency has shown yet.
-            let fitting = whole(sample.calls) * threshold / sample.duration;
             self.limit = self.limit.min(fitting.max(ONE));
         }
         sample.mean_latency
