@@ -6,7 +6,7 @@ import time
 from contextlib import closing, suppress
 from functools import partial
 
-from open_loop import Answer, offer
+from open_loop import Answer, Client, offer
 
 import resilience
 
@@ -44,7 +44,8 @@ async def serve_and_call(guard: resilience.Guard, answers: list[Answer]) -> None
     handler = partial(answer, guard, asyncio.Semaphore(WORKERS))
     server = await asyncio.start_server(handler, "127.0.0.1", 0)
     with closing(server):
-        await offer(server.sockets[0].getsockname()[1], RATES, DEADLINE_SECONDS, answers.append)
+        client = Client(server.sockets[0].getsockname()[1], DEADLINE_SECONDS)
+        await offer(client, RATES, answers.append)
 
 
 def columns(answers: list[Answer]) -> str:
