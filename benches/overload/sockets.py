@@ -124,7 +124,8 @@ async def measure(slots: str, connections: str, rules: str, load: float) -> Figu
 
 async def main() -> None:
     """Prints a table. The peak is the most goodput with no rule, at any of several loads."""
-    print("| slots | connections | peak | 3x, no rule | 3x, auto | of peak | median | busier worker |")
+    titles = "slots | connections | peak | 3x, no rule | 3x, auto | of peak | median"
+    print(f"| {titles} | busier worker |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for row in product(["shared", "per-worker"], ["fresh", "keep-alive"]):
         if set(sys.argv[1:]) <= set(row):

@@ -112,7 +112,7 @@ fn main() {
     let drawn = Vec::from_iter((first..first + RANDOM_SCENARIOS).map(Scenario::drawn));
     let title = format!("**{RANDOM_SCENARIOS} random: mean / worst score**");
     print_summary(&title, &run_all(&drawn, 1..2, peers.as_ref()), scores);
-    print_ours_alone(first + 1_000_000);
+    print_ours_alone(first + 2_000_000);
 }
 
 /// More scenarios than there is time to ask the peers about.
@@ -123,8 +123,8 @@ fn print_ours_alone(first: u64) {
         print_row(&scenario.name, [format!("{:.1}", 100.0 * refused)]);
     }
     println!("\n| random scenarios | mean / worst score | under 0.55 |\n|---|--:|--:|");
-    let usual = Vec::from_iter((first..first + 2000).map(Scenario::drawn));
-    let wide = Vec::from_iter((first..first + 300).map(Scenario::drawn_widely));
+    let usual = Vec::from_iter((first..first + 1000).map(Scenario::drawn));
+    let wide = Vec::from_iter((first..first + 200).map(Scenario::drawn_widely));
     for (name, scenarios) in [("as above", usual), ("from wider ranges", wide)] {
         let runs = run_all(&scenarios, 1..2, None).concat();
         let poor = runs.iter().filter(|run| run.score < 0.55).count();

@@ -191,17 +191,22 @@ impl<'a> Controller<'a> {
     }
 
     fn start(self, in_flight: u64, now_ns: u64) {
-        if !self.is_at(Stage::Starting) {
+        // After the first window, only decisions raise the limit.
+        if !self.is_at(Stage::Starting) || self.start_ns().load(Relaxed) != 0 {
             return;
         }
         let seen = self.limit_word().load(Relaxed);
         if seen == 0 || in_flight == 0 {
             self.busy_since_ns().store(now_ns, Relaxed);
         }
+        // If the calls that have ended were far quicker, the others are waiting and not slow.
+        let busy_time = self.busy_time(now_ns);
+        let is_queued = |mean_ns| Number::from_ns(mean_ns) * whole(4) < busy_time;
         let limit = match seen {
             // After a reload from a fixed size, the calls in flight tell what traffic needs.
             0 => fence(whole(in_flight)).max(FIRST_LIMIT),
-            _ => first_limit(self.busy_time(now_ns)).min(whole(in_flight + 1)).max(self.limit()),
+            _ if self.window().mean_ns(2).is_some_and(is_queued) => return,
+            _ => first_limit(busy_time).min(whole(in_flight + 1)).max(self.limit()),
         };
         // If this fails, another call or a decision has moved the limit.
         replace(self.limit_word(), seen, limit.to_word());
@@ -285,10 +290,10 @@ impl<'a> Controller<'a> {
         }
         window.add(elapsed_ns, others, outcome == Outcome::Timeout);
         if !self.times_calls()
-            && let Some(mean_ns) = window.mean_if_full_ns()
+            && let Some(mean_ns) = window.mean_ns(MAX_CALLS)
         {
             // Calls that could end in the next window are measured, or it would miss the slow ones.
-            self.rest_until_ns().store(end_ns.saturating_sub(8 * mean_ns), Relaxed);
+            self.rest_until_ns().store(end_ns.saturating_sub(mean_ns.saturating_mul(8)), Relaxed);
         }
         let is_due = |calls| match self.signal {
             Some(_) => self.times_calls() && calls == MAX_CALLS,

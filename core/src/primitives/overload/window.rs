@@ -110,11 +110,11 @@ impl Window<'_> {
         }
     }
 
-    /// The mean latency of a window that takes no more samples.
-    pub(super) fn mean_if_full_ns(self) -> Option<u64> {
+    /// The mean latency so far, if there are at least this many samples.
+    pub(super) fn mean_ns(self, fewest: u64) -> Option<u64> {
         let sums = self.sums.load(Acquire);
-        let is_full = sums & CLOSING == 0 && CALLS.get(sums) == MAX_CALLS;
-        is_full.then(|| self.total_ns.load(Relaxed) / MAX_CALLS)
+        (sums & CLOSING == 0 && CALLS.get(sums) >= fewest).then_some(())?;
+        self.total_ns.load(Relaxed).checked_div(CALLS.get(sums))
     }
 
     pub(super) fn add_refusal(self) {
