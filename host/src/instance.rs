@@ -122,8 +122,11 @@ impl Instance {
     /// This process's right to change the engine. A forked child gets its own on first use.
     #[inline(always)]
     pub(crate) fn process(&self) -> Result<Process<'_>, Fault> {
-        let owner = self.membership.owner().map_or_else(|| self.join(), Ok)?;
-        Ok(Process { instance: self, owner, turn: None })
+        let as_owner = |owner| Process { instance: self, owner, turn: None };
+        match self.membership.owner() {
+            Some(owner) => Ok(as_owner(owner)),
+            None => self.join().map(as_owner),
+        }
     }
 
     #[cold]

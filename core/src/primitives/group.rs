@@ -35,9 +35,15 @@ pub(crate) struct Group {
 impl Group {
     #[inline(always)]
     pub(crate) fn unpack(word: u64) -> Self {
-        let (unit_ns, bits) = FORMATS.get(FORMAT.index(word)).copied().unwrap_or_default();
-        let value = VALUE.get(word);
-        Self { expiry_ns: times(value >> bits, unit_ns), count: value & ((1 << bits) - 1) }
+        let unpack = |(unit_ns, bits): (u64, u32)| {
+            let value = VALUE.get(word);
+            Self { expiry_ns: times(value >> bits, unit_ns), count: value & ((1 << bits) - 1) }
+        };
+        // Nearly every word has the first format, which is quicker with its constants known.
+        match FORMAT.index(word) {
+            0 => unpack(FORMATS[0]),
+            format => unpack(FORMATS.get(format).copied().unwrap_or_default()),
+        }
     }
 
     #[inline(always)]
@@ -46,7 +52,6 @@ impl Group {
         let pack = |format, (unit_ns, bits): (u64, u32)| {
             FORMAT.put(format) | VALUE.put(expiry_ns.div_ceil(unit_ns) << bits | count)
         };
-        // Apart, since dividing by a constant is quicker.
         if count >> FORMATS[0].1 == 0 {
             return pack(0, FORMATS[0]);
         }

@@ -98,7 +98,10 @@ impl KeyWindow<'_> {
     fn count_of(&self, older: Older, now_ns: u64) -> u64 {
         let (newest, now_ns) = (self.newest(), now_ns.min(MAX_TIME_NS));
         let mut count = if newest.expiry_ns > now_ns { newest.count } else { 0 };
-        for group in older.into_iter().filter(|word| *word != 0).map(Group::unpack) {
+        if self.older.is_none() {
+            return count;
+        }
+        for group in older.map(Group::unpack) {
             if now_ns < group.expiry_ns && group.expiry_ns < newest.expiry_ns {
                 count += group.count;
             }
