@@ -7,6 +7,7 @@ use resilience::{Engine, Guard, RuleSet};
 
 const CALLS: u32 = 200_000;
 const ROUNDS: usize = 15;
+const WARM_UP: Duration = Duration::from_secs(3);
 const OTHER_RULES: &str = "[[limit]]\nresource = 'api'\nrate = '1000000000/s'\nburst = 1000000000\n\
                            [[breaker]]\nresource = 'api'\nerror_ratio = 0.5";
 
@@ -43,6 +44,11 @@ pub fn print_table() {
                 let engine = Engine::new(RuleSet::from_text(&text).expect("valid rules"));
                 engine.and_then(|engine| engine.guard("api")).expect("an engine")
             });
+            // A cold `auto` refuses a few of 100 calls, and any refusal slows the next second's calls.
+            let start = Instant::now();
+            while start.elapsed() < WARM_UP {
+                time(&guards[1], threads, in_flight);
+            }
             let rounds = [(); ROUNDS]
                 .map(|()| guards.each_ref().map(|guard| time(guard, threads, in_flight)));
             let [fixed, auto] = [0, 1].map(|side| {

@@ -190,7 +190,7 @@ fn first_calls_that_do_not_end_raise_the_size_up_to_a_bound() {
     // Quick ends show that the calls after them are waiting, and not slow.
     for quick_calls in [2, 8] {
         let (_, a, clock) = manual(AUTO);
-        (0..quick_calls).for_each(|_| _ = a.enter().unwrap().succeed());
+        (0..quick_calls).for_each(|_| a.enter().unwrap().succeed());
         assert!(hang(&a, &clock) <= 33);
     }
 }
