@@ -32,7 +32,7 @@ WINDOWS_BUILT := target/$(WINDOWS_TARGET)/debug
 
 test-windows-rust: tools-windows
 	$(WINE_ENV) CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER='$(LIMIT) wine' \
-		$(CARGO) test $(WINDOWS_OPTIONS) $(HOST_SUITE) --test command
+		$(CARGO) test --no-fail-fast $(WINDOWS_OPTIONS) $(HOST_SUITE) --test command
 
 $(WINDOWS_BUILT)/resilience.dll: FORCE | tools-windows
 	$(CARGO) build $(WINDOWS_OPTIONS) --lib --test command

@@ -8,6 +8,8 @@ use resilience::{Call, Capacities, Engine, Force, Guard, Machine, ManualClock, O
 use crate::process::*;
 use crate::support::*;
 
+/// Each child has its own time limit, and under Wine a round can take a second.
+const ROUNDS_PER_CHILD: u64 = 10;
 const EVERY_KIND: &str = "[system]; max_rate='900/s'; max_avg_time='1ms'; max_load=0.1;
     [[limit]]; resource='a'; rate='50/s'; warm_up='1s';
     [[limit]]; resource='a'; rate='50/s'; max_wait='1s'; warm_up='1s'; shadow=true;
@@ -92,11 +94,11 @@ fn scribbles_over_a_live_segment_harm_no_process() {
     let rounds = std::env::var("RESILIENCE_SCRIBBLES").map_or(400, |text| text.parse().unwrap());
     let place = Place::new();
     let [seed_in_use, rounds_that_admitted] = place.board();
-    for first in (0..rounds).step_by(50) {
+    for first in (0..rounds).step_by(ROUNDS_PER_CHILD as usize) {
         let child = place.spawn_with(first, |place, first| {
             let variants = [rules(&EVERY_KIND.replace("0/s", "1/s")), rules(EVERY_KIND)];
             let [seed_in_use, rounds_that_admitted] = place.board();
-            for seed in first..first + 50 {
+            for seed in first..first + ROUNDS_PER_CHILD {
                 seed_in_use.store(seed, SeqCst);
                 rounds_that_admitted.fetch_add(round(seed, &variants).into(), SeqCst);
             }
