@@ -28,7 +28,9 @@ def main(target: str, folder: str) -> None:
     else:
         options = ["--extern-only", "--defined-only", "--just-symbol-name"]
         options += [] if system is MACOS else ["--dynamic"]
-        exports = [name.removeprefix("_") for name in run(LLVM / "llvm-nm", *options, library).split()]
+        exports = [
+            name.removeprefix("_") for name in run(LLVM / "llvm-nm", *options, library).split()
+        ]
     assert set(exports) == set(FUNCTIONS), set(exports) ^ set(FUNCTIONS)
 
     listing = run(LLVM / "llvm-readobj", "--needed-libs", library)
