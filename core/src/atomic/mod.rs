@@ -2,6 +2,8 @@
 
 #[cfg(not(target_has_atomic = "64"))]
 mod chip_word;
+#[cfg(resilience_loom)]
+mod watched;
 
 #[cfg(not(target_has_atomic = "64"))]
 pub(crate) use chip_word::AtomicU64;
@@ -157,73 +159,4 @@ pub(crate) fn win_period(due_ns: &Word, now_ns: u64, period_ns: u64) -> Option<u
     let due = due_ns.load(Relaxed);
     (now_ns >= due && replace(due_ns, due, now_ns.saturating_add(period_ns)))
         .then(|| (now_ns - due).saturating_add(period_ns))
-}
-
-/// Loom's atomic with a hook before each operation, where a test can pause or kill the caller.
-#[cfg(resilience_loom)]
-mod watched {
-    extern crate std;
-
-    use core::cell::Cell;
-    use core::sync::atomic::Ordering;
-
-    std::thread_local! {
-        static HOOK: Cell<fn()> = const { Cell::new(|| {}) };
-        static LOADS_CONFLICT: Cell<bool> = const { Cell::new(false) };
-    }
-
-    #[derive(Debug)]
-    pub struct AtomicU64(loom::sync::atomic::AtomicU64);
-
-    impl AtomicU64 {
-        pub fn new(value: u64) -> Self {
-            Self(loom::sync::atomic::AtomicU64::new(value))
-        }
-
-        /// Calls `hook` before each atomic operation in this thread's models.
-        pub fn watch(hook: fn()) {
-            HOOK.set(hook);
-        }
-
-        /// Makes each load in this thread's models a write of the value that it reads. Loom
-        /// remembers only a word's last access, so it otherwise misses the race between one
-        /// thread's load and another's load and write. Such a load is never stale, though.
-        pub fn make_loads_conflict(conflict: bool) {
-            LOADS_CONFLICT.set(conflict);
-        }
-
-        pub fn load(&self, order: Ordering) -> u64 {
-            if LOADS_CONFLICT.get() { self.fetch_or(0, order) } else { (**self).load(order) }
-        }
-
-        /// A swap, because loom can order a plain store before a read-modify-write that it followed.
-        pub fn store(&self, value: u64, order: Ordering) {
-            self.swap(value, order);
-        }
-
-        /// Written out, so that the hook sees each of its operations.
-        pub fn fetch_update(
-            &self,
-            set: Ordering,
-            fetch: Ordering,
-            mut next: impl FnMut(u64) -> Option<u64>,
-        ) -> Result<u64, u64> {
-            let mut seen = self.load(fetch);
-            loop {
-                match self.compare_exchange(seen, next(seen).ok_or(seen)?, set, fetch) {
-                    Err(current) => seen = current,
-                    replaced => return replaced,
-                }
-            }
-        }
-    }
-
-    impl core::ops::Deref for AtomicU64 {
-        type Target = loom::sync::atomic::AtomicU64;
-
-        fn deref(&self) -> &Self::Target {
-            HOOK.get()();
-            &self.0
-        }
-    }
 }

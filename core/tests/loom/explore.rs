@@ -37,6 +37,7 @@ fn search<T: Ord + Send + 'static>(
     let found = Arc::new(Mutex::new(BTreeSet::new()));
     let sink = found.clone();
     builder.check(move || {
+        Word::begin_execution();
         let result = model();
         sink.lock().unwrap().insert(result);
     });
@@ -53,11 +54,19 @@ pub fn results<T: Ord + Send + 'static>(
     bounds: Bounds,
     model: impl Fn() -> T + Copy + Send + Sync + 'static,
 ) -> BTreeSet<T> {
-    Word::make_loads_conflict(true);
-    let mut found = search(bounds.interleaved, model);
-    Word::make_loads_conflict(false);
-    found.extend(search(bounds.stale, model));
-    found
+    let (mut found, mut written) = (search(bounds.stale, model), Word::take_written());
+    // The order of two loads matters only if some execution writes the word. So the search goes on
+    // until it has known all such words from its start.
+    loop {
+        Word::make_loads_conflict(written.clone());
+        found.extend(search(bounds.interleaved, model));
+        Word::make_loads_conflict(BTreeSet::new());
+        let known = written.len();
+        written.extend(Word::take_written());
+        if written.len() == known {
+            return found;
+        }
+    }
 }
 
 /// Fails if `model` can have another result, and also if one of these is never reached: a model
@@ -76,6 +85,7 @@ fn spawn<S: 'static, T: 'static>(
     work: impl FnOnce(&S) -> T + 'static,
 ) -> JoinHandle<T> {
     let shared = shared.clone();
+    Word::begin_race();
     loom::thread::spawn(move || work(&shared))
 }
 
