@@ -29,6 +29,29 @@ fn every_kind_of_step_admits_exactly_its_allowance() {
 }
 
 #[test]
+fn calls_in_a_straight_line_get_exactly_the_allowance() {
+    let window = Action::Window(WindowPolicy::new(Rate::per_second(1), 2).unwrap());
+    for spec in [bulkhead(1), bucket(1, 1), StepSpec::new(4, window)] {
+        expect(ENGINE, [(true, false), (false, true)], move || {
+            let (rig, _) = Rig::with_two(spec);
+            race(&rig, |rig| rig.enter(FIRST).is_ok(), |rig| rig.enter(SECOND).is_ok())
+        });
+    }
+}
+
+#[test]
+fn calls_of_a_known_key_get_exactly_its_allowance() {
+    let window = keyed_window::KeyedWindowPolicy::new(Rate::per_second(2)).unwrap();
+    for spec in [bucket(1, 2), StepSpec::new(4, Action::KeyedWindow(window))] {
+        expect(SCANNING, [(true, false), (false, true)], move || {
+            let (rig, _) = Rig::with_two(per_key(spec));
+            assert!(rig.call(FIRST));
+            race(&rig, |rig| rig.enter(FIRST).is_ok(), |rig| rig.enter(SECOND).is_ok())
+        });
+    }
+}
+
+#[test]
 fn three_calls_share_two_seats() {
     expect(Bounds { interleaved: 1, stale: 1 }, [(2, 2)], || {
         let (rig, _) = Rig::with([bulkhead(2)]);

@@ -51,12 +51,12 @@ impl Platform for Busy {}
 
 impl Busy {
     fn new() -> (Rc<Self>, Step) {
-        let (rig, [step]) = Rig::with([sized(Sizing::Steered(Signal::Cpu(500)))]);
+        let (rig, step) = Rig::with_two(sized(Sizing::Steered(Signal::Cpu(500))));
         (Rc::new(Self { rig, readings: Cell::new(0), meanwhile: Cell::new(|_| {}) }), step)
     }
 
-    fn knock(&self, now_ns: u64) {
-        _ = self.rig.engine().enter(FIRST, &Call::new(), now_ns, self);
+    fn knock(&self, id: ResourceId, now_ns: u64) {
+        _ = self.rig.engine().enter(id, &Call::new(), now_ns, self);
     }
 
     /// The decisions that were begun, and the limit in 64ths of a seat.
@@ -69,7 +69,11 @@ impl Busy {
 fn each_decision_starts_from_the_one_before() {
     expect(SCANNING, [(1, 56), (2, 49)], || {
         let (busy, step) = Busy::new();
-        race(&busy, |busy| busy.knock(NOW), |busy| busy.knock(NOW + 250 * MILLISECOND_NS));
+        race(
+            &busy,
+            |busy| busy.knock(FIRST, NOW),
+            |busy| busy.knock(SECOND, NOW + 250 * MILLISECOND_NS),
+        );
         busy.result(step)
     });
 }
@@ -80,10 +84,10 @@ fn a_decider_that_stops_is_replaced_and_then_changes_nothing() {
         let (busy, step) = Busy::new();
         busy.meanwhile.set(|busy| {
             for quarters in [2, 5, 6] {
-                busy.knock(NOW + quarters * SECOND_NS / 4);
+                busy.knock(FIRST, NOW + quarters * SECOND_NS / 4);
             }
         });
-        busy.knock(NOW);
+        busy.knock(FIRST, NOW);
         busy.result(step)
     });
     assert_eq!(result, (3, 49));

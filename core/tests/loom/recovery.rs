@@ -105,12 +105,17 @@ fn of_two_refused_callers_one_looks_for_the_dead_and_one_gets_the_seat() {
     }
 
     expect(ENGINE, [(1, 1, 1)], || {
-        let (rig, _) = Rig::with([bulkhead(1)]);
-        rig.enter_as(VICTIM, FIRST, 0).unwrap();
+        let (rig, step) = Rig::with_two(bulkhead(1));
+        rig.install(THIRD, &[step]);
+        rig.enter_as(VICTIM, THIRD, 0).unwrap();
         let shared = Rc::new((rig, Recovering(Cell::new(0))));
-        let seated = winners(&shared, 2, |(rig, platform)| {
-            rig.engine().enter(FIRST, &Call::new(), NOW, platform).is_ok()
-        });
+        let enter = |id| {
+            move |(rig, platform): &(Rc<Rig>, Recovering)| {
+                usize::from(rig.engine().enter(id, &Call::new(), NOW, platform).is_ok())
+            }
+        };
+        let (first, second) = race(&shared, enter(FIRST), enter(SECOND));
+        let seated = first + second;
         (seated, shared.1.0.get(), shared.0.seats(FIRST))
     });
 }

@@ -103,6 +103,19 @@ impl Rig {
         (rig, steps)
     }
 
+    /// A rig whose first two resources share a step, and each have a permit record at hand. Their
+    /// calls then go the quickest way, and meet only at the step.
+    pub fn with_two(spec: StepSpec) -> (Rc<Self>, Step) {
+        let rig = Self::new(SIZES);
+        let step = rig.step(spec, None);
+        for id in [FIRST, SECOND] {
+            rig.install(id, &[]);
+            assert!(rig.call(id));
+            rig.install(id, &[step]);
+        }
+        (rig, step)
+    }
+
     pub fn engine(&self) -> Engine<'_> {
         Engine::new(&self.memory, self.sizes, 0).unwrap()
     }

@@ -60,6 +60,9 @@ fn a_check_without_a_pin_writes_nothing_through_reused_words() {
     let next = writer.plan(A, &[]).unwrap();
     let plan_at_bump = |id, steps: &[Step]| engine.writer(bump, 0, &Alone).plan(id, steps).unwrap();
     engine.install(A, plan_at_bump(A, &[keyed, bucket]));
+    // After a refusal, calls are checked before they take a pin.
+    let allow = || engine.allow(A, &Call::new().key(1), 0, &Alone).is_ok();
+    assert!(allow() && !allow());
 
     let reload_and_reuse = || {
         engine.stage(A, Some(next));

@@ -15,6 +15,8 @@ use crate::engine::features::HOSTED;
 use crate::engine::rules::Bulkhead;
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::permits::Summary;
+#[cfg(feature = "hosted")]
+use crate::engine::tables::plan::IS_USUAL;
 use crate::engine::tables::plan::PlanView;
 use crate::engine::tables::resources::{Resource, Snapshot};
 use crate::engine::tables::rows::Row;
@@ -54,7 +56,9 @@ impl<'a> Engine<'a> {
         {
             let is_calm = |it: &Resource<'_>| !it.needs_upkeep(now_ns) && !it.is_wary();
             let begun = match self.resources.of(id.index).filter(is_calm) {
-                Some(resource) => self.take_as_usual::<true>(id, resource, call, now_ns, platform),
+                Some(resource) => {
+                    self.take_as_usual::<true>(id, resource, false, call, now_ns, platform)
+                }
                 None => Begun::Not,
             };
             match begun {
@@ -84,32 +88,22 @@ impl<'a> Engine<'a> {
         if resource.needs_upkeep(now_ns) {
             self.keep_up(id, now_ns, platform);
         }
-        let checked = match resource.is_wary() {
+        let is_wary = resource.is_wary();
+        let checked = match is_wary {
             true => self.check_as_usual(id, resource, call, now_ns, platform),
             false => Checked::Passed,
         };
         match checked {
-            Checked::Passed => self.enter_in_hope(id, resource, call, now_ns, platform, pack),
+            // Searching a full table for a record once is enough, and a check comes next.
+            Checked::Passed => {
+                match self.take_as_usual::<false>(id, resource, !is_wary, call, now_ns, platform) {
+                    Begun::Admitted(admission) => pack(Ok(admission)),
+                    Begun::Partly(part) => self.enter_from(part, id, call, now_ns, platform, pack),
+                    Begun::Not => self.enter_checked(id, call, now_ns, platform, pack),
+                }
+            }
             Checked::Refused(refusal) => pack(Err(EnterError::Refused(refusal))),
             Checked::Unsure => self.enter_checked(id, call, now_ns, platform, pack),
-        }
-    }
-
-    #[cfg(feature = "hosted")]
-    #[inline(always)]
-    fn enter_in_hope<T>(
-        &self,
-        id: ResourceId,
-        resource: Resource<'a>,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Result<Admission, EnterError>) -> T,
-    ) -> T {
-        match self.take_as_usual::<false>(id, resource, call, now_ns, platform) {
-            Begun::Admitted(admission) => pack(Ok(admission)),
-            Begun::Partly(part) => self.enter_from(part, id, call, now_ns, platform, pack),
-            Begun::Not => self.enter_checked(id, call, now_ns, platform, pack),
         }
     }
 
@@ -136,7 +130,7 @@ impl<'a> Engine<'a> {
             Taken { held: first_free_hold(place), timeout_ns, ..Taken::new(record, false) };
         if let Some(plan) = self.arena.plan(record.plan())
             && let Some(left) = plan.words.get(place..)
-            && arrival.take_all(plan, left, &mut taken).is_ok()
+            && arrival.take_all(plan, left, plan.has(IS_USUAL), &mut taken).is_ok()
         {
             return pack(Ok(arrival.admit(plan, row, taken)));
         }
@@ -251,7 +245,7 @@ impl<'a> Engine<'a> {
             None => (Step(0), Stop::Damaged),
             Some(plan) => {
                 let checked = if is_checked { Ok(()) } else { arrival.check_all(plan.words) };
-                match checked.and_then(|()| arrival.take_all(plan, plan.words, &mut taken)) {
+                match checked.and_then(|()| arrival.take_all(plan, plan.words, false, &mut taken)) {
                     Ok(()) => return Some(Ok(arrival.admit(plan, row, taken))),
                     Err(halt) => halt,
                 }

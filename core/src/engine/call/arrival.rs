@@ -125,12 +125,13 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
     }
 
-    /// Takes from the steps that are `left` of a plan.
+    /// Takes from the steps that are `left` of a plan. If the first `was_tried`, it is not routine.
     #[inline(always)]
     pub(super) fn take_all(
         &self,
         plan: PlanView<'a>,
         left: &'a [Word],
+        mut was_tried: bool,
         taken: &mut Taken<'a>,
     ) -> Result<(), Halt> {
         // What the first limit takes never goes back. Its own take is check enough for it.
@@ -142,7 +143,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             self.check_all(later_limits)?;
         }
         for step in steps(left) {
-            if self.routine(Some(taken), step) != Some(Ok(())) {
+            if core::mem::take(&mut was_tried) || self.routine(Some(taken), step) != Some(Ok(())) {
                 self.take(taken, step).map_err(|stop| (step, stop))?;
             }
         }

@@ -259,12 +259,14 @@ impl<'a> Engine<'a> {
             .is_some_and(|(_, places)| is_empty(&places[ACCESS]) && is_empty(&places[KEYED_LIMIT]))
     }
 
-    /// Pins the resource's plan, and takes from it for as long as that is routine.
+    /// Pins the resource's plan, and takes from it for as long as that is routine. Unless it
+    /// `may_search`, it needs a record at hand.
     #[inline(always)]
     pub(super) fn take_as_usual<const IS_BARE: bool>(
         &self,
         id: ResourceId,
         resource: Resource<'a>,
+        may_search: bool,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
@@ -276,8 +278,7 @@ impl<'a> Engine<'a> {
         let Some(row) = self.rows.for_call(id.index, resource, platform.stripe_hint()) else {
             return Begun::Not;
         };
-        // Searching a full table once is enough, and a check comes next.
-        let record = if IS_BARE || resource.is_wary() {
+        let record = if !may_search {
             let claim = Claim::new(snapshot.plan(), platform.owner());
             let Some(record) = self.permits.claim_recent(row, id.index, claim, USUAL_HOLDS) else {
                 return Begun::Not;
