@@ -22,10 +22,11 @@ def build_with_cargo(root: str) -> dict[str, str]:
     if shutil.which("cargo") is None:
         raise RuntimeError("building libresilience needs Rust's cargo; see https://rustup.rs")
     command = ["cargo", "build", "--locked", "--release", "--config", DYNAMIC_MUSL]
-    command += ["--package=resilience-ffi", "--package=resilience-cli"]
-    output = subprocess.check_output(
-        [*command, "--message-format=json-render-diagnostics"], cwd=root
-    )
+    command.append("--message-format=json-render-diagnostics")
+    packages = ["--package=resilience-ffi", "--package=resilience-cli"]
+    # Microsoft's linker writes resilience.pdb for each, so there they must not link at once.
+    builds = [[package] for package in packages] if sys.platform == "win32" else [packages]
+    output = b"".join(subprocess.check_output([*command, *build], cwd=root) for build in builds)
     messages = [json.loads(line) for line in output.splitlines()]
     files = (Path(file) for message in messages for file in message.get("filenames", ()))
     (library,) = (file for file in files if file.name in LIBRARY_NAMES)
