@@ -4,6 +4,7 @@
 mod breaker;
 mod breaker_model;
 mod bucket;
+mod fixed_rules;
 mod histogram;
 mod keyed_window;
 mod keys;

@@ -249,7 +249,9 @@ impl<'a> Engine<'a> {
         // Without the last place, it fits a cache line.
         let len = STEPS.put(if places[RETRY] == Step::NONE { RETRY } else { PLACES } as u64);
         let flags = IS_USUAL.put(1) | HOLDS.put(holds) | len | first_of_limits;
-        (holds <= self.permits.holds.into()).then_some((flags, places))
+        // Fixed rules have no memory for empty places, and `first_free_hold` counts on one hold.
+        let has_room = self.permits.grows() && holds.max(1) <= self.permits.holds.into();
+        has_room.then_some((flags, places))
     }
 
     /// Whether a plan is a usual one in which no step hashes a name.

@@ -1,0 +1,29 @@
+//! Fixed rules in a build that can also host an engine, as the desktop C library is.
+
+use resilience_core::engine::*;
+use resilience_core::limits::SECOND_NS;
+use resilience_core::{BreakerConfig, Outcome, Rate, Trip, Word};
+
+const RADIO: ResourceId = ResourceId::fixed(0);
+
+#[test]
+fn any_set_of_plain_rules_runs_in_the_memory_that_it_asks_for() {
+    let all = [
+        FixedRule::breaker(RADIO, BreakerConfig::new(Trip::ConsecutiveErrors(3)), 0),
+        FixedRule::bulkhead(RADIO, 2),
+        FixedRule::timeout(RADIO, SECOND_NS),
+        FixedRule::pacer(RADIO, Rate::per_second(5), 1, SECOND_NS),
+    ];
+    for set in 0..1 << all.len() {
+        let chosen = all.iter().enumerate().filter(|(at, _)| set >> at & 1 != 0);
+        let list: Vec<_> = chosen.map(|(_, rule)| *rule).collect();
+        let sizes = FixedSizes { resources: 1, permits: 4, key_entries: 0 };
+        let rules = FixedRules::new(sizes, &list).unwrap();
+        let memory: Vec<_> = (0..rules.words()).map(|_| Word::new(0)).collect();
+        let engine = rules.start(&memory, 0).unwrap_or_else(|error| panic!("{error}: {list:?}"));
+        for admission in [(); 2].map(|()| engine.enter(RADIO, &Call::new(), 0, &Alone).unwrap()) {
+            let counted = engine.exit(admission.permit, Outcome::Success, 0, &Alone);
+            assert_eq!(counted, Ok(Outcome::Success), "{list:?}");
+        }
+    }
+}
