@@ -155,6 +155,17 @@ fn a_call_that_another_rule_refuses_costs_the_lease_nothing_and_the_reverse() {
 }
 
 #[test]
+fn a_call_that_waits_for_want_of_stock_is_charged_and_noted_once() {
+    let per_key = "[[limit]]\nresource = 'api'\nrate = '4/h'\nper = 'key'\n";
+    let host = Host::new(&format!("{per_key}{}", limit("rate = '100/s'\nmax_wait = '1s'")));
+    host.renew(0, 1);
+    let guard = host.engine.guard("api").unwrap();
+    let admitted = (0..9).filter(|_| guard.enter_with(&Call::new().key("ann")).is_ok()).count();
+    let lease = host.report().lease;
+    assert_eq!((admitted, lease.admitted, lease.refused), (4, 4, 4));
+}
+
+#[test]
 fn selectors_and_shadows_apply_to_a_lease() {
     let host = Host::new(&format!(
         "[[bulkhead]]\nresource = 'api'\nmax = 9\n{}",

@@ -105,20 +105,23 @@ impl Lease {
             return Ok(());
         }
         arrival.require_pin()?;
-        let (local, is_last_try) =
-            (local()?, taken.as_ref().is_none_or(|it| it.is_checked || step.has(Step::SHADOW)));
-        if !is_last_try {
-            // The check will note the demand, which must count once.
-            return Err(Stop::Again);
-        }
-        let denied = lease.refuse(now_ns, cost);
+        let (local, takes) = (local()?, taken.is_some());
+        // The demand must count once, and a call that fails to take in hope is checked next.
+        let is_last_try = taken.as_ref().is_none_or(|it| it.is_checked || step.has(Step::SHADOW));
         let waits = local.is(StepKind::Bucket)
             && Bucket::policy(arrival.arena, local).is_some_and(|it| it.max_wait_ns != 0);
-        match waits {
-            // The call waits for a turn at this host's share, and the fleet pays at the next report.
-            true => Self::pass_locally(arrival, taken, (lease, local), None),
-            false => Err(Stop::Denied(denied)),
+        if !waits {
+            is_last_try.then_some(()).ok_or(Stop::Again)?;
+            return Err(Stop::Denied(lease.refuse(now_ns, cost)));
         }
+        // The call waits for a turn at this host's share, and the fleet pays at the next report. It
+        // must not start again, since an earlier limit may have charged it.
+        let verdict = Self::pass_locally(arrival, taken, (lease, local), None);
+        let is_decided = if verdict.is_ok() { takes } else { is_last_try };
+        if is_decided {
+            lease.refuse(now_ns, cost);
+        }
+        verdict
     }
 
     /// `price_ns` is what the call costs the host's savings, if it is held to them.
