@@ -26,7 +26,8 @@ mod process;
 mod queue;
 mod releases;
 mod sharing;
-#[cfg(target_os = "linux")]
+// It compares the segment after each instruction, which musl's `memcmp` takes many minutes over.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod single_step;
 #[path = "../support/mod.rs"]
 mod support;
