@@ -6,8 +6,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// This file is linked first, so the library's frame records follow this empty array.
-static const uint32_t records[0] __attribute__((used, section(".eh_frame")));
+// `localize` makes this an empty `.eh_frame` section ahead of the library's own. gold and lld reorder
+// the records of one that is not empty, but they and GNU ld leave this before them all.
+static const uint32_t records[0] __attribute__((used, section(".before_eh_frame")));
 
 const void *_Unwind_Find_FDE(const void *address, void *bases);
 void __register_frame(const void *record);

@@ -43,9 +43,11 @@ def test_the_c_compiler_decides_which_archive_is_linked(compiler, options, loade
     assert loader in headers if loader else "INTERP" not in headers
 
 
-def test_a_panic_is_caught_in_a_static_musl_program():
+@pytest.mark.parametrize("linker", ["bfd", "gold"])
+def test_a_panic_is_caught_in_a_static_musl_program(linker):
     shutil.copy(ROOT / "tests/dist/go-panic/main.go", ".")
-    run("go", "build", STATIC, CC="musl-gcc")
+    options = f"-ldflags=-linkmode=external -extldflags '-static -fuse-ld={linker}'"
+    run("go", "build", options, CC="musl-gcc")
     done = subprocess.run("./shop", text=True, capture_output=True)
     assert "panicked" in done.stderr
     assert done.returncode == 0, done.stderr
