@@ -196,7 +196,7 @@ private:
 
         // Only what the work throws can destroy this before it has ended.
         Permit permit(native(), verdict, {});
-        const uint64_t deadline_ns = std::min(run.deadline_ns, after(verdict.timeout_ns ? verdict.timeout_ns : RSL_NEVER));
+        const uint64_t deadline_ns = (std::min)(run.deadline_ns, after(verdict.timeout_ns ? verdict.timeout_ns : RSL_NEVER));
         std::optional<PriorityScope> inherited;
         if (run.call && run.call->priority) inherited.emplace(Priority(run.call->priority));
         auto result = perform<RetryOn...>(work, Attempt(engine_.get(), run.number, deadline_ns));
@@ -212,7 +212,7 @@ private:
     void end_attempt(Run &run, rsl_permit permit, rsl_facts facts, uint64_t retry_after_ns) const noexcept {
         const rsl_quick answer = rsl_guard_end_attempt(native(), permit, facts | run.has_fallback, run.number,
                                                        retry_after_ns, remaining_ns(run.deadline_ns));
-        run.next = std::max(answer, rsl_quick{0});
+        run.next = (std::max)(answer, rsl_quick{0});
     }
 
     Error too_late(Run &run, rsl_permit permit) const {

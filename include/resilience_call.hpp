@@ -24,7 +24,7 @@ namespace detail {
 inline std::optional<Duration> time_left(const rsl_engine *engine, uint64_t deadline_ns) noexcept {
     if (deadline_ns == RSL_NEVER) return std::nullopt;
     const auto now_ns = static_cast<uint64_t>(rsl_engine_now_ns(engine));
-    return from_ns(deadline_ns - std::min(deadline_ns, now_ns));
+    return from_ns(deadline_ns - (std::min)(deadline_ns, now_ns));
 }
 
 // What a thread had when a permit was made, by which the permit tells what is destroying it.
@@ -147,7 +147,7 @@ inline std::optional<Quota> quota(const rsl_guard *guard, const Call &details, u
     const rsl_call call = details.native();
     rsl_quota found;
     if (rsl_guard_quota(guard, &call, rule, &found)) return std::nullopt;
-    const auto time = [](uint64_t time_ns) { return from_ns(time_ns).value_or(Duration::max()); };
+    const auto time = [](uint64_t time_ns) { return from_ns(time_ns).value_or((Duration::max)()); };
     return Quota{found.limit, found.remaining, time(found.reset_after_ns), time(found.period_ns)};
 }
 

@@ -29,12 +29,13 @@ struct Free {
     void operator()(T *handle) const noexcept { free(handle); }
 };
 
+// Here and elsewhere, brackets keep `min` and `max` from the macros of windows.h.
 inline uint64_t to_ns(Duration time) noexcept {
-    return static_cast<uint64_t>(std::max(time, Duration::zero()).count());
+    return static_cast<uint64_t>((std::max)(time, Duration::zero()).count());
 }
 
 inline std::optional<Duration> from_ns(uint64_t time_ns) noexcept {
-    if (time_ns > to_ns(Duration::max())) return std::nullopt;
+    if (time_ns > to_ns((Duration::max)())) return std::nullopt;
     return Duration(static_cast<Duration::rep>(time_ns));
 }
 

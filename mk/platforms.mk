@@ -1,5 +1,5 @@
 # The other systems, as far as they can be checked from Linux on every change. See also windows.mk.
-.PHONY: test-posix test-musl lint-platforms lint-seam
+.PHONY: test-posix test-musl lint-platforms lint-cpp-platforms lint-seam
 
 HOST_SUITE := $(addprefix --test ,$(notdir $(basename $(wildcard host/tests/*.rs))) engine shared)
 MUSL_TARGET := $(shell uname -m)-unknown-linux-musl
@@ -26,12 +26,18 @@ LINKED := $(LINKED_WHOLE) x86_64-apple-darwin x86_64-unknown-linux-gnu \
 WHOLE := --package resilience-cli --package resilience --bins --test engine --test shared --test command
 
 lint: lint-platforms lint-seam
-lint-platforms: $(LINKED:%=link-%)
+lint-platforms: $(LINKED:%=link-%) lint-cpp-platforms
 link-%: tools-cross
 	$(RUST_TARGET) $*
 	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings scripts/cross-cargo $* build --locked \
 		--profile links --package resilience-ffi --lib $(if $(filter $*,$(LINKED_WHOLE)),$(WHOLE))
 	PYTHONPATH=scripts/dist $(PYTHON) tests/platforms/check_library.py $* target/$*/links
+
+# Microsoft's windows.h, unlike MinGW's, gives C++ the macros `min` and `max`.
+CXX_CROSS = $(ZIG) c++ -std=c++17 $(C_WARNINGS) -Iinclude -c examples/cpp/quotes.cpp -o target/quotes.o
+lint-cpp-platforms: | $(ZIG)
+	$(CXX_CROSS) -target aarch64-macos.11.0
+	$(CXX_CROSS) -target x86_64-windows-gnu -include windows.h '-Dmin(a,b)=@' '-Dmax(a,b)=@'
 
 # Code that names a system belongs in a module called `os`.
 NAMES_A_SYSTEM := \b(libc|nix|rustix|windows_sys)::|std::os\b|cfg.*\b(unix|windows|target_(os|env|family))\b|"/(proc|sys|dev|tmp)\b

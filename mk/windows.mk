@@ -3,6 +3,7 @@
 
 WINDOWS_TARGET := x86_64-pc-windows-gnu
 WINDOWS_CC := x86_64-w64-mingw32-gcc
+WINDOWS_CXX := x86_64-w64-mingw32-g++
 WINE_PREFIX := $(CURDIR)/target/wine
 WINE_ENV := env WINEPREFIX=$(WINE_PREFIX) WINEDEBUG=-all LC_ALL=C.UTF-8 \
 	WINEDLLOVERRIDES=mscoree,mshtml,winemenubuilder.exe,winedbg.exe=
@@ -44,8 +45,13 @@ $(WINDOWS_BUILT)/c-%.exe: tests/c/%.c tests/c/check.h $(WINDOWS_BUILT)/resilienc
 	$(WINDOWS_COMPILE)
 $(WINDOWS_BUILT)/conformance.exe: tests/conformance/runner.c $(WINDOWS_BUILT)/resilience.dll
 	$(WINDOWS_COMPILE)
+$(WINDOWS_BUILT)/conformance-cpp.exe: tests/conformance/calls.cpp $(WINDOWS_BUILT)/resilience.dll
+	$(NEED) $(WINDOWS_CXX) g++-mingw-w64-x86-64-win32
+	$(WINDOWS_CXX) -std=c++17 -Wall -Wextra -Werror -Iinclude -o $@ $^ -static
 
 WINDOWS_C_TESTS := $(patsubst %,$(WINDOWS_BUILT)/c-%.exe,primitives calls engine misuse races random)
-test-windows-c: $(WINDOWS_C_TESTS) $(WINDOWS_BUILT)/conformance.exe conformance
+test-windows-c: $(WINDOWS_C_TESTS) $(WINDOWS_BUILT)/conformance.exe \
+		$(WINDOWS_BUILT)/conformance-cpp.exe conformance
 	for test in $(WINDOWS_C_TESTS); do $(LIMIT) $(WINE) $$test || exit; done
 	cd target/conformance && $(LIMIT) $(WINE) $(CURDIR)/$(WINDOWS_BUILT)/conformance.exe *.script
+	cd target/conformance && $(LIMIT) $(WINE) $(CURDIR)/$(WINDOWS_BUILT)/conformance-cpp.exe *.calls
