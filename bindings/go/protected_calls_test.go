@@ -125,9 +125,10 @@ func (r *callReplay) call(guard *resilience.Guard, options, steps []string) stri
 		return 0, r.endStep(ctx, step)
 	})
 	// Work that was left behind must not end during the next line.
-	if attempts.Load() != 0 && !strings.HasPrefix(steps[len(steps)-1], "close") {
-		eventually(r.t, func() bool { return must(guard.Stats()).InFlight == 0 })
-	}
+	eventually(r.t, func() bool {
+		stats, err := guard.Stats()
+		return errors.Is(err, resilience.ErrClosed) || stats.InFlight == 0 || attempts.Load() == 0
+	})
 	took := (r.clock.Now() - started).Round(time.Millisecond).Milliseconds()
 	return fmt.Sprint(fellBack+wordFor(err), " ", attempts.Load(), " ", took)
 }
