@@ -34,7 +34,9 @@ pub(super) fn path_of(name: &Path) -> Result<PathBuf, Error> {
 }
 
 pub(crate) fn refusal(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::Segment(format!("shared segment {path:?}: {cause}"))
+    // Control characters are escaped, but a path of Windows reads as it was typed.
+    let path = format!("{path:?}").replace(r"\\", r"\");
+    Error::Segment(format!("shared segment {path}: {cause}"))
 }
 
 /// Deletes a segment that no process is attached to. `options` give its name and its group.
@@ -216,9 +218,7 @@ impl SegmentFile {
         };
         let written = fresh().and_then(|preamble| match write(preamble) {
             Ok(()) => Ok(preamble),
-            Err(error) => {
-                Err(refusal(self.0.path(), format!("cannot reserve its first pages: {error}")))
-            }
+            Err(error) => Err(refusal(self.0.path(), format!("cannot set it up: {error}"))),
         });
         if written.is_err() {
             // Nobody can be attached, and what was reserved would otherwise stay so.

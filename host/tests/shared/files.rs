@@ -63,6 +63,22 @@ fn links_and_files_that_anybody_can_write_are_refused() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
+    let place = Place::new();
+    for bytes in [0, 4096] {
+        let limited = Child::fork(|| {
+            let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+            // SAFETY: the limit is valid.
+            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &raw const limit) }, 0);
+            assert_says(place.options().open(), "ulimit -f");
+        });
+        limited.succeeds();
+        assert!(!place.path().exists());
+    }
+}
+
+#[test]
 fn a_damaged_header_and_a_wrong_size_are_errors() {
     let damaged = |damage: &dyn Fn(&fs::File)| {
         let place = Place::new();

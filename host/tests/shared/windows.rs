@@ -46,6 +46,15 @@ fn what_windows_lacks_is_a_clear_error() {
     );
     assert_says(Place::new().options().group(7).open(), "no `group` option");
     assert_says(Options::new().shared("shop:web").open(), "a name cannot have");
+    for name in ["shop.", "shop "] {
+        assert_says(Options::new().shared(name).open(), "a name cannot end in");
+    }
+}
+
+#[test]
+fn an_error_gives_a_path_as_it_was_typed() {
+    let path = Place::new().at(r"no such folder\règles");
+    assert_says(Options::new().shared(&path).open(), path.to_str().unwrap());
 }
 
 #[test]

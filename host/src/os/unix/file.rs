@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access, fstatfs};
+use rustix::process::{Resource, getrlimit};
 
 use super::system::check;
 use super::{backend, kernel};
@@ -120,12 +121,24 @@ pub(crate) fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<
     file.read_at(bytes, offset)
 }
 
+/// The system would end the process with SIGXFSZ for a longer file than its limit allows.
+fn check_size_limit(len_bytes: u64) -> io::Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit_bytes) if len_bytes > limit_bytes => Err(io::Error::other(format!(
+            "this process may write no file longer than {limit_bytes} bytes; raise `ulimit -f`"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    check_size_limit(offset + bytes.len() as u64)?;
     file.write_all_at(bytes, offset)
 }
 
 /// Lengthens a file without taking any blocks.
 pub(crate) fn extend_with_hole(file: &File, len_bytes: u64) -> io::Result<()> {
+    check_size_limit(len_bytes)?;
     file.set_len(len_bytes)
 }
 

@@ -27,6 +27,10 @@ pub(crate) fn path_for_name(name: &OsStr) -> io::Result<PathBuf> {
     if name.as_encoded_bytes().iter().any(|byte| br#"<>:"|?*"#.contains(byte)) {
         return Err(io::Error::other(r#"a name cannot have any of < > : " | ? * on Windows"#));
     }
+    // Some of the system's calls drop these from the end of a name, and others keep them.
+    if let [.., b'.' | b' '] = name.as_encoded_bytes() {
+        return Err(io::Error::other("a name cannot end in a dot or a space on Windows"));
+    }
     let (mut profile, mut len) = ([0; 1024], 1024);
     // SAFETY: `len` is the length of `profile`.
     check(unsafe { GetUserProfileDirectoryW(OWN_TOKEN as _, profile.as_mut_ptr(), &raw mut len) })
