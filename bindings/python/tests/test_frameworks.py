@@ -28,6 +28,7 @@ import resilience.flask
 import resilience.starlette
 from resilience import Engine, Rejected, Rule, asgi, wsgi
 from resilience._context import NO_CHAIN, current_chain
+from resilience._http import streams
 
 pytestmark = pytest.mark.usefixtures("django_settings")
 
@@ -381,11 +382,55 @@ def test_the_seat_is_free_once_the_client_has_its_content_length(guard_with):
     assert counts(guard) == {"succeeded": 4}
 
 
-def test_a_refusal_before_a_streams_first_chunk_is_answered_as_one(stack, is_wrapped):
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+def test_a_refusal_before_a_streams_first_chunk_is_answered_as_one(site, monkeypatch):
+    monkeypatch.setattr(streams, "FIRST_CHUNK_WAIT_S", 60)
     engine = Engine([Rule("limit", resource="rows", rate="0/s")])
-    rows = engine.guard("rows")(lambda: (yield "row"))
-    assert flask_site(stack, engine, rows, is_wrapped)().status == 429
-    assert counts(engine.guard("/work")) == {"cancelled": 1}
+    request = site(engine, engine.guard("rows")(lambda: (yield "row")))
+    for response in [request() for _ in range(3)]:
+        assert (response.status, json.loads(response.body)["reason"]) == (429, "limit")
+    assert counts(engine.guard("/work")) == {"cancelled": 3}
+
+
+@pytest.mark.parametrize("framework", [async_django_site, fastapi_site])
+def test_an_async_stream_is_served_whole_or_refused(framework, stack, is_wrapped, monkeypatch):
+    monkeypatch.setattr(streams, "FIRST_CHUNK_WAIT_S", 60)
+    engine = Engine([Rule("limit", resource="rows", rate="2/h")])
+
+    async def rows():
+        await asyncio.sleep(0)
+        async with engine.guard("rows"):
+            yield "a"
+            yield "b"
+
+    request = framework(stack, engine, rows, is_wrapped)
+    assert [request().body, request().body, request().status] == [b"ab", b"ab", 429]
+    assert counts(engine.guard("/work")) == {"succeeded": 2, "cancelled": 1}
+
+
+@pytest.mark.parametrize("framework", ["django", "starlette"])
+def test_a_quiet_stream_still_sends_its_headers(framework, stack):
+    engine, has_headers = Engine([]), asyncio.Event()
+
+    async def events():
+        await has_headers.wait()
+        yield "event"
+
+    if framework == "django":
+        route = path("work", lambda _: StreamingHttpResponse(events()))
+        ours = ["resilience.django.Middleware"]
+        django_project(stack, route, MIDDLEWARE=ours, RESILIENCE={"engine": engine})
+        app = ASGIHandler()
+    else:
+        app = Starlette()
+        app.add_route("/work", lambda _: StreamingResponse(events()))
+        resilience.starlette.protect(app, engine)
+
+    async def server(scope, receive, send):
+        await app(scope, receive, lambda message: has_headers.set() or send(message))
+
+    assert asyncio.run(call_asgi(server, "/work")).body == b"event"
+    assert counts(engine.guard("/work")) == {"succeeded": 1}
 
 
 @pytest.mark.parametrize("is_wrapped", [False])

@@ -101,6 +101,8 @@ class Middleware(Gate[Scope]):
             if self._shares_visit:
                 scope[errors.VISIT_KEY] = usual
             await app(scope, usual.receive, usual.send)
+            if usual.full:
+                await usual.full.release_head()
         except BaseException as error:
             if not await usual.exchange().answers(error):
                 raise
@@ -136,6 +138,7 @@ class Middleware(Gate[Scope]):
             except (Rejected, EngineClosed) as error:
                 return await visit.answer(self._turn_away(error))
             await self.app(scope, visit.receive, visit.send)
+            await visit.release_head()
         except BaseException as error:
             if not await visit.answers(error):
                 raise

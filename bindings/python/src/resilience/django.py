@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, cast
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -18,6 +18,7 @@ from django.utils.module_loading import import_string
 from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN
 from ._errors import EngineClosed, Rejected
+from ._http import streams
 from ._http.disconnects import client_watch
 from ._http.django_router import template_of
 from ._http.errors import has_client_left
@@ -55,8 +56,8 @@ async def _async_chunks(visit: Visit, body: AsyncIterator[bytes]) -> AsyncIterat
         yield chunk
 
 
-def _hold(visit: Visit, response: Any) -> HttpResponseBase:
-    """Ends the visit with the response's body."""
+def _hold(visit: Visit, response: Any) -> bool:
+    """Ends the visit with the response's body, and tells whether that is still to be made."""
     visit.status = response.status_code
     for name, value in visit.headers:
         response.headers.setdefault(name, value)
@@ -69,7 +70,8 @@ def _hold(visit: Visit, response: Any) -> HttpResponseBase:
         wrap = _async_chunks if response.is_async else Visit.chunks
         response.streaming_content = wrap(visit, response.streaming_content)
         response._resource_closers.append(visit.cut_short)
-    return cast("HttpResponseBase", response)
+        return True
+    return False
 
 
 class Middleware(Gate[HttpRequest]):
@@ -102,7 +104,7 @@ class Middleware(Gate[HttpRequest]):
         outer = visit.chain
         has_left = client_watch(request.META)
         try:
-            response: HttpResponseBase = self._get_response(request)
+            response = self._get_response(request)
             if has_left is not None and visit.ending is None and has_left():
                 visit.ending = END_CANCELLED
             if request.resolver_match is None:
@@ -112,13 +114,16 @@ class Middleware(Gate[HttpRequest]):
             raise
         finally:
             CHAIN.set(outer)
-        return _hold(visit, response)
+        early_error = None
+        if _hold(visit, response) and not response.is_async:
+            response.streaming_content, early_error = streams.start(response.streaming_content)
+        return self._unless_refused(visit, response, early_error)
 
     async def _call_async(self, request: Any) -> HttpResponseBase:
         visit = request._resilience_visit = Visit()
         outer = visit.chain
         try:
-            response: HttpResponseBase = await self._get_response(request)
+            response = await self._get_response(request)
             if request.resolver_match is None:
                 response = await self._admit_async(request) or response
         except BaseException as error:
@@ -126,7 +131,29 @@ class Middleware(Gate[HttpRequest]):
             raise
         finally:
             CHAIN.set(outer)
-        return _hold(visit, response)
+        early_error: BaseException | None = None
+        if (is_stream := _hold(visit, response)) and response.is_async:
+            stream = streams.AsyncStream(response.streaming_content)
+            response.streaming_content = stream.chunks()
+            response._resource_closers.append(stream.close)
+            try:
+                early_error = await stream.early_error()
+            except BaseException as error:
+                visit.end(error)
+                raise
+        elif is_stream:
+            start = sync_to_async(streams.start)
+            response.streaming_content, early_error = await start(response.streaming_content)
+        return self._unless_refused(visit, response, early_error)
+
+    def _unless_refused(
+        self, visit: Visit, response: Any, early_error: BaseException | None
+    ) -> HttpResponseBase:
+        """The response, or the answer to a refusal that came in place of its first chunk."""
+        answer: Any = early_error and _response(self._answer_for(visit, early_error))
+        if answer is not None:
+            answer._resource_closers += response._resource_closers
+        return cast("HttpResponseBase", response if answer is None else answer)
 
     def process_exception(self, request: Any, error: Exception) -> HttpResponse | None:
         """Answers a refusal that came out of a view as one."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -11,6 +13,7 @@ from .._context import Chain
 from .._guard import Guard
 from .._native import exit_quick
 from .._permit import Permit, hold
+from . import streams
 from .errors import VISIT_KEY
 from .inbound import Gate
 from .protocol import OUTCOMES, Response
@@ -38,6 +41,15 @@ def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
     return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
 
+def _may_stream(head: Message) -> bool:
+    """Whether a response has no Content-Length. An iterator of headers can be read only once."""
+    if type(headers := head.get("headers", ())) in (list, tuple):
+        for name, _ in headers:
+            if name == b"content-length" or name == b"Content-Length":
+                return False
+    return True
+
+
 def cycle_of(receive: Receive, send: Send) -> object:
     """uvicorn's record of the request. Its `send` says nothing of a client that has left."""
     return getattr(receive, "__self__", None) or getattr(send, "__self__", None)
@@ -48,6 +60,10 @@ class Exchange(Visit):
 
     _has_body = False
     _head: Message | None = None
+    _held: tuple[Message, asyncio.TimerHandle] | None = None
+    """A stream's head, which waits for its first chunk, and the end of that wait."""
+    _sending_head: asyncio.Task[None] | None = None
+    _broke_with: BaseException | None = None
     is_answered = False
     """Whether our own answer has gone out in place of the application's."""
 
@@ -88,6 +104,10 @@ class Exchange(Visit):
         if self.is_answered:
             return
         kind = message["type"]
+        if self._held or self._sending_head:
+            if self._held and (answer := self._gate._answer_for(self, self._broke_with)):
+                return await self.answer(answer)
+            await self.release_head()
         if kind in _STARTS:
             if (status := message["status"]) >= 500:
                 answer = self._gate._answer_for(self, self.take_error())
@@ -97,6 +117,10 @@ class Exchange(Visit):
             self.status, self._head = status, message
             if self.headers:
                 message["headers"] = [*message.get("headers", ()), *_encoded(self.headers)]
+            if self.permit is not None and _may_stream(message):
+                loop = asyncio.get_running_loop()
+                self._held = message, loop.call_later(streams.FIRST_CHUNK_WAIT_S, self._end_wait)
+                return
         elif kind in _BODIES:
             if not message.get("more_body") or self._is_last(message.get("body", b"")):
                 self._look_for_client()
@@ -105,14 +129,42 @@ class Exchange(Visit):
         elif kind in _HANDSHAKES and not self.status:
             self.status = _HANDSHAKES[kind]
             self.end()
+        await self._pass_on(message)
+
+    async def _pass_on(self, message: Message) -> None:
         try:
             await self._send(message)
         except OSError:
             self._note_leaving(True)
             raise
 
+    def _take_head(self) -> Message | None:
+        if self._held is None:
+            return None
+        (head, timer), self._held = self._held, None
+        timer.cancel()
+        return head
+
+    def _end_wait(self) -> None:
+        async def send(head: Message) -> None:
+            # The application hears of a client that has left when it next sends.
+            with suppress(OSError):
+                await self._pass_on(head)
+
+        if head := self._take_head():
+            self._sending_head = asyncio.create_task(send(head))
+
+    async def release_head(self) -> None:
+        """Sends the head of a stream, if it has not gone out."""
+        if head := self._take_head():
+            await self._pass_on(head)
+        elif sending := self._sending_head:
+            self._sending_head = None
+            await sending
+
     async def answer(self, response: Response) -> None:
         self.is_answered = True
+        self._take_head()
         self.end()
         prefix = "http"
         if self._scope["type"] == "websocket":
@@ -124,14 +176,15 @@ class Exchange(Visit):
         await self._send({"type": f"{prefix}.response.body", "body": response.body})
 
     def break_off(self, error: BaseException) -> None:
-        """Ends a request that will get no answer of ours."""
+        """Ends a request whose application raised, though a layer around that may yet send."""
+        self._broke_with = error
         self._look_for_client()
         self.end(error)
 
     async def answers(self, error: BaseException) -> bool:
         """Ends a request whose application raised, and tells whether the error is dealt with."""
         answer = self._gate._answer_for(self, error)
-        if answer is None or (self.status and not self.is_answered):
+        if answer is None or (self.status and not self._held and not self.is_answered):
             self.break_off(error)
             return False
         if not self.is_answered:
@@ -141,6 +194,8 @@ class Exchange(Visit):
     def close(self) -> None:
         """Ends it, if its application has not."""
         self.cut_short()
+        self._take_head()
+        self._broke_with = None
         # The visit holds the scope, and would make a cycle with it.
         self._scope.pop(VISIT_KEY, None)
 
@@ -200,7 +255,11 @@ class Usual:
         if has_left is not True and (short := self.short):
             kind, head = message["type"], self.head
             if head is None:
-                if kind == "http.response.start" and message["status"] < 500:
+                if (
+                    kind == "http.response.start"
+                    and message["status"] < 500
+                    and not _may_stream(message)
+                ):
                     self.head = message
                     return self._send_head(message) if has_left is None else send(message)
             elif kind == "http.response.body" and not message.get("more_body"):
