@@ -408,6 +408,24 @@ def test_an_async_stream_is_served_whole_or_refused(framework, stack, is_wrapped
     assert counts(engine.guard("/work")) == {"succeeded": 2, "cancelled": 1}
 
 
+def test_a_stream_that_is_never_read_closes_its_body():
+    async def request():
+        is_closed = asyncio.Event()
+
+        async def body():
+            try:
+                yield b"row"
+            finally:
+                is_closed.set()
+
+        stream = streams.AsyncStream(body())
+        assert await stream.early_error() is None
+        stream.close()
+        await is_closed.wait()
+
+    asyncio.run(request())
+
+
 @pytest.mark.parametrize("framework", ["django", "starlette"])
 def test_a_quiet_stream_still_sends_its_headers(framework, stack):
     engine, has_headers = Engine([]), asyncio.Event()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, suppress
 from itertools import chain, islice
 
 FIRST_CHUNK_WAIT_S = 0.25
@@ -30,7 +30,7 @@ class AsyncStream:
     One task makes every chunk, so timeouts and context variables may span them.
     """
 
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+    def __init__(self, chunks: AsyncGenerator[bytes, None]) -> None:
         self._made: asyncio.Queue[bytes | BaseException | None] = asyncio.Queue()
         self._has_begun = asyncio.Event()
         self._error: BaseException | None = None
@@ -39,12 +39,13 @@ class AsyncStream:
         if request := asyncio.current_task():
             request.add_done_callback(lambda done: done.cancelled() and self._task.cancel())
 
-    async def _make(self, chunks: AsyncIterator[bytes]) -> None:
+    async def _make(self, chunks: AsyncGenerator[bytes, None]) -> None:
         try:
-            async for chunk in chunks:
-                self._made.put_nowait(chunk)
-                self._has_begun.set()
-                await self._made.join()
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    self._made.put_nowait(chunk)
+                    self._has_begun.set()
+                    await self._made.join()
         except (Exception, asyncio.CancelledError) as error:
             self._error = error
         finally:
