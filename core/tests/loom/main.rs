@@ -1,4 +1,4 @@
-//! Races and kills, run on the shipped code with loom's atomics. `docs/guarantees.md` gives the
+//! Races and kills, run on the shipped code with loom's atomics. `../README.md` gives the
 //! command, and says what these models do and do not show.
 #![cfg(resilience_loom)]
 
