@@ -124,8 +124,10 @@ impl Pressure {
         // A few slow calls are chance, if the quick ones before make up for them and no queue grows.
         let fitting = whole(sample.calls) * threshold / sample.duration;
         if sample.mean_latency <= threshold || slack > ZERO && load < fitting * percent(125) {
-            let most = if self.limit < ONE { whole(4) } else { percent(125) };
-            self.scale(((ONE + room) * HALF).max(ONE).min(most), load);
+            // Latency lags, so long steps overshoot, and the cut that follows refuses every priority.
+            let (share, most) =
+                if self.limit < ONE { (HALF, whole(4)) } else { (percent(25), percent(125)) };
+            self.scale((ONE + (room - ONE) * share).clamp(ONE, most), load);
             return ZERO;
         }
         self.scale(room.max(HALF).min(percent(97)), load);
