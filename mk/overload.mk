@@ -4,7 +4,7 @@
 
 NETFLIX := target/overload
 # The random scenarios of the table. Give another number to draw others.
-OVERLOAD_DRAW ?= 7000000
+OVERLOAD_DRAW ?= 31000000
 
 $(NETFLIX)/classpath: benches/overload/netflix/pom.xml benches/overload/netflix/Netflix.java | tools-java
 	$(MVN) --file $< dependency:build-classpath -Dmdep.outputFile=$(CURDIR)/$@

@@ -47,6 +47,19 @@ fn auto_meets_its_goals_in_random_scenarios() {
 }
 
 #[test]
+fn auto_follows_a_server_that_changes_abruptly() {
+    for (number, trouble) in [
+        (103_453, "calls pile up behind the two workers that are left"),
+        (103_879, "the calls from before a probe are slow to clear"),
+        (7_000_038, "the server quickens and loses workers at once"),
+        (7_000_232, "the server slows, and then quickens under overload"),
+    ] {
+        let figures = run_ours(AUTO, &Scenario::drawn(number), 1..2);
+        assert!(figures.score >= 0.7, "{trouble}: {figures:?}");
+    }
+}
+
+#[test]
 fn auto_lets_the_bursts_and_moods_of_a_server_with_room_pass() {
     for name in ["fan-out", "bursts", "wander", "surge"] {
         let figures = run_ours(AUTO, &scenario(name), 1..2);

@@ -123,7 +123,7 @@ fn print_ours_alone(first: u64) {
         print_row(&scenario.name, [format!("{:.1}", 100.0 * refused)]);
     }
     println!("\n| random scenarios | mean / worst score | under 0.55 |\n|---|--:|--:|");
-    let usual = Vec::from_iter((first..first + 1000).map(Scenario::drawn));
+    let usual = Vec::from_iter((first..first + 2000).map(Scenario::drawn));
     let wide = Vec::from_iter((first..first + 200).map(Scenario::drawn_widely));
     for (name, scenarios) in [("as above", usual), ("from wider ranges", wide)] {
         let runs = run_all(&scenarios, 1..2, None).concat();

@@ -47,7 +47,7 @@ struct Decision {
     limit: Number,
     /// The time before the window starts.
     skip: Number,
-    /// Unless zero, the window starts only this long after calls in flight are down to the limit.
+    /// Unless zero, the window starts at least this long after calls in flight are down to the limit.
     drain: Number,
     /// Under a signal, either of these two ends the window. Otherwise it needs both.
     calls: u64,
@@ -270,7 +270,10 @@ impl<'a> Controller<'a> {
         }
         if drain_ns != 0 && window.calls() == 0 && others > self.size(Callers::at(callers, now_ns))
         {
-            let later_ns = now_ns.saturating_add(drain_ns);
+            // The server may have slowed since a probe began, and this call shows how much.
+            let longest_ns = drain_ns.saturating_mul(if self.signal.is_none() { 2 } else { 1 });
+            let clearing_ns = (elapsed_ns / 10 * 7).clamp(drain_ns, longest_ns);
+            let later_ns = now_ns.saturating_add(clearing_ns);
             self.start_ns().store(later_ns, Relaxed);
             self.end_ns().store(later_ns.saturating_add(length_ns), Relaxed);
             window.refusals.store(0, Relaxed);

@@ -43,11 +43,12 @@ impl Capacity {
         let fall =
             (self.latency_before - latency) / (self.latency_before.min(latency) + own_spread);
         let has_fallen = fall > percent(25) * self.spread(percent(70));
+        // A load under what the server works on cannot queue, but that estimate lags. If the server
+        // was full anyway, one more probe costs little.
+        let could_queue = now.load >= self.working * percent(if self.was_full { 70 } else { 90 });
         let may_still_queue = match self.is_trusted {
             _ if now.excess < ZERO - percent(16) => true,
-            true => {
-                has_fallen && now.excess > percent(14) && now.load >= self.working * percent(90)
-            }
+            true => has_fallen && now.excess > percent(14) && could_queue,
             false => has_fallen,
         };
         if may_still_queue && (now.has_refused || now.excess > ZERO) && self.limit.round() > 1 {
@@ -95,11 +96,17 @@ impl Capacity {
             self.resume_holding(now.load, rise, 0);
             return percent(33);
         }
+        let wants_more = now.refused_share > percent(10);
+        let may_rise = (now.coming_latency - self.latency_before) / scale > percent(18);
+        if wants_more && may_rise && self.streak > 0 && self.stride <= SHORT_STRIDE {
+            // The last step may have started a queue. The next window tells, before another adds to it.
+            return ZERO;
+        }
         self.streak = self.streak.saturating_add(1).min(16);
         self.latency_before.approach(now.latency, ratio(1, self.streak + 1));
         (self.baseline, self.is_trusted, self.was_full) = (self.latency_before, true, false);
         (self.earlier_load, self.recent_excess) = (now.load, ZERO);
-        if now.refused_share > percent(10) {
+        if wants_more {
             let admitted = if self.stride > SHORT_STRIDE { ONE - now.refused_share } else { ONE };
             let step = (now.refused_share * percent(120) / admitted).min(self.stride);
             self.limit = (self.limit * (ONE + step) + ONE).max(self.usual_load * percent(150));

@@ -159,7 +159,9 @@ impl Capacity {
         }
         self.stuck = self.stuck.max(ZERO);
         let (growth, chance) = ((seats_taken - self.stuck) / explained, percent(70) / calls.sqrt());
-        ONE.max(growth - chance).min(growth + chance * percent(150)).clamp(percent(50), whole(2))
+        // Among few calls, a seat that is wrongly taken for stuck would look like a shrinking queue.
+        let most_growth = seats_taken / explained + chance * percent(150);
+        ONE.max(growth - chance).min(most_growth).clamp(percent(50), whole(2))
     }
 
     fn read(&mut self, sample: &Sample, in_flight: u64) -> Reading {

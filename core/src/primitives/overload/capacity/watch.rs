@@ -19,6 +19,12 @@ impl Capacity {
             (self.windows_to_probe, self.probe_gap) = (0, FIRST_PROBE_GAP);
             self.baseline_weight = self.baseline_weight.min(whole(8));
         }
+        let latency = now.latency.max(now.coming_latency);
+        let is_far_quicker = self.excess(latency, self.baseline) < ZERO - percent(30);
+        if is_far_quicker && now.has_refused && !is_warming_up {
+            // Or the limit would grow until a queue had made up the difference.
+            (self.baseline, self.is_trusted, self.windows_to_probe) = (latency, false, 0);
+        }
         if self.phase == Phase::Open {
             if !now.has_refused {
                 self.follow_baseline(now, is_warming_up);
@@ -55,8 +61,12 @@ impl Capacity {
     fn stay_open(&mut self, now: Reading, may_tighten: bool) -> Number {
         // Between bursts, the room is kept for the next one.
         let is_busy = now.in_flight + ONE > self.limit * percent(25);
-        if may_tighten && is_busy && self.recent_excess > SOME_WAIT {
-            self.limit.approach(self.wary_limit(now.working), percent(40));
+        // When workers are lost, calls pile up long before the first of them ends and shows its wait.
+        let is_piling_up =
+            now.wait > ZERO && self.excess(now.coming_latency, self.baseline) > LONG_WAIT;
+        if may_tighten && is_busy && (is_piling_up || self.recent_excess > SOME_WAIT) {
+            let share = if is_piling_up { ONE } else { percent(40) };
+            self.limit.approach(self.wary_limit(now.working), share);
         } else if now.has_refused {
             let wider = self.limit * (ONE + now.refused_share.sqrt() * percent(25));
             self.limit = wider.max(self.open_limit(now.working));
@@ -87,7 +97,7 @@ impl Capacity {
             return ZERO;
         }
         let has_changed = now.working < self.working * HALF
-            || self.limit < self.proven_working * percent(75)
+            || self.limit < self.tight_limit(self.proven_working) * percent(75)
             || match self.was_full {
                 // A server that has only become quicker seems to have gained workers.
                 true => self.working > self.proven_working * percent(140) + ONE,
