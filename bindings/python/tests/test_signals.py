@@ -1,6 +1,7 @@
 """An exception from a signal handler, at any moment, leaks nothing and is never lost."""
 
 import asyncio
+import gc
 import random
 import signal
 from contextlib import suppress
@@ -39,6 +40,11 @@ def in_keyed_block(guard):
         pass
 
 
+def pushed_back(guard):
+    with guard.enter() as permit:
+        permit.push_back()
+
+
 def failing(guard):
     protected = guard(fail)
 
@@ -69,6 +75,7 @@ WAYS = {
     "coroutine": awaited,
     "block": lambda guard: lambda: in_block(guard),
     "permit": lambda guard: lambda: in_keyed_block(guard),
+    "pushed back": lambda guard: lambda: pushed_back(guard),
     "dropped": lambda guard: guard.enter,
 }
 
@@ -79,6 +86,8 @@ def test_no_seat_is_leaked_and_no_call_is_ended_twice(way):
     guard = Engine([Rule("bulkhead", resource="work", max=1000)]).guard("work")
     call, chance, held = WAYS[way](guard), random.Random(1), guard.enter()
     call()
+    # Python drops an exception that is raised in a finaliser, such as an earlier test's engine's.
+    gc.collect()
     with handling(signal.SIGALRM, interrupt):
         for _ in range(SIGNALS):
             # An exception that was swallowed would leave this loop running.

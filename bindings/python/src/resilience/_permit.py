@@ -91,6 +91,7 @@ class Permit:
         "_start_ns",
         "_timeout_ns",
         "_wait_ns",
+        "_wide_long",
     )
     # The finaliser runs no Python code, in which a signal handler's exception would be lost.
     __del__: Callable[[], object]
@@ -295,7 +296,8 @@ class Permit:
             long = _native.lengthen_quick(self._guard._lasting_handle, self._answer & QUICK_PERMIT)
             # If it has ended meanwhile, the short permit may have named a later call.
             if long > 0 and self._live:
-                self._long = long
+                # Widened now, since a signal's handler can run after any call within `_end`.
+                self._wide_long, self._long = wide(long), long
         return self._long if self._live else 0
 
     def _end(self, outcome: int) -> bool:
@@ -308,7 +310,7 @@ class Permit:
             return False
         self.__del__ = tuple
         if self._long:
-            if _native.guard_exit(guard._lasting_handle, wide(self._long), outcome, None) == 0:
+            if _native.guard_exit(guard._lasting_handle, self._wide_long, outcome, None) == 0:
                 guard.engine._log_events()
             return True
         answer = exit_quick(guard._handle or guard._lasting_handle, short, outcome)
@@ -329,7 +331,7 @@ class Permit:
         if facts & STILL_RUNNING:
             end, permit = _native.end_attempt, wide(self._lengthen())
         else:
-            long = self._long and wide(self._long)
+            long = self._long and self._wide_long
             try:
                 permit = long or live[0]
                 del live[0]
