@@ -115,6 +115,8 @@ impl Refusal {
 
 /// Why a call was not admitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A tag in a refusal's spare bits is compared along with unset ones, which Valgrind reports.
+#[cfg_attr(feature = "hosted", repr(u64))]
 pub enum EnterError {
     /// A rule refused it.
     Refused(Refusal),
