@@ -31,13 +31,11 @@ jni-local jni-test: jni-%: build-java
 	install -D -t $(PREFIXES)/$*/jni $(JNI_LIBRARY)
 command-local: build-cli
 	install -D -t $(PREFIXES)/local/bin target/release/resilience
-# This is also the test of `cargo install`, from the last commit. Unoptimised, and over the
-# dependencies that the other tests build, it takes seconds where a release build takes minutes.
-# Cargo takes an earlier commit's crates for this one's, unless a setting differs: hence the time.
+# This is also the test of `cargo install`. Unoptimised, and over the dependencies that the other
+# tests build, it takes seconds where a release build takes minutes.
 command-test: FORCE
-	CARGO_BUILD_BUILD_DIR="$(CURDIR)/target" $(CARGO) install --git "file://$(CURDIR)" resilience-cli \
+	CARGO_BUILD_BUILD_DIR="$(CURDIR)/target" $(CARGO) install --path cli \
 		--locked --debug --force --root target/dist-c --target-dir target/dist-c \
-		--config profile.dev.package.resilience-core.codegen-units=$$(git log -1 --format=%ct) \
 		$(foreach crate,resilience resilience-core,--config profile.dev.package.$(crate).opt-level=0)
 	install -D --strip -t $(PREFIXES)/test/bin target/dist-c/bin/resilience
 
