@@ -34,10 +34,18 @@ fn two_calls_that_are_told_to_wait_get_different_times() {
 #[test]
 fn a_call_never_passes_on_the_allowance_of_the_key_that_took_its_entry() {
     // The first key's word is the one that the second will start from.
-    for (limit, has_called) in [(per_key(bucket(1, 1)), true), (keyed_window(1), false)] {
+    // A known key under a usual plan goes in a straight line, and any other through the general loop.
+    let (usual, window) = (per_key(bucket(1, 1)), keyed_window(1));
+    let selectors = Selectors { is_outbound_only: true, ..usual.selectors };
+    let general = StepSpec { selectors, ..usual };
+    for (limit, first_cost) in
+        [(usual, Some(1)), (general, Some(1)), (window, Some(0)), (window, None)]
+    {
         expect(Bounds { interleaved: 2, stale: 0 }, [false, true], move || {
             let (rig, _) = Rig::sized(ONE_KEY, [limit]);
-            assert!(!has_called || allow(&rig, NOW - SECOND_NS));
+            if let Some(call) = first_cost.map(|cost| Call::new().key(0).cost(cost)) {
+                rig.engine().allow(FIRST, &call, NOW - SECOND_NS, &SURVIVOR).unwrap();
+            }
             let enter = |key| move |rig: &Rig| rig.enter_as(SURVIVOR, FIRST, key);
             let has_passed = race(&rig, enter(0), enter(1)).0.is_ok();
             assert!(!has_passed || enter(0)(&rig) == Err(Reason::Limit));
