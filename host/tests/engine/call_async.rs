@@ -51,7 +51,7 @@ async fn spawned_tasks_wait_for_seats_without_a_thread_each() {
                 tokio::task::yield_now().await;
                 Answer::Ok(running.fetch_sub(1, SeqCst))
             };
-            let call = a.call_async().with(Call::new().key(key)).within(PATIENCE);
+            let call = a.call_async().with(Call::new().key(key)).within(LONG_WAIT);
             call.run(work).await.is_ok()
         });
     }
@@ -64,7 +64,7 @@ async fn a_dropped_future_gives_up_its_place_in_the_queue() {
     let (_, a, _) = manual("[[bulkhead]]; resource='a'; max=1; queue=1");
     let (holder, call) = (a.enter().unwrap(), a.call_async());
     assert!(tokio::time::timeout(ms(1), call.run(|_| pending::<Answer>())).await.is_err());
-    let next = a.enter_async(&Call::new(), Some(PATIENCE));
+    let next = a.enter_async(&Call::new(), Some(LONG_WAIT));
     holder.succeed();
     next.await.unwrap().succeed();
     assert_eq!(count(&a, Counter::Admitted), 2);

@@ -128,8 +128,8 @@ fn call_async(guard: &Guard, options: &str, work: &Work) -> Option<Answer> {
         result
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let patience = if work.steps[0].starts_with("cancel:") { Duration::ZERO } else { PATIENCE };
-    runtime.block_on(async { tokio::time::timeout(patience, running).await.ok() })
+    let longest = if work.steps[0].starts_with("cancel:") { Duration::ZERO } else { LONG_WAIT };
+    runtime.block_on(async { tokio::time::timeout(longest, running).await.ok() })
 }
 
 struct Runner {

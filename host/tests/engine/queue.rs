@@ -58,7 +58,7 @@ fn a_wait_ends_at_the_least_of_the_rules_the_calls_and_the_callers_time() {
     assert_eq!(refused(&by_call), Reason::Bulkhead);
     assert!(is_waiting(&by_rule));
     clock.set(minutes(30));
-    let error = a.explain(by_rule.wait(PATIENCE).unwrap().unwrap_err());
+    let error = a.explain(by_rule.wait(LONG_WAIT).unwrap().unwrap_err());
     assert_eq!(error.rejected().unwrap().rule().as_deref(), Some("db"));
     assert_eq!([Counter::Admitted, Counter::RefusedBulkhead].map(|one| count(&a, one)), [1, 3]);
 }
@@ -201,7 +201,7 @@ fn waiters_follow_a_reload_a_breaker_and_a_close() {
     a.force(Force::Auto).unwrap();
     let closed = join(&a, Normal);
     engine.close();
-    assert_eq!(closed.wait(PATIENCE), Some(Err(Declined::Fault(Fault::Closed))));
+    assert_eq!(closed.wait(LONG_WAIT), Some(Err(Declined::Fault(Fault::Closed))));
 }
 
 #[test]
@@ -229,9 +229,9 @@ fn a_notifiers_descriptor_is_readable_while_it_has_ids() {
     assert_eq!((readability_is(false), first.wait(Duration::ZERO)), (true, Ok(None)));
     holder.succeed();
     eventually(|| readability_is(true));
-    assert_eq!((notifier.take(PATIENCE), readability_is(false)), (Some(first), true));
+    assert_eq!((notifier.take(LONG_WAIT), readability_is(false)), (Some(first), true));
     assert_eq!((first.leave(), first.leave()), (Ok(()), Err(ExitError::Stale)));
-    assert_eq!(notifier.take(PATIENCE), Some(second));
+    assert_eq!(notifier.take(LONG_WAIT), Some(second));
     assert!(matches!(second.wait(Duration::ZERO), Ok(Some(Ok(_)))));
     assert_eq!(second.wait(Duration::ZERO), Err(ExitError::Stale));
 }
@@ -247,7 +247,7 @@ fn as_many_callers_as_seats_and_places_all_get_through_and_no_more_than_max_run(
     };
     std::thread::scope(|scope| {
         for _ in 0..8 {
-            scope.spawn(|| (0..50).for_each(|_| _ = a.call().within(PATIENCE).run(work).unwrap()));
+            scope.spawn(|| (0..50).for_each(|_| _ = a.call().within(LONG_WAIT).run(work).unwrap()));
         }
     });
     assert_eq!(count(&a, Counter::Succeeded), 400);

@@ -118,5 +118,5 @@ fn a_key_that_lies_past_an_unused_entry_is_still_answered() {
         entries.iter().for_each(|word| word.store(0, Relaxed));
         done.send((12..22).all(allow))
     });
-    assert_eq!(outcome.recv_timeout(crate::support::PATIENCE), Ok(true));
+    assert_eq!(outcome.recv_timeout(crate::support::LONG_WAIT), Ok(true));
 }

@@ -98,7 +98,7 @@ fn closing_under_load_gives_errors_and_no_crash() {
         ))
     };
     let variants = [text(2), text(3)];
-    let private = Options::new().capacities(SMALL).lock_timeout(PATIENCE);
+    let private = Options::new().capacities(SMALL).lock_timeout(LONG_WAIT);
     let shared = private.clone().shared(folder.path().join("segment"));
     let survivor = shared.clone().open().unwrap();
     for round in 0..60 {

@@ -30,7 +30,7 @@ fn it_follows_writes_and_renames_and_outlasts_a_bad_file() {
     write_bulkhead(&path, 1);
     let engine = Engine::open(&path).unwrap();
     let (watcher, reports) = watch(&engine, &path);
-    let next_report = || reports.recv_timeout(PATIENCE).unwrap();
+    let next_report = || reports.recv_timeout(LONG_WAIT).unwrap();
 
     write_bulkhead(&draft, 2);
     fs::rename(&draft, &path).unwrap();
@@ -65,7 +65,7 @@ fn it_follows_a_config_maps_swapped_link() {
     assert_eq!(seats(&engine), 1);
     publish("..second", 2);
     fs::remove_dir_all(at("..first")).unwrap();
-    reports.recv_timeout(PATIENCE).unwrap().unwrap();
+    reports.recv_timeout(LONG_WAIT).unwrap().unwrap();
     assert_eq!(seats(&engine), 2);
 }
 

@@ -61,7 +61,7 @@ impl Child {
         let child = Self::fork(|| {
             let _kept = work();
             is_ready.store(1, SeqCst);
-            std::thread::sleep(10 * PATIENCE);
+            std::thread::sleep(10 * LONG_WAIT);
         });
         eventually(|| is_ready.load(SeqCst) != 0);
         child

@@ -96,8 +96,8 @@ fn outlasts_a_step(cycles: u64) {
             ];
             others.into_iter().for_each(Child::succeeds);
             assert!(!b.allow());
-            assert!(a.stats().unwrap().quantile(1.0).unwrap() < PATIENCE);
-            assert!(Duration::from_nanos(resilience::now_ns() - own_ns) < PATIENCE);
+            assert!(a.stats().unwrap().quantile(1.0).unwrap() < LONG_WAIT);
+            assert!(Duration::from_nanos(resilience::now_ns() - own_ns) < LONG_WAIT);
         });
         program.succeeds();
     });

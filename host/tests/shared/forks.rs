@@ -73,7 +73,7 @@ fn a_child_does_not_keep_its_dead_parents_permits_alive() {
             end_with_parent(false);
             has_child.store(1, SeqCst);
             let began = std::time::Instant::now();
-            while is_over.load(SeqCst) == 0 && began.elapsed() < 2 * PATIENCE {
+            while is_over.load(SeqCst) == 0 && began.elapsed() < 2 * LONG_WAIT {
                 std::thread::sleep(ms(1));
             }
         });

@@ -104,7 +104,7 @@ fn a_kill_during_set_up_leaves_a_segment_that_the_next_process_can_use() {
             let (options, [has_begun]) = (place.options().rules(variant(1)), place.board());
             has_begun.store(1, SeqCst);
             let _engine = options.open().unwrap();
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(LONG_WAIT);
         });
         eventually(|| has_begun.load(SeqCst) != 0);
         std::thread::sleep(Duration::from_micros(random.u64(..2000)));

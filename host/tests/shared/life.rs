@@ -107,7 +107,7 @@ fn a_lock_that_the_program_closes_costs_it_no_permit_and_is_taken_again() {
             std::thread::sleep(ms(500));
             assert!(!a.allow());
             stage.store(3, SeqCst);
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(LONG_WAIT);
         });
         eventually(|| stage.load(SeqCst) == 1);
         assert_seat_is_held(&open(&path));

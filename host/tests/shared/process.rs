@@ -69,7 +69,7 @@ impl Place {
                 unsafe { std::mem::transmute::<*const (), fn(&Self) -> T>(function_at(work)) };
             let _kept = work(place);
             fs::create_dir(place.at("ready")).unwrap();
-            std::thread::sleep(10 * PATIENCE);
+            std::thread::sleep(10 * LONG_WAIT);
         });
         eventually(|| fs::remove_dir(self.at("ready")).is_ok());
         child
@@ -84,7 +84,7 @@ impl Place {
     }
 
     pub fn options(&self) -> Options {
-        Options::new().shared(self.path()).capacities(SMALL).lock_timeout(PATIENCE)
+        Options::new().shared(self.path()).capacities(SMALL).lock_timeout(LONG_WAIT)
     }
 
     pub fn open(&self, text: &str) -> (Engine, Guard) {

@@ -35,7 +35,7 @@ fn two_callers_share_one_seat_and_one_place_without_a_refusal() {
     let caller = |place: &Place| {
         let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=1; queue=1");
         for _ in 0..300 {
-            let _permit = a.enter_waiting(&Call::new(), Some(PATIENCE)).unwrap();
+            let _permit = a.enter_waiting(&Call::new(), Some(LONG_WAIT)).unwrap();
             std::thread::sleep(Duration::from_micros(50));
         }
     };

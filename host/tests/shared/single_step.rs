@@ -15,7 +15,7 @@ const TINY: Capacities = Capacities { resources: 3, rules: 4, keys: 4, permits: 
 
 fn open(place: &Place) -> Engine {
     let options = Options::new().shared(place.path()).clock(ManualClock::new());
-    options.capacities(TINY).lock_timeout(PATIENCE).open().unwrap()
+    options.capacities(TINY).lock_timeout(LONG_WAIT).open().unwrap()
 }
 
 /// Checks every state that `act` takes the segment through, and returns how many there were.

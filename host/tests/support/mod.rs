@@ -7,7 +7,7 @@ use resilience::{Call, Capacities, Counter, Engine, Guard, ManualClock, Options,
 use resilience::{Declined, PermitId, Priority, Reason, Rejected, RuleSet, Waiter};
 
 /// Far longer than anything takes, even on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const LONG_WAIT: Duration = Duration::from_secs(60);
 
 pub const SMALL: Capacities = Capacities {
     resources: 8,
@@ -39,7 +39,7 @@ pub fn reload(engine: &Engine, text: &str) {
 pub fn sized(text: &str, capacities: Capacities) -> (Engine, ManualClock) {
     let clock = ManualClock::new();
     let options = Options::new().rules(rules(text)).clock(clock.clone()).seed(7);
-    (options.capacities(capacities).lock_timeout(PATIENCE).open().unwrap(), clock)
+    (options.capacities(capacities).lock_timeout(LONG_WAIT).open().unwrap(), clock)
 }
 
 /// An engine on a manual clock, and the guard of its resource "a".
@@ -87,12 +87,12 @@ pub fn is_waiting(waiter: &Waiter) -> bool {
 
 #[track_caller]
 pub fn seated(waiter: &Waiter) -> PermitId {
-    waiter.wait(PATIENCE).expect("it still waits").unwrap().permit
+    waiter.wait(LONG_WAIT).expect("it still waits").unwrap().permit
 }
 
 #[track_caller]
 pub fn refused(waiter: &Waiter) -> Reason {
-    match waiter.wait(PATIENCE) {
+    match waiter.wait(LONG_WAIT) {
         Some(Err(Declined::Refused(refusal))) => refusal.reason,
         other => panic!("it got {other:?}"),
     }
@@ -102,7 +102,7 @@ pub fn refused(waiter: &Waiter) -> Reason {
 pub fn eventually(mut is_true: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_true() {
-        assert!(began.elapsed() < PATIENCE, "it never happened");
+        assert!(began.elapsed() < LONG_WAIT, "it never happened");
         std::thread::sleep(Duration::from_micros(200));
     }
 }
