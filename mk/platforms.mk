@@ -19,9 +19,9 @@ test-musl:
 		$(call QUICKLY_OPTIMISED,links,resilience resilience-core)
 
 # Each target's library is linted as it is compiled, and is then linked. So are the command and the
-# tests for one target of each system that `lint-rust` does not see. arm64.mk links glibc on arm64.
-LINKED_WHOLE := aarch64-apple-darwin x86_64-pc-windows-gnu
-LINKED := $(LINKED_WHOLE) x86_64-apple-darwin x86_64-unknown-linux-gnu \
+# tests for Windows, whose code `lint-rust` does not see. arm64.mk links glibc on arm64.
+LINKED_WHOLE := x86_64-pc-windows-gnu
+LINKED := $(LINKED_WHOLE) aarch64-apple-darwin x86_64-apple-darwin x86_64-unknown-linux-gnu \
 	x86_64-unknown-linux-musl aarch64-unknown-linux-musl
 WHOLE := --package resilience-cli --package resilience --bins --test engine --test shared --test command
 
