@@ -66,8 +66,13 @@ impl Guard {
     ) -> Result<QuotaHeaders, Error> {
         let (rule, retry_after) = refused.unwrap_or_default();
         let Some(quota) = self.quota_of(call, rule)? else { return Ok(Vec::new()) };
+        // Times are stored rounded up, which must not show as a reset later than the window.
+        let is_rounded = quota.reset_after.saturating_sub(quota.period)
+            <= Duration::from_secs(1).min(quota.period / 100);
+        let usual =
+            if is_rounded { quota.reset_after.min(quota.period) } else { quota.reset_after };
         // The draft has Retry-After point no earlier than the reset.
-        let reset_after = retry_after.filter(|_| quota.rule == rule).unwrap_or(quota.reset_after);
+        let reset_after = retry_after.filter(|_| quota.rule == rule).unwrap_or(usual);
         let (name, _) = self.label(quota.rule).unwrap_or_default();
         Ok(headers(quota, &name, reset_after, style))
     }

@@ -301,6 +301,17 @@ fn headers_give_the_quota_and_carry_a_name_only_as_text() {
 }
 
 #[test]
+fn a_reset_is_later_than_its_window_only_for_a_debt() {
+    let (_engine, guard, clock) = manual(&limit("rate='5/min';per='key'"));
+    let reset = || guard.quota_headers(&ann(), None, HeaderStyle::Legacy).unwrap().remove(2).1;
+    clock.advance(std::time::Duration::from_nanos(1234));
+    let permit = guard.enter_with(&ann()).unwrap();
+    assert_eq!(reset(), "60");
+    permit.charge(&ann(), 10).unwrap();
+    assert!(reset().parse::<u32>().unwrap() >= 120);
+}
+
+#[test]
 fn a_later_charge_does_not_open_a_limit_that_is_being_paid_off() {
     for kind in KINDS {
         let (_engine, guard, clock) = manual(&limit(&format!("rate='100/min';{kind}")));
