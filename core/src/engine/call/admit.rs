@@ -6,6 +6,9 @@
 //!
 //! While a resource is refusing calls, each is checked against every step before it takes from
 //! any. Refused calls then hold nothing even for a moment, and need no permit record.
+//!
+//! A call goes as far as it can [in a straight line](super::usual). `enter_from` carries on from
+//! there, and `decide` starts afresh and has the last word.
 
 use super::arrival::{Arrival, Halt, Stop, Taken};
 #[cfg(feature = "hosted")]

@@ -251,7 +251,7 @@ impl<'a> SeatWord<'a> {
 }
 
 const fn line_of(mark: u64) -> LineId {
-    LineId(TARGET.get(mark) << 24 | IS_KEYED.get(mark) << 56)
+    LineId(mark & (TARGET.put(u64::MAX) | IS_KEYED.put(1)))
 }
 
 impl HeldSeat<'_> {
