@@ -263,8 +263,8 @@ fn files_are_read_up_to_the_size_limit() {
         .join(format!("rules-{}.toml", std::process::id()));
     std::fs::write(&path, table("bulkhead", "max = 2")).unwrap();
     assert_eq!(read(&path, Format::Auto).unwrap().rules, [Rule::bulkhead("a", 2)]);
-    let file = std::fs::File::create(&path).unwrap();
-    file.set_len((16 << 20) + 1).unwrap();
+    // Closed at once: Windows keeps a removed file for as long as it is open.
+    std::fs::File::create(&path).unwrap().set_len((16 << 20) + 1).unwrap();
     assert!(read(&path, Format::Auto).unwrap_err().cause.contains("16 MiB"));
     std::fs::remove_file(&path).unwrap();
     assert!(read(&path, Format::Auto).unwrap_err().cause.starts_with("cannot read"));
