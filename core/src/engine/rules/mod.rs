@@ -131,6 +131,20 @@ pub(crate) trait Rule {
         None
     }
 
+    /// The [`routine`](Self::routine) of a kind that never refuses, and so has nothing to check.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    fn take_unrefused<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Step,
+    ) -> Option<Result<(), Denied>> {
+        if let Some(taken) = taken {
+            Self::take(arrival, taken, Selected::whole(step)).ok()?;
+        }
+        Some(Ok(()))
+    }
+
     /// Whether [`finish`](Self::finish) has anything to do.
     fn observes(_arena: Arena<'_>, _step: Step) -> Option<bool> {
         Some(false)

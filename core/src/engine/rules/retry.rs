@@ -54,10 +54,7 @@ impl Rule for Retry {
         taken: Option<&mut Taken<'a>>,
         step: Step,
     ) -> Option<Result<(), crate::Denied>> {
-        if let Some(taken) = taken {
-            Self::take(arrival, taken, Selected::whole(step)).ok()?;
-        }
-        Some(Ok(()))
+        Self::take_unrefused(arrival, taken, step)
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

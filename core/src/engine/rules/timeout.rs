@@ -46,10 +46,7 @@ impl Rule for Timeout {
         taken: Option<&mut Taken<'a>>,
         step: Step,
     ) -> Option<Result<(), crate::Denied>> {
-        if let Some(taken) = taken {
-            Self::take(arrival, taken, Selected::whole(step)).ok()?;
-        }
-        Some(Ok(()))
+        Self::take_unrefused(arrival, taken, step)
     }
 
     fn observes(arena: Arena<'_>, step: Step) -> Option<bool> {
