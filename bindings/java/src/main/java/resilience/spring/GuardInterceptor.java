@@ -22,8 +22,8 @@ import resilience.TimedOutException;
 
 /**
  * Makes each request of a RestClient or a RestTemplate a protected call, which lasts until its
- * response is read or closed. A timeout interrupts the wait for its headers and closes its body,
- * and a retry rule repeats only idempotent requests.
+ * response is read or closed. A timeout stops the request, and a retry rule repeats only idempotent
+ * ones.
  */
 public final class GuardInterceptor implements ClientHttpRequestInterceptor {
     private final Engine engine;
@@ -51,14 +51,17 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
         Protection<Response> protection = Outbound.<Response>protect(
                 engine.guard(name), request.getMethod(), GuardInterceptor::replyOf)
                 .ignore(IllegalArgumentException.class).interrupting();
+        Downstream downstream = new Downstream(request, this, execution);
         AtomicReference<Response> latest = new AtomicReference<>();
         try {
             Response answer = protection.call(attempt -> {
                 discard(latest);
                 attempt.stopwatch();
+                CompletableFuture<Void> stop = new CompletableFuture<>();
+                attempt.onCancel(() -> stop.complete(null));
                 Response response;
                 try {
-                    response = new Response(execution.execute(request, body), attempt, name);
+                    response = new Response(downstream.send(body, attempt, stop), attempt, name);
                 } catch (IOException | RuntimeException error) {
                     // Clients report an interrupt in their own ways, and it is not the server's.
                     throw Thread.interrupted()
@@ -67,7 +70,10 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
                 }
                 latest.set(response);
                 attempt.continueUntil(response.end);
-                attempt.onCancel(response::abort);
+                attempt.onCancel(() -> {
+                    stop.complete(null);
+                    response.abort();
+                });
                 return response;
             });
             // From here on, only the time inside a read is the server's.
@@ -138,7 +144,8 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
 
         @Override
         public InputStream getBody() throws IOException {
-            return new FilterInputStream(source.getBody()) {
+            // A response that is buffered reads all of its body here.
+            return new FilterInputStream(watch(source::getBody)) {
                 @Override
                 public int read() throws IOException {
                     return watch(in::read);
@@ -151,19 +158,22 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
             };
         }
 
-        private int watch(Read read) throws IOException {
+        private <T> T watch(Read<T> read) throws IOException {
             attempt.stopwatch().resume();
             try {
-                int got = attempt.isCancelled() ? -1 : read.run();
+                T got = attempt.isCancelled() ? null : read.run();
                 if (!attempt.isCancelled()) {
-                    if (got < 0) {
+                    if (got instanceof Integer count && count < 0) {
                         end.complete(null);
                     }
                     return got;
                 }
             } catch (IOException error) {
                 if (!attempt.isCancelled()) {
-                    end.completeExceptionally(error);
+                    // HttpURLConnection throws for a 4xx that has no body.
+                    if (!status.isError()) {
+                        end.completeExceptionally(error);
+                    }
                     throw error;
                 }
             } finally {
@@ -193,7 +203,7 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
         }
     }
 
-    private interface Read {
-        int run() throws IOException;
+    private interface Read<T> {
+        T run() throws IOException;
     }
 }

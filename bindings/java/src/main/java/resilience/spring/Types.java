@@ -1,5 +1,6 @@
 package resilience.spring;
 
+import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.lang.reflect.UndeclaredThrowableException;
 import java.util.Arrays;
@@ -24,6 +25,19 @@ final class Types {
     static List<Method> methodsOf(Class<?> type) {
         return Arrays.stream(ReflectionUtils.getUniqueDeclaredMethods(
                 type, ReflectionUtils.USER_DECLARED_METHODS)).toList();
+    }
+
+    /** A private field's value. Null if there is no such field, as in another version of Spring. */
+    static Object field(Object owner, String name) {
+        return field(owner.getClass(), owner, name);
+    }
+
+    /** The same, for a field that a subclass may hide with one of its own. */
+    static Object field(Class<?> type, Object owner, String name) {
+        Field field = ReflectionUtils.findField(type, name);
+        return field != null && field.trySetAccessible()
+                ? ReflectionUtils.getField(field, owner)
+                : null;
     }
 
     /** What to throw for something that was caught. An Error is thrown at once. */

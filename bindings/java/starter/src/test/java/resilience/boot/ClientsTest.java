@@ -34,15 +34,19 @@ import org.springframework.core.io.Resource;
 import org.springframework.core.io.buffer.DataBufferUtils;
 import org.springframework.http.HttpMethod;
 import org.springframework.http.MediaType;
+import org.springframework.http.client.BufferingClientHttpRequestFactory;
 import org.springframework.http.client.ClientHttpRequestFactory;
+import org.springframework.http.client.HttpComponentsClientHttpRequestFactory;
 import org.springframework.http.client.JdkClientHttpRequestFactory;
 import org.springframework.http.client.ReactorClientHttpRequestFactory;
+import org.springframework.http.client.SimpleClientHttpRequestFactory;
 import org.springframework.http.client.reactive.ClientHttpConnector;
 import org.springframework.http.client.reactive.JdkClientHttpConnector;
 import org.springframework.http.client.reactive.ReactorClientHttpConnector;
 import org.springframework.web.client.HttpClientErrorException;
 import org.springframework.web.client.ResourceAccessException;
 import org.springframework.web.client.RestClient;
+import org.springframework.web.client.RestTemplate;
 import org.springframework.web.client.support.RestClientAdapter;
 import org.springframework.web.reactive.function.client.WebClient;
 import org.springframework.web.reactive.function.client.WebClient.RequestBodySpec;
@@ -63,6 +67,7 @@ import resilience.RejectedException;
 import resilience.Rule;
 import resilience.Rules;
 import resilience.TimedOutException;
+import resilience.spring.GuardInterceptor;
 import resilience.spring.Guarded;
 
 /** RestClient, WebClient and an HTTP interface, against a real server. */
@@ -71,12 +76,15 @@ class ClientsTest {
     private static final int TRICKLE = 0;
     /** In place of a status: no response. */
     private static final int SILENT = 1;
-    /** The same, while a second passes. */
+    /** The same, while a day passes. */
     private static final int LATE = 2;
+    /** In place of a status: 200, and the start of a body. */
+    private static final int STALLED = 3;
 
     private final ManualClock clock = new ManualClock();
     private final Engine engine = Engine.options().clock(clock).open();
     private final Queue<Integer> statuses = new ConcurrentLinkedQueue<>();
+    private final Queue<String> requests = new ConcurrentLinkedQueue<>();
     private final ExecutorService threads = Executors.newCachedThreadPool();
     private final HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", 0), 0);
     private final String host = "127.0.0.1:" + server.getAddress().getPort();
@@ -92,11 +100,20 @@ class ClientsTest {
         ClientHttpConnector connector() {
             return this == JDK ? new JdkClientHttpConnector() : new ReactorClientHttpConnector();
         }
+    }
 
-        ClientHttpRequestFactory factory() {
-            return this == JDK
-                    ? new JdkClientHttpRequestFactory()
-                    : new ReactorClientHttpRequestFactory(HttpClient.create());
+    /** The transports of a RestClient. The last three ignore interrupts. */
+    enum Factory {
+        JDK, NETTY, APACHE, URL_CONNECTION, BUFFERED;
+
+        ClientHttpRequestFactory make() {
+            return switch (this) {
+                case JDK -> new JdkClientHttpRequestFactory();
+                case NETTY -> new ReactorClientHttpRequestFactory(HttpClient.create());
+                case APACHE -> new HttpComponentsClientHttpRequestFactory();
+                case URL_CONNECTION -> new SimpleClientHttpRequestFactory();
+                case BUFFERED -> new BufferingClientHttpRequestFactory(APACHE.make());
+            };
         }
     }
 
@@ -118,11 +135,13 @@ class ClientsTest {
         server.setExecutor(threads);
         server.start();
         context.registerBean(Engine.class, () -> engine);
-        context.registerBean(RestClient.Builder.class, () -> RestClient.builder());
+        context.registerBean(RestClient.Builder.class, () -> RestClient.builder()
+                .requestFactory(Factory.JDK.make()));
         context.registerBean(WebClient.Builder.class, WebClient::builder);
         context.registerBean(Stock.class, () -> HttpServiceProxyFactory
-                .builderFor(RestClientAdapter.create(RestClient.create("http://" + host))).build()
-                .createClient(Stock.class));
+                .builderFor(RestClientAdapter.create(RestClient.builder().baseUrl("http://" + host)
+                        .requestFactory(Factory.JDK.make()).build()))
+                .build().createClient(Stock.class));
         context.register(ResilienceAutoConfiguration.class);
         context.refresh();
     }
@@ -135,10 +154,21 @@ class ClientsTest {
     }
 
     private void serve(HttpExchange exchange) throws IOException {
-        exchange.getRequestBody().readAllBytes();
+        byte[] body = exchange.getRequestBody().readAllBytes();
+        requests.add(exchange.getRequestHeaders().get("Token") + " " + body.length);
         int status = statuses.remove();
         if (status == SILENT || status == LATE) {
-            clock.advance(Duration.ofSeconds(status == LATE ? 1 : 0));
+            clock.advance(Duration.ofDays(status == LATE ? 1 : 0));
+            return;
+        }
+        if (status == STALLED) {
+            exchange.sendResponseHeaders(200, 0);
+            exchange.getResponseBody().write('.');
+            exchange.getResponseBody().flush();
+            return;
+        }
+        if (status == 410) {
+            exchange.sendResponseHeaders(status, -1);
             return;
         }
         if (status == 429) {
@@ -205,8 +235,7 @@ class ClientsTest {
 
     @Test
     void aHeaderThatRestClientWillNotSendIsNotTheServersFailure() {
-        RestClient rest = context.getBean(RestClient.Builder.class)
-                .requestFactory(new JdkClientHttpRequestFactory()).build();
+        RestClient rest = context.getBean(RestClient.Builder.class).build();
         assertThrows(IllegalArgumentException.class, () -> rest.get().uri("http://" + host)
                 .header("Name", "two\nlines").retrieve().toBodilessEntity());
         assertEquals(List.of(0, 0, 0, 1), outcomes(guard));
@@ -268,11 +297,12 @@ class ClientsTest {
 
     @ParameterizedTest
     @EnumSource
-    void aTimeoutCutsRestClientsWaitForTheHeaders(Transport transport) {
-        engine.load(Rules.of(Rule.timeout(host, Duration.ofMillis(500)),
+    void aTimeoutCutsRestClientsWaitForTheHeaders(Factory factory) {
+        engine.load(Rules.of(Rule.timeout(host, Duration.ofHours(1)),
                 Rule.retry(host, 2).with("backoff", "1ms")));
-        RestClient rest = context.getBean(RestClient.Builder.class)
-                .requestFactory(transport.factory()).build();
+        // The timeout is the first of two guards'.
+        RestClient rest = context.getBean(RestClient.Builder.class).requestFactory(factory.make())
+                .requestInterceptor(new GuardInterceptor(engine, request -> "inner")).build();
         statuses.addAll(List.of(LATE, 200, LATE));
         assertEquals("200", rest.get().uri("http://" + host).retrieve().body(String.class));
         assertThrows(TimedOutException.class,
@@ -281,11 +311,57 @@ class ClientsTest {
         assertEquals(List.of(1, 0, 2, 0), outcomes(guard));
     }
 
+    /** On the real clock, since a socket's own timeout ends HttpURLConnection's read. */
     @ParameterizedTest
     @EnumSource
-    void anInterruptedCallerIsNotTheServersFailure(Transport transport) {
+    void aTimeoutCutsARestTemplatesWaitForTheBody(Factory factory) {
+        try (Engine real = Engine.open(Rules.of(Rule.timeout(host, Duration.ofMillis(150))))) {
+            RestTemplate template = new RestTemplate(factory.make());
+            template.getInterceptors().add(new GuardInterceptor(real));
+            statuses.add(STALLED);
+            assertThrows(RuntimeException.class,
+                    () -> template.getForObject("http://" + host, String.class));
+            assertEquals(List.of(0, 0, 1, 0), outcomes(real.guard(host)));
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aClientErrorWithNoBodyIsNoFailure(Factory factory) {
+        statuses.add(410);
+        assertThrows(HttpClientErrorException.Gone.class,
+                () -> context.getBean(RestClient.Builder.class).requestFactory(factory.make())
+                        .build().get().uri("http://" + host).retrieve().body(String.class));
+        assertEquals(List.of(1, 0, 0, 0), outcomes(guard));
+    }
+
+    @Test
+    void eachAttemptPassesTheLaterInterceptorsWithTheCallersHeadersAndBody() {
+        engine.load(Rules.of(Rule.retry(host, 2).with("backoff", "1ms")));
+        statuses.addAll(List.of(503, 200));
+        context.getBean(RestClient.Builder.class)
+                .requestInterceptor((request, body, next) -> {
+                    request.getHeaders().add("Token", "fresh" + requests.size());
+                    return next.execute(request, body);
+                }).build().put().uri("http://" + host).header("Token", "own").body("four")
+                .retrieve().toBodilessEntity();
+        assertEquals(List.of("[own, fresh0] 4", "[own, fresh1] 4"), List.copyOf(requests));
+    }
+
+    @Test
+    void aGuardThatCannotSeeItsClientStillGuardsIt() {
+        GuardInterceptor hidden = new GuardInterceptor(engine);
+        statuses.add(200);
+        assertEquals("200", RestClient.builder().requestInterceptor(hidden::intercept).build().get()
+                .uri("http://" + host).retrieve().body(String.class));
+        assertEquals(List.of(1, 0, 0, 0), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"JDK", "NETTY"})
+    void anInterruptedCallerIsNotTheServersFailure(Factory factory) {
         RestClient rest = context.getBean(RestClient.Builder.class)
-                .requestFactory(transport.factory()).build();
+                .requestFactory(factory.make()).build();
         Thread caller = Thread.currentThread();
         statuses.add(SILENT);
         threads.execute(() -> {
