@@ -1,9 +1,10 @@
 package resilience.spring;
 
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
-import org.springframework.beans.DirectFieldAccessor;
+import org.springframework.util.ReflectionUtils;
 import org.springframework.web.context.request.async.DeferredResult;
 
 /**
@@ -11,16 +12,26 @@ import org.springframework.web.context.request.async.DeferredResult;
  * method's own timeout and callbacks still work; Spring shows them only as fields.
  */
 final class DeferredCall {
+    private static final Map<String, Class<?>> FIELDS = Map.of("timeoutValue", Long.class,
+            "timeoutResult", Supplier.class, "timeoutCallback", Runnable.class,
+            "errorCallback", Consumer.class, "completionCallback", Runnable.class);
+
     private volatile Pending latest;
 
     /** A DeferredResult of the application's, and the stage that it completes. */
     private record Pending(DeferredResult<?> source, CompletableFuture<Object> stage) {
         Object setting(String field) {
-            return new DirectFieldAccessor(source).getPropertyValue(field);
+            return Types.field(DeferredResult.class, source, field);
         }
     }
 
     private DeferredCall() {}
+
+    /** Whether this version's DeferredResult has the fields. Without them its timeout is lost. */
+    static boolean canFollow(Class<?> deferredResult) {
+        return FIELDS.entrySet().stream().allMatch(field ->
+                ReflectionUtils.findField(deferredResult, field.getKey(), field.getValue()) != null);
+    }
 
     static Object start(GuardedCall call) {
         DeferredCall relay = new DeferredCall();

@@ -108,6 +108,9 @@ final class GuardedMethod {
                         && (returnType != ReturnType.FUTURE || isAsync),
                 "work that ends later must be a CompletionStage, a CompletableFuture, a Mono, "
                         + "a Flux, a Callable or a DeferredResult");
+        require(returnType != ReturnType.DEFERRED_RESULT
+                        || DeferredCall.canFollow(method.getReturnType()),
+                "this version of Spring's DeferredResult is not known. Return a CompletableFuture");
         require(!settings.pooled() || isAsync || returnType == ReturnType.VALUE
                         || returnType == ReturnType.CALLABLE,
                 "a method that returns work for later cannot be pooled");

@@ -1,5 +1,7 @@
 package resilience.boot;
 
+import java.lang.reflect.Method;
+import java.lang.reflect.Modifier;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.aopalliance.intercept.MethodInvocation;
 import org.apache.commons.logging.LogFactory;
@@ -31,8 +33,7 @@ final class ErrorWatch implements BeanPostProcessor {
 
     private static void watch(DirectFieldAccessor adapter) {
         Class<?> type = adapter.getPropertyType(FIELD);
-        if (type == null || !ClassUtils.hasMethod(
-                type, METHOD, Throwable.class, ServerWebExchange.class, HandlerMethod.class)) {
+        if (type == null || !canStandIn(type)) {
             LogFactory.getLog("resilience").warn("this version of Spring WebFlux is not supported:"
                     + " an error that an @ExceptionHandler answers counts by the status it gets");
             return;
@@ -46,6 +47,13 @@ final class ErrorWatch implements BeanPostProcessor {
         // The other methods, which every request calls, then go straight to the target.
         proxy.setFrozen(true);
         adapter.setPropertyValue(FIELD, proxy.getProxy(type.getClassLoader()));
+    }
+
+    private static boolean canStandIn(Class<?> type) {
+        Method method = ClassUtils.getMethodIfAvailable(
+                type, METHOD, Throwable.class, ServerWebExchange.class, HandlerMethod.class);
+        return method != null && HandlerMethod.class.isAssignableFrom(method.getReturnType())
+                && !Modifier.isFinal(type.getModifiers() | method.getModifiers());
     }
 
     /** With no exception handler, the error goes on to the filter. */

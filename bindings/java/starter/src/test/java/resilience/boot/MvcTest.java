@@ -76,7 +76,9 @@ class MvcTest extends WebTest {
         @GetMapping("/poll")
         @Guarded("poll")
         public DeferredResult<String> poll() {
-            DeferredResult<String> result = new DeferredResult<>(1L, "no news");
+            DeferredResult<String> result = new DeferredResult<>(1L, "no news") {
+                final String timeoutValue = "a subclass's own field, with the name of Spring's";
+            };
             result.onCompletion(COMPLETED::release);
             return result;
         }
