@@ -270,9 +270,11 @@ public final class Permit implements AutoCloseable {
         }
     }
 
-    /** Like {@link #endQuietly} without the exchange, for a permit that no other code has seen. */
+    /** Like {@link #endQuietly} without the exchange, for a permit that no other thread can end. */
     void succeedUnshared() {
-        guard.notice(Math.max(0, Native.exit(guard.handle, (int) state, Native.SUCCESS)));
+        long permit = state;
+        state = ENDED;
+        guard.notice(Math.max(0, exit(permit, Native.SUCCESS)));
     }
 
     private long exit(long permit, int outcome) {

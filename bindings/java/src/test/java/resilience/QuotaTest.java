@@ -47,6 +47,15 @@ class QuotaTest extends Rig {
     }
 
     @Test
+    void anAttemptThatHasEndedCannotChargeALaterCall() throws Exception {
+        Guard guard = guard(Rule.limit("r", "10/min"));
+        Attempt ended = guard.<Attempt>protect().call(attempt -> attempt);
+        Permit later = guard.enter();
+        assertThrows(IllegalStateException.class, () -> ended.charge(5));
+        assertEquals(8, remaining(later.quota()));
+    }
+
+    @Test
     void withNoLimitThereIsNothingToTellOrForget() {
         Guard guard = guard(Rule.bulkhead("r", 1));
         assertEquals(Optional.empty(), guard.enter().quota());
