@@ -7,7 +7,7 @@
 enum { KEYS_ON_STACK = 8 };
 
 typedef struct {
-    rsl_call call;
+    rsl_call call;  // First, so that a pointer to the whole is one to it.
     packet in;
     rsl_key few[KEYS_ON_STACK];
 } packed_call;
@@ -42,6 +42,10 @@ static inline bool open_call(JNIEnv *env, jbyteArray array, jint length, jlong m
     call->keys = keys;
     if (!keys) close_packet(in);
     return keys != NULL;
+}
+
+static inline bool open_whole_call(JNIEnv *env, jbyteArray array, packed_call *packed) {
+    return open_call(env, array, (*env)->GetArrayLength(env, array), INT64_MAX, packed);
 }
 
 #endif

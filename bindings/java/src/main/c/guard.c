@@ -1,7 +1,7 @@
 // Guards, and the calls that go through them.
 #include "call.h"
 
-// Calls the function of a family, such as rsl_guard_enter_bytes_quick, that the way names.
+// Calls the function of a family, such as rsl_guard_enter_like_quick, that the way names.
 #define ASK(way, family, ...)                                                            \
     ((way) == resilience_Native_ALLOW   ? rsl_guard_allow_##family##_quick(__VA_ARGS__) \
      : (way) == resilience_Native_ENTER ? rsl_guard_enter_##family##_quick(__VA_ARGS__) \
@@ -17,16 +17,32 @@ METHOD(jlong, askInteger, jlong guard, jint way, jlong key) {
     return ASK(way, integer, HANDLE(guard), key);
 }
 
-METHOD(jlong, askShortText, jlong guard, jint way, jlong head, jlong tail, jint length) {
-    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "Java packs the first byte lowest");
-    jlong key[] = {head, tail};
-    return ASK(way, bytes, HANDLE(guard), (const char *)key, length);
+METHOD(jlong, newTemplate, jbyteArray array) {
+    packed_call *packed = allocate(env, 1, sizeof *packed);
+    if (packed && open_whole_call(env, array, packed)) return NUMBER(packed);
+    free(packed);
+    return 0;
 }
 
-METHOD(jlong, askBytes, jlong guard, jint way, jbyteArray key, jint length) {
+METHOD(void, freeTemplate, jlong template) {
+    close_call(HANDLE(template));
+    free(HANDLE(template));
+}
+
+METHOD(jlong, askShortText, jlong guard, jint way, jlong template, jint cost, jlong head,
+       jlong tail, jint length) {
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "Java packs the first byte lowest");
+    jlong words[] = {head, tail};
+    const char *key = length == resilience_Native_NO_KEY ? NULL : (const char *)words;
+    return ASK(way, like, HANDLE(guard), HANDLE(template), key, length, (uint32_t)cost);
+}
+
+METHOD(jlong, askBytes, jlong guard, jint way, jlong template, jint cost, jbyteArray key,
+       jint length) {
     packet in;
     if (!open_packet(env, key, length, &in)) return RSL_ERROR_INTERNAL;
-    rsl_quick answer = ASK(way, bytes, HANDLE(guard), in.next, length);
+    rsl_quick answer =
+        ASK(way, like, HANDLE(guard), HANDLE(template), in.next, length, (uint32_t)cost);
     close_packet(&in);
     return answer;
 }

@@ -3,10 +3,6 @@
 
 #include "call.h"
 
-static bool open_whole_call(JNIEnv *env, jbyteArray array, packed_call *packed) {
-    return open_call(env, array, (*env)->GetArrayLength(env, array), INT64_MAX, packed);
-}
-
 METHOD(jint, quota, jlong guard, jbyteArray array, jint rule, jlongArray out) {
     packed_call packed;
     if (!open_whole_call(env, array, &packed)) return RSL_ERROR_INTERNAL;

@@ -8,14 +8,6 @@ public final class Call {
     public static final Call DEFAULT =
             new Call("", "", new Object[0], 1, false, Nanos.NEVER, null);
 
-    /**
-     * The packets of recent calls without keys. A service has few routes and callers, so the calls
-     * of one request find those of an earlier one. A race for a slot costs only another packet.
-     */
-    private static final Packed[] RECENT = new Packed[256];
-
-    private record Packed(Call call, Scope scope, byte[] bytes) {}
-
     private final String origin;
     private final String entrance;
     /** Each is null, a Long, a String or a byte[] that nothing else holds. */
@@ -116,47 +108,41 @@ public final class Call {
 
     /** Puts the call to a guard by the cheapest way that can carry it. */
     long ask(long guard, int way, Scope scope, long withinNs) {
-        if (keys.length == 1 && cost == 1 && !isInbound && origin.isEmpty() && entrance.isEmpty()
-                && priority == null && scope == Scope.NONE && withinNs == Nanos.NEVER) {
-            if (keys[0] instanceof Long number) {
+        if (keys.length <= 1 && withinNs == Nanos.NEVER) {
+            Object key = keys.length == 0 ? null : keys[0];
+            boolean isBare = scope == Scope.NONE && !isInbound && origin.isEmpty()
+                    && entrance.isEmpty() && priority == null;
+            if (key == null || key instanceof String) {
+                CallTemplate template = isBare ? CallTemplate.DEFAULT : CallTemplate.of(
+                        originIn(scope), entranceIn(scope), priorityIn(scope), isInbound);
+                if (template != null) {
+                    return template.ask(guard, way, (String) key, cost);
+                }
+            } else if (isBare && cost == 1 && key instanceof Long number) {
                 return Native.askInteger(guard, way, number);
-            }
-            if (keys[0] instanceof String text) {
-                return TextKey.ask(guard, way, text);
             }
         }
         byte[] packet = pack(scope);
         return Native.askCall(guard, way, packet, packet.length, withinNs);
     }
 
-    /** What guard.c reads. */
+    private String originIn(Scope scope) {
+        return origin.isEmpty() ? scope.origin() : origin;
+    }
+
+    private String entranceIn(Scope scope) {
+        return entrance.isEmpty() ? scope.entrance() : entrance;
+    }
+
+    private Priority priorityIn(Scope scope) {
+        return priority == null ? scope.priority() : priority;
+    }
+
+    /** What call.h reads. */
     byte[] pack(Scope scope) {
-        if (keys.length != 0) {
-            return write(scope);
-        }
-        int slot = (scope.entrance().hashCode() * 31 + scope.origin().hashCode()
-                + scope.priority().ordinal() + origin.hashCode() + cost) & RECENT.length - 1;
-        Packed known = RECENT[slot];
-        if (known == null || !isLike(known.call) || !scope.equals(known.scope)) {
-            known = new Packed(this, scope, write(scope));
-            RECENT[slot] = known;
-        }
-        return known.bytes;
-    }
-
-    private boolean isLike(Call other) {
-        return this == other || cost == other.cost && isInbound == other.isInbound
-                && priority == other.priority && origin.equals(other.origin)
-                && entrance.equals(other.entrance);
-    }
-
-    private byte[] write(Scope scope) {
         Packet packet = new Packet().number(cost).number(isInbound ? 1 : 0)
-                .number((priority == null ? scope.priority() : priority).ordinal()
-                        + Native.PRIORITY_CRITICAL)
-                .text(origin.isEmpty() ? scope.origin() : origin)
-                .text(entrance.isEmpty() ? scope.entrance() : entrance)
-                .number(keys.length);
+                .number(priorityIn(scope).ordinal() + Native.PRIORITY_CRITICAL)
+                .text(originIn(scope)).text(entranceIn(scope)).number(keys.length);
         for (Object key : keys) {
             if (key instanceof Long number) {
                 packet.number(Native.KEY_SIGNED).number(number);

@@ -51,8 +51,8 @@ public final class Guard {
 
     /** Like {@link #allow()}, with one key. Null is no key. */
     public boolean allow(String key) {
-        return key != null && Scope.current() == Scope.NONE
-                ? isAllowed(TextKey.ask(handle, Native.ALLOW, key))
+        return Scope.current() == Scope.NONE
+                ? isAllowed(CallTemplate.DEFAULT.ask(handle, Native.ALLOW, key, 1))
                 : allow(Call.key(key));
     }
 
@@ -302,7 +302,10 @@ public final class Guard {
     }
 
     Pool pool() {
-        return pool.updateAndGet(known -> known == null ? new Pool(resource) : known);
+        if (pool.get() == null) {
+            pool.compareAndSet(null, new Pool(resource));
+        }
+        return pool.get();
     }
 
     void warnOfIdleTimeout(String remedy) {

@@ -77,6 +77,8 @@ final class Native {
 
     /** In place of an event's number: take the oldest that has not been taken. */
     static final long NEXT_EVENT = -1;
+    /** In place of a key's length. */
+    static final int NO_KEY = -1;
     /** In place of why a request was refused: it timed out. */
     static final int TIMED_OUT = 0;
 
@@ -147,8 +149,12 @@ final class Native {
     static native long begin(long guard);
     static native long allow(long guard);
     static native long askInteger(long guard, int way, long key);
-    static native long askShortText(long guard, int way, long head, long tail, int length);
-    static native long askBytes(long guard, int way, byte[] key, int length);
+    static native long newTemplate(byte[] call);
+    static native void freeTemplate(long template);
+    static native long askShortText(long guard, int way, long template, int cost, long head,
+            long tail, int length);
+    static native long askBytes(long guard, int way, long template, int cost, byte[] key,
+            int length);
     static native long askCall(long guard, int way, byte[] call, int length, long maxWaitNs);
     static native long exit(long guard, int permit, int outcome);
     static native long waitNs(long guard, int permit);

@@ -13,7 +13,12 @@ public record Scope(String entrance, String origin, Priority priority) {
     /** The scope of a thread that has opened none. */
     public static final Scope NONE = new Scope("", "", Priority.NORMAL);
 
-    private static final ThreadLocal<Scope> CURRENT = new ThreadLocal<>();
+    /**
+     * Each thread's slot, which is null for no scope. A server's threads outlive the application,
+     * so they keep nothing of its classes.
+     */
+    private static final ThreadLocal<Object[]> CURRENT =
+            ThreadLocal.withInitial(() -> new Object[1]);
     /** Spares other programs the look-up. It is plain: a thread needs to see only its own write. */
     private static boolean isEverOpened;
 
@@ -42,23 +47,17 @@ public record Scope(String entrance, String origin, Priority priority) {
 
     /** This thread's scope, to be opened again on a thread that carries on its work. */
     public static Scope current() {
-        Scope scope = isEverOpened ? CURRENT.get() : null;
-        return scope == null ? NONE : scope;
+        return isEverOpened && CURRENT.get()[0] instanceof Scope scope ? scope : NONE;
     }
 
     /** Makes it this thread's scope. */
     public Opened open() {
-        Scope outer = current();
-        if (outer == this) {
-            return () -> {};
+        if (this != NONE && !isEverOpened) {
+            isEverOpened = true;
         }
-        isEverOpened = true;
-        set(this);
-        return () -> set(outer);
-    }
-
-    /** A server's threads outlive the application, so they keep nothing of its classes. */
-    private static void set(Scope scope) {
-        CURRENT.set(scope == NONE ? null : scope);
+        Object[] slot = CURRENT.get();
+        Object outer = slot[0];
+        slot[0] = this == NONE ? null : this;
+        return () -> slot[0] = outer;
     }
 }

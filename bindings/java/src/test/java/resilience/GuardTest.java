@@ -192,14 +192,28 @@ class GuardTest extends Rig {
         Guard guard = guard(Rule.access("r").with("allow", List.of("Aa", "7")),
                 Rule.limit("r", "0/s").with("entrance", "Aa"), Rule.limit("r", "200/h"));
         // "Aa" and "BB" have one hash code.
-        assertTrue(guard.allow(Call.from("Aa")));
-        assertFalse(guard.allow(Call.from("BB")));
-        assertFalse(guard.allow(Call.from("Aa").withCost(257)));
-        assertTrue(guard.allow(Call.from("Aa").withEntrance("BB")));
-        assertFalse(guard.allow(Call.from("Aa").withEntrance("Aa")));
-        for (int origin = 0; origin < 1000; origin++) {
-            try (Scope.Opened opened = new Scope("web", Integer.toString(origin % 500)).open()) {
-                assertEquals(origin % 500 == 7, guard.allow());
+        Map<Call, Boolean> verdicts = Map.of(Call.from("Aa"), true, Call.from("BB"), false,
+                Call.from("Aa").withCost(257), false, Call.from("Aa").withEntrance("BB"), true,
+                Call.from("Aa").withEntrance("Aa"), false);
+        // From its second time on, a call goes by its template.
+        verdicts.forEach((call, verdict) -> assertEquals(List.of(verdict, verdict, verdict),
+                List.of(guard.allow(call), guard.allow(call), guard.allow(call))));
+        for (int call = 0; call < 3000; call++) {
+            int origin = call / 3 % 500;
+            try (Scope.Opened opened = new Scope("web", Integer.toString(origin)).open()) {
+                assertEquals(origin == 7, guard.allow());
+            }
+        }
+    }
+
+    @Test
+    void aKeyIsTheSameInAScopeAndOutOfIt() {
+        Guard guard = guard(Rule.limit("r", "4/h").with("per", "key"));
+        for (String key : List.of("", "ann", "a key that does not fit in two longs", "zoë")) {
+            assertTrue(guard.allow(key));
+            try (Scope.Opened opened = new Scope("web", "x".repeat(300)).open()) {
+                assertEquals(List.of(true, true, false, true), List.of(guard.allow(key),
+                        guard.allow(Call.key(key).withCost(2)), guard.allow(key), guard.allow()));
             }
         }
     }

@@ -54,6 +54,8 @@ public final class GuardFilter implements Filter {
                 (request, response, refusal) -> Answers.send(response, Http.problem(refusal));
     }
 
+    private static final Call INBOUND = Call.DEFAULT.withInbound(true);
+
     private final Engine engine;
     private final Settings settings;
 
@@ -148,12 +150,10 @@ public final class GuardFilter implements Filter {
         }
         // The first filter's first dispatch ends the permits of all.
         Exchange exchange = earlier == null ? new Exchange(request, response) : earlier;
-        Scope outer = Scope.current();
+        // Closing this also closes the scopes that admit() opens.
+        Scope.Opened opened = (exchange.scope == null ? Scope.current() : exchange.scope).open();
         boolean isSuspended = false;
         try {
-            if (exchange.scope != null) {
-                exchange.scope.open();
-            }
             String name = isNew ? settings.resource.apply(request) : null;
             if (name == null || admit(request, response, name)) {
                 chain.doFilter(request, response);
@@ -168,7 +168,7 @@ public final class GuardFilter implements Filter {
                 throw error;
             }
         } finally {
-            outer.open();
+            opened.close();
             if (earlier == null && isSuspended) {
                 // The container tells no listener anything until this dispatch has returned.
                 request.getAsyncContext().addListener(exchange);
@@ -192,7 +192,7 @@ public final class GuardFilter implements Filter {
         }
         Object keys = settings.key.apply(request);
         // A request counts once for the system rule, however many names it has.
-        Call call = Call.DEFAULT.withInbound(!exchange.isAdmitted())
+        Call call = (exchange.isAdmitted() ? Call.DEFAULT : INBOUND)
                 .withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
         exchange.scope = new Scope(
                 resource, settings.origin.apply(request), settings.priority.apply(request));
@@ -200,7 +200,9 @@ public final class GuardFilter implements Filter {
         try {
             Permit permit = engine.guard(resource).acquire(call);
             exchange.hold(resource, permit);
-            Http.quotaHeaders(permit, settings.quotaHeaders).forEach(response::setHeader);
+            if (!settings.quotaHeaders.isEmpty()) {
+                Http.quotaHeaders(permit, settings.quotaHeaders).forEach(response::setHeader);
+            }
             permit.warnOfIdleTimeout("Give the handler's own calls a timeout");
             return true;
         } catch (RejectedException refusal) {
