@@ -51,8 +51,7 @@ final class BlockingCall {
         Permit permit = new Permit(guard, policy.call, answer);
         permit.awaitTurn();
         if (isCommand || (answer & Native.QUICK_POOL) != 0) {
-            return new Flight<>(policy, permit, number, deadlineNs, last)
-                    .runAndWait(work, guard.pool().executor(answer));
+            return new Flight<>(policy, permit, number, deadlineNs, last).runAndWait(work, answer);
         }
         if (policy.interrupts && Math.min(permit.timeoutNs(), deadlineNs) != Nanos.NEVER) {
             return new Flight<>(policy, permit, number, deadlineNs, last).runHere(work);
@@ -67,10 +66,7 @@ final class BlockingCall {
         try {
             result = policy.judge(work.run(attempt));
         } catch (Throwable thrown) {
-            Policy.Facts facts = policy.raised(thrown, attempt);
-            long next = permit.endAttempt(facts, number, policy.remainingNs(deadlineNs));
-            policy.guard.notice(next);
-            return new Step<>(null, facts.error(), next);
+            return policy.failed(permit, thrown, attempt, number, deadlineNs);
         } finally {
             if (!attempt.isHeeded) {
                 permit.warnOfIdleTimeout(REMEDY);

@@ -59,12 +59,17 @@ final class Flight<T> {
     }
 
     /** Runs blocking work on another thread, and waits for its result or the deadline. */
-    Step<T> runAndWait(Work<? extends T> work, Executor executor) throws InterruptedException {
+    Step<T> runAndWait(Work<? extends T> work, long answer) throws InterruptedException {
+        Pool pool = policy.guard.pool();
+        long startNs = System.nanoTime();
         isAwaited = true;
-        runBlocking(work, executor);
+        runBlocking(work, pool.executor(answer));
+        pool.spinFor(ending, startNs);
         while (true) {
             try {
-                return ending.get(policy.time.napNs(dueNs()), TimeUnit.NANOSECONDS);
+                Step<T> step = ending.get(policy.time.napNs(dueNs()), TimeUnit.NANOSECONDS);
+                pool.noteEnd(startNs);
+                return step;
             } catch (TimeoutException notYet) {
                 expireIfDue();
             } catch (InterruptedException interrupted) {
@@ -271,14 +276,13 @@ final class Flight<T> {
             permit.endQuietly(Native.NEUTRAL);
             return;
         }
-        if (error != null) {
-            fail(error, ended);
-            return;
-        }
         try {
+            if (error != null) {
+                throw error;
+            }
             policy.judge(value);
         } catch (Throwable thrown) {
-            fail(thrown, ended);
+            ending.complete(policy.failed(permit, thrown, ended, number, deadlineNs));
             return;
         }
         CompletionStage<?> rest = BlockingCall.restOf(value, ended);
@@ -288,12 +292,5 @@ final class Flight<T> {
             outlive(policy, permit, ended, deadlineNs, rest);
         }
         ending.complete(Step.of(value));
-    }
-
-    private void fail(Throwable error, Attempt ended) {
-        Facts facts = policy.raised(error, ended);
-        long next = permit.endAttempt(facts, number, policy.remainingNs(deadlineNs));
-        policy.guard.notice(next);
-        ending.complete(new Step<>(null, facts.error(), next));
     }
 }

@@ -84,8 +84,15 @@ final class Policy<T> {
         return result;
     }
 
-    /** Describes an error that came out of the work. */
-    Facts raised(Throwable thrown, Attempt attempt) {
+    /** Ends an attempt whose work has thrown. */
+    Step<T> failed(Permit permit, Throwable thrown, Attempt attempt, int number, long deadlineNs) {
+        Facts facts = raised(thrown, attempt);
+        long next = permit.endAttempt(facts, number, remainingNs(deadlineNs));
+        guard.notice(next);
+        return new Step<>(null, facts.error, next);
+    }
+
+    private Facts raised(Throwable thrown, Attempt attempt) {
         if (!(thrown instanceof Exception error)) {
             return new Facts(thrown, Native.END_RAISED, 0);
         }
@@ -166,16 +173,13 @@ final class Policy<T> {
         return new Step<>(null, facts.error, next);
     }
 
-    /** Ends a call that is not to be retried. */
+    /** Ends a call that gave no value, and is not to be retried. */
     @SuppressWarnings("unchecked") // Only judge() makes this guard's bad results, from a T.
     T conclude(Step<T> step) throws Exception {
         if (step.error() instanceof Error error) {
             throw error;
         }
         if (!(step.error() instanceof Exception cause)) {
-            if (step.error() == null) {
-                return step.value();
-            }
             throw new ExecutionException(step.error());
         }
         if (step.isFallback()) {

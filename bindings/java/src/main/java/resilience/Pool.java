@@ -1,6 +1,7 @@
 package resilience;
 
 import java.util.concurrent.Executor;
+import java.util.concurrent.Future;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.SynchronousQueue;
 import java.util.concurrent.ThreadFactory;
@@ -11,9 +12,15 @@ import java.util.concurrent.TimeUnit;
 final class Pool {
     static final int IDLE_SECONDS = 5;
 
+    /** About what it costs to put a thread to sleep and wake it again. */
+    private static final long SPIN_NS = 100_000;
+
     private final Executor ruled;
     /** Where no bulkhead bounds the work, so that a hung dependency cannot take every thread. */
     private final Executor capped;
+
+    /** A race costs only one wait of the wrong kind. */
+    private boolean isQuick;
 
     Pool(String name) {
         ruled = onDemand(name, Integer.MAX_VALUE);
@@ -23,6 +30,20 @@ final class Pool {
     /** The executor for an attempt that was admitted with this answer. */
     Executor executor(long answer) {
         return (answer & Native.QUICK_POOL) != 0 ? ruled : capped;
+    }
+
+    /**
+     * Waits a moment for work to end without going to sleep, if the last work was that quick.
+     * Waking the caller would take longer than the work, and slower work is never spun for.
+     */
+    void spinFor(Future<?> work, long startNs) {
+        while (isQuick && !work.isDone() && System.nanoTime() - startNs < SPIN_NS) {
+            Thread.yield();
+        }
+    }
+
+    void noteEnd(long startNs) {
+        isQuick = System.nanoTime() - startNs < SPIN_NS;
     }
 
     /** It throws {@link RejectedExecutionException} while all its threads are busy. */

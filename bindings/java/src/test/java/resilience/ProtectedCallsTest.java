@@ -19,6 +19,8 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.DynamicTest;
@@ -34,10 +36,19 @@ class ProtectedCallsTest {
         try (Stream<Path> files = Files.list(SUITE)) {
             List<Path> scripts = files.filter(file -> file.toString().endsWith(".calls")).toList();
             assertFalse(scripts.isEmpty());
-            return scripts.stream().flatMap(script -> Stream.of(Way.values()).map(way ->
-                    DynamicTest.dynamicTest(script + " " + way, () ->
-                            new Replay(way).run(script))));
+            return scripts.stream().flatMap(script -> Stream.of(Way.values())
+                    .map(way -> started(script, way))).toList().stream();
         }
+    }
+
+    /** They run at once, since a wait for a seat on a manual clock sleeps for seconds. */
+    private static DynamicTest started(Path script, Way way) {
+        FutureTask<Void> replay = new FutureTask<>(() -> {
+            new Replay(way).run(script);
+            return null;
+        });
+        Pool.threadsNamed("replay").newThread(replay).start();
+        return DynamicTest.dynamicTest(script + " " + way, () -> replay.get(3, TimeUnit.MINUTES));
     }
 
     @SuppressWarnings("serial")

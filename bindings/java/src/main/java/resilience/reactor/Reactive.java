@@ -1,7 +1,6 @@
 package resilience.reactor;
 
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.reactivestreams.Publisher;
@@ -53,7 +52,7 @@ public final class Reactive {
             parts.onCancel(() -> call.cancel(true));
             call.whenComplete((rest, error) -> {
                 if (error != null || rest != null) {
-                    parts.next(error == null ? rest : Flux.error(unwrap(error)));
+                    parts.next(error == null ? rest : Flux.error(error));
                 }
                 parts.complete();
             });
@@ -99,11 +98,5 @@ public final class Reactive {
                 .doOnError(ended::completeExceptionally)
                 .onErrorComplete());
         return ended;
-    }
-
-    private static Throwable unwrap(Throwable error) {
-        return error instanceof CompletionException && error.getCause() != null
-                ? error.getCause()
-                : error;
     }
 }
