@@ -5,6 +5,7 @@ import gc
 import itertools
 from contextlib import AsyncExitStack
 
+import anyio
 import pytest
 from support import counts
 
@@ -128,6 +129,39 @@ def test_a_timeout_cancels_the_work_which_keeps_its_seat_until_it_ends(guard_wit
 
     asyncio.run(main())
     assert counts(guard) == {"timed_out": 1}
+
+
+async def under_timeout(call):
+    async with asyncio.timeout(0.001):
+        await call
+
+
+async def under_cancel_scope(call):
+    with anyio.fail_after(0.001):
+        await call
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("seconds", "state"), [(1, "open"), (0.01, "closed")])
+@pytest.mark.parametrize(
+    "under", [under_timeout, under_cancel_scope, lambda call: asyncio.wait_for(call, 0.001)]
+)
+def test_a_callers_own_timeout_opens_the_breaker_unless_it_is_hasty(
+    guard_with, clock, way, under, seconds, state
+):
+    guard = guard_with(breaker={"consecutive_errors": 2})
+
+    async def work():
+        clock.advance(seconds)
+        await hang()
+
+    async def main():
+        for _ in range(12):
+            with pytest.raises(TimeoutError):
+                await under(way(guard, work))
+
+    asyncio.run(main())
+    assert guard.stats().breaker == state
 
 
 def test_a_block_that_has_ended_its_permit_is_not_cancelled(guard_with, clock):

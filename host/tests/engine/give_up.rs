@@ -60,6 +60,15 @@ fn the_first_ten_are_callers_that_gave_up_even_on_work_that_never_ends() {
 }
 
 #[test]
+fn with_no_success_cancellations_count_after_ten_seconds_of_waiting_and_hasty_ones_never() {
+    for (millis, neutral) in [(30_000, Some(10)), (1000, Some(10)), (50, Some(200)), (49, None)] {
+        let (_, a, clock) = manual("[]");
+        let is_timeout = |_| end_after(&a, &clock, millis, Ending::Cancelled) == Outcome::Timeout;
+        assert_eq!((0..1000).position(is_timeout), neutral, "after {millis} ms");
+    }
+}
+
+#[test]
 fn an_explicit_cancel_is_neutral_however_late() {
     let (_, a, clock) = manual(BREAKER);
     end_after(&a, &clock, 2, Ending::Returned);

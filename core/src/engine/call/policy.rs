@@ -8,6 +8,11 @@ const HANG_FACTOR: u64 = 3;
 const SHORTEST_HANG_NS: u64 = 5_000_000;
 /// Callers that may give up on a resource that has never worked, before that counts against it.
 const FREE_GIVE_UPS: u64 = 10;
+/// A cancellation may be a deadline that the library was not given, or mere impatience. It is taken
+/// for a deadline once as many callers as have given up, each as patient, would have waited this long.
+const CANCELLED_WAITS_NS: u64 = 10_000_000_000;
+/// One that comes sooner than this is never taken for a deadline.
+const SHORTEST_UNSEEN_DEADLINE_NS: u64 = 50_000_000;
 
 /// What became of an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,7 +174,11 @@ fn is_hang(ending: Ending, timing: Timing, history: impl FnOnce() -> History) ->
         return true;
     }
     match history() {
-        History::NoSuccess { give_ups } => ending == Ending::Deadline && give_ups >= FREE_GIVE_UPS,
+        History::NoSuccess { give_ups } => {
+            let is_unseen_deadline = elapsed_ns >= SHORTEST_UNSEEN_DEADLINE_NS
+                && elapsed_ns.saturating_mul(give_ups) >= CANCELLED_WAITS_NS;
+            give_ups >= FREE_GIVE_UPS && (ending == Ending::Deadline || is_unseen_deadline)
+        }
         History::Successes { p99_ns } => {
             elapsed_ns > p99_ns.saturating_mul(HANG_FACTOR).max(SHORTEST_HANG_NS)
         }
