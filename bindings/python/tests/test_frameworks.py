@@ -12,12 +12,14 @@ from wsgiref.util import FileWrapper, setup_testing_defaults
 import fastapi
 import flask
 import pytest
+from asgiref.sync import sync_to_async
 from django.conf.urls.i18n import i18n_patterns
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.http import FileResponse, HttpResponse, StreamingHttpResponse
 from django.test import override_settings
-from django.urls import path
+from django.urls import include, path
+from django.utils.decorators import async_only_middleware
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.testclient import TestClient
 from starlette.applications import Starlette
@@ -29,6 +31,8 @@ import resilience.starlette
 from resilience import Engine, Rejected, Rule, asgi, wsgi
 from resilience._context import NO_CHAIN, current_chain
 from resilience._http import streams
+
+DJANGO_MIDDLEWARE = "resilience.django.Middleware"
 
 pytestmark = pytest.mark.usefixtures("django_settings")
 
@@ -55,7 +59,7 @@ def django_site(stack, engine, handler, is_wrapped, is_async=False, **options):
         body = handler()
         return HttpResponse(body) if isinstance(body, str) else StreamingHttpResponse(body)
 
-    ours = [] if is_wrapped else ["resilience.django.Middleware"]
+    ours = [] if is_wrapped else [DJANGO_MIDDLEWARE]
     settings = {"engine": engine, **options}
     django_project(stack, path("work", view), MIDDLEWARE=ours, RESILIENCE=settings)
     app, kind = (ASGIHandler(), asgi) if is_async else (WSGIHandler(), wsgi)
@@ -287,18 +291,59 @@ def test_routes_splits_a_route_by_method_in_any_spelling():
     assert admitted == {"POST /orders/{id}": 1, "/orders/<name>": 1, "http": 0}
 
 
-def test_a_rule_that_spells_a_route_otherwise_is_logged(caplog):
-    names = ["POST /orders/{id}", "/orders/<int:number>", "/other"]
-    engine, app = Engine([Rule("bulkhead", resource=n, max=1) for n in names]), flask.Flask("site")
-    app.post("/orders/<int:number>")(lambda number: "")
-    resilience.flask.protect(app, engine)
-    assert [call_wsgi(app, "/orders/1", "POST").status for _ in range(2)] == [200, 200]
-    assert [record.args for record in caplog.records] == [tuple(names[:2])]
+@pytest.fixture(params=["flask", "django", "fastapi"])
+def shop(request, stack):
+    """Serves /in/7 by a route with a converter and /in/new by one without. Gives their names."""
+
+    def serve(engine):
+        if request.param == "fastapi":
+            app, inner = fastapi.FastAPI(), fastapi.APIRouter()
+            for route in ("/{id:int}", "/{name}"):
+                inner.get(route)(lambda: "")
+            app.include_router(inner, prefix="/in")
+            resilience.starlette.protect(app, engine)
+            return lambda path_: asyncio.run(call_asgi(app, path_)), "/in/{id:int}", "/in/{name}"
+        routes = "/in/<int:id>", "/in/<name>"
+        if request.param == "flask":
+            app = flask.Flask("site")
+            for route in routes:
+                app.add_url_rule(route, route, lambda **_: "")
+            resilience.flask.protect(app, engine)
+        else:
+            views = [path(route[4:], lambda _, **__: HttpResponse()) for route in routes]
+            settings = {"MIDDLEWARE": [DJANGO_MIDDLEWARE], "RESILIENCE": {"engine": engine}}
+            django_project(stack, path("in/", include(views)), **settings)
+            app = WSGIHandler()
+        return partial(call_wsgi, app), *routes
+
+    return serve
+
+
+def test_a_rule_covers_its_route_in_any_spelling(shop):
+    engine = Engine()
+    get, by_number, _ = shop(engine)
+    names = ["/in/{id}", "GET /in/{id}", "/in/<int:number>", by_number]
+    for name in names:
+        engine.load([Rule("limit", resource=name, rate="2/h"), *bulkheads(names)])
+        assert [get("/in/7").status for _ in range(3)] == [200, 200, 429], name
+    assert [engine.guard(name).stats().succeeded for name in names] == [8] * 4
+    assert sum(engine.guard(name).stats().in_flight for name in names) == 0
+
+
+def bulkheads(names):
+    return [Rule("bulkhead", resource=name, max=1) for name in names]
+
+
+def test_a_rule_that_names_one_route_exactly_leaves_its_sibling_alone(shop):
+    engine = Engine()
+    get, _, by_name = shop(engine)
+    engine.load([Rule("limit", resources=[by_name, "POST /in/{id}"], rate="0/s")])
+    assert [get("/in/7").status, get("/in/new").status] == [200, 429]
 
 
 def test_a_django_route_is_one_resource_in_every_language(stack):
     engine = Engine()
-    middleware = ["django.middleware.locale.LocaleMiddleware", "resilience.django.Middleware"]
+    middleware = ["django.middleware.locale.LocaleMiddleware", DJANGO_MIDDLEWARE]
     patterns = i18n_patterns(path("login", lambda _: HttpResponse()))
     django_project(stack, *patterns, MIDDLEWARE=middleware, RESILIENCE={"engine": engine})
     assert [call_wsgi(WSGIHandler(), f"/{code}/login").status for code in ("en", "fr")] == [200] * 2
@@ -314,7 +359,7 @@ def test_a_file_reaches_the_server_as_a_file(framework, stack, is_wrapped):
         if not is_wrapped:
             resilience.flask.protect(app, engine)
     else:
-        ours = [] if is_wrapped else ["resilience.django.Middleware"]
+        ours = [] if is_wrapped else [DJANGO_MIDDLEWARE]
         view = path("work", lambda _: FileResponse(io.BytesIO(b"42")))
         django_project(stack, view, MIDDLEWARE=ours, RESILIENCE={"engine": engine})
         app = WSGIHandler()
@@ -408,26 +453,74 @@ def test_an_async_stream_is_served_whole_or_refused(framework, stack, is_wrapped
     assert counts(engine.guard("/work")) == {"succeeded": 2, "cancelled": 1}
 
 
-def test_a_stream_that_is_never_read_closes_its_body():
-    async def request():
-        is_closed = asyncio.Event()
+def sync_only(get_response):
+    return lambda request: get_response(request)
 
-        async def body():
-            try:
-                yield b"row"
-            finally:
-                is_closed.set()
 
-        stream = streams.AsyncStream(body())
-        assert await stream.early_error() is None
-        stream.close()
-        await is_closed.wait()
+@async_only_middleware
+def async_only(get_response):
+    async def allow_origin(request):
+        response = await get_response(request)
+        response["Access-Control-Allow-Origin"] = "*"
+        return response
 
-    asyncio.run(request())
+    return allow_origin
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("is_asgi", [False, True], ids=["wsgi", "asgi"])
+@pytest.mark.parametrize("place", [0, 1], ids=["outside", "inside"])
+@pytest.mark.parametrize("other", ["sync_only", "async_only"])
+def test_an_async_django_stream_works_beside_any_middleware(stack, is_asgi, place, other):
+    engine = Engine([Rule("limit", resource="rows", rate="1/h")])
+
+    @engine.guard("rows")
+    async def rows():
+        # As Django's ORM does.
+        for row in "ab":
+            yield await sync_to_async(str)(row)
+
+    middleware = [DJANGO_MIDDLEWARE]
+    middleware.insert(place, f"{__name__}.{other}")
+    route = path("work", lambda _: StreamingHttpResponse(rows()))
+    django_project(stack, route, MIDDLEWARE=middleware, RESILIENCE={"engine": engine})
+    served, refused = (
+        asyncio.run(call_asgi(ASGIHandler(), "/work"))
+        if is_asgi
+        else call_wsgi(WSGIHandler(), "/work")
+        for _ in range(2)
+    )
+    assert (served.body, refused.status) == (b"ab", 429)
+    assert counts(engine.guard("/work")) == {"succeeded": 1, "cancelled": 1}
+    if (other, place) == ("async_only", 0):
+        assert refused.headers["access-control-allow-origin"] == "*"
+
+
+@pytest.mark.parametrize("is_wrapped", [False])
+@pytest.mark.parametrize("framework", [async_django_site, fastapi_site])
+@pytest.mark.parametrize("delay", ["work", "queue"])
+def test_a_stream_that_is_refused_late_is_answered(
+    framework, stack, is_wrapped, delay, monkeypatch
+):
+    monkeypatch.setattr(streams, "FIRST_EVENT_WAIT_S", 0.01)
+    monkeypatch.setattr(streams, "FIRST_CHUNK_WAIT_S", 60 if delay == "work" else 0.05)
+    waits = {"max_wait": "300ms"} if delay == "queue" else {}
+    guard = Engine([Rule("bulkhead", resource="rows", max=1, **waits)]).guard("rows")
+
+    async def rows():
+        if delay == "work":
+            await asyncio.sleep(0.3)
+        async with guard:
+            yield "a"
+
+    with guard:
+        assert framework(stack, guard.engine, rows, is_wrapped)().status == 503
 
 
 @pytest.mark.parametrize("framework", ["django", "starlette"])
-def test_a_quiet_stream_still_sends_its_headers(framework, stack):
+@pytest.mark.parametrize(("kind", "wait_s"), [("text/event-stream", 600), ("text/csv", 0.01)])
+def test_a_quiet_stream_still_sends_its_headers(framework, stack, kind, wait_s, monkeypatch):
+    monkeypatch.setattr(streams, "FIRST_CHUNK_WAIT_S", wait_s)
     engine, has_headers = Engine([]), asyncio.Event()
 
     async def events():
@@ -435,13 +528,13 @@ def test_a_quiet_stream_still_sends_its_headers(framework, stack):
         yield "event"
 
     if framework == "django":
-        route = path("work", lambda _: StreamingHttpResponse(events()))
-        ours = ["resilience.django.Middleware"]
+        route = path("work", lambda _: StreamingHttpResponse(events(), kind))
+        ours = [DJANGO_MIDDLEWARE]
         django_project(stack, route, MIDDLEWARE=ours, RESILIENCE={"engine": engine})
         app = ASGIHandler()
     else:
         app = Starlette()
-        app.add_route("/work", lambda _: StreamingResponse(events()))
+        app.add_route("/work", lambda _: StreamingResponse(events(), media_type=kind))
         resilience.starlette.protect(app, engine)
 
     async def server(scope, receive, send):

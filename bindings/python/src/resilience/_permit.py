@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from types import MethodType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
+from weakref import ref
 
 from . import _native, _seats
 from ._abi import (
@@ -40,9 +42,12 @@ from ._resource import Resource
 
 if TYPE_CHECKING:
     from ._aio import Alarm
+    from ._http.streams import HeldHead
 
 UNASKED = -1
 DEFAULT_CALL = NO_CHAIN, NO_DETAILS
+HELD_HEAD: ContextVar[HeldHead | None] = ContextVar("resilience.head", default=None)
+"""The head of the response whose body this context is making."""
 
 
 def ending_of(error: BaseException) -> int:
@@ -220,7 +225,12 @@ class Permit:
             answer = self._answer = self._guard._ask(begin_like_quick, details)
             if answer < QUICK_REFUSED:
                 self._live[0] = answer & QUICK_PERMIT
-        return answer < QUICK_REFUSED and bool(answer & QUICK_QUEUE)
+        if (is_queued := self._is_queued()) and (head := HELD_HEAD.get()):
+            head.waiter = ref(self)
+        return is_queued
+
+    def _is_queued(self) -> bool:
+        return self._answer < QUICK_REFUSED and bool(self._answer & QUICK_QUEUE)
 
     def _take_turn(self, details: Details) -> None:
         """Gets the call admitted, and waits for as long as the rules say. Raises `Rejected`."""

@@ -13,20 +13,11 @@ from ._context import CHAIN, Chain, current_chain
 from ._engine import Engine
 from ._errors import EngineClosed, Rejected
 from ._http import errors, routers
-from ._http.exchange import (
-    CYCLE,
-    Application,
-    Exchange,
-    Message,
-    Receive,
-    Scope,
-    Send,
-    Usual,
-    cycle_of,
-)
+from ._http.exchange import CYCLE, Application, Exchange, Receive, Scope, Usual, cycle_of
 from ._http.inbound import Gate, Options
 from ._http.protocol import Response, problem_response
 from ._http.starlette_router import starlette_layer
+from ._http.streams import Message, Send
 from ._native import begin_request_quick
 from ._permit import Permit, hold
 

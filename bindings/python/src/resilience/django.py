@@ -6,24 +6,27 @@ RESILIENCE = {"engine": resilience.Engine("rules.toml", shared="shop")}
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import cache, partial, wraps
+from itertools import chain, islice
 from typing import Any, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from ._abi import END_CANCELLED, END_IGNORED
 from ._context import CHAIN
 from ._errors import EngineClosed, Rejected
-from ._http import streams
 from ._http.disconnects import client_watch
-from ._http.django_router import template_of
+from ._http.django_router import template_of, templates
 from ._http.errors import has_client_left
 from ._http.inbound import Gate
 from ._http.protocol import Response, problem_response
+from ._http.streams import HeldHead, Message, Send
 from ._http.visit import Visit
 
 __all__ = ["Middleware", "Response", "problem_response"]
@@ -74,6 +77,52 @@ def _hold(visit: Visit, response: Any) -> bool:
     return False
 
 
+def _raising(error: Exception) -> Iterator[bytes]:
+    yield from ()
+    raise error
+
+
+@cache
+def _hold_heads() -> None:
+    """Has Django's ASGI handler send a guarded stream's head with its first chunk.
+
+    A middleware cannot start the stream itself. Beside a sync one, it runs in a thread or a task
+    that ends before the stream does.
+    """
+    send_response = ASGIHandler.send_response
+
+    @wraps(send_response)
+    async def send_held(handler: ASGIHandler, response: Any, send: Send) -> None:
+        if (answer_for := getattr(response, "_resilience_answer", None)) is None:
+            await send_response(handler, response, send)
+            return
+        held: HeldHead | None = None
+
+        async def send_in_turn(message: Message) -> None:
+            nonlocal held
+            if held is None:
+                held = HeldHead(message, send)
+            else:
+                await held.release()
+                await send(message)
+
+        try:
+            await send_response(handler, response, send_in_turn)
+        except Exception as error:
+            if not (held and held.take() and (answer := answer_for(error))):
+                raise
+            # A browser shows a page only those answers that the outer middleware lets it see.
+            for name, value in response.items():
+                if name.lower().startswith("access-control-"):
+                    answer[name] = value
+            await send_response(handler, answer, send)
+        finally:
+            if held:
+                held.take()
+
+    ASGIHandler.send_response = send_held
+
+
 class Middleware(Gate[HttpRequest]):
     """Guards each request once Django has routed it, just before its view.
 
@@ -90,6 +139,7 @@ class Middleware(Gate[HttpRequest]):
             raise ImproperlyConfigured('set RESILIENCE = {"engine": resilience.Engine(...)}')
         engine = options.pop("engine")
         super().__init__(import_string(engine) if isinstance(engine, str) else engine, **options)
+        _hold_heads()
         self._get_response = get_response
         self._is_async = iscoroutinefunction(get_response)
         # Django would move a plain function to a thread, where a wait holds up other requests.
@@ -114,10 +164,9 @@ class Middleware(Gate[HttpRequest]):
             raise
         finally:
             CHAIN.set(outer)
-        early_error = None
-        if _hold(visit, response) and not response.is_async:
-            response.streaming_content, early_error = streams.start(response.streaming_content)
-        return self._unless_refused(visit, response, early_error)
+        if _hold(visit, response) and self._needs_start(request, response):
+            return self._start(visit, response)
+        return cast("HttpResponseBase", response)
 
     async def _call_async(self, request: Any) -> HttpResponseBase:
         visit = request._resilience_visit = Visit()
@@ -131,35 +180,38 @@ class Middleware(Gate[HttpRequest]):
             raise
         finally:
             CHAIN.set(outer)
-        early_error: BaseException | None = None
-        if (is_stream := _hold(visit, response)) and response.is_async:
-            stream = streams.AsyncStream(response.streaming_content)
-            response.streaming_content = stream.chunks()
-            response._resource_closers.append(stream.close)
-            try:
-                early_error = await stream.early_error()
-            except BaseException as error:
-                visit.end(error)
-                raise
-        elif is_stream:
-            start = sync_to_async(streams.start)
-            response.streaming_content, early_error = await start(response.streaming_content)
-        return self._unless_refused(visit, response, early_error)
+        if _hold(visit, response) and self._needs_start(request, response):
+            return await sync_to_async(self._start)(visit, response)
+        return cast("HttpResponseBase", response)
 
-    def _unless_refused(
-        self, visit: Visit, response: Any, early_error: BaseException | None
-    ) -> HttpResponseBase:
+    def _needs_start(self, request: Any, response: Any) -> bool:
+        """Whether a stream's first chunk must be made now. Under ASGI its head is held instead."""
+        if isinstance(request, ASGIRequest):
+            response._resilience_answer = partial(self.process_exception, request)
+            return False
+        # A WSGI server reads an async stream whole. The test client, with this mark, may never.
+        return not (response.is_async and hasattr(request, "_dont_enforce_csrf_checks"))
+
+    def _start(self, visit: Visit, response: Any) -> HttpResponseBase:
         """The response, or the answer to a refusal that came in place of its first chunk."""
-        answer: Any = early_error and _response(self._answer_for(visit, early_error))
-        if answer is not None:
-            answer._resource_closers += response._resource_closers
-        return cast("HttpResponseBase", response if answer is None else answer)
+        try:
+            chunks = iter(response)
+            response.streaming_content = chain(list(islice(chunks, 1)), chunks)
+        except Exception as error:
+            if answer := _response(self._answer_for(visit, error)):
+                answer._resource_closers += response._resource_closers
+                return answer
+            response.streaming_content = _raising(error)
+        return cast("HttpResponseBase", response)
 
     def process_exception(self, request: Any, error: Exception) -> HttpResponse | None:
         """Answers a refusal that came out of a view as one."""
         if has_client_left(error):
             request._resilience_visit.ending = END_IGNORED
         return _response(self._answer_for(request._resilience_visit, error))
+
+    def _templates(self) -> Iterator[str]:
+        return templates()
 
     def _addresses(self, request: HttpRequest, /) -> tuple[str, str]:
         return request.META.get("REMOTE_ADDR") or "", request.META.get(self._wsgi_header, "")

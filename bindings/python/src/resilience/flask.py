@@ -5,7 +5,7 @@ resilience.flask.protect(app, engine)
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Unpack, cast
 
 import flask
@@ -27,6 +27,9 @@ class _Extension(_Wrapper[flask.Request]):
 
     def _addresses(self, request: flask.Request, /) -> tuple[str, str]:
         return request.remote_addr or "", request.environ.get(self._wsgi_header, "")
+
+    def _templates(self) -> Iterator[str]:
+        return (rule.rule for rule in flask.current_app.url_map.iter_rules())
 
     def _is_in_memory(self, body: Any) -> bool:
         # Werkzeug hides a list in an iterator, whose last callback closes the response.

@@ -5,7 +5,7 @@ resilience.starlette.protect(app, engine)
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Unpack, cast
 
@@ -19,12 +19,17 @@ from ._hooks import hook
 from ._http.exchange import CYCLE, cycle_of
 from ._http.inbound import Options
 from ._http.protocol import Response, problem_response
+from ._http.starlette_router import templates
 
 __all__ = ["Response", "problem_response", "protect"]
 
 
 class _Innermost(asgi.Middleware):
     _takes_all_routes = True
+    router: Any
+
+    def _templates(self) -> Iterator[str]:
+        return templates(self.router.routes)
 
 
 def _of_scope(function: Callable[[HTTPConnection], Any]) -> Callable[[asgi.Scope], Any]:
@@ -53,6 +58,7 @@ def protect(app: Starlette, engine: Engine, **options: Unpack[Options[HTTPConnec
         if (function := hook(name, settings.get(name))) is not None:
             settings[name] = _of_scope(function)
     middleware = app.state.resilience = _Innermost(app.router, engine, **settings)
+    middleware.router = app.router
 
     def wrap(inner: asgi.Application, /) -> asgi.Application:
         middleware.app = inner

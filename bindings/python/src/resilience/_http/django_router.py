@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
-from django.urls import Resolver404, get_urlconf, resolve
+from django.urls import Resolver404, get_resolver, get_urlconf, resolve
 from django.utils import translation
 
 
@@ -16,6 +17,14 @@ def template_of(match: Any) -> str:
     if is_language_prefix_patterns_used(get_urlconf() or settings.ROOT_URLCONF)[0]:
         route = route.removeprefix(f"{translation.get_language()}/")
     return "/" + route
+
+
+def templates(resolver: Any = None, prefix: str = "/") -> Iterator[str]:
+    """Every route of the project."""
+    for each in (resolver or get_resolver(get_urlconf())).url_patterns:
+        is_language = hasattr(each.pattern, "language_prefix")
+        route = prefix + ("" if is_language else str(each.pattern).removeprefix("^"))
+        yield from templates(each, route) if hasattr(each, "url_patterns") else [route]
 
 
 def ask(path: str) -> tuple[str, str | None]:

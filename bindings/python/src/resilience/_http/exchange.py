@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -13,16 +11,14 @@ from .._context import Chain
 from .._guard import Guard
 from .._native import exit_quick
 from .._permit import Permit, hold
-from . import streams
 from .errors import VISIT_KEY
 from .inbound import Gate
 from .protocol import OUTCOMES, Response
+from .streams import HeldHead, Message, Send, encoded
 from .visit import Visit
 
 Scope: TypeAlias = MutableMapping[str, Any]
-Message: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
-Send: TypeAlias = Callable[[Message], Awaitable[None]]
 Application: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 CYCLE: ContextVar[object] = ContextVar("resilience.cycle", default=None)
@@ -35,10 +31,6 @@ _BODIES = {
     "websocket.http.response.body",
 }
 _HANDSHAKES = {"websocket.accept": 101, "websocket.close": 403}
-
-
-def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
-    return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
 
 def _may_stream(head: Message) -> bool:
@@ -60,9 +52,7 @@ class Exchange(Visit):
 
     _has_body = False
     _head: Message | None = None
-    _held: tuple[Message, asyncio.TimerHandle] | None = None
-    """A stream's head, which waits for its first chunk, and the end of that wait."""
-    _sending_head: asyncio.Task[None] | None = None
+    _held: HeldHead | None = None
     _broke_with: BaseException | None = None
     is_answered = False
     """Whether our own answer has gone out in place of the application's."""
@@ -104,8 +94,8 @@ class Exchange(Visit):
         if self.is_answered:
             return
         kind = message["type"]
-        if self._held or self._sending_head:
-            if self._held and (answer := self._gate._answer_for(self, self._broke_with)):
+        if self._held:
+            if (answer := self._gate._answer_for(self, self._broke_with)) and self._take_head():
                 return await self.answer(answer)
             await self.release_head()
         if kind in _STARTS:
@@ -116,10 +106,9 @@ class Exchange(Visit):
             self._look_for_client()
             self.status, self._head = status, message
             if self.headers:
-                message["headers"] = [*message.get("headers", ()), *_encoded(self.headers)]
+                message["headers"] = [*message.get("headers", ()), *encoded(self.headers)]
             if self.permit is not None and _may_stream(message):
-                loop = asyncio.get_running_loop()
-                self._held = message, loop.call_later(streams.FIRST_CHUNK_WAIT_S, self._end_wait)
+                self._held = HeldHead(message, self._pass_on)
                 return
         elif kind in _BODIES:
             if not message.get("more_body") or self._is_last(message.get("body", b"")):
@@ -139,28 +128,13 @@ class Exchange(Visit):
             raise
 
     def _take_head(self) -> Message | None:
-        if self._held is None:
-            return None
-        (head, timer), self._held = self._held, None
-        timer.cancel()
-        return head
-
-    def _end_wait(self) -> None:
-        async def send(head: Message) -> None:
-            # The application hears of a client that has left when it next sends.
-            with suppress(OSError):
-                await self._pass_on(head)
-
-        if head := self._take_head():
-            self._sending_head = asyncio.create_task(send(head))
+        return self._held.take() if self._held else None
 
     async def release_head(self) -> None:
         """Sends the head of a stream, if it has not gone out."""
-        if head := self._take_head():
-            await self._pass_on(head)
-        elif sending := self._sending_head:
-            self._sending_head = None
-            await sending
+        if self._held:
+            await self._held.release()
+            self._held = None
 
     async def answer(self, response: Response) -> None:
         self.is_answered = True
@@ -171,7 +145,7 @@ class Exchange(Visit):
             if "websocket.http.response" not in (self._scope.get("extensions") or ()):
                 return await self._send({"type": "websocket.close"})
             prefix = "websocket.http"
-        start = {"status": response.status, "headers": _encoded(response.headers)}
+        start = {"status": response.status, "headers": encoded(response.headers)}
         await self._send({"type": f"{prefix}.response.start", **start})
         await self._send({"type": f"{prefix}.response.body", "body": response.body})
 
@@ -184,7 +158,7 @@ class Exchange(Visit):
     async def answers(self, error: BaseException) -> bool:
         """Ends a request whose application raised, and tells whether the error is dealt with."""
         answer = self._gate._answer_for(self, error)
-        if answer is None or (self.status and not self._held and not self.is_answered):
+        if answer is None or (self.status and not self.is_answered and not self._take_head()):
             self.break_off(error)
             return False
         if not self.is_answered:
@@ -195,7 +169,7 @@ class Exchange(Visit):
         """Ends it, if its application has not."""
         self.cut_short()
         self._take_head()
-        self._broke_with = None
+        self._held = self._broke_with = None
         # The visit holds the scope, and would make a cycle with it.
         self._scope.pop(VISIT_KEY, None)
 

@@ -11,6 +11,7 @@ from typing import Generic, TypeAlias, TypedDict, TypeVar
 from .._abi import (
     END_INNER_REFUSAL,
     END_NOT_STARTED,
+    END_TIMED_OUT,
     NEVER,
     QUICK_PERMIT,
     QUICK_REFUSED,
@@ -73,9 +74,13 @@ def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
     return Rejected(resource, "capacity", None, None, None)
 
 
+def _all_but_last(names: tuple[str, ...]) -> Resources:
+    return names[0] if len(names) == 2 else names[:-1]
+
+
 @contextmanager
 def _after(first: Visit, visit: Visit) -> Iterator[None]:
-    """A block that admits `visit`, once `first`, the visit of its method, has been admitted."""
+    """A block that admits `visit`, once `first`, its earlier visit, has been admitted."""
     visit.deadline = first.chain.deadline
     try:
         yield
@@ -125,7 +130,8 @@ class Gate(Generic[Request]):
     ) -> None:
         if not isinstance(engine, Engine):
             raise TypeError(f"engine must be a resilience.Engine, not {type(engine).__name__}")
-        self._routes = Routes(engine, routes, exempt, self._takes_all_routes)
+        templates = self._templates if self._takes_all_routes else None
+        self._routes = Routes(engine, routes, exempt, templates)
         self._engine, self._default = engine, default
         self._guards = Guards(engine)
         for name in filter(None, [*self._routes.names(), default]):
@@ -148,6 +154,10 @@ class Gate(Generic[Request]):
     def _addresses(self, request: Request, /) -> tuple[str, str]:
         """The peer's address, and the forwarded header."""
         raise NotImplementedError
+
+    def _templates(self) -> Iterable[str]:
+        """The framework's own routes."""
+        return ()
 
     def _client_key(self, request: Request, /) -> bytes | None:
         """A request's default key."""
@@ -235,9 +245,9 @@ class Gate(Generic[Request]):
 
     def _begin_as(self, resource: Resources, visit: Visit, request: Request) -> None:
         if isinstance(resource, tuple):
-            self._begin_as(resource[0], first := visit.add_method(), request)
+            self._begin_as(_all_but_last(resource), first := visit.add_earlier(), request)
             with _after(first, visit):
-                return self._begin_as(resource[1], visit, request)
+                return self._begin_as(resource[-1], visit, request)
         try:
             guard = self._guards.get(resource)
         except EngineError as error:
@@ -262,9 +272,11 @@ class Gate(Generic[Request]):
 
     async def _begin_async_as(self, resource: Resources, visit: Visit, request: Request) -> None:
         if isinstance(resource, tuple):
-            await self._begin_async_as(resource[0], first := visit.add_method(), request)
+            await self._begin_async_as(
+                _all_but_last(resource), first := visit.add_earlier(), request
+            )
             with _after(first, visit):
-                return await self._begin_async_as(resource[1], visit, request)
+                return await self._begin_async_as(resource[-1], visit, request)
         try:
             guard = self._guards.known(resource) or await self._guards.get_async(resource)
         except EngineError as error:
@@ -310,10 +322,9 @@ class Gate(Generic[Request]):
         if error is not None and (rejected := refusal_in(error)):
             visit.ending, visit.headers = END_INNER_REFUSAL, ()
             return self._refuse(rejected)
-        for permit in (visit.permit, visit.of_method and visit.of_method.permit):
-            if isinstance(error, Timeout) and permit and permit._rule_remaining_ns() == 0:
-                visit.ending = permit._late_ending()
-                return _with_length(protocol.timeout_response())
+        if isinstance(error, Timeout) and visit.is_overdue():
+            visit.ending = END_TIMED_OUT
+            return _with_length(protocol.timeout_response())
         return None
 
 

@@ -12,14 +12,13 @@ from typing import NamedTuple, TypeAlias
 
 from .._engine import Engine
 from .._errors import EngineError
-from .._events import logger
 from .protocol import MethodRules
 
 EXEMPT = ""
 """In place of a resource's name, for a request that passes no rules."""
 
-Resources: TypeAlias = str | tuple[str, str]
-"""A request's resource, or else its method's and its route's: ("POST /login", "/login")."""
+Resources: TypeAlias = str | tuple[str, ...]
+"""A request's resource, or several with its route's last: ("POST /login", "/login")."""
 
 # Starlette's `{name:converter}`, and Flask's and Django's `<converter:name>`.
 _PLACEHOLDER = re.compile(r"(\{[^{}]*\}|<[^<>]*>)")
@@ -47,11 +46,11 @@ class _Template(NamedTuple):
         parts = _PLACEHOLDER.split(template)
         return cls(tuple(parts[::2]), tuple(map(_converter, parts[1::2])))
 
-    def stands_for(self, other: _Template) -> bool:
+    def stands_for(self, other: _Template, even_for_paths: bool = False) -> bool:
         """Whether it is the same route in another spelling. `{id}` stands for `<int:id>` too."""
         pairs = zip(self.converters, other.converters, strict=True)
         return self.texts == other.texts and all(
-            a == b or (not a and b != "path") for a, b in pairs
+            a == b or (not a and (even_for_paths or b != "path")) for a, b in pairs
         )
 
     def expression(self) -> str:
@@ -89,10 +88,14 @@ def _matcher(routes: list[_Route], spell: Callable[[str], str] = str) -> Callabl
 
 
 class Routes:
-    """The routes that a middleware was given, and those of the framework if it takes them all."""
+    """The routes that a middleware was given, and all of a framework's if it gives `templates`."""
 
     def __init__(
-        self, engine: Engine, listed: Iterable[str], exempt: Iterable[str], takes_all: bool
+        self,
+        engine: Engine,
+        listed: Iterable[str],
+        exempt: Iterable[str],
+        templates: Callable[[], Iterable[str]] | None,
     ) -> None:
         if isinstance(listed, str) or isinstance(exempt, str):
             raise TypeError("routes and exempt are lists of routes, not one str")
@@ -100,7 +103,7 @@ class Routes:
         self._listed = sorted(
             map(_Route, listed), key=lambda route: bool(route.template.converters)
         )
-        self._engine, self._takes_all = engine, takes_all
+        self._engine, self._templates = engine, templates
         self._ruled: tuple[int, list[_Route]] = -1, []
         self._method_rules = MethodRules(engine)
         self._find_exempt = _matcher(self._exempt)
@@ -148,18 +151,22 @@ class Routes:
             for route in self._listed:
                 if route.takes(method) and is_same(route):
                     return route.name
-        if not self._takes_all:
+        if self._templates is None:
             return None
-        for route in self._routes_in_rules(version) if parts.converters else ():
-            if route.takes(method) and route.template.stands_for(parts) and route.text != template:
-                logger().warning(
-                    "the rules on %r do not apply to the route %r: use that name, or list the "
-                    "first in `routes`",
-                    route.name,
-                    template,
-                )
-        of_method = self._method_rules.resource(method, template)
-        return (of_method, template) if of_method else template
+        ruled = self._routes_in_rules(version) if parts.converters else []
+        others = {
+            route.text
+            for route in ruled
+            if route.takes(method) and route.template.stands_for(parts, even_for_paths=True)
+        } - {template}
+        if others:
+            # A name in the rules that is itself one of the routes means only that one.
+            others.difference_update(self._templates())
+        earlier = sorted(others & {route.name for route in ruled})
+        for name in (*sorted(others), template):
+            if of_method := self._method_rules.resource(method, name):
+                earlier.insert(0, of_method)
+        return (*earlier, template) if earlier else template
 
     def _routes_in_rules(self, version: int) -> list[_Route]:
         """The names in the rules that look like routes."""

@@ -135,6 +135,18 @@ def _flattened(route: Any) -> Iterable[Any]:
     return flatten([route]) if flatten and hasattr(route, "original_router") else ()
 
 
+def templates(routes: Iterable[Any], prefix: str = "") -> Iterator[str]:
+    """Every route's template."""
+    for route in routes:
+        path = prefix + (getattr(route, "path", None) or "")
+        if included := _flattened(route):
+            yield from templates(included, prefix)
+        elif hasattr(route, "routes") and (app := starlette_layer(route.app)):
+            yield from templates(app.routes, path)
+        else:
+            yield path
+
+
 def _rooted(app: Any, scope: Scope) -> Scope:
     root = getattr(app, "root_path", None)
     return {**scope, "root_path": root} if root and root != scope.get("root_path") else scope

@@ -1,80 +1,67 @@
-"""Starts a streamed body before its headers go out, so that a refusal in it can be answered."""
+"""Holds a stream's head back for its first chunk, so that a refusal before that can be answered."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, suppress
-from itertools import chain, islice
+from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
+from typing import Any, TypeAlias
 
-FIRST_CHUNK_WAIT_S = 0.25
-"""How long headers wait for the first chunk. A quiet event stream's client must still get them."""
+from .._permit import HELD_HEAD, Permit
 
+Message: TypeAlias = MutableMapping[str, Any]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
 
-def _raising(error: Exception) -> Iterator[bytes]:
-    yield from ()
-    raise error
-
-
-def start(chunks: Iterator[bytes]) -> tuple[Iterator[bytes], Exception | None]:
-    """Makes the first chunk. Gives the whole body, and the error that came in that one's place."""
-    try:
-        return chain(list(islice(chunks, 1)), chunks), None
-    except Exception as error:
-        return _raising(error), error
+# A quiet stream's client must still get its head, and that of an event stream acts on it.
+FIRST_CHUNK_WAIT_S, FIRST_EVENT_WAIT_S = 2.0, 0.25
 
 
-class AsyncStream:
-    """An async body in a task of its own, since a wait for a chunk cannot be left and resumed.
+def encoded(headers: Any) -> list[tuple[bytes, bytes]]:
+    """Headers in ASGI's form."""
+    return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
-    One task makes every chunk, so timeouts and context variables may span them.
-    """
 
-    def __init__(self, chunks: AsyncGenerator[bytes, None]) -> None:
-        self._made: asyncio.Queue[bytes | BaseException | None] = asyncio.Queue()
-        self._has_begun = asyncio.Event()
-        self._error: BaseException | None = None
-        self._task = asyncio.create_task(self._make(chunks))
-        # Django cancels the request's task when the client leaves, and then closes no response.
-        if request := asyncio.current_task():
-            request.add_done_callback(lambda done: done.cancelled() and self._task.cancel())
+class HeldHead:
+    """An ASGI response's first message. The wait goes on while the stream waits for a seat."""
 
-    async def _make(self, chunks: AsyncGenerator[bytes, None]) -> None:
-        try:
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    self._made.put_nowait(chunk)
-                    self._has_begun.set()
-                    await self._made.join()
-        except (Exception, asyncio.CancelledError) as error:
-            self._error = error
-        finally:
-            self._made.put_nowait(self._error)
-            self._has_begun.set()
+    waiter: Callable[[], Permit | None] | None = None
+    """The stream's latest call to join a queue."""
+    _sending: asyncio.Task[None] | None = None
 
-    async def early_error(self) -> BaseException | None:
-        """The error that came in place of the first chunk, if one came soon."""
-        try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(FIRST_CHUNK_WAIT_S):
-                    await self._has_begun.wait()
-        except BaseException:
-            self._task.cancel()
-            raise
-        return self._error
+    def __init__(self, head: Message, send: Send) -> None:
+        self._head: Message | None = head
+        self._send = send
+        headers = head["headers"] = list(head.get("headers", ()))
+        has_events = any(value.startswith(b"text/event-stream") for _, value in headers)
+        self._wait(FIRST_EVENT_WAIT_S if has_events else FIRST_CHUNK_WAIT_S)
+        HELD_HEAD.set(self)
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        """The whole body. A chunk is made only when the one before has been taken."""
-        try:
-            while isinstance(made := await self._made.get(), bytes):
-                yield made
-                self._made.task_done()
-            if made is not None:
-                raise made
-        finally:
-            self._task.cancel()
+    def _wait(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._end_wait)
 
-    def close(self) -> None:
-        """Stops it, from any thread."""
-        if not self._task.done():
-            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+    def _end_wait(self) -> None:
+        async def send(head: Message) -> None:
+            # The application hears of a client that has left when it next sends.
+            with suppress(OSError):
+                await self._send(head)
+
+        if permit := self.waiter and self.waiter():
+            # One more wait lets a refusal that has just been made come out.
+            if not permit._is_queued():
+                self.waiter = None
+            self._wait(FIRST_EVENT_WAIT_S)
+        elif head := self.take():
+            self._sending = asyncio.create_task(send(head))
+
+    def take(self) -> Message | None:
+        """Withdraws the head, unless it has gone out."""
+        self._timer.cancel()
+        head, self._head = self._head, None
+        return head
+
+    async def release(self) -> None:
+        """Sends the head, or waits until it has been sent."""
+        if head := self.take():
+            await self._send(head)
+        elif self._sending:
+            await self._sending

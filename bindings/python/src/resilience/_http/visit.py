@@ -23,7 +23,7 @@ class Visit:
     """It stays None if the request is exempt or refused."""
     deadline: Deadline | None = None
     """The client's own, if the protocol carries one."""
-    of_method: Visit | None = None
+    earlier: Visit | None = None
     """The same request as a call of "POST /login", if a rule names that beside "/login"."""
     is_inbound = True
     status = 0
@@ -55,11 +55,17 @@ class Visit:
             CHAIN.set(self.chain)
             permit._warn_of_idle_timeout("a handler, but only the guarded calls that it makes")
 
-    def add_method(self) -> Visit:
-        """Gives it a visit of its method's resource, which system rules must not count again."""
-        other = self.of_method = Visit()
+    def add_earlier(self) -> Visit:
+        """Gives it a visit of another of its resources, which system rules must not count again."""
+        other = self.earlier = Visit()
         other.is_inbound, other.deadline, other.outcome_of = False, self.deadline, self.outcome_of
         return other
+
+    def is_overdue(self) -> bool:
+        """Whether the time of one of its timeout rules has run out."""
+        if self.permit is not None and self.permit._rule_remaining_ns() == 0:
+            return True
+        return self.earlier is not None and self.earlier.is_overdue()
 
     def note_error(self, error: BaseException | None, ending: int | None) -> None:
         """Takes the error that a framework is about to make a 500 of, and how it counts."""
@@ -72,7 +78,7 @@ class Visit:
 
     def end(self, error: BaseException | None = None) -> None:
         """Ends it, unless it has ended."""
-        if (other := self.of_method) is not None:
+        if (other := self.earlier) is not None:
             other.status, other.ending = self.status, self.ending
             other.end(error)
         if (permit := self.permit) is None or not permit._live:
