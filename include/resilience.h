@@ -780,6 +780,9 @@ typedef uint32_t rsl_facts;
 // The server declined the work in a way that says nothing of its health, as with 429.
 #define RSL_END_DECLINED 8
 
+// A server's client disconnected. Unlike a cancellation, it is never taken for a deadline.
+#define RSL_END_CLIENT_LEFT 9
+
 // The code says that the work may be repeated after this.
 #define RSL_SAFE_TO_RETRY 16
 

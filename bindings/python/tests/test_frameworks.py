@@ -211,6 +211,22 @@ def test_a_routes_later_requests_count_as_its_first(guard_with, tells, step, end
     assert counts(guard) == {ending: 4}
 
 
+def test_clients_that_leave_count_only_against_a_route_that_was_once_quicker(guard_with, clock):
+    guard, app = guard_with("/work"), Starlette()
+
+    def visit(seconds, leaves):
+        cycle = Cycle(True)
+        app.state.steps = lambda: (leaves and cycle.leave(), clock.advance(seconds))
+        scope = {"type": "http", "method": "GET", "path": "/work", "headers": []}
+        asyncio.run(app(scope, cycle.receive, cycle.send))
+
+    app.add_route("/work", lambda _: app.state.steps() and PlainTextResponse(""))
+    resilience.starlette.protect(app, guard.engine)
+    for seconds, leaves in [*[(5, True)] * 20, (1, False), (5, True)]:
+        visit(seconds, leaves)
+    assert counts(guard) == {"cancelled": 20, "succeeded": 1, "timed_out": 1}
+
+
 def test_a_known_route_follows_a_change_of_the_rules(site, is_wrapped):
     engine = Engine([Rule("limit", resource="/work", rate="3/h", per="key")])
     request = site(engine, str)

@@ -33,6 +33,7 @@ fn only_an_ending_that_may_be_repeated_draws_on_the_budget() {
         (TimedOut, Outcome::Timeout, retry),
         (Deadline, Outcome::Neutral, Next::FallBack),
         (Cancelled, Outcome::Neutral, Next::Return),
+        (ClientLeft, Outcome::Neutral, Next::Return),
         (NotStarted, Outcome::Neutral, Next::FallBack),
     ] {
         let facts = Facts { is_safe_to_retry: true, has_fallback: true, ..Facts::new(ending) };

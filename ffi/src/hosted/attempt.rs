@@ -43,6 +43,8 @@ pub const RSL_END_CANCELLED: rsl_facts = 6;
 pub const RSL_END_NOT_STARTED: rsl_facts = 7;
 /// The server declined the work in a way that says nothing of its health, as with 429.
 pub const RSL_END_DECLINED: rsl_facts = 8;
+/// A server's client disconnected. Unlike a cancellation, it is never taken for a deadline.
+pub const RSL_END_CLIENT_LEFT: rsl_facts = 9;
 /// The code says that the work may be repeated after this.
 pub const RSL_SAFE_TO_RETRY: rsl_facts = 0x10;
 /// There is a fallback to run.
@@ -142,6 +144,7 @@ fn to_ending(facts: rsl_facts) -> Checked<Ending> {
         RSL_END_CANCELLED => Ok(Ending::Cancelled),
         RSL_END_NOT_STARTED => Ok(Ending::NotStarted),
         RSL_END_DECLINED => Ok(Ending::Declined),
+        RSL_END_CLIENT_LEFT => Ok(Ending::ClientLeft),
         _ => Err(RSL_ERROR_ENUM),
     }
 }

@@ -18,7 +18,7 @@ from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.module_loading import import_string
 
-from ._abi import END_CANCELLED, END_IGNORED
+from ._abi import END_CLIENT_LEFT, END_IGNORED
 from ._context import CHAIN
 from ._errors import EngineClosed, Rejected
 from ._http.disconnects import client_watch
@@ -156,7 +156,7 @@ class Middleware(Gate[HttpRequest]):
         try:
             response = self._get_response(request)
             if has_left is not None and visit.ending is None and has_left():
-                visit.ending = END_CANCELLED
+                visit.ending = END_CLIENT_LEFT
             if request.resolver_match is None:
                 response = self._admit(request) or response
         except BaseException as error:

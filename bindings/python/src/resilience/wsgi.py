@@ -11,7 +11,7 @@ from http.client import responses
 from typing import Any, Unpack, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from ._abi import END_CANCELLED
+from ._abi import END_CLIENT_LEFT
 from ._context import CHAIN, current_chain
 from ._engine import Engine
 from ._http import errors, routers
@@ -101,7 +101,7 @@ class _Exchange(Visit):
                 self.send(answer, *error, **named)
                 return len
         if self._has_left is not None and self.ending is None and self._has_left():
-            self.ending = END_CANCELLED
+            self.ending = END_CLIENT_LEFT
         for name, value in headers:
             if name.lower() == "content-length":
                 self.expect(value)

@@ -33,6 +33,8 @@ pub enum Ending {
     Deadline,
     /// The caller cancelled the call, or dropped its permit or its future.
     Cancelled,
+    /// A server's client disconnected before its response had ended.
+    ClientLeft,
     /// The work never began: it was refused, or time ran out first.
     NotStarted,
 }
@@ -143,17 +145,15 @@ impl Decision {
             Ending::Raised => Outcome::Failure,
             Ending::Ignored | Ending::Declined | Ending::InnerRefusal => Outcome::Neutral,
             Ending::TimedOut => Outcome::Timeout,
-            Ending::Deadline | Ending::Cancelled => {
-                if is_hang(ending, timing, history) {
-                    Outcome::Timeout
-                } else {
-                    Outcome::Neutral
-                }
+            Ending::Deadline | Ending::Cancelled | Ending::ClientLeft => {
+                if is_hang(ending, timing, history) { Outcome::Timeout } else { Outcome::Neutral }
             }
         };
         let last_resort = if facts.has_fallback { Next::FallBack } else { Next::Return };
         let next = match ending {
-            Ending::Returned | Ending::Ignored | Ending::Cancelled => Next::Return,
+            Ending::Returned | Ending::Ignored | Ending::Cancelled | Ending::ClientLeft => {
+                Next::Return
+            }
             Ending::InnerRefusal | Ending::Deadline | Ending::NotStarted => last_resort,
             Ending::Raised | Ending::Declined | Ending::TimedOut => {
                 let pause_ns = facts.is_safe_to_retry.then(retry).flatten();
@@ -175,7 +175,9 @@ fn is_hang(ending: Ending, timing: Timing, history: impl FnOnce() -> History) ->
     }
     match history() {
         History::NoSuccess { give_ups } => {
-            let is_unseen_deadline = elapsed_ns >= SHORTEST_UNSEEN_DEADLINE_NS
+            // Anybody can connect and leave, and a handler's time goes on after its client has left.
+            let is_unseen_deadline = ending == Ending::Cancelled
+                && elapsed_ns >= SHORTEST_UNSEEN_DEADLINE_NS
                 && elapsed_ns.saturating_mul(give_ups) >= CANCELLED_WAITS_NS;
             give_ups >= FREE_GIVE_UPS && (ending == Ending::Deadline || is_unseen_deadline)
         }

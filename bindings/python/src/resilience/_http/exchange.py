@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from .._abi import END_CANCELLED, END_IGNORED
+from .._abi import END_CLIENT_LEFT, END_IGNORED
 from .._context import Chain
 from .._guard import Guard
 from .._native import exit_quick
@@ -66,7 +66,7 @@ class Exchange(Visit):
     def _note_leaving(self, is_clients_turn: bool) -> None:
         # Only a client that was kept waiting says anything of the handler.
         if self.ending is None:
-            self.ending = END_IGNORED if is_clients_turn or self.status else END_CANCELLED
+            self.ending = END_IGNORED if is_clients_turn or self.status else END_CLIENT_LEFT
 
     def _look_for_client(self) -> None:
         if getattr(self._cycle, "disconnected", None) is True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from .._abi import END_IGNORED, FAILURE
+from .._abi import END_CANCELLED, END_CLIENT_LEFT, END_IGNORED, FAILURE
 from .._call import Keys
 from .._context import CHAIN, Chain, Deadline, current_chain
 from .._permit import Permit, ending_of
@@ -89,7 +89,9 @@ class Visit:
         if self.ending is not None:
             permit._report(self.ending)
         elif error is not None:
-            permit._report(ending_of(error))
+            # A server cancels a handler when its client leaves.
+            ending = ending_of(error)
+            permit._report(END_CLIENT_LEFT if ending == END_CANCELLED else ending)
         else:
             permit._end(self.outcome_of(self.status))
 

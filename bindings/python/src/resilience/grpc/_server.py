@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import grpc
 
 from .. import _native
-from .._abi import END_CANCELLED, END_DEADLINE, END_IGNORED, END_INNER_REFUSAL
+from .._abi import END_CLIENT_LEFT, END_DEADLINE, END_IGNORED, END_INNER_REFUSAL
 from .._call import Keys, Priority
 from .._context import CHAIN, Deadline
 from .._engine import Engine
@@ -100,7 +100,7 @@ class Served(Visit):
         if not (is_late or is_cancelled):
             return None
         # A stream that was flowing was not what its caller waited for.
-        return END_IGNORED if self.has_answered else END_DEADLINE if is_late else END_CANCELLED
+        return END_IGNORED if self.has_answered else END_DEADLINE if is_late else END_CLIENT_LEFT
 
 
 def _words(rejected: Rejected) -> str:
