@@ -5,7 +5,7 @@
 //! and keeps that for as long as it owes anything. To take an entry over:
 //!
 //! 1. Swap its idle state for a claim, which holds the new name.
-//! 2. Copy the name from the claim. Each copy has a new version, so a late one fails.
+//! 2. Unlock the old name, and swap it for the claim's, which has the next version and is locked.
 //! 3. Look for another entry with that name. A live one wins, and then the earliest claim.
 //! 4. Swap the claim for a fresh state, or for a vacancy if it lost.
 //!
@@ -14,24 +14,24 @@
 mod entry;
 mod vacancy;
 
-pub(crate) use entry::{Address, Entry, KeyUse, SPACE};
+pub(crate) use entry::{Address, Entry, KeyUse, SHORT_SPACE, SPACE};
 pub(crate) use vacancy::{SoleTenant, Tenants, Tenure};
 
-use self::entry::{CLAIM, ID, KeyId, VERSION};
+use self::entry::{KeyId, Unused};
 use self::vacancy::Vacancy;
 use crate::Denied;
-use crate::arithmetic::scale;
-use crate::atomic::{AcqRel, Acquire, Pair, SeqCst, Word, compete, fence, replace};
+use crate::arithmetic::{GOLDEN, scale};
+use crate::atomic::{AcqRel, Acquire, Pair, SeqCst, Word, compete, fence};
 use crate::primitives::bucket::{full_at, word_for};
 use crate::primitives::rate::halves;
 
 /// Entries in a group.
 pub(crate) const GROUP: usize = 32;
 
-/// An empty bulkhead that no hold has signed, and unlike the first buckets of a new table. The
-/// entry's version goes where a signature has its serial.
-const fn new_bulkhead(version: u64) -> u64 {
-    1 << 41 | version << 22
+/// An empty bulkhead that no hold has signed, and unlike the first buckets of a new table. Where a
+/// signature has its serial, it has a hash of the entry's version and key.
+const fn new_bulkhead(entry: Entry<'_>) -> u64 {
+    1 << 41 | (entry.tag() << 3).wrapping_mul(GOLDEN) >> 45 << 22
 }
 
 /// The entries that one key may live in at one level.
@@ -66,16 +66,11 @@ impl<'a> Group<'a> {
 
     #[inline(always)]
     fn find(self, id: KeyId) -> Option<Entry<'a>> {
-        for (position, pair @ [name, state]) in self.pairs() {
-            // Acquire pairs with `replace` in `Entry::resolve`.
-            let name = name.load(Acquire);
-            if ID.get(name) == id.0 {
-                let entry = Entry::read(position, pair);
-                if entry.is_live() && entry.id() == id {
-                    return Some(entry);
-                }
-            } else if name == 0 && state.load(Acquire) == 0 {
-                break;
+        for (position, pair) in self.pairs() {
+            match Entry::of(id, position, pair) {
+                Ok(None) => {}
+                Ok(found) => return found,
+                Err(Unused) => break,
             }
         }
         None
@@ -120,7 +115,7 @@ impl<'a> KeyTable<'a> {
             }
             let number = scale(len.div_ceil(GROUP) as u64, address.hash) as usize;
             let start = end + last.min(number * GROUP);
-            let home = (address.hash >> 32) as usize % GROUP;
+            let home = address.hash as usize % GROUP;
             Some(Group { start, pairs: entries.get(start..start + GROUP)?, home })
         })
     }
@@ -168,8 +163,7 @@ impl<'a> KeyTable<'a> {
         }
         if entry.id() != address.id {
             self.evict(entry, now_ns, tenants);
-            let version = VERSION.put(entry.seen_name.wrapping_add(1));
-            if !replace(entry.state, entry.seen, CLAIM | ID.put(address.id.0) | version) {
+            if !entry.claim(address.id) {
                 return Ok(());
             }
         }
@@ -220,7 +214,7 @@ impl<'a> KeyTable<'a> {
     /// cannot swap this one.
     fn fresh_state(&self, claim: Entry<'a>, now_ns: u64) -> u64 {
         match claim.id().key_use() {
-            KeyUse::Bulkhead => new_bulkhead(VERSION.get(claim.seen)),
+            KeyUse::Bulkhead => new_bulkhead(claim),
             #[cfg(feature = "hosted")]
             KeyUse::Window => {
                 crate::keyed_window::fresh(self.evicted_up_to.load(Acquire).div_ceil(2))
@@ -245,12 +239,10 @@ impl<'a> KeyTable<'a> {
     /// Takes over an entry of another table, without its seats. Nobody else has this table yet.
     #[cfg(feature = "hosted")]
     pub(crate) fn adopt(&self, old: &KeyTable<'_>, position: usize) -> Option<()> {
-        let (entry, [name, state]) =
-            (Entry::read(position, old.entries.get(position)?), self.entries.get(position)?);
+        let entry = Entry::read(position, old.entries.get(position)?);
         let has_seats = entry.is_live() && entry.id().key_use() == KeyUse::Bulkhead;
-        let word = if has_seats { new_bulkhead(VERSION.get(entry.seen_name)) } else { entry.seen };
-        name.store(entry.seen_name, crate::atomic::Relaxed);
-        state.store(word, crate::atomic::Relaxed);
+        let word = if has_seats { new_bulkhead(entry) } else { entry.seen };
+        entry.copy_to(self.entries.get(position)?, word);
         Some(())
     }
 

@@ -6,7 +6,7 @@ use resilience_core::limits::SECOND_NS;
 use resilience_core::*;
 
 use crate::explore::*;
-use crate::interrupt::{at_each_operation, kill};
+use crate::interrupt::{at_each_operation, kill, pause};
 
 /// One call a second for each key. In a table this small, every key has the same home.
 fn table<const ENTRIES: usize>() -> Rc<KeyedBucket<Pairs<ENTRIES>>> {
@@ -84,6 +84,28 @@ fn a_killed_insertion_neither_blocks_nor_keeps_the_entry() {
             assert!(drain(|| take(next_key, 5)(&table)) <= usize::from(killed));
             assert_eq!(drain(|| take(next_key, 6)(&table)), 1);
             killed
+        });
+        assert!(operations > 20);
+    }
+}
+
+/// An entry's version wraps after 16 evictions.
+#[test]
+fn a_paused_insertion_does_not_evict_a_key_that_has_come_back() {
+    for evictions in 14..=17_u64 {
+        let operations = at_each_operation(move |at| {
+            let table = table::<1>();
+            assert!(take("old", 0)(&table));
+            let other = table.clone();
+            let meanwhile = move || {
+                assert!((1..evictions).all(|key| other.take(key, 10 * key * SECOND_NS, 1).is_ok()));
+                assert!(take("old", 1000)(&other));
+            };
+            let paused = pause(at, meanwhile, || _ = take("new", 5)(&table));
+            if paused {
+                assert!(matches!(table.take("old", 1000 * SECOND_NS, 1), Err(KeyDenied::Limit(_))));
+            }
+            paused
         });
         assert!(operations > 20);
     }

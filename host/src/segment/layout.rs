@@ -5,6 +5,7 @@ use resilience_core::engine::{self as core_engine, Engine as Core, MAX_OWNER};
 use resilience_core::waiters::Waiters;
 
 use super::UpkeepWords;
+use super::control::Control;
 use super::masters::Masters;
 use crate::clock::TimeBase;
 use crate::rules::bounds::MAX_NAME_BYTES;
@@ -167,75 +168,6 @@ impl Preamble {
     }
 }
 
-/// Single words that writers share.
-#[derive(Clone, Copy)]
-pub(crate) struct Control<'a> {
-    /// The owner that is writing, and a count of the times that it was taken.
-    pub(crate) lock: &'a Word,
-    /// One more than the highest resource index ever used.
-    pub(crate) resources_used: &'a Word,
-    /// Where the search for a free resource index goes on.
-    pub(crate) resource_cursor: &'a Word,
-    /// The resources that exist, but for the catalogue.
-    pub(crate) resource_count: &'a Word,
-    /// A large table is not searched for idle resources again before this.
-    pub(crate) reclaim_due_ns: &'a Word,
-    /// Set while the index of names is being changed.
-    pub(crate) index_is_dirty: &'a Word,
-    /// Where the search for free blocks of the arena goes on.
-    pub(crate) heap_cursor: &'a Word,
-    /// The blocks that the last collection kept, and those given out since.
-    pub(crate) heap_used: &'a Word,
-    pub(crate) resources_refused: &'a Word,
-    pub(crate) resources_reclaimed: &'a Word,
-    pub(crate) failed_loads: &'a Word,
-    /// The process that leases for the cluster limits.
-    pub(crate) agent: &'a Word,
-    /// This segment's name in its fleet. Zero until it has had an agent.
-    pub(crate) host_id: &'a Word,
-    /// The hosts at the last renewal of any lease, which a new cluster limit starts from.
-    pub(crate) hosts: &'a Word,
-}
-
-impl<'a> Control<'a> {
-    const WORDS: usize = 14;
-
-    fn new(words: &'a [Word]) -> Option<Self> {
-        let [
-            lock,
-            resources_used,
-            resource_cursor,
-            resource_count,
-            reclaim_due_ns,
-            index_is_dirty,
-            heap_cursor,
-            heap_used,
-            resources_refused,
-            resources_reclaimed,
-            failed_loads,
-            agent,
-            host_id,
-            hosts,
-        ] = words.first_chunk()?;
-        Some(Self {
-            lock,
-            resources_used,
-            resource_cursor,
-            resource_count,
-            reclaim_due_ns,
-            index_is_dirty,
-            heap_cursor,
-            heap_used,
-            resources_refused,
-            resources_reclaimed,
-            failed_loads,
-            agent,
-            host_id,
-            hosts,
-        })
-    }
-}
-
 /// A segment's tables.
 #[derive(Clone, Copy)]
 pub(crate) struct Tables<'a> {
@@ -344,6 +276,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 8_194_430_176_130_131_118));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 14_779_367_282_239_589_160));
     }
 }

@@ -1,5 +1,6 @@
 //! An engine's memory: a private mapping, or a file that several processes map.
 
+mod control;
 mod file;
 mod growth;
 mod layout;

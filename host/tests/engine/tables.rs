@@ -51,6 +51,33 @@ fn a_removed_rules_keys_are_freed() {
 }
 
 #[test]
+fn rules_that_come_and_go_do_not_inherit_a_removed_rules_keys() {
+    let (engine, _) = sized(RESET, FEW_KEYS);
+    keys_passing(&engine.guard("reset").unwrap(), 0..50_000);
+    for at in 0..100 {
+        reload(&engine, &format!("[[limit]]; resource='r{at}'; rate='1/day'; per='key'"));
+        assert_eq!(used(&engine, "keys"), 0);
+    }
+}
+
+#[test]
+fn each_of_hundreds_of_keyed_rules_keeps_its_debts_through_a_new_rate() {
+    let rule = |at| format!("[[limit]]; resource='r{at}'; rate='1/day'; burst=1; per='key';");
+    let text = String::from_iter((0..300).map(rule));
+    let (engine, _, clock) = manual(&text);
+    let guards = Vec::from_iter((0..300).map(|at| engine.guard(&format!("r{at}")).unwrap()));
+    let passing = || guards.iter().map(|guard| keys_passing(guard, 0..10)).sum::<usize>();
+    assert_eq!((passing(), passing()), (3000, 0));
+    for rate in ["1/min", "1/h"] {
+        reload(&engine, &text.replace("1/day", rate));
+    }
+    clock.advance(ms(HOUR_MS - 1));
+    assert_eq!(passing(), 0);
+    clock.advance(ms(2));
+    assert_eq!(passing(), 3000);
+}
+
+#[test]
 fn a_shadow_rule_displaces_nobody() {
     let (engine, _) = sized(&format!("{API}{RESET}shadow=true"), FEW_KEYS);
     let [api, reset] = ["api", "reset"].map(|name| engine.guard(name).unwrap());

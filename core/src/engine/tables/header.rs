@@ -98,13 +98,19 @@ impl<'a> Header<'a> {
     }
 
     #[cfg(feature = "hosted")]
-    fn lasting_words(self) -> [&'a Word; 4] {
-        [self.rescaled_version(), self.serial(), self.event_count(), self.evicted_up_to()]
+    fn lasting_words(self) -> [&'a Word; 5] {
+        let (version, space) = (self.rescaled_version(), self.last_space());
+        [version, self.serial(), self.event_count(), self.evicted_up_to(), space]
     }
 
     /// The key table's entries that have memory, those of an unfinished level included.
     pub(crate) fn backed_key_entries(self) -> Extent<'a> {
         Extent(&self.0[14])
+    }
+
+    /// The short space of the key table that was given out last. Only the writer uses it.
+    pub(crate) fn last_space(self) -> &'a Word {
+        &self.0[15]
     }
 }
 

@@ -3,11 +3,13 @@
 //! Each keyed rule has a *space*, a number that its entries carry. A rule's tenure is a hint for
 //! evictions and guards no other word, so it is Relaxed.
 
+use core::ops::Range;
+
 use super::header::Header;
 use crate::atomic::{Pair, Relaxed, Word};
 use crate::engine::features::HOSTED;
 use crate::engine::{Engine, Platform};
-use crate::key_table::{KeyTable, SPACE, Tenants, Tenure};
+use crate::key_table::{KeyTable, SHORT_SPACE, SPACE, Tenants, Tenure};
 #[cfg(feature = "hosted")]
 use crate::primitives::outbox::REACH;
 
@@ -113,24 +115,34 @@ impl<'a> Keys<'a> {
     }
 
     /// Every space, in a table that has them.
-    fn numbers(&self) -> core::ops::Range<u64> {
+    fn numbers(&self) -> Range<u64> {
         1..((self.spaces.len() * SPACES_IN_WORD) as u64).min(SPACE.max + 1)
     }
 
-    /// A space for a new rule. They go round, since a reused one still counts its last rule's debts.
+    /// A space for a new rule. A short one leaves its keys a longer fingerprint. Spaces go round,
+    /// since a reused one still counts its last rule's debts, so half of the short ones stay free
+    /// while there are long ones.
     pub(crate) fn new_space(&self) -> Option<u64> {
-        let (serial, numbers) = (self.header.next_serial(), self.numbers());
+        let (serial, all) = (self.header.next_serial(), self.numbers());
         if !self.has_spaces() {
             return Some(serial);
         }
-        let first = (serial % numbers.end).max(numbers.start);
-        (first..numbers.end)
-            .chain(numbers.start..first)
-            .find(|space| self.tenure(*space) == Tenure::Removed)
-            .inspect(|space| self.set_tenure(*space, Tenure::Enforced))
+        let is_free = |space: &u64| self.tenure(*space) == Tenure::Removed;
+        let free_from = |first: u64, Range { start, end }| {
+            (first.max(start)..end).chain(start..first.min(end)).find(is_free)
+        };
+        let (short, last) = (all.start..all.end.min(SHORT_SPACE.max + 1), self.header.last_space());
+        let is_roomy = short.clone().filter(is_free).count() as u64 > SHORT_SPACE.max / 2;
+        let long = (!is_roomy).then(|| free_from(serial % all.end, short.end..all.end)).flatten();
+        let space = long.or_else(|| {
+            free_from(last.load(Relaxed).saturating_add(1), short)
+                .inspect(|space| last.store(*space, Relaxed))
+        })?;
+        self.set_tenure(space, Tenure::Enforced);
+        Some(space)
     }
 
-    /// Brings each space that is in use up to date with its rule.
+    /// Gives each space that is in use the tenure that its rule now has.
     pub(crate) fn review_spaces(&self, tenure: impl Fn(u64) -> Tenure) {
         let words = (0..).step_by(SPACES_IN_WORD).zip(self.spaces);
         for (first, _) in words.filter(|(_, word)| word.load(Relaxed) != 0) {
