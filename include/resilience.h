@@ -1432,7 +1432,7 @@ rsl_status rsl_bucket_take(struct rsl_bucket *bucket,
                            uint32_t cost,
                            uint64_t *retry_after_ns);
 
-// Books a turn and writes how long to wait for it, unless that is longer than `max_wait_ns` or
+// Reserves a turn and writes how long to wait for it, unless that is longer than `max_wait_ns` or
 // than the bucket allows.
 rsl_status rsl_bucket_reserve(struct rsl_bucket *bucket,
                               uint64_t now_ns,

@@ -235,7 +235,7 @@ impl Pacer {
         }
     }
 
-    /// Books a turn, and returns the nanoseconds to wait for it.
+    /// Reserves a turn, and returns the nanoseconds to wait for it.
     #[inline]
     pub fn reserve(&self, now_ns: u64, cost: u32) -> Result<u64, Denied> {
         self.reserve_within(now_ns, cost, u64::MAX)

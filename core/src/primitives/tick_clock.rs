@@ -46,9 +46,9 @@ impl TickClock {
         let ticks = match seen.checked_sub(1) {
             None => tick.into(),
             Some(quarters) => {
-                let anchor = u64::from(quarters) << QUARTER_BITS;
-                let ahead = tick.wrapping_sub(anchor as u32).wrapping_add(LAG_TICKS);
-                (anchor + u64::from(ahead)).saturating_sub(LAG_TICKS.into())
+                let quarter_start = u64::from(quarters) << QUARTER_BITS;
+                let ahead = tick.wrapping_sub(quarter_start as u32).wrapping_add(LAG_TICKS);
+                (quarter_start + u64::from(ahead)).saturating_sub(LAG_TICKS.into())
             }
         };
         let quarters = ((ticks >> QUARTER_BITS) as u32).wrapping_add(1);

@@ -205,7 +205,7 @@ impl<Limiter> Warming<Limiter> {
         &self.limiter
     }
 
-    fn book(&self, pacer: &Pacer, request: Request) -> Result<u64, Denied> {
+    fn pass(&self, pacer: &Pacer, request: Request) -> Result<u64, Denied> {
         let warmth = self.curve.of_bucket(&self.warmth, &pacer.policy);
         let wait_ns = pacer.policy.take(&pacer.state, warmth.price(request))?;
         warmth.record(request.now_ns, request.cost);
@@ -216,7 +216,7 @@ impl<Limiter> Warming<Limiter> {
 impl Warming<TokenBucket> {
     /// See [`TokenBucket::take`].
     pub fn take(&self, now_ns: u64, cost: u32) -> Result<(), Denied> {
-        self.book(&self.limiter.0, Request::new(now_ns, cost, 0)).map(drop)
+        self.pass(&self.limiter.0, Request::new(now_ns, cost, 0)).map(drop)
     }
 }
 
@@ -228,7 +228,7 @@ impl Warming<Pacer> {
 
     /// See [`Pacer::reserve_within`].
     pub fn reserve_within(&self, now_ns: u64, cost: u32, max_wait_ns: u64) -> Result<u64, Denied> {
-        self.book(&self.limiter, Request::new(now_ns, cost, max_wait_ns))
+        self.pass(&self.limiter, Request::new(now_ns, cost, max_wait_ns))
     }
 }
 

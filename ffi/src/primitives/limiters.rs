@@ -123,7 +123,7 @@ pub unsafe extern "C" fn rsl_bucket_take(
     })
 }
 
-/// Books a turn and writes how long to wait for it, unless that is longer than `max_wait_ns` or
+/// Reserves a turn and writes how long to wait for it, unless that is longer than `max_wait_ns` or
 /// than the bucket allows.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rsl_bucket_reserve(
