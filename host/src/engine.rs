@@ -150,7 +150,7 @@ impl Engine {
     /// The number of times that the rules have changed, in any process.
     #[inline]
     pub fn version(&self) -> u64 {
-        self.0.core().version()
+        if self.0.is_stale() { 0 } else { self.0.core().version() }
     }
 
     /// The sizes of the engine's tables.

@@ -153,6 +153,12 @@ impl Instance {
         if self.is_closed.load(Acquire) { Err(Fault::Closed) } else { Ok(()) }
     }
 
+    /// Whether it is closed, on a system where its words then keep their values.
+    #[inline(always)]
+    pub(crate) fn is_stale(&self) -> bool {
+        !os::BLANKING_ZEROES && self.check_open().is_err()
+    }
+
     /// The fault to report when the engine's words make no sense, as they do not once it is closed.
     pub(crate) fn unreadable(&self) -> Fault {
         self.check_open().err().unwrap_or(Fault::Damaged)

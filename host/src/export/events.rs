@@ -42,13 +42,14 @@ impl Engine {
     /// How many events there have been. It costs one load, so it suits polling.
     #[inline]
     pub fn event_count(&self) -> u64 {
-        self.0.core().event_count()
+        if self.0.is_stale() { 0 } else { self.0.core().event_count() }
     }
 
     /// The events from number `first` on that the log still has.
     pub fn events(&self, first: u64) -> impl Iterator<Item = Event> {
         let (core, now_ns) = (self.0.core(), self.now_ns());
-        let events = std::iter::successors(core.next_event(first, now_ns), move |last| {
+        let first = core.next_event(first, now_ns).filter(|_| !self.0.is_stale());
+        let events = std::iter::successors(first, move |last| {
             core.next_event(last.number.checked_add(1)?, now_ns)
         });
         let breaker = move |resource, rule, (from, to)| {

@@ -12,9 +12,9 @@ mod proc_readings;
 mod small_files;
 
 pub(crate) use native::{
-    Flag, LifeLock, MAPPING_ADVICE, Mapping, ProcessMark, SharedFile, address_space_left_bytes,
-    boot_id, clock, cpu_count, cpu_hint, file, fork_depth, master, prepare_process, random, wake,
-    warn,
+    BLANKING_ZEROES, Flag, LifeLock, MAPPING_ADVICE, Mapping, ProcessMark, SharedFile,
+    address_space_left_bytes, boot_id, clock, cpu_count, cpu_hint, file, fork_depth, master,
+    prepare_process, random, wake, warn,
 };
 
 // A word that is emulated with a lock would not be atomic between processes.

@@ -93,3 +93,12 @@ fn transitions_and_reloads_are_logged_and_the_log_is_bounded() {
     assert_eq!(engine.event_count(), 304);
     assert!(engine.events(0).map(|event| event.number).eq(48..304));
 }
+
+#[test]
+fn a_closed_engine_has_no_version_and_no_events() {
+    let (engine, _, _) = manual("[[limit]]; resource='a'; rate='1/s'");
+    let shown = || (engine.version(), engine.event_count(), engine.events(0).count());
+    assert_eq!(shown(), (1, 1, 1));
+    engine.close();
+    assert_eq!(shown(), (0, 0, 0));
+}

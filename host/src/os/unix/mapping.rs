@@ -14,6 +14,9 @@ use super::{backend, file};
 pub(crate) const MAPPING_ADVICE: &str =
     "raise `ulimit -v` or the system's limit on committed memory";
 
+/// Whether words read as zero once they have been [blanked](Mapping::blank).
+pub(crate) const BLANKING_ZEROES: bool = true;
+
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 /// The smallest that any system has.

@@ -27,7 +27,7 @@ pub(crate) use flag::Flag;
 pub(crate) use fork::{fork_depth, watch_forks as prepare_process};
 pub(crate) use kernel::boot_id;
 pub(crate) use life::{LifeLock, ProcessMark};
-pub(crate) use mapping::{MAPPING_ADVICE, Mapping};
+pub(crate) use mapping::{BLANKING_ZEROES, MAPPING_ADVICE, Mapping};
 pub(crate) use server::master;
 pub(crate) use shared_file::SharedFile;
 pub(crate) use system::{address_space_left_bytes, cpu_count, random, warn};

@@ -16,6 +16,8 @@ use windows_sys::Win32::System::Memory::{
 use super::file;
 
 pub(crate) const MAPPING_ADVICE: &str = "free some memory";
+/// Whether words read as zero once they have been [blanked](Mapping::blank).
+pub(crate) const BLANKING_ZEROES: bool = false;
 
 /// Pages that are unmapped on drop.
 pub(crate) struct Mapping {

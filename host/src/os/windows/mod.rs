@@ -12,7 +12,7 @@ pub(crate) mod wake {
     pub(crate) use crate::os::polling::{sleep_on, wake_all};
 }
 
-pub(crate) use mapping::{MAPPING_ADVICE, Mapping};
+pub(crate) use mapping::{BLANKING_ZEROES, MAPPING_ADVICE, Mapping};
 pub(crate) use shared_file::{LifeLock, SharedFile};
 pub(super) use system::READING_CALLS;
 pub(crate) use system::{boot_id, cpu_count, cpu_hint, prepare_process, random, warn};
