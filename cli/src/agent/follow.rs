@@ -18,6 +18,8 @@ struct Seen {
     revision: Option<Vec<u8>>,
     sources: HashMap<String, Vec<u8>>,
     loaded: HashSet<String>,
+    /// The last good text of each source, for a server that loses its data.
+    copies: HashMap<String, Vec<u8>>,
 }
 
 /// A restart or a release puts a service's own rules in force, and the fleet's must then be loaded again.
@@ -38,7 +40,15 @@ fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result
     if revision == seen.revision {
         return Ok(());
     }
-    for (source, stored) in rules::sources(server)? {
+    let mut sources = rules::sources(server)?;
+    for (source, copy) in &seen.copies {
+        if rules::restore(server, source, copy, sources.get(source).map(Vec::as_slice))? {
+            warn(format_args!("put source {source:?} back, since Redis had lost it"));
+            sources.remove(source);
+        }
+    }
+    for (source, stored) in sources {
+        let stored = rules::original(&stored).to_vec();
         if seen.sources.get(&source) == Some(&stored) {
             continue;
         }
@@ -46,6 +56,7 @@ fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result
             Ok(()) => {
                 warn(format_args!("loaded source {source:?} from Redis"));
                 seen.loaded.insert(source.clone());
+                seen.copies.insert(source.clone(), stored.clone());
             }
             Err(Error::Busy) => return Err(Error::Busy.into()),
             Err(error) => warn(format_args!(

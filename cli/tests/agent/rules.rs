@@ -76,6 +76,29 @@ fn the_last_good_rules_outlast_bad_ones_and_an_emptied_server() {
 }
 
 #[test]
+fn agents_give_a_server_that_lost_its_data_the_newest_rules_back() {
+    let (redis, mut hosts) = (Redis::start(), [(); 3].map(|()| Host::new("")));
+    let [behind, current, late] = &mut hosts;
+    let publish = |name| assert!(load(&limit(name), &["--redis", &redis.url()]).status.success());
+    let stored = || redis.run::<Option<String>>(&["HGET", "resilience:rules", "source:default"]);
+    behind.start_agent(&["--redis", &redis.url()]);
+    current.start_agent(&["--redis", &redis.url()]);
+    publish("earlier");
+    eventually("it has them", || names(behind) == ["earlier"]);
+    behind.agent().signal(Signal::SIGSTOP);
+    publish("later");
+    eventually("it has them", || names(current) == ["later"]);
+
+    current.agent().signal(Signal::SIGSTOP);
+    redis.run::<()>(&["FLUSHALL"]);
+    behind.agent().signal(Signal::SIGCONT);
+    eventually("some rules are back", || stored().is_some());
+    current.agent().signal(Signal::SIGCONT);
+    late.start_agent(&["--redis", &redis.url()]);
+    eventually("all have the newest", || hosts.iter().all(|host| names(host) == ["later"]));
+}
+
+#[test]
 fn the_fleets_rules_come_back_after_a_restart() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
     let start = |host: &Host| {
