@@ -281,9 +281,9 @@ fn deep_nesting_is_refused() {
 #[test]
 fn the_manuals_examples_load() {
     let pages = [
-        include_str!("../../docs/rules.md"),
-        include_str!("../../docs/sentinel.md"),
-        include_str!("../../docs/hystrix.md"),
+        include_str!("../../../docs/rules.md"),
+        include_str!("../../../docs/sentinel.md"),
+        include_str!("../../../docs/hystrix.md"),
     ];
     for page in pages {
         let blocks =
