@@ -165,6 +165,8 @@ fn parameter_rate(limit: &Limit) -> Option<Value> {
         "controlBehavior": limit.max_wait.map(|_| 2),
         "maxQueueingTimeMs": limit.max_wait.map(|wait| millis(wait) + 1),
         "paramFlowItemList": Vec::from_iter(items),
+        "clusterMode": limit.cluster,
+        "clusterConfig": limit.cluster.then(|| json!({"thresholdType": 1})),
     }))
 }
 

@@ -27,9 +27,7 @@ pub(super) fn translate(entry: &mut Entry<'_>) -> Result<Kind, Fault> {
         // Where Sentinel's window loses nothing of an even flow, a window for each caller would.
         limit.burst = Some(limit.rate.count);
     }
-    if entry.is_cluster()? {
-        join_cluster(entry, &mut limit)?;
-    }
+    join_cluster(entry, &mut limit)?;
     Ok(limit.into())
 }
 
@@ -98,20 +96,25 @@ fn go_limit(entry: &mut Entry<'_>) -> Result<Limit, Fault> {
     Ok(limit)
 }
 
-fn join_cluster(entry: &mut Entry<'_>, limit: &mut Limit) -> Result<(), Fault> {
+/// Makes a limit hold across hosts, if its rule is in cluster mode with one count for them all.
+pub(super) fn join_cluster(entry: &mut Entry<'_>, limit: &mut Limit) -> Result<(), Fault> {
+    if !entry.is_cluster()? {
+        return Ok(());
+    }
     let config = Entry::new(entry.node.get("clusterConfig").unwrap_or(entry.node))?;
     if config.code("thresholdType", 0, &["for each client", "global"])? == 0 {
         return entry.keep_local("`thresholdType` 0 gives the count for each client");
     }
-    let is_pattern = matches!(entry.target()?, Target::Pattern(_));
-    if is_pattern || limit.scope.is_divided() || limit.scope.related.is_some() {
-        return entry.keep_local("regex, relate and `other` rules are not shared between hosts");
+    if matches!(entry.target()?, Target::Pattern(_)) || limit.scope.related.is_some() {
+        return entry.keep_local("regex and relate rules are not shared between hosts");
     }
-    if !limit.is_window() || limit.warm_up.is_some() {
-        (limit.max_wait, limit.warm_up) = (None, None);
+    let is_divided = limit.scope.is_divided();
+    if limit.max_wait.take().is_some() | limit.warm_up.take().is_some() {
         entry.note("`controlBehavior` is dropped: Sentinel's token server ignores it too");
+        limit.burst = is_divided.then_some(limit.rate.count);
+        limit.overrides.iter_mut().for_each(|item| item.burst = Some(item.rate.count));
     }
     limit.cluster = true;
-    limit.local_rate = Some(limit.rate);
+    limit.local_rate = (!is_divided).then_some(limit.rate);
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::entry::{Entry, seconds};
+use super::flow::join_cluster;
 use crate::rules::document::{Node, Value};
 use crate::rules::error::{Fault, quoted};
 use crate::rules::model::*;
@@ -13,7 +14,6 @@ pub(super) fn translate(entry: &mut Entry<'_>) -> Result<Kind, Fault> {
     if let Some(field) = node.get("paramKey").filter(|key| key.scalar() != Some("")) {
         return Err(field.fault("is not supported: keys go by position, so give `paramIndex`"));
     }
-    entry.keep_local("limits for each key are not shared between hosts")?;
     let per = Per::Key(match entry.is_go {
         true => node.or("paramIndex", Node::whole, 0)?,
         false => node.required("paramIdx", Node::whole)?,
@@ -21,8 +21,11 @@ pub(super) fn translate(entry: &mut Entry<'_>) -> Result<Kind, Fault> {
     let items = items(entry)?;
     let (metric, default) = entry.spelled(("grade", 1), ("metricType", 0));
     if entry.code(metric, default, &["concurrency", "QPS"])? == 1 {
-        return Ok(limit(entry, items)?.per(per).into());
+        let mut limit = limit(entry, items)?.per(per);
+        join_cluster(entry, &mut limit)?;
+        return Ok(limit.into());
     }
+    entry.keep_local("only rates are shared between hosts")?;
     let mut bulkhead = Bulkhead::new(entry.in_flight(entry.count()?)?).per(per);
     for (key, count) in items {
         bulkhead.overrides.push((key, entry.in_flight(count)?));
