@@ -14,5 +14,5 @@ test: test-dashboard
 test-dashboard: $(DASHBOARD_OUT)/Service.class $(LIB_SHARED) build-debug
 	$(NEED) ip iproute2
 	$$([ $$(id -u) = 0 ] || echo sudo) env PATH="$$PATH:/usr/sbin" $(PYTHON_ENV) \
-		timeout 600 unshare --net $(PYTHON) -B tests/dashboard/compare.py target/debug/resilience \
+		$(LIMIT) unshare --net $(PYTHON) -B tests/dashboard/compare.py target/debug/resilience \
 		"$(DASHBOARD_OUT):$$(cat $(DASHBOARD_OUT)/classpath)"

@@ -375,19 +375,19 @@ static void quotas_cross_whole_and_misuse_is_an_error(void) {
 }
 
 int main(void) {
-    hystrixs_default_pool_is_not_for_inbound_calls();
-    a_refusal_names_its_rule_and_time();
-    every_field_of_a_call_reaches_the_rules();
-    priorities_and_push_backs_reach_the_rules();
-    a_permit_ended_twice_frees_no_other_seat();
-    timeouts_retries_and_fallbacks_are_counted();
-    a_breaker_logs_its_changes_and_can_be_forced();
-    quick_answers_carry_flags();
-    an_event_loop_waits_for_a_seat();
-    quick_keys_are_the_same_keys();
-    a_kept_call_takes_another_key_and_cost();
-    wide_values_cross_whole();
-    a_packed_retry_time_is_never_early();
-    http_has_one_set_of_answers();
-    quotas_cross_whole_and_misuse_is_an_error();
+    RUN(hystrixs_default_pool_is_not_for_inbound_calls());
+    RUN(a_refusal_names_its_rule_and_time());
+    RUN(every_field_of_a_call_reaches_the_rules());
+    RUN(priorities_and_push_backs_reach_the_rules());
+    RUN(a_permit_ended_twice_frees_no_other_seat());
+    RUN(timeouts_retries_and_fallbacks_are_counted());
+    RUN(a_breaker_logs_its_changes_and_can_be_forced());
+    RUN(quick_answers_carry_flags());
+    RUN(an_event_loop_waits_for_a_seat());
+    RUN(quick_keys_are_the_same_keys());
+    RUN(a_kept_call_takes_another_key_and_cost());
+    RUN(wide_values_cross_whole());
+    RUN(a_packed_retry_time_is_never_early());
+    RUN(http_has_one_set_of_answers());
+    RUN(quotas_cross_whole_and_misuse_is_an_error());
 }

@@ -3,6 +3,7 @@
 #define CHECK_H
 
 #include <resilience.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,20 @@
 #define CHECK(condition) EQUAL(!!(condition), 1)
 #define OK(call) EQUAL(call, RSL_OK)
 #define CONTAINS(text, part) check_contains(text, part, __FILE__, __LINE__)
+
+// Runs one test, and names it if the time limit ends the program meanwhile.
+#define RUN(...) (begin_test("aborted in " #__VA_ARGS__ "\n"), __VA_ARGS__)
+
+static const char *volatile running_test;
+
+static inline void name_running_test(int number) {
+    _Exit(write(2, running_test, (unsigned)strlen(running_test)) < 0 ? 1 : 128 + number);
+}
+
+static inline void begin_test(const char *name) {
+    running_test = name;
+    signal(SIGABRT, name_running_test);
+}
 
 static inline void check_equal(long long actual, long long expected, const char *code,
                                const char *file, int line) {

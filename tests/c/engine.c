@@ -208,15 +208,15 @@ int main(void) {
     char folder[] = "/tmp/resilience-XXXXXX";
     CHECK(mkdtemp(folder) && !chdir(folder));
 #endif
-    a_bad_file_names_its_line_and_changes_nothing();
-    rules_are_built_in_code();
-    a_full_table_names_its_option();
-    a_seed_fixes_the_jitter();
+    RUN(a_bad_file_names_its_line_and_changes_nothing());
+    RUN(rules_are_built_in_code());
+    RUN(a_full_table_names_its_option());
+    RUN(a_seed_fixes_the_jitter());
 #ifdef _WIN32
-    a_segments_path_is_utf8();
+    RUN(a_segments_path_is_utf8());
 #else
-    processes_share_a_segment();
+    RUN(processes_share_a_segment());
 #endif
-    a_watcher_follows_its_file();
+    RUN(a_watcher_follows_its_file());
     CHECK(!unlink("a.toml") && !unlink("b.toml") && !chdir("..") && !rmdir(folder));
 }

@@ -446,16 +446,16 @@ static void any_number_has_an_answer(void) {
 
 int main(void) {
     static _Alignas(RSL_ALIGNMENT) char zeros[1024];
-    storage_is_turned_down(NULL, RSL_ERROR_NULL);
-    storage_is_turned_down(zeros + 4, RSL_ERROR_MISALIGNED);
-    every_use_of_a_primitive_gives(zeros, RSL_ERROR_UNINITIALIZED);
-    primitives_check_their_other_arguments();
-    what_firmware_uses_checks_its_other_arguments();
-    no_handle_is_an_error();
-    attempts_and_waiters_check_their_arguments();
-    an_engine_checks_its_other_arguments();
-    quotas_and_priorities_check_their_arguments();
-    http_checks_its_arguments();
-    options_can_grow();
-    any_number_has_an_answer();
+    RUN(storage_is_turned_down(NULL, RSL_ERROR_NULL));
+    RUN(storage_is_turned_down(zeros + 4, RSL_ERROR_MISALIGNED));
+    RUN(every_use_of_a_primitive_gives(zeros, RSL_ERROR_UNINITIALIZED));
+    RUN(primitives_check_their_other_arguments());
+    RUN(what_firmware_uses_checks_its_other_arguments());
+    RUN(no_handle_is_an_error());
+    RUN(attempts_and_waiters_check_their_arguments());
+    RUN(an_engine_checks_its_other_arguments());
+    RUN(quotas_and_priorities_check_their_arguments());
+    RUN(http_checks_its_arguments());
+    RUN(options_can_grow());
+    RUN(any_number_has_an_answer());
 }

@@ -161,12 +161,12 @@ static void a_bad_setting_is_named(void) {
 }
 
 int main(void) {
-    a_bucket_starts_full_and_refills();
-    a_pacer_spaces_calls_and_warms_up();
-    a_window_slides_and_starts_cold();
-    each_key_has_a_bucket();
-    each_trip_opens_a_breaker();
-    a_seat_given_back_twice_frees_no_other();
-    retries_back_off_within_a_budget();
-    a_bad_setting_is_named();
+    RUN(a_bucket_starts_full_and_refills());
+    RUN(a_pacer_spaces_calls_and_warms_up());
+    RUN(a_window_slides_and_starts_cold());
+    RUN(each_key_has_a_bucket());
+    RUN(each_trip_opens_a_breaker());
+    RUN(a_seat_given_back_twice_frees_no_other());
+    RUN(retries_back_off_within_a_budget());
+    RUN(a_bad_setting_is_named());
 }

@@ -112,8 +112,8 @@ static void closing_under_load_gives_only_the_closed_error(void) {
 }
 
 int main(void) {
-    primitives_admit_exactly_their_share();
-    guards_admit_exactly_their_share();
-    one_thread_ends_a_permit();
-    for (int round = 0; round < ROUNDS; round++) closing_under_load_gives_only_the_closed_error();
+    RUN(primitives_admit_exactly_their_share());
+    RUN(guards_admit_exactly_their_share());
+    RUN(one_thread_ends_a_permit());
+    for (int round = 0; round < ROUNDS; round++) RUN(closing_under_load_gives_only_the_closed_error());
 }

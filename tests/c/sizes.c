@@ -106,10 +106,10 @@ static void a_fixed_engine_reads_short_rules(void) {
 }
 
 int main(void) {
-    options_get_defaults();
-    a_size_inside_a_field_is_an_error();
-    a_call_costs_one_and_waits_as_the_rules_allow();
-    statistics_fill_only_the_room_that_they_have();
-    primitives_get_defaults();
-    a_fixed_engine_reads_short_rules();
+    RUN(options_get_defaults());
+    RUN(a_size_inside_a_field_is_an_error());
+    RUN(a_call_costs_one_and_waits_as_the_rules_allow());
+    RUN(statistics_fill_only_the_room_that_they_have());
+    RUN(primitives_get_defaults());
+    RUN(a_fixed_engine_reads_short_rules());
 }

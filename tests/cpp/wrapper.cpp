@@ -284,21 +284,21 @@ void a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry() {
 }  // namespace
 
 int main() {
-    a_permit_ends_once_wherever_it_moves();
-    nested_calls_inherit_a_priority_and_a_permit_reports_a_push_back();
-    a_call_carries_its_details();
-    a_quota_is_seen_charged_and_reset();
-    only_errors_named_as_safe_are_retried();
-    a_server_that_declines_is_retried_and_throttled_but_opens_no_breaker();
-    a_refusal_gets_the_fallback_and_no_retry();
-    the_work_gets_its_deadline();
-    calls_wait_for_a_seat_and_enter_does_not();
-    engines_report_errors_and_outlive_their_handles();
+    RUN(a_permit_ends_once_wherever_it_moves());
+    RUN(nested_calls_inherit_a_priority_and_a_permit_reports_a_push_back());
+    RUN(a_call_carries_its_details());
+    RUN(a_quota_is_seen_charged_and_reset());
+    RUN(only_errors_named_as_safe_are_retried());
+    RUN(a_server_that_declines_is_retried_and_throttled_but_opens_no_breaker());
+    RUN(a_refusal_gets_the_fallback_and_no_retry());
+    RUN(the_work_gets_its_deadline());
+    RUN(calls_wait_for_a_seat_and_enter_does_not());
+    RUN(engines_report_errors_and_outlive_their_handles());
 #ifdef __cpp_exceptions
-    exceptions_are_failures();
-    only_an_exception_thrown_after_a_permit_was_made_fails_it();
-    an_inner_refusal_that_is_thrown_is_neutral();
-    a_permit_that_an_inner_refusal_destroys_is_neutral();
-    a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry();
+    RUN(exceptions_are_failures());
+    RUN(only_an_exception_thrown_after_a_permit_was_made_fails_it());
+    RUN(an_inner_refusal_that_is_thrown_is_neutral());
+    RUN(a_permit_that_an_inner_refusal_destroys_is_neutral());
+    RUN(a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry());
 #endif
 }
