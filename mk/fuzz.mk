@@ -29,6 +29,7 @@ $(FUZZ_TARGETS): fuzz-%: $(CARGO_FUZZ) target/fuzz/words
 lint: lint-fuzz
 lint-fuzz:
 	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) update --quiet --locked --workspace --manifest-path fuzz/Cargo.toml
 
 # It checks every dependency again, so it runs with the fuzzers and not with `make lint`.
 clippy-fuzz:
