@@ -1,6 +1,6 @@
 # Each part of the project adds its own targets in mk/, and hangs them on the ones named here.
 .DEFAULT_GOAL := build
-.PHONY: build test lint demo bench dist install clean
+.PHONY: build test lint lint-builds demo bench dist install clean
 .DELETE_ON_ERROR:
 
 CARGO ?= cargo
@@ -18,6 +18,7 @@ $(VENV)/installed/%: % | $(VENV)/pyvenv.cfg
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@mkdir -p $(@D) && touch $@
 
+# `lint-builds` is the slow part of `lint` that may run beside `test`: they make no file in common.
 include $(sort $(wildcard mk/*.mk))
 
 clean:

@@ -8,7 +8,7 @@ bench: bench-rust
 bench-rust:
 	$(CARGO) bench $(BENCH_RUST) -- --quiet
 
-lint: lint-bench-rust
+lint lint-builds: lint-bench-rust
 lint-bench-rust:
 	$(CARGO) fmt --manifest-path benches/rust/Cargo.toml --check
 	$(CARGO) clippy $(BENCH_RUST) --all-targets -- -D warnings

@@ -61,6 +61,7 @@ header: target/resilience.h
 	cp $< include/resilience.h
 
 lint: lint-c
+lint-builds: $(CBINDGEN)
 lint-c: target/resilience.h
 	diff -u include/resilience.h $< || { echo 'The header is stale: run `make header`.'; exit 1; }
 	$(CC) -std=c99 -Wall -Wextra -Wpedantic -Werror -ffreestanding -fsyntax-only -x c $<

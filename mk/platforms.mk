@@ -1,7 +1,7 @@
 # The other systems, as far as they can be checked from Linux on every change. See also windows.mk.
 .PHONY: test-posix test-musl lint-platforms lint-cpp-platforms lint-seam
 
-HOST_SUITE := $(addprefix --test ,$(notdir $(basename $(wildcard host/tests/*.rs))) engine shared)
+HOST_SUITE := $(addprefix --test ,$(notdir $(basename $(wildcard host/tests/*.rs))) engine rules shared)
 MUSL_TARGET := $(shell uname -m)-unknown-linux-musl
 # Unoptimised code takes longer over the stress tests than the first level takes to compile.
 QUICKLY_OPTIMISED = $(foreach crate,$2,--config profile.$1.package.$(crate).opt-level=1)
@@ -26,6 +26,7 @@ LINKED := $(LINKED_WHOLE) aarch64-apple-darwin x86_64-apple-darwin x86_64-unknow
 WHOLE := --package resilience-cli --package resilience --bins --test engine --test shared --test command
 
 lint: lint-platforms lint-seam
+lint-builds: lint-platforms
 lint-platforms: $(LINKED:%=link-%) lint-cpp-platforms
 link-%: tools-cross
 	$(RUST_TARGET) $*
