@@ -17,6 +17,15 @@
 #include "resilience_call.hpp"
 #include "resilience_result.hpp"
 
+// A call that succeeds at once is a few dozen instructions, if it is inlined and the rest is not.
+#ifdef __GNUC__
+#define RESILIENCE_INLINE [[gnu::always_inline]]
+#define RESILIENCE_OUTLINE [[gnu::noinline]]
+#else
+#define RESILIENCE_INLINE
+#define RESILIENCE_OUTLINE
+#endif
+
 namespace resilience {
 
 // A rule's words.
@@ -138,8 +147,7 @@ private:
     }
 
     uint64_t remaining_ns(uint64_t deadline_ns) const noexcept {
-        const auto left = detail::time_left(engine_.get(), deadline_ns);
-        return left ? detail::to_ns(*left) : RSL_NEVER;
+        return detail::remaining_ns(engine_.get(), deadline_ns);
     }
 
     static constexpr std::nullptr_t no_fallback = nullptr;
@@ -152,48 +160,63 @@ private:
         uint32_t number;
         // What follows the last attempt, as the library has decided.
         rsl_quick next;
+        // The error of the attempt before, if there was one.
+        const Error *earlier;
     };
 
     // `details` is a Call's address, or nullptr: as a type, that leaves no trace in the code.
     template <class... RetryOn, class Details, class Work, class Fallback>
-    WorkResult<Work> protect([[maybe_unused]] Details details, Work &work, [[maybe_unused]] Fallback &fallback) const {
+    WorkResult<Work> protect([[maybe_unused]] Details details, Work &work, Fallback &fallback) const {
         static_assert(!detail::is_deferred<WorkResult<Work>>,
                       "work that returns a future would count as a success at once: get its value inside the "
                       "work, or move a Permit to where it ends");
         constexpr bool has_fallback = !std::is_null_pointer_v<Fallback>;
         [[maybe_unused]] rsl_call storage;
-        Run run{nullptr, RSL_NEVER, has_fallback ? RSL_HAS_FALLBACK : 0u, 1, 0};
+        Run run{nullptr, RSL_NEVER, has_fallback ? RSL_HAS_FALLBACK : 0u, 1, 0, nullptr};
         if constexpr (std::is_pointer_v<Details>) {
             run.call = &(storage = details->native());
             run.deadline_ns = after(details->within_ns_);
         }
-        for (std::optional<Error> earlier;; run.number++) {
-            auto result = attempt<RetryOn...>(run, earlier, work);
-            if constexpr (has_fallback) {
-                if (run.next & RSL_NEXT_FALL_BACK) return detail::result_of_calling<WorkResult<Work>>(fallback, result.error());
-            }
-            if (!(run.next & RSL_NEXT_RETRY)) return result;
-            earlier = result.error();
+        auto result = attempt<RetryOn...>(run, work);
+        if (result) return std::move(result).value();
+        return recover<RetryOn...>(run, result.error(), work, fallback);
+    }
+
+    // Retries and falls back as the library says.
+    template <class... RetryOn, class Work, class Fallback>
+    RESILIENCE_OUTLINE WorkResult<Work> recover(Run &run, const Error &first, Work &work,
+                                                [[maybe_unused]] Fallback &fallback) const {
+        Error error = first;
+        while (run.next & RSL_NEXT_RETRY) {
             const rsl_quick pause_ns = (std::exchange(run.next, 0) & ~RSL_QUICK_EVENTS) >> RSL_NEXT_PAUSE_SHIFT;
             rsl_engine_sleep(engine_.get(), static_cast<uint64_t>(pause_ns));
+            run.number++;
+            run.earlier = &error;
+            auto result = attempt<RetryOn...>(run, work);
+            if (result) return result;
+            error = result.error();
         }
+        if constexpr (!std::is_null_pointer_v<Fallback>) {
+            if (run.next & RSL_NEXT_FALL_BACK) return detail::result_of_calling<WorkResult<Work>>(fallback, error);
+        }
+        return error;
     }
 
     template <class... RetryOn, class Work>
-    WorkResult<Work> attempt(Run &run, const std::optional<Error> &earlier, Work &work) const {
+    RESILIENCE_INLINE WorkResult<Work> attempt(Run &run, Work &work) const {
         const uint64_t left_ns = remaining_ns(run.deadline_ns);
         if (left_ns == 0) return too_late(run, 0);
         rsl_verdict verdict;
         if (const rsl_status status = rsl_guard_enter_waiting(native(), run.call, left_ns, &verdict)) {
-            Error error(status, verdict);
-            if (status < 0) return error;
-            if (earlier) error.follow(*earlier);
-            end_attempt(run, 0, RSL_END_NOT_STARTED, 0);
-            return error;
+            return refused(run, status, verdict);
         }
         if (verdict.wait_ns) rsl_engine_sleep(engine_.get(), verdict.wait_ns);
         if (remaining_ns(run.deadline_ns) == 0) return too_late(run, verdict.permit);
+        return admitted<RetryOn...>(run, verdict, work);
+    }
 
+    template <class... RetryOn, class Work>
+    RESILIENCE_INLINE WorkResult<Work> admitted(Run &run, const rsl_verdict &verdict, Work &work) const {
         // Only what the work throws can destroy this before it has ended.
         Permit permit(native(), verdict, {});
         const uint64_t deadline_ns = (std::min)(run.deadline_ns, after(verdict.timeout_ns ? verdict.timeout_ns : RSL_NEVER));
@@ -209,13 +232,21 @@ private:
         return result;
     }
 
+    RESILIENCE_OUTLINE Error refused(Run &run, rsl_status status, const rsl_verdict &verdict) const {
+        Error error(status, verdict);
+        if (status < 0) return error;
+        if (run.earlier) error.follow(*run.earlier);
+        end_attempt(run, 0, RSL_END_NOT_STARTED, 0);
+        return error;
+    }
+
     void end_attempt(Run &run, rsl_permit permit, rsl_facts facts, uint64_t retry_after_ns) const noexcept {
         const rsl_quick answer = rsl_guard_end_attempt(native(), permit, facts | run.has_fallback, run.number,
                                                        retry_after_ns, remaining_ns(run.deadline_ns));
         run.next = (std::max)(answer, rsl_quick{0});
     }
 
-    Error too_late(Run &run, rsl_permit permit) const {
+    RESILIENCE_OUTLINE Error too_late(Run &run, rsl_permit permit) const {
         // With no permit the library has not yet been asked anything. This question takes nothing.
         rsl_quota unused;
         if (!permit && rsl_guard_quota(native(), nullptr, 0, &unused) == RSL_ERROR_CLOSED) return Error(RSL_ERROR_CLOSED);
@@ -362,5 +393,8 @@ private:
 };
 
 }  // namespace resilience
+
+#undef RESILIENCE_INLINE
+#undef RESILIENCE_OUTLINE
 
 #endif  // RESILIENCE_HPP

@@ -21,10 +21,9 @@ inline rsl_text text(std::string_view view) noexcept { return {view.data(), view
 
 namespace detail {
 
-inline std::optional<Duration> time_left(const rsl_engine *engine, uint64_t deadline_ns) noexcept {
-    if (deadline_ns == RSL_NEVER) return std::nullopt;
-    const auto now_ns = static_cast<uint64_t>(rsl_engine_now_ns(engine));
-    return from_ns(deadline_ns - (std::min)(deadline_ns, now_ns));
+inline uint64_t remaining_ns(const rsl_engine *engine, uint64_t deadline_ns) noexcept {
+    if (deadline_ns == RSL_NEVER) return RSL_NEVER;
+    return deadline_ns - (std::min)(deadline_ns, static_cast<uint64_t>(rsl_engine_now_ns(engine)));
 }
 
 // What a thread had when a permit was made, by which the permit tells what is destroying it.
@@ -231,7 +230,7 @@ public:
     uint32_t number() const noexcept { return number_; }
     // The time until the rule's timeout or the caller's deadline, whichever is first. Give it to
     // the socket or client that the work uses: nothing else can interrupt the work.
-    std::optional<Duration> remaining() const noexcept { return detail::time_left(engine_, deadline_ns_); }
+    std::optional<Duration> remaining() const noexcept { return detail::from_ns(detail::remaining_ns(engine_, deadline_ns_)); }
 
 private:
     friend class Guard;
