@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::env;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
@@ -60,8 +59,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .route("/stream", get(chunks))
         .route("/slow", get(slow))
         .route("/metrics", get(metrics))
-        .layer(layer)
         .with_state(engine);
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", env::var("PORT")?.parse()?)).await?;
-    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+    Ok(axum::serve(listener, layer.wrap(app)).await?)
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+#[cfg(feature = "axum")]
+use axum::{Router, extract::connect_info::IntoMakeServiceWithConnectInfo};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 use resilience::http::{ClientKey, FORWARDED_HEADER, HeaderStyle, TrustedProxies};
@@ -114,9 +116,16 @@ impl GuardLayer {
     ) -> Self {
         self.with(|settings| settings.priority = Some(Arc::new(read)))
     }
-}
 
-impl GuardLayer {
+    /// Guards every route of a finished router, and gives what `axum::serve` takes.
+    ///
+    /// `Router::layer` misses the routes that are added after it, and leaves telling the layer of
+    /// each client's address to you. No route can be added to this, and it tells the address.
+    #[cfg(feature = "axum")]
+    pub fn wrap(self, router: Router) -> IntoMakeServiceWithConnectInfo<Router, SocketAddr> {
+        router.layer(self).into_make_service_with_connect_info()
+    }
+
     pub(crate) fn client_key(&self, request: &Parts) -> Option<ClientKey> {
         let settings = &self.settings;
         let peer = match (&settings.peer, connected_peer(request)) {

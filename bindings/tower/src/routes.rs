@@ -72,8 +72,8 @@ impl Resources {
             self.guess_warning.call_once(|| {
                 warn(
                     "GuardLayer is not told the route of some requests, so it guesses their rules \
-                     from their paths; give the layer to the Router that has the routes, or set \
-                     its `resource`",
+                     from their paths; give the Router that has the routes to GuardLayer::wrap, or \
+                     set the layer's `resource`",
                 );
             });
         }
@@ -86,8 +86,7 @@ impl Resources {
             self.peer_warning.call_once(|| {
                 warn(
                     "GuardLayer is not told who sends a request, so rules with per = \"key\" limit \
-                     nobody; serve the router with into_make_service_with_connect_info::<SocketAddr>(), \
-                     or set the layer's `peer` or `key`",
+                     nobody; serve the router through GuardLayer::wrap, or set the layer's `peer` or `key`",
                 );
             });
         }

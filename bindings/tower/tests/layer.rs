@@ -129,6 +129,18 @@ async fn a_limit_holds_wherever_the_layer_is() {
 }
 
 #[tokio::test]
+async fn a_wrapped_router_has_every_route_guarded_and_knows_each_client() {
+    let (engine, _) = open("limit = [{pattern = '/.*', rate = '1/h', per = 'key'}]");
+    let app = Router::new().route("/first", get(())).merge(Router::new().route("/last", get(())));
+    let mut server = GuardLayer::new(&engine).wrap(app);
+    for client in [1, 2] {
+        let mut app = server.call(SocketAddr::from(([192, 0, 2, client], 5000))).await.unwrap();
+        let requests = ["GET /first", "GET /last", "GET /first", "GET /last"];
+        assert_eq!(statuses(&mut app, &requests).await, [200, 200, 429, 429]);
+    }
+}
+
+#[tokio::test]
 async fn an_exemption_wins_over_a_named_resource() {
     let (engine, _) = open("limit = [{resource = 'free', rate = '0/s'}]");
     let layer = GuardLayer::new(&engine).resource(|_| Some("free".into())).exempt(["GET /health"]);
@@ -249,8 +261,8 @@ async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
             String::from_utf8(output.stderr).unwrap()
         };
         assert_eq!(stderr("right"), "");
-        assert_eq!(stderr("no peer").matches("into_make_service_with_connect_info").count(), 1);
-        assert_eq!(stderr("outside").matches("give the layer to the Router").count(), 1);
+        assert_eq!(stderr("no peer").matches("serve the router through").count(), 1);
+        assert_eq!(stderr("outside").matches("give the Router that has the routes").count(), 1);
         return;
     };
     let (engine, _) = open("limit = [{resource = '/a', rate = '1/h', per = 'key'}]");
