@@ -902,7 +902,7 @@ rsl_quick rsl_guard_begin_request_quick(const struct rsl_guard *guard,
 // Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`
 // -------------------------------------------------------------------------------------------------
 
-// Tells an event loop, or one thread, which waiters have their answers. It serves any engines.
+// Tells an event loop, or one thread, which waiters to ask about. It serves any engines.
 typedef struct rsl_notifier rsl_notifier;
 
 // Like `rsl_guard_enter`, and it blocks while it waits for a seat in a bulkhead with a `queue` or a
@@ -916,8 +916,8 @@ rsl_status rsl_guard_enter_waiting(const struct rsl_guard *guard,
 // status. The id is above zero, and is never used again in the process.
 //
 // The call is copied, and may be NULL. It waits no longer than the bulkhead, its `max_wait_ns` and
-// `remaining_ns` allow, and is then refused. `notifier`, which may be NULL, is given the id once
-// there is an answer, perhaps before this returns.
+// `remaining_ns` allow, and is then refused. `notifier`, which may be NULL, is given the id
+// whenever `rsl_guard_await_seat` may have an answer, perhaps before this returns.
 int64_t rsl_guard_join_queue(const struct rsl_guard *guard,
                              const struct rsl_call *call,
                              uint64_t remaining_ns,
@@ -943,9 +943,15 @@ void rsl_notifier_free(struct rsl_notifier *notifier);
 // close it. Windows has none, and gives `RSL_ERROR_INVALID`: block a thread in `rsl_notifier_take`.
 int32_t rsl_notifier_fd(const struct rsl_notifier *notifier);
 
-// The id of a waiter whose answer is ready, zero if there is none within `block_ns`, or a negative
-// status. The waiter may have ended since.
-int64_t rsl_notifier_take(const struct rsl_notifier *notifier, uint64_t block_ns);
+// The id of a waiter to give to `rsl_guard_await_seat`, zero if there is none within `block_ns`, or a
+// negative status. The waiter may have ended since, or may have to go on waiting.
+int64_t rsl_notifier_take(const struct rsl_notifier *notifier,
+                          uint64_t block_ns);
+
+// Keeps back the next id that the calling thread would give to `notifier`, as when it ends a call.
+// Call it again on that thread, with NULL, for that id or zero. A runtime can then wake the waiter
+// itself, which is quicker than through the thread that takes ids.
+int64_t rsl_notifier_intercept(const struct rsl_notifier *notifier);
 
 // -------------------------------------------------------------------------------------------------
 // Quotas: what a key has left, a call's true cost, and the headers that tell a client

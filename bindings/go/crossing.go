@@ -108,26 +108,31 @@ func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
 }
 
 func (g *Guard) look(how mode, given *answer) C.rsl_status {
-	defer runtime.KeepAlive(g)
-	return C.go_look(g.address(), how, given)
+	code := C.go_look(g.address(), how, given)
+	runtime.KeepAlive(g)
+	waiters.wake(given.to_wake)
+	return code
 }
 
 // decide ends a permit, if there is one, and has the engine say what follows.
 func (g *Guard) decide(permit C.rsl_permit, told report, remaining time.Duration) decision {
-	defer runtime.KeepAlive(g)
-	return decision(C.go_end_attempt(g.address(), permit, told.facts, C.uint32_t(max(told.attempts, 1)),
-		nanoseconds(told.retryAfter), nanoseconds(remaining)))
+	ended := C.go_end_attempt(g.address(), waiters.notifierInUse(), permit, told.facts,
+		C.uint32_t(max(told.attempts, 1)), nanoseconds(told.retryAfter), nanoseconds(remaining))
+	runtime.KeepAlive(g)
+	waiters.wake(ended.to_wake)
+	return decision(ended.answer)
 }
 
 func (g *Guard) exit(permit C.rsl_permit, how outcome) C.rsl_status {
-	code := C.go_exit(g.address(), permit, how)
+	ended := C.go_exit(g.address(), waiters.notifierInUse(), permit, how)
 	runtime.KeepAlive(g)
-	return code
+	waiters.wake(ended.to_wake)
+	return C.rsl_status(ended.answer)
 }
 
 // exitOwned is a cheaper exit, for a permit that no other goroutine can be using. It fails only once
 // the engine is closed, which must not cost the caller the work's result.
 func (g *Guard) exitOwned(permit C.rsl_permit, how outcome) {
-	C.go_exit_owned(g.address(), permit, how)
+	waiters.wake(C.go_exit_owned(g.address(), waiters.notifierInUse(), permit, how))
 	runtime.KeepAlive(g)
 }

@@ -25,10 +25,10 @@ typedef enum {
 
 typedef struct {
     rsl_verdict verdict;
-    // Only for GO_JOIN, which reads the first two and writes the third.
+    // Only for a call in a queue. GO_JOIN reads the first two, and writes the others.
     uint64_t remaining_ns;
     uintptr_t notifier;
-    int64_t waiter;
+    int64_t waiter, to_wake;
 } go_answer;
 
 // The arguments and results of the modes that ask about limits. Calls need not clear all this.
@@ -47,6 +47,16 @@ typedef struct {
     uint64_t words[4];
 } go_key_room;
 _Static_assert(sizeof(rsl_key) <= sizeof(go_key_room), "a key must fit its room");
+
+// A waiter that the library would wake between these two is left to Go, which needs no other thread
+// for that. `notifier` is zero while no call waits.
+static inline void go_intercept(uintptr_t notifier) {
+    if (notifier) rsl_notifier_intercept((rsl_notifier *)notifier);
+}
+
+static inline int64_t go_intercepted(uintptr_t notifier) {
+    return notifier ? rsl_notifier_intercept(NULL) : 0;
+}
 
 static inline rsl_quick go_allow(uintptr_t guard) {
     return rsl_guard_allow_quick((rsl_guard *)guard);
@@ -91,7 +101,9 @@ static inline rsl_status go_ask(uintptr_t address, go_mode mode, const rsl_call 
     if (mode >= GO_QUOTA) return go_inquire(guard, mode, call, (go_inquiry *)answer);
     if (mode == GO_JOIN) {
         rsl_notifier *notifier = (rsl_notifier *)answer->notifier;
+        go_intercept(answer->notifier);
         answer->waiter = rsl_guard_join_queue(guard, call, answer->remaining_ns, notifier);
+        answer->to_wake = go_intercepted(answer->notifier);
         return answer->waiter < 0 ? answer->waiter : RSL_OK;
     }
     rsl_quick quick = call ? rsl_guard_begin_call_quick(guard, call) : rsl_guard_begin_quick(guard);
@@ -105,7 +117,11 @@ static inline rsl_status go_ask_default(uintptr_t guard, go_mode mode, go_answer
 // Looks at a waiter's answer, and never blocks.
 static inline rsl_status go_look(uintptr_t address, go_mode mode, go_answer *answer) {
     rsl_guard *guard = (rsl_guard *)address;
-    return go_unpack(guard, mode, rsl_guard_await_seat(guard, answer->waiter, 0), &answer->verdict);
+    go_intercept(answer->notifier);
+    rsl_quick quick = rsl_guard_await_seat(guard, answer->waiter, 0);
+    rsl_status status = go_unpack(guard, mode, quick, &answer->verdict);
+    answer->to_wake = go_intercepted(answer->notifier);
+    return status;
 }
 
 // `keys` holds the keys' bytes end to end, since C may not be given a list of Go's pointers.
@@ -132,17 +148,30 @@ static inline rsl_status go_ask_any(uintptr_t guard, go_mode mode, uint32_t cost
     return go_ask(guard, mode, &call, answer);
 }
 
-static inline rsl_status go_exit(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
-    return rsl_guard_exit((rsl_guard *)guard, permit, outcome, NULL);
+// The library's answer to the end of a call, and a waiter that may now have its seat.
+typedef struct {
+    int64_t answer, to_wake;
+} go_ended;
+
+static inline go_ended go_exit(uintptr_t guard, uintptr_t notifier, rsl_permit permit,
+                               rsl_outcome outcome) {
+    go_intercept(notifier);
+    rsl_status status = rsl_guard_exit((rsl_guard *)guard, permit, outcome, NULL);
+    return (go_ended){status, go_intercepted(notifier)};
 }
 
-static inline void go_exit_owned(uintptr_t guard, rsl_permit permit, rsl_outcome outcome) {
+static inline int64_t go_exit_owned(uintptr_t guard, uintptr_t notifier, rsl_permit permit,
+                                    rsl_outcome outcome) {
+    go_intercept(notifier);
     rsl_guard_exit_owned((rsl_guard *)guard, permit, outcome, NULL);
+    return go_intercepted(notifier);
 }
 
-static inline rsl_quick go_end_attempt(uintptr_t guard, rsl_permit permit, uint32_t facts,
-                                       uint32_t attempts, uint64_t retry_after_ns,
-                                       uint64_t remaining_ns) {
-    return rsl_guard_end_attempt((rsl_guard *)guard, permit, facts, attempts, retry_after_ns,
-                                 remaining_ns);
+static inline go_ended go_end_attempt(uintptr_t guard, uintptr_t notifier, rsl_permit permit,
+                                      uint32_t facts, uint32_t attempts, uint64_t retry_after_ns,
+                                      uint64_t remaining_ns) {
+    go_intercept(notifier);
+    rsl_quick next = rsl_guard_end_attempt((rsl_guard *)guard, permit, facts, attempts,
+                                           retry_after_ns, remaining_ns);
+    return (go_ended){next, go_intercepted(notifier)};
 }

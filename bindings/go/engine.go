@@ -76,6 +76,7 @@ func (e *Engine) Close() error {
 	code := C.rsl_engine_close(e.handle)
 	e.guards.Clear()
 	e.closeOnce.Do(func() { close(e.closed) })
+	waiters.wakeAll()
 	return errorOf(code)
 }
 

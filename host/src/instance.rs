@@ -9,7 +9,7 @@ use resilience_core::Readings;
 use resilience_core::engine::{Engine as Core, Platform};
 use resilience_core::waiters::{Line, LineId};
 
-use crate::call::queue::Turn;
+use crate::call::queue::{Room, Turn};
 use crate::clock::Clock;
 use crate::compile::{self, CatalogueCache};
 use crate::fork_safe_cell::ForkSafeCell;
@@ -42,6 +42,7 @@ pub(crate) struct Instance {
     pub(crate) lock_timeout: Duration,
     pub(crate) catalogue: CatalogueCache,
     pub(crate) own_rules: ForkSafeCell<OwnRules>,
+    pub(crate) room: Room,
     pub(crate) segment: Segment,
 }
 
@@ -84,6 +85,7 @@ impl Instance {
             lock_timeout: options.wait_for_lock(),
             catalogue: CatalogueCache::default(),
             own_rules: ForkSafeCell::default(),
+            room: Room::new(),
             segment,
         };
         let joined = if instance.is_read_only { Ok(()) } else { instance.process().map(drop) };
@@ -244,7 +246,7 @@ impl Platform for Process<'_> {
     }
 
     fn seat_freed(&self, line: LineId) {
-        self.wake_first(line);
+        self.offer_seat(line);
     }
 
     fn keeps_lacking_key(&self, rule: &[u8]) {

@@ -1,7 +1,7 @@
 //! The calls that wait for the same seats.
 
 /// Names the calls that wait for the same seats: those of one bulkhead, or of one of its keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineId(pub u64);
 
 /// A full bulkhead that lets calls wait.

@@ -301,6 +301,12 @@ impl<'a> LineView<'a> {
         self.groups().min_by_key(|(_, group)| group.first).map(|(entry, _)| entry.owner())
     }
 
+    /// The rank of the first call that is not `owner`'s.
+    pub fn first_of_others(self, owner: u16) -> Option<Rank> {
+        let others = self.groups().filter(|(entry, _)| entry.owner() != owner);
+        others.map(|(_, group)| group.first).min()
+    }
+
     /// At least as many as the calls that come before `rank`. Zero only if there is none.
     pub fn ahead_of(self, rank: Rank) -> u64 {
         let ahead = self.groups().filter(|(_, group)| group.first < rank);

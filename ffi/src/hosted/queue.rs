@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use resilience::{Notifier, WaiterId};
+use resilience::{Call, Notifier, WaiterId};
 
 use super::attempt::RSL_QUICK_QUEUE;
 use super::engine::{free, signed};
@@ -13,7 +13,7 @@ use crate::boundary::{answer, output, run};
 use crate::call::{rsl_call, rsl_verdict, with_call};
 use crate::status::*;
 
-/// Tells an event loop, or one thread, which waiters have their answers. It serves any engines.
+/// Tells an event loop, or one thread, which waiters to ask about. It serves any engines.
 pub struct rsl_notifier(Notifier);
 
 /// Like `rsl_guard_enter`, and it blocks while it waits for a seat in a bulkhead with a `queue` or a
@@ -34,8 +34,8 @@ pub unsafe extern "C" fn rsl_guard_enter_waiting(
 /// status. The id is above zero, and is never used again in the process.
 ///
 /// The call is copied, and may be NULL. It waits no longer than the bulkhead, its `max_wait_ns` and
-/// `remaining_ns` allow, and is then refused. `notifier`, which may be NULL, is given the id once
-/// there is an answer, perhaps before this returns.
+/// `remaining_ns` allow, and is then refused. `notifier`, which may be NULL, is given the id
+/// whenever `rsl_guard_await_seat` may have an answer, perhaps before this returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rsl_guard_join_queue(
     guard: Option<&rsl_guard>,
@@ -45,9 +45,10 @@ pub unsafe extern "C" fn rsl_guard_join_queue(
 ) -> i64 {
     answer(|| {
         let (guard, remaining) = (handle(guard)?, time_or_never(remaining_ns));
+        let notifier = notifier.map(|notifier| &notifier.0);
+        let join = |call: &Call<'_>| WaiterId::join(&guard.guard, call, remaining, notifier);
         // SAFETY: the pointer contract.
-        let waiter = unsafe { with_call(call, |call| guard.guard.join_queue(call, remaining)) }?;
-        Ok(signed(waiter.into_id(notifier.map(|notifier| &notifier.0)).0))
+        Ok(signed(unsafe { with_call(call, join) }?.0))
     })
 }
 
@@ -62,7 +63,8 @@ pub extern "C" fn rsl_guard_await_seat(
 ) -> rsl_quick {
     answer(|| {
         let guard = handle(guard)?;
-        let waited = WaiterId(waiter.cast_unsigned()).wait(Duration::from_nanos(block_ns));
+        let waiter = WaiterId(waiter.cast_unsigned());
+        let waited = waiter.wait(&guard.guard, Duration::from_nanos(block_ns));
         let answer = waited.map_err(of_exit_error)?.map_or(Ok(RSL_QUICK_QUEUE), |answer| {
             answer.map(|admission| guard.begun(admission, false))
         });
@@ -74,9 +76,7 @@ pub extern "C" fn rsl_guard_await_seat(
 /// that has already ended gives `RSL_ERROR_STALE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_guard_leave_queue(guard: Option<&rsl_guard>, waiter: i64) -> rsl_status {
-    run(|| {
-        handle(guard).and_then(|_| WaiterId(waiter.cast_unsigned()).leave().map_err(of_exit_error))
-    })
+    run(|| WaiterId(waiter.cast_unsigned()).leave(&handle(guard)?.guard).map_err(of_exit_error))
 }
 
 /// Makes a notifier. A forked child needs one of its own. It gives `RSL_ERROR_CAPACITY`, and a NULL
@@ -105,12 +105,23 @@ pub extern "C" fn rsl_notifier_fd(notifier: Option<&rsl_notifier>) -> i32 {
     answer(|| handle(notifier)?.0.descriptor().ok_or(RSL_ERROR_INVALID))
 }
 
-/// The id of a waiter whose answer is ready, zero if there is none within `block_ns`, or a negative
-/// status. The waiter may have ended since.
+/// The id of a waiter to give to `rsl_guard_await_seat`, zero if there is none within `block_ns`, or a
+/// negative status. The waiter may have ended since, or may have to go on waiting.
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_notifier_take(notifier: Option<&rsl_notifier>, block_ns: u64) -> i64 {
     answer(|| {
         let id = handle(notifier)?.0.take(Duration::from_nanos(block_ns));
+        Ok(id.map_or(0, |id| signed(id.0)))
+    })
+}
+
+/// Keeps back the next id that the calling thread would give to `notifier`, as when it ends a call.
+/// Call it again on that thread, with NULL, for that id or zero. A runtime can then wake the waiter
+/// itself, which is quicker than through the thread that takes ids.
+#[unsafe(no_mangle)]
+pub extern "C" fn rsl_notifier_intercept(notifier: Option<&rsl_notifier>) -> i64 {
+    answer(|| {
+        let id = Notifier::intercept(notifier.map(|notifier| &notifier.0));
         Ok(id.map_or(0, |id| signed(id.0)))
     })
 }

@@ -1,11 +1,15 @@
 //! Waiting for a seat, within one process.
 
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Wake, Waker};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use resilience::Priority::{Critical, Low, Normal};
 use resilience::{Begun, Call, Counter, Declined, Engine, ExitError, Fault, Force, Notifier};
-use resilience::{Outcome, Reason};
+use resilience::{Outcome, Reason, WaiterId};
 
 use crate::support::*;
 
@@ -225,15 +229,74 @@ fn a_notifiers_descriptor_is_readable_while_it_has_ids() {
         // SAFETY: `poll` is one valid entry.
         unsafe { libc::poll(&raw mut poll, 1, 0) == i32::from(expected) }
     };
-    let [first, second] = [(); 2].map(|()| join(&a, Normal).into_id(Some(&notifier)));
-    assert_eq!((readability_is(false), first.wait(Duration::ZERO)), (true, Ok(None)));
+    let [first, second] = [(); 2].map(|()| WaiterId::join(&a, &Call::new(), None, Some(&notifier)));
+    assert_eq!((readability_is(false), first.wait(&a, Duration::ZERO)), (true, Ok(None)));
     holder.succeed();
     eventually(|| readability_is(true));
     assert_eq!((notifier.take(LONG_WAIT), readability_is(false)), (Some(first), true));
-    assert_eq!((first.leave(), first.leave()), (Ok(()), Err(ExitError::Stale)));
+    assert_eq!((first.leave(&a), first.leave(&a)), (Ok(()), Err(ExitError::Stale)));
     assert_eq!(notifier.take(LONG_WAIT), Some(second));
-    assert!(matches!(second.wait(Duration::ZERO), Ok(Some(Ok(_)))));
-    assert_eq!(second.wait(Duration::ZERO), Err(ExitError::Stale));
+    assert!(matches!(second.wait(&a, Duration::ZERO), Ok(Some(Ok(_)))));
+    assert_eq!(second.wait(&a, Duration::ZERO), Err(ExitError::Stale));
+}
+
+/// The library's thread may hold the queue's lock at an exit, and then hands that seat over itself.
+fn most_hand_overs(mut is_direct: impl FnMut() -> bool) {
+    let direct = (0..100).filter(|_| is_direct()).count();
+    assert!(direct > 50, "{direct} of 100");
+}
+
+#[test]
+fn an_exit_tells_its_own_thread_which_waiter_may_go() {
+    let a = Engine::new(rules(&one_seat("queue=1"))).unwrap().guard("a").unwrap();
+    let (notifier, mut holder) = (Notifier::new().unwrap(), a.enter().unwrap().into_id());
+    most_hand_overs(|| {
+        let waiter = WaiterId::join(&a, &Call::new(), None, Some(&notifier));
+        Notifier::intercept(Some(&notifier));
+        a.exit(holder, Outcome::Success).unwrap().unwrap();
+        let intercepted = Notifier::intercept(None);
+        assert_eq!(intercepted.or_else(|| notifier.take(LONG_WAIT)), Some(waiter));
+        holder = waiter.wait(&a, LONG_WAIT).unwrap().unwrap().unwrap().permit;
+        intercepted.is_some()
+    });
+}
+
+#[test]
+fn an_exit_wakes_a_task_for_each_seat() {
+    #[derive(Default)]
+    struct Task(OnceLock<ThreadId>);
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            _ = self.0.set(std::thread::current().id());
+        }
+    }
+    let engine = Engine::new(rules("[[bulkhead]]; resource='a'; max=2; queue=2")).unwrap();
+    let a = engine.guard("a").unwrap();
+    most_hand_overs(|| {
+        let holders = fill(&a, Call::new());
+        let tasks = [(); 2].map(|()| {
+            let (task, mut waiter) = (Arc::<Task>::default(), join(&a, Normal));
+            let waker = Waker::from(task.clone());
+            assert!(Pin::new(&mut waiter).poll(&mut Context::from_waker(&waker)).is_pending());
+            (task, waiter)
+        });
+        drop(holders);
+        let wakers = tasks.each_ref().map(|(task, _)| *task.0.wait());
+        tasks.iter().for_each(|(_, it)| _ = a.exit(seated(it), Outcome::Success));
+        wakers == [std::thread::current().id(); 2]
+    });
+}
+
+#[test]
+fn a_waiter_that_is_slow_to_wake_keeps_its_seat_and_holds_up_no_other() {
+    let (_, a, clock) = manual("[[bulkhead]]; resource='a'; max=2; max_wait='1min'");
+    let (notifier, holders) = (Notifier::new().unwrap(), fill(&a, Call::new()));
+    let slow = WaiterId::join(&a, &Call::new(), None, Some(&notifier));
+    let prompt = join(&a, Normal);
+    drop(holders);
+    seated(&prompt);
+    clock.advance(ms(120_000));
+    assert!(matches!(slow.wait(&a, LONG_WAIT), Ok(Some(Ok(_)))));
 }
 
 #[test]

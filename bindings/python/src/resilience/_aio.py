@@ -25,13 +25,20 @@ async def sleep(engine: Runtime, duration_ns: int) -> None:
 
 async def wait_for_seat(guard: Resource, details: Details, live: list[int]) -> int:
     """Waits until the call has a seat or is refused, and gives that answer."""
-    is_ready = asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    woken = loop.create_future()
     with Waiter(guard, live) as waiter:
-        waiter.join_on(asyncio.get_running_loop(), details, is_ready.set)
-        while (answer := waiter.answer()) is None:
-            await is_ready.wait()
-            is_ready.clear()
-        return answer
+        waiter.join_on(loop, details, wake)
+        while True:
+            await woken
+            if (answer := waiter.answer()) is not None:
+                return answer
+            woken = loop.create_future()
 
 
 class Alarm:

@@ -13,9 +13,9 @@ from functools import partial
 from typing import Any, Protocol, Self
 
 from . import _native
-from ._abi import QUICK_PERMIT, QUICK_QUEUE, QUICK_REFUSED
-from ._call import Details
-from ._context import current_chain, remaining_ns
+from ._abi import NEVER, QUICK_PERMIT, QUICK_QUEUE, QUICK_REFUSED
+from ._call import NO_DETAILS, Details
+from ._context import NO_CHAIN, current_chain, remaining_ns
 from ._convert import Owner, checked
 from ._native import keeping_answer
 from ._resource import Resource
@@ -93,13 +93,15 @@ class Waiter:
     def join(self, details: Details) -> None:
         """Takes a place."""
         left_ns, notifier = remaining_ns(), self._notifier and self._notifier._handle
-        call = self._guard._describe(current_chain(), details, left_ns)
+        chain = current_chain()
+        is_plain = chain is NO_CHAIN and details is NO_DETAILS and left_ns == NEVER
+        call = None if is_plain else self._guard._describe(chain, details, left_ns)
         handle = self._guard._handle
         self.number = keeping_answer(_native.join_queue, handle, call, left_ns, notifier)
         checked(self.number)
 
     def join_on(self, loop: _Loop, details: Details, wake: Callable[[], object]) -> None:
-        """Takes a place, and has the loop call `wake` when there is an answer."""
+        """Takes a place, and has the loop call `wake` when there may be an answer."""
         if (notifier := _notifiers.get(loop)) is None:
             notifier = _Notifier(loop)
             notifier.start()

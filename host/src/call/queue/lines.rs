@@ -1,21 +1,20 @@
 //! The calls that wait in one process: their order, their expiry, and whose turn it is.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
-use std::task::Waker;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use resilience_core::engine::Platform;
 use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
 
-use super::bounded;
+use super::reply::{Answer, Listeners, Replies};
 use super::turn::{Stance, Tried};
-use super::waiter::Reply;
+use super::{WaiterId, bounded};
 use crate::call::owned::OwnedCall;
 use crate::clock::{Clock, as_ns};
 use crate::instance::Process;
-use crate::{Admission, Counter, Declined, Guard, Priority, Refusal};
+use crate::{Counter, Declined, Guard, Priority, Refusal};
 
 /// How often the thread looks unasked, for what wakes nobody: a reload, a close, a killed holder.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -27,9 +26,9 @@ pub(crate) const MANUAL_CLOCK_POLL: Duration = Duration::from_millis(1);
 /// A call that waits.
 pub(super) struct Waiting {
     pub(super) guard: Guard,
-    /// With its priority stated, since another thread makes it.
+    /// With its priority stated, since another thread may make it.
     pub(super) call: OwnedCall,
-    pub(super) reply: Arc<Reply>,
+    pub(super) id: WaiterId,
     /// When the caller's own time for waiting ends, for a seat and for a paced turn together.
     pub(super) deadline_ns: u64,
 }
@@ -42,14 +41,14 @@ impl Waiting {
     }
 
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.
-    pub(super) fn turn_away(&self) -> Result<Admission, Declined> {
+    pub(super) fn turn_away(&self) -> Answer {
         match self.try_turn(Stance::Leaving) {
             Tried::Answered(answer) => answer,
             Tried::MustWait(_) => self.refuse_for_capacity(),
         }
     }
 
-    pub(super) fn refuse_for_capacity(&self) -> Result<Admission, Declined> {
+    pub(super) fn refuse_for_capacity(&self) -> Answer {
         self.guard.count(Counter::RefusedCapacity);
         Err(Declined::Refused(Refusal::capacity()))
     }
@@ -69,21 +68,21 @@ struct OwnGroup {
     ranks: BTreeSet<Rank>,
     levels: [Level; Priority::ALL.len()],
     life_ns: u64,
+    /// The last call that has been offered a seat since the line was served.
+    last_called: Option<Rank>,
 }
 
 #[derive(Default)]
 pub(super) struct Lines {
     calls: BTreeMap<Rank, Placed>,
     expiries: BTreeSet<(u64, Rank)>,
-    groups: HashMap<LineId, OwnGroup>,
-    pub(super) has_thread: bool,
+    groups: BTreeMap<LineId, OwnGroup>,
+    pub(super) replies: Replies,
+    /// The real time by which the thread looks again. `None` while there is no thread.
+    pub(super) next_look_ns: Option<u64>,
     /// Whether a simulation serves the calls, in place of a thread.
     pub(super) is_stepped: bool,
-    /// Woken, or dropped, once the lock is released: either runs the caller's code.
-    pub(super) to_wake: Vec<Waker>,
 }
-
-pub(super) type Answer = Result<Admission, Declined>;
 
 pub(super) enum NoPlace {
     QueueIsFull(Waiting),
@@ -103,10 +102,6 @@ impl OwnGroup {
 }
 
 impl Lines {
-    pub(super) fn stepped() -> Self {
-        Self { is_stepped: true, ..Self::default() }
-    }
-
     /// `None` if no call waits.
     pub(super) fn next_expiry_ns(&self) -> Option<u64> {
         self.expiries.first().map(|(until_ns, _)| *until_ns)
@@ -127,7 +122,7 @@ impl Lines {
                 };
                 let (ranks, levels) = Default::default();
                 let life_ns = if self.is_stepped { u64::MAX } else { as_ns(GROUP_LIFE) };
-                vacancy.insert(OwnGroup { place, ranks, levels, life_ns })
+                vacancy.insert(OwnGroup { place, ranks, levels, life_ns, last_called: None })
             }
         };
         let (view, priority) = (process.line(line.id), rank.priority());
@@ -168,7 +163,7 @@ impl Lines {
     }
 
     fn answer(&mut self, waiting: &Waiting, answer: Answer) {
-        self.to_wake.extend(waiting.reply.answer(&waiting.guard, answer));
+        self.replies.answer(waiting.id, &waiting.guard, answer);
     }
 
     pub(super) fn answer_all(&mut self, declined: Declined) {
@@ -203,6 +198,10 @@ impl Lines {
         while let Some(&(until_ns, rank)) = self.expiries.first()
             && until_ns <= clock.now_ns()
         {
+            // One that was offered a seat in time gets it, however slow it has been to wake.
+            if let Some(id) = self.calls.get(&rank).map(|placed| placed.waiting.id) {
+                self.heed_call(process, id);
+            }
             self.turn_away(process, rank);
         }
         for id in self.groups.keys().copied().collect::<Vec<_>>() {
@@ -210,12 +209,45 @@ impl Lines {
         }
     }
 
+    /// Offers a seat to the next of this process's calls, and returns who is to hear of it. `None` if
+    /// it is for a thread to hand the seat over, here or in another process.
+    pub(super) fn call_next(&mut self, process: &Process<'_>, id: LineId) -> Option<Listeners> {
+        let group = self.groups.get_mut(&id).filter(|_| !self.is_stepped)?;
+        let after = group.last_called.map_or(Unbounded, Excluded);
+        let next = group.ranks.range((after, Unbounded)).next().copied();
+        let other = process.line(id).first_of_others(process.owner());
+        if other.is_some_and(|other| next.is_none_or(|next| other < next)) {
+            return None;
+        }
+        let Some(rank) = next else { return Some(Listeners::default()) };
+        let listeners = self.replies.call(self.calls.get(&rank)?.waiting.id)?;
+        group.last_called = Some(rank);
+        Some(listeners)
+    }
+
+    /// Serves the line of a call that has been offered a seat.
+    pub(super) fn heed_call(&mut self, process: &Process<'_>, id: WaiterId) {
+        if let Some(placed) = self.replies.called_rank(id).and_then(|rank| self.calls.get(&rank)) {
+            self.serve_line(process, placed.line);
+        }
+    }
+
+    /// Does what a call's joining makes necessary. A seat may have come free before it showed, which
+    /// an own call ahead of it would have been told of, and it may have put the line over its room.
+    pub(super) fn settle_in(&mut self, process: &Process<'_>, line: Line, rank: Rank) {
+        let is_first = self.groups.get(&line.id).and_then(|own| own.ranks.first()) == Some(&rank);
+        if is_first || process.line(line.id).count_down_to(Priority::Low) > line.room {
+            self.serve_line(process, line.id);
+        }
+    }
+
     fn serve_line(&mut self, process: &Process<'_>, id: LineId) {
         let mut has_moved = false;
-        while let Some(group) = self.groups.get(&id)
+        while let Some(group) = self.groups.get_mut(&id)
             && let Some(&rank) = group.ranks.first()
             && let Some(placed) = self.calls.get(&rank)
         {
+            group.last_called = None;
             // Counted before the room is read too, since a call that joins later has room of its own.
             let length = process.line(id).count_down_to(Priority::Low);
             let tried = placed.waiting.try_turn(Stance::InLine(id, rank, group.place));

@@ -1,7 +1,11 @@
 //! Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`.
+//!
+//! A call that ends only *calls* the next waiter of its process, which wakes and admits itself. So an
+//! exit neither waits for a lock nor runs an admission, and no third thread comes between the two.
 
 mod lines;
-mod numbered;
+mod notifier;
+mod reply;
 mod room;
 mod stepped;
 mod turn;
@@ -10,12 +14,12 @@ mod waiter;
 use std::time::Duration;
 
 pub(crate) use lines::MANUAL_CLOCK_POLL;
-pub use numbered::{Notifier, WaiterId};
-use room::Room;
+pub use notifier::Notifier;
+pub(crate) use room::Room;
 pub use stepped::SteppedQueue;
 pub(crate) use turn::Turn;
 use turn::{Stance, Tried};
-pub use waiter::Waiter;
+pub use waiter::{Waiter, WaiterId};
 
 use crate::clock::as_ns;
 use crate::{Admission, Call, Declined, Error, Guard, Permit};
@@ -90,7 +94,7 @@ impl Guard {
     /// Puts a call in line. It waits no longer than its bulkhead, its own
     /// [`max_wait`](Call::max_wait) and `remaining` allow, and is then refused.
     pub fn join_queue(&self, call: &Call<'_>, remaining: Option<Duration>) -> Waiter {
-        Waiter::join(Room::of(self.engine()), self, call, remaining.map_or(u64::MAX, as_ns))
+        Waiter::new(self, WaiterId::join(self, call, remaining, None))
     }
 
     /// [`enter_waiting`](Self::enter_waiting) with a plain answer.

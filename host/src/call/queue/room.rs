@@ -1,153 +1,227 @@
-//! Where one process's calls wait in one engine, and the thread that asks for their seats.
+//! Where one process's calls wait in one engine, and the thread that looks after them.
 //!
-//! The thread lives only while calls wait. It sleeps until a seat is given back or a wait ends, so
-//! a waiting call needs neither a thread nor a timer of its own.
+//! The thread lives only while calls wait. It ends the waits that run out, and hands over the seats
+//! that other processes give back, so a waiting call needs neither a thread nor a timer of its own.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use resilience_core::engine::Platform;
-use resilience_core::waiters::Rank;
+use resilience_core::waiters::{Line, LineId, Rank};
 
-use super::lines::{Answer, Lines, NoPlace, Placed, Waiting};
+use super::lines::{Lines, NoPlace, Placed, Waiting};
+use super::reply::{Answer, Listeners};
 use super::turn::{Stance, Tried};
-use crate::call::per_process::{PerProcess, lock};
+use super::{Notifier, WaiterId};
+use crate::call::per_process::{PerProcess, lock, lock_if_soon};
 use crate::clock::as_ns;
+use crate::instance::{Instance, Process};
 use crate::os::wake;
-use crate::{Declined, Engine};
+use crate::{Declined, ExitError, Guard, Outcome};
 
 /// A wait on a manual clock leaves another thread at least this long to move it or to free a seat.
 const MANUAL_CLOCK_GRACE: Duration = Duration::from_secs(2);
 /// Processes that race for a queue's last place can all find it overfull, and all step back.
 const JOIN_TRIES: usize = 4;
 
-pub(super) struct Room {
-    engine: Engine,
-    lines: Mutex<Lines>,
+pub(crate) struct Room(PerProcess<Mutex<Lines>>);
+
+/// Releases the lock, and then wakes those whose calls were answered under it.
+fn unlock(mut lines: MutexGuard<'_, Lines>) {
+    let to_wake = std::mem::take(&mut lines.replies.to_wake);
+    drop(lines);
+    to_wake.into_iter().for_each(Listeners::wake);
+}
+
+/// `None`, with every call answered, if the engine can no longer be used.
+fn process_for<'a>(instance: &'a Instance, lines: &mut Lines) -> Option<Process<'a>> {
+    instance.process().map_err(|fault| lines.answer_all(Declined::Fault(fault))).ok()
 }
 
 impl Room {
-    pub(super) fn of(engine: &Engine) -> Arc<Self> {
-        // A room holds its engine, so an address stands for one engine while its room lives.
-        static ROOMS: PerProcess<Mutex<BTreeMap<usize, Weak<Room>>>> = PerProcess::new();
-        let (mut rooms, address) = (lock(ROOMS.get()), Arc::as_ptr(&engine.0).addr());
-        rooms.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let room = Arc::new(Self { engine: engine.clone(), lines: Mutex::default() });
-            rooms.retain(|_, room| room.strong_count() != 0);
-            rooms.insert(address, Arc::downgrade(&room));
-            room
-        })
+    pub(crate) const fn new() -> Self {
+        Self(PerProcess::new())
     }
 
-    pub(super) fn stepped(engine: &Engine) -> Arc<Self> {
-        let lines = Mutex::new(Lines::stepped());
-        Arc::new(Self { engine: engine.clone(), lines })
+    fn lines(&self) -> MutexGuard<'_, Lines> {
+        lock(self.0.get())
+    }
+
+    pub(super) fn make_stepped(&self) {
+        self.lines().is_stepped = true;
     }
 
     /// Does once what the thread would.
-    pub(super) fn step(&self) {
-        let mut lines = lock(&self.lines);
-        match self.engine.0.process() {
-            Ok(process) => lines.serve(&process),
-            Err(fault) => lines.answer_all(Declined::Fault(fault)),
-        }
-        lines.to_wake.drain(..).for_each(Waker::wake);
+    pub(super) fn step(&self, instance: &Instance) {
+        let mut lines = self.lines();
+        process_for(instance, &mut lines).inspect(|process| lines.serve(process));
+        unlock(lines);
     }
 
     pub(super) fn next_expiry_ns(&self) -> Option<u64> {
-        lock(&self.lines).next_expiry_ns()
+        self.lines().next_expiry_ns()
     }
 
-    /// Gives a call a place and returns its rank, or answers it at once.
-    pub(super) fn join(self: &Arc<Self>, waiting: Waiting) -> Option<Rank> {
-        let (guard, reply) = (waiting.guard.clone(), waiting.reply.clone());
-        self.try_join(waiting).map_err(|answer| reply.answer(&guard, answer)).ok()
+    /// Wakes the call of this process that a freed seat is due to. False if a thread must see to it.
+    pub(super) fn call_next(&self, process: &Process<'_>, id: LineId) -> bool {
+        let lines = self.0.existing().and_then(lock_if_soon);
+        lines.and_then(|mut lines| lines.call_next(process, id)).map(Listeners::wake).is_some()
     }
 
-    fn try_join(self: &Arc<Self>, mut waiting: Waiting) -> Result<Rank, Answer> {
-        let instance = &self.engine.0;
-        let process = instance.process().map_err(|fault| Err(Declined::Fault(fault)))?;
-        let priority = waiting.call.priority.unwrap_or_default();
-        let mut lines = lock(&self.lines);
-        if !lines.has_thread && !lines.is_stepped {
-            // Never a place under this process's number: another of its threads may be freeing it.
-            process.waiters().reclaim_all(process.owner(), |owner| process.is_gone(owner));
-            let (thread, room) = (std::thread::Builder::new(), self.clone());
-            let started = thread.name("resilience-wait".to_owned()).spawn(move || room.serve());
-            started.map_err(|_| waiting.refuse_for_capacity())?;
-            lines.has_thread = true;
-        }
-        for _ in 0..JOIN_TRIES {
-            let line = match waiting.try_turn(Stance::Newcomer) {
-                Tried::Answered(answer) => return Err(answer),
-                Tried::MustWait(line) => line,
-            };
-            let now_ns = instance.clock.now_ns();
-            let terms = process.line(line.id).terms(&line, priority, now_ns);
-            let until_ns = now_ns.saturating_add(terms.max_wait_ns).min(waiting.deadline_ns);
-            if until_ns <= now_ns {
-                break;
-            }
-            let real_wait_ns = (until_ns - now_ns).max(as_ns(MANUAL_CLOCK_GRACE));
-            let real_until_ns = instance.clock.real_ns().saturating_add(real_wait_ns);
-            let placed = Placed { waiting, line: line.id, until_ns, real_until_ns };
-            waiting = match lines.insert(&process, line, terms.rank, placed) {
-                Ok(()) => {
-                    drop(lines);
-                    // The thread tries once more, in case a seat came free before the call showed.
-                    process.ring(process.owner());
-                    return Ok(terms.rank);
+    /// Gives a call a place, or answers it at once.
+    pub(super) fn join(&self, guard: &Guard, waiting: Waiting, notifier: Option<&Notifier>) {
+        let (id, mut lines) = (waiting.id, self.lines());
+        let process = guard.instance().process().map_err(|fault| Err(Declined::Fault(fault)));
+        match process.and_then(|process| Ok((place(&mut lines, &process, waiting)?, process))) {
+            Ok(((line, rank), process)) => {
+                lines.replies.open(id, Some(rank), notifier);
+                if !lines.is_stepped {
+                    lines.settle_in(&process, line, rank);
                 }
-                Err(NoPlace::QueueIsFull(waiting)) => waiting,
-                Err(NoPlace::TableIsFull(waiting)) => return Err(waiting.refuse_for_capacity()),
-            };
+            }
+            Err(answer) => {
+                lines.replies.open(id, None, notifier);
+                lines.replies.answer(id, guard, answer);
+            }
         }
-        Err(waiting.turn_away())
+        unlock(lines);
     }
 
-    /// Takes a call out of its line. It has then been answered already, or never will be.
-    pub(super) fn leave(&self, rank: Rank) {
-        let mut lines = lock(&self.lines);
-        if let Ok(process) = self.engine.0.process()
-            && let Some(placed) = lines.remove(&process, rank)
-        {
+    pub(super) fn wait(
+        &self,
+        guard: &Guard,
+        id: WaiterId,
+        longest: Duration,
+    ) -> Result<Option<Answer>, ExitError> {
+        let (mut lines, mut began) = (self.lines(), None::<Instant>);
+        loop {
+            process_for(guard.instance(), &mut lines).inspect(|it| lines.heed_call(it, id));
+            if !lines.replies.to_wake.is_empty() {
+                unlock(lines);
+                lines = self.lines();
+                continue;
+            }
+            let reply = lines.replies.by_id.get_mut(&id).ok_or(ExitError::Stale)?;
+            if reply.answer.is_some() {
+                let reply = lines.replies.by_id.remove(&id);
+                drop(lines);
+                return Ok(reply.and_then(|reply| reply.collect(guard)));
+            }
+            reply.is_called = false;
+            let left = longest.saturating_sub(began.map_or(Duration::ZERO, |at| at.elapsed()));
+            if left.is_zero() {
+                return Ok(None);
+            }
+            began.get_or_insert_with(Instant::now);
+            let is_ready = reply.listeners.threads.get_or_insert_default().clone();
+            lines = is_ready.wait_timeout(lines, left).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    pub(super) fn notify(&self, id: WaiterId, waker: Waker) {
+        let mut lines = self.lines();
+        let Some(reply) = lines.replies.by_id.get_mut(&id) else { return drop(lines) };
+        if reply.answer.is_some() || reply.is_called {
             drop(lines);
+            waker.wake();
+        } else {
+            let earlier = reply.listeners.task.replace(waker);
+            drop((lines, earlier));
+        }
+    }
+
+    /// Takes a call out of its line, or gives back the seat that it has been given.
+    pub(super) fn leave(&self, guard: &Guard, id: WaiterId) -> Result<(), ExitError> {
+        let mut lines = self.lines();
+        // A call of a closed engine must let go of its guard too, which keeps the engine's memory.
+        let process = process_for(guard.instance(), &mut lines);
+        let reply = lines.replies.by_id.remove(&id);
+        let placed = process.zip(reply.as_ref().and_then(|reply| reply.rank));
+        let left = placed.and_then(|(it, rank)| Some((it, lines.remove(&it, rank)?)));
+        unlock(lines);
+        let reply = reply.ok_or(ExitError::Stale)?;
+        reply.listeners.threads.inspect(|threads| threads.notify_all());
+        if let Some((process, placed)) = left {
             // It may have been called to a seat that is now the next one's.
             process.wake_first(placed.line);
+        } else if let Some(Ok(admission)) = reply.answer {
+            _ = guard.exit(admission.permit, Outcome::Neutral);
         }
+        Ok(())
     }
 
-    fn serve(&self) {
-        let (instance, mut was_idle) = (&self.engine.0, false);
+    fn serve(&self, instance: &Instance) {
+        let mut was_idle = false;
         loop {
-            let mut lines = lock(&self.lines);
-            let sleep = match instance.process() {
-                Ok(process) if !(was_idle && lines.next_expiry_ns().is_none()) => {
-                    let bell = instance.tables().waiters.bell(process.owner());
-                    // Acquire pairs with the Release in `ring`.
-                    let seen = bell.map(|bell| (bell, bell.load(Acquire)));
-                    was_idle = lines.next_expiry_ns().is_none();
-                    lines.serve(&process);
-                    seen.map(|seen| (seen, lines.longest_sleep(&instance.clock)))
-                }
-                Ok(_) => None,
-                Err(fault) => {
-                    lines.answer_all(Declined::Fault(fault));
-                    None
-                }
-            };
-            lines.has_thread = sleep.is_some();
-            let to_wake = std::mem::take(&mut lines.to_wake);
-            drop(lines);
-            for waker in to_wake {
-                // Every other call would wait for ever if this thread ended here.
-                _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| waker.wake()));
-            }
-            let Some(((bell, seen), longest)) = sleep else { return };
-            wake::sleep_on(bell, seen, longest);
+            let mut lines = self.lines();
+            // A look that is planned stays, so that short waits need not wake the thread each time.
+            let real_ns = instance.clock.real_ns();
+            let planned_ns = lines.next_look_ns.filter(|planned_ns| *planned_ns > real_ns);
+            let is_idle = lines.next_expiry_ns().is_none() && planned_ns.is_none();
+            let process = process_for(instance, &mut lines).filter(|_| !(was_idle && is_idle));
+            let sleep = process.and_then(|process| {
+                let bell = instance.tables().waiters.bell(process.owner())?;
+                // Acquire pairs with the Release in `ring`.
+                let seen = bell.load(Acquire);
+                lines.serve(&process);
+                let longest_ns = as_ns(lines.longest_sleep(&instance.clock));
+                Some((bell, seen, planned_ns.unwrap_or(u64::MAX).min(real_ns + longest_ns)))
+            });
+            was_idle = is_idle;
+            lines.next_look_ns = sleep.map(|(.., look_ns)| look_ns);
+            unlock(lines);
+            let Some((bell, seen, look_ns)) = sleep else { return };
+            wake::sleep_on(bell, seen, Duration::from_nanos(look_ns - real_ns));
         }
     }
+}
+
+fn place(
+    lines: &mut Lines,
+    process: &Process<'_>,
+    mut waiting: Waiting,
+) -> Result<(Line, Rank), Answer> {
+    let (clock, priority) = (&process.instance.clock, waiting.call.priority.unwrap_or_default());
+    if lines.next_look_ns.is_none() && !lines.is_stepped {
+        // Never a place under this process's number: another of its threads may be freeing it.
+        process.waiters().reclaim_all(process.owner(), |owner| process.is_gone(owner));
+        let (thread, engine) = (std::thread::Builder::new(), waiting.guard.engine().clone());
+        let serve = move || engine.0.room.serve(&engine.0);
+        let started = thread.name("resilience-wait".to_owned()).spawn(serve);
+        started.map_err(|_| waiting.refuse_for_capacity())?;
+        lines.next_look_ns = Some(0);
+    }
+    for _ in 0..JOIN_TRIES {
+        let line = match waiting.try_turn(Stance::Newcomer) {
+            Tried::Answered(answer) => return Err(answer),
+            Tried::MustWait(line) => line,
+        };
+        let (now_ns, real_ns) = (clock.now_ns(), clock.real_ns());
+        let terms = process.line(line.id).terms(&line, priority, now_ns);
+        let until_ns = now_ns.saturating_add(terms.max_wait_ns).min(waiting.deadline_ns);
+        if until_ns <= now_ns {
+            break;
+        }
+        let real_wait_ns = (until_ns - now_ns).max(as_ns(MANUAL_CLOCK_GRACE));
+        let real_until_ns = real_ns.saturating_add(real_wait_ns);
+        let placed = Placed { waiting, line: line.id, until_ns, real_until_ns };
+        waiting = match lines.insert(process, line, terms.rank, placed) {
+            Ok(()) => {
+                let look_ns = real_ns + as_ns(lines.longest_sleep(clock));
+                if until_ns == lines.next_expiry_ns().unwrap_or(0)
+                    && let Some(planned_ns) = &mut lines.next_look_ns
+                    && look_ns < *planned_ns
+                {
+                    *planned_ns = look_ns;
+                    process.ring(process.owner());
+                }
+                return Ok((line, terms.rank));
+            }
+            Err(NoPlace::QueueIsFull(waiting)) => waiting,
+            Err(NoPlace::TableIsFull(waiting)) => return Err(waiting.refuse_for_capacity()),
+        };
+    }
+    Err(waiting.turn_away())
 }

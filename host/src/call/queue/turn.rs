@@ -1,6 +1,6 @@
 //! What admission asks about waiting calls, and the wake-up after a seat is given back.
 //!
-//! Nothing here takes a lock or allocates.
+//! Nothing here waits for a lock.
 
 use std::cell::Cell;
 
@@ -111,8 +111,17 @@ impl Process<'_> {
         may_wait
     }
 
-    /// Wakes the process whose call is first in a line.
-    pub(crate) fn wake_first(&self, id: LineId) {
+    /// See [`Platform::seat_freed`].
+    pub(crate) fn offer_seat(&self, id: LineId) {
+        // A call with a turn that gives a seat back may be doing so under the room's lock.
+        if self.waiters().any() && (self.turn.is_some() || !self.instance.room.call_next(self, id))
+        {
+            self.wake_first(id);
+        }
+    }
+
+    /// Wakes the thread of the process whose call is first in a line.
+    pub(super) fn wake_first(&self, id: LineId) {
         if self.waiters().any() {
             let line = self.line(id);
             while let Some(owner) = line.first_owner()
