@@ -29,8 +29,8 @@ final class DeferredCall {
 
     /** Whether this version's DeferredResult has the fields. Without them its timeout is lost. */
     static boolean canFollow(Class<?> deferredResult) {
-        return FIELDS.entrySet().stream().allMatch(field ->
-                ReflectionUtils.findField(deferredResult, field.getKey(), field.getValue()) != null);
+        return FIELDS.entrySet().stream().allMatch(field -> ReflectionUtils
+                .findField(deferredResult, field.getKey(), field.getValue()) != null);
     }
 
     static Object start(GuardedCall call) {

@@ -26,7 +26,7 @@ import resilience.Attempt;
 
 /**
  * What follows a guard in a RestClient or a RestTemplate: the later interceptors and the transport.
- * Each attempt gets a new chain of them, since the one that Spring gives an interceptor will not do.
+ * Each attempt gets a new chain of them, since the one that Spring gives the guard will not do.
  * It hides the connection, which Apache's client and HttpURLConnection leave only when it is
  * closed. And before Spring 7 it can be run only once, so a retry would skip the interceptors.
  *
@@ -88,7 +88,9 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
     /** After another guard it is that one's, so that the timeouts of both reach the connection. */
     private static ClientHttpRequestFactory transportOf(HttpRequest request) {
         if (request instanceof HttpRequestWrapper wrapper) {
-            return wrapper instanceof Copy copy ? copy.transport : transportOf(wrapper.getRequest());
+            return wrapper instanceof Copy copy
+                    ? copy.transport
+                    : transportOf(wrapper.getRequest());
         }
         return Types.field(request, "requestFactory") instanceof ClientHttpRequestFactory factory
                 ? factory

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.FileNotFoundException;
 import java.io.IOException;
+import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -22,6 +23,7 @@ import org.springframework.context.annotation.Configuration;
 import org.springframework.http.HttpStatus;
 import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.ResponseStatus;
+import org.springframework.web.context.request.async.DeferredResult;
 import org.springframework.web.server.ResponseStatusException;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
@@ -309,6 +311,15 @@ class GuardedTest extends Rig {
     static class KeyWithNoText {
         @Guarded
         public void price(@Guarded.Key Hidden customer) {}
+    }
+
+    @Test
+    void aDeferredResultIsFollowedOnlyIfItHasTheKnownFields() {
+        class Changed {
+            Duration timeoutValue;
+        }
+        assertEquals(List.of(true, false), List.of(DeferredCall.canFollow(DeferredResult.class),
+                DeferredCall.canFollow(Changed.class)));
     }
 
     @Test
