@@ -59,7 +59,7 @@ impl<B: Body<Data = Bytes>> Body for GuardedBody<B> {
         };
         match ending {
             // A bad status stands, whatever becomes of its body.
-            Some(ending) if held.ending == Ending::Cancelled => held.ending = ending,
+            Some(ending) if held.ending == Ending::ClientLeft => held.ending = ending,
             Some(_) => {}
             None => held.watch.lock().pause(),
         }

@@ -93,7 +93,7 @@ impl Drop for Held {
         let ending = match self.ending {
             _ if std::thread::panicking() => Ending::Raised,
             Ending::Raised if watch.has_bad_upload => Ending::Ignored,
-            Ending::TimedOut if watch.was_mostly_excused() => Ending::Cancelled,
+            Ending::TimedOut if watch.was_mostly_excused() => Ending::ClientLeft,
             ending => ending,
         };
         for (guard, permit) in watch.permits.drain(..) {

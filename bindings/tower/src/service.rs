@@ -114,7 +114,7 @@ async fn serve<B: Body, E>(
     is_head: bool,
 ) -> Result<Response<GuardedBody<B>>, E> {
     held.watch.lock().start();
-    held.ending = Ending::Cancelled;
+    held.ending = Ending::ClientLeft;
     let finished = match timeout {
         Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
         None => Some(work.await),
@@ -212,7 +212,7 @@ fn hold_for_body<B: Body>(
         Outcome::Neutral => Ending::Declined,
         Outcome::Success if is_over => Ending::Returned,
         // Until the body has ended, the only way for it to be dropped is that the client has left.
-        Outcome::Success => Ending::Cancelled,
+        Outcome::Success => Ending::ClientLeft,
     };
     response.map(|body| GuardedBody::new(body, (!is_over).then_some(held), length))
 }

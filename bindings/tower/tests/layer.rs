@@ -166,6 +166,19 @@ async fn a_body_holds_its_seat_and_a_slow_client_is_no_timeout() {
 }
 
 #[tokio::test]
+async fn clients_that_leave_a_new_route_are_no_timeouts() {
+    let (engine, clock) = open("[]");
+    let hang = get(std::future::pending::<()>);
+    let mut app = Router::new().route("/", hang).layer(GuardLayer::new(&engine));
+    for _ in 0..20 {
+        let mut request = Box::pin(send(&mut app, "GET /"));
+        assert!(futures_util::FutureExt::now_or_never(&mut request).is_none());
+        clock.advance(Duration::from_secs(2));
+    }
+    assert_eq!(count(&engine, "/", Counter::Cancelled), 20);
+}
+
+#[tokio::test]
 async fn a_request_waits_for_a_seat() {
     let (engine, _) = open("bulkhead = [{resource = '/', max = 1, queue = 1}]");
     let mut app = Router::new().route("/", get(())).layer(GuardLayer::new(&engine));

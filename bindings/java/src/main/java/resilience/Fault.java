@@ -52,7 +52,7 @@ public enum Fault {
     /** Ends the request's call accordingly. It never throws. */
     public void end(Permit permit) {
         if (this == CLIENT_LEFT) {
-            permit.giveUp();
+            permit.giveUp(Native.END_CLIENT_LEFT);
         } else {
             Http.end(permit, status);
         }

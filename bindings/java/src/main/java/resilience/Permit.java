@@ -129,7 +129,11 @@ public final class Permit implements AutoCloseable {
      * throws, and does nothing if the call has ended.
      */
     public void giveUp() {
-        guard.notice(endAttempt(new Policy.Facts(null, Native.END_CANCELLED, 0), 1, Nanos.NEVER));
+        giveUp(Native.END_CANCELLED);
+    }
+
+    void giveUp(int why) {
+        guard.notice(endAttempt(new Policy.Facts(null, why, 0), 1, Nanos.NEVER));
     }
 
     /**

@@ -88,6 +88,21 @@ class GuardTest extends Rig {
     }
 
     @Test
+    void clientsThatLeaveANewRouteAreNoTimeoutsThoughCallersThatGiveUpAre() {
+        Guard guard = guard();
+        for (int client = 0; client < 20; client++) {
+            Permit permit = guard.enter();
+            clock.advance(Duration.ofSeconds(2));
+            Fault.CLIENT_LEFT.end(permit);
+        }
+        assertEquals(List.of(0L, 0L, 0L, 20L), outcomes(guard));
+        Permit permit = guard.enter();
+        clock.advance(Duration.ofSeconds(20));
+        permit.giveUp();
+        assertEquals(List.of(0L, 0L, 1L, 20L), outcomes(guard));
+    }
+
+    @Test
     void aPermitEndsOnceAndNeverEndsALaterCall() {
         Guard guard = guard(Rule.bulkhead("r", 1));
         Permit first = guard.enter();

@@ -124,7 +124,7 @@ final class WebExchange {
         isGivenUp = true;
         for (CompletableFuture<Permit> held : permits) {
             held.cancel(false);
-            held.thenAccept(Permit::giveUp);
+            held.thenAccept(Fault.CLIENT_LEFT::end);
         }
     }
 }
