@@ -57,10 +57,8 @@ public final class Table {
         row("guarded call", 1, "guarded", "Sentinel", "Sentinel.guarded", 8, 2);
         row("guarded call", 1, "guarded", "Hystrix, semaphore", "Hystrix.guarded", 20, 2);
         row("command in a pool", 1, "pooled", "Hystrix, thread", "Hystrix.pooled", 2, 0);
-        for (int threads : new int[] {1, 2}) {
-            row("limit, 10,000 text keys", threads, "keyed",
-                    "Bucket4j in a map", "Limiters.bucket4jKeyed", 2, 1);
-        }
+        row("limit, 10,000 text keys", 1, "keyed",
+                "Bucket4j in a map", "Limiters.bucket4jKeyed", 2, 1);
         row("token bucket", 1, "bucket", "Guava", "Limiters.guava", 2, 1);
     }
 
