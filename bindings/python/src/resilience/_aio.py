@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from types import TracebackType
+from contextvars import Context
+from math import inf
 from typing import Self
 
 from ._abi import NEVER
 from ._call import Details
+from ._context import current_chain
+from ._permit import Permit
 from ._resource import Resource
 from ._runtime import Runtime
 from ._seats import Waiter
@@ -41,40 +43,80 @@ async def wait_for_seat(guard: Resource, details: Details, live: list[int]) -> i
             woken = loop.create_future()
 
 
+class Alarms:
+    """The alarms of a guard that share one timer, which is due before any of them.
+
+    Most calls end before that, and are spared a timer of their own.
+    """
+
+    __slots__ = ("loop", "time", "waiting")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, time: float) -> None:
+        self.loop, self.time = loop, time
+        self.waiting: set[Alarm] = set()
+        loop.call_at(time, self._part, context=Context())
+
+    def _part(self) -> None:
+        self.time = inf
+        while self.waiting:
+            self.waiting.pop().look()
+
+
 class Alarm:
-    """Cancels a block when `remaining_ns`, now `left_ns`, gives zero, and raises `Timeout`."""
+    """Cancels a block when its permit's time is up, as `asyncio.timeout` does. Raises `Timeout`."""
 
-    __slots__ = ("_guard", "_left_ns", "_remaining_ns", "_scope", "_timer", "has_rung")
+    __slots__ = (
+        *("_cancelling", "_deadline", "_is_cancelled", "_permit"),
+        *("_shared", "_task", "_timer", "has_rung"),
+    )
+    _shared: Alarms | None
+    _timer: asyncio.Handle | None
 
-    def __init__(self, guard: Resource, remaining_ns: Callable[[], int], left_ns: int) -> None:
-        self._guard, self._remaining_ns, self._left_ns = guard, remaining_ns, left_ns
-        self._scope = asyncio.Timeout(None)
-        self._timer: asyncio.TimerHandle | None = None
-        self.has_rung = False
+    def __init__(self, permit: Permit) -> None:
+        self._permit, self._deadline = permit, current_chain().deadline
+        self._shared = self._timer = None
+        self._is_cancelled = self.has_rung = False
 
-    async def __aenter__(self) -> Self:
-        await self._scope.__aenter__()
-        self._set(self._left_ns)
+    def __enter__(self) -> Self:
+        if (left_ns := self._left_ns()) == NEVER:
+            return self
+        if (task := asyncio.current_task()) is None:
+            raise RuntimeError("a timeout can cancel only an asyncio task")
+        self._task, self._cancelling, loop = task, task.cancelling(), task.get_loop()
+        if left_ns == 0:
+            self._timer = loop.call_soon(self.look)
+            return self
+        # The loop's clock is not the engine's, so its timers only say when to look.
+        guard = self._permit._guard
+        time, shared = loop.time() + guard.engine._nap_seconds(left_ns), guard._alarms
+        if shared is None or shared.loop is not loop or shared.time > time:
+            shared = guard._alarms = Alarms(loop, time)
+        self._shared = shared
+        shared.waiting.add(self)
         return self
 
-    def _set(self, left_ns: int) -> None:
-        # The loop's clock is not the engine's, so its timer only says when to look.
-        if left_ns == 0:
-            self._scope.reschedule(0)
+    def _left_ns(self) -> int:
+        permit, deadline = self._permit, self._deadline
+        if not permit._live:
+            return NEVER
+        own_ns = permit._rule_remaining_ns()
+        return own_ns if deadline is None else min(own_ns, deadline.remaining_ns())
+
+    def look(self) -> None:
+        """Cancels the task, or sets a timer to look again."""
+        if (left_ns := self._left_ns()) == 0:
+            self._is_cancelled = self._task.cancel()
         elif left_ns != NEVER:
-            nap = self._guard.engine._nap_seconds(left_ns)
-            self._timer = asyncio.get_running_loop().call_later(nap, self._look)
+            nap = self._permit._guard.engine._nap_seconds(left_ns)
+            self._timer = self._task.get_loop().call_later(nap, self.look)
 
-    def _look(self) -> None:
-        self._set(self._remaining_ns())
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if self._shared is not None:
+            self._shared.waiting.discard(self)
         if self._timer is not None:
             self._timer.cancel()
-        try:
-            await self._scope.__aexit__(kind, error, None)
-        except TimeoutError:
+        # Somebody else may have cancelled the task too.
+        is_ours = self._is_cancelled and self._task.uncancel() <= self._cancelling
+        if is_ours and isinstance(error, asyncio.CancelledError):
             self.has_rung = True
-            raise self._guard._timeout() from error
+            raise self._permit._guard._timeout() from error

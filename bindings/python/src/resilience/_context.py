@@ -20,10 +20,10 @@ class Deadline:
 
     __slots__ = ("_engine", "_outer", "at_ns")
 
-    def __init__(self, engine: Runtime, after_ns: int, outer: Deadline | None) -> None:
+    def __init__(self, engine: Runtime, at_ns: int, outer: Deadline | None) -> None:
         self._engine = engine
         # None once its block has ended, so that it does not bind a task that lives on.
-        self.at_ns: int | None = engine._now_ns() + after_ns
+        self.at_ns: int | None = at_ns
         self._outer = outer
 
     def remaining_ns(self) -> int:
@@ -39,18 +39,23 @@ class Chain:
     __slots__ = ("deadline", "entrance", "form", "origin", "priority")
 
     def __init__(
-        self, origin: bytes, entrance: bytes, priority: int, deadline: Deadline | None
+        self,
+        origin: bytes,
+        entrance: bytes,
+        priority: int,
+        deadline: Deadline | None,
+        form: object = None,
     ) -> None:
         self.origin = origin
         self.entrance = entrance
         self.priority = priority
         self.deadline = deadline
-        self.form = form_of(origin, entrance, False, priority)
+        self.form = form_of(origin, entrance, False, priority) if form is None else form
 
     def under(self, deadline: Deadline | None, priority: int = PRIORITY_INHERITED) -> Chain:
         """The same chain with another deadline or priority, where one is given."""
-        priority, deadline = priority or self.priority, deadline or self.deadline
-        return Chain(self.origin, self.entrance, priority, deadline)
+        form, priority = None if priority else self.form, priority or self.priority
+        return Chain(self.origin, self.entrance, priority, deadline or self.deadline, form)
 
 
 NO_CHAIN = Chain(b"", b"", PRIORITY_INHERITED, None)
@@ -59,25 +64,22 @@ current_chain = CHAIN.get
 
 
 class Scope:
-    """A block whose calls have a deadline, a priority or both."""
+    """A block whose calls have a priority, a deadline on the engine's clock, or both."""
 
-    __slots__ = ("_after_ns", "_chain", "_deadline", "_engine", "_outer", "_priority")
+    __slots__ = ("_at_ns", "_chain", "_deadline", "_engine", "_outer", "_priority")
 
-    def __init__(self, engine: Runtime, after_ns: int, priority: int = PRIORITY_INHERITED) -> None:
+    def __init__(self, engine: Runtime, at_ns: int, priority: int = PRIORITY_INHERITED) -> None:
         self._engine = engine
-        self._after_ns = after_ns
+        self._at_ns = at_ns
         self._priority = priority
 
-    def _prepare(self) -> Chain:
-        outer = self._outer = current_chain()
-        self._deadline = None
-        if self._after_ns != NEVER:
-            self._deadline = Deadline(self._engine, self._after_ns, outer.deadline)
-        self._chain = outer.under(self._deadline, self._priority)
-        return self._chain
-
     def __enter__(self) -> None:
-        CHAIN.set(self._prepare())
+        outer = self._outer = current_chain()
+        deadline = self._deadline = (
+            None if self._at_ns == NEVER else Deadline(self._engine, self._at_ns, outer.deadline)
+        )
+        chain = self._chain = outer.under(deadline, self._priority)
+        CHAIN.set(chain)
 
     def __exit__(self, *_: object) -> None:
         if self._deadline is not None:
@@ -86,16 +88,44 @@ class Scope:
         if current_chain() is self._chain:
             CHAIN.set(self._outer)
 
-    def run(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        """Calls a function in the block. Unlike `with`, a signal cannot leave the deadline set."""
-        chain = self._prepare()
-        try:
-            CHAIN.set(chain)
-            return function(*args, **kwargs)
-        finally:
-            if self._deadline is not None:
-                self._deadline.at_ns = None
-            CHAIN.set(self._outer)
+    def run(self, function: Callable[..., R], /, *args: Any) -> R:
+        """Calls a function in the block."""
+        return call_in_scope(self._engine, self._at_ns, self._priority, function, args, {})
+
+
+class RelativeScope(Scope):
+    """A block whose deadline is some time after its start."""
+
+    __slots__ = ("_after_ns",)
+
+    def __init__(self, engine: Runtime, after_ns: int) -> None:
+        super().__init__(engine, NEVER)
+        self._after_ns = after_ns
+
+    def __enter__(self) -> None:
+        self._at_ns = self._engine._after(self._after_ns)
+        super().__enter__()
+
+
+def call_in_scope(
+    engine: Runtime,
+    at_ns: int,
+    priority: int,
+    function: Callable[..., R],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> R:
+    """Calls a function as in a `Scope`. Unlike `with`, a signal cannot leave the deadline set."""
+    outer = current_chain()
+    deadline = None if at_ns == NEVER else Deadline(engine, at_ns, outer.deadline)
+    chain = outer.under(deadline, priority)
+    try:
+        CHAIN.set(chain)
+        return function(*args, **kwargs) if kwargs else function(*args)
+    finally:
+        if deadline is not None:
+            deadline.at_ns = None
+        CHAIN.set(outer)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 from . import _abi, _events, _native
 from ._clock import ManualClock
-from ._context import Scope
+from ._context import RelativeScope
 from ._convert import (
     Path,
     array,
@@ -171,7 +171,7 @@ class Engine(Runtime):
 
     def deadline(self, seconds: float) -> AbstractContextManager[None]:
         """A block in which no wait, attempt or retry is begun that would end after `seconds`."""
-        return Scope(self, to_ns("a deadline", seconds))
+        return RelativeScope(self, to_ns("a deadline", seconds))
 
     def stats(self) -> dict[str, Any]:
         """What every resource and rule has seen, as `resilience stats --json` prints it."""

@@ -14,7 +14,7 @@ from ._call import Keys, Priority, key_bytes, priority_number
 from ._context import NO_CHAIN, Scope, current_chain, remaining_ns
 from ._convert import checked, invoke, pause_to_ns, to_ns, to_seconds, whole
 from ._errors import GaveUp
-from ._native import allow_bytes_quick, allow_like_quick, allow_quick, enter_like_quick
+from ._native import allow_bytes_quick, allow_like_quick, enter_like_quick
 from ._permit import Permit
 from ._protect.policy import Errors, Policy, RetryAfter
 from ._quota import Quota
@@ -59,7 +59,8 @@ class Guard(Resource):
             rank = priority_number(priority)
             answer = self._ask(allow_like_quick, (origin, key, cost, inbound, rank))
         elif key is None and current_chain() is NO_CHAIN:
-            answer = allow_quick(self._handle)
+            for answer in self._allows:  # noqa: B007
+                break
         elif type(key) is str and key.isascii() and current_chain() is NO_CHAIN:
             answer = allow_bytes_quick(self._handle, key.encode(), len(key))
         elif isinstance(key, tuple):
@@ -96,8 +97,8 @@ class Guard(Resource):
         if priority is not None:
             rank = priority_number(priority)
             permit._scope = Scope(self.engine, NEVER, rank)
-        details = origin, key, cost, inbound, rank
-        permit._call = current_chain(), details
+        details = permit._details = origin, key, cost, inbound, rank
+        permit._chain = current_chain()
         answer = permit._answer = self._ask(enter_like_quick, details)
         if answer < QUICK_REFUSED:
             permit._live[0] = answer & QUICK_PERMIT
@@ -175,7 +176,7 @@ class Guard(Resource):
         ) -> None: ...
     else:
         __enter__, __aenter__ = _blocks.enter, _blocks.enter_async
-        __exit__, __aexit__ = _blocks.EXIT, _blocks.ASYNC_EXIT
+        __exit__ = __aexit__ = _blocks.EXIT
 
     def retry(
         self, attempts: int, retry_after: float | None = None, remaining: float | None = None

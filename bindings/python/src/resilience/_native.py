@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from itertools import starmap
+from types import SimpleNamespace
 from typing import Any
 
 from ._abi import ABI_VERSION, NEVER, Text
@@ -99,6 +100,8 @@ grpc_is_retryable = _quick("grpc_is_retryable", c_int32)
 
 _ptr = c_void_p
 _bytes = c_char_p, c_size_t
+_popped = SimpleNamespace(from_param=list.pop)
+give_up_from_list = _declare(_holding, "guard_give_up_quick", c_uint64, _ptr, _popped)
 status_message = _declare(_holding, "status_message", c_char_p, c_int32)
 string_free = _declare(_holding, "string_free", None, _ptr)
 error_free = _declare(_holding, "error_free", None, _ptr)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from types import MethodType, TracebackType
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 from weakref import ref
 
@@ -35,8 +35,7 @@ from ._call import NO_DETAILS, Details
 from ._context import NO_CHAIN, Scope, current_chain, remaining_ns
 from ._convert import checked, pause_to_ns, to_seconds, whole
 from ._errors import StalePermit, refusal_in
-from ._events import logger
-from ._native import begin_like_quick, end_attempt_quick, exit_quick, wide
+from ._native import begin_like_quick, end_attempt_quick, exit_quick, timeout_quick, wide
 from ._quota import Quota
 from ._resource import Resource
 
@@ -45,7 +44,6 @@ if TYPE_CHECKING:
     from ._http.streams import HeldHead
 
 UNASKED = -1
-DEFAULT_CALL = NO_CHAIN, NO_DETAILS
 HELD_HEAD: ContextVar[HeldHead | None] = ContextVar("resilience.head", default=None)
 """The head of the response whose body this context is making."""
 
@@ -66,17 +64,6 @@ def _on_asyncio() -> Any:
     return _aio
 
 
-class Live(list[int]):
-    """Holds a short permit, or zero before admission, until the call ends.
-
-    A short permit must be ended exactly once. Of threads that race, one takes it out, and so does
-    ctypes when it is given this list.
-    """
-
-    __slots__ = ()
-    _as_parameter_ = property(list.pop)
-
-
 class Permit:
     """The right to make one call. End it once, from any thread; one that is dropped is cancelled.
 
@@ -88,28 +75,32 @@ class Permit:
         "__weakref__",
         "_alarm",
         "_answer",
-        "_call",
+        "_chain",
+        "_details",
+        "_due_ns",
         "_guard",
         "_live",
         "_long",
         "_scope",
-        "_start_ns",
         "_timeout_ns",
         "_wait_ns",
         "_wide_long",
     )
     # The finaliser runs no Python code, in which a signal handler's exception would be lost.
     __del__: Callable[[], object]
+    # The short permit, or zero before admission, until the call ends. It must be ended exactly
+    # once: of threads that race, one takes it out, and so does the finaliser.
+    _live: list[int]
     _alarm: Alarm | None
     _scope: Scope | None
 
     def __init__(self, guard: Resource) -> None:
         self._guard = guard
-        self._answer, self._call = UNASKED, DEFAULT_CALL
+        self._answer, self._chain, self._details = UNASKED, NO_CHAIN, NO_DETAILS
         self._wait_ns = self._timeout_ns = self._long = 0
         self._alarm = self._scope = None
-        live = self._live = Live((0,))
-        self.__del__ = MethodType(guard._give_up, live)
+        live = self._live = [0]
+        self.__del__ = MethodType(guard._drop, live)
 
     @property
     def wait(self) -> float:
@@ -129,17 +120,17 @@ class Permit:
     @property
     def quota(self) -> Quota | None:
         """What the call's key now has left of its tightest limit. None with no limit."""
-        return self._guard._quota(*self._call)
+        return self._guard._quota(self._chain, self._details)
 
     def charge(self, cost: int) -> None:
         """Gives the call's true cost, before its end. More goes into debt, and less comes back."""
-        guard, (chain, details) = self._guard, self._call
-        call, long = guard._describe(chain, details), self._lengthen()
+        guard, (origin, key, _, inbound, priority) = self._guard, self._details
+        call, long = guard._describe(self._chain, self._details), self._long_permit()
         status = long and _native.guard_charge(guard._handle, wide(long), call, whole("cost", cost))
         if not long or status == ERROR_STALE:
             raise self._stale()
         checked(status)
-        self._call = chain, (*details[:2], cost, *details[3:])
+        self._details = origin, key, cost, inbound, priority
 
     def succeed(self) -> None:
         """The call worked. If it overran its timeout, it counts as timed out."""
@@ -171,56 +162,44 @@ class Permit:
             self._scope.__enter__()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if self._scope is not None:
-            self._scope.__exit__()
-        if error is None:
-            self._end(SUCCESS)
-        else:
-            self._report(ending_of(error))
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        alarm, self._alarm = self._alarm, None
+        try:
+            if alarm is not None:
+                alarm.__exit__(kind, error, None)
+        finally:
+            if self._scope is not None:
+                self._scope.__exit__()
+            if error is None:
+                self._end(SUCCESS)
+            else:
+                self._report(self._late_ending() if alarm and alarm.has_rung else ending_of(error))
 
     async def __aenter__(self) -> Self:
         if self._wait_ns:
             await self._sleep_async()
-        return await self._begin_async_block()
+        return self._begin_async_block()
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if (alarm := self._alarm) is None:
-            return self.__exit__(kind, error, None)
-        self._alarm = None
-        try:
-            await alarm.__aexit__(kind, error, None)
-        finally:
-            if alarm.has_rung:
-                self._report(self._late_ending())
-            self.__exit__(kind, error, None)
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self.__exit__(kind, error, None)
 
     def __reduce__(self) -> str:
         raise TypeError("a Permit cannot be copied or pickled")
 
-    async def _begin_async_block(self) -> Self:
-        if (left_ns := self._remaining_ns()) != NEVER:
-            self._alarm = await self._new_alarm(left_ns if self._live else 0).__aenter__()
+    def _begin_async_block(self) -> Self:
+        if self._timeout_ns or current_chain().deadline is not None:
+            self._alarm = self._new_alarm().__enter__()
         if self._scope is not None:
             self._scope.__enter__()
         return self
 
-    def _new_alarm(self, left_ns: int = 0) -> Alarm:
-        """`left_ns` is the time that is left, if that has just been read."""
-
-        def left() -> int:
-            return self._remaining_ns() if self._live else NEVER
-
-        alarm: Alarm = _on_asyncio().Alarm(self._guard, left, left_ns or left())
+    def _new_alarm(self) -> Alarm:
+        alarm: Alarm = _on_asyncio().Alarm(self)
         return alarm
 
     def _ask(self, details: Details) -> bool:
         """Asks for admission, unless that has been done, and tells whether to wait for a seat."""
-        self._call = current_chain(), details
+        self._chain, self._details = current_chain(), details
         if (answer := self._answer) == UNASKED:
             answer = self._answer = self._guard._ask(begin_like_quick, details)
             if answer < QUICK_REFUSED:
@@ -253,13 +232,12 @@ class Permit:
         guard, answer = self._guard, self._answer
         if answer >= QUICK_REFUSED:
             self.__del__ = tuple
-            raise guard._rejection(answer, self._call[1])
-        short = answer & QUICK_PERMIT
+            raise guard._rejection(answer, self._details)
         if answer & QUICK_WAIT:
-            self._wait_ns = checked(_native.wait_quick(guard._handle, short))
+            self._wait_ns = checked(_native.wait_quick(guard._handle, answer & QUICK_PERMIT))
         if answer & QUICK_TIMEOUT:
-            self._timeout_ns = checked(_native.timeout_quick(guard._handle, short))
-            self._start_ns = guard.engine._now_ns() + self._wait_ns
+            self._timeout_ns = checked(timeout_quick(guard._handle, answer & QUICK_PERMIT))
+            self._due_ns = guard.engine._now_ns() + self._wait_ns + self._timeout_ns
         if answer & QUICK_EVENTS:
             guard.engine._log_events()
 
@@ -277,38 +255,40 @@ class Permit:
             self._report(END_NOT_STARTED)
             raise
 
-    def _warn_of_idle_timeout(self, work_and_remedy: str) -> None:
-        if _native.guard_should_warn(self._guard._handle) > 0:
-            resource = self._guard.resource
-            logger().warning("the timeout of %r cannot interrupt %s", resource, work_and_remedy)
-
     def _start_work(self) -> None:
         """Starts the call's time and its timeout again, after a wait that was our own."""
         if long := self._lengthen():
             _native.guard_start_work(self._guard._handle, long)
-            self._start_ns = self._guard.engine._now_ns()
+            self._due_ns = self._guard.engine._now_ns() + self._timeout_ns
 
     def _rule_remaining_ns(self) -> int:
         if not self._timeout_ns:
             return NEVER
-        return max(self._start_ns + self._timeout_ns - self._guard.engine._now_ns(), 0)
+        left_ns = self._due_ns - self._guard.engine._now_ns()
+        return left_ns if left_ns > 0 else 0
 
     def _remaining_ns(self) -> int:
-        return min(self._rule_remaining_ns(), remaining_ns())
+        own_ns, deadline = self._rule_remaining_ns(), current_chain().deadline
+        return own_ns if deadline is None else min(own_ns, deadline.remaining_ns())
 
     def _late_ending(self) -> int:
         """Whose time ran out: the rule's or the caller's."""
         return END_TIMED_OUT if self._rule_remaining_ns() == 0 else END_DEADLINE
 
-    def _lengthen(self) -> int:
+    def _long_permit(self) -> int:
         """The `rsl_permit`, which is safe in a race with the call's end. Zero if it has ended."""
-        if not self._long and self._live and self._answer != UNASKED:
+        long = self._long
+        if not long and self._live and self._answer != UNASKED:
             long = _native.lengthen_quick(self._guard._lasting_handle, self._answer & QUICK_PERMIT)
-            # If it has ended meanwhile, the short permit may have named a later call.
-            if long > 0 and self._live:
-                # Widened now, since a signal's handler can run after any call within `_end`.
-                self._wide_long, self._long = wide(long), long
-        return self._long if self._live else 0
+        # If it has ended meanwhile, the short permit may have named a later call.
+        return long if long > 0 and self._live else 0
+
+    def _lengthen(self) -> int:
+        """`_long_permit` for a use that changes the call, which must then end by that too."""
+        if (long := self._long_permit()) and not self._long:
+            # Widened now, since a signal's handler can run after any call within `_end`.
+            self._wide_long, self._long = wide(long), long
+        return long
 
     def _end(self, outcome: int) -> bool:
         """Ends the call with an outcome, unless it has ended already."""

@@ -7,7 +7,7 @@ from ctypes import byref
 from functools import partial
 from itertools import repeat, starmap
 from operator import attrgetter
-from typing import ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from . import _abi, _native
 from ._abi import NEVER, QUICK_EVENTS, QUICK_REFUSED
@@ -15,9 +15,13 @@ from ._call import NO_DETAILS, Details, describe, form_of, key_bytes
 from ._context import Chain, current_chain
 from ._convert import Owner, checked, error_of, inline_text, invoke_for_handle, text, utf8, whole
 from ._errors import EngineClosed, Rejected, Timeout
+from ._events import logger
 from ._native import QUICK_ERROR, allow_like_quick
 from ._quota import Quota
 from ._runtime import Runtime
+
+if TYPE_CHECKING:
+    from ._aio import Alarms
 
 # Each item is the form of the chain that is current then.
 _FORMS = map(attrgetter("form"), starmap(current_chain, repeat(())))
@@ -57,37 +61,44 @@ class Resource:
 
     __slots__ = (
         "__weakref__",
+        "_alarms",
+        "_allows",
         "_begins",
         "_chained_begins",
-        "_give_up",
+        "_drop",
         "_handle",
+        "_has_warned",
         "_lasting_handle",
         "_refusals",
         "engine",
         "resource",
     )
     _in_use: ClassVar[set[_Handle]] = set()
-    _closed_begins: ClassVar[Iterator[int]] = map(_native.begin_quick, repeat(None))
+    _closed_answers: ClassVar[Iterator[int]] = map(_native.begin_quick, repeat(None))
 
     def __init__(self, engine: Runtime, resource: str) -> None:
         self.engine = engine
         self.resource = resource
+        self._has_warned = False
+        self._alarms: Alarms | None = None
         self._refusals: dict[int, _Refusal] = {}
         name = text("a resource's name", resource)
         self._handle = invoke_for_handle(_native.engine_guard, engine._handle, name)
         self._lasting_handle = _Handle(self._handle)
         self._in_use.add(self._lasting_handle)
-        self._give_up = partial(_native.give_up_quick, self._lasting_handle)
-        # Each item is the answer to a call with no details: outside any chain, and in the current
-        # one. See `keeping_answer` for why they are iterated.
-        self._begins: Iterator[int] = map(_native.begin_quick, repeat(self._handle))
+        self._drop = partial(_native.give_up_from_list, self._lasting_handle)
+        # Each item is the answer to a call with no details: the first two outside any chain, and
+        # the last in the current one. See `keeping_answer` for why they are iterated.
+        handles = repeat((self._handle,))
+        self._allows: Iterator[int] = starmap(_native.allow_quick, handles)
+        self._begins: Iterator[int] = starmap(_native.begin_quick, handles)
         self._chained_begins: Iterator[int] = map(
             _native.begin_call_quick, repeat(self._handle), _FORMS
         )
 
     def __del__(self) -> None:
         self._handle = None
-        self._begins = self._chained_begins = self._closed_begins
+        self._allows = self._begins = self._chained_begins = self._closed_answers
         self._in_use.discard(getattr(self, "_lasting_handle", None))
 
     def __reduce__(self) -> str:
@@ -177,6 +188,13 @@ class Resource:
             self._refusals.clear()
         self._refusals[answer >> _POWER_SHIFT] = refusal
         return refusal
+
+    def _warn_of_idle_timeout(self, work_and_remedy: str) -> None:
+        if not self._has_warned and _native.guard_should_warn(self._handle) > 0:
+            logger().warning(
+                "the timeout of %r cannot interrupt %s", self.resource, work_and_remedy
+            )
+        self._has_warned = True
 
     def _timeout(self) -> Timeout:
         return Timeout(f"the call of {self.resource!r} ran out of time")

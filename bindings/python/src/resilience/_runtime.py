@@ -26,6 +26,10 @@ class Runtime(Owner):
     def _now_ns(self) -> int:
         return _native.engine_now_ns(self._handle)
 
+    def _after(self, duration_ns: int) -> int:
+        """The time when a duration from now has passed, or `NEVER`."""
+        return duration_ns if duration_ns == _abi.NEVER else self._now_ns() + duration_ns
+
     def _sleep(self, duration_ns: int) -> None:
         # Python's own sleep wakes for signals, and lets gevent switch.
         if self._clock is None:

@@ -122,7 +122,7 @@ class _Content:
             return member
 
         async def read(*args: Any, **kwargs: Any) -> Any:
-            async with self._client._reading_async(self._attempt, self._request):
+            with self._client._reading(self._attempt, self._request), self._attempt._new_alarm():
                 return await member(*args, **kwargs)
 
         return read

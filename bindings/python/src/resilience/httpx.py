@@ -144,7 +144,7 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunks = aiter(self._stream)
         while True:
-            async with self._client._reading_async(self._attempt, self._request):
+            with self._client._reading(self._attempt, self._request), self._attempt._new_alarm():
                 chunk = await anext(chunks, None)
             if chunk is None:
                 break

@@ -257,7 +257,7 @@ class Gate(Generic[Request]):
 
     def _take_turn(self, visit: Visit, asked: Permit | bool) -> None:
         if isinstance(asked, Permit):
-            asked._take_turn(asked._call[1])
+            asked._take_turn(asked._details)
             self._let_in(visit, asked)
 
     async def _begin_async(
@@ -286,13 +286,14 @@ class Gate(Generic[Request]):
 
     async def _take_turn_async(self, visit: Visit, asked: Permit | bool) -> None:
         if isinstance(asked, Permit):
-            await asked._take_turn_async(asked._call[1])
+            await asked._take_turn_async(asked._details)
             self._let_in(visit, asked)
 
     def _let_in(self, visit: Visit, permit: Permit) -> None:
         visit.admit(permit)
         if self._header_style:
-            visit.headers = protocol.quota_headers(self._header_style, permit._guard, *permit._call)
+            call = permit._guard, permit._chain, permit._details
+            visit.headers = protocol.quota_headers(self._header_style, *call)
 
     def _enter(
         self, visit: Visit, request: Request, method: str, path: str, template: str | None

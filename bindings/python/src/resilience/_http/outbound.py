@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
@@ -199,9 +199,8 @@ class Client(Generic[Request, Response]):
         while True:
             await attempt.begin_async(details, cause)
             try:
-                with self._watching(attempt, request):
-                    async with attempt._new_alarm():
-                        response = await send(attempt)
+                with self._watching(attempt, request), attempt._new_alarm():
+                    response = await send(attempt)
             except BaseException as error:
                 if (pause_ns := self._after_error(attempt, request, error)) is None:
                     raise
@@ -247,12 +246,6 @@ class Client(Generic[Request, Response]):
             attempt.report(self._facts_of(attempt, error))
             raise
         attempt.rest()
-
-    @asynccontextmanager
-    async def _reading_async(self, attempt: Attempt, request: Request) -> AsyncIterator[None]:
-        with self._reading(attempt, request):
-            async with attempt._new_alarm():
-                yield
 
     def _facts_of(self, attempt: Attempt, error: BaseException) -> int:
         if attempt.is_queued:

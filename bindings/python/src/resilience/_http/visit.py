@@ -42,7 +42,8 @@ class Visit:
 
     def prepare(self, permit: Permit, chain: Chain, key: Keys) -> Permit:
         """Sets the request's context, and tells a permit that needs attention about its call."""
-        permit._call, self.chain = (chain, (None, key, 1, self.is_inbound, 0)), chain
+        permit._chain = self.chain = chain
+        permit._details = None, key, 1, self.is_inbound, 0
         CHAIN.set(chain)
         return permit
 
@@ -50,10 +51,12 @@ class Visit:
         """Takes its permit, whose timeout is the deadline of the calls made to serve it."""
         self.permit = permit
         if permit._timeout_ns:
-            deadline = Deadline(permit._guard.engine, permit._rule_remaining_ns(), self.deadline)
+            deadline = Deadline(permit._guard.engine, permit._due_ns, self.deadline)
             self.chain = self.chain.under(deadline)
             CHAIN.set(self.chain)
-            permit._warn_of_idle_timeout("a handler, but only the guarded calls that it makes")
+            permit._guard._warn_of_idle_timeout(
+                "a handler, but only the guarded calls that it makes"
+            )
 
     def add_earlier(self) -> Visit:
         """Gives it a visit of another of its resources, which system rules must not count again."""

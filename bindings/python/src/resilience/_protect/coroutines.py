@@ -8,23 +8,25 @@ from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .._abi import NEVER, QUICK_PERMIT, QUICK_REFUSED
-from .._aio import sleep
+from .._abi import QUICK_PERMIT, QUICK_REFUSED
+from .._aio import Alarm, sleep
 from .._call import NO_DETAILS
 from .._context import NO_CHAIN, Scope, current_chain
 from .._errors import Rejected, Timeout
 from .._hooks import Function
-from .._native import begin_like_quick, succeed_quick
+from .._native import begin_like_quick, give_up_quick, succeed_quick
 from .._permit import hold
 from .generators import follow_async_items, follow_items
 from .policy import Policy
 from .run import MISSED, Run
 
+_NO_SCOPE = nullcontext()
+
 
 def protect_coroutine(policy: Policy, function: Function) -> Function:
     """The wrapper. Its own lines serve the usual call, and leave all others to `run_async`."""
-    guard = policy.guard
-    is_bare = policy.is_direct and not policy.has_details
+    guard, is_bare = policy.guard, policy.is_bare
+    is_direct = policy.is_direct and not policy.has_priority
     plain_chain = NO_CHAIN if is_bare else None
 
     async def protected(*args: Any, **kwargs: Any) -> Any:
@@ -38,7 +40,7 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
                     break
             else:
                 details = policy.details(args, kwargs)
-                if not policy.is_direct or current_chain().deadline is not None:
+                if not is_direct or current_chain().deadline is not None:
                     return await run_async(Run(policy, function, args, kwargs, details))
                 answer = guard._ask(begin_like_quick, details)
             if answer > QUICK_PERMIT:
@@ -63,7 +65,7 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
             return result
         except BaseException:
             if 0 < answer < QUICK_REFUSED:
-                guard._give_up(answer & QUICK_PERMIT)
+                give_up_quick(guard._lasting_handle, answer & QUICK_PERMIT)
             raise
 
     return protected
@@ -74,7 +76,7 @@ async def run_async(
 ) -> Any:
     """The rest of a call, whose first attempt may have given `work` to await, or raised `error`."""
     try:
-        with run.scope() or nullcontext():
+        with run.scope() or _NO_SCOPE:
             result = await _attempt(run, work) if error is None else run.raised(error)
             error = None
             while result is MISSED:
@@ -97,12 +99,12 @@ async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
         except (Rejected, Timeout) as cause:
             return run.not_started(cause)
     try:
-        if (left_ns := permit._remaining_ns()) == NEVER:
-            result = await _work(run, work)
+        if permit._timeout_ns:
+            with Alarm(permit) as alarm, Scope(permit._guard.engine, permit._due_ns):
+                result = await _work(run, work)
         else:
-            async with permit._new_alarm(left_ns) as alarm:
-                with Scope(permit._guard.engine, left_ns):
-                    result = await _work(run, work)
+            with Alarm(permit) as alarm:
+                result = await _work(run, work)
     except Exception as error:
         if alarm is not None and alarm.has_rung:
             return run.missed(permit._late_ending(), error)
@@ -111,10 +113,14 @@ async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
     return run.returned(result) if follow is None else follow(run, result)
 
 
-async def _work(run: Run, work: object) -> object:
+def _work(run: Run, work: Any) -> Any:
     if work is None:
         work = run.function(*run.args, **run.kwargs)
-    return await work if isawaitable(work) else work
+    return work if type(work) is CoroutineType or isawaitable(work) else _ready(work)
+
+
+async def _ready(value: object) -> object:
+    return value
 
 
 def _follow_second_coroutine(run: Run, work: Any) -> Any:

@@ -8,17 +8,28 @@ from typing import Any
 from .._abi import (
     END_CANCELLED,
     END_NOT_STARTED,
+    NEVER,
     QUICK_EVENTS,
     QUICK_PERMIT,
     QUICK_POOL,
     QUICK_REFUSED,
+    QUICK_TIMEOUT,
     STILL_RUNNING,
 )
 from .._call import NO_DETAILS
-from .._context import NO_CHAIN, Scope, current_chain
+from .._context import NO_CHAIN, call_in_scope, current_chain
+from .._convert import checked
 from .._errors import Rejected, Timeout
 from .._hooks import Function
-from .._native import NO_DEADLINE, NO_PAUSE, begin_like_quick, end_attempt_quick, succeed_quick
+from .._native import (
+    NO_DEADLINE,
+    NO_PAUSE,
+    begin_like_quick,
+    end_attempt_quick,
+    give_up_quick,
+    succeed_quick,
+    timeout_quick,
+)
 from .._permit import Permit, hold
 from .deferred import Results
 from .policy import Policy
@@ -26,6 +37,23 @@ from .pool import Task
 from .run import MISSED, Run
 
 _NOT_MADE = object()
+# The flags of an answer that has a timeout, and needs nothing else.
+_ONLY_TIMED = QUICK_TIMEOUT >> 31
+
+
+class _Site(Results):
+    """All that a wrapper reads. A variable each would cost a rare call as many cache misses."""
+
+    __slots__ = ("function", "guard", "has_run_timed", "last_plain", "plain_chain", "policy")
+
+    def __init__(self, policy: Policy, function: Function) -> None:
+        super().__init__(function)
+        self.policy, self.function, self.guard = policy, function, policy.guard
+        self.plain_chain = NO_CHAIN if policy.is_bare else None
+        # Up to this answer, the work needs no scope.
+        self.last_plain = 0 if policy.has_priority else QUICK_PERMIT
+        # Whether a call under a timeout has given a value, and so has been warned about.
+        self.has_run_timed = False
 
 
 def protect_function(policy: Policy, function: Function) -> Function:
@@ -34,54 +62,63 @@ def protect_function(policy: Policy, function: Function) -> Function:
     While `answer` holds a permit, it is this frame's to end. Each hand-over zeroes it in a step
     that no signal can split: see `keeping_answer`.
     """
-    guard, results = policy.guard, Results(function)
-    is_bare = policy.is_direct and not policy.has_details
-    plain_chain = NO_CHAIN if is_bare else None
+    site = _Site(policy, function)
 
     def protected(*args: Any, **kwargs: Any) -> Any:
-        answer, details = 0, NO_DETAILS
+        guard, function = site.guard, site.function
+        answer, details, due_ns = 0, NO_DETAILS, NEVER
         try:
-            if current_chain() is plain_chain:
+            if (chain := current_chain()) is site.plain_chain:
                 for answer in guard._begins:  # noqa: B007
                     break
-            elif is_bare and current_chain().deadline is None:
+            elif site.plain_chain is not None and chain.deadline is None:
                 for answer in guard._chained_begins:  # noqa: B007
                     break
             else:
-                details = policy.details(args, kwargs)
-                if not policy.is_direct or current_chain().deadline is not None:
-                    return _run(Run(policy, function, args, kwargs, details), results)
+                details = site.policy.details(args, kwargs)
+                if not site.policy.is_direct or chain.deadline is not None:
+                    return _run(Run(site.policy, function, args, kwargs, details), site)
                 answer = guard._ask(begin_like_quick, details)
-            if answer > QUICK_PERMIT:
-                if answer >= QUICK_REFUSED and policy.fallback is None and results.is_plain:
+            if (needs_scope := answer > site.last_plain) and answer > QUICK_PERMIT:
+                if answer >= QUICK_REFUSED and site.policy.fallback is None and site.is_plain:
                     raise guard._rejection(answer, details)
-                result = _NOT_MADE
-            else:
-                try:
+                if answer >> 31 != _ONLY_TIMED or not (site.has_run_timed and site.is_plain):
+                    run = Run(site.policy, function, args, kwargs, details)
+                    _, answer = hold(run.permit, answer), 0
+                    return _run(run, site)
+                answer &= QUICK_PERMIT
+                timeout_ns = checked(timeout_quick(guard._handle, answer))
+                due_ns = guard.engine._now_ns() + timeout_ns
+            try:
+                if needs_scope:
+                    result = call_in_scope(guard.engine, due_ns, details[4], function, args, kwargs)
+                else:
                     # Passing keywords on copies them, even if there are none.
                     result = function(*args, **kwargs) if kwargs else function(*args)
-                except Exception as error:
-                    if not policy.has_plain_errors:
-                        run = Run(policy, function, args, kwargs, details)
-                        _, answer = hold(run.permit, answer), 0
-                        return _run(run, results, _raised(run, error))
-                    facts = policy.ending_of(error)
-                    ended, answer = answer, 0
-                    ended = end_attempt_quick(guard._handle, ended, facts, 1, NO_PAUSE, NO_DEADLINE)
-                    if ended >= QUICK_EVENTS:
-                        guard._ended(ended)
-                    raise
-                if type(result) in results.value_types:
-                    ended, answer = answer, 0
-                    if ended := succeed_quick(guard._handle, ended):
-                        guard._ended(ended)
-                    return result
-            run = Run(policy, function, args, kwargs, details)
+            except Exception as error:
+                if not site.policy.has_plain_errors:
+                    run = Run(site.policy, function, args, kwargs, details)
+                    _, answer = hold(run.permit, answer), 0
+                    return _run(run, site, _raised(run, error))
+                facts = site.policy.ending_of(error)
+                ended, answer = answer, 0
+                ended = end_attempt_quick(guard._handle, ended, facts, 1, NO_PAUSE, NO_DEADLINE)
+                if ended >= QUICK_EVENTS:
+                    guard._ended(ended)
+                raise
+            if type(result) in site.value_types:
+                ended, answer = answer, 0
+                if ended := succeed_quick(guard._handle, ended):
+                    guard._ended(ended)
+                return result
+            run = Run(site.policy, function, args, kwargs, details)
             _, answer = hold(run.permit, answer), 0
-            return _run(run, results, result)
+            if due_ns != NEVER:
+                run.permit._timeout_ns, run.permit._due_ns = timeout_ns, due_ns
+            return _run(run, site, result)
         except BaseException:
             if 0 < answer < QUICK_REFUSED:
-                guard._give_up(answer & QUICK_PERMIT)
+                give_up_quick(guard._lasting_handle, answer & QUICK_PERMIT)
             raise
 
     return protected
@@ -95,38 +132,36 @@ def _raised(run: Run, error: Exception) -> object:
         raise
 
 
-def _run(run: Run, results: Results, first: object = _NOT_MADE) -> Any:
+def _run(run: Run, site: _Site, first: object = _NOT_MADE) -> Any:
     """The rest of a call. `first` is what its first attempt gave, if that has been made."""
     try:
         scope = run.scope()
         return (
-            _attempts(run, results, first)
-            if scope is None
-            else scope.run(_attempts, run, results, first)
+            _attempts(run, site, first) if scope is None else scope.run(_attempts, run, site, first)
         )
     except BaseException:
         run.abandon()
         raise
 
 
-def _attempts(run: Run, results: Results, result: object) -> Any:
-    if result is _NOT_MADE and not results.is_plain and (later := results.stand_in(run)):
+def _attempts(run: Run, site: _Site, result: object) -> Any:
+    if result is _NOT_MADE and not site.is_plain and (later := site.stand_in(run)):
         return later
     while True:
         if result is _NOT_MADE:
-            result = _attempt(run)
+            result = _attempt(run, site)
         if result is not MISSED:
-            if follow := results.follower_of(result):
+            if follow := site.follower_of(result):
                 return follow(run, result)
             if run.returned(result) is not MISSED:
                 return result
         if (pause_ns := run.retry()) is None:
-            return results.give_up(run)
+            return site.give_up(run)
         run.policy.guard.engine._sleep(pause_ns)
         result = _NOT_MADE
 
 
-def _attempt(run: Run) -> object:
+def _attempt(run: Run, site: _Site) -> object:
     """What the work returned, with the permit still held, or `MISSED`."""
     permit = run.permit
     try:
@@ -140,7 +175,8 @@ def _attempt(run: Run) -> object:
     except Exception as error:
         result = run.raised(error)
     if permit._timeout_ns and (result is MISSED or not hasattr(result, "__await__")):
-        permit._warn_of_idle_timeout(
+        site.has_run_timed = True
+        site.guard._warn_of_idle_timeout(
             "a plain function: give its sockets resilience.remaining(), "
             "or let it run on another thread with protect(pooled=True)"
         )
@@ -150,8 +186,8 @@ def _attempt(run: Run) -> object:
 def _work(run: Run, permit: Permit) -> object:
     if not permit._timeout_ns:
         return run.function(*run.args, **run.kwargs)
-    scope = Scope(permit._guard.engine, permit._rule_remaining_ns())
-    return scope.run(run.function, *run.args, **run.kwargs)
+    engine = permit._guard.engine
+    return call_in_scope(engine, permit._due_ns, 0, run.function, run.args, run.kwargs)
 
 
 def _attempt_in_pool(run: Run) -> object:

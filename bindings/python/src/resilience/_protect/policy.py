@@ -73,17 +73,20 @@ class Policy:
         self._priority = PRIORITY_INHERITED if callable(priority) else priority_number(priority)
         self.within_ns = NEVER if within is None else to_ns("within", within)
         self.pooled = pooled
-        self.has_details = not (origin is None and key is None and cost is None and not priority)
+        is_fixed = origin is key is cost is self._priority_of is None
+        self._fixed_details = (*NO_DETAILS[:4], self._priority) if is_fixed else None
         # Whether a call that is admitted at once and returns is all there is to a success.
-        self.is_direct = within is None and is_failure is None and not (priority or pooled)
+        self.is_direct = within is None and is_failure is None and not pooled
+        self.is_bare = self.is_direct and is_fixed and not priority
+        self.has_priority = bool(priority)
         has_hook = any(callable(each) and not isinstance(each, type) for each in (fail_on, ignore))
         # Whether its class tells all that there is to do about an error.
         self.has_plain_errors = not (self.retries or has_hook) and fallback is retry_after is None
 
     def details(self, args: Args, kwargs: Kwargs) -> Details:
         """What the rules may ask about a call with these arguments."""
-        if not self.has_details:
-            return NO_DETAILS
+        if self._fixed_details is not None:
+            return self._fixed_details
         origin, key, cost, priority = self._origin, self._key, self._cost, self._priority_of
         return (
             None if origin is None else origin(*args, **kwargs),

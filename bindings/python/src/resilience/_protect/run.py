@@ -59,16 +59,13 @@ class Run:
         self._attempts = 1
         self._cause: Exception | None = None
         within_ns = policy.within_ns
-        self._deadline_ns = (
-            None if within_ns == NEVER else policy.guard.engine._now_ns() + within_ns
-        )
+        self._deadline_ns = NEVER if within_ns == NEVER else policy.guard.engine._after(within_ns)
 
     def scope(self) -> Scope | None:
         """The deadline and the priority of the whole call, if it has either."""
-        engine, priority = self.policy.guard.engine, self.details[4]
-        if self._deadline_ns is not None:
-            return Scope(engine, self._deadline_ns - engine._now_ns(), priority)
-        return Scope(engine, NEVER, priority) if priority else None
+        if self._deadline_ns == NEVER and not self.details[4]:
+            return None
+        return Scope(self.policy.guard.engine, self._deadline_ns, self.details[4])
 
     def returned(self, result: object) -> object:
         """Ends an attempt that returned, and gives its result or `MISSED`."""

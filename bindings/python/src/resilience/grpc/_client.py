@@ -87,7 +87,8 @@ class Client:
     def _scope(self, details: Any) -> Scope:
         """The call's own timeout is the deadline of all its waits and attempts."""
         timeout = details.timeout
-        return Scope(self._engine, NEVER if timeout is None else pause_to_ns(timeout))
+        after_ns = NEVER if timeout is None else pause_to_ns(timeout)
+        return Scope(self._engine, self._engine._after(after_ns))
 
 
 class _Unsent(grpc.RpcError):
@@ -206,21 +207,17 @@ class _Attempts:
         self._facts, self._send, self._request = client._details(details), send, request
         fields = (getattr(details, name, None) for name in _CallDetails._fields)
         self._details, self._number = _CallDetails._make(fields), 0
-        left_ns = client._scope(details).run(remaining_ns)
-        self._end_ns = None if left_ns == NEVER else self._guard.engine._now_ns() + left_ns
-
-    def _scope(self) -> Scope:
         engine = self._guard.engine
-        return Scope(engine, NEVER if self._end_ns is None else self._end_ns - engine._now_ns())
+        self._scope = Scope(engine, engine._after(client._scope(details).run(remaining_ns)))
 
     def settle(self, call: Any) -> int | None:
-        return self._scope().run(_settle, self.sent, call, True)
+        return self._scope.run(_settle, self.sent, call, True)
 
     def pause(self, pause_ns: int) -> None:
         self._guard.engine._sleep(pause_ns)
 
     def again(self, call: Any) -> Any:
-        return self._scope().run(self._attempt, None if call is None else call.exception())
+        return self._scope.run(self._attempt, None if call is None else call.exception())
 
     def _attempt(self, cause: Exception | None) -> Any:
         self._number += 1

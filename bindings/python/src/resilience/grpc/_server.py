@@ -71,7 +71,7 @@ class Served(Visit):
         self.has_answered = False
         seconds = context.time_remaining()
         if seconds is not None and seconds < _NO_DEADLINE_SECONDS:
-            self.deadline = Deadline(engine, round(seconds * 1e9), None)
+            self.deadline = Deadline(engine, engine._after(round(seconds * 1e9)), None)
 
     def settle(self, error: BaseException | None) -> Status | None:
         """Ends the call, and gives the status for an error of ours that came out of its handler."""
