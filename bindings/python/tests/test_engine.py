@@ -223,9 +223,9 @@ def test_processes_share_a_segment(file, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_child_forked_amid_calls_works_and_leaves_its_parents_permit(tmp_path, shared):
-    rules = [Rule("bulkhead", resource="seat", max=1), Rule("timeout", resource="pool", after="1h")]
+    rules = [Rule("bulkhead", resource="seat", max=1)]
     engine = Engine(rules, shared=tmp_path / "segment" if shared else None)
-    seat, pooled = engine.guard("seat"), engine.guard("pool")(os.getpid)
+    seat, pooled = engine.guard("seat"), engine.guard("pool").protect(pooled=True)(os.getpid)
     held, stop = seat.enter(), threading.Event()
 
     def keep_calling():

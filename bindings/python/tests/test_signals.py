@@ -9,10 +9,11 @@ from contextlib import suppress
 import pytest
 from support import eventually, handling
 
-import resilience
 from resilience import Engine, Rule
+from resilience._context import NO_CHAIN, current_chain
 
 SIGNALS = 400
+TIMEOUT = Rule("timeout", resource="work", after="1h")
 
 # A time limit by SIGALRM would share the timer.
 pytestmark = pytest.mark.timeout(method="thread")
@@ -20,10 +21,6 @@ pytestmark = pytest.mark.timeout(method="thread")
 
 class Late(Exception):
     pass
-
-
-def interrupt(*_):
-    raise Late
 
 
 def fail():
@@ -71,6 +68,8 @@ WAYS = {
     "failing": failing,
     "fallback": lambda guard: guard.protect(fallback=id, ignore=Late)(fail),
     "deadline": lambda guard: guard.protect(within=60)(int),
+    "timeout": lambda guard: guard.engine.load([TIMEOUT], "later") or guard(int),
+    "priority": lambda guard: guard.protect(priority="low")(int),
     "pooled": lambda guard: guard.protect(pooled=True)(int),
     "coroutine": awaited,
     "block": lambda guard: lambda: in_block(guard),
@@ -82,23 +81,30 @@ WAYS = {
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("way", WAYS)
-def test_no_seat_is_leaked_and_no_call_is_ended_twice(way):
+def test_no_seat_is_leaked_and_no_call_is_ended_twice(way, request):
     guard = Engine([Rule("bulkhead", resource="work", max=1000)]).guard("work")
-    call, chance, held = WAYS[way](guard), random.Random(1), guard.enter()
+    held, call, chance, raised = guard.enter(), WAYS[way](guard), random.Random(1), []
     call()
+
+    def interrupt(*_):
+        raised.append(1)
+        raise Late
+
     # Python drops an exception that is raised in a finaliser, such as an earlier test's engine's.
-    gc.collect()
+    gc.disable()
+    request.addfinalizer(gc.enable)
     with handling(signal.SIGALRM, interrupt):
         for _ in range(SIGNALS):
-            # An exception that was swallowed would leave this loop running.
+            raised.clear()
             try:
                 signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 2e-4))
-                while True:
+                while not raised:
                     call()
             except Late:
-                pass
+                continue
+            pytest.fail("the handler's exception was swallowed")
     eventually(lambda: guard.stats().in_flight == 1)
     held.succeed()
     stats = guard.stats()
     assert stats.admitted == stats.succeeded + stats.failed + stats.cancelled + stats.timed_out
-    assert resilience.remaining() is None
+    assert current_chain() is NO_CHAIN

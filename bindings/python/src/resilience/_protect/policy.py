@@ -73,7 +73,7 @@ class Policy:
         self._priority = PRIORITY_INHERITED if callable(priority) else priority_number(priority)
         self.within_ns = NEVER if within is None else to_ns("within", within)
         self.pooled = pooled
-        is_fixed = origin is key is cost is self._priority_of is None
+        is_fixed = all(each is None for each in (origin, key, cost, self._priority_of))
         self._fixed_details = (*NO_DETAILS[:4], self._priority) if is_fixed else None
         # Whether a call that is admitted at once and returns is all there is to a success.
         self.is_direct = within is None and is_failure is None and not pooled
