@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import pytest
@@ -28,6 +29,15 @@ def release():
     event = threading.Event()
     yield event
     event.set()
+
+
+@pytest.fixture
+def quick_switches():
+    """Threads take turns at the GIL often, so they race more and wait less."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import time
 from contextlib import AsyncExitStack
 
 import anyio
@@ -188,6 +189,25 @@ def test_timeouts_on_the_real_clock_reach_the_fallback():
     assert counts(free).keys() <= {"cancelled"}
 
 
+def test_each_of_many_calls_is_cancelled_at_its_own_time():
+    guard, ended = resilience.Engine([Rule("timeout", resource="a", after="1h")]).guard("a"), []
+
+    async def call(seconds):
+        start = time.monotonic()
+        with pytest.raises(Timeout):
+            await guard.protect(within=seconds)(hang)()
+        ended.append((seconds, time.monotonic() - start >= seconds))
+
+    async def main():
+        patient = asyncio.create_task(guard(hang)())
+        await turns()
+        await asyncio.gather(*map(call, (0.1, 0.02, 0.05)))
+        assert not patient.done()
+
+    asyncio.run(main())
+    assert sorted(ended) == [(0.02, True), (0.05, True), (0.1, True)]
+
+
 def test_the_works_own_timeout_error_is_a_failure(guard_with):
     guard = guard_with(timeout={"after": "1s"})
     with pytest.raises(TimeoutError) as raised:
@@ -237,8 +257,9 @@ def test_a_task_that_outlives_a_call_is_free_of_its_deadline(guard_with, clock):
     assert asyncio.run(main()) is None
 
 
-def test_an_abandoned_coroutine_gives_its_permit_back(guard_with):
-    guard, loop = guard_with(), asyncio.new_event_loop()
+@pytest.mark.parametrize("rules", [{}, {"timeout": {"after": "1h"}}])
+def test_an_abandoned_coroutine_gives_its_permit_back(guard_with, rules):
+    guard, loop = guard_with(**rules), asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)
     tasks = [loop.create_task(way(guard, hang)) for way in (through_decorator, through_block)]
     loop.run_until_complete(turns())

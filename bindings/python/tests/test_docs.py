@@ -3,6 +3,7 @@
 import itertools
 import re
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import ROOT, run_python
@@ -119,11 +120,21 @@ def test_the_page_on_python_names_the_whole_api():
     assert [name for name in resilience.__all__ + methods if name not in page] == []
 
 
-def test_the_demo_shows_one_limit_and_one_breaker():
-    timeline = run_python(ROOT / "examples/demo/demo.py", ROOT / "target/demo/client")
-    rows = [
-        line.replace(".", "0").split() for line in timeline.splitlines() if re.match(r".\d s", line)
-    ]
+@pytest.fixture(scope="module")
+def demos():
+    """The rows of each demo's timeline. They mostly wait, so they run side by side."""
+
+    def rows(*command):
+        lines = run_python(ROOT / "examples/demo" / command[0], *command[1:]).splitlines()
+        return [line.replace(".", "0").split() for line in lines if re.match(r".\d s", line)]
+
+    with ThreadPoolExecutor() as threads:
+        shared = threads.submit(rows, "demo.py", ROOT / "target/demo/client")
+        return {"shared": shared, "overload": threads.submit(rows, "overload.py")}
+
+
+def test_the_demo_shows_one_limit_and_one_breaker(demos):
+    rows = demos["shared"].result()
     assert len(rows) == 15
     got, *totals = (sum(int(row[column]) for row in rows) for column in range(3, 14))
     assert 0 < got <= 20 * 16
@@ -133,11 +144,8 @@ def test_the_demo_shows_one_limit_and_one_breaker():
     assert changes[0] == "opens" and changes[-2:] == ["probes", "closes"]
 
 
-def test_the_demo_shows_a_server_that_rides_out_overload():
-    timeline = run_python(ROOT / "examples/demo/overload.py")
-    rows = [
-        line.replace(".", "0").split() for line in timeline.splitlines() if re.match(r".\d s", line)
-    ]
+def test_the_demo_shows_a_server_that_rides_out_overload(demos):
+    rows = demos["overload"].result()
     assert len(rows) == 13
     plain, guarded = (sum(int(row[column]) for row in rows[5:]) for column in (3, 7))
     assert guarded > 2 * plain

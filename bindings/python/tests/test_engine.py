@@ -222,6 +222,7 @@ def test_processes_share_a_segment(file, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.usefixtures("quick_switches")
 def test_a_child_forked_amid_calls_works_and_leaves_its_parents_permit(tmp_path, shared):
     rules = [Rule("bulkhead", resource="seat", max=1)]
     engine = Engine(rules, shared=tmp_path / "segment" if shared else None)
@@ -256,6 +257,7 @@ def test_forked_workers_draw_different_pauses(tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
 
 
+@pytest.mark.usefixtures("quick_switches")
 def test_closing_is_safe_against_other_threads():
     def call_until_closed(call):
         with pytest.raises(EngineClosed):
@@ -280,6 +282,24 @@ def test_a_call_under_way_outlasts_closing():
     assert protected() == 42
     with pytest.raises(EngineClosed):
         protected()
+
+
+def test_garbage_can_use_its_guard_until_its_end_and_then_frees_the_segment(tmp_path):
+    seen = []
+
+    def rows(guard, _cycle):
+        try:
+            yield
+        finally:
+            seen.append(guard.allow())
+
+    cycle = [Engine([], shared=tmp_path / "segment").guard("work")]
+    cycle.append(rows(cycle[0], cycle))
+    next(cycle[1])
+    del cycle
+    gc.collect()
+    assert seen == [True]
+    resilience.remove_segment(tmp_path / "segment")
 
 
 def test_a_permit_comes_back_when_it_is_collected_after_its_guard():

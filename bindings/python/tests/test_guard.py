@@ -3,7 +3,6 @@
 import contextvars
 import gc
 import pickle
-import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -196,9 +195,9 @@ def test_a_permit_that_is_collected_with_its_guard_frees_its_seat(guard_with):
     assert counts(guard) == {"cancelled": 1}
 
 
+@pytest.mark.usefixtures("quick_switches")
 def test_threads_in_one_context_keep_their_own_keys(guard_with):
     guard = guard_with(limit={"rate": "1/min", "per": "key"})
-    interval = sys.getswitchinterval()
 
     def admitted(context, thread):
         keys = (f"{thread}-{'é' * (number % 9)}-{number}" for number in range(2000))
@@ -206,11 +205,7 @@ def test_threads_in_one_context_keep_their_own_keys(guard_with):
 
     with resilience.context(entrance="shop"), ThreadPoolExecutor(4) as threads:
         contexts = [contextvars.copy_context() for _ in range(4)]
-        sys.setswitchinterval(1e-6)
-        try:
-            assert list(threads.map(admitted, contexts, range(4))) == [2000] * 4
-        finally:
-            sys.setswitchinterval(interval)
+        assert list(threads.map(admitted, contexts, range(4))) == [2000] * 4
     assert not guard.allow(key="0-é-1") and not guard.allow(key="3--0")
 
 

@@ -13,6 +13,7 @@ from support import counts, eventually
 
 import resilience
 from resilience import BadResult, Rejected, Timeout
+from resilience._context import NO_CHAIN, current_chain
 
 RETRY = {"attempts": 3, "backoff": "1s", "jitter": False}
 
@@ -205,6 +206,30 @@ def test_nothing_is_begun_that_would_pass_the_deadline(protect, guard_with, cloc
         clock.advance(0.5)
         assert call() is Timeout
     assert call() is None
+
+
+def test_later_calls_have_the_timeout_and_the_priority_of_the_first(protect, guard_with, clock):
+    guard = guard_with(timeout={"after": "1s"})
+
+    def work(seconds):
+        clock.advance(seconds)
+        return resilience.remaining(), current_chain().priority
+
+    call = protect(guard, work, priority="low")
+    assert [call(seconds) for seconds in (0.25, 0.25, 0.5, 2)] == [
+        (left, 4) for left in (0.75, 0.75, 0.5, 0)
+    ]
+    assert counts(guard) == {"succeeded": 3, "timed_out": 1} and current_chain() is NO_CHAIN
+
+
+def test_work_that_comes_after_many_values_is_still_cancelled_at_its_timeout(guard_with, clock):
+    guard = guard_with(timeout={"after": "1s"})
+    call = guard(lambda make: make())
+    assert [call(int) for _ in range(3)] == [0] * 3
+    late = call(lambda: clock.advance(1) or asyncio.Event().wait())
+    with pytest.raises(resilience.Timeout):
+        asyncio.run(late)
+    assert counts(guard) == {"succeeded": 3, "timed_out": 1}
 
 
 def test_the_work_is_told_its_time(protect, guard_with):

@@ -76,6 +76,7 @@ WAYS = {
     "permit": lambda guard: lambda: in_keyed_block(guard),
     "pushed back": lambda guard: lambda: pushed_back(guard),
     "dropped": lambda guard: guard.enter,
+    "new guard": lambda guard: lambda: in_block(guard.engine.guard("work")),
 }
 
 
@@ -90,7 +91,7 @@ def test_no_seat_is_leaked_and_no_call_is_ended_twice(way, request):
         raised.append(1)
         raise Late
 
-    # Python drops an exception that is raised in a finaliser, such as an earlier test's engine's.
+    # Python drops an exception that is raised in a finaliser, such as an earlier test's loop's.
     gc.disable()
     request.addfinalizer(gc.enable)
     with handling(signal.SIGALRM, interrupt):

@@ -6,6 +6,7 @@ import asyncio
 from contextvars import Context
 from math import inf
 from typing import Self
+from weakref import ref
 
 from ._abi import NEVER
 from ._call import Details
@@ -14,6 +15,9 @@ from ._permit import Permit
 from ._resource import Resource
 from ._runtime import Runtime
 from ._seats import Waiter
+
+# A shared timer is never cancelled, so it must not be far off.
+_LONGEST_SHARED_SECONDS = 1.0
 
 
 async def sleep(engine: Runtime, duration_ns: int) -> None:
@@ -49,7 +53,7 @@ class Alarms:
     Most calls end before that, and are spared a timer of their own.
     """
 
-    __slots__ = ("loop", "time", "waiting")
+    __slots__ = ("__weakref__", "loop", "time", "waiting")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, time: float) -> None:
         self.loop, self.time = loop, time
@@ -88,9 +92,12 @@ class Alarm:
             return self
         # The loop's clock is not the engine's, so its timers only say when to look.
         guard = self._permit._guard
-        time, shared = loop.time() + guard.engine._nap_seconds(left_ns), guard._alarms
+        time = loop.time() + min(guard.engine._nap_seconds(left_ns), _LONGEST_SHARED_SECONDS)
+        shared = guard._alarms and guard._alarms()
         if shared is None or shared.loop is not loop or shared.time > time:
-            shared = guard._alarms = Alarms(loop, time)
+            shared = Alarms(loop, time)
+            # A loop that is closed must be able to let go of its tasks, and so of their seats.
+            guard._alarms = ref(shared)
         self._shared = shared
         shared.waiting.add(self)
         return self

@@ -75,7 +75,7 @@ class _Block(Permit):
             except IndexError:
                 return _LEFT
             self.__del__ = tuple
-            if answer := succeed_quick(guard._handle or guard._lasting_handle, short):
+            if answer := succeed_quick(guard._handle, short):
                 guard._ended(answer)
         return _LEFT
 

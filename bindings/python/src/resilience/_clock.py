@@ -8,10 +8,9 @@ class ManualClock(Owner):
     """A clock that starts at zero and moves only when told to. An engine's sleeps move it on."""
 
     __slots__ = ()
-    _free = _native.clock_free
 
     def __init__(self) -> None:
-        self._handle = _native.clock_new()
+        self._own(_native.clock_new(), _native.clock_free)
 
     @property
     def now(self) -> float:

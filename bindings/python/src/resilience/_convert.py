@@ -6,6 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Iterable
 from ctypes import POINTER, byref, c_void_p
+from functools import partial
 from typing import Any, TypeAlias
 
 from . import _abi, _native
@@ -102,9 +103,8 @@ def _decode(string: _abi.String) -> str:
 
 def error_of(status: int, message: str | None = None) -> Exception:
     """The exception for a negative status."""
-    # The only NULL that the package passes is the handle of an object that has been finalised.
-    if status in (_abi.ERROR_CLOSED, _abi.ERROR_NULL):
-        return EngineClosed(_native.status_message(_abi.ERROR_CLOSED).decode(), "closed")
+    if status == _abi.ERROR_CLOSED:
+        return EngineClosed(_native.status_message(status).decode(), "closed")
     message = message or _native.status_message(status).decode()
     if status == _abi.ERROR_INVALID:
         return ValueError(message)
@@ -152,20 +152,30 @@ def invoke_for_handle(function: Callable[..., int], *arguments: object) -> objec
     return c_void_p.from_param(handle.value)
 
 
+class _Finaliser:
+    """Calls its `__del__` when it goes."""
+
+    __slots__ = ("__del__",)
+    __del__: Callable[[], object]
+
+
+_hide_from_collector = ctypes.pythonapi["PyObject_GC_UnTrack"]
+_hide_from_collector.argtypes, _hide_from_collector.restype = (ctypes.py_object,), None
+
+
 class Owner:
-    """The owner of a native handle, which is freed only when no thread can reach it.
+    """The owner of a native handle, which is freed only when no thread can reach it."""
 
-    The collector may finalise an owner before other garbage that still uses it, such as a
-    suspended generator. Read `_handle` for each call, so that such a call passes NULL.
-    """
+    __slots__ = ("_finaliser", "_handle")
 
-    __slots__ = ("_handle",)
-    _handle: object
-    _free: Callable[[object], None]
-
-    def __del__(self) -> None:
-        handle, self._handle = getattr(self, "_handle", None), None
-        self._free(handle)
+    def _own(self, handle: object, free: Callable[[object], None]) -> None:
+        # No Python code runs in it, where a signal handler's exception would be lost.
+        finaliser = _Finaliser()
+        finaliser.__del__ = partial(free, handle)
+        # The collector would run it before other garbage, such as a suspended generator, has
+        # ended its calls. So it goes only with its owner's memory.
+        _hide_from_collector(finaliser)
+        self._handle, self._finaliser = handle, finaliser
 
     def __reduce__(self) -> str:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; open another")

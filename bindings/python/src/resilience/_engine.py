@@ -120,7 +120,7 @@ class Engine(Runtime):
             setattr(options, name, whole(name, size))
         self._clock = clock
         self._is_closed = False
-        self._handle = invoke_for_handle(_native.engine_open, byref(options))
+        self._own(invoke_for_handle(_native.engine_open, byref(options)), _native.engine_free)
 
     def guard(self, resource: str) -> Guard:
         """Makes the guard of a resource. Keep it: making one costs far more than a call."""

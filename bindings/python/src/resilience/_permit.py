@@ -279,7 +279,7 @@ class Permit:
         """The `rsl_permit`, which is safe in a race with the call's end. Zero if it has ended."""
         long = self._long
         if not long and self._live and self._answer != UNASKED:
-            long = _native.lengthen_quick(self._guard._lasting_handle, self._answer & QUICK_PERMIT)
+            long = _native.lengthen_quick(self._guard._handle, self._answer & QUICK_PERMIT)
         # If it has ended meanwhile, the short permit may have named a later call.
         return long if long > 0 and self._live else 0
 
@@ -300,10 +300,10 @@ class Permit:
             return False
         self.__del__ = tuple
         if self._long:
-            if _native.guard_exit(guard._lasting_handle, self._wide_long, outcome, None) == 0:
+            if _native.guard_exit(guard._handle, self._wide_long, outcome, None) == 0:
                 guard.engine._log_events()
             return True
-        answer = exit_quick(guard._handle or guard._lasting_handle, short, outcome)
+        answer = exit_quick(guard._handle, short, outcome)
         if answer >= QUICK_EVENTS:
             guard._ended(answer)
         return True
@@ -329,7 +329,7 @@ class Permit:
                 return 0
             self.__del__ = tuple
             end = _native.end_attempt if long else end_attempt_quick
-        answer = end(guard._lasting_handle, permit, facts, attempts, pause, left)
+        answer = end(guard._handle, permit, facts, attempts, pause, left)
         if answer < QUICK_EVENTS:
             return answer
         guard._ended(answer)

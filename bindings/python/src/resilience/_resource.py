@@ -7,7 +7,7 @@ from ctypes import byref
 from functools import partial
 from itertools import repeat, starmap
 from operator import attrgetter
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from . import _abi, _native
 from ._abi import NEVER, QUICK_EVENTS, QUICK_REFUSED
@@ -41,23 +41,8 @@ def limit_of(refusal: int) -> int:
     return (refusal & ~REFUSED_WITH_EVENTS) >> _RULE_SHIFT if is_limit else 0
 
 
-class _Handle(Owner):
-    """An `rsl_guard`, which ctypes takes as an argument."""
-
-    __slots__ = ()
-    _free = _native.guard_free
-    _as_parameter_ = vars(Owner)["_handle"]
-
-    def __init__(self, handle: object) -> None:
-        self._handle = handle
-
-
-class Resource:
-    """The base of `Guard`.
-
-    The collector may finalise a guard before an abandoned call that has yet to end. So calls are
-    ended through `_lasting_handle`, which `_in_use` keeps out of that collection.
-    """
+class Resource(Owner):
+    """The base of `Guard`."""
 
     __slots__ = (
         "__weakref__",
@@ -66,27 +51,21 @@ class Resource:
         "_begins",
         "_chained_begins",
         "_drop",
-        "_handle",
         "_has_warned",
-        "_lasting_handle",
         "_refusals",
         "engine",
         "resource",
     )
-    _in_use: ClassVar[set[_Handle]] = set()
-    _closed_answers: ClassVar[Iterator[int]] = map(_native.begin_quick, repeat(None))
 
     def __init__(self, engine: Runtime, resource: str) -> None:
         self.engine = engine
         self.resource = resource
         self._has_warned = False
-        self._alarms: Alarms | None = None
+        self._alarms: Callable[[], Alarms | None] | None = None
         self._refusals: dict[int, _Refusal] = {}
         name = text("a resource's name", resource)
-        self._handle = invoke_for_handle(_native.engine_guard, engine._handle, name)
-        self._lasting_handle = _Handle(self._handle)
-        self._in_use.add(self._lasting_handle)
-        self._drop = partial(_native.give_up_from_list, self._lasting_handle)
+        self._own(invoke_for_handle(_native.engine_guard, engine._handle, name), _native.guard_free)
+        self._drop = partial(_native.give_up_from_list, self._handle)
         # Each item is the answer to a call with no details: the first two outside any chain, and
         # the last in the current one. See `keeping_answer` for why they are iterated.
         handles = repeat((self._handle,))
@@ -95,14 +74,6 @@ class Resource:
         self._chained_begins: Iterator[int] = map(
             _native.begin_call_quick, repeat(self._handle), _FORMS
         )
-
-    def __del__(self) -> None:
-        self._handle = None
-        self._allows = self._begins = self._chained_begins = self._closed_answers
-        self._in_use.discard(getattr(self, "_lasting_handle", None))
-
-    def __reduce__(self) -> str:
-        raise TypeError("a Guard cannot be copied or pickled; open another")
 
     def _ask(self, decide: Callable[..., int], details: Details) -> int:
         """The answer of a `_like_quick` function to a call in the current context."""

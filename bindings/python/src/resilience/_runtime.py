@@ -14,7 +14,6 @@ class Runtime(Owner):
     """The base of `Engine`."""
 
     __slots__ = ("__weakref__", "_clock", "_is_closed")
-    _free = _native.engine_free
     _clock: ManualClock | None
     _is_closed: bool
 

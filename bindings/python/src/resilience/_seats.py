@@ -34,12 +34,12 @@ class _Notifier(Owner):
     """Wakes the waiters of one event loop. It lasts for as long as there are any."""
 
     __slots__ = ("_descriptor", "_loop", "wakers")
-    _free = _native.notifier_free
 
     def __init__(self, loop: _Loop) -> None:
         handle = c_void_p()
         checked(_native.notifier_new(byref(handle)))
-        self._handle, self._loop = handle, loop
+        self._own(handle, _native.notifier_free)
+        self._loop = loop
         self._descriptor = _native.notifier_fd(self._handle)
         self.wakers: dict[int, Callable[[], object]] = {}
 
@@ -124,7 +124,7 @@ class Waiter:
 
     def __exit__(self, *_: object) -> None:
         try:
-            _native.leave_queue(self._guard._lasting_handle, self.number)
+            _native.leave_queue(self._guard._handle, self.number)
         finally:
             if notifier := self._notifier:
                 notifier.wakers.pop(self.number, None)
@@ -182,4 +182,4 @@ def wait(guard: Resource, details: Details, live: list[int]) -> int:
         return answer
     finally:
         # No Python function is entered first, since a signal's exception could skip it.
-        _native.leave_queue(guard._lasting_handle, waiter.number)
+        _native.leave_queue(guard._handle, waiter.number)

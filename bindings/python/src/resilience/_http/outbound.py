@@ -112,7 +112,7 @@ class Attempt(Permit):
 
     def _set_elapsed(self, elapsed_ns: int) -> None:
         if long := self._lengthen():
-            _native.guard_set_elapsed(self._guard._lasting_handle, long, elapsed_ns)
+            _native.guard_set_elapsed(self._guard._handle, long, elapsed_ns)
 
     def _rule_remaining_ns(self) -> int:
         return max(self._timeout_ns - self.elapsed_ns(), 0) if self._timeout_ns else NEVER

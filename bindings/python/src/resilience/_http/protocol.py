@@ -128,10 +128,10 @@ class MethodRules(Owner):
     """Finds the rules that are for one method of a route, by its name or by a pattern."""
 
     __slots__ = ()
-    _free = _native.http_routes_free
 
     def __init__(self, engine: Runtime) -> None:
-        self._handle = invoke_for_handle(_native.http_routes_new, engine._handle, _abi.Text())
+        handle = invoke_for_handle(_native.http_routes_new, engine._handle, _abi.Text())
+        self._own(handle, _native.http_routes_free)
 
     def resource(self, method: str, template: str) -> str | None:
         """Such as "POST /login", if that has rules which "/login" lacks."""
@@ -151,14 +151,13 @@ class ClientKeys(Owner):
     """Finds the default key of a request."""
 
     __slots__ = ("_has_proxies", "_known", "of_peer")
-    _free = _native.http_proxies_free
 
     def __init__(self, trusted_proxies: Iterable[str]) -> None:
         listed = (
             [trusted_proxies] if isinstance(trusted_proxies, str) else map(str, trusted_proxies)
         )
         proxies = text("trusted_proxies", ",".join(listed))
-        self._handle = invoke_for_handle(_native.http_proxies_new, proxies)
+        self._own(invoke_for_handle(_native.http_proxies_new, proxies), _native.http_proxies_free)
         self._has_proxies = proxies.length > 0
         # By peer and header. The key of a peer whose header is not read is by the peer alone.
         self._known: dict[str | tuple[str, str], bytes] = {}

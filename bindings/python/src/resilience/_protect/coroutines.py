@@ -65,7 +65,7 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
             return result
         except BaseException:
             if 0 < answer < QUICK_REFUSED:
-                give_up_quick(guard._lasting_handle, answer & QUICK_PERMIT)
+                give_up_quick(guard._handle, answer & QUICK_PERMIT)
             raise
 
     return protected

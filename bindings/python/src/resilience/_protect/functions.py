@@ -118,7 +118,7 @@ def protect_function(policy: Policy, function: Function) -> Function:
             return _run(run, site, result)
         except BaseException:
             if 0 < answer < QUICK_REFUSED:
-                give_up_quick(guard._lasting_handle, answer & QUICK_PERMIT)
+                give_up_quick(guard._handle, answer & QUICK_PERMIT)
             raise
 
     return protected
