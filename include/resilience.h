@@ -812,14 +812,6 @@ typedef uint32_t rsl_facts;
 // give `RSL_QUICK_POOL` or `RSL_QUICK_QUEUE`, and never gives `RSL_QUICK_RULES_CHANGED`.
 rsl_quick rsl_guard_begin_quick(const struct rsl_guard *guard);
 
-// `rsl_guard_begin_quick` with one key of text or other bytes.
-rsl_quick rsl_guard_begin_bytes_quick(const struct rsl_guard *guard,
-                                      const char *key,
-                                      int32_t length);
-
-// `rsl_guard_begin_quick` with one key that is a number.
-rsl_quick rsl_guard_begin_integer_quick(const struct rsl_guard *guard, int64_t key);
-
 // `rsl_guard_begin_quick` for any call. `call` may be NULL.
 rsl_quick rsl_guard_begin_call_quick(const struct rsl_guard *guard, const struct rsl_call *call);
 
@@ -1257,11 +1249,6 @@ rsl_priority rsl_thread_set_priority(rsl_priority priority);
 rsl_status rsl_guard_push_back(const struct rsl_guard *guard,
                                rsl_permit permit,
                                uint64_t retry_after_ns);
-
-// `rsl_guard_push_back` for a short permit.
-rsl_status rsl_guard_push_back_quick(const struct rsl_guard *guard,
-                                     int32_t permit,
-                                     uint64_t retry_after_ns);
 
 // -------------------------------------------------------------------------------------------------
 // Statistics: one resource's as a struct, and a whole engine's as text

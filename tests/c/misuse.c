@@ -146,7 +146,6 @@ static void every_exit_gives(rsl_guard *guard, rsl_permit permit, rsl_status sta
     EQUAL(rsl_guard_timeout_quick(guard, short_permit), status);
     EQUAL(rsl_guard_lengthen_quick(guard, short_permit), status);
     EQUAL(rsl_guard_push_back(guard, permit, 0), status);
-    EQUAL(rsl_guard_push_back_quick(guard, short_permit, 0), status);
     EQUAL(rsl_guard_charge(guard, permit, NULL, 2), status);
 }
 
@@ -222,7 +221,6 @@ static void no_handle_is_an_error(void) {
 
 static void attempts_and_waiters_check_their_arguments(void) {
     IS_NULL(rsl_guard_begin_quick(NULL));
-    IS_NULL(rsl_guard_begin_integer_quick(NULL, 1));
     IS_NULL(rsl_guard_begin_call_quick(NULL, NULL));
     IS_NULL(rsl_guard_end_attempt(NULL, 0, RSL_END_RAISED, 1, 0, RSL_NEVER));
     IS_NULL(rsl_guard_end_attempt_quick(NULL, 1, RSL_END_RAISED, 1, 0, RSL_NEVER));
@@ -240,9 +238,8 @@ static void attempts_and_waiters_check_their_arguments(void) {
     rsl_notifier_free(NULL);
 
     fixture f = open_rules("[[retry]]\nresource='r'");
-    IS_NULL(rsl_guard_begin_bytes_quick(f.guard, NULL, 1));
     IS_NULL(rsl_guard_enter_waiting(f.guard, NULL, RSL_NEVER, NULL));
-    IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_END_DECLINED + 1, 1, 0, RSL_NEVER));
+    IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_END_CLIENT_LEFT + 1, 1, 0, RSL_NEVER));
     IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_PUSHED_BACK << 1, 1, 0, RSL_NEVER));
     EQUAL(rsl_guard_await_seat(f.guard, -1, RSL_NEVER), RSL_ERROR_STALE);
     const rsl_permit permit = admit(f);
@@ -333,7 +330,6 @@ static void quotas_and_priorities_check_their_arguments(void) {
     EQUAL(rsl_guard_reset(f.guard, NULL), RSL_NOT_FOUND);
     EQUAL(rsl_guard_charge(f.guard, UINT64_MAX, NULL, UINT32_MAX), RSL_ERROR_FOREIGN);
     EQUAL(rsl_guard_push_back(f.guard, UINT64_MAX, RSL_NEVER), RSL_ERROR_FOREIGN);
-    EQUAL(rsl_guard_push_back_quick(f.guard, -1, RSL_NEVER), RSL_ERROR_STALE);
     OK(rsl_guard_quota(f.guard, NULL, UINT32_MAX, &quota));
     EQUAL(quota.remaining, 5);
 

@@ -1,13 +1,12 @@
 //! The parts of a protected call: its beginning, and the decision at the end of each attempt.
 
-use std::ffi::c_char;
 use std::sync::atomic::Ordering::Relaxed;
 
-use resilience::{Admission, Begun, Call, Ending, Facts, Key, Next, PermitId};
+use resilience::{Admission, Begun, Call, Ending, Facts, Next, PermitId};
 
 use super::error::handle;
 use super::guard::{redeemed, rsl_guard, time_or_never};
-use super::quick::{admitted, flag, keyed, lengthen, rsl_quick, with_events};
+use super::quick::{admitted, flag, lengthen, rsl_quick, with_events};
 use crate::boundary::{Checked, answer, run};
 use crate::call::{of_outcome, rsl_call, rsl_permit, with_call};
 use crate::status::*;
@@ -104,23 +103,6 @@ pub(super) fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_q
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_guard_begin_quick(guard: Option<&rsl_guard>) -> rsl_quick {
     answer(|| begin(guard, &Call::new()))
-}
-
-/// `rsl_guard_begin_quick` with one key of text or other bytes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn rsl_guard_begin_bytes_quick(
-    guard: Option<&rsl_guard>,
-    key: *const c_char,
-    length: i32,
-) -> rsl_quick {
-    // SAFETY: the pointer contract.
-    answer(|| begin(guard, &unsafe { keyed(key, length) }?))
-}
-
-/// `rsl_guard_begin_quick` with one key that is a number.
-#[unsafe(no_mangle)]
-pub extern "C" fn rsl_guard_begin_integer_quick(guard: Option<&rsl_guard>, key: i64) -> rsl_quick {
-    answer(|| begin(guard, &Call::new().key(Key::Signed(key))))
 }
 
 /// `rsl_guard_begin_quick` for any call. `call` may be NULL.

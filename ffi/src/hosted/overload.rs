@@ -6,7 +6,6 @@ use resilience::PermitId;
 
 use super::error::handle;
 use super::guard::{redeemed, rsl_guard};
-use super::quick::lengthen;
 use crate::boundary::{answer, run};
 use crate::call::{of_priority, rsl_permit, rsl_priority, to_priority};
 use crate::status::*;
@@ -32,14 +31,4 @@ pub extern "C" fn rsl_guard_push_back(
 ) -> rsl_status {
     let retry_after = Some(Duration::from_nanos(retry_after_ns));
     run(|| redeemed(handle(guard)?.guard.push_back(PermitId(permit), retry_after)))
-}
-
-/// `rsl_guard_push_back` for a short permit.
-#[unsafe(no_mangle)]
-pub extern "C" fn rsl_guard_push_back_quick(
-    guard: Option<&rsl_guard>,
-    permit: i32,
-    retry_after_ns: u64,
-) -> rsl_status {
-    answer(|| Ok(rsl_guard_push_back(guard, lengthen(handle(guard)?, permit)?.0, retry_after_ns)))
 }

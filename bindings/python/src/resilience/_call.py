@@ -33,7 +33,10 @@ def priority_number(priority: Priority | None) -> int:
 def key_bytes(key: Key) -> bytes:
     """A key as bytes. A number or a UUID is the same key as its text."""
     if isinstance(key, str):
-        return key.encode() if key.isascii() else key.encode("utf-8", "surrogatepass")
+        try:
+            return key.encode()
+        except UnicodeEncodeError:
+            return key.encode("utf-8", "surrogatepass")
     if isinstance(key, int):
         return b"%d" % key
     if isinstance(key, bytes):

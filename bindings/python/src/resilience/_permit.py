@@ -257,8 +257,8 @@ class Permit:
 
     def _start_work(self) -> None:
         """Starts the call's time and its timeout again, after a wait that was our own."""
-        if long := self._lengthen():
-            _native.guard_start_work(self._guard._handle, long)
+        if self._lengthen():
+            _native.guard_start_work(self._guard._handle, self._wide_long)
             self._due_ns = self._guard.engine._now_ns() + self._timeout_ns
 
     def _rule_remaining_ns(self) -> int:

@@ -43,15 +43,17 @@ class Task:
     def start(self) -> None:
         """Gives it to a thread. Raises `Rejected` if there is none to be had."""
         guard = self._permit._guard
-        running = _running.setdefault((guard.engine, guard.resource), set())
+        running = _running.get((guard.engine, guard.resource), ())
         if len(running) >= MAX_POOL_THREADS and not self._permit._answer & QUICK_POOL:
             message = f"all {MAX_POOL_THREADS} threads are busy; a thread bulkhead can give it more"
             raise Rejected(guard.resource, "capacity", None, None, message)
-        with suppress(IndexError):
+        try:
             # Iterating keeps a signal from coming between taking a worker and waking it.
             for worker in iter(_idle.pop, None):
                 worker.task = self
                 return worker.wake.release()
+        except IndexError:
+            pass
         try:
             # `Thread.start` breaks the new thread if a signal handler raises inside it.
             _thread.start_new_thread(_Worker(self).serve, ())
@@ -102,7 +104,7 @@ class Task:
         permit = self._permit
         while left_ns := permit._remaining_ns():
             nap = -1 if left_ns == NEVER else permit._guard.engine._nap_seconds(left_ns)
-            if self._done.acquire(timeout=nap):
+            if self._done.acquire(True, nap):
                 return True
         return self._done.acquire(blocking=False)
 
@@ -134,7 +136,7 @@ class _Worker:
             _idle.append(self)
             task.finish()
             del task
-            if not self.wake.acquire(timeout=IDLE_SECONDS):
+            if not self.wake.acquire(True, IDLE_SECONDS):
                 with suppress(ValueError):
                     return _idle.remove(self)
                 self.wake.acquire()
