@@ -222,6 +222,17 @@ def test_later_calls_have_the_timeout_and_the_priority_of_the_first(protect, gua
     assert counts(guard) == {"succeeded": 3, "timed_out": 1} and current_chain() is NO_CHAIN
 
 
+def test_an_error_at_the_callers_deadline_is_no_failure(protect, guard_with, clock):
+    guard = guard_with()
+    call = protect(guard, lambda: clock.advance(1) or give(OSError()))
+    with guard.engine.deadline(1):
+        with pytest.raises(OSError):
+            call()
+        with pytest.raises(Timeout):
+            call()
+    assert counts(guard) == {"cancelled": 1}
+
+
 def test_work_that_comes_after_many_values_is_still_cancelled_at_its_timeout(guard_with, clock):
     guard = guard_with(timeout={"after": "1s"})
     call = guard(lambda make: make())

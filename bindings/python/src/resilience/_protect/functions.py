@@ -76,9 +76,12 @@ def protect_function(policy: Policy, function: Function) -> Function:
                     break
             else:
                 details = site.policy.details(args, kwargs)
-                if not site.policy.is_direct or chain.deadline is not None:
+                try:
+                    answer = guard._ask(begin_like_quick, details) if site.policy.is_direct else 0
+                except Timeout:
+                    answer = 0
+                if not answer:
                     return _run(Run(site.policy, function, args, kwargs, details), site)
-                answer = guard._ask(begin_like_quick, details)
             if (needs_scope := answer > site.last_plain) and answer > QUICK_PERMIT:
                 if answer >= QUICK_REFUSED and site.policy.fallback is None and site.is_plain:
                     raise guard._rejection(answer, details)
@@ -96,7 +99,7 @@ def protect_function(policy: Policy, function: Function) -> Function:
                     # Passing keywords on copies them, even if there are none.
                     result = function(*args, **kwargs) if kwargs else function(*args)
             except Exception as error:
-                if not site.policy.has_plain_errors:
+                if not site.policy.has_plain_errors or chain.deadline is not None:
                     run = Run(site.policy, function, args, kwargs, details)
                     _, answer = hold(run.permit, answer), 0
                     return _run(run, site, _raised(run, error))
