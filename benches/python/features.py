@@ -14,7 +14,7 @@ from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 from timing import Measure, Row, compare, mean
 
-from resilience import Rule
+from resilience import Engine, Rule
 
 TASKS, TURNS = 64, 20
 
@@ -76,12 +76,21 @@ def in_a_loop(call: Callable[[], Awaitable[object]]) -> Measure:
 def overload() -> Iterator[Row]:
     """The tools against overload. Python has no peer for most."""
     timeout = Rule("timeout", resource="work", after="10s")
+    keyed = Rule("limit", resource="work", rate="10000000/s", per="key")
     for case, call in [
-        ('guarded call under max = "auto"', guarded.ours(max="auto")(guarded.succeed)),
+        (
+            "guarded call with a key",
+            guarded.ours(keyed).protect(key=lambda: "ann")(guarded.succeed),
+        ),
         ("guarded call with a priority", guarded.ours().protect(priority="low")(guarded.succeed)),
         ("guarded call with a timeout", guarded.ours(timeout)(guarded.succeed)),
     ]:
         yield compare(case, mean("call()", call=call), {}, None)
+    engine = Engine(guarded.rules_of("work"))
+    with engine.deadline(3600):
+        nested = mean("call()", call=engine.guard("work")(guarded.succeed))
+        result = compare("guarded call under a deadline", nested, {}, None)
+    yield result
     breaker = pybreaker.CircuitBreaker()
 
     async def by_hand() -> None:

@@ -13,9 +13,9 @@ _read_clock.restype = ctypes.c_uint64
 _handle = ctypes.c_void_p.from_param(1)
 
 
-def one_crossing(threads: int) -> Measure:
+def one_crossing() -> Measure:
     """A bare call into the library."""
-    return mean("cross(handle)", threads, cross=_read_clock, handle=_handle)
+    return mean("cross(handle)", cross=_read_clock, handle=_handle)
 
 
 def keyed_crossing(keys: Iterator[str]) -> Measure:
@@ -34,3 +34,19 @@ def decorated(function: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return wrapper
+
+
+class Block:
+    """A context manager that crosses before its block and after it, and has no permit."""
+
+    def __enter__(self) -> None:
+        _read_clock(_handle)
+
+    def __exit__(self, kind: object, error: object, _: object) -> None:
+        _read_clock(_handle, 1)
+
+    async def __aenter__(self) -> None:
+        _read_clock(_handle)
+
+    async def __aexit__(self, kind: object, error: object, _: object) -> None:
+        _read_clock(_handle, 1)

@@ -1,8 +1,9 @@
 """The decorator beside pybreaker, circuitbreaker and tenacity."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import cycle
@@ -99,8 +100,8 @@ def breakers() -> Iterator[Row]:
 
     guard, breaker = ours(), pybreaker.CircuitBreaker()
 
-    async def in_our_block() -> None:
-        async with guard:
+    async def in_async_block(block: Guard | floors.Block) -> None:
+        async with block:
             await succeed_async()
 
     async def in_its_block() -> None:
@@ -116,14 +117,15 @@ def breakers() -> Iterator[Row]:
             mean("call()", call=breaker(succeed)),
         ),
         ("guarded coroutine", mean(TRY_AWAIT, call=guard(succeed_async)), awaited),
-        (
-            "guarded `with` block",
-            mean("with guard: pass", guard=guard),
-            mean("with breaker.calling(): pass", breaker=breaker),
-        ),
-        ("guarded `async with` block", mean(TRY_AWAIT, call=in_our_block), awaited),
     ]:
         yield compare(case, measure, {"pybreaker": peer}, GOAL)
+    blocks = guard, floors.Block()
+    block, floor = (mean("with block: pass", block=each) for each in blocks)
+    peer = mean("with breaker.calling(): pass", breaker=breaker)
+    yield compare("guarded `with` block", block, {"pybreaker": peer}, GOAL, floor)
+    statement = TRY_AWAIT.replace("call()", "call(block)")
+    block, floor = (mean(statement, call=in_async_block, block=each) for each in blocks)
+    yield compare("guarded `async with` block", block, {"pybreaker": awaited}, GOAL, floor)
 
     names = [f"service-{number}" for number in range(10_000)]
     engine = Engine([rule for name in names for rule in rules_of(name)])
@@ -147,11 +149,28 @@ def retries() -> Iterator[Row]:
     yield compare("retrying decorator, success", mean("call()", call=protect(succeed)), peer, 10)
 
 
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """A block in which this thread, and those that it starts, share a core."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def pools() -> Iterator[Row]:
-    """A call that goes to another thread and back, with a timeout."""
+    """A call that goes to another thread and back, with a timeout.
+
+    It runs on one core: a wake-up costs twice as much on another, and the scheduler chooses.
+    """
     timeout = Rule("timeout", resource="work", after="10s")
     call = ours(timeout, max=8, isolation="thread")(succeed)
-    with ThreadPoolExecutor(8) as pool:
+    with on_one_core(), ThreadPoolExecutor(8) as pool:
         other = pybreaker.CircuitBreaker()(lambda: pool.submit(succeed).result(10))
         peer = {"ThreadPoolExecutor + pybreaker": mean("call()", call=other)}
-        yield compare("guarded call in a thread pool", mean("call()", call=call), peer, 1)
+        result = compare(
+            "guarded call in a thread pool, one core", mean("call()", call=call), peer, 1
+        )
+    yield result

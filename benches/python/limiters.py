@@ -26,36 +26,34 @@ def ours(per_second: int, shared: Path | None = None, **settings: object) -> Gua
     return Engine([rule], shared=shared).guard("work")
 
 
-def peers(per_second: int, threads: int, key: str, **names: object) -> dict[str, Measure]:
+def peers(per_second: int, key: str, **names: object) -> dict[str, Measure]:
     """Each peer's quickest limiters, in memory. `key` is an expression."""
     hit = FixedWindowRateLimiter(MemoryStorage()).hit
     item = limits.RateLimitItemPerSecond(per_second)
-    measures = {"limits": mean(f"hit(item, {key})", threads, hit=hit, item=item, **names)}
+    measures = {"limits": mean(f"hit(item, {key})", hit=hit, item=item, **names)}
     for kind in ("fixed_window", "gcra"):
         store = throttled.MemoryStore(options={"MAX_SIZE": 2_000_000})
         limiter = throttled.Throttled(using=kind, quota=throttled.per_sec(per_second), store=store)
         statement = f"limit({key}).limited"
-        measures[f"throttled-py, {kind}"] = mean(statement, threads, limit=limiter.limit, **names)
+        measures[f"throttled-py, {kind}"] = mean(statement, limit=limiter.limit, **names)
     return measures
 
 
 def in_memory() -> Iterator[Row]:
     """One limit, and one for each key."""
-    for case, per_second, thread_counts in [
-        ("limiter, admitting", PLENTY, (1, 16)),
-        ("limiter, refusing at 1,000/s", 1000, (1,)),
+    for case, per_second in [
+        ("limiter, admitting", PLENTY),
+        ("limiter, refusing at 1,000/s", 1000),
     ]:
-        for threads in thread_counts:
-            allow = mean("guard.allow()", threads, guard=ours(per_second))
-            others = peers(per_second, threads, "'work'")
-            yield compare(case, allow, others, GOAL, threads, one_crossing(threads))
+        allow = mean("guard.allow()", guard=ours(per_second))
+        yield compare(case, allow, peers(per_second, "'work'"), GOAL, floor=one_crossing())
 
     for count in (100, 1_000_000):
         keys = cycle([f"user-{number}" for number in range(count)])
         allow = mean("guard.allow(key=next(keys))", guard=ours(10**6, per="key"), keys=keys)
-        others = peers(10**6, 1, "next(keys)", keys=keys)
+        others = peers(10**6, "next(keys)", keys=keys)
         yield compare(
-            f"limiter, {count:,} keys", allow, others, KEYED_GOAL, 1, keyed_crossing(keys)
+            f"limiter, {count:,} keys", allow, others, KEYED_GOAL, floor=keyed_crossing(keys)
         )
 
 

@@ -68,10 +68,9 @@ def compare(
     ours: Measure,
     peers: Mapping[str, Measure],
     goal: float | None,
-    threads: int = 1,
     floor: Measure | None = None,
 ) -> Row:
     """Measures a row."""
     ours_ns, *others_ns = best(ours, *peers.values(), *([floor] if floor else []))
     floor_ns = others_ns.pop() if floor else None
-    return row(case, ours_ns, dict(zip(peers, others_ns, strict=True)), goal, threads, floor_ns)
+    return row(case, ours_ns, dict(zip(peers, others_ns, strict=True)), goal, floor_ns=floor_ns)
