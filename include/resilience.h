@@ -1179,6 +1179,8 @@ typedef struct rsl_http_request {
     struct rsl_text routes;
     // Not zero if a router that cannot be asked may lie behind those.
     uint32_t may_go_on;
+    // The most segments that are stripped from the path on its way to that router.
+    uint32_t prefix_segments;
 } rsl_http_request;
 
 // What `rsl_http_routes_find` has found.
@@ -1189,6 +1191,8 @@ typedef struct rsl_http_found {
     uint32_t guess_count;
     // Not zero if there are guesses, or if rules need a route and there is none. Tell the program.
     uint32_t is_unsure;
+    // The most segments that any guess takes to be stripped.
+    uint32_t prefix_segments;
 } rsl_http_found;
 
 // Writes the resources that a request is a call to, each with a NUL after it. If they take more

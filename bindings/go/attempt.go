@@ -21,6 +21,7 @@ const (
 	pastTimeout  facts = C.RSL_END_TIMED_OUT
 	pastDeadline facts = C.RSL_END_DEADLINE
 	cancelled    facts = C.RSL_END_CANCELLED
+	clientLeft   facts = C.RSL_END_CLIENT_LEFT
 	notStarted   facts = C.RSL_END_NOT_STARTED
 	declined     facts = C.RSL_END_DECLINED
 
@@ -165,7 +166,9 @@ func (a *attempt) explain(err error) (facts, error) {
 
 // explainServed says how an inbound request ended whose handler's answer has this outcome.
 func (a *attempt) explainServed(answered outcome, isError bool) facts {
-	if ending, isInterrupted := a.interruption(); isInterrupted {
+	if ending, isInterrupted := a.interruption(); ending == cancelled {
+		return clientLeft
+	} else if isInterrupted {
 		return ending
 	}
 	if isError && chainOf(a.ctx).request.isRefused.Load() {

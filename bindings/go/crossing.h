@@ -35,12 +35,17 @@ typedef struct {
 typedef struct {
     go_answer answer;
     rsl_permit permit;
-    uint64_t retry_after_ns;
     uint32_t rule, cost;
-    rsl_header_style style;
     rsl_quota quota;
-    rsl_headers headers;
 } go_inquiry;
+
+// Those of GO_HEADERS, which are larger still.
+typedef struct {
+    go_inquiry inquiry;
+    uint64_t retry_after_ns;
+    rsl_header_style style;
+    rsl_headers headers;
+} go_header_inquiry;
 
 // Room for an rsl_key. It comes in with the key's length in its first word.
 typedef struct {
@@ -90,7 +95,9 @@ static inline rsl_status go_inquire(rsl_guard *guard, go_mode mode, const rsl_ca
     if (mode == GO_QUOTA) return rsl_guard_quota(guard, call, it->rule, &it->quota);
     if (mode == GO_CHARGE) return rsl_guard_charge(guard, it->permit, call, it->cost);
     if (mode == GO_RESET) return rsl_guard_reset(guard, call);
-    return rsl_guard_quota_headers(guard, call, it->rule, it->retry_after_ns, it->style, &it->headers);
+    go_header_inquiry *all = (go_header_inquiry *)it;
+    return rsl_guard_quota_headers(guard, call, it->rule, all->retry_after_ns, all->style,
+                                   &all->headers);
 }
 
 static inline rsl_status go_ask(uintptr_t address, go_mode mode, const rsl_call *call,

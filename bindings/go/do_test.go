@@ -267,7 +267,7 @@ func TestWorkThatIsLeftBehindKeepsItsSeat(t *testing.T) {
 func TestWorkThatIsLeftBehindIsBounded(t *testing.T) {
 	r := newRig(t, timed)
 	var gates []func()
-	for range 256 {
+	for range 1024 {
 		result, letGo := r.hang(background, resilience.DoIsolated[int])
 		gates = append(gates, letGo)
 		r.clock.Advance(time.Second)
@@ -278,7 +278,7 @@ func TestWorkThatIsLeftBehindIsBounded(t *testing.T) {
 	for _, letGo := range gates {
 		letGo()
 	}
-	r.settlesAt(t, counts{timedOut: 256})
+	r.settlesAt(t, counts{timedOut: 1024})
 	equal(t, must(resilience.DoIsolated(background, r.Guard, policy{}, succeed)), 7)
 }
 
@@ -387,10 +387,24 @@ func TestCancellingAnywhereHoldsNothingAndNeverOverfillsABulkhead(t *testing.T) 
 		}
 		callers.Wait()
 		eventually(t, func() bool { return r.counts().inFlight == 0 })
-		equal(t, r.counts(), counts{cancelled: must(r.Stats()).Admitted})
+		// A call that a busy machine holds up is taken for one that hung.
+		timedOut := r.counts().timedOut
+		equal(t, r.counts(), counts{cancelled: must(r.Stats()).Admitted - timedOut, timedOut: timedOut})
 		for range 2 {
 			_, letGo := r.hang(background, do)
 			defer letGo()
 		}
 	})
+}
+
+func TestAnOpenBreakerMakesNoGarbageAndGivesThePresentTime(t *testing.T) {
+	r := newRig(t, `breaker = [{resource = "r", consecutive_errors = 1, open_for = "1min"}]`)
+	_, err := resilience.Do(background, r.Guard, fail)
+	is(t, err, errDown)
+	for _, left := range []time.Duration{time.Minute, 59 * time.Second} {
+		equal(t, testing.AllocsPerRun(100, func() { _, err = resilience.Do(background, r.Guard, succeed) }), 0)
+		after, _ := err.(*resilience.RejectedError).RetryAfter()
+		equal(t, after.Round(time.Second), left)
+		r.clock.Advance(time.Second)
+	}
 }

@@ -21,6 +21,8 @@ type Guard struct {
 
 	grounds      [8]atomic.Pointer[grounds]
 	groundsFound atomic.Uint32
+	// lastRefusal is given again while it says the same, so that an open breaker makes no garbage.
+	lastRefusal atomic.Pointer[RejectedError]
 	// abandoned counts isolated attempts that still run after their callers have left.
 	abandoned atomic.Int32
 }

@@ -99,12 +99,12 @@ func isIdempotent(method string) bool {
 
 // hostOf names a URL's server, the same for every spelling.
 func hostOf(address *url.URL) string {
-	var name [C.RSL_NAME_SIZE]C.char
+	var name [C.RSL_NAME_SIZE]byte
 	length := C.rsl_http_host(bytesOf(address.Scheme), C.size_t(len(address.Scheme)),
-		bytesOf(address.Host), C.size_t(len(address.Host)), &name[0])
-	if length < 0 {
-		// It is too long or not UTF-8, and asking for its guard gives an error that says so.
+		bytesOf(address.Host), C.size_t(len(address.Host)), bufferOf(name[:]))
+	// After an error it is too long or not UTF-8, and asking for its guard gives an error that says so.
+	if length < 0 || string(name[:length]) == address.Host {
 		return address.Host
 	}
-	return stringOf(&name[0], C.size_t(length))
+	return string(name[:length])
 }

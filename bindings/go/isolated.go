@@ -1,5 +1,8 @@
 package resilience
 
+// #include <resilience.h>
+import "C"
+
 import (
 	"context"
 	"errors"
@@ -8,14 +11,14 @@ import (
 )
 
 // maxAbandoned keeps one hung dependency with no bulkhead from taking all of the engine's permits.
-const maxAbandoned = 256
+const maxAbandoned = C.RSL_MAX_POOL_THREADS
 
 var errGoexit = errors.New("resilience: the work called runtime.Goexit")
 
 // DoIsolated is [DoWith] for work that may not heed its context. Each attempt runs on a goroutine of
 // its own, and the caller is freed at the timeout, at its own deadline, or when it cancels.
 //
-// Work that is left behind keeps its seat in any bulkhead until it really ends. While a guard has 256
+// Work that is left behind keeps its seat in any bulkhead until it really ends. While a guard has 1,024
 // such attempts, it refuses more with [ErrNoRoom]. A panic is raised again in the caller, or logged
 // with slog if the caller has left.
 func DoIsolated[T any](

@@ -42,7 +42,7 @@ type MiddlewareOptions struct {
 // the rules, and gives the calls made under it the request's origin and priority, and its resource as
 // entrance.
 //
-// Where other middleware hides the router, a request passes every rule that its path matches, and a
+// Where other middleware hides the router, rules are matched against the request's path, and a
 // warning goes to slog once.
 func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.Handler {
 	given := *cmp.Or(options, &MiddlewareOptions{})
@@ -82,6 +82,7 @@ type guardedHandler struct {
 	next, router http.Handler
 	routes       *routes
 	chi          enclosingChi
+	prefixes     prefixes
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -103,10 +104,14 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer p.warnOfGuess(r)
 	}
 	if p.outer != nil {
-		p.takeOver(r.Method, &matched)
+		p.takeOver(r, &matched)
 	}
 	patternBefore := r.Pattern
+	p.recorder.looksForStripping = matched.hasUnprovenPrefix && h.Resource == nil
 	p.serve(w, r)
+	if p.recorder.isStripped {
+		p.notePrefix(r)
+	}
 	if p.isUnsure && found.guessCount > 0 && len(p.guards) > 0 && r.Pattern != patternBefore {
 		p.noteRoute(r)
 	}
@@ -123,14 +128,18 @@ func (h *guardedHandler) find(r *http.Request, room []byte) (match, finding, err
 		matched.route != "" && askRouters(inner.router, matched.route, r).route == matched.route {
 		h.routes.mark(r.Method, matched.route, guardedInside)
 	}
-	found, err := h.routes.find(r, &matched, room)
+	found, err := h.routes.find(r, &matched, maxPrefixSegments, room)
 	if found.guessCount > 0 && matched.route != "" && h.markVisibleGuesses(r, found) {
-		found, err = h.routes.find(r, &matched, room)
+		found, err = h.routes.find(r, &matched, maxPrefixSegments, room)
+	}
+	if found.prefixSegments > 0 {
+		if segments := h.prefixes.segmentsOf(r, &matched); segments < found.prefixSegments {
+			matched.hasUnprovenPrefix = segments == 0
+			found, err = h.routes.find(r, &matched, segments, room)
+		}
 	}
 	return matched, found, err
 }
-
-const maxPrefixSegments = 8
 
 // ask asks the routers behind the middleware, and else the chi router around it.
 func (h *guardedHandler) ask(r *http.Request) match {
@@ -183,6 +192,22 @@ func (h *guardedHandler) guardsOf(r *http.Request, route, names string) ([]*Guar
 	return []*Guard{guard}, err
 }
 
+// notePrefix gives later requests the rules that are named without their prefix, and counts this one in those.
+func (p *passage) notePrefix(r *http.Request) {
+	h := p.by
+	h.prefixes.add(r)
+	matched, found, err := h.find(r, nil)
+	if err != nil || found.names == "" {
+		return
+	}
+	guards, _ := h.guardsOf(r, matched.route, found.names)
+	for _, guard := range guards {
+		if !p.passes(guard) {
+			_ = guard.AllowWith(p.callAgain())
+		}
+	}
+}
+
 // noteRoute spares later requests a wrong guess, if the hidden mux has left its pattern in this one.
 func (p *passage) noteRoute(r *http.Request) {
 	path := pathOf(r.Pattern)
@@ -204,8 +229,8 @@ func (p *passage) warnOfGuess(r *http.Request) {
 		for _, guard := range p.guards {
 			resources = append(resources, guard.resource)
 		}
-		slog.Warn("resilience: other code hides the router from the middleware, which has to guess each "+
-			"request's rules from its path; wrap the router itself, or set MiddlewareOptions.Router or Resource",
+		slog.Warn("resilience: other code hides the router from the middleware, so rules are matched "+
+			"against each request's whole path; wrap the router itself, or set MiddlewareOptions.Router or Resource",
 			"path", r.URL.Path, "resources", resources)
 	})
 }

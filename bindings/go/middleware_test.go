@@ -313,3 +313,16 @@ func TestMetricsAreServed(t *testing.T) {
 	text := bodyOf(must(server.Client().Get(server.URL)))
 	equal(t, strings.Contains(text, "\nresilience_inflight{resource=\"r\"} 1\n"), true)
 }
+
+func TestClientsThatLeaveCannotOpenANewRoutesBreaker(t *testing.T) {
+	r := newRig(t, "[]")
+	guarded := r.engine.Middleware(&resilience.MiddlewareOptions{Resource: namedR})
+	for range 20 {
+		ctx, leave := context.WithCancel(background)
+		guarded(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			r.clock.Advance(5 * time.Second)
+			leave()
+		})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, "GET", "/", nil))
+	}
+	equal(t, r.counts(), counts{cancelled: 20})
+}

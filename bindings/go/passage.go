@@ -28,16 +28,16 @@ type passage struct {
 
 // takeOver leaves out the routes that an outer middleware has charged for this request. From now on
 // that one leaves the route to this one, whose options were written for it.
-func (p *passage) takeOver(method string, matched *match) {
+func (p *passage) takeOver(r *http.Request, matched *match) {
 	for outer := p.outer; outer != nil; outer = outer.outer {
 		by := outer.by
 		if by == p.by || by.engine != p.by.engine || by.Resource != nil {
 			continue
 		}
-		isCharged := func(guard *Guard) bool {
-			return guard.resource != unrouted &&
-				slices.ContainsFunc(outer.guards, func(other *Guard) bool { return other.resource == guard.resource })
+		if len(r.URL.Path) < len(outer.request.URL.Path) {
+			by.prefixes.add(&outer.request)
 		}
+		isCharged := func(guard *Guard) bool { return guard.resource != unrouted && outer.passes(guard) }
 		hasOverlap, route := slices.ContainsFunc(p.guards, isCharged), matched.route
 		if p.by.Resource != nil {
 			// The option may give any number of names, which must not all be kept.
@@ -46,15 +46,44 @@ func (p *passage) takeOver(method string, matched *match) {
 			}
 		}
 		if route != "" && route != unrouted && (hasOverlap || outer.isUnsure) {
-			by.routes.mark(method, route, guardedInside)
+			by.routes.mark(r.Method, route, guardedInside)
 		}
 		if p.by.Resource == nil && !p.isUnsure {
 			outer.isRouteKnownInside.Store(true)
 		}
 		if hasOverlap {
-			p.guards = slices.DeleteFunc(slices.Clone(p.guards), isCharged)
+			hasOwnKeys := p.by.Call != nil && p.by.middleware != by.middleware
+			p.guards = slices.DeleteFunc(slices.Clone(p.guards), func(guard *Guard) bool {
+				return isCharged(guard) && !(hasOwnKeys && outer.refund(guard))
+			})
 		}
 	}
+}
+
+func (p *passage) passes(guard *Guard) bool {
+	return slices.ContainsFunc(p.guards, func(own *Guard) bool { return own.resource == guard.resource })
+}
+
+// refund undoes the request's call to a guard, and reports whether there was one to undo.
+func (p *passage) refund(guard *Guard) bool {
+	held, isHeld := p.recorder.watch.release(guard.resource)
+	if isHeld {
+		permit := Permit{guard: held.guard, id: held.permit}
+		_, _ = permit.Charge(p.callAgain(), 0), permit.Cancel()
+	}
+	return isHeld
+}
+
+// callAgain gives the call that the request was admitted as. It is too seldom needed to be kept.
+func (p *passage) callAgain() (call Call) {
+	h, r := p.by, p.request
+	if h.Call != nil {
+		call = h.Call(&r)
+	}
+	if call.Keys == nil {
+		call.Keys = h.proxies.ClientKeys(r.RemoteAddr, r.Header[h.ForwardedHeader])
+	}
+	return p.ctx.chain.complete(call)
 }
 
 func (p *passage) serve(w http.ResponseWriter, r *http.Request) {

@@ -75,15 +75,15 @@ const (
 
 // setQuotaHeaders sets none if no limit applies. refusal is nil for a call that was admitted.
 func (g *Guard) setQuotaHeaders(header http.Header, style HeaderStyle, call Call, refusal *RejectedError) {
-	inquiry := C.go_inquiry{style: C.rsl_header_style(style)}
+	asked := C.go_header_inquiry{style: C.rsl_header_style(style)}
 	if refusal != nil {
-		inquiry.rule, inquiry.retry_after_ns = refusal.ruleID, refusal.retryAfterNs
+		asked.inquiry.rule, asked.retry_after_ns = refusal.ruleID, refusal.retryAfterNs
 	}
-	if g.inquire(C.GO_HEADERS, &call, &inquiry) != nil {
+	if g.inquire(C.GO_HEADERS, &call, &asked.inquiry) != nil {
 		return
 	}
-	for at := range inquiry.headers.count {
-		item := &inquiry.headers.items[at]
+	for at := range asked.headers.count {
+		item := &asked.headers.items[at]
 		header.Set(stringOf(&item.name[0], item.name_length), stringOf(&item.value[0], item.value_length))
 	}
 }

@@ -2,7 +2,6 @@ package resilience
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"io"
 	"math"
@@ -23,6 +22,8 @@ type recorder struct {
 	// written counts the bytes of the response.
 	written    int
 	isHijacked atomic.Bool
+	// isStripped is found out, as the handler begins its response, only if looksForStripping.
+	looksForStripping, isStripped bool
 }
 
 // buffered is how much of a response the server takes without waiting for its client.
@@ -81,7 +82,11 @@ func unwrapTo[T any](w http.ResponseWriter) (T, bool) {
 	}
 }
 
-func (r *recorder) note(status int) { r.status = cmp.Or(r.status, status) }
+func (r *recorder) note(status int) {
+	if r.status == 0 {
+		r.status, r.isStripped = status, r.looksForStripping && isBehindStripPrefix()
+	}
+}
 
 func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 

@@ -93,7 +93,17 @@ func (g *Guard) declined(code C.rsl_status, given *answer, inherited *chain) err
 	if code < 0 {
 		return status(code)
 	}
-	return &RejectedError{g.groundsOf(code, given.verdict.rule), given.verdict.retry_after_ns, nil, inherited}
+	ruleID, retryAfterNs := given.verdict.rule, given.verdict.retry_after_ns
+	if last := g.lastRefusal.Load(); last != nil && last.retryAfterNs == retryAfterNs &&
+		last.inherited == inherited && last.ruleID == ruleID && last.status == code {
+		return last
+	}
+	refusal := &RejectedError{g.groundsOf(code, ruleID), retryAfterNs, nil, inherited}
+	// A shorter time, which has six digits, is seldom the same twice. A request's chain must not be kept.
+	if inherited == &noChain && retryAfterNs >= C.uint64_t(time.Second) {
+		g.lastRefusal.Store(refusal)
+	}
+	return refusal
 }
 
 func (g *Guard) noRoom() error {

@@ -20,6 +20,10 @@ type match struct {
 	mayGoOn bool
 	// guarded is set if the route leads to another middleware, which finds its own way from there.
 	guarded *guardedHandler
+	// hider is the handler that nothing more could be asked of.
+	hider http.Handler
+	// hasUnprovenPrefix holds if the path would have further rules, were hidden code to strip its start.
+	hasUnprovenPrefix bool
 }
 
 // A serveMux is an http.ServeMux, or a type that embeds one.
@@ -49,6 +53,7 @@ func askRouters(handler http.Handler, route string, r *http.Request) match {
 	if found.guarded, _ = handler.(*guardedHandler); found.guarded != nil {
 		return found
 	}
+	found.hider = handler
 	found.mayGoOn = found.route == "" || found.route == unrouted || isSubtree(found.route)
 	// A chi router that is mounted in another sees only the rest of the path.
 	if router := chiRouterOf(handler); router != nil && !strings.HasSuffix(found.route, "*") {

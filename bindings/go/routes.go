@@ -8,10 +8,10 @@ package resilience
 static inline rsl_status go_find(uintptr_t routes, const char *method, size_t method_length,
                                  const char *host, size_t host_length, const char *path,
                                  size_t path_length, const char *given, size_t given_length,
-                                 uint32_t may_go_on, char *names, size_t capacity,
-                                 rsl_http_found *found) {
+                                 uint32_t may_go_on, uint32_t prefix_segments, char *names,
+                                 size_t capacity, rsl_http_found *found) {
     rsl_http_request request = {{method, method_length}, {host, host_length}, {path, path_length},
-                                {given, given_length}, may_go_on};
+                                {given, given_length}, may_go_on, prefix_segments};
     return rsl_http_routes_find((rsl_http_routes *)routes, &request, names, capacity, found);
 }
 */
@@ -36,6 +36,8 @@ type finding struct {
 	guessCount int
 	// isUnsure holds if there are guesses, or if rules need a route and there is none.
 	isUnsure bool
+	// prefixSegments is the longest prefix that a guess takes to be stripped.
+	prefixSegments int
 }
 
 type routeMark = C.rsl_route_mark
@@ -63,17 +65,18 @@ func (e *Engine) newRoutes(exempt []string) (*routes, error) {
 }
 
 // find keeps the names in room if they fit, so that must not be written while they are in use.
-func (t *routes) find(r *http.Request, matched *match, room []byte) (finding, error) {
+func (t *routes) find(r *http.Request, matched *match, prefixSegments int, room []byte) (finding, error) {
 	path, given := cmp.Or(r.URL.RawPath, r.URL.Path), matched.route+matched.further
 	for {
 		var found C.rsl_http_found
 		code := C.go_find(C.uintptr_t(uintptr(unsafe.Pointer(t.handle))), bytesOf(r.Method), C.size_t(len(r.Method)),
 			bytesOf(r.Host), C.size_t(len(r.Host)), bytesOf(path), C.size_t(len(path)),
 			bytesOf(given), C.size_t(len(given)), flag[C.uint32_t](matched.mayGoOn, 1),
-			bufferOf(room), C.size_t(len(room)), &found)
+			C.uint32_t(prefixSegments), bufferOf(room), C.size_t(len(room)), &found)
 		runtime.KeepAlive(t)
 		if int(found.length) <= len(room) {
-			return finding{viewOf(room[:found.length]), int(found.guess_count), found.is_unsure != 0}, errorOf(code)
+			names := viewOf(room[:found.length])
+			return finding{names, int(found.guess_count), found.is_unsure != 0, int(found.prefix_segments)}, errorOf(code)
 		}
 		room = make([]byte, found.length)
 	}

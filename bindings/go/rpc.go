@@ -52,7 +52,6 @@ func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 	if err := g.begin(ctx, &call, &rpc.attempt); err != nil {
 		return nil, err
 	}
-	rpc.watch.add(rpc.attempt.heldPermit)
 	rpc.watch.start(&rpc.attempt)
 	return rpc, nil
 }
@@ -81,7 +80,7 @@ func (r *RPC) describe(result RPCResult) report {
 	a, code := &r.attempt, C.int32_t(result.Code)
 	if result.Err == nil {
 		if errors.Is(a.caller.Err(), context.Canceled) && r.isInbound {
-			return report{facts: cancelled}
+			return report{facts: clientLeft}
 		}
 		return report{facts: returned}
 	}

@@ -42,7 +42,7 @@ func (r Rules) Format(name string) Rules {
 
 // A Rule is a rule in code.
 type Rule struct {
-	// Kind is "limit", "bulkhead", "breaker", "timeout", "retry", "access" or "system".
+	// Kind is "limit", "bulkhead", "breaker", "throttle", "timeout", "retry", "access" or "system".
 	Kind     string
 	Settings Settings
 }

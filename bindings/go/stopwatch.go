@@ -6,6 +6,7 @@ import "C"
 import (
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,7 +33,24 @@ func (s *stopwatch) add(permit heldPermit) {
 	s.permits = append(s.permits, permit)
 }
 
+// release hands over a resource's permit. The zero that takes its place ends nothing.
+func (s *stopwatch) release(resource string) (held heldPermit, isHeld bool) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	at := slices.IndexFunc(s.permits, func(p heldPermit) bool { return p.guard.resource == resource && p.permit != 0 })
+	if at < 0 || s.isStopped {
+		return held, false
+	}
+	held, s.permits[at].permit = s.permits[at], 0
+	s.attempt.permit = s.permits[0].permit
+	return held, true
+}
+
+// start takes the attempt's permit, unless permits have been added.
 func (s *stopwatch) start(a *attempt) {
+	if s.permits == nil {
+		s.add(a.heldPermit)
+	}
 	s.attempt = a
 	s.startedAt = s.now()
 }
@@ -91,7 +109,7 @@ func (s *stopwatch) end(ending facts) {
 }
 
 // stop must come before the attempt's end, and gives the facts to end it with. If time ran out and
-// most of it was excused, that is no more than a caller's giving up.
+// most of it was excused, that says as little of the work as a client's leaving does.
 func (s *stopwatch) stop(told facts) facts {
 	s.lock.Lock()
 	defer s.lock.Unlock()
@@ -101,7 +119,7 @@ func (s *stopwatch) stop(told facts) facts {
 		return told
 	}
 	if s.excused > (s.now()-s.startedAt)/2 {
-		return cancelled
+		return clientLeft
 	}
 	return told
 }

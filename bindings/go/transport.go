@@ -44,9 +44,10 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		closeBody(request.Body)
 		return nil, err
 	}
-	var call Call
+	var call *Call
 	if t.Call != nil {
-		call = t.Call(request)
+		given := t.Call(request)
+		call = &given
 	}
 	ctx := request.Context()
 	return repeat(ctx, guard, nil, func(number uint32) (_ *http.Response, _ decision, err error) {
@@ -56,12 +57,12 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 				return nil, 0, err
 			}
 		}
-		a := &attempt{number: number}
-		if err := guard.begin(ctx, &call, a); err != nil {
+		x := &exchange{attempt: attempt{number: number}}
+		if err := guard.begin(ctx, call, &x.attempt); err != nil {
 			closeBody(body)
 			return nil, 0, err
 		}
-		return t.send(a, request, body)
+		return t.send(x, request, body)
 	})
 }
 
@@ -88,27 +89,38 @@ func (t *Transport) mayRepeat(request *http.Request) bool {
 	return isIdempotent(cmp.Or(request.Method, http.MethodGet))
 }
 
+// An exchange is one attempt and its response, in one allocation.
+type exchange struct {
+	attempt attempt
+	watch   stopwatch
+	body    guardedBody
+}
+
 // send makes one attempt, and ends it or leaves that to the response's body.
 func (t *Transport) send(
-	a *attempt, request *http.Request, body io.ReadCloser,
+	x *exchange, request *http.Request, body io.ReadCloser,
 ) (response *http.Response, next decision, err error) {
 	base := t.Base
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	watch, ctx := new(stopwatch), a.ctx
-	watch.add(a.heldPermit)
+	a, watch, ctx := &x.attempt, &x.watch, x.attempt.ctx
 	watch.start(a)
-	if pooling, isPlain := base.(*http.Transport); isPlain && pooling.MaxConnsPerHost > 0 {
+	pooling, isPlain := base.(*http.Transport)
+	isTraced := isPlain && pooling.MaxConnsPerHost > 0
+	if isTraced {
 		ctx = httptrace.WithClientTrace(ctx, pauseWhileQueued(watch))
 	}
-	sent := request.WithContext(ctx)
-	sent.Body = body
 	var upload *watchedBody
 	// A body that can be had again is in memory, and a file is left to sendfile.
 	if hasBody(request) && request.GetBody == nil && !isFile(body) {
 		upload = &watchedBody{ReadCloser: body, watch: watch}
-		sent.Body = upload
+		body = upload
+	}
+	sent := request
+	if a.stopTimer != nil || isTraced || a.number > 1 || upload != nil || t.Call != nil {
+		sent = request.WithContext(ctx)
+		sent.Body = body
 	}
 
 	// This stands if Base panics.
@@ -152,7 +164,7 @@ func (t *Transport) send(
 		next = a.guard.decide(0, told, remaining(a.caller))
 	}
 	isStreaming = true
-	guarded := newGuardedBody(response.Body, watch, told.facts&^(safeToRetry|pushedBack))
+	guarded := x.guardBody(response.Body, told.facts&^(safeToRetry|pushedBack))
 	if next.isRetry() {
 		// It is not drained: a body that hangs must not hold up the retry.
 		guarded.Close()
@@ -200,10 +212,14 @@ type guardedBody struct {
 	once     sync.Once
 }
 
-func newGuardedBody(body io.ReadCloser, watch *stopwatch, byStatus facts) *guardedBody {
-	guarded, ctx := &guardedBody{ReadCloser: body, watch: watch, byStatus: byStatus}, watch.attempt.ctx
-	watch.pause()
-	guarded.stop = context.AfterFunc(ctx, func() { guarded.interrupt(ctx.Err()) })
+func (x *exchange) guardBody(body io.ReadCloser, byStatus facts) *guardedBody {
+	guarded, ctx := &x.body, x.attempt.ctx
+	guarded.ReadCloser, guarded.watch, guarded.byStatus = body, &x.watch, byStatus
+	x.watch.pause()
+	guarded.stop = func() bool { return false }
+	if ctx.Done() != nil {
+		guarded.stop = context.AfterFunc(ctx, func() { guarded.interrupt(ctx.Err()) })
+	}
 	return guarded
 }
 

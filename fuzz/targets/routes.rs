@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let fields: Vec<&str> = request.split('\t').collect();
         let [method, host, path, ref routes @ ..] = fields[..] else { continue };
         let mut charged = HashSet::new();
-        let request = Routed { method, host, path, routes, may_go_on: true };
+        let request = Routed { method, host, path, routes, may_go_on: true, prefix_segments: 8 };
         let charge = |name: &str| assert!(charged.insert(name.to_owned()), "{name:?} twice");
         let finding = finder.find(&request, charge).unwrap();
         assert_eq!(finding == Finding::Exempt, charged.is_empty());

@@ -180,7 +180,8 @@ fn routes(rules: &str, exempt: &[&str]) -> (Engine, Routes) {
 fn resources(routes: &Routes, line: &str, given: &[&str]) -> String {
     let (method, path) = line.split_once(' ').unwrap();
     let may_go_on = given.first().is_none_or(|route| route.ends_with('/'));
-    let request = Routed { method, host: "shop.example:80", path, routes: given, may_go_on };
+    let host = "shop.example:80";
+    let request = Routed { method, host, path, routes: given, may_go_on, prefix_segments: 2 };
     let mut names = Vec::new();
     let finding = routes.find(&request, |name| names.push(name.to_owned())).unwrap();
     assert_eq!(finding == Finding::Exempt, names.is_empty());
@@ -223,6 +224,7 @@ fn behind_a_hidden_router_a_path_passes_the_rules_of_every_route_that_it_may_rea
         ("GET /items%2F1", "/items/:id, http"),
         ("GET //x/../items/1/", "/items/:id, http"),
         ("GET /api/v1/items/1", "/items/:id, http"),
+        ("GET /api/v1/old/items/1", "http"),
         ("GET /files/a/b", "/files/{path...}, http"),
         ("GET /files/index", "/files/index, http"),
         ("GET /admin/items/1", "/admin/, /items/:id, http"),

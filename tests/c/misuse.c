@@ -338,7 +338,7 @@ static void quotas_and_priorities_check_their_arguments(void) {
     EQUAL(rsl_thread_set_priority(RSL_PRIORITY_INHERITED), RSL_PRIORITY_NORMAL);
 
     rsl_http_routes *routes;
-    rsl_http_request request = {rsl_str("GET"), NONE, rsl_str("/\xff"), rsl_str("/{page}"), 0};
+    rsl_http_request request = {rsl_str("GET"), NONE, rsl_str("/\xff"), rsl_str("/{page}"), 0, 0};
     rsl_http_found found;
     char names[8];
     IS_NULL(rsl_http_routes_new(NULL, NONE, &routes, NULL));

@@ -60,6 +60,8 @@ impl Resources {
             path: request.uri.path(),
             routes: route.as_slice(),
             may_go_on: route.is_none(),
+            // A nested router's routes are named with their prefix.
+            prefix_segments: 0,
         };
         let mut names = Vec::new();
         let finding = self.routes.find(&routed, |name| names.push(name.to_owned()))?;
@@ -67,7 +69,7 @@ impl Resources {
             && let Some(name) = name()
         {
             names = vec![name];
-        } else if matches!(finding, Finding::Guessed(count) if count != 0 || !is_in_router(request))
+        } else if matches!(finding, Finding::Guessed { count, .. } if count != 0 || !is_in_router(request))
         {
             self.guess_warning.call_once(|| {
                 warn(

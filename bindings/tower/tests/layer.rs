@@ -218,14 +218,17 @@ async fn a_quota_is_sent_with_a_response_and_with_a_refusal() {
 async fn a_pattern_holds_where_axum_gives_no_route() {
     let api = || Router::new().route("/items/{id}", get("item")).route("/other", get("other"));
     let requests = ["GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/other"];
-    for pattern in ["/api/items/.*", r"GET /items/\{id\}"] {
+    // axum names a nested route with its prefix, so the last pattern is for some other route.
+    for (pattern, third) in
+        [("/api/items/.*", 429), (r"GET /api/items/\{id\}", 429), ("/items/.*", 200)]
+    {
         let layer = || {
             GuardLayer::new(&open(&format!("limit = [{{pattern = '{pattern}', rate = '2/h'}}]")).0)
         };
         let mut outside = layer().layer(Router::new().nest("/api", api()));
-        assert_eq!(statuses(&mut outside, &requests).await, [200, 200, 429, 200], "{pattern}");
+        assert_eq!(statuses(&mut outside, &requests).await, [200, 200, third, 200], "{pattern}");
         let mut around = Router::new().nest_service("/api", api()).layer(layer());
-        assert_eq!(statuses(&mut around, &requests).await, [200, 200, 429, 200], "{pattern}");
+        assert_eq!(statuses(&mut around, &requests).await, [200, 200, third, 200], "{pattern}");
     }
 }
 

@@ -54,6 +54,8 @@ pub struct rsl_http_request {
     pub routes: rsl_text,
     /// Not zero if a router that cannot be asked may lie behind those.
     pub may_go_on: u32,
+    /// The most segments that are stripped from the path on its way to that router.
+    pub prefix_segments: u32,
 }
 
 /// What `rsl_http_routes_find` has found.
@@ -65,6 +67,8 @@ pub struct rsl_http_found {
     pub guess_count: u32,
     /// Not zero if there are guesses, or if rules need a route and there is none. Tell the program.
     pub is_unsure: u32,
+    /// The most segments that any guess takes to be stripped.
+    pub prefix_segments: u32,
 }
 
 /// Writes the resources that a request is a call to, each with a NUL after it. If they take more
@@ -91,9 +95,14 @@ pub unsafe extern "C" fn rsl_http_routes_find(
         } else {
             Cow::Borrowed(&[&*given][..])
         };
-        let may_go_on = request.may_go_on != 0;
-        let request =
-            Routed { method: &method, host: &host, path: &path, routes: &given, may_go_on };
+        let request = Routed {
+            method: &method,
+            host: &host,
+            path: &path,
+            routes: &given,
+            may_go_on: request.may_go_on != 0,
+            prefix_segments: request.prefix_segments as usize,
+        };
         let mut length = 0;
         let finding = routes.0.find(&request, |name| {
             if length + name.len() < capacity {
@@ -102,11 +111,14 @@ pub unsafe extern "C" fn rsl_http_routes_find(
             }
             length += name.len() + 1;
         });
-        let (guess_count, is_unsure) = match finding.map_err(|error| of_error(&error))? {
-            Finding::Exempt | Finding::Certain => (0, 0),
-            Finding::Guessed(count) => (count as u32, 1),
-        };
-        place.write(rsl_http_found { length, guess_count, is_unsure });
+        let (guess_count, is_unsure, prefix_segments) =
+            match finding.map_err(|error| of_error(&error))? {
+                Finding::Exempt | Finding::Certain => (0, 0, 0),
+                Finding::Guessed { count, prefix_segments } => {
+                    (count as u32, 1, prefix_segments as u32)
+                }
+            };
+        place.write(rsl_http_found { length, guess_count, is_unsure, prefix_segments });
         Ok(())
     })
 }

@@ -80,7 +80,12 @@ func TestARuleHoldsFromTheFirstRequestBehindAnyHandlers(t *testing.T) {
 					expectStatuses(t, limited(t, rule[0], rule[1])(handler), "[200 200 429 429 404]",
 						"GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/items/4", "GET /api/other")
 					shut := open(t, fmt.Sprintf(`limit = [{%s = %q, rate = "0/s"}]`, rule[0], rule[1]))
-					expectStatuses(t, shut.Middleware(nil)(handler), "[429]", "GET /api/items/1")
+					guarded := shut.Middleware(nil)(handler)
+					if stack == "a wrapper, a mux and StripPrefix" && strings.HasPrefix(rule[1], "GET /items/") {
+						// Until one has been served, nothing tells these paths from a route /api/items/{id}.
+						expectStatuses(t, guarded, "[200]", "GET /api/items/1")
+					}
+					expectStatuses(t, guarded, "[429]", "GET /api/items/1")
 				})
 			}
 		}
@@ -115,6 +120,9 @@ func TestTheProgramIsToldOnceIfItsRouterIsHidden(t *testing.T) {
 		"both wrapped": {func(_ *resilience.Engine, m middleware) http.Handler {
 			return m(mount("/api/", http.StripPrefix("/api", m(stripped))))
 		}, 0},
+		"both wrapped, and hidden": {func(_ *resilience.Engine, m middleware) http.Handler {
+			return m(hide(mount("/api/", http.StripPrefix("/api", m(stripped)))))
+		}, 0},
 		"gin": {func(e *resilience.Engine, _ middleware) http.Handler {
 			return newGin(wholeRoute, resiliencegin.Middleware(e, nil))
 		}, 0},
@@ -143,6 +151,43 @@ func TestANamedRouteIsFoundBehindAHiddenStripPrefix(t *testing.T) {
 	router.Mount("/api", stripping)
 	for _, handler := range []http.Handler{mount("/api/", hide(stripping)), pass(mount("/api/", stripping)), router} {
 		servesTwo(t, limited(t, "resource", "GET /items/{id}")(handler), "GET /api/items/1")
+	}
+}
+
+func TestARuleLeavesAloneAPathThatOnlyEndsAsItsRouteDoes(t *testing.T) {
+	all := routes{"/login": say("login"), "/blog/login": say("a post")}
+	mux := newMux(all)
+	mux.Handle("GET /files/", http.StripPrefix("/files/", say("a file")))
+	for name, c := range map[string]struct {
+		handler http.Handler
+		prefix  string
+	}{
+		"a wrapper": {pass(mux), ""}, "a wrapper that copies": {hide(mux), ""},
+		"TimeoutHandler": {http.TimeoutHandler(mux, time.Hour, ""), ""},
+		"StripPrefix":    {mount("/api/", http.StripPrefix("/api", mux)), "/api"},
+	} {
+		for _, key := range []string{"resource", "pattern"} {
+			t.Run(name+" "+key, func(t *testing.T) {
+				handler := limited(t, key, "GET /login")(c.handler)
+				others := []string{"GET " + c.prefix + "/blog/login", "GET " + c.prefix + "/files/login"}
+				expectStatuses(t, handler, "[200 200 200 200]", slices.Repeat(others, 2)...)
+				servesTwo(t, handler, "GET "+c.prefix+"/login")
+				expectStatuses(t, handler, "[200 200]", others...)
+			})
+		}
+	}
+}
+
+func TestARoutesFirstRequestHasTheInnerMiddlewaresKey(t *testing.T) {
+	engine := open(t, `limit = [{resource = "GET /items/{id}", rate = "1/h", per = "key"}]
+		bulkhead = [{resource = "GET /items/{id}", max = 1}]`)
+	byItem := engine.Middleware(&resilience.MiddlewareOptions{Call: func(r *http.Request) resilience.Call {
+		return resilience.Call{Keys: []string{r.PathValue("id")}}
+	}})
+	expectStatuses(t, engine.Middleware(nil)(hide(mount("GET /items/{id}", byItem(say("item"))))),
+		"[200 429 200]", "GET /items/1", "GET /items/1", "GET /items/2")
+	if !must(engine.Guard("GET /items/{id}")).Allow("192.0.2.1") {
+		t.Error("the client's address was charged too")
 	}
 }
 

@@ -255,13 +255,17 @@ class HttpRequest(Structure):
     _fields_ = (
         *((name, Text) for name in ("method", "host", "path", "routes")),
         ("may_go_on", c_uint32),
+        ("prefix_segments", c_uint32),
     )
 
 
 class HttpFound(Structure):
     """`rsl_http_found`."""
 
-    _fields_ = (("length", c_size_t), ("guess_count", c_uint32), ("is_unsure", c_uint32))
+    _fields_ = (
+        ("length", c_size_t),
+        *((name, c_uint32) for name in ("guess_count", "is_unsure", "prefix_segments")),
+    )
 
 
 class Event(Structure):

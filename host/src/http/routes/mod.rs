@@ -1,8 +1,7 @@
 //! Which resources a request is a call to.
 //!
 //! An adapter asks its framework for the route. A rule may have another name for that route, and the
-//! framework may be hidden behind other middleware. Then the route is guessed from the path, with a
-//! leaning toward any route that has a rule.
+//! framework may be hidden behind other middleware. Then the rules are matched against the path.
 
 mod name;
 mod search;
@@ -35,6 +34,9 @@ pub struct Routed<'a> {
     pub routes: &'a [&'a str],
     /// Whether a router that cannot be asked may lie behind those.
     pub may_go_on: bool,
+    /// The most segments that are stripped from the path on its way there. It is zero unless the
+    /// framework's routes leave out the prefix that they are mounted at.
+    pub prefix_segments: usize,
 }
 
 /// How a request's resources were found.
@@ -44,9 +46,13 @@ pub enum Finding {
     Exempt,
     /// They follow from what the framework said.
     Certain,
-    /// The first so many are guesses. With none, the framework gave no route although rules need one.
-    /// Either way the program should be told.
-    Guessed(usize),
+    /// The framework gave no route although rules need one, and the program should be told.
+    Guessed {
+        /// How many of the first resources are guesses from the path.
+        count: usize,
+        /// The most segments that any of those takes to be stripped.
+        prefix_segments: usize,
+    },
 }
 
 /// What an adapter has found out about a route. A later kind replaces an earlier.

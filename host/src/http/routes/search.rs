@@ -7,9 +7,6 @@ use super::table::{Spelling, Table};
 use super::tree::{Fit, decoded, has_literal, tidied};
 use super::{Finding, Mark, Routed, UNROUTED};
 
-/// The most segments that hidden code is taken to strip from the start of a path.
-const MAX_PREFIX_SEGMENTS: usize = 8;
-
 pub(super) struct Search<'a> {
     table: &'a Table,
     request: &'a Routed<'a>,
@@ -20,15 +17,24 @@ pub(super) struct Search<'a> {
     certain_count: usize,
     /// The patterns that a resource so far answers for.
     covered: Vec<usize>,
+    /// The longest prefix that a guess has taken to be stripped.
+    prefix_segments: usize,
 }
 
 impl<'a> Search<'a> {
     /// Gives `None` if the table lacks a route that the framework gave.
     pub(super) fn run(table: &'a Table, request: &'a Routed<'a>) -> Option<Self> {
-        let (others, covered) = (Vec::new(), Vec::new());
         let own = request.routes.first().copied().unwrap_or(UNROUTED);
-        let mut search =
-            Self { table, request, is_exempt: false, own, others, certain_count: 0, covered };
+        let mut search = Self {
+            table,
+            request,
+            is_exempt: false,
+            own,
+            others: Vec::new(),
+            certain_count: 0,
+            covered: Vec::new(),
+            prefix_segments: 0,
+        };
         search.is_exempt = search.spellings(request.path).is_some_and(has_exempt);
         for route in [own].iter().chain(request.routes.iter().skip(1)) {
             let path = split(route).1;
@@ -107,16 +113,31 @@ impl<'a> Search<'a> {
             is_found |= self.guess_route(&tidy, true, false);
             paths.push(&tidy);
         }
-        for whole in 0..if is_found { 0 } else { paths.len() } {
-            let path = paths[whole];
-            for (at, _) in path.match_indices('/').skip(1).take(MAX_PREFIX_SEGMENTS) {
-                paths.push(&path[at..]);
-                if self.guess_route(&path[at..], false, false) {
+        let mut rests = Vec::new();
+        for path in paths.iter().filter(|_| !is_found) {
+            let starts = path.match_indices('/').skip(1).take(self.request.prefix_segments);
+            for (segments, (at, _)) in (1..).zip(starts) {
+                rests.push((segments, &path[at..]));
+                if self.without_prefix(segments, |it| it.guess_route(&path[at..], false, false)) {
                     break;
                 }
             }
         }
+        // Patterns come last, since a route may answer for them.
         paths.into_iter().for_each(|path| self.guess_patterns(path));
+        for (segments, rest) in rests {
+            self.without_prefix(segments, |it| it.guess_patterns(rest));
+        }
+    }
+
+    /// Notes the prefix, if a guess about the rest of the path changes anything.
+    fn without_prefix<T>(&mut self, segments: usize, guess: impl FnOnce(&mut Self) -> T) -> T {
+        let before = (self.others.len(), self.covered.len());
+        let result = guess(self);
+        if (self.others.len(), self.covered.len()) != before {
+            self.prefix_segments = self.prefix_segments.max(segments);
+        }
+        result
     }
 
     /// Adds the routes that match a path, and says whether one does so exactly.
@@ -164,8 +185,11 @@ impl<'a> Search<'a> {
         let certain = certain.iter().filter(|name| **name != self.own);
         guesses.iter().chain([&self.own]).chain(certain).copied().for_each(charge);
         let is_lost = self.request.may_go_on && self.request.routes.is_empty();
-        if !guesses.is_empty() || (is_lost && self.table.has_route_rules) {
-            Finding::Guessed(guesses.len())
+        if !guesses.is_empty()
+            || self.prefix_segments != 0
+            || (is_lost && self.table.has_route_rules)
+        {
+            Finding::Guessed { count: guesses.len(), prefix_segments: self.prefix_segments }
         } else {
             Finding::Certain
         }
