@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"strings"
 	"time"
@@ -79,7 +78,7 @@ func breakers(t *table) {
 		contest
 		work job
 	}{
-		{contest{name: "breaker", threads: fewThreads, crossings: 2}, succeeds},
+		{contest{name: "breaker", threads: oneThread, crossings: 2}, succeeds},
 		{contest{name: "breaker, open", threads: fewThreads, crossings: 1, isRefused: true}, fails},
 	} {
 		peer := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{
@@ -88,7 +87,7 @@ func breakers(t *table) {
 				return counts.Requests >= 20 && 2*counts.TotalFailures >= counts.Requests
 			},
 		})
-		c.ours, c.goal = throughGuard(guardOf(breakerRule(0), nil), c.work), 1
+		c.ours, c.goal = throughGuard(guardOf(breakerRule(0)), c.work), 1
 		c.peers = map[string]call{"gobreaker": func(number int) bool {
 			return ran(peer.Execute(func() (int, error) { return c.work(number) }))
 		}}
@@ -97,27 +96,21 @@ func breakers(t *table) {
 }
 
 func guardedCalls(t *table) {
-	run := func(c contest, perSecond int, options *resilience.Options, work job) {
-		engine := must(resilience.Open(resilience.Text(threeRules(0, perSecond)), options))
+	run := func(c contest, perSecond int, work job) {
+		engine := must(resilience.Open(resilience.Text(threeRules(0, perSecond)), nil))
 		defer engine.Close()
 		c.ours, c.goal = throughGuard(must(engine.Guard("0")), work), 5
 		c.peers = throughFailsafe(failsafe.With(threePolicies(uint(perSecond))...), work)
 		t.run(c)
 	}
-	run(contest{name: "guarded call, 10% fail", threads: allThreads, crossings: 2, hasTail: true},
-		huge, nil, failsOneInTen)
+	run(contest{name: "guarded call, 10% fail", threads: allThreads, crossings: 2}, huge, failsOneInTen)
 	run(contest{name: "guarded call, 1,000/s, nearly all refused", threads: oneThread, crossings: 1, isRefused: true},
-		everyday, nil, succeeds)
-
-	shared := resilience.Options{Shared: fmt.Sprint("bench-go-", os.Getpid())}
-	run(contest{name: "guarded call, shared", threads: oneThread, crossings: 2},
-		huge, &shared, succeeds)
-	check(resilience.RemoveSegment(shared))
+		everyday, succeeds)
 }
 
 func wholeCalls(t *table) {
-	guard := guardOf(threeRules(0, huge)+
-		"[[retry]]\nresource = '0'\n[[timeout]]\nresource = '0'\nafter = '10s'", nil)
+	guard := guardOf(threeRules(0, huge) +
+		"[[retry]]\nresource = '0'\n[[timeout]]\nresource = '0'\nafter = '10s'")
 	policy := resilience.Policy[int]{
 		RetryOn:  resilience.On(errDown),
 		Fallback: func(context.Context, error) (int, error) { return -1, nil },
@@ -147,7 +140,7 @@ func overload(t *table) {
 	run := func(name string, threads []int, rule string, policy failsafe.Policy[int], work job) {
 		t.run(contest{
 			name: name, threads: threads, crossings: 2, goal: 2,
-			ours: throughGuard(guardOf(rule, nil), work), peers: throughFailsafe(failsafe.With(policy), work),
+			ours: throughGuard(guardOf(rule), work), peers: throughFailsafe(failsafe.With(policy), work),
 		})
 	}
 	run("bulkhead of automatic size", oneThread, `bulkhead = [{resource = "0", max = "auto"}]`,

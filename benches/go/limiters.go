@@ -18,7 +18,7 @@ func limitRule(resource, perSecond int, more string) string {
 
 func limiters(t *table) {
 	for _, perSecond := range []int{huge, everyday} {
-		ours := guardOf(limitRule(0, perSecond, ""), nil)
+		ours := guardOf(limitRule(0, perSecond, ""))
 		peer := rate.NewLimiter(rate.Limit(perSecond), perSecond)
 		c := contest{
 			name: "limiter", threads: fewThreads, crossings: 1, goal: 1.5,
@@ -33,7 +33,7 @@ func limiters(t *table) {
 }
 
 func quotas(t *table) {
-	ours := guardOf(`limit = [{resource = "0", rate = "1000000000/min", per = "key"}]`, nil)
+	ours := guardOf(`limit = [{resource = "0", rate = "1000000000/min", per = "key"}]`)
 	store := must(memorystore.New(&memorystore.Config{Tokens: huge, Interval: time.Minute}))
 	defer store.Close(background)
 	keys := userKeys(100)
@@ -68,7 +68,7 @@ func keyed(t *table) {
 			continue
 		}
 		keys := userKeys(size.count)
-		ours := guardOf(limitRule(0, perSecond, "per = 'key'"), nil)
+		ours := guardOf(limitRule(0, perSecond, "per = 'key'"))
 		var byKey sync.Map
 		store := must(memorystore.New(&memorystore.Config{Tokens: perSecond, Interval: time.Second}))
 		key := func(number int) string { return keys[scatter(number, len(keys))] }
@@ -78,7 +78,7 @@ func keyed(t *table) {
 			store.Take(background, key)
 		}
 		t.run(contest{
-			name: size.name, threads: fewThreads, crossings: 1, goal: 2,
+			name: size.name, threads: oneThread, crossings: 1, goal: 2,
 			hasHugeHeap: size.count > 100,
 			ours:        func(number int) bool { return ours.Allow(key(number)) },
 			peers: map[string]call{

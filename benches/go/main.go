@@ -35,8 +35,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func guardOf(rules string, options *resilience.Options) *resilience.Guard {
-	return must(must(resilience.Open(resilience.Text(rules), options)).Guard("0"))
+func guardOf(rules string) *resilience.Guard {
+	return must(must(resilience.Open(resilience.Text(rules), nil)).Guard("0"))
 }
 
 // scatter spreads running numbers over a range, so that no prefetcher can follow them.

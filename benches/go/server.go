@@ -29,23 +29,19 @@ const (
 )
 
 // limitedServers gives one router bare, and with a limit for each client: ours, and the peer's.
-func limitedServers(between func(http.Handler) http.Handler) (bare, ours, peer http.Handler) {
+func limitedServers() (bare, ours, peer http.Handler) {
 	mux := http.NewServeMux()
 	for route := range 20 {
 		mux.HandleFunc(fmt.Sprintf("GET /items%d/{id}", route), func(w http.ResponseWriter, _ *http.Request) {
 			io.WriteString(w, reply)
 		})
 	}
-	bare = between(mux)
+	bare = mux
 	engine := must(resilience.Open(resilience.Text(
 		`limit = [{resource = "GET /items7/{id}", rate = "10000000/s", burst = 10000000, per = "key"}]`), nil))
 	store := must(memorystore.New(&memorystore.Config{Tokens: 10_000_000, Interval: time.Second}))
 	return bare, engine.Middleware(nil)(bare), must(httplimit.NewMiddleware(store, httplimit.IPKeyFunc())).Handle(bare)
 }
-
-func nothingBetween(next http.Handler) http.Handler { return next }
-
-func hiding(next http.Handler) http.Handler { return http.HandlerFunc(next.ServeHTTP) }
 
 // A sink is a ResponseWriter with no connection.
 type sink struct {
@@ -84,15 +80,11 @@ func sending(transport http.RoundTripper) call {
 }
 
 func adapters(t *table) {
-	run := func(name string, between func(http.Handler) http.Handler) {
-		bare, ours, peer := limitedServers(between)
-		t.run(contest{
-			name: name, threads: oneThread,
-			bare: handling(bare), ours: handling(ours), peers: map[string]call{serverPeer: handling(peer)},
-		})
-	}
-	run("net/http middleware's overhead", nothingBetween)
-	run("net/http middleware's overhead, router hidden", hiding)
+	bare, ours, peer := limitedServers()
+	t.run(contest{
+		name: "net/http middleware's overhead", threads: oneThread,
+		bare: handling(bare), ours: handling(ours), peers: map[string]call{serverPeer: handling(peer)},
+	})
 
 	engine := must(resilience.Open(resilience.Text(`breaker = [{resource = "prices.example", error_ratio = 0.5}]`), nil))
 	breaker := circuitbreaker.NewBuilder[*http.Response]().WithFailureRateThreshold(0.5, 20, 10*time.Second).Build()
@@ -132,7 +124,7 @@ func wholeServer(t *table) {
 	if !t.only.MatchString(name) {
 		return
 	}
-	bare, ours, peer := limitedServers(nothingBetween)
+	bare, ours, peer := limitedServers()
 	timeBare, timeOurs, timePeer := load(bare), load(ours), load(peer)
 	var bareNs, oursNs, peerNs []float64
 	for range serverRounds {

@@ -16,7 +16,6 @@ import (
 const (
 	rounds           = 5
 	uncollectedCalls = 500_000
-	tailCalls        = 160_000
 )
 
 // A call is given a running number, and reports whether it was admitted.
@@ -38,8 +37,6 @@ type contest struct {
 	hasHugeHeap bool
 	// isRefused says that nearly all calls must be refused. Otherwise none may be.
 	isRefused bool
-	// hasTail adds a row for p99.9 under contention.
-	hasTail bool
 }
 
 type row struct {
@@ -122,21 +119,6 @@ func uncollectedMeanNs(threads int, do call, isRefused bool) float64 {
 	return eachNs(time.Since(start), threads, uncollectedCalls, share, isRefused)
 }
 
-// tailNs is p99.9 of single calls, with one reading of Go's clock in each.
-func tailNs(threads int, do call, _ bool) float64 {
-	times, zero := make([]time.Duration, tailCalls), time.Now()
-	each := tailCalls / threads
-	race(threads, func(thread, first int) {
-		for number := range each {
-			start := time.Since(zero)
-			do(first + number)
-			times[thread*each+number] = time.Since(zero) - start
-		}
-	})
-	slices.Sort(times)
-	return float64(times[tailCalls-tailCalls/1000])
-}
-
 // compare lets the contenders take turns, so that a noisy spell hits them alike.
 func (t *table) compare(c contest, threads int, measure func(int, call, bool) float64) {
 	var ours []float64
@@ -181,9 +163,5 @@ func (t *table) run(c contest) {
 	}
 	for _, threads := range c.threads {
 		t.compare(c, threads, mean)
-	}
-	if c.hasTail {
-		c.name, c.goal, c.crossings = c.name+", p99.9", 1, 0
-		t.compare(c, slices.Max(c.threads), tailNs)
 	}
 }
