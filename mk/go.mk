@@ -17,14 +17,16 @@ GO_PLAIN := env -u GOROOT PATH="$(GO_ROOT)/bin:$$PATH" CGO_ENABLED=1
 GO_TAGS := -tags nomsgpack
 GO := $(GO_PLAIN) PKG_CONFIG_PATH=$(dir $(GO_READY)) LD_LIBRARY_PATH=$(GO_PREFIX)/lib go
 
+# Each suite takes seconds. Past the limit, Go names the tests that still run.
+GO_TEST := -vet=off -count=1 -timeout=3m ./...
 GO_ADAPTERS := bindings/go/resiliencegin bindings/go/resiliencegrpc
 
 test: test-go test-go-adapters test-go-dist
 test-go: $(GO_READY) conformance
-	$(GO) test -C bindings/go -race -vet=off -count=1 ./...
+	$(GO) test -C bindings/go -race $(GO_TEST)
 test-go-adapters: $(GO_READY)
 	for folder in $(GO_ADAPTERS) tests/http/go; do \
-		$(GO) test -C $$folder $(GO_TAGS) -vet=off -count=1 ./... || exit 1; \
+		$(GO) test -C $$folder $(GO_TAGS) $(GO_TEST) || exit 1; \
 	done
 	$(GO) build -C tests/http/go $(GO_TAGS) -o $(CURDIR)/target/go/http-server
 	for framework in mux chi gin; do \
