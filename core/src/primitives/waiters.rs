@@ -19,8 +19,8 @@ const GROUP_WORDS: usize = 16;
 /// The next ticket, and when dead owners may next be looked for.
 const HEADER_WORDS: usize = 2;
 const MAX_BELLS: usize = 64;
-/// A queue that stands lets new calls wait for only this fraction of its `max_wait`.
-const STANDING_WAIT_DIVISOR: u64 = 20;
+/// In a lasting overload, new calls wait for only this fraction of `max_wait`.
+const OVERLOAD_WAIT_DIVISOR: u64 = 20;
 
 /// A group's head. No owner has the number zero, which marks a free place.
 const OWNER: Field = Field::new(0, 16);
@@ -326,16 +326,16 @@ impl<'a> LineView<'a> {
     }
 
     /// The terms of a call that joins at `arrival_ns`. Calls of one priority are served in order of
-    /// arrival until their queue has not been empty for `max_wait`. It then *stands*: its oldest
-    /// calls are nearly out of time, so new ones go first, and wait only briefly.
+    /// arrival until their queue has not been empty for `max_wait`. Its oldest
+    /// calls are then nearly out of time, so new ones go first, and wait only briefly.
     pub fn terms(self, line: &Line, priority: Priority, arrival_ns: u64) -> Terms {
         // Relaxed: the ticket only breaks ties.
         let ticket = self.waiters.header[0].fetch_add(1, Relaxed);
-        let stands = self
+        let is_overloaded = self
             .since_ns(priority)
             .is_some_and(|since_ns| arrival_ns.saturating_sub(since_ns) >= line.max_wait_ns);
-        let (order, max_wait_ns) = if stands {
-            (TICKET.put(!ticket), line.max_wait_ns / STANDING_WAIT_DIVISOR)
+        let (order, max_wait_ns) = if is_overloaded {
+            (TICKET.put(!ticket), line.max_wait_ns / OVERLOAD_WAIT_DIVISOR)
         } else {
             (IS_IN_ORDER.put(1) | TICKET.put(ticket), line.max_wait_ns)
         };

@@ -112,7 +112,7 @@ fn a_higher_priority_goes_first_and_takes_the_last_ones_place_in_a_full_queue() 
 }
 
 #[test]
-fn a_queue_that_stands_serves_the_newest_first_and_briefly_until_it_empties() {
+fn an_overloaded_queue_serves_the_newest_first_and_briefly_until_it_empties() {
     let (_, a, clock) = manual(&one_seat("max_wait='20min'"));
     let set_minute = |minute: u64| clock.set(ms(minute * 60_000));
     let (holder, first) = (a.enter().unwrap(), join(&a, Normal));
