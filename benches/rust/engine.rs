@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use resilience::primitives::Rate;
-use resilience::{Call, Engine, Error, Guard, Options, Outcome, Permit, RuleSet, remove_segment};
+use resilience::{Call, Engine, Guard, Options, Outcome, Permit, RuleSet, remove_segment};
 
 use crate::stack::{STACK, Semaphore, Stack};
 use crate::table::{Contender, Table, calling, threaded};
@@ -51,8 +51,7 @@ fn ours<'a, const N: usize>(
             let permits = &mut permits;
             let place = &mut permits.0[number as usize % N];
             place.take().map(|permit| permit.end(outcome(number)));
-            *place = Some(guard.enter_with(&call(number))?);
-            Ok::<_, Error>(())
+            *place = guard.enter_with(&call(number)).map_err(drop).ok();
         }
     })
 }

@@ -80,7 +80,7 @@ impl Table {
     }
 
     pub fn wants(&self, case: &str, threads: u64) -> bool {
-        let name = format!("{case}/{threads}");
+        let name = format!("{case}/{threads}$");
         self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
     }
 

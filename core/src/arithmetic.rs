@@ -106,6 +106,12 @@ impl Field {
         Self { shift, max: (1 << bits) - 1 }
     }
 
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) const fn bits(self) -> u32 {
+        self.max.count_ones()
+    }
+
     #[inline(always)]
     pub(crate) const fn get(self, word: u64) -> u64 {
         word >> self.shift & self.max

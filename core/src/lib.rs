@@ -14,7 +14,7 @@
 //! assert!(UPLINK.take(100_000_000, 1).is_ok());
 //! ```
 #![no_std]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![deny(
     clippy::expect_used,
     clippy::float_arithmetic,

@@ -138,6 +138,7 @@ fn specs(scale: u64, origins: List, own: List) -> Vec<(u32, StepSpec)> {
 
 struct Round<'a> {
     engine: Engine<'a>,
+    plans: Vec<ResolvedPlan<'a>>,
     random: Random,
     allocator: Bump,
     steps: Vec<Step>,
@@ -189,7 +190,9 @@ impl Round<'_> {
         let call =
             Call::new().inbound().key(random.below(6)).cost(random.pick(&[1, 1, 0, u32::MAX]));
         let call = call.origin(random.pick(&["", "web", "batch", "barred"]));
-        match engine.enter(id, &call, now_ns, &process) {
+        match engine
+            .enter_resolved(&self.plans[id.index as usize], &call, now_ns, &process, |it| it)
+        {
             Ok(admission) => self.permits.push((owner, admission.permit)),
             Err(error) => self.damage_reports += usize::from(error == EnterError::Damaged),
         }
@@ -278,6 +281,7 @@ fn play(seed: u64) -> usize {
     let mut round = Round {
         engine,
         random: Random(seed),
+        plans: (0..RESOURCES).map(|index| ResolvedPlan::new(&engine, id(index)).unwrap()).collect(),
         allocator: Bump::new(SIZES),
         steps: Vec::new(),
         permits: Vec::new(),

@@ -91,7 +91,7 @@ impl ManualClock {
 }
 
 /// What an engine's times are counted in. Any other value is the nanoseconds in one cycle of the
-/// time-stamp counter, in units of 2^-32.
+/// time-stamp counter, in units of 2^-64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TimeBase(pub(crate) u64);
 
@@ -193,20 +193,30 @@ impl Clock {
 
     #[inline(always)]
     fn trusted(&self, now_ns: u64) -> u64 {
-        if now_ns.wrapping_sub(self.checked_ns.load(Relaxed)) < TRUST_NS {
-            now_ns
-        } else {
-            self.check()
-        }
+        if self.trusts(now_ns) { now_ns } else { self.check() }
+    }
+
+    #[inline(always)]
+    fn trusts(&self, now_ns: u64) -> bool {
+        now_ns.wrapping_sub(self.checked_ns.load(Relaxed)) < TRUST_NS
+    }
+
+    /// The time, if reading the cycle counter is all that it takes.
+    #[inline(always)]
+    pub(crate) fn trusted_cycles_ns(&self) -> Option<u64> {
+        self.cycles_ns().filter(|now_ns| self.trusts(*now_ns))
     }
 
     /// A reading that counts only within [`TRUST_NS`] after one from [`check`](Self::check).
     #[inline(always)]
     pub(crate) fn unchecked_ns(&self) -> u64 {
-        match self.scale.load(Acquire) {
-            0 => self.other_now_ns(),
-            scale => cycles_ns(scale),
-        }
+        self.cycles_ns().unwrap_or_else(|| self.other_now_ns())
+    }
+
+    /// The same, if the engine counts cycles.
+    #[inline(always)]
+    pub(crate) fn cycles_ns(&self) -> Option<u64> {
+        Some(self.scale.load(Acquire)).filter(|scale| *scale != 0).map(cycles_ns)
     }
 
     /// Cold, so that the call path keeps its values in registers where it counts cycles.
@@ -299,10 +309,10 @@ impl Clock {
 
 #[inline(always)]
 fn cycles_ns(scale: u64) -> u64 {
-    ((u128::from(system::cycles()) * u128::from(scale)) >> 32) as u64
+    ((u128::from(system::cycles()) * u128::from(scale)) >> 64) as u64
 }
 
-/// The length of a cycle. It errs on the short side, by at most 0.02%, so that time runs slow if
+/// The length of a cycle, if that is under a nanosecond. It errs on the short side, by at most 0.02%, so that time runs slow if
 /// anything and no limit is exceeded.
 fn measure_cycle() -> Option<u64> {
     // The cycles just before and after a reading of the clock, from the least disturbed of a few.
@@ -317,7 +327,7 @@ fn measure_cycle() -> Option<u64> {
         let (last_before, last_ns, last_after) = bracket()?;
         let (most, least) =
             (last_after.checked_sub(first_before)?, last_before.checked_sub(first_after)?);
-        let scale = (u128::from(last_ns.checked_sub(first_ns)?) << 32).checked_div(most.into())?;
+        let scale = (u128::from(last_ns.checked_sub(first_ns)?) << 64).checked_div(most.into())?;
         u64::try_from(scale).ok().filter(|_| most.saturating_sub(least) <= most / 5000)
     };
     // A slow kernel clock needs a longer span.

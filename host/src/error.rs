@@ -75,6 +75,8 @@ impl From<Fault> for Error {
 /// Why an engine can decide nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// A narrower one would be spliced into the word that it shares with a permit in a `Result`.
+#[repr(usize)]
 pub enum Fault {
     /// It has been closed.
     Closed,

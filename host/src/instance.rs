@@ -25,8 +25,8 @@ use crate::{Error, Fault, Machine, Options};
 const OPERATORS: u32 = 8;
 
 pub(crate) struct Instance {
-    /// Borrowed from `segment`, and lent out only for as long as `self` is.
-    tables: Tables<'static>,
+    /// Borrowed from `segment`. Whoever keeps a part of it must keep the instance too.
+    pub(crate) tables: Tables<'static>,
     pub(crate) clock: Clock,
     pub(crate) cpu_hint: CpuHint,
     pub(crate) membership: Membership,
@@ -124,11 +124,18 @@ impl Instance {
     /// This process's right to change the engine. A forked child gets its own on first use.
     #[inline(always)]
     pub(crate) fn process(&self) -> Result<Process<'_>, Fault> {
-        let as_owner = |owner| Process { instance: self, owner, turn: None };
-        match self.membership.owner() {
-            Some(owner) => Ok(as_owner(owner)),
-            None => self.join().map(as_owner),
-        }
+        self.joined().map_or_else(|| self.join().map(|owner| self.as_owner(owner)), Ok)
+    }
+
+    /// The same, if it has that already.
+    #[inline(always)]
+    pub(crate) fn joined(&self) -> Option<Process<'_>> {
+        self.membership.owner().map(|owner| self.as_owner(owner))
+    }
+
+    #[inline(always)]
+    const fn as_owner(&self, owner: u16) -> Process<'_> {
+        Process { instance: self, owner, turn: None }
     }
 
     #[cold]
@@ -140,10 +147,7 @@ impl Instance {
         let owner = self.membership.join(&self.segment, &self.tables, |owner| {
             compile::free_lock_of(self.tables(), owner);
             self.tables().waiters.reclaim_all(owner, |other| other == owner);
-            self.core().recover_predecessor(
-                self.clock.now_ns(),
-                &Process { instance: self, owner, turn: None },
-            );
+            self.core().recover_predecessor(self.clock.now_ns(), &self.as_owner(owner));
         })?;
         self.upkeep.make_due();
         // A close that ran meanwhile may have missed the new number.

@@ -15,7 +15,7 @@ use crate::segment::Segment;
 /// How often a process of a shared engine looks at the segment's file and at the other processes.
 const SEGMENT_CHECK_NS: u64 = 400 * MILLISECOND_NS;
 /// A time that no reading of a clock falls shortly after.
-const NEVER: u64 = 1 << 63;
+pub(crate) const NEVER: u64 = 1 << 63;
 
 /// Relaxed throughout: the times only elect a caller.
 pub(crate) struct Upkeep {
@@ -46,10 +46,10 @@ impl Upkeep {
 }
 
 impl Instance {
-    /// The time of a call. One comparison tells that upkeep is due, or that the clock has jumped.
+    /// The time of a call, given the cycle counter's if that was just read. One comparison tells that upkeep is due, or that the clock has jumped.
     #[inline(always)]
-    pub(crate) fn call_time_ns(&self) -> u64 {
-        let now_ns = self.clock.unchecked_ns();
+    pub(crate) fn call_time_ns(&self, cycles_ns: Option<u64>) -> u64 {
+        let now_ns = cycles_ns.unwrap_or_else(|| self.clock.unchecked_ns());
         if now_ns.wrapping_sub(self.upkeep.last_ns.load(Relaxed)) < TRUST_NS {
             now_ns
         } else {

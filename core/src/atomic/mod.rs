@@ -2,6 +2,8 @@
 
 #[cfg(not(target_has_atomic = "64"))]
 mod chip_word;
+#[cfg(feature = "hosted")]
+mod reference;
 #[cfg(resilience_loom)]
 mod watched;
 
@@ -13,6 +15,9 @@ pub(crate) use core::sync::atomic::AtomicU64;
 pub(crate) use core::sync::atomic::fence;
 #[cfg(resilience_loom)]
 pub(crate) use {loom::sync::atomic::fence, watched::AtomicU64};
+
+#[cfg(feature = "hosted")]
+pub(crate) use reference::AtomicRef;
 
 pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 

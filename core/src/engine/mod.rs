@@ -41,8 +41,8 @@ pub use tables::plan::Plan;
 pub use tables::resources::ResourceId;
 #[cfg(feature = "hosted")]
 pub use {
-    call::footprint::Footprint,
     call::quota::Quota,
+    call::resolved::ResolvedPlan,
     config::spec::{Role, Selectors, StepSpec},
     config::writer::{Allocator, ArenaFull, Bump, Writer},
     rules::Action,

@@ -217,8 +217,9 @@ mod tests {
     /// With 31 bits, about 64 pairs of them would have one.
     #[test]
     fn half_a_million_keys_have_a_fingerprint_each() {
-        let id =
-            |key| Address::new(Key::Unsigned(key).hash(7).unwrap(), 127, 0, KeyUse::Bucket).id.0;
+        let id = |key| {
+            Address::new(Key::Unsigned(key).hash(7).unwrap_or(0), 127, 0, KeyUse::Bucket).id.0
+        };
         assert_eq!((0..1 << 19).map(id).collect::<HashSet<_>>().len(), 1 << 19);
     }
 

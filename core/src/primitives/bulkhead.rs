@@ -11,19 +11,18 @@ use crate::{ConfigError, Signal};
 /// The signature lies below it. Bit 63 stays clear, since a key table marks its claims there.
 pub(crate) const COUNT: Field = Field::new(43, 20);
 
-/// The word after one more call takes a seat, if there is one.
+/// The word after one more call takes a seat.
 #[inline(always)]
-pub(crate) const fn taken(word: u64, max: u64, signature: u64) -> Option<u64> {
-    let count = COUNT.get(word);
-    if count < max { Some(COUNT.put(count + 1) | signature) } else { None }
+pub(crate) const fn taken(word: u64, signature: u64) -> u64 {
+    ((word & COUNT.put(u64::MAX)) + COUNT.put(1)) | signature
 }
 
 /// The word after a call gives its seat back, if any is taken.
 #[inline(always)]
 pub(crate) const fn returned(word: u64, signature: u64) -> Option<u64> {
-    match COUNT.get(word) {
+    match word & COUNT.put(u64::MAX) {
         0 => None,
-        count => Some(COUNT.put(count - 1) | signature),
+        count => Some((count - COUNT.put(1)) | signature),
     }
 }
 
@@ -147,7 +146,7 @@ impl Bulkhead {
     /// Takes a seat if one is free. Dropping the seat gives it back.
     #[inline]
     pub fn enter(&self) -> Option<Seat<'_>> {
-        self.change(|word| taken(word, self.max, 0)).then(|| Seat(self))
+        self.change(|word| (COUNT.get(word) < self.max).then(|| taken(word, 0))).then(|| Seat(self))
     }
 
     /// Gives back a seat that was [forgotten](core::mem::forget). False if none is taken.

@@ -178,6 +178,13 @@ impl<'a> Budget<'a> {
     }
 }
 
+/// A [`deposit`](Budget::deposit) that needs no bucket, or false and no change.
+#[cfg(feature = "hosted")]
+#[inline(always)]
+pub(crate) fn try_deposit(attempts: &crate::primitives::tally::Head, now_ns: u64) -> bool {
+    Tally::new(attempts, &[], BUDGET_SPAN).try_record(now_ns, Stamping::BucketStart, 1)
+}
+
 /// Holds retries to a share of the calls in the last ten seconds.
 #[derive(Debug)]
 pub struct RetryBudget {

@@ -182,6 +182,14 @@ impl<'a> Tally<'a> {
         self.total.fetch_add(amount, AcqRel);
     }
 
+    /// The same, if the latest stamp covers the event. Otherwise it changes nothing.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn try_record(&self, now_ns: u64, stamping: Stamping, amount: u64) -> bool {
+        let is_current = !self.is_behind(now_ns, stamping);
+        is_current.then(|| self.total.fetch_add(amount, AcqRel)).is_some()
+    }
+
     /// Takes over the checkpoints of the same total from buckets of another size.
     pub(crate) fn adopt(&self, buckets: &[Pair]) {
         for [stamp, total] in buckets {

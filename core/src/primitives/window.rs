@@ -140,6 +140,19 @@ impl Window<'_> {
     }
 }
 
+/// One try at [`Window::check`], or at [`Window::take`] if it `takes`, that needs no bucket: the
+/// quick count leaves room, and the latest stamp covers the call.
+#[cfg(feature = "hosted")]
+#[inline(always)]
+pub(crate) fn passes_quickly(head: &Head, limit: u64, now_ns: u64, cost: u32, takes: bool) -> bool {
+    let tally = Tally::new(head, &[], Span { interval_ns: 0, bucket_ns: 0 });
+    let (reading, cost) = (tally.read(), u64::from(cost));
+    limit.checked_sub(cost).is_some_and(|room| reading.count() <= room)
+        && (!takes
+            || !tally.is_behind(now_ns, Stamping::RoundedUp(1))
+                && compete(tally.total, reading.total, reading.total.wrapping_add(cost)))
+}
+
 /// A limit of N calls in any span of an interval, kept in a circular array of buckets.
 ///
 /// Even traffic at the limit loses at most one bucket's share, and nothing when N is at most the

@@ -29,7 +29,7 @@ fn every_kind_of_step_admits_exactly_its_allowance() {
 }
 
 #[test]
-fn calls_in_a_straight_line_get_exactly_the_allowance() {
+fn routine_calls_get_exactly_the_allowance() {
     let window = Action::Window(WindowPolicy::new(Rate::per_second(1), 2).unwrap());
     for spec in [bulkhead(1), bucket(1, 1), StepSpec::new(4, window)] {
         expect(ENGINE, [(true, false), (false, true)], move || {

@@ -27,13 +27,13 @@ fn costing(cost: u32) -> Call<'static> {
 }
 
 fn allow(rig: &Rig, cost: u32, now_ns: u64) -> bool {
-    rig.engine().allow(FIRST, &costing(cost), now_ns, &SURVIVOR).is_ok()
+    rig.allow(FIRST, &costing(cost), now_ns, &SURVIVOR).is_ok()
 }
 
 /// A call in flight that has stated this cost, and a way to charge it.
 fn in_flight(limit: StepSpec, stated: u32) -> (Rc<Rig>, impl Fn(&Rig, u32, u64) + Copy) {
     let (rig, _) = Rig::with([limit]);
-    let permit = rig.engine().enter(FIRST, &costing(stated), NOW, &SURVIVOR).unwrap().permit;
+    let permit = rig.decide(FIRST, &costing(stated), NOW, &SURVIVOR).unwrap().permit;
     let charge = move |rig: &Rig, cost, now_ns| {
         assert_eq!(
             rig.engine().charge(permit, &costing(stated), cost, now_ns, &SURVIVOR),
@@ -87,7 +87,7 @@ fn a_refund_ends_with_its_call_wherever_a_rollover_is_paused() {
     let at_ms = |ms: u64| START + ms * 1_000_000;
     let operations = at_each_operation(move |at| {
         let (rig, _) = Rig::with([limits()[2]]);
-        let permit = rig.engine().enter(FIRST, &costing(2), START, &SURVIVOR).unwrap().permit;
+        let permit = rig.decide(FIRST, &costing(2), START, &SURVIVOR).unwrap().permit;
         assert_eq!(rig.engine().charge(permit, &costing(2), 0, START, &SURVIVOR), Ok(true));
         let others = rig.clone();
         let meanwhile = move || {

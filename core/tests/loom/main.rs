@@ -19,6 +19,7 @@ mod overload;
 mod overtaken;
 mod recovery;
 mod reload;
+mod resolved;
 mod rig;
 mod waiters;
 mod whole_calls;

@@ -63,7 +63,7 @@ fn a_paused_sweep_never_counts_the_next_call_in_the_same_record() {
         let began = next.clone();
         let meanwhile = move || {
             exit_late(&other, permit);
-            began.set(other.engine().enter(FIRST, &Call::new(), LATE, &Alone).ok());
+            began.set(other.decide(FIRST, &Call::new(), LATE, &Alone).ok());
         };
         let was_paused = pause(at, meanwhile, || rig.engine().count_overdue(LATE, &Alone));
         if was_paused {
@@ -87,7 +87,7 @@ fn a_paused_sweep_never_marks_the_next_call_in_the_same_record_as_slow() {
         let began = next.clone();
         let meanwhile = move || {
             exit_late(&other, permit);
-            began.set(other.engine().enter(FIRST, &Call::new(), LATE, &Alone).ok());
+            began.set(other.decide(FIRST, &Call::new(), LATE, &Alone).ok());
         };
         let was_paused = pause(at, meanwhile, || rig.engine().count_overdue(LATE, &Alone));
         if was_paused {

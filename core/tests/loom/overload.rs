@@ -56,7 +56,7 @@ impl Busy {
     }
 
     fn knock(&self, id: ResourceId, now_ns: u64) {
-        _ = self.rig.engine().enter(id, &Call::new(), now_ns, self);
+        _ = self.rig.decide(id, &Call::new(), now_ns, self);
     }
 
     /// The decisions that were begun, and the limit in 64ths of a seat.

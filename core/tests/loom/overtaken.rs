@@ -15,7 +15,7 @@ fn keyed_window(per_second: u64) -> StepSpec {
 }
 
 fn allow(rig: &Rig, now_ns: u64) -> bool {
-    rig.engine().allow(FIRST, &Call::new().key(0), now_ns, &SURVIVOR).is_ok()
+    rig.allow(FIRST, &Call::new().key(0), now_ns, &SURVIVOR).is_ok()
 }
 
 #[test]
@@ -23,9 +23,8 @@ fn two_calls_that_are_told_to_wait_get_different_times() {
     expect(ENGINE, [(1, 2), (2, 1)], || {
         let policy = BucketPolicy::new(Rate::per_second(1), 1, 9 * SECOND_NS).unwrap();
         let (rig, _) = Rig::with([StepSpec::new(2, Action::Bucket(policy))]);
-        let wait_s = |rig: &Rig| {
-            rig.engine().enter(FIRST, &Call::new(), NOW, &Alone).unwrap().wait_ns / SECOND_NS
-        };
+        let wait_s =
+            |rig: &Rig| rig.decide(FIRST, &Call::new(), NOW, &Alone).unwrap().wait_ns / SECOND_NS;
         assert_eq!(wait_s(&rig), 0);
         race(&rig, wait_s, wait_s)
     });
@@ -34,17 +33,17 @@ fn two_calls_that_are_told_to_wait_get_different_times() {
 #[test]
 fn a_call_never_passes_on_the_allowance_of_the_key_that_took_its_entry() {
     // The first key's word is the one that the second will start from.
-    // A known key under a usual plan goes in a straight line, and any other through the general loop.
-    let (usual, window) = (per_key(bucket(1, 1)), keyed_window(1));
-    let selectors = Selectors { is_outbound_only: true, ..usual.selectors };
-    let general = StepSpec { selectors, ..usual };
+    // A known key goes by its step's routine, unless the step has a selector.
+    let (plain, window) = (per_key(bucket(1, 1)), keyed_window(1));
+    let selectors = Selectors { is_outbound_only: true, ..plain.selectors };
+    let general = StepSpec { selectors, ..plain };
     for (limit, first_cost) in
-        [(usual, Some(1)), (general, Some(1)), (window, Some(0)), (window, None)]
+        [(plain, Some(1)), (general, Some(1)), (window, Some(0)), (window, None)]
     {
         expect(Bounds { interleaved: 2, stale: 0 }, [false, true], move || {
             let (rig, _) = Rig::sized(ONE_KEY, [limit]);
             if let Some(call) = first_cost.map(|cost| Call::new().key(0).cost(cost)) {
-                rig.engine().allow(FIRST, &call, NOW - SECOND_NS, &SURVIVOR).unwrap();
+                rig.allow(FIRST, &call, NOW - SECOND_NS, &SURVIVOR).unwrap();
             }
             let enter = |key| move |rig: &Rig| rig.enter_as(SURVIVOR, FIRST, key);
             let has_passed = race(&rig, enter(0), enter(1)).0.is_ok();

@@ -111,7 +111,7 @@ fn of_two_refused_callers_one_looks_for_the_dead_and_one_gets_the_seat() {
         let shared = Rc::new((rig, Recovering(Cell::new(0))));
         let enter = |id| {
             move |(rig, platform): &(Rc<Rig>, Recovering)| {
-                usize::from(rig.engine().enter(id, &Call::new(), NOW, platform).is_ok())
+                usize::from(rig.decide(id, &Call::new(), NOW, platform).is_ok())
             }
         };
         let (first, second) = race(&shared, enter(FIRST), enter(SECOND));

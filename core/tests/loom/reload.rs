@@ -15,7 +15,7 @@ fn fast_and_slow(is_keyed: bool) -> [StepSpec; 2] {
 /// The tokens left a little later, when a debt priced at the fast rate would be gone.
 fn tokens_left(rig: &Rig) -> usize {
     let later_ns = NOW + 100 * limits::MILLISECOND_NS;
-    drain(|| rig.engine().allow(FIRST, &Call::new().key(0), later_ns, &Alone).is_ok())
+    drain(|| rig.allow(FIRST, &Call::new().key(0), later_ns, &Alone).is_ok())
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn refusal_during_a_reload(spent: StepSpec) -> Option<u32> {
     assert!(rig.call(FIRST) && !rig.call(FIRST));
     let next = rig.plan(FIRST, &[rig.step(bulkhead(1), None)]);
     rig.engine().stage(FIRST, Some(next));
-    let refusing_rule = |rig: &Rig| match rig.engine().enter(FIRST, &Call::new(), NOW, &Alone) {
+    let refusing_rule = |rig: &Rig| match rig.decide(FIRST, &Call::new(), NOW, &Alone) {
         Ok(_) => None,
         Err(EnterError::Refused(refusal)) => Some(refusal.rule),
         Err(error) => panic!("{error}"),
@@ -174,7 +174,7 @@ fn refusal_during_a_reload(spent: StepSpec) -> Option<u32> {
 }
 
 #[test]
-fn a_usual_refusal_without_a_pin_never_comes_from_reused_words() {
+fn a_routine_refusal_without_a_pin_never_comes_from_reused_words() {
     expect(SCANNING, [None, Some(2)], || refusal_during_a_reload(bucket(1, 1)));
 }
 
@@ -192,7 +192,7 @@ fn retiring_either_stops_a_call_or_sees_it() {
         let (rig, _) = Rig::with([bulkhead(1)]);
         let (entered, reused) = race(
             &rig,
-            |rig| rig.engine().enter(FIRST, &Call::new(), NOW, &Alone),
+            |rig| rig.decide(FIRST, &Call::new(), NOW, &Alone),
             |rig| {
                 rig.engine().retire(FIRST);
                 rig.scribble_unreached()
@@ -214,7 +214,7 @@ fn a_retired_resources_call_never_meets_its_successors_rules() {
         let plan = rig.plan(successor, &[rig.step(bulkhead(0), None)]);
         let (entered, _) = race(
             &rig,
-            |rig| rig.engine().enter(FIRST, &Call::new(), NOW, &Alone),
+            |rig| rig.decide(FIRST, &Call::new(), NOW, &Alone),
             move |rig| {
                 rig.engine().retire(FIRST);
                 rig.engine().install(successor, plan);

@@ -70,8 +70,15 @@ pub fn per_key(spec: StepSpec) -> StepSpec {
     StepSpec { selectors: Selectors { per: Per::Key(0), ..spec.selectors }, ..spec }
 }
 
+fn engine_in(memory: &[Word], sizes: Capacities) -> Engine<'static> {
+    // SAFETY: the words never move, and a rig lends out nothing that outlives it.
+    Engine::new(unsafe { &*std::ptr::from_ref(memory) }, sizes, 0).unwrap()
+}
+
 /// Loom runs a model's threads on one real thread, so the rig's own notes need no lock.
 pub struct Rig {
+    /// One for each resource, as if all threads shared a guard. They borrow `memory`.
+    plans: Vec<ResolvedPlan<'static>>,
     memory: Vec<Word>,
     sizes: Capacities,
     allocator: Cell<Bump>,
@@ -80,8 +87,12 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(sizes: Capacities) -> Rc<Self> {
+        let memory: Vec<_> = (0..sizes.words()).map(|_| Word::new(0)).collect();
+        let engine = engine_in(&memory, sizes);
+        let plan = |index| ResolvedPlan::new(&engine, ResourceId::new(index, 1)).unwrap();
         let rig = Rc::new(Self {
-            memory: (0..sizes.words()).map(|_| Word::new(0)).collect(),
+            plans: (0..sizes.resources).map(plan).collect(),
+            memory,
             sizes,
             allocator: Cell::new(Bump::new(sizes)),
             scribbled: RefCell::default(),
@@ -117,7 +128,39 @@ impl Rig {
     }
 
     pub fn engine(&self) -> Engine<'_> {
-        Engine::new(&self.memory, self.sizes, 0).unwrap()
+        engine_in(&self.memory, self.sizes)
+    }
+
+    /// Decides a call as a guard does.
+    pub fn decide(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<Admission, EnterError> {
+        let (engine, plan) = (engine_in(&self.memory, self.sizes), &self.plans[id.index as usize]);
+        if plan.id() != id {
+            return engine.enter(id, call, now_ns, platform);
+        }
+        engine.enter_resolved(plan, call, now_ns, platform, |verdict| verdict)
+    }
+
+    /// Enters and succeeds, if the call need not wait.
+    pub fn allow(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Result<(), EnterError> {
+        let admission = self.decide(id, &Call { max_wait_ns: 0, ..*call }, now_ns, platform)?;
+        self.engine().exit_owned(admission.permit, Outcome::Success, now_ns, platform).unwrap();
+        Ok(())
+    }
+
+    pub fn resolve(&self, id: ResourceId) {
+        engine_in(&self.memory, self.sizes).resolve(&self.plans[id.index as usize]);
     }
 
     fn write<T>(&self, write: impl FnOnce(Writer<'_, &mut Bump>) -> Result<T, ArenaFull>) -> T {
@@ -138,6 +181,7 @@ impl Rig {
     pub fn install(&self, id: ResourceId, steps: &[Step]) {
         self.engine().install(id, self.plan(id, steps));
         self.skip_upkeep(id);
+        self.resolve(id);
     }
 
     /// Upkeep has models of its own, and would only multiply the interleavings of the others.
@@ -195,7 +239,7 @@ impl Rig {
     }
 
     pub fn enter_as(&self, owner: Owner, id: ResourceId, key: u32) -> Result<PermitId, Reason> {
-        match self.engine().enter(id, &Call::new().key(key), NOW, &owner) {
+        match self.decide(id, &Call::new().key(key), NOW, &owner) {
             Ok(admission) => Ok(admission.permit),
             Err(EnterError::Refused(refusal)) => Err(refusal.reason),
             Err(error) => panic!("{error}"),

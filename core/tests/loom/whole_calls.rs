@@ -18,7 +18,7 @@ fn counting_breaker() -> StepSpec {
 }
 
 fn allow(rig: &Rig) -> bool {
-    rig.engine().allow(FIRST, &Call::new().key(0), NOW, &SURVIVOR).is_ok()
+    rig.allow(FIRST, &Call::new().key(0), NOW, &SURVIVOR).is_ok()
 }
 
 fn live(rig: &Rig) {
@@ -93,8 +93,7 @@ fn a_call_paused_over_changes_of_rate_pays_once_and_touches_no_reused_word() {
             let paused = pause(at, meanwhile, || assert!(rig.call(FIRST)));
             // By then a debt priced at the fast rate would be gone.
             let later_ns = NOW + 100 * limits::MILLISECOND_NS;
-            let left =
-                drain(|| rig.engine().allow(FIRST, &Call::new().key(0), later_ns, &Alone).is_ok());
+            let left = drain(|| rig.allow(FIRST, &Call::new().key(0), later_ns, &Alone).is_ok());
             assert!(!paused || left == 1, "paused at {at}");
             rig.assert_scribbles_untouched();
             paused

@@ -21,7 +21,7 @@ SWITCHES = {
     r"seq_cst_order\(": "crate::mutant::fence({}, crate::atomic::SeqCst",
     r"\.compare_exchange\(": ".compare_exchange_at({}, ",
     r"\.try_status\(": ".try_status_at({}, ",
-    r"\.still_holds\([\w.]+\)|\.keeps_its_name\(\)": r"\g<0>.at({})",
+    r"\.still_holds\([\w.]+\)|\.(?:keeps_its_name|is_whole)\(\)": r"\g<0>.at({})",
 }
 TRY_STATUS_AT = """
 impl Record<'_> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use resilience_core::engine::EnterError;
 
 use super::queue::Turn;
-use crate::{Admission, Call, Declined, Error, Fault, Guard, Outcome, PermitId, Refusal};
+use crate::{Admission, Call, Declined, Error, Fault, Guard, Outcome, Permit, PermitId, Refusal};
 
 /// How long a call waits for another writer when its idle resource was reclaimed and must be
 /// added again. Past that it is refused for capacity.
@@ -18,11 +18,13 @@ const KIND_SHIFT: u32 = 56;
 const ADMITTED: u64 = 0;
 /// A permit, and its wait.
 const WAITS: u64 = 1;
+const _: () = assert!(WAITS << KIND_SHIFT == super::permit::WAITS);
 const REFUSED: u64 = 2;
 const FAULT: u64 = 3;
-/// These two are the core's, and are dealt with here.
+/// These are dealt with here.
 const GONE: u64 = 4;
 const DAMAGED: u64 = 5;
+const NOT_JOINED: u64 = 6;
 
 #[derive(Clone, Copy)]
 struct Answer(u64, u64);
@@ -74,7 +76,7 @@ impl Guard {
         call: &Call<'_>,
         turn: Option<&Turn>,
     ) -> Result<Admission, Declined> {
-        let answer @ Answer(first, second) = self.ask::<false>(call, turn);
+        let answer @ Answer(first, second) = self.answer(call, turn);
         match answer.kind() {
             ADMITTED => Ok(Admission { permit: PermitId(first), wait_ns: 0, timeout_ns: second }),
             WAITS => {
@@ -82,6 +84,23 @@ impl Guard {
                 Ok(Admission { permit, wait_ns: second, timeout_ns: self.timeout_ns(permit) })
             }
             _ => Err(answer.declined()),
+        }
+    }
+
+    /// The same for a call with no turn, straight into a permit.
+    #[inline(always)]
+    pub(super) fn decide_for_permit(&self, call: &Call<'_>) -> Result<Permit<&Self>, Declined> {
+        match self.answer(call, None) {
+            answer if answer.kind() > WAITS => Err(answer.declined()),
+            Answer(bits, duration_ns) => Ok(Permit::from_bits(self, bits, duration_ns)),
+        }
+    }
+
+    #[inline(always)]
+    fn answer(&self, call: &Call<'_>, turn: Option<&Turn>) -> Answer {
+        match call.is_default() {
+            true => self.ask_by_default(turn),
+            false => self.ask::<false>(call, turn),
         }
     }
 
@@ -94,20 +113,31 @@ impl Guard {
 
     /// Zero if the engine has been closed meanwhile.
     #[cold]
-    fn timeout_ns(&self, permit: PermitId) -> u64 {
+    pub(super) fn timeout_ns(&self, permit: PermitId) -> u64 {
         self.schedule_of(permit).ok().and_then(Result::ok).map_or(0, |(_, timeout_ns)| timeout_ns)
+    }
+
+    /// The commonest call is compiled as a constant.
+    #[inline(never)]
+    fn ask_by_default(&self, turn: Option<&Turn>) -> Answer {
+        self.ask_in_line::<false>(const { &Call::new() }, turn)
     }
 
     #[inline(never)]
     fn ask<const SUCCEEDS: bool>(&self, call: &Call<'_>, turn: Option<&Turn>) -> Answer {
+        self.ask_in_line::<SUCCEEDS>(call, turn)
+    }
+
+    #[inline(always)]
+    fn ask_in_line<const SUCCEEDS: bool>(&self, call: &Call<'_>, turn: Option<&Turn>) -> Answer {
         let instance = self.instance();
-        let mut process = match instance.process() {
-            Ok(process) => process,
-            Err(fault) => return Answer::of_fault(fault),
+        let Some(mut process) = instance.joined() else {
+            return self.ask_again::<SUCCEEDS>(Answer::new(NOT_JOINED, (0, 0)), call, turn);
         };
         process.turn = turn;
-        let (core, now_ns) = (instance.core(), self.call_time_ns());
-        let answer = core.enter_as(self.id(), call, now_ns, &process, Answer::of);
+        let now_ns = self.call_time_ns(instance);
+        let (core, plan) = (&instance.tables.core, self.plan());
+        let answer = core.enter_resolved(plan, call, now_ns, &process, Answer::of);
         if answer.kind() > FAULT {
             return self.ask_again::<SUCCEEDS>(answer, call, turn);
         }
@@ -133,6 +163,10 @@ impl Guard {
                 Ok(()) => self.ask::<SUCCEEDS>(call, turn),
                 Err(Error::Fault(fault)) => Answer::of_fault(fault),
                 Err(_) => Answer::of(Err(EnterError::Refused(Refusal::capacity()))),
+            },
+            NOT_JOINED => match self.instance().process() {
+                Ok(_) => self.ask::<SUCCEEDS>(call, turn),
+                Err(fault) => Answer::of_fault(fault),
             },
             _ => Answer::of_fault(self.instance().unreadable()),
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use resilience_core::RetryRequest;
-use resilience_core::engine::{Footprint, ResourceId};
+use resilience_core::engine::{ResolvedPlan, ResourceId};
 
 use crate::clock::as_ns;
 use crate::compile::{self, WriteLock};
@@ -15,11 +15,14 @@ use crate::engine::check_name;
 use crate::instance::{Instance, Process};
 use crate::processor;
 use crate::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
+use crate::upkeep::NEVER;
 use crate::{
     Admission, Advice, Call, Counter, Declined, Engine, Error, ExitError, Fault, Force, GiveUp,
     Outcome, Permit, PermitId, Rejected,
 };
 
+/// After so long, other work has most likely taken over the nearest cache.
+const WARM_NS: u64 = 100_000;
 const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The way in to one resource. It is cheap to clone, follows every reload, and may be used from
@@ -27,17 +30,16 @@ const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Guard(Arc<Inner>);
 
-#[repr(C)]
+/// What every call reads comes first, in as few cache lines as it can. The `Arc`'s count, which
+/// refusals write, has a line of its own.
+#[repr(C, align(64))]
 struct Inner {
     engine: Engine,
-    /// The resource's generation above its index. Relaxed: the core checks it on every use.
-    id: AtomicU64,
-    footprint: Footprint,
+    /// When a call last [warmed up](Guard::warm_up). Relaxed: a stale time only causes another.
+    warm_ns: AtomicU64,
+    /// Borrowed from `engine`, and lent out only for as long as that is.
+    plan: ResolvedPlan<'static>,
     name: Box<str>,
-}
-
-const fn to_bits(id: ResourceId) -> u64 {
-    (id.generation as u64) << 32 | id.index as u64
 }
 
 fn resolve(instance: &Instance, name: &str, lock_timeout: Duration) -> Result<ResourceId, Error> {
@@ -53,10 +55,11 @@ impl Guard {
     pub(crate) fn new(engine: Engine, name: &str) -> Result<Self, Error> {
         check_name("resource", name)?;
         let id = resolve(&engine.0, name, engine.0.lock_timeout)?;
+        let plan = ResolvedPlan::new(&engine.0.tables.core, id).ok_or(Fault::Damaged)?;
         Ok(Self(Arc::new(Inner {
             engine,
-            id: AtomicU64::new(to_bits(id)),
-            footprint: Footprint::default(),
+            warm_ns: AtomicU64::new(NEVER),
+            plan,
             name: name.into(),
         })))
     }
@@ -79,14 +82,18 @@ impl Guard {
 
     #[inline(always)]
     pub(super) fn id(&self) -> ResourceId {
-        let bits = self.0.id.load(Relaxed);
-        ResourceId::new(bits as u32, (bits >> 32) as u32)
+        self.0.plan.id()
+    }
+
+    /// Its references last no longer than the guard, whatever its type says.
+    #[inline(always)]
+    pub(super) fn plan(&self) -> &ResolvedPlan<'static> {
+        &self.0.plan
     }
 
     #[cold]
     pub(super) fn revive(&self, lock_timeout: Duration) -> Result<(), Error> {
-        resolve(self.instance(), self.resource(), lock_timeout)
-            .map(|id| self.0.id.store(to_bits(id), Relaxed))
+        resolve(self.instance(), self.resource(), lock_timeout).map(|id| self.0.plan.set_id(id))
     }
 
     /// Runs something off the call path that gives `None` when the resource has been reclaimed.
@@ -109,18 +116,24 @@ impl Guard {
 
     /// The time of a call that begins now.
     #[inline(always)]
-    pub(super) fn call_time_ns(&self) -> u64 {
-        let now_ns = self.instance().call_time_ns();
-        if self.0.footprint.is_due(now_ns) {
-            self.prefetch(now_ns);
+    pub(super) fn call_time_ns(&self, instance: &Instance) -> u64 {
+        match instance.clock.cycles_ns() {
+            Some(now_ns) if now_ns.wrapping_sub(self.0.warm_ns.load(Relaxed)) < WARM_NS => now_ns,
+            cycles_ns => self.warm_up(cycles_ns),
         }
-        now_ns
     }
 
+    /// Does what the calls of a busy guard can skip: it lets the process check its clock and do its
+    /// upkeep, and fetches the resource's words into the cache.
     #[cold]
     #[inline(never)]
-    fn prefetch(&self, now_ns: u64) {
-        self.instance().core().prefetch(self.id(), &self.0.footprint, now_ns, processor::prefetch);
+    fn warm_up(&self, cycles_ns: Option<u64>) -> u64 {
+        let now_ns = self.instance().call_time_ns(cycles_ns);
+        if now_ns.wrapping_sub(self.0.warm_ns.load(Relaxed)) >= WARM_NS {
+            self.0.warm_ns.store(now_ns, Relaxed);
+            self.instance().tables.core.prefetch(self.plan(), processor::prefetch);
+        }
+        now_ns
     }
 
     /// Asks to make a call. It never sleeps: see [`Permit::wait`].
@@ -132,8 +145,8 @@ impl Guard {
     /// Like [`enter`](Self::enter), for a call with an origin, keys or a cost.
     #[inline(always)]
     pub fn enter_with(&self, call: &Call<'_>) -> Result<Permit<&Self>, Error> {
-        match self.admit(call) {
-            Ok(admission) => Ok(Permit::new(self, admission)),
+        match self.decide_for_permit(call) {
+            Ok(permit) => Ok(permit),
             Err(declined) => Err(self.explain(declined)),
         }
     }
@@ -239,12 +252,7 @@ impl Guard {
         &self,
         act: impl FnOnce(&Instance, &Process<'_>) -> Result<T, ExitError>,
     ) -> Result<Result<T, ExitError>, Fault> {
-        let instance = self.instance();
-        match act(instance, &instance.process()?) {
-            // A close blanks the memory, and so makes a live permit look stale.
-            Err(error) => instance.check_open().map(|()| Err(error)),
-            done => Ok(done),
-        }
+        self.instance().with_permit(act)
     }
 
     /// Ends a call of any guard of this engine, from any thread, and returns the outcome that was
@@ -255,9 +263,7 @@ impl Guard {
         permit: PermitId,
         outcome: Outcome,
     ) -> Result<Result<Outcome, ExitError>, Fault> {
-        self.with_permit(|instance, process| {
-            instance.core().exit(permit, outcome, instance.clock.now_ns(), process)
-        })
+        self.end::<false>(permit, outcome)
     }
 
     /// Like [`exit`](Self::exit) and cheaper, if no other thread can be using the permit.
@@ -267,9 +273,25 @@ impl Guard {
         permit: PermitId,
         outcome: Outcome,
     ) -> Result<Result<Outcome, ExitError>, Fault> {
-        self.with_permit(|instance, process| {
-            instance.core().exit_owned(permit, outcome, instance.clock.now_ns(), process)
-        })
+        self.end::<true>(permit, outcome)
+    }
+
+    /// Each way out is a last call, so that the routine one keeps nothing for the others.
+    #[inline(always)]
+    pub(super) fn end<const IS_OWNED: bool>(
+        &self,
+        permit: PermitId,
+        outcome: Outcome,
+    ) -> Result<Result<Outcome, ExitError>, Fault> {
+        let instance = self.instance();
+        if let Some(now_ns) = instance.clock.trusted_cycles_ns()
+            && let Some(process) = instance.joined()
+            && let Some(counted) =
+                instance.core().exit_routinely(permit, IS_OWNED, outcome, now_ns, &process)
+        {
+            return Ok(Ok(counted));
+        }
+        instance.end(permit, IS_OWNED, outcome)
     }
 
     /// Counts a call as timed out while its work still runs. It keeps its seats until it exits. It
@@ -289,6 +311,34 @@ impl Guard {
     #[inline]
     pub fn lengthen(&self, short: u32) -> PermitId {
         self.instance().core().lengthen(short)
+    }
+}
+
+impl Instance {
+    #[inline(always)]
+    fn with_permit<T>(
+        &self,
+        act: impl FnOnce(&Self, &Process<'_>) -> Result<T, ExitError>,
+    ) -> Result<Result<T, ExitError>, Fault> {
+        match act(self, &self.process()?) {
+            // A close blanks the memory, and so makes a live permit look stale.
+            Err(error) => self.check_open().map(|()| Err(error)),
+            done => Ok(done),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end(
+        &self,
+        permit: PermitId,
+        is_owned: bool,
+        outcome: Outcome,
+    ) -> Result<Result<Outcome, ExitError>, Fault> {
+        self.with_permit(|_, process| match is_owned {
+            true => self.core().exit_owned(permit, outcome, self.clock.now_ns(), process),
+            false => self.core().exit(permit, outcome, self.clock.now_ns(), process),
+        })
     }
 }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use crate::{Admission, Call, Ending, Error, Facts, Guard, Outcome, PermitId, Quota};
 
-/// No permit has this id.
-const ENDED: PermitId = PermitId(0);
+/// Flags, above the 56 bits of an id.
+pub(super) const WAITS: u64 = 1 << 56;
+/// A panic that was already under way when the call began says nothing of it.
+const BEGAN_IN_PANIC: u64 = 1 << 63;
 
 /// The right to make one call. `G` is `&Guard`, or `Guard` after [`into_owned`](Self::into_owned).
 ///
@@ -16,46 +18,69 @@ const ENDED: PermitId = PermitId(0);
 #[must_use = "dropping a permit cancels its call"]
 pub struct Permit<G: Borrow<Guard>> {
     guard: G,
-    admission: Admission,
-    /// A panic that was already under way when the call began says nothing of it. It fills a word,
-    /// since padding makes a permit slow to move.
-    began_in_panic: usize,
+    /// The id and its flags, or zero once it has ended. Three words move much faster than five.
+    bits: u64,
+    /// Its wait if it has one, and otherwise its timeout.
+    duration_ns: u64,
 }
 
 impl<G: Borrow<Guard>> Permit<G> {
-    #[inline]
-    pub(crate) fn new(guard: G, admission: Admission) -> Self {
-        Self { guard, admission, began_in_panic: std::thread::panicking().into() }
+    #[inline(always)]
+    pub(crate) fn new(guard: G, Admission { permit, wait_ns, timeout_ns }: Admission) -> Self {
+        let (waits, duration_ns) = if wait_ns == 0 { (0, timeout_ns) } else { (WAITS, wait_ns) };
+        Self::from_bits(guard, permit.0 | waits, duration_ns)
+    }
+
+    #[inline(always)]
+    pub(super) fn from_bits(guard: G, bits: u64, duration_ns: u64) -> Self {
+        let in_panic = if std::thread::panicking() { BEGAN_IN_PANIC } else { 0 };
+        Self { guard, bits: bits | in_panic, duration_ns }
+    }
+
+    #[inline(always)]
+    const fn id(&self) -> PermitId {
+        PermitId(self.bits & !(WAITS | BEGAN_IN_PANIC))
+    }
+
+    #[inline(always)]
+    const fn take_id(&mut self) -> PermitId {
+        let id = self.id();
+        self.bits = 0;
+        id
     }
 
     /// How long to wait before starting the work. It is zero unless a limit has a `max_wait`.
     #[inline]
     pub fn wait(&self) -> Duration {
-        Duration::from_nanos(self.admission.wait_ns)
+        Duration::from_nanos(if self.bits & WAITS == 0 { 0 } else { self.duration_ns })
     }
 
     /// How long the work may take after the wait, if a rule says.
     #[inline]
     pub fn timeout(&self) -> Option<Duration> {
-        (self.admission.timeout_ns != 0).then(|| Duration::from_nanos(self.admission.timeout_ns))
+        let timeout_ns = match self.bits & WAITS {
+            0 => self.duration_ns,
+            _ => self.guard.borrow().timeout_ns(self.id()),
+        };
+        (timeout_ns != 0).then(|| Duration::from_nanos(timeout_ns))
     }
 
     /// The permit as a plain value, which the caller must give to [`Guard::exit`].
     pub fn into_id(mut self) -> PermitId {
-        std::mem::replace(&mut self.admission.permit, ENDED)
+        self.take_id()
     }
 
     /// A permit that does not borrow its guard, and so can move to another thread or task.
-    pub fn into_owned(self) -> Permit<Guard> {
-        let (guard, admission) = (self.guard.borrow().clone(), self.admission);
-        Permit::new(guard, Admission { permit: self.into_id(), ..admission })
+    pub fn into_owned(mut self) -> Permit<Guard> {
+        let (guard, bits) = (self.guard.borrow().clone(), std::mem::take(&mut self.bits));
+        Permit { guard, bits, duration_ns: self.duration_ns }
     }
 
     /// Tells the resource's throttles that the server refused this call for its load, as with 429
     /// or 503, and how long a pause it asked for. End the permit afterwards, as usual.
     pub fn push_back(&self, retry_after: Option<Duration>) {
         // Nothing counts in a closed engine, or in a forked child.
-        _ = self.guard.borrow().push_back(self.admission.permit, retry_after);
+        _ = self.guard.borrow().push_back(self.id(), retry_after);
     }
 
     /// Where `call`, as it was admitted, stands now with its tightest limit. See [`Guard::quota`].
@@ -67,7 +92,7 @@ impl<G: Borrow<Guard>> Permit<G> {
     /// charge again, give `call` the cost that was charged last.
     pub fn charge(&self, call: &Call<'_>, cost: u32) -> Result<(), Error> {
         // Only a forked child finds the permit unusable, and nothing counts there.
-        self.guard.borrow().charge(self.admission.permit, call, cost).map(drop)
+        self.guard.borrow().charge(self.id(), call, cost).map(drop)
     }
 
     /// The call worked.
@@ -91,7 +116,7 @@ impl<G: Borrow<Guard>> Permit<G> {
     /// Ends the call by what became of it, and returns the outcome that was counted. It suits a caller
     /// that has given up, which counts against the dependency only if that looks hung.
     pub fn report(mut self, ending: Ending) -> Outcome {
-        let permit = std::mem::replace(&mut self.admission.permit, ENDED);
+        let permit = self.take_id();
         let ended = self.guard.borrow().end_attempt(Some(permit), Facts::new(ending));
         ended.counted.unwrap_or(Outcome::Neutral)
     }
@@ -100,7 +125,7 @@ impl<G: Borrow<Guard>> Permit<G> {
     /// timeout however it ended. Nothing counts in a closed engine, or in a forked child.
     #[inline(always)]
     pub fn end(mut self, outcome: Outcome) -> Outcome {
-        let permit = std::mem::replace(&mut self.admission.permit, ENDED);
+        let permit = self.take_id();
         finish(self.guard.borrow(), permit, outcome)
     }
 }
@@ -108,7 +133,7 @@ impl<G: Borrow<Guard>> Permit<G> {
 // These take plain values, which lets a permit live in registers.
 #[inline(always)]
 fn finish(guard: &Guard, permit: PermitId, outcome: Outcome) -> Outcome {
-    guard.exit_owned(permit, outcome).ok().and_then(Result::ok).unwrap_or(Outcome::Neutral)
+    guard.end::<true>(permit, outcome).ok().and_then(Result::ok).unwrap_or(Outcome::Neutral)
 }
 
 #[cold]
@@ -121,8 +146,8 @@ fn abandon(guard: &Guard, permit: PermitId, began_in_panic: bool) {
 impl<G: Borrow<Guard>> Drop for Permit<G> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.admission.permit != ENDED {
-            abandon(self.guard.borrow(), self.admission.permit, self.began_in_panic != 0);
+        if self.bits != 0 {
+            abandon(self.guard.borrow(), self.id(), self.bits & BEGAN_IN_PANIC != 0);
         }
     }
 }

@@ -49,7 +49,8 @@ impl Guard {
     ) -> Result<T, Error> {
         let instance = self.instance();
         let process = instance.process()?;
-        let mut try_once = || act(instance.core(), self.id(), instance.call_time_ns(), &process);
+        let mut try_once =
+            || act(instance.core(), self.id(), instance.call_time_ns(None), &process);
         try_once().map_or_else(
             || {
                 self.revive(instance.lock_timeout)?;

@@ -68,8 +68,9 @@ impl Membership {
     /// This process's number, unless it has yet to [`join`](Self::join).
     #[inline(always)]
     pub(crate) fn owner(&self) -> Option<u16> {
-        let number = self.number.load(Acquire);
-        (number >> 32 == u64::from(fork_depth()) && number as u16 != 0).then_some(number as u16)
+        // One comparison rules out both zero and a number that was a parent's.
+        let number = self.number.load(Acquire) ^ u64::from(fork_depth()) << 32;
+        (1..=MAX_OWNER.into()).contains(&number).then_some(number as u16)
     }
 
     pub(crate) fn may_have_others(&self, segment: &Segment) -> bool {

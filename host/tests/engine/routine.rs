@@ -1,4 +1,4 @@
-//! A usual plan is taken in a straight line, which must decide as the general loop does.
+//! A step's routine must decide as its kind's `check` and `take` do.
 
 use resilience::{Call, Declined, Outcome};
 
@@ -79,6 +79,16 @@ fn a_rule_decides_alike_with_and_without_a_selector() {
     assert_alike(BULKHEAD, 1, &["Bulkhead"]);
     assert_alike(&BULKHEAD.replace('4', "'auto'; at_most=9"), 2, &["Bulkhead"]);
     assert_alike(&(LIMITS.concat() + BULKHEAD), 3, &["Limit", "Bulkhead"]);
+}
+
+#[test]
+fn steps_after_the_routine_ones_decide_alike() {
+    let breakers = "[[breaker]]; resource='a'; error_ratio=0.6; min_calls=5; open_for='300ms';
+        [[breaker]]; resource='a'; consecutive_errors=3; open_for='500ms';";
+    let shadow = "[[bulkhead]]; resource='a'; max=2; shadow=true;";
+    assert_alike(&format!("{}{BULKHEAD}{breakers}", LIMITS[1]), 1, &["Breaker", "Limit"]);
+    assert_alike(&format!("{}{BULKHEAD}{shadow}", LIMITS[0]), 2, &["Bulkhead", "Limit"]);
+    assert_alike(&format!("{}{}{}", KEYED_LIMITS[0], LIMITS[0], LIMITS[1]), 3, &["Limit"]);
 }
 
 #[test]

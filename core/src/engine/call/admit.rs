@@ -7,20 +7,15 @@
 //! While a resource is refusing calls, each is checked against every step before it takes from
 //! any. Refused calls then hold nothing even for a moment, and need no permit record.
 //!
-//! A call goes as far as it can [in a straight line](super::usual). `enter_from` carries on from
-//! there, and `decide` starts afresh and has the last word.
+//! A caller that keeps a [resolved](super::resolved) plan begins with its steps' routines.
+//! `take_rest` carries on from the first step that needs more, and `enter` has the last word.
 
 use super::arrival::{Arrival, Halt, Stop, Taken};
-#[cfg(feature = "hosted")]
-use super::usual::{Begun, Checked, Part, first_free_hold};
 use crate::atomic::{Acquire, fence};
 use crate::engine::features::HOSTED;
 use crate::engine::rules::Bulkhead;
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::permits::Summary;
-#[cfg(feature = "hosted")]
-use crate::engine::tables::plan::IS_USUAL;
-use crate::engine::tables::plan::PlanView;
 use crate::engine::tables::resources::{Resource, Snapshot};
 use crate::engine::tables::rows::Row;
 use crate::engine::{
@@ -31,9 +26,18 @@ use crate::{Denied, Force, Outcome};
 /// `None` if the call must be decided afresh.
 type Verdict = Option<Result<Admission, EnterError>>;
 
+/// A call that has a record, and has taken from the steps before some `position`.
+#[cfg(feature = "hosted")]
+pub(super) struct Part {
+    pub(super) record: usize,
+    pub(super) version: u64,
+    pub(super) position: usize,
+    pub(super) timeout_ns: u64,
+}
+
 impl<'a> Engine<'a> {
     /// Decides a call. It never waits: an admitted call is told how long to.
-    #[inline(always)]
+    #[inline(never)]
     pub fn enter(
         &self,
         id: ResourceId,
@@ -41,124 +45,38 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Admission, EnterError> {
-        self.enter_as(id, call, now_ns, platform, |verdict| verdict)
-    }
-
-    /// Like [`enter`](Self::enter), and gives what `pack` makes of the verdict. Each way through
-    /// packs its own, so a result that fits in registers never passes through memory.
-    #[inline(always)]
-    pub fn enter_as<T>(
-        &self,
-        id: ResourceId,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Result<Admission, EnterError>) -> T,
-    ) -> T {
-        #[cfg(feature = "hosted")]
-        {
-            let is_calm = |it: &Resource<'_>| !it.needs_upkeep(now_ns) && !it.is_wary();
-            let begun = match self.resources.of(id.index).filter(is_calm) {
-                Some(resource) => {
-                    self.take_as_usual::<true>(id, resource, false, call, now_ns, platform)
-                }
-                None => Begun::Not,
-            };
-            match begun {
-                Begun::Admitted(admission) => pack(Ok(admission)),
-                Begun::Partly(part) => self.enter_from(part, id, call, now_ns, platform, pack),
-                Begun::Not => self.enter_apart(id, call, now_ns, platform, pack),
-            }
-        }
-        #[cfg(not(feature = "hosted"))]
-        self.enter_checked(id, call, now_ns, platform, pack)
-    }
-
-    /// Does the upkeep, and checks first where a refusal is likely.
-    #[cfg(feature = "hosted")]
-    #[inline(never)]
-    fn enter_apart<T>(
-        &self,
-        id: ResourceId,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Result<Admission, EnterError>) -> T,
-    ) -> T {
-        let Some(resource) = self.resources.of(id.index) else {
-            return pack(Err(EnterError::Gone));
-        };
-        if resource.needs_upkeep(now_ns) {
-            self.keep_up(id, now_ns, platform);
-        }
-        let is_wary = resource.is_wary();
-        let checked = match is_wary {
-            true => self.check_as_usual(id, resource, call, now_ns, platform),
-            false => Checked::Passed,
-        };
-        match checked {
-            // Searching a full table for a record once is enough, and a check comes next.
-            Checked::Passed => {
-                match self.take_as_usual::<false>(id, resource, !is_wary, call, now_ns, platform) {
-                    Begun::Admitted(admission) => pack(Ok(admission)),
-                    Begun::Partly(part) => self.enter_from(part, id, call, now_ns, platform, pack),
-                    Begun::Not => self.enter_checked(id, call, now_ns, platform, pack),
-                }
-            }
-            Checked::Refused(refusal) => pack(Err(EnterError::Refused(refusal))),
-            Checked::Unsure => self.enter_checked(id, call, now_ns, platform, pack),
-        }
-    }
-
-    /// Takes from the steps that a call has left. If one refuses, the call starts again with a check.
-    #[cfg(feature = "hosted")]
-    #[cold]
-    #[inline(never)]
-    fn enter_from<T>(
-        &self,
-        Part { record, version, place, timeout_ns }: Part,
-        id: ResourceId,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Result<Admission, EnterError>) -> T,
-    ) -> T {
-        let record = self.permits.record(record);
-        let row = record.and_then(|record| self.rows.at(record.summary().row_at()));
-        let (Some(record), Some(row)) = (record, row) else {
-            return pack(Err(EnterError::Damaged));
-        };
-        let arrival = self.arrival::<true, _>(id.index, version, call, now_ns, platform);
-        let mut taken =
-            Taken { held: first_free_hold(place), timeout_ns, ..Taken::new(record, false) };
-        if let Some(plan) = self.arena.plan(record.plan())
-            && let Some(left) = plan.words.get(place..)
-            && arrival.take_all(plan, left, plan.has(IS_USUAL), &mut taken).is_ok()
-        {
-            return pack(Ok(arrival.admit(plan, row, taken)));
-        }
-        self.roll_back(record.index, usize::MAX, now_ns, platform);
-        self.permits.release(&record, row, id.index);
-        self.enter_checked(id, call, now_ns, platform, pack)
-    }
-
-    #[inline(never)]
-    fn enter_checked<T>(
-        &self,
-        id: ResourceId,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Result<Admission, EnterError>) -> T,
-    ) -> T {
-        let Some(resource) = self.resources.of(id.index) else {
-            return pack(Err(EnterError::Gone));
-        };
+        let resource = self.resources.of(id.index).ok_or(EnterError::Gone)?;
+        self.keep_up_if_due(id, now_ns, platform);
         loop {
             if let Some(verdict) = self.decide(id, resource, call, now_ns, platform) {
-                return pack(verdict);
+                return verdict;
             }
         }
+    }
+
+    /// Takes from the steps that a call has left. If one refuses, it gives everything back.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(super) fn take_rest(
+        &self,
+        Part { record, version, position, timeout_ns }: Part,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<Admission> {
+        let record = self.permits.record(record)?;
+        let (summary, row) = (record.summary(), self.rows.at(record.summary().row_at())?);
+        let arrival = self.arrival::<true, _>(summary.resource(), version, call, now_ns, platform);
+        let mut taken = Taken { timeout_ns, ..Taken::new(record, false) };
+        if let Some(plan) = self.arena.plan(record.plan())
+            && arrival.take_all(plan, position, &mut taken).is_ok()
+        {
+            arrival.describe(summary, taken);
+            return Some(arrival.admit(row, taken));
+        }
+        self.roll_back(record.index, usize::MAX, now_ns, platform);
+        self.permits.release(&record, row, summary.resource());
+        None
     }
 
     /// Enters and succeeds in one step, if the call may go without waiting.
@@ -203,7 +121,8 @@ impl<'a> Engine<'a> {
     }
 
     /// One try under the resource's present plan, which checks every step before it takes from any.
-    #[inline(always)]
+    #[cfg_attr(feature = "hosted", inline(never))]
+    #[cfg_attr(not(feature = "hosted"), inline(always))]
     fn decide(
         &self,
         id: ResourceId,
@@ -248,8 +167,12 @@ impl<'a> Engine<'a> {
             None => (Step(0), Stop::Damaged),
             Some(plan) => {
                 let checked = if is_checked { Ok(()) } else { arrival.check_all(plan.words) };
-                match checked.and_then(|()| arrival.take_all(plan, plan.words, false, &mut taken)) {
-                    Ok(()) => return Some(Ok(arrival.admit(plan, row, taken))),
+                match checked.and_then(|()| arrival.take_all(plan, 0, &mut taken)) {
+                    Ok(()) => {
+                        arrival
+                            .describe(Summary::new(plan.head).of_call(call.inbound, row.at), taken);
+                        return Some(Ok(arrival.admit(row, taken)));
+                    }
                     Err(halt) => halt,
                 }
             }
@@ -276,13 +199,20 @@ fn count(
 }
 
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
-    /// Every step has passed the call.
+    /// Notes in its record what the call has taken.
     #[inline(always)]
-    fn admit(&self, plan: PlanView<'a>, row: Row<'_, 'a>, taken: Taken<'a>) -> Admission {
-        let Taken { record, held, wait_ns, timeout_ns, .. } = taken;
+    fn describe(&self, summary: Summary, taken: Taken<'a>) {
+        taken
+            .record
+            .describe(summary.holding(taken.held), self.now_ns.saturating_add(taken.wait_ns));
+    }
+
+    /// Every step has passed the call, and its record is described.
+    #[inline(always)]
+    pub(super) fn admit(&self, row: Row<'_, 'a>, taken: Taken<'a>) -> Admission {
+        let Taken { record, wait_ns, timeout_ns, .. } = taken;
+        let record = if HOSTED { record.reread() } else { record };
         row.add(Counter::Admitted, 1);
-        let summary = Summary::new(plan.head, self.call.inbound, row.at).holding(held);
-        record.describe(summary, self.now_ns.saturating_add(wait_ns));
         record.admit(timeout_ns);
         Admission { permit: self.engine.permits.id_of(&record), wait_ns, timeout_ns }
     }

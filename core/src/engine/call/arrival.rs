@@ -62,22 +62,22 @@ impl<'a> Taken<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn free_hold(&self) -> Result<Hold<'a>, Stop> {
-        self.record.hold(self.held).ok_or(Stop::Full(Denied::NEVER))
+    pub(crate) fn next_hold(&self) -> Option<Hold<'a>> {
+        self.record.hold(self.held)
+    }
+
+    /// Goes past the holds that the call's routines have filled.
+    #[inline(always)]
+    pub(crate) fn free_hold(&mut self) -> Result<Hold<'a>, Stop> {
+        while HOSTED && !self.is_checked && self.next_hold().is_some_and(|hold| !hold.is_empty()) {
+            self.held += 1;
+        }
+        self.next_hold().ok_or(Stop::Full(Denied::NEVER))
     }
 }
 
-/// Going through the steps. Each is first offered to its kind's [`routine`](Rule::routine).
+/// Going through the steps.
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
-    #[inline(always)]
-    fn routine(&self, taken: Option<&mut Taken<'a>>, step: Step) -> Option<Result<(), Denied>> {
-        if HOSTED && step == Step::NONE {
-            return Some(Ok(()));
-        }
-        let kind = step.plain_kind().filter(|_| HOSTED)?;
-        for_kind!(kind, R => R::routine(self, taken, step.known_as(Step::new(kind, 0))))
-    }
-
     /// The first step that would refuse the call. Of the limits or breakers that would, it is the
     /// one that will do so longest: retrying any sooner would be in vain.
     #[inline(never)]
@@ -85,11 +85,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         let mut rest = words;
         while let [word, later @ ..] = rest {
             let step = Step::of(word);
-            let verdict = match self.routine(None, step) {
-                Some(verdict) => verdict.map_err(Stop::Denied),
-                None => self.check(step),
-            };
-            match verdict {
+            match self.check(step) {
                 Ok(()) => rest = later,
                 Err(Stop::Denied(denied)) if !later.is_empty() => {
                     return Err(self.longest_denial(step, denied, later));
@@ -125,27 +121,25 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::check(self, selected))
     }
 
-    /// Takes from the steps that are `left` of a plan. If the first `was_tried`, it is not routine.
+    /// Takes from the steps of a plan, from a `position` on.
     #[inline(always)]
     pub(super) fn take_all(
         &self,
         plan: PlanView<'a>,
-        left: &'a [Word],
-        mut was_tried: bool,
+        position: usize,
         taken: &mut Taken<'a>,
     ) -> Result<(), Halt> {
         // What the first limit takes never goes back. Its own take is check enough for it.
-        let later_limits = plan.words.get(FIRST_OF_LIMITS.index(plan.head) + 1..);
+        let first_limit = FIRST_OF_LIMITS.index(plan.head);
         if HOSTED
             && !taken.is_checked
-            && let Some(later_limits) = later_limits
+            && position <= first_limit
+            && let Some(later_limits) = plan.words.get(first_limit + 1..)
         {
             self.check_all(later_limits)?;
         }
-        for step in steps(left) {
-            if core::mem::take(&mut was_tried) || self.routine(Some(taken), step) != Some(Ok(())) {
-                self.take(taken, step).map_err(|stop| (step, stop))?;
-            }
+        for step in steps(plan.words.get(position..).unwrap_or_default()) {
+            self.take(taken, step).map_err(|stop| (step, stop))?;
         }
         Ok(())
     }

@@ -56,7 +56,7 @@ impl<'a> Engine<'a> {
         platform: &impl Platform,
     ) -> Result<Outcome, ExitError> {
         #[cfg(feature = "hosted")]
-        if let Some(counted) = self.exit_as_usual(permit, _is_owned, outcome, now_ns, platform) {
+        if let Some(counted) = self.exit_routinely(permit, _is_owned, outcome, now_ns, platform) {
             return Ok(counted);
         }
         self.end_contested(permit, outcome, now_ns, platform)

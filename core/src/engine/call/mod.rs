@@ -4,8 +4,6 @@ pub(super) mod admit;
 pub(super) mod advice;
 pub(super) mod arrival;
 pub(super) mod finish;
-#[cfg(feature = "hosted")]
-pub(super) mod footprint;
 mod overdue;
 mod pin;
 pub(super) mod platform;
@@ -14,9 +12,11 @@ pub(super) mod policy;
 pub(super) mod quota;
 mod recover;
 pub(super) mod request;
+#[cfg(feature = "hosted")]
+pub(super) mod resolved;
+#[cfg(feature = "hosted")]
+mod routine;
+#[cfg(feature = "hosted")]
+mod routine_end;
 mod upkeep;
-#[cfg(feature = "hosted")]
-pub(super) mod usual;
-#[cfg(feature = "hosted")]
-mod usual_end;
 pub(super) mod verdict;

@@ -3,6 +3,7 @@
 
 use crate::arithmetic::mul_div;
 use crate::atomic::{Relaxed, replace};
+use crate::engine::features::HOSTED;
 use crate::engine::tables::plan::IS_WATCHED;
 use crate::engine::tables::resources::Resource;
 use crate::engine::{Engine, Platform, ResourceId};
@@ -24,14 +25,16 @@ impl Resource<'_> {
 }
 
 impl Engine<'_> {
+    #[inline(always)]
+    pub(super) fn keep_up_if_due(&self, id: ResourceId, now_ns: u64, platform: &impl Platform) {
+        if HOSTED && self.resources.of(id.index).is_some_and(|it| it.needs_upkeep(now_ns)) {
+            self.keep_up(id, now_ns, platform);
+        }
+    }
+
     #[cold]
     #[inline(never)]
-    pub(super) fn keep_up(
-        &self,
-        id: ResourceId,
-        now_ns: u64,
-        platform: &impl Platform,
-    ) -> Option<()> {
+    fn keep_up(&self, id: ResourceId, now_ns: u64, platform: &impl Platform) -> Option<()> {
         let resource = self.resources.of(id.index)?;
         let is_watched = self.read_plan(id, |_, plan| Some(plan.has(IS_WATCHED)))?;
         self.roll_recent(id.index, now_ns);

@@ -58,15 +58,7 @@ impl<'a> Engine<'a> {
     /// Gives a resource its plan at once: for one in a place that was just opened, or one that was
     /// just retired.
     pub fn install(&self, id: ResourceId, plan: Plan) {
-        self.set_plan(id, Some(plan), self.version());
-    }
-
-    pub(super) fn set_plan(&self, id: ResourceId, plan: Option<Plan>, version: u64) {
-        #[cfg(feature = "hosted")]
-        let is_bare = plan.is_some_and(|plan| self.is_bare(plan));
-        #[cfg(not(feature = "hosted"))]
-        let is_bare = false;
-        self.resources.set_plan(id, plan, is_bare, version);
+        self.resources.set_plan(id, Some(plan), self.version());
     }
 
     /// Stops new calls to a resource. Those that have begun show in `pinned_plans`.
@@ -80,13 +72,13 @@ impl<'a> Engine<'a> {
                 self.arena.note_match(self.arena.info_of(step));
             }
         }
-        self.set_plan(id, None, self.version());
+        self.resources.set_plan(id, None, self.version());
     }
 
     /// Sets the plan that a resource has after the next [`publish`](Self::publish). Every index
     /// that was ever installed must be staged, with `None` if it is free.
     pub fn stage(&self, id: ResourceId, plan: Option<Plan>) {
-        self.set_plan(id, plan, self.version().wrapping_add(1));
+        self.resources.set_plan(id, plan, self.version().wrapping_add(1));
     }
 
     /// Puts every staged plan in force with one store.

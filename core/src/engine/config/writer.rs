@@ -201,12 +201,6 @@ impl<'a, A: Allocator> Writer<'a, A> {
         if HOSTED {
             head |= self.plan_flags(steps);
         }
-        #[cfg(feature = "hosted")]
-        if let Some((flags, places)) = self.engine.arrange_as_usual(steps) {
-            let head = FIRST_OF_LIMITS.with(head, 0) | flags;
-            let words = [head].into_iter().chain(places.map(|step| step.0));
-            return Ok(Plan(self.write(1 + STEPS.index(head), words)?.extent().0));
-        }
         head |= STEPS.put(steps.len() as u64);
         let ranked = (0..LAST_RANK + 1)
             .flat_map(|rank| steps.iter().filter(move |step| step.rank() == rank));

@@ -1,16 +1,28 @@
 //! An access rule: a list of the origins that may call, or of those that may not.
 
 use super::select::Selected;
-use super::{Rule, Stage};
+use super::{Form, Resolved, Routine, Rule, Stage};
 use crate::Denied;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
-use crate::engine::tables::arena::Step;
-use crate::engine::{Platform, Reason};
+use crate::engine::tables::arena::{Arena, Selection, Step};
+use crate::engine::{Platform, Reason, RuleInfo};
 
 pub(crate) struct Access;
 
 pub(super) const fn flags(allow: bool) -> u64 {
     Step::SELECTS | if allow { Step::ALLOWS } else { 0 }
+}
+
+impl Access {
+    #[inline(always)]
+    fn judge(
+        arrival: &Arrival<'_, '_, impl Platform>,
+        step: Step,
+        selection: &Selection,
+    ) -> Option<Result<(), Denied>> {
+        let may_call = arrival.is_listed(selection).ok()? == step.has(Step::ALLOWS);
+        Some(may_call.then_some(()).ok_or(Denied::NEVER))
+    }
 }
 
 impl Rule for Access {
@@ -21,8 +33,7 @@ impl Rule for Access {
     #[inline(always)]
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
         let selection = arrival.arena.selection(selected.step).ok_or(Stop::Damaged)?;
-        let may_call = arrival.is_listed(&selection)? == selected.step.has(Step::ALLOWS);
-        may_call.then_some(()).ok_or(Stop::Denied(Denied::NEVER))
+        Self::judge(arrival, selected.step, &selection).ok_or(Stop::Damaged)?.map_err(Stop::Denied)
     }
 
     #[inline]
@@ -34,16 +45,23 @@ impl Rule for Access {
         Self::check(arrival, selected)
     }
 
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        let selection = arena.selection(step)?;
+        let is_plain = step.has_only(flags(step.has(Step::ALLOWS)))
+            && selection.origin | selection.entrance == 0;
+        let operands = [selection.origins, arena.info_of(step).0 as u64];
+        is_plain.then_some((Form::Access, operands))
+    }
+
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         _: Option<&mut Taken<'a>>,
-        step: Step,
+        step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        arrival.arena.has_matched(arrival.arena.info_of(step)).then_some(())?;
-        match Self::check(arrival, Selected::whole(step)) {
-            Err(Stop::Denied(denied)) => Some(Err(denied)),
-            verdict => verdict.ok().map(Ok),
-        }
+        let [origins, info] = step.operands;
+        arrival.arena.has_matched(RuleInfo(info as u32 as usize)).then_some(())?;
+        let selection = Selection { origins, ..Selection::default() };
+        Self::judge(arrival, step.step?, &selection)
     }
 }

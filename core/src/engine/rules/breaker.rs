@@ -5,10 +5,16 @@ use super::{POLICY_WORDS, Rule, Stage};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::call::finish::Ended;
 use crate::engine::tables::arena::{Arena, Settings, Step};
+use crate::engine::tables::holds::ticket_mark;
 use crate::engine::{Engine, Gauge, Platform, Reason};
 use crate::limits::SECOND_NS;
 use crate::primitives::breaker::{Circuit, CircuitWords, is_closed};
 use crate::{BreakerPolicy, BreakerState, Denied, Force};
+#[cfg(feature = "hosted")]
+use {
+    super::{Form, Resolved, Routine},
+    crate::atomic::Acquire,
+};
 #[cfg(feature = "hosted")]
 use {crate::Outcome, crate::engine::tables::holds::HeldTicket};
 
@@ -86,11 +92,18 @@ impl Breaker {
                 ended.elapsed_ns,
             ));
         }
-        let state = settings.state()?;
-        let policy = load_only!(settings.policy() => BreakerPolicy { bucket_ns, slow_after_ns, thresholds, shape });
-        // Its buckets are used only when they roll or it trips.
-        let circuit = Circuit::new(policy, state, &[]);
-        Some(circuit.try_count(held.ticket, ended.outcome, ended.now_ns, ended.elapsed_ns))
+        // Each setting is loaded just before its use, which saves registers. The buckets are used
+        // only when they roll or it trips.
+        let (words, state) = (settings.policy(), settings.state()?);
+        let circuit = |policy| Circuit::new(policy, state, &[]);
+        Some(
+            circuit(load_only!(words => BreakerPolicy { bucket_ns }))
+                .is_routine(held.ticket, ended.now_ns)
+                && ended.elapsed_ns
+                    <= load_only!(words => BreakerPolicy { slow_after_ns }).slow_after_ns
+                && circuit(load_only!(words => BreakerPolicy { thresholds, shape }))
+                    .try_count_good(held.ticket),
+        )
     }
 
     /// Tells the breaker with these settings how the call that held `ticket` ended.
@@ -143,9 +156,15 @@ impl Rule for Breaker {
             }
             ticket = Self::take_probe(arrival.engine, arrival.resource, step, arrival.now_ns)?;
         }
-        hold.keep_ticket(step, ticket);
+        hold.keep_ticket(ticket_mark(step), ticket);
         taken.held += 1;
         Ok(())
+    }
+
+    #[cfg(feature = "hosted")]
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        let open_for_ns = BreakerPolicy::load(arena.policy(step)?)?.open_for_ns;
+        step.has_only(0).then_some((Form::Breaker, [ticket_mark(step), open_for_ns]))
     }
 
     #[cfg(feature = "hosted")]
@@ -153,18 +172,19 @@ impl Rule for Breaker {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
+        step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        let ticket = Self::word(arrival, step).ok()??;
+        let Resolved { state: [state, ..], operands: [mark, open_for_ns], .. } = step;
+        // Acquire pairs with the `replace` that wrote it.
+        let ticket = state.load(Acquire);
         if !is_closed(ticket) {
             // A half-open one is left to `check`, since a dead process may hold its probes.
             (taken.is_none() && BreakerState::of(ticket) == BreakerState::Open).then_some(())?;
-            let policy = load_only!(arrival.arena.policy(step)? => BreakerPolicy { open_for_ns });
+            let policy = BreakerPolicy { open_for_ns, ..Default::default() };
             return policy.wait_out(ticket, arrival.now_ns).err().map(Err);
         }
         if let Some(taken) = taken {
-            taken.free_hold().ok()?.keep_ticket(step, ticket);
-            taken.held += 1;
+            taken.next_hold()?.keep_ticket(mark, ticket);
         }
         Some(Ok(()))
     }

@@ -22,6 +22,11 @@ use {
     crate::engine::Quota,
     crate::{Charge, KeyChange, Rate},
 };
+#[cfg(feature = "hosted")]
+use {
+    super::{Form, Resolved, Routine},
+    crate::engine::Call,
+};
 
 const _: () = assert!(BucketPolicy::WORDS <= POLICY_WORDS);
 
@@ -121,50 +126,6 @@ impl Bucket {
 
 #[cfg(feature = "hosted")]
 impl Bucket {
-    /// The [`routine`](Rule::routine) for a step's word, or for that of a key that has one.
-    #[inline(always)]
-    pub(crate) fn pass_word(
-        arrival: &Arrival<'_, '_, impl Platform>,
-        takes: bool,
-        step: Step,
-    ) -> Option<Result<(), Denied>> {
-        let entry = match step.has(Step::KEYED) {
-            true => Some(arrival.known_key(step, KeyUse::Bucket)?),
-            false => None,
-        };
-        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
-        let (state, word) = match entry {
-            Some(entry) => (entry.state, entry.seen),
-            None => arrival.arena.state(step).map(|[state]| (state, state.load(Acquire)))?,
-        };
-        let parity = parity_of(step);
-        if word & PARITY_BIT != parity || arrival.engine.version() != arrival.version {
-            return None;
-        }
-        let (words, now_ns, cost) =
-            (arrival.arena.policy(step)?, arrival.now_ns, arrival.call.cost);
-        // Most rates have whole ticks, and the first arms are compiled for those.
-        if !takes {
-            let request = Request::new(now_ns, cost, arrival.call.max_wait_ns);
-            return Some(match load_only!(words => BucketPolicy { skip }).skip {
-                0 => load_only!(words => BucketPolicy { interval_ticks, capacity_ticks, max_wait_ns })
-                    .decide(word, request),
-                _ => BucketPolicy::load(words)?.decide(word, request),
-            }.map(drop));
-        }
-        let next = match load_only!(words => BucketPolicy { skip }).skip {
-            0 => load_only!(words => BucketPolicy { interval_ticks, capacity_ticks })
-                .decide_at_once(word, now_ns, cost),
-            _ => {
-                crate::engine::features::seldom();
-                BucketPolicy::load(words)?.decide_at_once(word, now_ns, cost)
-            }
-        };
-        // Another key's bucket can happen to have the same word. This key has then yet to pay.
-        let is_taken = compete(state, word, next? | parity);
-        (is_taken && entry.is_none_or(|entry| entry.keeps_its_name())).then_some(Ok(()))
-    }
-
     /// Replaces the word with what `change` makes of it, whatever the limit says. A key that has no
     /// entry gets one only if the change `adds` to its debt.
     fn change(
@@ -259,13 +220,52 @@ impl Rule for Bucket {
     }
 
     #[cfg(feature = "hosted")]
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        let policy = Self::policy(arena, step)?;
+        // Most rates have whole ticks and no wait, and then two operands are the whole policy.
+        let is_simple = policy.skip == 0 && policy.max_wait_ns == 0;
+        let operands =
+            if is_simple { [policy.interval_ticks, policy.capacity_ticks] } else { [0; 2] };
+        match arena.only_divides(step) {
+            true => Some((Form::KeyedBucket, operands)),
+            false => step.has_only(0).then_some((Form::Bucket, operands)),
+        }
+    }
+
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
+        step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        Self::pass_word(arrival, taken.is_some(), step)
+        let (now_ns, Call { cost, max_wait_ns, .. }) = (arrival.now_ns, *arrival.call);
+        let policy = match step.operands {
+            [0, _] => Self::policy(arrival.arena, step.step?)?,
+            [interval_ticks, capacity_ticks] => {
+                BucketPolicy { interval_ticks, capacity_ticks, ..Default::default() }
+            }
+        };
+        let parity = step.step.map_or(step.parity, parity_of);
+        let entry = match step.form {
+            Form::KeyedBucket => Some(arrival.known_key(step.step?, KeyUse::Bucket)?),
+            _ => None,
+        };
+        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
+        let (state, word) = match entry {
+            Some(entry) => (entry.state, entry.seen),
+            None => (&step.state[0], step.state[0].load(Acquire)),
+        };
+        if (word ^ parity) & PARITY_BIT != 0 || arrival.engine.version() != arrival.version {
+            return None;
+        }
+        if taken.is_none() {
+            return Some(policy.decide(word, Request::new(now_ns, cost, max_wait_ns)).map(drop));
+        }
+        let next = policy.decide_at_once(word, now_ns, cost)? | word & PARITY_BIT;
+        let is_taken = compete(state, word, next);
+        // Another key's bucket can happen to have the same word. This key has then yet to pay.
+        (is_taken && entry.is_none_or(|entry| entry.keeps_its_name())).then_some(Ok(()))
     }
 
     #[cfg(feature = "hosted")]

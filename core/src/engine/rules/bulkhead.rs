@@ -15,6 +15,12 @@ use crate::engine::{Advice, Platform, Pool, Reason};
 use crate::key_table::KeyUse;
 use crate::primitives::bulkhead::COUNT;
 use crate::{BulkheadPolicy, Denied};
+#[cfg(feature = "hosted")]
+use {
+    super::{Form, Resolved, Routine},
+    crate::Priority,
+    crate::engine::tables::holds::seat_mark,
+};
 
 const _: () = assert!(BulkheadPolicy::WORDS <= POLICY_WORDS);
 
@@ -184,24 +190,41 @@ impl Rule for Bulkhead {
     }
 
     #[cfg(feature = "hosted")]
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        let policy = policy(arena, step).ok().filter(|policy| policy.queue == 0)?;
+        let form = match step.has_only(Step::SYSTEM) {
+            true => Form::SystemBulkhead,
+            false => step.has_only(0).then_some(Form::Bulkhead)?,
+        };
+        let operands = [COUNT.put(sizing::seats_for_anyone(&policy)), seat_mark(step)];
+        Some((form, operands))
+    }
+
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
+        step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        let policy =
-            load_only!(arrival.arena.policy(step)? => BulkheadPolicy { queue, seats, sizing });
-        let word = arrival.arena.seat_word(step).filter(|_| !has_queue(step, &policy))?;
-        let used = COUNT.get(word.seen);
-        let sizing::Offer { seats, is_measured } =
-            sizing::uncontested_seats(arrival, step, &policy, used)?;
-        let Some(taken) = taken else { return (used < seats).then_some(Ok(())) };
-        let hold = taken.free_hold().ok()?;
-        let word = if is_measured { word.measured(hold, step) } else { word };
-        arrival.engine.seats().take_routinely(hold, word, seats)?.then_some(())?;
-        taken.held += 1;
-        Some(Ok(()))
+        let Resolved { state: [state, ..], operands: [contested_from, mark], .. } = step;
+        let mut word = SeatWord::new(state, mark);
+        // The first call to take a seat notes that the rule has matched.
+        (step.form != Form::SystemBulkhead || word.seen != 0).then_some(())?;
+        let mut measured_by = None;
+        if word.seen >= contested_from || arrival.priority() != Priority::Normal {
+            let (step, used) = (step.step?, COUNT.get(word.seen));
+            let policy =
+                load_only!(arrival.arena.policy(step)? => BulkheadPolicy { seats, sizing });
+            let offer = sizing::uncontested_seats(arrival, step, &policy, used)?;
+            measured_by = (used < offer.seats).then_some(offer.is_measured.then_some(step))?;
+        }
+        let Some(taken) = taken else { return Some(Ok(())) };
+        let hold = taken.next_hold()?;
+        if let Some(step) = measured_by {
+            word = word.measured(hold, step);
+        }
+        arrival.engine.seats().take_free(hold, word)?.then_some(Ok(()))
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

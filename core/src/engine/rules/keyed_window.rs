@@ -2,7 +2,7 @@
 
 use super::select::Selected;
 use super::window::{LIMIT_STATE_WORDS, carry_warmth, warmth_words};
-use super::{Bucket, Correction, POLICY_WORDS, Rule, Stage, StepKind};
+use super::{Bucket, Correction, Form, POLICY_WORDS, Resolved, Routine, Rule, Stage, StepKind};
 use crate::arithmetic::mul_div;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::tables::arena::{Arena, List, Step, WARM_UP_AT};
@@ -72,26 +72,6 @@ impl KeyedWindow {
     ) -> Result<Option<KeyWindow<'a>>, Stop> {
         let entry = arrival.engine.keys.table().find(arrival.address(selected, KeyUse::Window)?);
         Ok(entry.map(|entry| arrival.engine.key_window(entry)))
-    }
-
-    /// The [`routine`](Rule::routine) for a key that has a window.
-    #[inline(always)]
-    pub(crate) fn pass_key(
-        arrival: &Arrival<'_, '_, impl Platform>,
-        takes: bool,
-        step: Step,
-    ) -> Option<Result<(), Denied>> {
-        let entry = arrival.known_key(step, KeyUse::Window)?;
-        let (policy, window) =
-            (Self::policy(arrival.arena, step)?, arrival.engine.key_window(entry));
-        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
-        let checked = policy.check(window, now_ns, cost);
-        if checked.is_err() || !takes {
-            return Some(checked);
-        }
-        let has_words = window.older.is_some() || !policy.must_roll(window, now_ns);
-        (has_words && policy.try_add(window, now_ns, cost.into()) && entry.keeps_its_name())
-            .then_some(checked)
     }
 
     /// Tries `add` on the key's window, made if need be, until it has counted.
@@ -197,6 +177,30 @@ impl Rule for KeyedWindow {
         }
         arrival.share(step, KeyChange::Used, cost.into());
         Ok(())
+    }
+
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        arena.only_divides(step).then_some((Form::KeyedWindow, [0; 2]))
+    }
+
+    #[inline(always)]
+    fn routine<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        taken: Option<&mut Taken<'a>>,
+        step: Resolved<'a>,
+    ) -> Option<Result<(), Denied>> {
+        let step = step.step?;
+        let entry = arrival.known_key(step, KeyUse::Window)?;
+        let (policy, window) =
+            (Self::policy(arrival.arena, step)?, arrival.engine.key_window(entry));
+        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
+        let checked = policy.check(window, now_ns, cost);
+        if checked.is_err() || taken.is_none() {
+            return Some(checked);
+        }
+        let has_words = window.older.is_some() || !policy.must_roll(window, now_ns);
+        (has_words && policy.try_add(window, now_ns, cost.into()) && entry.keeps_its_name())
+            .then_some(checked)
     }
 
     fn quota(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Option<Quota> {

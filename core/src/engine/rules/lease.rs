@@ -2,7 +2,7 @@
 
 use super::bucket::parity_of;
 use super::select::Selected;
-use super::{Bucket, POLICY_WORDS, Rule, Stage, StepKind, Window};
+use super::{Bucket, Form, POLICY_WORDS, Resolved, Routine, Rule, Stage, StepKind, Window};
 use crate::arithmetic::{mul_div, times};
 use crate::atomic::{Acquire, replace};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
@@ -207,13 +207,17 @@ impl Rule for Lease {
         Self::pass(arrival, Some(taken), selected.step)
     }
 
+    fn resolve(_: Arena<'_>, step: Step) -> Option<Routine> {
+        step.has_only(0).then_some((Form::Lease, [0; 2]))
+    }
+
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
+        step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        let ((lease, policy), cost) = (Self::of(arrival.arena, step)?, arrival.call.cost);
+        let ((lease, policy), cost) = (Self::of(arrival.arena, step.step?)?, arrival.call.cost);
         let is_leased = u64::from(cost) <= policy.max_cost && lease.is_running(arrival.now_ns);
         (is_leased && Self::has_stock(lease, arrival.now_ns, cost, taken.is_some()))
             .then_some(Ok(()))

@@ -46,10 +46,14 @@ use super::call::arrival::{Arrival, Stop, Taken};
 use super::call::finish::Ended;
 use super::tables::arena::{Arena, KEYED_STATE_WORDS, POLICY_AT, SELECTION_AT, Step};
 use super::{Advice, Gauge, Platform, Reason};
-use crate::Denied;
 use crate::atomic::Word;
 use crate::{
     BreakerPolicy, BucketPolicy, BulkheadPolicy, Force, RetryPolicy, TimeoutPolicy, WindowPolicy,
+};
+#[cfg(feature = "hosted")]
+use {
+    super::call::resolved::{Form, Resolved, Routine},
+    crate::Denied,
 };
 
 /// Where a kind comes in a plan. Refusals take precedence in this order.
@@ -119,30 +123,23 @@ pub(crate) trait Rule {
         Ok(())
     }
 
-    /// A shortcut for a step with no flags: one try at [`take`](Self::take), or with nothing `taken`
-    /// at [`check`](Self::check), in a few instructions. `None` leaves the step to
-    /// those, and then nothing has changed.
+    /// Works out what its [`routine`](Self::routine) needs, if the step can have one.
+    #[cfg(feature = "hosted")]
+    fn resolve(_arena: Arena<'_>, _step: Step) -> Option<Routine> {
+        None
+    }
+
+    /// What [`take`](Self::take) does in the common case, or with nothing `taken` what
+    /// [`check`](Self::check) does, in few instructions. `None` leaves the step to those, and then
+    /// nothing has changed.
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         _arrival: &Arrival<'_, 'a, impl Platform>,
         _taken: Option<&mut Taken<'a>>,
-        _step: Step,
+        _step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
         None
-    }
-
-    /// The [`routine`](Self::routine) of a kind that never refuses, and so has nothing to check.
-    #[cfg(feature = "hosted")]
-    #[inline(always)]
-    fn take_unrefused<'a>(
-        arrival: &Arrival<'_, 'a, impl Platform>,
-        taken: Option<&mut Taken<'a>>,
-        step: Step,
-    ) -> Option<Result<(), Denied>> {
-        if let Some(taken) = taken {
-            Self::take(arrival, taken, Selected::whole(step)).ok()?;
-        }
-        Some(Ok(()))
     }
 
     /// Whether [`finish`](Self::finish) has anything to do.

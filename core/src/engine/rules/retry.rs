@@ -7,6 +7,12 @@ use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::{Advice, Platform, Reason};
 use crate::primitives::retry::{BUDGET_BUCKETS, Budget};
 use crate::{GiveUp, RetryPolicy, RetryRequest};
+#[cfg(feature = "hosted")]
+use {
+    super::{Form, Resolved, Routine},
+    crate::Denied,
+    crate::primitives::retry::try_deposit,
+};
 
 const _: () = assert!(RetryPolicy::WORDS <= POLICY_WORDS);
 
@@ -48,13 +54,19 @@ impl Rule for Retry {
     }
 
     #[cfg(feature = "hosted")]
+    fn resolve(_: Arena<'_>, step: Step) -> Option<Routine> {
+        step.has_only(0).then_some((Form::Retry, [0; 2]))
+    }
+
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
-    ) -> Option<Result<(), crate::Denied>> {
-        Self::take_unrefused(arrival, taken, step)
+        step: Resolved<'a>,
+    ) -> Option<Result<(), Denied>> {
+        let [attempts @ .., _] = step.state;
+        (taken.is_none() || try_deposit(attempts, arrival.now_ns)).then_some(Ok(()))
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

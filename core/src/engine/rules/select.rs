@@ -100,11 +100,12 @@ impl<'a> Arena<'a> {
         if step.has(Step::SELECTS) { Some(self.0.get(at)?.load(Relaxed)) } else { Some(0) }
     }
 
-    /// Whether a keyed step treats all calls and all keys alike.
+    /// Whether a step is keyed, and treats all calls and all keys alike.
     #[cfg(feature = "hosted")]
     pub(crate) fn only_divides(self, step: Step) -> bool {
-        self.selection(step)
-            .is_some_and(|all| all == Selection { division: all.division, ..Selection::default() })
+        let is_alike =
+            |all: Selection| all == Selection { division: all.division, ..Selection::default() };
+        step.has_only(Step::SELECTS | Step::KEYED) && self.selection(step).is_some_and(is_alike)
     }
 
     /// The step that holds the policy of the key with this hash, if it has one of its own.
@@ -176,6 +177,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     #[cfg(feature = "hosted")]
     #[inline(always)]
     pub(super) fn known_key(&self, step: Step, key_use: KeyUse) -> Option<Entry<'a>> {
+        let step = step.with(Step::SELECTS);
         let selection = Selection { division: self.arena.division(step)?, ..Selection::default() };
         let hash = selection.key_of(self.call)?.hash(self.engine.seed)?;
         (!self.is_converting(step)).then_some(())?;

@@ -64,7 +64,18 @@ pub(super) fn seats(
     }
 }
 
-/// The same, if there is nothing to note and no controller to consult.
+/// The seats that a call of normal priority may take, whoever else is calling. No level is held
+/// below half of the seats.
+#[inline(always)]
+pub(super) const fn seats_for_anyone(policy: &BulkheadPolicy) -> u64 {
+    match policy.sizing() {
+        Sizing::Plain => policy.seats,
+        Sizing::Fixed => policy.seats / 2,
+        Sizing::Auto | Sizing::Steered(_) => 0,
+    }
+}
+
+/// Like [`seats`], if there is nothing to note and no controller to consult.
 #[inline(always)]
 pub(super) fn uncontested_seats(
     arrival: &Arrival<'_, '_, impl Platform>,
@@ -77,8 +88,7 @@ pub(super) fn uncontested_seats(
         return fixed;
     }
     (arrival.priority() == Priority::Normal).then_some(())?;
-    // No level is held below half of the seats, so until then an ordinary call need not be noted.
-    if used < policy.seats / 2 && !policy.moves() {
+    if used < seats_for_anyone(policy) {
         return fixed;
     }
     let settings = arrival.arena.settings(step)?;

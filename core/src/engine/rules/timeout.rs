@@ -8,6 +8,11 @@ use crate::engine::call::finish::Ended;
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::{Advice, Platform, Reason};
 use crate::histogram::BINS;
+#[cfg(feature = "hosted")]
+use {
+    super::{Form, Resolved, Routine},
+    crate::Denied,
+};
 
 const _: () = assert!(TimeoutPolicy::WORDS <= POLICY_WORDS);
 
@@ -40,13 +45,24 @@ impl Rule for Timeout {
     }
 
     #[cfg(feature = "hosted")]
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        let policy = TimeoutPolicy::load(arena.policy(step)?)?;
+        step.has_only(0).then_some((Form::Timeout, [policy.min_ns, policy.max_ns]))
+    }
+
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
-        arrival: &Arrival<'_, 'a, impl Platform>,
+        _: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
-    ) -> Option<Result<(), crate::Denied>> {
-        Self::take_unrefused(arrival, taken, step)
+        step: Resolved<'a>,
+    ) -> Option<Result<(), Denied>> {
+        if let Some(taken) = taken {
+            let [min_ns, max_ns] = step.operands;
+            let policy = TimeoutPolicy { min_ns, max_ns, ..Default::default() };
+            taken.timeout_ns = policy.current_ns(step.state.first_chunk()?);
+        }
+        Some(Ok(()))
     }
 
     fn observes(arena: Arena<'_>, step: Step) -> Option<bool> {

@@ -1,6 +1,8 @@
 //! A sliding window: a limit of its own resource, or a meter and a gate for a related one.
 
 use super::select::Selected;
+#[cfg(feature = "hosted")]
+use super::{Form, Resolved, Routine};
 use super::{POLICY_WORDS, Rule, Stage};
 use crate::atomic::Relaxed;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
@@ -190,18 +192,25 @@ impl Rule for Window {
     }
 
     #[cfg(feature = "hosted")]
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        step.has_only(0)
+            .then_some((Form::Window, [WindowPolicy::load(arena.policy(step)?)?.limit, 0]))
+    }
+
+    #[cfg(feature = "hosted")]
     #[inline(always)]
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Step,
+        step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        let (window, now_ns, cost) =
-            (Self::of(arrival.arena, step)?, arrival.now_ns, arrival.call.cost);
-        match window.check(now_ns, cost) {
-            Ok(room) => (taken.is_none() || window.try_count(room, now_ns, cost)).then_some(Ok(())),
-            Err(denied) => Some(Err(denied)),
-        }
+        let (now_ns, cost, takes) = (arrival.now_ns, arrival.call.cost, taken.is_some());
+        let Resolved { state: [head @ .., _], operands: [limit, _], step, .. } = step;
+        let Some(step) = step else {
+            return primitive::passes_quickly(head, limit, now_ns, cost, takes).then_some(Ok(()));
+        };
+        let window = Self::of(arrival.arena, step)?;
+        Some(if takes { window.take(now_ns, cost) } else { window.check(now_ns, cost).map(drop) })
     }
 
     fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {

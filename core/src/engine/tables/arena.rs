@@ -17,8 +17,6 @@ pub(crate) const PLACE: Field = Field::new(0, 24);
 const STATE: Field = PLACE;
 const SETTINGS: Field = Field::new(24, 24);
 const KIND: Field = Field::new(48, 4);
-const KIND_AND_SPECIAL: Field = Field::new(48, 14);
-const _: () = assert!(KIND_AND_SPECIAL.put(u64::MAX) == KIND.put(u64::MAX) | Step::SPECIAL);
 
 /// The first word of a step's settings.
 pub(crate) const INFO: Field = PLACE;
@@ -46,8 +44,6 @@ pub(crate) const SALT_AT: usize = 3;
 pub struct Step(pub(crate) u64);
 
 impl Step {
-    /// Fills a place that a usual plan leaves empty.
-    pub(crate) const NONE: Self = Self(0);
     /// It has a [`Selection`], which says which calls it applies to and how it divides them.
     pub(crate) const SELECTS: u64 = 1 << 52;
     pub(crate) const SHADOW: u64 = 1 << 53;
@@ -108,17 +104,15 @@ impl Step {
         self.0 & possible != 0
     }
 
-    /// Its kind, if it counts every call and no flag sets it apart.
-    #[inline(always)]
-    pub(crate) const fn plain_kind(self) -> Option<StepKind> {
-        StepKind::from_number(KIND_AND_SPECIAL.get(self.0))
+    /// Whether `flags` are all that set it apart from a step that counts every call.
+    pub(crate) const fn has_only(self, flags: u64) -> bool {
+        self.0 & Self::SPECIAL == flags
     }
 
-    /// Tells the compiler that its kind and flags are those of `model`, so that it leaves out the
-    /// code for others.
+    /// Tells the compiler of flags that it is known to have, which then need no test.
     #[inline(always)]
-    pub(crate) const fn known_as(self, model: Self) -> Self {
-        Self(KIND_AND_SPECIAL.with(self.0, KIND_AND_SPECIAL.get(model.0)))
+    pub(crate) const fn with(self, flags: u64) -> Self {
+        Self(self.0 | flags)
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
 use crate::engine::Engine;
 use crate::engine::features::{HOSTED, KEYS};
 use crate::key_table::Entry;
-use crate::primitives::bulkhead::{returned, taken};
+use crate::primitives::bulkhead::{COUNT, returned, taken};
 
 /// A mark's parts. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
 const PHASE: Field = Field::new(0, 3);
@@ -48,13 +48,18 @@ pub(super) const HOLD_NUMBER: Field = Field::new(0, 22);
 const SIGNED_SERIAL: Field = Field::new(22, 20);
 const IS_RETURN: Field = Field::new(42, 1);
 
+#[inline(always)]
+const fn signature(hold_number: u64, mark: u64) -> u64 {
+    hold_number | SIGNED_SERIAL.put(MARK_SERIAL.get(mark))
+}
+
 /// One hold of one record.
 #[derive(Clone, Copy)]
 pub(crate) struct Hold<'a> {
     mark: &'a Word,
     ticket: &'a Word,
     number: u64,
-    /// The serial of the call that it was looked up for.
+    /// The serial of the call that it was looked up for, where a mark has it.
     serial: u64,
 }
 
@@ -95,7 +100,7 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn hold(&self, position: usize) -> Option<Hold<'a>> {
         let ([mark, ticket], number) = (self.holds.get(position)?, self.first_hold + position);
-        Some(Hold { mark, ticket, number: number as u64, serial: self.serial() })
+        Some(Hold { mark, ticket, number: number as u64, serial: MARK_SERIAL.put(self.serial()) })
     }
 
     /// The second word of the hold after the `held` that are in use. No mark gives it a meaning.
@@ -126,29 +131,33 @@ impl<'a> Hold<'a> {
         }
     }
 
-    /// Like [`held`](Self::held), or `None` if ending it takes more than one word's change.
+    #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        PHASE.get(self.mark.load(Acquire)) == DONE
+    }
+
+    /// Its ticket, if it holds one.
     #[cfg(feature = "hosted")]
     #[inline(always)]
-    pub(crate) fn held_plainly(self) -> Option<Held<'a>> {
+    pub(crate) fn ticket(self) -> Option<HeldTicket<'a>> {
         let mark = self.mark.load(Acquire);
-        match KIND.get(mark) {
-            SEAT_HELD => Some(Held::Seat(HeldSeat { hold: self, mark })),
-            TICKET_HELD => Some(Held::Ticket(HeldTicket {
-                hold: self,
-                mark,
-                ticket: self.ticket.load(Relaxed),
-            })),
-            DONE => Some(Held::Nothing),
-            _ => None,
-        }
+        let held = || HeldTicket { hold: self, mark, ticket: self.ticket.load(Relaxed) };
+        (KIND.get(mark) == TICKET_HELD).then(held)
+    }
+
+    /// Its seat, if it holds one that goes back by one change of a word in the arena.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn plain_seat(self) -> Option<HeldSeat<'a>> {
+        let mark = self.mark.load(Acquire);
+        (KIND.get(mark) == SEAT_HELD)
+            .then_some(HeldSeat { hold: self, mark: IS_KEYED.with(mark, 0) })
     }
 
     /// Its ticket, for a thread that does not own the call: the record may have moved on to another.
     pub(crate) fn ticket_of_call(self) -> Option<HeldTicket<'a>> {
         match self.held() {
-            Held::Ticket(held)
-                if MARK_SERIAL.put(self.serial) == held.mark & MARK_SERIAL.put(u64::MAX) =>
-            {
+            Held::Ticket(held) if self.serial == held.mark & MARK_SERIAL.put(u64::MAX) => {
                 Some(held)
             }
             _ => None,
@@ -156,17 +165,22 @@ impl<'a> Hold<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn keep_ticket(self, breaker: Step, ticket: u64) {
-        let mark = MARK_SERIAL.put(self.serial) | TARGET.put(breaker.settings_at() as u64);
+    pub(crate) fn keep_ticket(self, ticket_mark: u64, ticket: u64) {
         self.ticket.store(ticket, Relaxed);
-        self.mark.store(mark | PHASE.put(TICKET_HELD), Release);
+        self.mark.store(self.serial | ticket_mark, Release);
     }
+}
+
+/// The part of a mark that is the same for all of a breaker's tickets.
+#[inline(always)]
+pub(crate) const fn ticket_mark(breaker: Step) -> u64 {
+    TARGET.put(breaker.settings_at() as u64) | PHASE.put(TICKET_HELD)
 }
 
 #[cfg(feature = "hosted")]
 impl<'a> Hold<'a> {
     pub(crate) fn keep_note(self, throttle: Step, hash: u64) {
-        let mark = MARK_SERIAL.put(self.serial) | TARGET.put(throttle.settings_at() as u64);
+        let mark = self.serial | TARGET.put(throttle.settings_at() as u64);
         self.ticket.store(hash, Relaxed);
         self.mark.store(mark | PHASE.put(NOTE_HELD), Release);
     }
@@ -174,7 +188,7 @@ impl<'a> Hold<'a> {
     /// Like [`ticket_of_call`](Self::ticket_of_call).
     pub(crate) fn note_of_call(self) -> Option<HeldNote<'a>> {
         let Held::Note(note) = self.held() else { return None };
-        (MARK_SERIAL.with(note.mark, self.serial) == note.mark).then_some(note)
+        (note.mark & MARK_SERIAL.put(u64::MAX) == self.serial).then_some(note)
     }
 }
 
@@ -226,6 +240,11 @@ pub(crate) struct SeatWord<'a> {
 }
 
 impl<'a> SeatWord<'a> {
+    #[inline(always)]
+    pub(crate) fn new(word: &'a Word, seat_mark: u64) -> Self {
+        Self { word, seen: word.load(Acquire), target: seat_mark }
+    }
+
     #[inline(always)]
     pub(crate) fn of_key(entry: Entry<'a>) -> Self {
         let target = TARGET.put(entry.position as u64) | IS_KEYED.put(1);
@@ -280,13 +299,14 @@ impl<'a> Arena<'a> {
     /// The word of a bulkhead that is not keyed.
     #[inline(always)]
     pub(crate) fn seat_word(self, step: Step) -> Option<SeatWord<'a>> {
-        let word = self.0.get(step.state_at())?;
-        Some(SeatWord {
-            word,
-            seen: word.load(Acquire),
-            target: TARGET.put(step.state_at() as u64),
-        })
+        Some(SeatWord::new(self.0.get(step.state_at())?, seat_mark(step)))
     }
+}
+
+/// The part of a mark that is the same for all seats of a bulkhead that is not keyed.
+#[inline(always)]
+pub(crate) const fn seat_mark(bulkhead: Step) -> u64 {
+    TARGET.put(bulkhead.state_at() as u64)
 }
 
 /// The seats of all of an engine's bulkheads.
@@ -313,34 +333,21 @@ impl<'a> Seats<'_, 'a> {
     /// One try at a seat. `None` if the bulkhead is full, and false if its word has changed.
     #[inline(always)]
     pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>, max: u64) -> Option<bool> {
-        self.try_take_if::<true>(hold, seats, max)
+        (COUNT.get(seats.seen) < max).then(|| self.swap_in::<true>(hold, seats))?
     }
 
-    /// The same, and false too if the word's signer needs to be settled.
+    /// The same, for a word that is known to have a seat. `None` if its signer must be settled.
     #[cfg(feature = "hosted")]
     #[inline(always)]
-    pub(crate) fn take_routinely(
-        self,
-        hold: Hold<'a>,
-        seats: SeatWord<'a>,
-        max: u64,
-    ) -> Option<bool> {
-        self.try_take_if::<false>(hold, seats, max)
+    pub(crate) fn take_free(self, hold: Hold<'a>, seats: SeatWord<'a>) -> Option<bool> {
+        self.swap_in::<false>(hold, seats)
     }
 
     #[inline(always)]
-    fn try_take_if<const SETTLES: bool>(
-        self,
-        hold: Hold<'a>,
-        seats: SeatWord<'a>,
-        max: u64,
-    ) -> Option<bool> {
-        let signature = hold.number | SIGNED_SERIAL.put(hold.serial);
-        let next = taken(seats.seen, max, signature)?;
-        let mark = MARK_SERIAL.put(hold.serial) | seats.target;
-        if !self.may_replace::<SETTLES>(seats.seen, hold) {
-            return Some(false);
-        }
+    fn swap_in<const SETTLES: bool>(self, hold: Hold<'a>, seats: SeatWord<'a>) -> Option<bool> {
+        self.may_replace::<SETTLES>(seats.seen, hold).then_some(())?;
+        let next = taken(seats.seen, signature(hold.number, hold.serial));
+        let mark = hold.serial | seats.target;
         hold.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
         let won = compete(seats.word, seats.seen, next);
         hold.mark.store(if won { mark | PHASE.put(SEAT_HELD) } else { DONE }, Release);
@@ -362,7 +369,7 @@ impl<'a> Seats<'_, 'a> {
     #[inline(always)]
     fn try_give_back<const SETTLES: bool>(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
         // The mark's own serial, since recovery gives the record a new one.
-        let signature = hold.number | SIGNED_SERIAL.put(MARK_SERIAL.get(mark)) | IS_RETURN.put(1);
+        let signature = signature(hold.number, mark) | IS_RETURN.put(1);
         if let Some(word) = self.target_of(mark)
             && let seen = word.load(Acquire)
             && let Some(next) = returned(seen, signature)

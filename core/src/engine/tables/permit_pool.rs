@@ -8,11 +8,10 @@
 //! Free lists and the cursor are hints, and so Relaxed: only a record's head says that it is free.
 
 use super::permits::{Claim, Permits, Record, Status};
-use super::plan::RESOURCE;
 use super::rows::Row;
 use crate::arithmetic::{Field, mix};
 use crate::atomic::Relaxed;
-use crate::engine::features::HOSTED;
+use crate::engine::features::{HOSTED, seldom};
 use crate::engine::{Growth, Platform};
 
 const GROUP: usize = 16;
@@ -22,7 +21,8 @@ const PROBES: usize = 8;
 
 /// A free record holds the resource that last had it, and one more than the index of the record
 /// that was freed before it. A row's free list holds only the latter.
-const NEXT: Field = Field::new(32, 20);
+const NEXT: Field = Field::new(0, 32);
+const RESOURCE: Field = Field::new(32, 32);
 
 /// A resource may take from a group with `free` records while it has fewer calls in flight than
 /// this. The tiers narrow, so that even dozens of hung resources leave some for a healthy one.
@@ -51,6 +51,14 @@ impl Record<'_> {
     }
 }
 
+impl Row<'_, '_> {
+    /// The record that was last freed through it, or an index past all records.
+    #[inline(always)]
+    pub(crate) fn recent_record(self) -> usize {
+        (self.free_list().load(Relaxed) as u32).wrapping_sub(1) as usize
+    }
+}
+
 impl<'a> Permits<'a> {
     /// Claims the record that was last freed through `row`, if it is still free.
     #[inline(always)]
@@ -64,24 +72,26 @@ impl<'a> Permits<'a> {
         if !HOSTED {
             return None;
         }
-        let index = NEXT.index(row.free_list().load(Relaxed)).checked_sub(1)?;
-        let record = self.record_with(index, holds)?.claim(claim)?;
+        let record = self.record_with(row.recent_record(), holds)?.claim(claim)?;
         // Following another resource's list would get round the shares.
-        let entry = record.free_list_entry().load(Relaxed);
-        let is_own = RESOURCE.get(entry) == resource.into();
-        row.free_list().store(if is_own { entry } else { 0 }, Relaxed);
+        let mut entry = record.free_list_entry().load(Relaxed);
+        if RESOURCE.get(entry) != resource.into() {
+            seldom();
+            entry = 0;
+        }
+        row.free_list().store(entry, Relaxed);
         Some(record)
     }
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn release(&self, record: &Record<'a>, row: Row<'_, 'a>, resource: u32) {
         if HOSTED {
-            let before = RESOURCE.with(row.free_list().load(Relaxed), resource.into());
+            let before = RESOURCE.put(resource.into()) | NEXT.get(row.free_list().load(Relaxed));
             record.free_list_entry().store(before, Relaxed);
         }
         record.set_status(Status::FREE);
         if HOSTED {
-            row.free_list().store(NEXT.put(record.index as u64 + 1), Relaxed);
+            row.free_list().store(record.index as u64 + 1, Relaxed);
         }
     }
 

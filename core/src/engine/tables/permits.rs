@@ -6,7 +6,7 @@
 
 use super::arena::PLACE;
 use super::header::Header;
-use super::plan::{HOLDS, IS_WATCHED, OBSERVES, Plan, RESOURCE};
+use super::plan::{IS_WATCHED, OBSERVES, Plan, RESOURCE};
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
 use crate::engine::ExitError;
@@ -31,7 +31,7 @@ const _: () = assert!(
 );
 
 /// A summary has its plan's resource and flags, and these.
-const HELD: Field = HOLDS;
+const HELD: Field = Field::new(20, 7);
 const IS_INBOUND: Field = Field::new(27, 1);
 /// The start of the work has been moved. See [`Record::move_start`].
 const IS_MOVED: Field = Field::new(31, 1);
@@ -80,15 +80,19 @@ impl PermitId {
 
 /// What the end of a call needs to know of its admission.
 #[derive(Clone, Copy)]
-pub(crate) struct Summary(u64);
+pub(crate) struct Summary(pub(crate) u64);
 
 impl Summary {
-    /// That of a call under the plan with this first word.
+    /// What all calls under the plan with this first word have in common.
     #[inline(always)]
-    pub(crate) fn new(plan_head: u64, is_inbound: bool, row_at: usize) -> Self {
-        let of_plan =
-            RESOURCE.put(u64::MAX) | HELD.put(u64::MAX) | OBSERVES.put(1) | IS_WATCHED.put(1);
-        Self(plan_head & of_plan | IS_INBOUND.put(is_inbound.into()) | ROW.put(row_at as u64))
+    pub(crate) const fn new(plan_head: u64) -> Self {
+        Self(plan_head & (RESOURCE.put(u64::MAX) | OBSERVES.put(1) | IS_WATCHED.put(1)))
+    }
+
+    /// The same, for one of them.
+    #[inline(always)]
+    pub(crate) fn of_call(self, is_inbound: bool, row_at: usize) -> Self {
+        Self(self.0 | IS_INBOUND.put(is_inbound.into()) | ROW.put(row_at as u64))
     }
 
     /// The same, for a call that uses at least so many holds.
@@ -116,6 +120,13 @@ impl Summary {
     #[inline(always)]
     pub(crate) const fn is_inbound(self) -> bool {
         IS_INBOUND.get(self.0) != 0
+    }
+
+    /// Whether its plan has a flag, or it uses more than three holds.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) const fn is_special(self) -> bool {
+        self.0 & (OBSERVES.put(1) | IS_WATCHED.put(1) | HELD.put(!3)) != 0
     }
 
     /// Whether it has a flag, such as its plan's [`OBSERVES`] or [`IS_WATCHED`].
@@ -262,7 +273,7 @@ impl<'a> Record<'a> {
     /// The record, if it was free and is now the caller's.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(super) fn claim(self, Claim(claim): Claim) -> Option<Self> {
-        let next = claim | SERIAL.put(self.serial() + 1);
+        let next = (self.seen | !SERIAL.put(u64::MAX)).wrapping_add(1).wrapping_add(claim);
         // SeqCst: see `Snapshot::still_holds`. It also acquires the last holder's writes.
         let is_claimed = self.status() == Status::FREE
             && self.fixed[0].compare_exchange(self.seen, next, SeqCst, Relaxed).is_ok();
@@ -312,6 +323,13 @@ impl<'a> Permits<'a> {
         Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, first_hold })
     }
 
+    /// A record's first word, which is not read.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn head(&self, index: usize) -> Option<&'a Word> {
+        self.words.get(index as u32 as usize * self.record_words as usize)
+    }
+
     /// Every record that is in use.
     pub(crate) fn in_use(&self) -> impl Iterator<Item = Record<'a>> {
         (0..self.len())
@@ -345,11 +363,11 @@ impl<'a> Permits<'a> {
         let index =
             Some(INDEX.index(permit.0)).filter(|index| self.header.permits().covers(*index))?;
         let record = self.record_with(index, holds)?;
-        let head = (permit.0 ^ self.serial_mask) & !INDEX.max
-            | STATUS.put(Status::IN_FLIGHT.0) >> HEAD_TO_ID;
-        (record.seen >> HEAD_TO_ID & !(PLAN.max >> HEAD_TO_ID) == head
-            && ID_OWNER.get(permit.0) == owner.into())
-        .then_some(record)
+        // An id's owner and serial lie just as a head's do, which has its status right below them.
+        let wanted =
+            (permit.0 ^ self.serial_mask) >> INDEX.bits() << STATUS.bits() | Status::IN_FLIGHT.0;
+        (record.seen >> PLAN.bits() == wanted && ID_OWNER.get(permit.0) == owner.into())
+            .then_some(record)
     }
 
     /// The record of a call of `owner`'s that has been admitted and has not ended.

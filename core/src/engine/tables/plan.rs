@@ -8,14 +8,10 @@ use crate::atomic::{Relaxed, Word};
 
 /// A plan's first word. Its steps follow.
 pub(crate) const RESOURCE: Field = Field::new(0, 20);
-/// The holds that a usual plan sets aside.
-pub(crate) const HOLDS: Field = Field::new(20, 7);
 /// Some step learns from how calls end.
 pub(crate) const OBSERVES: Field = Field::new(28, 1);
 /// Its calls can be overdue: they have a timeout, or a breaker counts slow ones.
 pub(crate) const IS_WATCHED: Field = Field::new(29, 1);
-/// It has the [usual](crate::engine::call::usual) shape.
-pub(crate) const IS_USUAL: Field = Field::new(30, 1);
 pub(crate) const STEPS: Field = Field::new(32, 16);
 /// The position of the first of several limits. With fewer it is past the last step.
 pub(crate) const FIRST_OF_LIMITS: Field = Field::new(48, 16);
@@ -45,7 +41,7 @@ impl<'a> PlanView<'a> {
 
 #[inline(always)]
 pub(crate) fn steps(words: &[Word]) -> impl Iterator<Item = Step> + Clone {
-    words.iter().map(Step::of).filter(|step| *step != Step::NONE)
+    words.iter().map(Step::of)
 }
 
 impl<'a> Arena<'a> {

@@ -12,8 +12,6 @@ pub(crate) const RESOURCE_WORDS: usize = 16;
 
 /// A plan word holds the plan's place and the generation of the resource that it is for.
 const GENERATION: Field = Field::new(32, 32);
-/// It comes right above the place.
-const IS_BARE: Field = Field::new(24, 1);
 
 /// A resource's place in the table, and which of that place's occupants it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +31,7 @@ impl ResourceId {
 
 /// One place in the table. Only its plan words guard other words, so the rest are Relaxed.
 #[derive(Clone, Copy)]
-pub(crate) struct Resource<'a>(&'a [Word; RESOURCE_WORDS]);
+pub(crate) struct Resource<'a>(pub(crate) &'a [Word; RESOURCE_WORDS]);
 
 impl<'a> Resource<'a> {
     /// There are two, so that one store of the version can switch every resource.
@@ -125,7 +123,8 @@ impl<'a> Resource<'a> {
 pub(crate) struct Snapshot<'a> {
     pub(crate) resource: Resource<'a>,
     pub(crate) version: u64,
-    seen: u64,
+    /// What the plan word held.
+    pub(crate) seen: u64,
 }
 
 impl Snapshot<'_> {
@@ -141,12 +140,6 @@ impl Snapshot<'_> {
     #[inline(always)]
     pub(crate) const fn is_of(&self, id: ResourceId) -> bool {
         self.plan().0 != 0 && self.generation() == id.generation
-    }
-
-    /// The same, if the plan was set as a bare one.
-    #[inline(always)]
-    pub(crate) const fn is_bare_plan_of(&self, id: ResourceId) -> bool {
-        (self.seen ^ GENERATION.put(id.generation as u64)) >> PLACE.max.count_ones() == 1
     }
 
     /// Whether the plan is still the resource's. SeqCst pairs with the fence in `pinned_plans`:
@@ -205,10 +198,9 @@ impl<'a> Resources<'a> {
             .find(|snapshot| snapshot.still_holds(self.header))
     }
 
-    pub(crate) fn set_plan(&self, id: ResourceId, plan: Option<Plan>, is_bare: bool, version: u64) {
+    pub(crate) fn set_plan(&self, id: ResourceId, plan: Option<Plan>, version: u64) {
         if let Some(resource) = self.get(id.index) {
             let word = GENERATION.put(id.generation.into())
-                | IS_BARE.put(is_bare.into())
                 | PLACE.put(plan.map_or(0, |plan| plan.0 as u64));
             // SeqCst pairs with the loads in `snapshot` and `still_holds`.
             resource.plan_word(version).store(word, SeqCst);

@@ -25,7 +25,9 @@ const STRIPED_RESOURCES: u32 = 128;
 
 /// What a resource keeps of its rows: where the first one starts, and how many follow it.
 const FIRST: Field = Field::new(0, 32);
-const STRIPE_MASK: Field = Field::new(32, 6);
+const STRIPE_MASK: Field = Field::new(36, 6);
+/// The same mask, for an offset in words.
+const OFFSET_MASK: Field = Field::new(32, 32);
 
 #[derive(Clone, Copy)]
 pub(crate) struct RowShape {
@@ -157,9 +159,7 @@ impl<'a> Row<'_, 'a> {
         if outcome == Outcome::Neutral {
             return;
         }
-        if elapsed_ns != 0 {
-            self.add(Counter::TotalTimeNs, elapsed_ns);
-        }
+        self.add(Counter::TotalTimeNs, elapsed_ns);
         if HOSTED {
             let bin = bin_of(elapsed_ns);
             self.bin(bin).map(|word| word.fetch_add(1, Relaxed));
@@ -205,7 +205,7 @@ impl<'a> Rows<'a> {
         }
         // Acquire pairs with `replace` in `stripe`, which follows the backing of those rows.
         let rows = resource.rows().load(Acquire);
-        self.at(FIRST.index(rows) + (hint & STRIPE_MASK.index(rows)) * SLICE_WORDS)
+        self.at(FIRST.index(rows) + (hint.wrapping_mul(SLICE_WORDS) & OFFSET_MASK.index(rows)))
     }
 
     /// A resource's own row, and then those of its stripes.

@@ -210,7 +210,7 @@ impl<'a> Circuit<'a> {
         now_ns: u64,
         elapsed_ns: u64,
     ) -> bool {
-        if !is_closed(ticket) || self.samples.is_behind(now_ns, Stamping::BucketStart) {
+        if !self.is_routine(ticket, now_ns) {
             return false;
         }
         let Some(is_bad) = self.policy.is_bad(outcome, elapsed_ns) else { return true };
@@ -228,17 +228,23 @@ impl<'a> Circuit<'a> {
         }
     }
 
+    /// Whether the ticket is a closed one, and its outcome rolls no bucket.
+    #[inline(always)]
+    pub(crate) fn is_routine(&self, ticket: u64, now_ns: u64) -> bool {
+        is_closed(ticket) && !self.samples.is_behind(now_ns, Stamping::BucketStart)
+    }
+
     /// A good call lowers the share of bad ones, so it can trip only as one of the first `min_calls`.
     #[inline(always)]
-    fn try_count_good(&self, ticket: u64) -> bool {
+    pub(crate) fn try_count_good(&self, ticket: u64) -> bool {
         // The total is read before the state: see `weigh`.
         let reading = self.samples.read();
-        let is_clean = !BreakerPolicy::has_bad(reading.count());
+        let is_clean = || !BreakerPolicy::has_bad(reading.count());
         match self.state.load(Acquire) == ticket {
             false => true,
-            true if self.policy.buckets() == 0 => is_clean,
+            true if self.policy.buckets() == 0 => is_clean(),
             true => {
-                (self.policy.has_min_calls(reading.count()) || is_clean)
+                (self.policy.has_min_calls(reading.count()) || is_clean())
                     && compete(
                         self.samples.total,
                         reading.total,

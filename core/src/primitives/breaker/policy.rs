@@ -194,6 +194,7 @@ impl BreakerPolicy {
         CALLS.get(samples) >= MIN_CALLS.get(self.thresholds)
     }
 
+    #[inline(always)]
     pub(super) const fn has_bad(samples: u64) -> bool {
         BAD.get(samples) != 0
     }

@@ -1,0 +1,405 @@
+//! A resource's plan as one caller keeps it: decoded once, with each index checked and turned into
+//! a reference. It lies outside the engine's memory, where nothing else can damage it.
+//!
+//! Any call that finds it out of date rewrites it, under a sequence number that is odd meanwhile.
+//! A reader uses what it has loaded only if the number is still the same, and until then holds no
+//! more than references to some words of the engine. Nobody waits: a call that meets a writer goes
+//! by the plan itself. Stores are Release and loads Acquire, so that a reader who sees any word of
+//! a later writer also sees its number.
+
+use crate::Denied;
+use crate::arithmetic::Field;
+use crate::atomic::{Acquire, AtomicRef, Relaxed, Release, Word, fence, replace};
+use crate::engine::rules::{Rule, Stage};
+use crate::engine::tables::arena::{Arena, Step};
+use crate::engine::tables::permits::Summary;
+use crate::engine::tables::plan::PlanView;
+use crate::engine::tables::resources::{RESOURCE_WORDS, Resource, Snapshot};
+use crate::engine::{Counter, Engine, Refusal, ResourceId};
+use crate::histogram::bin_of;
+
+/// The forms of step that have a [routine](Rule::routine), in the order of any plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Access,
+    SystemBulkhead,
+    Breaker,
+    Bulkhead,
+    Timeout,
+    KeyedBucket,
+    KeyedWindow,
+    Bucket,
+    Window,
+    Lease,
+    Retry,
+    /// Any other step, and all that follow it.
+    General,
+}
+
+/// The holds that routines use.
+pub(super) const ROUTINE_HOLDS: u32 = 3;
+const PLACES: usize = 8;
+
+impl Form {
+    /// The reverse of `as u8`, since a constant parameter cannot be of this type.
+    pub(super) const fn numbered(number: u8) -> Self {
+        use Form::*;
+        let all = [
+            Access,
+            SystemBulkhead,
+            Breaker,
+            Bulkhead,
+            Timeout,
+            KeyedBucket,
+            KeyedWindow,
+            Bucket,
+            Window,
+            Lease,
+            Retry,
+        ];
+        if let [form, ..] = all.split_at(number as usize).1 { *form } else { General }
+    }
+
+    /// Whether its routine can do without the step's settings, and so is compiled into every call.
+    #[inline(always)]
+    pub(super) const fn is_short(self) -> bool {
+        !self.is_keyed() && !matches!(self, Self::Access | Self::Lease)
+    }
+
+    /// Whether its routine can do more if it has the step's settings.
+    #[inline(always)]
+    pub(super) const fn may_be_long(self) -> bool {
+        !matches!(self, Self::Breaker | Self::Timeout | Self::Retry)
+    }
+
+    #[inline(always)]
+    pub(super) const fn is_keyed(self) -> bool {
+        matches!(self, Self::KeyedBucket | Self::KeyedWindow)
+    }
+
+    /// Where it is kept. The commonest come first, and forms that exclude each other share a place.
+    #[inline(always)]
+    const fn place(self) -> usize {
+        match self {
+            Self::Breaker => 0,
+            Self::Bulkhead => 1,
+            Self::Bucket | Self::Window | Self::Lease => 2,
+            Self::Timeout => 3,
+            Self::Retry => 4,
+            Self::SystemBulkhead => 5,
+            Self::KeyedBucket | Self::KeyedWindow => 6,
+            Self::Access => 7,
+            Self::General => PLACES,
+        }
+    }
+
+    /// Its hold in a permit record. The first two share a cache line with the record's head.
+    #[inline(always)]
+    pub(super) const fn hold(self) -> Option<usize> {
+        match self {
+            Self::Breaker => Some(0),
+            Self::Bulkhead => Some(1),
+            Self::SystemBulkhead => Some(2),
+            _ => None,
+        }
+    }
+}
+
+/// The forms of a plan's steps.
+#[derive(Clone, Copy)]
+pub(crate) struct Forms(u64);
+
+impl Forms {
+    /// The parity of a plain bucket's word.
+    const PARITY: Field = Field::new(0, 1);
+
+    #[inline(always)]
+    const fn flag(form: Form) -> u64 {
+        2 << form as u64
+    }
+
+    #[inline(always)]
+    pub(super) const fn has(self, form: Form) -> bool {
+        self.0 & Self::flag(form) != 0
+    }
+
+    /// Whether it has any form from `first` to `last`.
+    #[inline(always)]
+    pub(super) const fn has_any(self, first: Form, last: Form) -> bool {
+        self.0 & (2 * Self::flag(last) - Self::flag(first)) != 0
+    }
+
+    /// The position in the plan of its step of this form.
+    pub(super) const fn position_of(self, form: Form) -> usize {
+        (self.0 & (Self::flag(form) - Self::flag(Form::Access))).count_ones() as usize
+    }
+}
+
+/// What a kind makes of a step: its form, and two operands for its routine.
+pub(crate) type Routine = (Form, [u64; 2]);
+
+/// The first words of a step's state.
+pub(crate) type State = [Word; 4];
+
+/// A step as its routine gets it.
+#[derive(Clone, Copy)]
+pub(crate) struct Resolved<'a> {
+    pub(crate) form: Form,
+    pub(crate) state: &'a State,
+    pub(crate) operands: [u64; 2],
+    pub(crate) parity: u64,
+    /// The step itself, for the long form of a routine.
+    pub(crate) step: Option<Step>,
+}
+
+struct Place<'a> {
+    state: AtomicRef<'a, State>,
+    operands: [Word; 2],
+}
+
+/// One caller's copy of a resource's plan, for [`Engine::enter_resolved`].
+#[repr(C)]
+pub struct ResolvedPlan<'a> {
+    sequence: Word,
+    resource: AtomicRef<'a, [Word; RESOURCE_WORDS]>,
+    version: Word,
+    /// What the resource's plan word held at that version.
+    plan: Word,
+    forms: Word,
+    summary: Word,
+    /// The resource's generation above its index. Relaxed: it is checked on every use.
+    id: Word,
+    /// Where its calls have found their other words, for [`Engine::prefetch`]. Relaxed: it is a hint.
+    hints: Word,
+    places: [Place<'a>; PLACES],
+    steps: [Word; PLACES],
+    /// The reason and the rule of each step's refusals.
+    causes: [Word; PLACES],
+}
+
+/// The parts of the hints: the histogram's bin for the mean response time, the permit record that
+/// was last used, and the breaker's settings.
+const BIN: Field = Field::new(0, 8);
+const RECORD: Field = Field::new(8, 24);
+const SETTINGS: Field = Field::new(32, 32);
+
+/// The sequence number before the first writer. No writer leaves it so.
+const EMPTY: u64 = 1;
+
+impl<'a> ResolvedPlan<'a> {
+    /// An empty one, which the resource's first call fills. `None` if the engine has no such place.
+    pub fn new(engine: &Engine<'a>, id: ResourceId) -> Option<Self> {
+        let (resource, zero) = (engine.resources.of(id.index)?.0, || Word::new(0));
+        // Any words will do until a step is there.
+        let state = resource.first_chunk()?;
+        let plan = Self {
+            sequence: Word::new(EMPTY),
+            resource: AtomicRef::new(resource),
+            version: zero(),
+            plan: zero(),
+            forms: zero(),
+            summary: zero(),
+            places: core::array::from_fn(|_| Place {
+                state: AtomicRef::new(state),
+                operands: [zero(), zero()],
+            }),
+            id: zero(),
+            steps: core::array::from_fn(|_| zero()),
+            causes: core::array::from_fn(|_| zero()),
+            hints: zero(),
+        };
+        plan.set_id(id);
+        Some(plan)
+    }
+
+    /// The resource that calls go to.
+    #[inline(always)]
+    pub fn id(&self) -> ResourceId {
+        let bits = self.id.load(Relaxed);
+        ResourceId::new(bits as u32, (bits >> 32) as u32)
+    }
+
+    /// Sends calls to a resource that has replaced one that is gone.
+    pub fn set_id(&self, id: ResourceId) {
+        self.id.store(u64::from(id.generation) << 32 | u64::from(id.index), Relaxed);
+    }
+
+    /// `None` if it is empty, or being written.
+    #[inline(always)]
+    pub(super) fn read(&self) -> Option<Reading<'_, 'a>> {
+        let sequence = self.sequence.load(Acquire);
+        if sequence.is_multiple_of(2) { Some(self.read_at(sequence)) } else { None }
+    }
+
+    /// Carries on a reading from its [parts](Reading::parts).
+    #[inline(always)]
+    pub(super) fn read_at(&self, sequence: u64) -> Reading<'_, 'a> {
+        Reading { plan: self, sequence, forms: Forms(self.forms.load(Acquire)) }
+    }
+}
+
+/// A look at a resolved plan. What it gives may mix two versions, unless it
+/// [is whole](Self::is_whole) afterwards.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'p, 'a> {
+    plan: &'p ResolvedPlan<'a>,
+    sequence: u64,
+    pub(super) forms: Forms,
+}
+
+impl<'p, 'a> Reading<'p, 'a> {
+    #[inline(always)]
+    pub(super) const fn parts(self) -> (&'p ResolvedPlan<'a>, u64) {
+        (self.plan, self.sequence)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_whole(self) -> bool {
+        self.plan.sequence.load(Relaxed) == self.sequence
+    }
+
+    #[inline(always)]
+    pub(super) fn resource(self) -> Resource<'a> {
+        Resource(self.plan.resource.load())
+    }
+
+    #[inline(always)]
+    pub(super) fn snapshot(self, resource: Resource<'a>) -> Snapshot<'a> {
+        Snapshot { resource, version: self.version(), seen: self.plan.plan.load(Acquire) }
+    }
+
+    #[inline(always)]
+    pub(super) fn version(self) -> u64 {
+        self.plan.version.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(super) fn summary(self) -> Summary {
+        Summary(self.plan.summary.load(Acquire))
+    }
+
+    #[inline(always)]
+    pub(super) fn step(self, form: Form) -> Option<Step> {
+        Some(Step(self.plan.steps.get(form.place())?.load(Acquire)))
+    }
+
+    #[inline(always)]
+    pub(super) fn resolved(self, form: Form, is_long: bool) -> Option<Resolved<'a>> {
+        let Place { state, operands: [first, second] } = self.plan.places.get(form.place())?;
+        let (state, operands) = (state.load(), [first.load(Acquire), second.load(Acquire)]);
+        let step = if is_long { self.step(form) } else { None };
+        Some(Resolved { form, state, operands, parity: Forms::PARITY.get(self.forms.0), step })
+    }
+
+    #[inline(always)]
+    pub(super) fn refusal(self, form: Form, denied: Denied) -> Option<Refusal> {
+        let cause = self.plan.causes.get(form.place())?.load(Acquire);
+        Some(Refusal { denied, ..Refusal::from_words((cause, 0)) })
+    }
+}
+
+type Resolution<'a> = (Step, Routine, &'a State, Refusal);
+
+/// The leading steps of a plan, for as long as each has a routine and a place.
+fn resolve_steps<'a>(
+    arena: Arena<'a>,
+    plan: PlanView<'a>,
+) -> heapless::Vec<Resolution<'a>, PLACES> {
+    let mut resolved = heapless::Vec::<Resolution<'a>, PLACES>::new();
+    for step in plan.steps() {
+        let fits = |&(form, _): &Routine| {
+            let last = resolved.last().map(|(_, (last, _), ..)| *last);
+            last.is_none_or(|last| (last as u8) < form as u8 && last.place() != form.place())
+        };
+        let routine = step.kind().and_then(|kind| for_kind!(kind, R => R::resolve(arena, step)));
+        let (Some(routine), Some(state)) = (routine.filter(fits), arena.state(step)) else { break };
+        let cause =
+            Refusal { reason: step.reason(), rule: arena.rule_of(step), denied: Denied::NEVER };
+        if resolved.push((step, routine, state, cause)).is_err() {
+            break;
+        }
+    }
+    // No limit may be taken until all the later ones are checked.
+    if plan.steps().nth(resolved.len()).is_some_and(|next| next.stage() == Stage::Limit) {
+        resolved.retain(|(step, ..)| step.stage() != Stage::Limit);
+    }
+    resolved
+}
+
+impl<'a> Engine<'a> {
+    /// Brings a resolved plan up to date. `None` if it is so already, or another thread is at it. A
+    /// child that is forked just then never uses its copy, and its calls are slower.
+    #[cold]
+    pub fn resolve(&self, resolved: &ResolvedPlan<'a>) -> Option<()> {
+        let (id, before) = (resolved.id(), resolved.sequence.load(Acquire));
+        let snapshot = self.resources.snapshot(self.resources.of(id.index)?);
+        let is_current = resolved.read().is_some_and(|reading| {
+            let kept = reading.snapshot(reading.resource());
+            (kept.version, kept.seen) == (snapshot.version, snapshot.seen)
+        });
+        let is_free = before.is_multiple_of(2) || before == EMPTY;
+        (!is_current && is_free && snapshot.is_of(id) && self.permits.holds >= ROUTINE_HOLDS)
+            .then_some(())?;
+
+        let arena = self.backed_arena();
+        let plan = arena.plan(snapshot.plan())?;
+        let steps = resolve_steps(arena, plan);
+        // Pairs with the fence in `pinned_plans`, which comes before any word is reused.
+        fence(Acquire);
+        let writing = (before | 1) + 2;
+        (snapshot.still_holds(self.header) && replace(&resolved.sequence, before, writing))
+            .then_some(())?;
+
+        let mut forms = if steps.len() < plan.words.len() { Forms::flag(Form::General) } else { 0 };
+        let mut held = 0;
+        for (step, (form, operands), state, cause) in steps {
+            let at = form.place();
+            if let (Some(place), Some(of_step), Some(of_cause)) =
+                (resolved.places.get(at), resolved.steps.get(at), resolved.causes.get(at))
+            {
+                place.state.store(state);
+                place
+                    .operands
+                    .iter()
+                    .zip(operands)
+                    .for_each(|(word, value)| word.store(value, Release));
+                of_step.store(step.0, Release);
+                of_cause.store(cause.to_words().0, Release);
+            }
+            if form == Form::Breaker {
+                resolved.hints.store(SETTINGS.put(step.settings_at() as u64), Relaxed);
+            }
+            let is_odd = form == Form::Bucket && step.has(Step::PARITY);
+            forms |= Forms::flag(form) | Forms::PARITY.put(is_odd.into());
+            held = held.max(form.hold().map_or(0, |hold| hold + 1));
+        }
+        resolved.resource.store(snapshot.resource.0);
+        resolved.version.store(snapshot.version, Release);
+        resolved.plan.store(snapshot.seen, Release);
+        resolved.forms.store(forms, Release);
+        resolved.summary.store(Summary::new(plan.head).holding(held).0, Release);
+        resolved.sequence.store(writing + 1, Release);
+        Some(())
+    }
+
+    /// Gives `fetch` the words that a call is about to use. A call finds each through another, so
+    /// when none is cached it would wait for memory several times over.
+    #[inline(always)]
+    pub fn prefetch(&self, resolved: &ResolvedPlan<'a>, fetch: impl Fn(&Word)) -> Option<()> {
+        let (row, hints) = (self.rows.own(resolved.id().index)?, resolved.hints.load(Relaxed));
+        let (admitted, total_ns) =
+            (row.counter(Counter::Admitted)?, row.counter(Counter::TotalTimeNs)?);
+        fetch(&resolved.resource.load()[0]);
+        fetch(admitted);
+        self.permits.head(RECORD.index(hints)).map(&fetch);
+        row.bin(BIN.index(hints)).map(&fetch);
+        self.arena.0.get(SETTINGS.index(hints)).map(&fetch);
+        resolved.places[..3].iter().for_each(|place| fetch(&place.state.load()[0]));
+
+        let mean_ns = total_ns.load(Relaxed) / admitted.load(Relaxed).max(1);
+        let hints =
+            BIN.with(RECORD.with(hints, row.recent_record() as u64), bin_of(mean_ns) as u64);
+        resolved.hints.store(hints, Relaxed);
+        Some(())
+    }
+}

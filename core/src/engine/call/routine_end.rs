@@ -1,0 +1,106 @@
+//! The end of a call for as long as it is routine, in code that calls no function. `finish` takes
+//! over at the first thing that is not, and does what is left.
+
+use super::finish::Ended;
+use super::resolved::{Form, ROUTINE_HOLDS};
+use crate::Outcome;
+use crate::engine::features::seldom;
+use crate::engine::rules::Breaker;
+use crate::engine::tables::permits::{Record, Status, Summary};
+use crate::engine::tables::plan::OBSERVES;
+use crate::engine::{Engine, PermitId, Platform};
+
+impl<'a> Engine<'a> {
+    /// Gives the outcome that was counted. `None`, with nothing changed, unless the call is simply
+    /// in flight.
+    #[inline(always)]
+    pub fn exit_routinely(
+        &self,
+        permit: PermitId,
+        is_owned: bool,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<Outcome> {
+        let record = self.permits.in_flight(permit, platform.owner(), ROUTINE_HOLDS)?;
+        // Upkeep, in any process, may be counting a watched call as overdue.
+        let summary = record.summary();
+        if !(is_owned && !summary.is_special() || record.try_status(Status::BUSY)) {
+            return None;
+        }
+        // The commonest outcomes are compiled as constants.
+        if outcome == Outcome::Success
+            && self.end_routinely(record, summary, Outcome::Success, now_ns).is_some()
+        {
+            return Some(outcome);
+        }
+        seldom();
+        Some(self.end_apart(record.index, outcome, now_ns, platform))
+    }
+
+    #[inline(never)]
+    fn end_apart(
+        &self,
+        index: usize,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Outcome {
+        let record =
+            self.permits.record_with(index, ROUTINE_HOLDS).filter(|_| outcome == Outcome::Failure);
+        match record.and_then(
+            #[inline(always)]
+            |record| self.end_routinely(record, record.summary(), Outcome::Failure, now_ns),
+        ) {
+            Some(()) => outcome,
+            None => self.finish(index, Status::IN_FLIGHT, outcome, now_ns, platform),
+        }
+    }
+
+    #[inline(always)]
+    fn end_routinely(
+        &self,
+        record: Record<'a>,
+        summary: Summary,
+        outcome: Outcome,
+        now_ns: u64,
+    ) -> Option<()> {
+        if summary.is_special() {
+            seldom();
+            let is_routine = !summary.has(OBSERVES) && summary.held() <= ROUTINE_HOLDS as usize;
+            (is_routine && !record.overran(record.elapsed_ns(now_ns))).then_some(())?;
+        }
+        (!self.resources.of(summary.resource())?.is_new_second(now_ns)).then_some(())?;
+        let elapsed_ns = record.elapsed_ns(now_ns);
+
+        let hold = record.hold(Form::Breaker.hold()?)?;
+        match hold.ticket() {
+            // If the process dies in between, recovery reports the ticket again, as neutral.
+            Some(held) => {
+                let ended = Ended { summary, outcome, now_ns, elapsed_ns };
+                Breaker::try_count(self.arena, held, &ended)?.then(|| held.take_out(false))?;
+            }
+            None => hold.is_empty().then_some(())?,
+        }
+        self.end_seat_routinely(record, Form::Bulkhead)?;
+        // Loading the summary again is cheaper than keeping it.
+        let summary = record.summary();
+        if summary.held() > 2 {
+            seldom();
+            self.end_seat_routinely(record, Form::SystemBulkhead)?;
+        }
+        let row = self.rows.at(summary.row_at())?;
+        row.add_end(outcome, elapsed_ns);
+        self.permits.release(&record.reread(), row, summary.resource());
+        Some(())
+    }
+
+    #[inline(always)]
+    fn end_seat_routinely(&self, record: Record<'a>, form: Form) -> Option<()> {
+        let hold = record.hold(form.hold()?)?;
+        match hold.plain_seat() {
+            Some(seat) => self.seats().give_back_routinely(seat),
+            None => hold.is_empty().then_some(()),
+        }
+    }
+}
