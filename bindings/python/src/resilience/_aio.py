@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 from contextvars import Context
 from math import inf
-from typing import Self
+from typing import Protocol, Self
 from weakref import ref
 
 from ._abi import NEVER
 from ._call import Details
 from ._context import current_chain
-from ._permit import Permit
 from ._resource import Resource
 from ._runtime import Runtime
 from ._seats import Waiter
@@ -47,6 +46,13 @@ async def wait_for_seat(guard: Resource, details: Details, live: list[int]) -> i
             woken = loop.create_future()
 
 
+class _Permit(Protocol):
+    _guard: Resource
+    _live: list[int]
+
+    def _rule_remaining_ns(self) -> int: ...
+
+
 class Alarms:
     """The alarms of a guard that share one timer, which is due before any of them.
 
@@ -76,7 +82,7 @@ class Alarm:
     _shared: Alarms | None
     _timer: asyncio.Handle | None
 
-    def __init__(self, permit: Permit) -> None:
+    def __init__(self, permit: _Permit) -> None:
         self._permit, self._deadline = permit, current_chain().deadline
         self._shared = self._timer = None
         self._is_cancelled = self.has_rung = False

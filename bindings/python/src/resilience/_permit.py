@@ -41,11 +41,18 @@ from ._resource import Resource
 
 if TYPE_CHECKING:
     from ._aio import Alarm
-    from ._http.streams import HeldHead
 
 UNASKED = -1
-HELD_HEAD: ContextVar[HeldHead | None] = ContextVar("resilience.head", default=None)
-"""The head of the response whose body this context is making."""
+
+
+class QueueWatcher:
+    """Is told of its context's calls that wait for a seat."""
+
+    waiter: Callable[[], Permit | None] | None = None
+    """The latest of them."""
+
+
+QUEUE_WATCHER: ContextVar[QueueWatcher | None] = ContextVar("resilience.watcher", default=None)
 
 
 def ending_of(error: BaseException) -> int:
@@ -204,8 +211,8 @@ class Permit:
             answer = self._answer = self._guard._ask(begin_like_quick, details)
             if answer < QUICK_REFUSED:
                 self._live[0] = answer & QUICK_PERMIT
-        if (is_queued := self._is_queued()) and (head := HELD_HEAD.get()):
-            head.waiter = ref(self)
+        if (is_queued := self._is_queued()) and (watcher := QUEUE_WATCHER.get()):
+            watcher.waiter = ref(self)
         return is_queued
 
     def _is_queued(self) -> bool:

@@ -7,7 +7,7 @@ from ctypes import byref
 from functools import partial
 from itertools import repeat, starmap
 from operator import attrgetter
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 from . import _abi, _native
 from ._abi import NEVER, QUICK_EVENTS, QUICK_REFUSED
@@ -19,9 +19,6 @@ from ._events import logger
 from ._native import QUICK_ERROR, allow_like_quick
 from ._quota import Quota
 from ._runtime import Runtime
-
-if TYPE_CHECKING:
-    from ._aio import Alarms
 
 # Each item is the form of the chain that is current then.
 _FORMS = map(attrgetter("form"), starmap(current_chain, repeat(())))
@@ -61,7 +58,7 @@ class Resource(Owner):
         self.engine = engine
         self.resource = resource
         self._has_warned = False
-        self._alarms: Callable[[], Alarms | None] | None = None
+        self._alarms: Callable[[], Any] | None = None
         self._refusals: dict[int, _Refusal] = {}
         name = text("a resource's name", resource)
         self._own(invoke_for_handle(_native.engine_guard, engine._handle, name), _native.guard_free)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from .._permit import HELD_HEAD, Permit
+from .._permit import QUEUE_WATCHER, QueueWatcher
 
 Message: TypeAlias = MutableMapping[str, Any]
 Send: TypeAlias = Callable[[Message], Awaitable[None]]
@@ -21,11 +21,9 @@ def encoded(headers: Any) -> list[tuple[bytes, bytes]]:
     return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
 
-class HeldHead:
+class HeldHead(QueueWatcher):
     """An ASGI response's first message. The wait goes on while the stream waits for a seat."""
 
-    waiter: Callable[[], Permit | None] | None = None
-    """The stream's latest call to join a queue."""
     _sending: asyncio.Task[None] | None = None
 
     def __init__(self, head: Message, send: Send) -> None:
@@ -34,7 +32,7 @@ class HeldHead:
         headers = head["headers"] = list(head.get("headers", ()))
         has_events = any(value.startswith(b"text/event-stream") for _, value in headers)
         self._wait(FIRST_EVENT_WAIT_S if has_events else FIRST_CHUNK_WAIT_S)
-        HELD_HEAD.set(self)
+        QUEUE_WATCHER.set(self)
 
     def _wait(self, seconds: float) -> None:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._end_wait)
