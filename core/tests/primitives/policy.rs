@@ -17,7 +17,7 @@ fn a_hang_is_three_times_a_slow_success_and_more_than_a_threads_pause() {
         assert_eq!(gave_up(longest_ns, history), Outcome::Neutral);
         assert_eq!(gave_up(longest_ns + 1, history), Outcome::Timeout);
     }
-    assert_eq!(gave_up(0, History::NoSuccess { give_ups: 99 }), Outcome::Neutral);
+    assert_eq!(gave_up(0, History::NoSuccess { give_ups: 99, cancelled_ns: 0 }), Outcome::Neutral);
 }
 
 #[test]
@@ -37,7 +37,8 @@ fn only_an_ending_that_may_be_repeated_draws_on_the_budget() {
         (NotStarted, Outcome::Neutral, Next::FallBack),
     ] {
         let facts = Facts { is_safe_to_retry: true, has_fallback: true, ..Facts::new(ending) };
-        let (history, mut has_drawn) = (|| History::NoSuccess { give_ups: 0 }, false);
+        let (history, mut has_drawn) =
+            (|| History::NoSuccess { give_ups: 0, cancelled_ns: 0 }, false);
         let decision = Decision::of(facts, Timing::default(), history, || {
             has_drawn = true;
             Some(7)

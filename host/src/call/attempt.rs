@@ -40,7 +40,9 @@ impl Guard {
             self.retry(facts.attempts, retry_after, remaining).ok().map(as_ns)
         };
         let timing = permit.and_then(|permit| self.timing_of(permit, facts.ending));
-        let decision = Decision::of(facts, timing.unwrap_or_default(), || self.history(), retry);
+        let timing = timing.unwrap_or_default();
+        let history = || self.history(timing.unseen_deadline_ns(facts.ending));
+        let decision = Decision::of(facts, timing, history, retry);
         let counted = permit.and_then(|permit| {
             if facts.is_pushed_back || facts.retry_after_ns != 0 {
                 _ = self.push_back(permit, retry_after.filter(|pause| !pause.is_zero()));
@@ -73,10 +75,11 @@ impl Guard {
     }
 
     /// It is asked once for each caller that gives up, and counts that caller.
-    fn history(&self) -> History {
-        let history = self.instance().core().history(self.id().index);
-        if let History::NoSuccess { .. } = history {
-            self.count(Counter::EarlyGiveUps);
+    fn history(&self, cancelled_ns: u64) -> History {
+        let instance = self.instance();
+        let history = instance.core().history(self.id().index);
+        if matches!(history, History::NoSuccess { .. }) && instance.process().is_ok() {
+            instance.core().count_early_give_up(self.id(), cancelled_ns);
         }
         history
     }

@@ -69,6 +69,17 @@ fn with_no_success_cancellations_count_after_ten_seconds_of_waiting_and_hasty_on
 }
 
 #[test]
+fn hasty_cancellations_and_clients_that_leave_add_nothing_to_that_waiting() {
+    for (millis, ending) in [(1, Ending::Cancelled), (1000, Ending::ClientLeft)] {
+        let (_, a, clock) = manual("[]");
+        for _ in 0..300 {
+            assert_eq!(end_after(&a, &clock, millis, ending), Outcome::Neutral);
+        }
+        assert_eq!(end_after(&a, &clock, 1000, Ending::Cancelled), Outcome::Neutral);
+    }
+}
+
+#[test]
 fn an_explicit_cancel_is_neutral_however_late() {
     let (_, a, clock) = manual(BREAKER);
     end_after(&a, &clock, 2, Ending::Returned);

@@ -9,7 +9,7 @@ const SHORTEST_HANG_NS: u64 = 5_000_000;
 /// Callers that may give up on a resource that has never worked, before that counts against it.
 const FREE_GIVE_UPS: u64 = 10;
 /// A cancellation may be a deadline that the library was not given, or mere impatience. It is taken
-/// for a deadline once as many callers as have given up, each as patient, would have waited this long.
+/// for a deadline once cancelled calls have waited this long in all.
 const CANCELLED_WAITS_NS: u64 = 10_000_000_000;
 /// One that comes sooner than this is never taken for a deadline.
 const SHORTEST_UNSEEN_DEADLINE_NS: u64 = 50_000_000;
@@ -85,6 +85,15 @@ pub struct Timing {
     pub timeout_ns: u64,
 }
 
+impl Timing {
+    /// The call's time if it may have ended at a deadline that the library was not given, or zero.
+    pub fn unseen_deadline_ns(self, ending: Ending) -> u64 {
+        // Not for `ClientLeft`: anybody can connect and leave, and the handler's time then goes on.
+        let may_be = ending == Ending::Cancelled && self.elapsed_ns >= SHORTEST_UNSEEN_DEADLINE_NS;
+        if may_be { self.elapsed_ns } else { 0 }
+    }
+}
+
 /// What a resource's earlier calls say of a healthy one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum History {
@@ -92,6 +101,8 @@ pub enum History {
     NoSuccess {
         /// Calls whose callers gave up.
         give_ups: u64,
+        /// The sum of their [`Timing::unseen_deadline_ns`].
+        cancelled_ns: u64,
     },
     /// Some have.
     Successes {
@@ -174,11 +185,9 @@ fn is_hang(ending: Ending, timing: Timing, history: impl FnOnce() -> History) ->
         return true;
     }
     match history() {
-        History::NoSuccess { give_ups } => {
-            // Anybody can connect and leave, and a handler's time goes on after its client has left.
-            let is_unseen_deadline = ending == Ending::Cancelled
-                && elapsed_ns >= SHORTEST_UNSEEN_DEADLINE_NS
-                && elapsed_ns.saturating_mul(give_ups) >= CANCELLED_WAITS_NS;
+        History::NoSuccess { give_ups, cancelled_ns } => {
+            let is_unseen_deadline =
+                timing.unseen_deadline_ns(ending) != 0 && cancelled_ns >= CANCELLED_WAITS_NS;
             give_ups >= FREE_GIVE_UPS && (ending == Ending::Deadline || is_unseen_deadline)
         }
         History::Successes { p99_ns } => {

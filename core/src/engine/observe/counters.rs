@@ -18,7 +18,7 @@ pub(crate) const FIXED_COUNTER_WORDS: usize = 20;
 /// The one word among them that is no counter. What most calls write lies in one cache line with it.
 pub(crate) const FREE_LIST_AT: usize = 7;
 
-const _: () = assert!((Counter::EarlyGiveUps as usize) < COUNTER_WORDS);
+const _: () = assert!((Counter::EarlyCancelledNs as usize) < COUNTER_WORDS);
 const _: () = assert!((Counter::StillRunning as usize) < FIXED_COUNTER_WORDS);
 
 /// Something that is counted for each resource.
@@ -70,6 +70,8 @@ pub enum Counter {
     RefusedThrottle,
     /// Calls whose callers gave up before the resource had its first success.
     EarlyGiveUps,
+    /// The time that those of them waited whose cancellation may have been a deadline.
+    EarlyCancelledNs,
 }
 
 impl Counter {

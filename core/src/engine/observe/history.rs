@@ -4,7 +4,7 @@
 //! themselves by band, so that they can be taken out here.
 
 use super::counters::accumulate;
-use crate::engine::{Counter, Engine, History};
+use crate::engine::{Counter, Engine, History, ResourceId};
 use crate::histogram::{BANDS, band_of, bin_start_ns, quantile_bin};
 
 const P99_PPB: u32 = 990_000_000;
@@ -18,11 +18,22 @@ fn take_out<'b>(bins: impl Iterator<Item = &'b mut u64>, mut calls: u64) {
 }
 
 impl Engine<'_> {
+    /// Counts a caller that gave up on a resource that has had no success.
+    pub fn count_early_give_up(&self, id: ResourceId, cancelled_ns: u64) {
+        if let Some(row) = self.resources.find(id).and_then(|_| self.rows.own(id.index)) {
+            row.add(Counter::EarlyGiveUps, 1);
+            row.add(Counter::EarlyCancelledNs, cancelled_ns);
+        }
+    }
+
     /// What the earlier calls of the resource at `index` say of a healthy one.
     pub fn history(&self, index: u32) -> History {
         let counts = self.counts(index);
         if counts.get(Counter::Succeeded) == 0 {
-            return History::NoSuccess { give_ups: counts.get(Counter::EarlyGiveUps) };
+            return History::NoSuccess {
+                give_ups: counts.get(Counter::EarlyGiveUps),
+                cancelled_ns: counts.get(Counter::EarlyCancelledNs),
+            };
         }
         // Bands first, so that a call that ends meanwhile is never taken out without being put in.
         let mut bands = [0; BANDS];
