@@ -4,8 +4,8 @@ FUZZ_TARGETS := $(addprefix fuzz-,toml sentinel hystrix yaml patterns headers ro
 .PHONY: fuzz $(FUZZ_TARGETS) lint-fuzz clippy-fuzz
 
 FUZZ_SECONDS ?= 120
-# `none` builds and runs several times faster.
-FUZZ_SANITIZER ?= address
+# AddressSanitizer makes a target several times slower, and only the C ABI's is about memory.
+fuzz_sanitizer = $(if $(filter sequences,$*),address,none)
 CARGO_FUZZ_VERSION := 0.13.2
 CARGO_FUZZ := target/fuzz-tools/cargo-fuzz-$(CARGO_FUZZ_VERSION)/bin/cargo-fuzz
 $(CARGO_FUZZ):
@@ -21,9 +21,9 @@ fuzz: clippy-fuzz $(FUZZ_TARGETS)
 $(FUZZ_TARGETS): fuzz-%: $(CARGO_FUZZ) target/fuzz/words
 	$(NEED) c++ g++
 	mkdir -p target/fuzz/corpus/$* target/fuzz/findings
-	RUSTC_BOOTSTRAP=1 $(CARGO_FUZZ) run --sanitizer $(FUZZ_SANITIZER) --features runtime --codegen-units 4 \
-		--target-dir target/fuzz $* target/fuzz/corpus/$* $(wildcard fuzz/seeds/$*) -- \
-		-max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=2048 -len_control=0 -print_funcs=0 \
+	RUSTC_BOOTSTRAP=1 $(CARGO_FUZZ) run --sanitizer $(fuzz_sanitizer) --features runtime --codegen-units 4 \
+		--target-dir target/fuzz/$(fuzz_sanitizer) $* target/fuzz/corpus/$* $(wildcard fuzz/seeds/$*) -- \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=2048 -entropic=0 -print_funcs=0 \
 		-dict=target/fuzz/words -artifact_prefix=target/fuzz/findings/$*- -close_fd_mask=2 -print_final_stats=1
 
 lint: lint-fuzz

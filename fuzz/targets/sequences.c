@@ -27,6 +27,11 @@ static const char *const RULES[] = {
     BULKHEAD "[[breaker]]\npattern='[a-h]'\nslow_ratio=0.5\nslow_after='1ms'\nmin_calls=2\nshadow=true",
     BULKHEAD "[[timeout]]\nresource='a'\nafter='p99'\nmin='1ms'\nmax='1s'\n[[retry]]\nresource='a'\nattempts=99",
     BULKHEAD "[system]\nmax_rate='5/s'\nmax_in_flight=3\nmax_avg_time='1ms'",
+    BULKHEAD "[system]\nmax_in_flight='auto'\nat_most=6",
+    BULKHEAD "[[bulkhead]]\npattern='[a-h]'\nmax='auto'\nmax_wait='1s'",
+    BULKHEAD "[[throttle]]\nresource='a'\n[[throttle]]\npattern='[a-h]'\nper='key'\n[[retry]]\nresource='a'",
+    BULKHEAD "[[limit]]\nresources=['a','b']\nrate='90/min'\nper='key'\nkey_index=-1\ncluster=true",
+    BULKHEAD "[[limit]]\nresources=['a','b']\nrate='9/s'\nburst=3\nper='key'\nkey_index=-1",
     BULKHEAD "[[limit",
 };
 static const char *const RESOURCES[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
@@ -70,19 +75,24 @@ typedef struct {
     bool is_closed;
 } world;
 
-static void enter(world *w, size_t resource) {
-    rsl_guard *guard = w->guards[resource];
-    rsl_key keys[2] = {rsl_integer_key(byte() % 12), rsl_integer_key(1)};
+static rsl_call any_call(uint8_t fields, rsl_key keys[2]) {
     rsl_call call = rsl_default_call();
-    const uint8_t fields = byte();
+    keys[0] = fields & 8 ? any_key() : rsl_integer_key(byte() % 12);
+    keys[1] = rsl_integer_key(1);
     call.keys = keys;
     call.key_count = fields % 3;
     call.inbound = fields & 4;
-    if (fields & 8) keys[0] = any_key();
     if (fields & 16) call.cost = (uint32_t)number();
     if (fields & 32) call.max_wait_ns = number();
-    if (fields & 64) call.origin = any_text();
+    if (fields & 64) call.origin = any_text(), call.priority = choice(5);
+    return call;
+}
 
+static void enter(world *w, size_t resource) {
+    rsl_guard *guard = w->guards[resource];
+    rsl_key keys[2];
+    const uint8_t fields = byte();
+    const rsl_call call = any_call(fields, keys);
     rsl_verdict verdict = {0};
     rsl_status status;
     if (w->held_count == MAX_HELD || !(byte() % 4)) {
@@ -121,6 +131,17 @@ static void end(world *w) {
     w->held[at] = w->held[--w->held_count];
     w->seated -= resource == 0;
     if (how & 4) CHECK((rsl_guard_time_out(guard, permit) == RSL_OK) != w->is_closed);
+    if (how & 32) SURVIVES(rsl_guard_push_back(guard, permit, number()));
+    if (how & 64) {
+        rsl_key keys[2];
+        const rsl_call call = any_call(byte(), keys);
+        SURVIVES(rsl_guard_charge(guard, permit, &call, (uint32_t)number()));
+    }
+    if (how & 128) {
+        const rsl_facts ending = byte() % (RSL_END_CLIENT_LEFT + 1);
+        CHECK(rsl_guard_end_attempt(guard, permit, ending, 1 + byte(), number(), number()) >= 0);
+        return;
+    }
     const int64_t status = how & 8    ? rsl_guard_exit_owned(guard, permit, outcome, NULL)
                            : how & 16 ? rsl_guard_exit_quick(guard, permit & RSL_QUICK_PERMIT, outcome)
                                       : rsl_guard_exit(guard, permit, outcome, NULL);
@@ -151,6 +172,19 @@ static void read_everything(world *w, const rsl_guard *guard) {
     rsl_string_free(&text);
 }
 
+// A reset leaves a key all of each limit that counts it apart, so it never lowers what remains.
+static void reset(const rsl_guard *guard) {
+    rsl_key keys[2];
+    const rsl_call call = any_call(byte(), keys);
+    rsl_quota before, after;
+    const rsl_status found = rsl_guard_quota(guard, &call, 0, &before);
+    SURVIVES(found);
+    SURVIVES(rsl_guard_reset(guard, &call));
+    if (found == RSL_OK && rsl_guard_quota(guard, &call, 0, &after) == RSL_OK) {
+        CHECK(before.remaining <= after.remaining && after.remaining <= after.limit);
+    }
+}
+
 static void step_engine(world *w) {
     const uint8_t action = byte();
     const size_t resource = action & 16 ? byte() % COUNT(RESOURCES) : 0;
@@ -174,6 +208,7 @@ static void step_engine(world *w) {
     case 6: read_everything(w, *guard); break;
     case 7: if (byte() == 255) w->is_closed = rsl_engine_close(w->engine) == RSL_OK; break;
     case 8: case 9: case 10: end(w); break;
+    case 11: reset(*guard); break;
     default: enter(w, resource);
     }
 }
