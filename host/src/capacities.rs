@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use resilience_core::engine::{self as core_engine, Growth};
 
-use crate::rules::Target;
 use crate::{Error, Options, RuleSet, os};
 
 /// The ceilings of an engine's tables, which take memory only as they fill. Zero means the default.
@@ -44,10 +43,7 @@ const PERMIT_STEP: u32 = 1024;
 const THREE_LEVELS: u32 = 1 + 4 + 16;
 
 fn named_resources(rules: &RuleSet) -> u32 {
-    let names = rules.rules().iter().flat_map(|rule| match &rule.target {
-        Target::Resources(names) => names.as_slice(),
-        Target::Pattern(_) | Target::Inbound => &[],
-    });
+    let names = rules.rules().iter().flat_map(|rule| rule.target.names());
     names.collect::<HashSet<_>>().len().try_into().unwrap_or(u32::MAX)
 }
 

@@ -196,13 +196,12 @@ impl Leases {
     /// Applies the server's answer to the last report. If it cannot, the next report puts the
     /// server right.
     pub fn renew(&self, limit: &ClusterLimit, renewal: Renewal) {
-        let instance = &self.engine.0;
-        if let Some(id) = compile::find(instance.tables(), &limit.resource)
-            && let Ok(process) = instance.process()
-            && instance.core().renew_lease(id, limit.rule, renewal, &process)
-        {
+        let is_renewed = self.with_rule(limit, |core, (id, rule), process| {
+            Some(core.renew_lease(id, rule, renewal, process))
+        });
+        if is_renewed == Some(true) {
             // Relaxed: it is a hint, and guards no other word.
-            instance.tables().control.hosts.store(renewal.hosts.into(), Relaxed);
+            self.engine.0.tables().control.hosts.store(renewal.hosts.into(), Relaxed);
         }
     }
 

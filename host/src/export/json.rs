@@ -1,9 +1,8 @@
 //! Statistics as JSON. Bindings parse it, so its names are fixed.
 
-use std::time::Duration;
-
 use serde_json::{Map, Value, json};
 
+use crate::clock::as_ns;
 use crate::export::text::steers_terminal;
 use crate::{
     BreakerState, ClusterMode, Counter, Force, Gauge, Reason, ResourceStats, RuleStats, Stats,
@@ -44,10 +43,6 @@ pub(crate) fn force_name(force: Force) -> &'static str {
     }
 }
 
-fn nanoseconds(time: Option<Duration>) -> Option<u64> {
-    time.map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX))
-}
-
 fn gauge(&(rule, gauge): &(u32, Gauge)) -> Option<Value> {
     Some(match gauge {
         Gauge::Remaining(remaining) => json!({"rule": rule, "remaining": remaining}),
@@ -77,11 +72,11 @@ fn resource(stats: &ResourceStats) -> Value {
             "succeeded": stats.recent.succeeded,
             "failed": stats.recent.failed,
         },
-        "mean_ns": nanoseconds(stats.mean()),
-        "p50_ns": nanoseconds(stats.quantile(0.5)),
-        "p90_ns": nanoseconds(stats.quantile(0.9)),
-        "p99_ns": nanoseconds(stats.quantile(0.99)),
-        "p99_5_ns": nanoseconds(stats.quantile(0.995)),
+        "mean_ns": stats.mean().map(as_ns),
+        "p50_ns": stats.quantile(0.5).map(as_ns),
+        "p90_ns": stats.quantile(0.9).map(as_ns),
+        "p99_ns": stats.quantile(0.99).map(as_ns),
+        "p99_5_ns": stats.quantile(0.995).map(as_ns),
         "breaker": stats.breaker.map(state_name),
         "forced": force_name(stats.forced),
         "gauges": stats.gauges.iter().filter_map(gauge).collect::<Value>(),
