@@ -55,6 +55,8 @@ struct Columns {
 impl Columns {
     /// `None` if the line is not the header.
     fn from_line(line: &[u8]) -> Option<anyhow::Result<Self>> {
+        // A reader is slow to make, and a file with no header has thousands of lines to try.
+        squash(&String::from_utf8_lossy(line)).contains("timems").then_some(())?;
         SEPARATORS.into_iter().find_map(|separator| {
             let titles = reader(line, separator).into_records().next()?.ok()?;
             let has = |name| titles.iter().any(|title| squash(title) == name);
