@@ -4,6 +4,8 @@ pub(super) mod admit;
 pub(super) mod advice;
 pub(super) mod arrival;
 pub(super) mod finish;
+#[cfg(feature = "hosted")]
+pub(super) mod forms;
 mod overdue;
 mod pin;
 pub(super) mod platform;

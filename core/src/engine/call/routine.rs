@@ -5,7 +5,8 @@
 
 use super::admit::Part;
 use super::arrival::{Arrival, Taken};
-use super::resolved::{Form, ROUTINE_HOLDS, Reading, ResolvedPlan};
+use super::forms::{Form, ROUTINE_HOLDS};
+use super::resolved::{Reading, ResolvedPlan};
 use crate::Denied;
 use crate::atomic::{Acquire, fence};
 use crate::engine::features::seldom;

@@ -2,7 +2,7 @@
 //! over at the first thing that is not, and does what is left.
 
 use super::finish::Ended;
-use super::resolved::{Form, ROUTINE_HOLDS};
+use super::forms::{Form, ROUTINE_HOLDS};
 use crate::Outcome;
 use crate::engine::features::seldom;
 use crate::engine::rules::Breaker;

@@ -52,7 +52,8 @@ use crate::{
 };
 #[cfg(feature = "hosted")]
 use {
-    super::call::resolved::{Form, Resolved, Routine},
+    super::call::forms::Form,
+    super::call::resolved::{Resolved, Routine},
     crate::Denied,
 };
 
