@@ -387,9 +387,7 @@ func TestCancellingAnywhereHoldsNothingAndNeverOverfillsABulkhead(t *testing.T) 
 		}
 		callers.Wait()
 		eventually(t, func() bool { return r.counts().inFlight == 0 })
-		// A call that a busy machine holds up is taken for one that hung.
-		timedOut := r.counts().timedOut
-		equal(t, r.counts(), counts{cancelled: must(r.Stats()).Admitted - timedOut, timedOut: timedOut})
+		equal(t, r.counts(), counts{cancelled: must(r.Stats()).Admitted})
 		for range 2 {
 			_, letGo := r.hang(background, do)
 			defer letGo()
