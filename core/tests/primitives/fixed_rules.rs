@@ -27,3 +27,26 @@ fn any_set_of_plain_rules_runs_in_the_memory_that_it_asks_for() {
         }
     }
 }
+
+/// With fewer than two holds to a record, the words that follow a call's own are the next call's.
+#[test]
+fn the_end_of_a_call_leaves_the_next_record_alone() {
+    const RESOURCES: u32 = 32;
+    let sizes = FixedSizes { resources: RESOURCES, permits: 4, key_entries: 0 };
+    let limit = FixedRule::bucket(RADIO, Rate::per_second(1), 100);
+    // Each number of limits puts the plans at other places.
+    for (limits, bulkheads) in (0..16).flat_map(|limits| [(limits, 0), (limits, 1)]) {
+        let list = [vec![limit; limits], vec![FixedRule::bulkhead(RADIO, 2); bulkheads]].concat();
+        let rules = FixedRules::new(sizes, &list).unwrap();
+        let memory: Vec<_> = (0..rules.words()).map(|_| Word::new(0)).collect();
+        let engine = rules.start(&memory, 0).unwrap();
+        for id in (0..RESOURCES).map(ResourceId::fixed) {
+            let case = format!("{limits} limits, {bulkheads} bulkheads, {id:?}");
+            for admission in [(); 2].map(|()| engine.enter(id, &Call::new(), 0, &Alone).unwrap()) {
+                let counted = engine.exit(admission.permit, Outcome::Success, 0, &Alone);
+                assert_eq!(counted, Ok(Outcome::Success), "{case}");
+            }
+            assert_eq!(engine.counts(id.index).in_flight(), 0, "{case}");
+        }
+    }
+}
