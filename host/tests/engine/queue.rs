@@ -2,14 +2,14 @@
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Wake, Waker};
 use std::thread::ThreadId;
 use std::time::Duration;
 
 use resilience::Priority::{Critical, Low, Normal};
+use resilience::{Admission, Outcome, Reason, Waiter, WaiterId};
 use resilience::{Begun, Call, Counter, Declined, Engine, ExitError, Fault, Force, Notifier};
-use resilience::{Outcome, Reason, WaiterId};
 
 use crate::support::*;
 
@@ -285,6 +285,29 @@ fn an_exit_wakes_a_task_for_each_seat() {
         tasks.iter().for_each(|(_, it)| _ = a.exit(seated(it), Outcome::Success));
         wakers == [std::thread::current().id(); 2]
     });
+}
+
+/// A thread that is woken often runs before the one that woke it goes on.
+#[test]
+fn a_waiter_is_woken_only_once_the_ended_call_has_left_its_other_bulkheads() {
+    struct Eager(Mutex<Waiter>, OnceLock<Option<Result<Admission, Declined>>>);
+    impl Wake for Eager {
+        fn wake(self: Arc<Self>) {
+            _ = self.1.set(self.0.lock().unwrap().wait(LONG_WAIT));
+        }
+    }
+    let text = one_seat("queue=1;") + &one_seat("per='key'");
+    let (a, call) = (Engine::new(rules(&text)).unwrap().guard("a").unwrap(), Call::new().key(7));
+    for _ in 0..10 {
+        let holder = a.enter_with(&call).unwrap();
+        let task = Arc::new(Eager(Mutex::new(a.join_queue(&call, None)), OnceLock::new()));
+        let (waker, mut waiter) = (Waker::from(task.clone()), task.0.lock().unwrap());
+        assert!(Pin::new(&mut *waiter).poll(&mut Context::from_waker(&waker)).is_pending());
+        drop(waiter);
+        holder.succeed();
+        let admission = task.1.wait().unwrap().unwrap();
+        a.exit(admission.permit, Outcome::Success).unwrap().unwrap();
+    }
 }
 
 #[test]

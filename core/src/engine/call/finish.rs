@@ -1,14 +1,18 @@
 //! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
 
-use crate::Outcome;
 use crate::atomic::Relaxed;
 use crate::engine::features::HOSTED;
 use crate::engine::rules::{Breaker, Rule};
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::holds::{Held, HeldSeat};
+use crate::engine::tables::layout::MAX_HOLDS;
 use crate::engine::tables::permits::{Record, Status, Summary};
 use crate::engine::tables::plan::{OBSERVES, Plan, PlanView};
 use crate::engine::{Counter, Engine, ExitError, PermitId, Platform};
+use crate::{LineId, Outcome};
+
+/// The lines of the bulkheads that one call has left. It has room for a line from each hold.
+type Lines = heapless::Vec<LineId, MAX_HOLDS>;
 
 /// How a call ended, as its rules learn it.
 #[derive(Clone, Copy)]
@@ -124,12 +128,13 @@ impl<'a> Engine<'a> {
         ended: &Ended,
         platform: &impl Platform,
     ) {
+        let mut lines = Lines::new();
         for hold in record.holds(held) {
             match hold.held() {
                 Held::Seat(seat) => {
                     self.seats().give_back(seat);
                     if HOSTED && !seat.is_plain() {
-                        self.announce(seat, *ended, platform);
+                        self.note_return(seat, *ended, &mut lines, platform);
                     }
                 }
                 Held::Ticket(held) if held.take_out(are_contested) => {
@@ -150,21 +155,31 @@ impl<'a> Engine<'a> {
                 Held::Ticket(_) | Held::Nothing => {}
             }
         }
+        // Last, since a waiter may run at once, and must find the call's other seats free too.
+        if HOSTED {
+            lines.iter().for_each(|line| platform.seat_freed(*line));
+        }
     }
 
-    /// Tells a bulkhead's controller and its waiting calls that a seat has come back.
+    /// Tells a bulkhead's controller that a seat has come back, and adds its line to `lines`.
     #[inline(never)]
-    fn announce(&self, seat: HeldSeat<'a>, _ended: Ended, platform: &impl Platform) {
+    fn note_return(
+        &self,
+        seat: HeldSeat<'a>,
+        _ended: Ended,
+        lines: &mut Lines,
+        _platform: &impl Platform,
+    ) {
         #[cfg(feature = "hosted")]
         if let Some(settings_at) = seat.measured_at() {
             crate::engine::rules::sizing::observe(
                 self.arena,
                 settings_at,
                 &_ended,
-                platform.owner(),
+                _platform.owner(),
             );
         }
-        seat.line().inspect(|line| platform.seat_freed(*line));
+        seat.line().map(|line| lines.push(line));
     }
 
     /// Gives back what a call that is not to be made has taken.

@@ -17,6 +17,7 @@ use crate::key_table::SPACE;
 
 /// The highest number that [`Platform::owner`](crate::engine::Platform::owner) may return.
 pub const MAX_OWNER: u16 = permits::OWNER.max as u16;
+pub(crate) const MAX_HOLDS: usize = 64;
 
 /// Two cache lines, since processors fetch them in pairs. It is the same on every target, because
 /// it is part of the shared layout.
@@ -97,7 +98,7 @@ impl Capacities {
         };
         grows_well
             && self.resources as u64 <= RESOURCE.max
-            && self.holds <= 64
+            && self.holds as usize <= MAX_HOLDS
             && self.permits as u64 <= permits::INDEX.max + 1
             && (self.permits as usize * self.record_words() / 2) as u64 <= HOLD_NUMBER.max + 1
             && self.key_entries <= 1 << 29
