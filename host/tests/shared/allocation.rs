@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::VecDeque;
 
-use resilience::{Call, CallError, Capacities, Counter, Key, Reason};
+use resilience::{Call, CallError, Capacities, Counter, Engine, Key, Notifier, Reason, WaiterId};
 
 use crate::process::*;
 use crate::support::*;
@@ -74,6 +74,18 @@ fn admitting_refusing_and_reading_the_machine_allocate_nothing() {
         assert!(count(&a, Counter::refused(reason)) > 0, "{reason}");
     }
     assert!(count(&a, Counter::Retries) > 0 && count(&a, Counter::BreakerClosed) > 0);
+}
+
+#[test]
+fn exits_that_tell_a_notifier_allocate_nothing() {
+    let engine = Engine::new(rules("[[bulkhead]]; resource='a'; max=200; queue=200")).unwrap();
+    let (a, notifier) = (engine.guard("a").unwrap(), Notifier::new().unwrap());
+    let mut holders = [(); 200].map(|()| a.enter().unwrap()).into_iter();
+    let waiters = [(); 200].map(|()| WaiterId::join(&a, &Call::new(), None, Some(&notifier)));
+    assert_eq!(allocations(|| holders.by_ref().for_each(|holder| holder.succeed())), 0);
+    let mut told = waiters.map(|_| notifier.take(LONG_WAIT).unwrap());
+    told.sort();
+    assert_eq!(told, waiters);
 }
 
 #[test]

@@ -10,6 +10,9 @@ use super::WaiterId;
 use crate::call::per_process::{lock, lock_if_soon};
 use crate::os::Flag;
 
+/// The ids that a new notifier holds without allocating.
+const FIRST_ROOM: usize = 64;
+
 #[derive(Clone, Copy)]
 enum Interception {
     Off,
@@ -22,7 +25,6 @@ thread_local! {
     static INTERCEPTION: Cell<Interception> = const { Cell::new(Interception::Off) };
 }
 
-#[derive(Default)]
 struct Posted {
     ids: VecDeque<WaiterId>,
     /// Threads that are blocked in `take`. Without any, a post saves a system call.
@@ -43,7 +45,8 @@ pub struct Notifier(Arc<Shared>);
 impl Notifier {
     /// It fails if the process has no descriptor to spare.
     pub fn new() -> io::Result<Self> {
-        let (posted, has_id) = Default::default();
+        let ids = VecDeque::with_capacity(FIRST_ROOM);
+        let (posted, has_id) = (Mutex::new(Posted { ids, sleepers: 0 }), Condvar::new());
         Ok(Self(Arc::new(Shared { posted, has_id, flag: Flag::new()? })))
     }
 
@@ -95,10 +98,13 @@ impl Notifier {
         }
     }
 
-    /// False if it would have had to wait for another thread.
+    /// False if it would have had to wait for another thread, or to allocate.
     pub(super) fn try_post(&self, id: WaiterId) -> bool {
         self.is_intercepted(id)
-            || lock_if_soon(&self.0.posted).map(|posted| self.push(posted, id)).is_some()
+            || lock_if_soon(&self.0.posted)
+                .filter(|posted| posted.ids.len() < posted.ids.capacity())
+                .map(|posted| self.push(posted, id))
+                .is_some()
     }
 
     fn push(&self, mut posted: MutexGuard<'_, Posted>, id: WaiterId) {
