@@ -306,3 +306,22 @@ fn calls_can_wait_for_a_seat_of_an_auto_bulkhead() {
     held.pop();
     seated(&waiter);
 }
+
+#[test]
+fn normal_calls_have_their_reserve_though_they_never_met_a_busy_bulkhead() {
+    for text in ["[[bulkhead]]; resource='a'; max=40", "[system]; max_in_flight=40"] {
+        let (_, a, clock) = manual(text);
+        let at = |priority| Call::new().inbound().priority(priority);
+        let low_seats = || fill(&a, at(Priority::Low)).len();
+        assert_eq!(low_seats(), 40);
+        for _ in 0..3 {
+            assert_eq!(passes_with(&a, at(Priority::Normal), 100), 100);
+            clock.advance(ms(10_000));
+            assert_eq!(low_seats(), 34);
+        }
+        clock.advance(ms(10_000));
+        assert_eq!(low_seats(), 40);
+        Priority::ALL.into_iter().for_each(|priority| a.allow_with(&at(priority)).unwrap());
+        assert_eq!(low_seats(), 28);
+    }
+}

@@ -61,7 +61,7 @@ impl Engine<'_> {
             let Some(settings) = arena.settings(step) else { continue };
             let ((ring_at, pairs), info) = (settings.ring_extent(), arena.info_of(step));
             reach((step.settings_at(), step.settings_words()));
-            reach((step.state_at(), step.state_words()));
+            reach((step.state_at(), self.state_words(step)));
             reach((ring_at, 2 * pairs));
             reach(arena.info_extent(info).unwrap_or_default());
             reach(arena.hot_keys_at(info).map_or((0, 0), |at| (at, HOT_KEY_WORDS)));

@@ -85,6 +85,11 @@ impl<'a> Engine<'a> {
         Writer { engine: *self, allocator, platform, now_ns }
     }
 
+    /// Where tables grow, a bulkhead has priorities, and a second word for them.
+    pub(super) const fn state_words(&self, step: Step) -> usize {
+        step.state_words().next_multiple_of(1 + self.permits.grows() as usize)
+    }
+
     /// Gives memory to the arena's first `words`.
     pub(super) fn back_arena(&self, words: usize, platform: &dyn Platform) -> bool {
         let wanted = words.next_multiple_of(STEP_WORDS).min(self.arena.0.len());
@@ -185,7 +190,7 @@ impl<'a, A: Allocator> Writer<'a, A> {
     }
 
     fn new_state(&mut self, shape: Step) -> Result<usize, ArenaFull> {
-        let (at, words) = self.allocate(shape.state_words())?;
+        let (at, words) = self.allocate(self.engine.state_words(shape))?;
         if let Some(salt) = words.get(SALT_AT).filter(|_| shape.has(Step::KEYED)) {
             salt.store(self.engine.header.next_serial(), Relaxed);
         }

@@ -19,6 +19,7 @@ use crate::{BulkheadPolicy, Denied};
 use {
     super::{Form, Resolved, Routine},
     crate::Priority,
+    crate::atomic::Relaxed,
     crate::engine::tables::holds::seat_mark,
 };
 
@@ -207,12 +208,18 @@ impl Rule for Bulkhead {
         taken: Option<&mut Taken<'a>>,
         step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        let Resolved { state: [state, ..], operands: [contested_from, mark], .. } = step;
+        let Resolved {
+            state: [state, noted_until_ns, ..], operands: [contested_from, mark], ..
+        } = step;
         let mut word = SeatWord::new(state, mark);
         // The first call to take a seat notes that the rule has matched.
         (step.form != Form::SystemBulkhead || word.seen != 0).then_some(())?;
         let mut measured_by = None;
-        if word.seen >= contested_from || arrival.priority() != Priority::Normal {
+        // Relaxed: see `sizing`.
+        if word.seen >= contested_from
+            || arrival.now_ns >= noted_until_ns.load(Relaxed)
+            || arrival.priority() != Priority::Normal
+        {
             let (step, used) = (step.step?, COUNT.get(word.seen));
             let policy =
                 load_only!(arrival.arena.policy(step)? => BulkheadPolicy { seats, sizing });

@@ -41,6 +41,13 @@ fn callers_word(settings: Settings<'_>) -> Option<&Word> {
     settings.ring_block().map(|[word]| word)
 }
 
+/// Until when calls of normal priority need not note that they are calling. It lies beside the
+/// seats' word, which they read anyway. Relaxed: it guards no other word.
+#[inline(always)]
+fn normal_noted_until_ns(arena: Arena<'_>, step: Step) -> Option<&Word> {
+    arena.state(step).map(|[_, until_ns]| until_ns)
+}
+
 /// What a call may take of a bulkhead.
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
@@ -87,12 +94,13 @@ pub(super) fn uncontested_seats(
     if policy.sizing() == Sizing::Plain {
         return fixed;
     }
-    (arrival.priority() == Priority::Normal).then_some(())?;
-    if used < seats_for_anyone(policy) {
+    let is_noted = arrival.now_ns < normal_noted_until_ns(arrival.arena, step)?.load(Relaxed);
+    (is_noted && arrival.priority() == Priority::Normal).then_some(())?;
+    if used < seats_for_anyone(policy) && !step.has(Step::KEYED) {
         return fixed;
     }
     let settings = arrival.arena.settings(step)?;
-    Callers::are_none(callers_word(settings)?, arrival.now_ns).then_some(())?;
+    Callers::are_ordinary(callers_word(settings)?).then_some(())?;
     let Some(controller) = controller(settings, policy) else { return fixed };
     let (seats, is_measured) = (controller.seats(), !controller.is_resting(arrival.now_ns));
     // A rest is short, and a signal's poll does not come due in it.
@@ -111,6 +119,10 @@ fn contested_seats(
     let policy = arena.policy(selected.own).and_then(BulkheadPolicy::load).ok_or(Stop::Damaged)?;
     let settings = arena.settings(selected.step).ok_or(Stop::Damaged)?;
     let mut callers = note_caller(arrival, callers_word(settings).ok_or(Stop::Damaged)?)?;
+    let until_ns = normal_noted_until_ns(arena, selected.step).ok_or(Stop::Damaged)?;
+    if priority == Priority::Normal && arrival.is_pinned && until_ns.load(Relaxed) <= now_ns {
+        until_ns.store(Callers::noted_until_ns(now_ns), Relaxed);
+    }
     if selected.step.has(Step::KEYED) && callers.are_ranked() {
         callers = note_caller_of_key(arrival, selected)?;
     }

@@ -8,6 +8,7 @@ use crate::primitives::expiring::CALLERS_TAG;
 /// A tick is 1.07 s.
 const TICK_BITS: u32 = 30;
 const MEMORY_TICKS: u64 = 15;
+const LEVELS: Field = Field::new(0, 16);
 const TICK: Field = Field::new(16, 34);
 /// For each level, the ticks after [`TICK`] in which it still counts as calling. It is long enough
 /// for a health check that comes every ten seconds.
@@ -24,11 +25,15 @@ impl Callers {
         if word == 0 { 0 } else { (TICK.get(word) + MEMORY_TICKS).saturating_mul(1 << TICK_BITS) }
     }
 
-    /// Whether no level has been noted. Relaxed: the word guards no other.
+    /// Whether the word has no level but the ordinary one. Relaxed: it guards no other.
     #[inline(always)]
-    pub(crate) fn are_none(word: &Word, now_ns: u64) -> bool {
-        let word = word.load(Relaxed);
-        word == 0 || now_ns >> TICK_BITS >= TICK.get(word) + MEMORY_TICKS
+    pub(crate) fn are_ordinary(word: &Word) -> bool {
+        LEVELS.get(ticks_left(Priority::Normal).with(word.load(Relaxed), 0)) == 0
+    }
+
+    /// Until when a level that is noted now need not be noted again.
+    pub(crate) const fn noted_until_ns(now_ns: u64) -> u64 {
+        (now_ns | ((1 << TICK_BITS) - 1)).saturating_add(1)
     }
 
     pub(crate) fn at(word: u64, now_ns: u64) -> Self {
@@ -39,12 +44,9 @@ impl Callers {
     }
 
     /// The word with one more call, if that changes it: about once a second for each level.
-    /// Ordinary calls are noted only among others, so that without priorities nothing is written.
     pub(crate) fn noted(word: u64, priority: Priority, now_ns: u64) -> Option<u64> {
         let (callers, left) = (Self::at(word, now_ns), ticks_left(priority));
-        let is_news = left.get(callers.0) < MEMORY_TICKS;
-        (is_news && (priority != Priority::Normal || callers.are_ranked()))
-            .then(|| left.with(callers.0, MEMORY_TICKS))
+        (left.get(callers.0) < MEMORY_TICKS).then(|| left.with(callers.0, MEMORY_TICKS))
     }
 
     /// Whether any level but the ordinary one is calling.
