@@ -338,3 +338,13 @@ fn as_many_callers_as_seats_and_places_all_get_through_and_no_more_than_max_run(
     });
     assert_eq!(count(&a, Counter::Succeeded), 400);
 }
+
+#[test]
+fn a_reload_that_lowers_max_wait_ends_the_waits_that_have_begun() {
+    let engine = Engine::new(rules(&one_seat("queue=3"))).unwrap();
+    let a = engine.guard("a").unwrap();
+    let _holder = a.enter().unwrap();
+    let waiters = [(); 2].map(|()| join(&a, Normal));
+    reload(&engine, &one_seat("queue=3; max_wait='10ms'"));
+    assert_eq!(waiters.each_ref().map(refused), [Reason::Bulkhead; 2]);
+}

@@ -70,6 +70,8 @@ struct OwnGroup {
     life_ns: u64,
     /// The last call that has been offered a seat since the line was served.
     last_called: Option<Rank>,
+    /// The rule's, as it was last seen.
+    max_wait_ns: u64,
 }
 
 #[derive(Default)]
@@ -122,7 +124,14 @@ impl Lines {
                 };
                 let (ranks, levels) = Default::default();
                 let life_ns = if self.is_stepped { u64::MAX } else { as_ns(GROUP_LIFE) };
-                vacancy.insert(OwnGroup { place, ranks, levels, life_ns, last_called: None })
+                vacancy.insert(OwnGroup {
+                    place,
+                    ranks,
+                    levels,
+                    life_ns,
+                    last_called: None,
+                    max_wait_ns: line.max_wait_ns,
+                })
             }
         };
         let (view, priority) = (process.line(line.id), rank.priority());
@@ -255,6 +264,9 @@ impl Lines {
                 && line.id == id
             {
                 group.publish(process);
+                if line.max_wait_ns < std::mem::replace(&mut group.max_wait_ns, line.max_wait_ns) {
+                    self.shorten_waits(process, line);
+                }
                 if length > line.room {
                     self.shed_overflow(process, line);
                 }
@@ -269,6 +281,18 @@ impl Lines {
         }
         if has_moved {
             Self::pass_on(process, id);
+        }
+    }
+
+    /// After a reload has lowered `max_wait`, no call waits for longer than that from now on.
+    fn shorten_waits(&mut self, process: &Process<'_>, line: Line) {
+        let until_ns = process.instance.clock.now_ns().saturating_add(line.max_wait_ns);
+        for (rank, placed) in &mut self.calls {
+            if placed.line == line.id && placed.until_ns > until_ns {
+                self.expiries.remove(&(placed.until_ns, *rank));
+                self.expiries.insert((until_ns, *rank));
+                placed.until_ns = until_ns;
+            }
         }
     }
 
