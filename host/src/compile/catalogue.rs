@@ -10,7 +10,8 @@ use super::sources::{self, SourceText};
 use crate::Error;
 use crate::instance::Instance;
 use crate::rules::{
-    Identified, Patterns, Rule, RuleError, Scope, Target, ValueError, identify, resource_of_pattern,
+    Identified, Patterns, Rule, RuleError, Scope, Target, ValueError, identify, predecessors,
+    resource_of_pattern,
 };
 
 /// One rule. A system rule makes one for each of its bounds.
@@ -56,6 +57,8 @@ pub(crate) struct Source {
     patterns: Option<(Patterns, Vec<usize>)>,
     /// The positions of the entries that cover every inbound call.
     inbound: Vec<usize>,
+    /// Whether some rules are told apart only by their order.
+    has_twins: bool,
 }
 
 impl Source {
@@ -63,7 +66,9 @@ impl Source {
         let hash = |text: String| core.hash(Key::Bytes(text.as_bytes()));
         let mut namesakes = HashMap::<String, usize>::new();
         let mut entries = Vec::with_capacity(rules.len());
-        for Identified { rule, covers, identity } in identify(&rules) {
+        let identified = identify(&rules);
+        let has_twins = identified.iter().any(Identified::is_twin);
+        for Identified { rule, covers, identity, .. } in identified {
             let (kind, scope) = (rule.kind_name(), rule.scope());
             let has_own_states = matches!(rule.target, Target::Pattern(_))
                 && scope.is_none_or(|scope| scope.related.is_none());
@@ -79,7 +84,7 @@ impl Source {
             .map_err(|error| RuleError::new(&text.name, None, error.to_string()))?;
         let inbound =
             (0..entries.len()).filter(|at| entries[*at].rule.target == Target::Inbound).collect();
-        Ok(Self { text, rules, entries, patterns, inbound })
+        Ok(Self { text, rules, entries, patterns, inbound, has_twins })
     }
 
     /// Takes what it can from an `earlier` catalogue.
@@ -173,6 +178,24 @@ impl Catalogue {
             }
         }
         Self { version, sources, naming, measuring }
+    }
+
+    /// Where rules are told apart only by their order: the identity that each of these has in `next`,
+    /// if it is still there. Any other rule keeps its own.
+    pub(super) fn successors(&self, next: &Self) -> HashMap<u64, Option<u64>> {
+        let mut successors = HashMap::new();
+        for after in &next.sources {
+            let may_move = |before: &&Arc<Source>| {
+                (before.has_twins || after.has_twins) && !Arc::ptr_eq(before, after)
+            };
+            let Some(before) = self.source(&after.text.name).filter(may_move) else { continue };
+            successors.extend(before.entries.iter().map(|entry| (entry.identity, None)));
+            let earlier = predecessors(&identify(&before.rules), &identify(&after.rules));
+            for (entry, at) in after.entries.iter().zip(earlier) {
+                successors.extend(at.map(|at| (before.entries[at].identity, Some(entry.identity))));
+            }
+        }
+        successors
     }
 
     pub(crate) fn source(&self, name: &str) -> Option<&Arc<Source>> {

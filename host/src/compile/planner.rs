@@ -60,6 +60,14 @@ impl Steps {
         )
     }
 
+    /// The same steps, under the identities that their rules' [`successors`](Catalogue::successors) have.
+    pub(super) fn moved_to(self, successors: &HashMap<u64, Option<u64>>) -> Self {
+        let moved = self.0.into_iter().filter_map(|((identity, index), step)| {
+            Some(((successors.get(&identity).copied().unwrap_or(Some(identity))?, index), step))
+        });
+        Self(moved.collect())
+    }
+
     pub(super) fn get(&self, identity: u64, index: u32) -> Option<Step> {
         self.0.get(&state_key(identity, index)).copied()
     }

@@ -53,12 +53,16 @@ impl WriteLock<'_> {
     /// After an error nothing has changed.
     fn replace(&self, current: &Catalogue, sources: Vec<Arc<Source>>) -> Result<(), Error> {
         let next = Arc::new(Catalogue::new(current.version.wrapping_add(1), sources));
-        self.with_index(|| self.publish(&next))?;
+        self.with_index(|| self.publish(&next, &current.successors(&next)))?;
         self.instance.catalogue.keep(&next);
         Ok(())
     }
 
-    fn publish(&self, next: &Catalogue) -> Result<(), Error> {
+    fn publish(
+        &self,
+        next: &Catalogue,
+        successors: &HashMap<u64, Option<u64>>,
+    ) -> Result<(), Error> {
         let (core, capacities) = (&self.tables.core, self.tables.capacities);
         let count = next.rule_count();
         if count > capacities.rules as usize {
@@ -75,7 +79,8 @@ impl WriteLock<'_> {
         }
         let is_wanted = |name: &str| next.names(name);
         let new_names = self.make_room(next, &is_wanted)?;
-        let staged = self.with_room(&is_wanted, || self.write_plans(next, &new_names))?;
+        let staged =
+            self.with_room(&is_wanted, || self.write_plans(next, successors, &new_names))?;
 
         (0..resources_used(self.tables))
             .for_each(|index| core.stage(ResourceId::new(index, 0), None));
@@ -124,6 +129,7 @@ impl WriteLock<'_> {
     fn write_plans<'c>(
         &self,
         next: &Catalogue,
+        successors: &HashMap<u64, Option<u64>>,
         new_names: &[&'c str],
     ) -> Result<Vec<Staged<'c>>, Failure> {
         let core = &self.tables.core;
@@ -132,7 +138,7 @@ impl WriteLock<'_> {
         {
             return Err(Failure::ArenaFull);
         }
-        let earlier = Steps::of(core, all_resources(self.tables));
+        let earlier = Steps::of(core, all_resources(self.tables)).moved_to(successors);
         let mut planner = Planner::new(self, next, earlier, Steps::default());
         let plan = planner.catalogue_plan()?;
         let mut staged = vec![Staged { id: CATALOGUE, plan, group: Group::NAMED, new_name: None }];

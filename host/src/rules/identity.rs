@@ -1,6 +1,6 @@
 //! What makes two rules of one source the same rule, and what follows for whole sets.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{Kind, Rule, System, Target};
 
@@ -9,8 +9,17 @@ pub(crate) struct Identified {
     pub(crate) rule: Rule,
     /// Its resources in order, its pattern, or the bound's name.
     pub(crate) covers: Vec<String>,
-    /// The same for every version of the rule, and for no other rule of its set.
+    /// The same for every version of the rule. Only rules with no name can share one.
+    likeness: String,
+    /// Its likeness, and its position among the rules of its set that share that.
     pub(crate) identity: String,
+}
+
+impl Identified {
+    /// Whether an earlier rule of its set is like it.
+    pub(crate) fn is_twin(&self) -> bool {
+        !self.identity.ends_with(" 0")
+    }
 }
 
 fn parts(rule: &Rule) -> Vec<(&'static str, Rule)> {
@@ -45,9 +54,33 @@ pub(crate) fn identify(rules: &[Rule]) -> Vec<Identified> {
             None => format!("{} {covers:?} {:?}", rule.kind_name(), rule.scope()),
         };
         let rank = *ranks.entry(likeness.clone()).and_modify(|rank| *rank += 1).or_default();
-        Identified { rule, covers, identity: format!("{likeness} {rank}") }
+        Identified { rule, covers, identity: format!("{likeness} {rank}"), likeness }
     };
     rules.iter().flat_map(parts).map(identify).collect()
+}
+
+/// For each rule `after` a reload, the position of the one `before` whose state it keeps. Among rules
+/// that are alike, equal ones pair first, then limits of one period, and then the rest in order.
+pub(crate) fn predecessors(before: &[Identified], after: &[Identified]) -> Vec<Option<usize>> {
+    let period = |rule: &Rule| match &rule.kind {
+        Kind::Limit(limit) => format!("{:?}", limit.rate.period),
+        _ => String::new(),
+    };
+    let marks: [&dyn Fn(&Rule) -> String; 3] =
+        [&|rule| format!("{:?}", rule.kind), &period, &|_| String::new()];
+    let (mut found, mut is_taken) = (vec![None; after.len()], vec![false; before.len()]);
+    for mark in marks {
+        let mut free = HashMap::<_, VecDeque<usize>>::new();
+        for (at, part) in before.iter().enumerate().filter(|(at, _)| !is_taken[*at]) {
+            free.entry((&part.likeness, mark(&part.rule))).or_default().push_back(at);
+        }
+        for (part, found) in after.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
+            *found =
+                free.get_mut(&(&part.likeness, mark(&part.rule))).and_then(VecDeque::pop_front);
+            found.inspect(|at| is_taken[*at] = true);
+        }
+    }
+    found
 }
 
 /// The rules of `older` that `newer` has no version of, and whose names it leaves free.
@@ -82,18 +115,16 @@ pub enum Difference {
 /// The rules that differ between two sets. Each bound of a system rule counts as a rule.
 pub fn differences(before: &[Rule], after: &[Rule]) -> Vec<Difference> {
     let (before, after) = (identify(before), identify(after));
-    let mut old: HashMap<_, _> = before.iter().map(|part| (&part.identity, &part.rule)).collect();
-    let mut differences: Vec<_> = after
-        .iter()
-        .filter_map(|part| match old.remove(&part.identity) {
+    let earlier = predecessors(&before, &after);
+    let differing =
+        after.iter().zip(&earlier).filter_map(|(part, at)| match at.map(|at| &before[at].rule) {
             None => Some(Difference::Added(part.rule.clone())),
             Some(rule) if *rule == part.rule => None,
             Some(rule) => {
                 Some(Difference::Changed { before: rule.clone(), after: part.rule.clone() })
             }
-        })
-        .collect();
-    let removed = before.iter().filter(|part| old.contains_key(&part.identity));
-    differences.extend(removed.map(|part| Difference::Removed(part.rule.clone())));
-    differences
+        });
+    let kept: HashSet<&usize> = earlier.iter().flatten().collect();
+    let removed = before.iter().enumerate().filter(|(at, _)| !kept.contains(at));
+    differing.chain(removed.map(|(_, part)| Difference::Removed(part.rule.clone()))).collect()
 }

@@ -51,7 +51,7 @@ use error::{Fault, MAX_NOTES};
 pub use error::{RuleError, ValueError};
 pub use format::Format;
 pub use identity::{Difference, differences};
-pub(crate) use identity::{Identified, identify, not_replaced};
+pub(crate) use identity::{Identified, identify, not_replaced, predecessors};
 pub use model::*;
 pub(crate) use pattern::resource_of_pattern;
 pub use pattern::{Patterns, compile_pattern};

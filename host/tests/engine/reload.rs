@@ -150,3 +150,23 @@ fn a_bad_load_changes_nothing_and_the_same_rules_are_no_reload() {
     let stats = engine.stats().unwrap();
     assert_eq!((stats.version, stats.failed_loads, passes(&a, 9)), (1, 5, 1));
 }
+
+#[test]
+fn a_limit_with_no_name_keeps_its_count_when_another_comes_or_goes_before_it() {
+    for per in ["", "per='key';"] {
+        let [by_second, daily, raised] =
+            ["100/s", "50/d", "51/d"].map(|rate| limit(&format!("rate='{rate}'; {per}")));
+        for (before, after, left) in [
+            (daily.clone(), format!("{by_second}{daily}"), 0),
+            (format!("{by_second}{daily}"), daily.clone(), 0),
+            (format!("{by_second}{daily}"), format!("{daily}{by_second}"), 0),
+            (format!("{by_second}{daily}"), raised.clone(), 1),
+        ] {
+            let (engine, a, clock) = manual(&before);
+            assert_eq!(passes_with(&a, Call::new().key("k"), 99), 50);
+            reload(&engine, &after);
+            clock.advance(ms(5000));
+            assert_eq!(passes_with(&a, Call::new().key("k"), 99), left, "{before} to {after}");
+        }
+    }
+}
