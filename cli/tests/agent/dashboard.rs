@@ -229,6 +229,16 @@ fn after_a_restart_the_lists_mean_what_they_did() {
 }
 
 #[test]
+fn a_number_is_shown_with_the_digits_that_it_was_sent_with() {
+    let mut host = Host::new("");
+    let dashboard = Dashboard::joined_by(&mut host, &["--allow-edits"]);
+    let form = r#"data=[{"qps":1000000000200000000000000000000000000}]"#;
+    assert_eq!(dashboard.send("POST /setRules?type=system", "", form), success());
+    let shown = dashboard.get("/getRules?type=system").1;
+    assert!(shown.contains(r#""qps":1.0000000002e+36"#), "{shown}");
+}
+
+#[test]
 fn each_second_has_one_line_for_each_resource_whatever_its_name() {
     let mut host = Host::new("");
     let guard = host.engine.guard("a|b\nc").unwrap();
