@@ -171,6 +171,10 @@ pub fn guarded_calls(table: &mut Table, threads: u64) {
         2.0,
         1,
     );
+    // The stack's refusal is a plain "no" too. `enter` makes an error that can name the rule.
+    let (case, peer) =
+        ("the same, with a plain answer and no error", (STACK, theirs::<1>(&stack, no_name)));
+    table.compare((case, threads), calling(|_| limited.allow()), peer, 2.0, 1);
 }
 
 fn rules_for(resources: u64) -> String {

@@ -107,7 +107,10 @@ impl Guard {
     /// Decides a call that may not wait, and ends it at once.
     #[inline(always)]
     pub(super) fn decide_and_succeed(&self, call: &Call<'_>) -> Result<(), Declined> {
-        let answer = self.ask::<true>(&Call { max_wait_ns: 0, ..*call }, None);
+        let answer = match call.is_default() {
+            true => self.allow_by_default(),
+            false => self.ask::<true>(&Call { max_wait_ns: 0, ..*call }, None),
+        };
         if answer.kind() == ADMITTED { Ok(()) } else { Err(answer.declined()) }
     }
 
@@ -121,6 +124,11 @@ impl Guard {
     #[inline(never)]
     fn ask_by_default(&self, turn: Option<&Turn>) -> Answer {
         self.ask_in_line::<false>(const { &Call::new() }, turn)
+    }
+
+    #[inline(never)]
+    fn allow_by_default(&self) -> Answer {
+        self.ask_in_line::<true>(const { &Call { max_wait_ns: 0, ..Call::new() } }, None)
     }
 
     #[inline(never)]

@@ -15,7 +15,7 @@ use crate::engine::rules::{
 };
 use crate::engine::tables::permits::Claim;
 use crate::engine::tables::resources::Resource;
-use crate::engine::{Admission, Call, Counter, Engine, EnterError, Platform, Refusal};
+use crate::engine::{Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal};
 
 /// The form at which a pass has stopped, and that step's refusal if it has made one.
 type Stopped = (Form, Option<Denied>);
@@ -294,7 +294,14 @@ impl<'a> Engine<'a> {
         fence(Acquire);
         (plan.is_whole() && snapshot.still_holds(self.header)).then_some(())?;
         let row = self.rows.for_call(0, resource, stripe)?;
-        row.add(Counter::refused(refusal.reason), 1);
+        // The commonest is compiled as a constant.
+        match refusal.reason {
+            Reason::Limit => row.add(Counter::RefusedLimit, 1),
+            reason => {
+                seldom();
+                row.add(Counter::refused(reason), 1);
+            }
+        }
         if let Some((index, step)) = keyed.flatten() {
             self.note_under_pin(index, snapshot, row.at, step, call, platform);
         }

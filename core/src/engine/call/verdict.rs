@@ -98,12 +98,17 @@ impl Refusal {
     /// The reverse of [`to_words`](Self::to_words). Higher bits of the first are ignored.
     #[inline(always)]
     pub fn from_words((cause, wait_ns): (u64, u64)) -> Self {
-        let reason = Reason::ALL.get(usize::from((cause >> 32) as u8)).copied();
-        Self {
-            reason: reason.unwrap_or(Reason::Capacity),
-            rule: cause as u32,
-            denied: Denied::after(wait_ns),
-        }
+        // A match compiles to no lookup.
+        let reason = match (cause >> 32) as u8 {
+            0 => Reason::Access,
+            1 => Reason::System,
+            2 => Reason::Breaker,
+            3 => Reason::Bulkhead,
+            4 => Reason::Limit,
+            6 => Reason::Throttle,
+            _ => Reason::Capacity,
+        };
+        Self { reason, rule: cause as u32, denied: Denied::after(wait_ns) }
     }
 
     /// When to try again. `None` if no time can be given: the cost can never fit, the origin is
