@@ -22,7 +22,7 @@ pub(crate) enum Form {
 }
 
 /// The holds that routines use.
-pub(crate) const ROUTINE_HOLDS: u32 = 3;
+pub(super) const ROUTINE_HOLDS: u32 = 3;
 pub(super) const PLACES: usize = 8;
 
 impl Form {

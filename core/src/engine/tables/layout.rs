@@ -10,8 +10,6 @@ use super::resources::{RESOURCE_WORDS, Resources};
 use super::rows::{RowShape, Rows};
 use crate::Word;
 use crate::engine::Engine;
-#[cfg(feature = "hosted")]
-use crate::engine::call::forms::ROUTINE_HOLDS;
 use crate::engine::observe::events::{EVENT_WORDS, Events};
 use crate::key_table::SPACE;
 
@@ -187,15 +185,12 @@ pub(crate) fn divide(mut memory: &[Word], capacities: Capacities, seed: u64) -> 
     let mut sizes = capacities.is_valid().then(|| capacities.table_words())?.into_iter();
     let mut table = || memory.split_off(..sizes.next()?);
     let (header, growth) = (Header(table()?.first_chunk()?), capacities.growth());
-    let (resources, records) = (table()?, table()?);
     Some(Engine {
         header,
-        resources: Resources { header, entries: resources.as_chunks().0 },
+        resources: Resources { header, entries: table()?.as_chunks().0 },
         permits: Permits {
             header,
-            words: records,
-            #[cfg(feature = "hosted")]
-            routine_words: if capacities.holds < ROUTINE_HOLDS { &[] } else { records },
+            words: table()?,
             ceiling: capacities.permits,
             holds: capacities.holds,
             record_words: capacities.record_words() as u32,

@@ -292,10 +292,6 @@ impl<'a> Record<'a> {
 pub(crate) struct Permits<'a> {
     pub(super) header: Header<'a>,
     pub(super) words: &'a [Word],
-    /// The same words, or none if a record has fewer holds than routines use. That spares each exit
-    /// a test.
-    #[cfg(feature = "hosted")]
-    pub(super) routine_words: &'a [Word],
     pub(super) ceiling: u32,
     pub(crate) holds: u32,
     pub(super) record_words: u32,
@@ -360,13 +356,14 @@ impl<'a> Permits<'a> {
         PermitId(u64::from(short) | ID_SERIAL.put(ID_SERIAL.get(current)))
     }
 
-    /// Like [`redeem`](Self::redeem), for a call that is simply in flight and can end routinely.
+    /// Like [`redeem`](Self::redeem), for a call that is simply in flight.
     #[cfg(feature = "hosted")]
     #[inline(always)]
     pub(crate) fn in_flight(&self, permit: PermitId, owner: u16, holds: u32) -> Option<Record<'a>> {
         let index =
             Some(INDEX.index(permit.0)).filter(|index| self.header.permits().covers(*index))?;
-        let record = Self { words: self.routine_words, ..*self }.record_with(index, holds)?;
+        // With fewer holds, the next record's words would be taken for them.
+        let record = self.record_with(index, holds).filter(|_| holds <= self.holds)?;
         // An id's owner and serial lie just as a head's do, which has its status right below them.
         let wanted =
             (permit.0 ^ self.serial_mask) >> INDEX.bits() << STATUS.bits() | Status::IN_FLIGHT.0;
