@@ -1,6 +1,7 @@
 //! Reloading and retiring, against calls.
 
 use resilience_core::engine::*;
+use resilience_core::limits::SECOND_NS;
 use resilience_core::*;
 
 use crate::explore::*;
@@ -153,15 +154,15 @@ fn an_unpinned_reader_never_returns_reused_words() {
     });
 }
 
-/// The rule that refuses a call, while `spent` gives way to a bulkhead and its words are reused.
-fn refusal_during_a_reload(spent: StepSpec) -> Option<u32> {
+/// The rule that refuses a call and its time to retry, while `spent` gives way to a bulkhead and its words are reused.
+fn refusal_during_a_reload(spent: StepSpec) -> Option<(u32, Option<u64>)> {
     let (rig, _) = Rig::with([spent]);
     assert!(rig.call(FIRST) && !rig.call(FIRST));
     let next = rig.plan(FIRST, &[rig.step(bulkhead(1), None)]);
     rig.engine().stage(FIRST, Some(next));
     let refusing_rule = |rig: &Rig| match rig.decide(FIRST, &Call::new(), NOW, &Alone) {
         Ok(_) => None,
-        Err(EnterError::Refused(refusal)) => Some(refusal.rule),
+        Err(EnterError::Refused(refusal)) => Some((refusal.rule, refusal.retry_after_ns())),
         Err(error) => panic!("{error}"),
     };
     let reload = |rig: &Rig| {
@@ -175,12 +176,16 @@ fn refusal_during_a_reload(spent: StepSpec) -> Option<u32> {
 
 #[test]
 fn a_routine_refusal_without_a_pin_never_comes_from_reused_words() {
-    expect(SCANNING, [None, Some(2)], || refusal_during_a_reload(bucket(1, 1)));
+    expect(SCANNING, [None, Some((2, Some(SECOND_NS)))], || refusal_during_a_reload(bucket(1, 1)));
+    // The routine of an uneven rate reads the step's settings.
+    expect(SCANNING, [None, Some((2, Some(333_333_334)))], || {
+        refusal_during_a_reload(bucket(3, 1))
+    });
 }
 
 #[test]
 fn a_refusal_without_a_pin_never_comes_from_reused_words() {
-    expect(ENGINE, [None, Some(2)], || {
+    expect(ENGINE, [None, Some((2, Some(SECOND_NS)))], || {
         let selectors = Selectors { is_outbound_only: true, ..Selectors::default() };
         refusal_during_a_reload(StepSpec { selectors, ..bucket(1, 1) })
     });

@@ -229,11 +229,11 @@ impl<'a> Engine<'a> {
         let arena = self.backed_arena();
         let plan = arena.plan(snapshot.plan())?;
         let steps = resolve_steps(arena, plan);
-        // Pairs with the fence in `pinned_plans`, which comes before any word is reused.
+        // Pairs with the fence in `pinned_plans`, which comes before any word is reused. So whoever
+        // reads what was made of such words also sees that the plan is gone.
         fence(Acquire);
         let writing = (before | 1) + 2;
-        (snapshot.still_holds(self.header) && replace(&resolved.sequence, before, writing))
-            .then_some(())?;
+        replace(&resolved.sequence, before, writing).then_some(())?;
 
         let mut forms = if steps.len() < plan.words.len() { Forms::flag(Form::General) } else { 0 };
         let mut held = 0;

@@ -292,7 +292,8 @@ impl<'a> Engine<'a> {
         let keyed = form.is_keyed().then(|| Some((plan.summary().resource(), plan.step(form)?)));
         // Pairs with the fence in `pinned_plans`, which comes before any word is reused.
         fence(Acquire);
-        (plan.is_whole() && snapshot.still_holds(self.header)).then_some(())?;
+        plan.is_whole().then_some(())?;
+        snapshot.still_holds(self.header).then_some(())?;
         let row = self.rows.for_call(0, resource, stripe)?;
         // The commonest is compiled as a constant.
         match refusal.reason {
