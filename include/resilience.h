@@ -812,6 +812,9 @@ typedef uint32_t rsl_facts;
 // give `RSL_QUICK_POOL` or `RSL_QUICK_QUEUE`, and never gives `RSL_QUICK_RULES_CHANGED`.
 rsl_quick rsl_guard_begin_quick(const struct rsl_guard *guard);
 
+// `rsl_guard_begin_quick` with one key that is a number.
+rsl_quick rsl_guard_begin_integer_quick(const struct rsl_guard *guard, int64_t key);
+
 // `rsl_guard_begin_quick` for any call. `call` may be NULL.
 rsl_quick rsl_guard_begin_call_quick(const struct rsl_guard *guard, const struct rsl_call *call);
 

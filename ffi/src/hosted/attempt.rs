@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use resilience::{Admission, Begun, Call, Ending, Facts, Next, PermitId};
+use resilience::{Admission, Begun, Call, Ending, Facts, Key, Next, PermitId};
 
 use super::error::handle;
 use super::guard::{redeemed, rsl_guard, time_or_never};
@@ -103,6 +103,12 @@ pub(super) fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_q
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_guard_begin_quick(guard: Option<&rsl_guard>) -> rsl_quick {
     answer(|| begin(guard, &Call::new()))
+}
+
+/// `rsl_guard_begin_quick` with one key that is a number.
+#[unsafe(no_mangle)]
+pub extern "C" fn rsl_guard_begin_integer_quick(guard: Option<&rsl_guard>, key: i64) -> rsl_quick {
+    answer(|| begin(guard, &Call::new().key(Key::Signed(key))))
 }
 
 /// `rsl_guard_begin_quick` for any call. `call` may be NULL.
