@@ -235,6 +235,7 @@ static void attempts_and_waiters_check_their_arguments(void) {
     IS_NULL(rsl_notifier_new(NULL));
     IS_NULL(rsl_notifier_fd(NULL));
     IS_NULL(rsl_notifier_take(NULL, 0));
+    EQUAL(rsl_notifier_intercept(NULL), 0);
     rsl_notifier_free(NULL);
 
     fixture f = open_rules("[[retry]]\nresource='r'");

@@ -52,6 +52,8 @@ impl Platform for Busy {}
 impl Busy {
     fn new() -> (Rc<Self>, Step) {
         let (rig, step) = Rig::with_two(sized(Sizing::Steered(Signal::Cpu(500))));
+        // A call with no reading decides nothing. It notes its priority, which keeps that out of the race.
+        rig.allow(FIRST, &Call::new(), NOW - 300 * MILLISECOND_NS, &Alone).unwrap();
         (Rc::new(Self { rig, readings: Cell::new(0), meanwhile: Cell::new(|_| {}) }), step)
     }
 

@@ -96,10 +96,13 @@ class GuardTest extends Rig {
             Fault.CLIENT_LEFT.end(permit);
         }
         assertEquals(List.of(0L, 0L, 0L, 20L), outcomes(guard));
-        Permit permit = guard.enter();
-        clock.advance(Duration.ofSeconds(20));
-        permit.giveUp();
-        assertEquals(List.of(0L, 0L, 1L, 20L), outcomes(guard));
+        // The first caller's wait is what makes the second's count.
+        for (int caller = 0; caller < 2; caller++) {
+            Permit permit = guard.enter();
+            clock.advance(Duration.ofSeconds(20));
+            permit.giveUp();
+        }
+        assertEquals(List.of(0L, 0L, 1L, 21L), outcomes(guard));
     }
 
     @Test
