@@ -11,6 +11,10 @@ pub fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '"' | '\'' | '\\' => safe.push(character),
+            // A string's own escaping spares an accent or a vowel sign that has a letter to go on.
+            _ if !safe.is_empty() && format!("a{character}").escape_debug().count() == 2 => {
+                safe.push(character)
+            }
             _ => safe.extend(character.escape_debug()),
         }
     }

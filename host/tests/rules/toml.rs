@@ -238,6 +238,14 @@ fn errors_cannot_steer_a_terminal() {
 }
 
 #[test]
+fn names_in_any_script_print_as_they_are() {
+    for name in ["ที่อยู่", "खोजें", "cafe\u{301}"] {
+        assert_eq!(resilience::printable(name), name);
+    }
+    assert_eq!(resilience::printable("\u{301}a\u{202e}\x1b"), r"\u{301}a\u{202e}\u{1b}");
+}
+
+#[test]
 fn rules_in_code_get_the_same_checks() {
     let named = |bytes| Rule::bulkhead("x".repeat(bytes), 1);
     assert_eq!(validate(&[named(512)]), Ok(()));
