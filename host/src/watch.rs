@@ -88,6 +88,8 @@ impl Drop for Watcher {
     fn drop(&mut self) {
         self.is_stopped.store(true, Relaxed);
         match self.thread.take() {
+            // `report` may drop its own watcher, and the thread then stops when that returns.
+            Some(thread) if thread.thread().id() == std::thread::current().id() => {}
             Some(thread) if fork_depth() == self.started_at_depth => {
                 thread.thread().unpark();
                 // An error is a panic in `report`, which has already been printed.

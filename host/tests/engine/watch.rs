@@ -81,3 +81,21 @@ fn a_private_engine_watches_any_file_whatever_it_had_before() {
         assert_eq!(seats(&engine), 1);
     }
 }
+
+#[test]
+fn a_report_may_drop_its_own_watcher() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.toml");
+    write_bulkhead(&path, 1);
+    let engine = Engine::open(&path).unwrap();
+    let ((hand_over, handed), (sender, reports)) = (channel::<Watcher>(), channel());
+    let report = move |result: Result<(), Error>| {
+        if result.is_err() {
+            drop(handed.recv());
+            sender.send(()).unwrap();
+        }
+    };
+    hand_over.send(engine.watch(&path, "default", Format::Auto, report).unwrap()).unwrap();
+    fs::write(&path, "not a rule").unwrap();
+    reports.recv_timeout(LONG_WAIT).unwrap();
+}
