@@ -22,10 +22,14 @@ struct Seen {
     copies: HashMap<String, Vec<u8>>,
 }
 
-/// A restart or a release puts a service's own rules in force, and the fleet's must then be loaded again.
-fn forget_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
+/// A restart or a release puts a service's own rules in force. The fleet's go back from their copies,
+/// since Redis may be away or hold bad ones.
+fn reload_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
     for source in seen.loaded.clone() {
-        if engine.source_state(&source)?.is_some_and(|state| !state.is_loaded) {
+        let is_displaced = engine.source_state(&source)?.is_some_and(|state| !state.is_loaded);
+        let Some(copy) = seen.copies.get(&source).filter(|_| is_displaced) else { continue };
+        if engine.load_with(&source, || rules::parse(copy)).is_err() {
+            // The next fetch tries again, and says what is wrong.
             seen.loaded.remove(&source);
             seen.sources.remove(&source);
             seen.revision = None;
@@ -35,7 +39,7 @@ fn forget_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
 }
 
 fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result<()> {
-    forget_displaced(engine, seen)?;
+    reload_displaced(engine, seen)?;
     let revision = rules::revision(server)?;
     if revision == seen.revision {
         return Ok(());

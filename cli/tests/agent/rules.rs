@@ -99,7 +99,7 @@ fn agents_give_a_server_that_lost_its_data_the_newest_rules_back() {
 }
 
 #[test]
-fn the_fleets_rules_come_back_after_a_restart() {
+fn the_fleets_rules_come_back_after_a_restart_with_or_without_redis() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
     let start = |host: &Host| {
         let rules = resilience::RuleSet::from_text(&limit("own")).unwrap();
@@ -110,12 +110,18 @@ fn the_fleets_rules_come_back_after_a_restart() {
     host.start_agent(&["--redis", &redis.url()]);
     assert!(load(&limit("fleet"), &["--redis", &redis.url(), "--source", "web"]).status.success());
     eventually("it has them", || names(&host) == ["fleet"]);
-    let version = host.engine.version();
-    drop(service);
-    let _service = start(&host);
-    eventually("it has them again", || {
-        host.engine.version() >= version + 2 && names(&host) == ["fleet"]
-    });
+    let restart = |service| {
+        let version = host.engine.version();
+        drop(service);
+        let service = start(&host);
+        eventually("it has them again", || {
+            host.engine.version() >= version + 2 && names(&host) == ["fleet"]
+        });
+        service
+    };
+    let service = restart(service);
+    drop(redis);
+    restart(service);
 }
 
 #[test]
