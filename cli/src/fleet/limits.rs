@@ -27,7 +27,6 @@ pub struct Ask {
 }
 
 /// One host's report on one limit.
-#[derive(Default)]
 pub struct Report {
     pub host_id: u64,
     pub sent_ns: u64,

@@ -9,7 +9,7 @@ const DEFAULT_TRACKS: usize = 6;
 const MAX_CELLS: u64 = 1024;
 /// A second, halved six times, so that wider cells are whole seconds.
 const FIRST_CELL_NS: u64 = 15_625_000;
-pub const SECOND_NS: u64 = 1_000_000_000;
+pub use resilience::primitives::limits::SECOND_NS;
 
 /// One resource in one stretch of time.
 #[derive(Clone, Copy, Default)]

@@ -11,7 +11,7 @@ const SYSTEM_BOUNDS: [&str; 5] =
     ["highestSystemLoad", "highestCpuUsage", "avgRt", "maxThread", "qps"];
 
 /// Every field of a kind. Sentinel leaves out those that are null.
-fn defaults(kind: Format) -> Value {
+fn defaults(kind: Format) -> Fields {
     let own = match kind {
         Format::Flow => json!({
             "grade": 1, "count": 0.0, "strategy": 0, "refResource": null, "controlBehavior": 0,
@@ -33,7 +33,7 @@ fn defaults(kind: Format) -> Value {
         }),
         _ => json!({"strategy": 0}),
     };
-    joined(json!({"id": null, "resource": null, "limitApp": "default", "regex": false}), own).into()
+    joined(json!({"id": null, "resource": null, "limitApp": "default", "regex": false}), own)
 }
 
 fn joined(first: Value, second: Value) -> Fields {
@@ -43,7 +43,7 @@ fn joined(first: Value, second: Value) -> Fields {
 
 /// A rule with Sentinel's defaults filled in, and without the fields that Sentinel does not know.
 pub fn complete(given: &Fields, kind: Format) -> Value {
-    let mut fields = joined(defaults(kind), Value::Null);
+    let mut fields = defaults(kind);
     for (name, value) in &mut fields {
         if let Some(given) = given.get(name).filter(|given| !given.is_null()) {
             *value = given.clone();

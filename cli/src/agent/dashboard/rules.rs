@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, anyhow, ensure};
-use resilience::rules::{Format, Rule};
+use resilience::rules::Format;
 use resilience::{Engine, RuleSet};
 use serde_json::{Map, Value};
 
@@ -16,11 +16,6 @@ fn source(kind: Format) -> String {
     format!("dashboard-{kind}")
 }
 
-fn in_force(engine: &Engine, kind: Format) -> anyhow::Result<Vec<Rule>> {
-    let source = source(kind);
-    Ok(if engine.sources()?.contains(&source) { engine.rules(Some(&source))? } else { Vec::new() })
-}
-
 /// The lists as they were sent, which have fields that the engine has no use for.
 #[derive(Default)]
 pub struct Rules(HashMap<Format, Vec<Map<String, Value>>>);
@@ -28,7 +23,7 @@ pub struct Rules(HashMap<Format, Vec<Map<String, Value>>>);
 impl Rules {
     /// The list as it was sent, or after a restart one that means the same.
     fn exact_list(&self, engine: &Engine, kind: Format) -> anyhow::Result<Vec<Value>> {
-        let rules = in_force(engine, kind)?;
+        let rules = engine.rules(Some(&source(kind)))?;
         let described: Option<Vec<_>> =
             rules.iter().map(|rule| rule_json::describe(rule, kind)).collect();
         let complete = |list: &Vec<Map<String, Value>>| -> Vec<Value> {
