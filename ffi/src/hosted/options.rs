@@ -7,7 +7,7 @@ use resilience::{Capacities, Options};
 use super::clock::rsl_clock;
 use super::error::Failure;
 use super::rules::{read_files, read_format, read_source};
-use crate::boundary::array;
+use crate::boundary::{array, input};
 use crate::growth::growing;
 use crate::status::*;
 use crate::values::rsl_text;
@@ -85,8 +85,8 @@ impl rsl_options {
             if self.shared.is_given() {
                 options = options.shared(self.shared.path()?);
             }
-            if let Some(clock) = self.clock.as_ref() {
-                options = options.clock(clock.0.clone());
+            if !self.clock.is_null() {
+                options = options.clock(input(self.clock)?.0.clone());
             }
             let format = read_format(self.format)?;
             Ok(match (array(self.files, self.file_count)?, self.text.is_given()) {
