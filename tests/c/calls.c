@@ -211,6 +211,21 @@ static void quick_answers_carry_flags(void) {
     finish(f);
 }
 
+static void an_inbound_call_that_has_waited_gets_no_outbound_pool(void) {
+    fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1\n"
+                           "[[bulkhead]]\nresource='r'\nmax=9\nisolation='thread'\noutbound_only=true");
+    rsl_call call = rsl_default_call();
+    for (call.inbound = 0; call.inbound < 2; call.inbound++) {
+        const rsl_permit holder = admit(f);
+        const int64_t waiter = rsl_guard_join_queue(f.guard, &call, RSL_NEVER, NULL);
+        OK(rsl_guard_exit(f.guard, holder, RSL_SUCCESS, NULL));
+        const rsl_quick seat = rsl_guard_await_seat(f.guard, waiter, 60 * SECOND);
+        EQUAL(seat & RSL_QUICK_POOL, call.inbound ? 0 : RSL_QUICK_POOL);
+        EQUAL(rsl_guard_exit_quick(f.guard, (int32_t)(seat & RSL_QUICK_PERMIT), RSL_SUCCESS) & RSL_QUICK_OUTCOME, RSL_SUCCESS);
+    }
+    finish(f);
+}
+
 static void an_event_loop_waits_for_a_seat(void) {
     const long threads = count_threads();
     fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1\nisolation='thread'");
@@ -388,6 +403,7 @@ int main(void) {
     RUN(a_kept_call_takes_another_key_and_cost());
     RUN(wide_values_cross_whole());
     RUN(a_packed_retry_time_is_never_early());
+    RUN(an_inbound_call_that_has_waited_gets_no_outbound_pool());
     RUN(http_has_one_set_of_answers());
     RUN(quotas_cross_whole_and_misuse_is_an_error());
 }

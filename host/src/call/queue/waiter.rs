@@ -26,8 +26,8 @@ impl WaiterId {
         notifier: Option<&Notifier>,
     ) -> Self {
         // Relaxed: any number that is new will do.
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        let id = Self(NEXT.fetch_add(1, Relaxed));
+        static NEXT: AtomicU64 = AtomicU64::new(2);
+        let id = Self(NEXT.fetch_add(2, Relaxed) | u64::from(call.inbound));
         let longest_ns = call.max_wait_ns.min(remaining.map_or(u64::MAX, as_ns));
         let waiting = Waiting {
             guard: guard.clone(),
@@ -37,6 +37,11 @@ impl WaiterId {
         };
         guard.instance().room.join(guard, waiting, notifier);
         id
+    }
+
+    /// Whether its call is an inbound one.
+    pub const fn is_inbound(self) -> bool {
+        self.0 & 1 != 0
     }
 
     /// Like [`Waiter::wait`]. An answer ends the waiter.
