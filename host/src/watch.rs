@@ -3,6 +3,7 @@
 //! The file is looked up by its path a few times a second. Unlike a subscription to its inode,
 //! that follows an editor's rename, a ConfigMap's swapped link and a network file system alike.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -55,6 +56,7 @@ impl Engine {
         )?;
 
         let follow = move || {
+            OWN_FLAG.set(Arc::as_ptr(&stop));
             let mut seen = loaded;
             while !stop.load(Relaxed) && engine.0.check_open().is_ok() {
                 // A file that is being written may be valid and incomplete, so it must stand
@@ -84,12 +86,17 @@ impl Engine {
     }
 }
 
+thread_local! {
+    /// On a watcher's thread, that watcher's flag. `thread::current` would allocate on a C thread.
+    static OWN_FLAG: Cell<*const AtomicBool> = const { Cell::new(std::ptr::null()) };
+}
+
 impl Drop for Watcher {
     fn drop(&mut self) {
         self.is_stopped.store(true, Relaxed);
         match self.thread.take() {
             // `report` may drop its own watcher, and the thread then stops when that returns.
-            Some(thread) if thread.thread().id() == std::thread::current().id() => {}
+            Some(_) if OWN_FLAG.get() == Arc::as_ptr(&self.is_stopped) => {}
             Some(thread) if fork_depth() == self.started_at_depth => {
                 thread.thread().unpark();
                 // An error is a panic in `report`, which has already been printed.

@@ -212,6 +212,7 @@ static void quick_answers_carry_flags(void) {
 }
 
 static void an_inbound_call_that_has_waited_gets_no_outbound_pool(void) {
+    const long threads = count_threads();
     fixture f = open_rules("[[bulkhead]]\nresource='r'\nmax=1\nqueue=1\n"
                            "[[bulkhead]]\nresource='r'\nmax=9\nisolation='thread'\noutbound_only=true");
     rsl_call call = rsl_default_call();
@@ -224,6 +225,7 @@ static void an_inbound_call_that_has_waited_gets_no_outbound_pool(void) {
         EQUAL(rsl_guard_exit_quick(f.guard, (int32_t)(seat & RSL_QUICK_PERMIT), RSL_SUCCESS) & RSL_QUICK_OUTCOME, RSL_SUCCESS);
     }
     finish(f);
+    await_threads(threads);
 }
 
 static void an_event_loop_waits_for_a_seat(void) {
