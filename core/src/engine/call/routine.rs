@@ -68,7 +68,11 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         if form.is_short() {
             verdict = self.try_routine::<R>(plan, form, false, taken.as_deref_mut());
         }
-        if verdict.is_none() && form.may_be_long() {
+        if verdict.is_none() && form == Form::Bulkhead {
+            // Every call under an automatic size comes this way, so it is not made apart.
+            seldom();
+            verdict = self.try_routine::<R>(plan, form, true, taken);
+        } else if verdict.is_none() && form.may_be_long() {
             seldom();
             let Self { engine, call, now_ns, platform, .. } = *self;
             let (kept, sequence) = plan.parts();
