@@ -1209,9 +1209,6 @@ rsl_status rsl_http_routes_find(const struct rsl_http_routes *routes,
 // What a middleware has found out about a route.
 typedef uint32_t rsl_route_mark;
 
-// A hidden router has served a request with it, so it outranks the guesses that fit less well.
-#define RSL_ROUTE_SERVED 0
-
 // The router that can be asked has it, so it is never a guess.
 #define RSL_ROUTE_VISIBLE 1
 

@@ -12,23 +12,15 @@ const maxGuardLists = 4096
 type guardLists struct {
 	lock  sync.RWMutex
 	lists map[string][]*Guard
-	// seen holds routes that a router has given, each with its first request's method.
-	seen sync.Map
 }
 
-func (l *guardLists) hasSeen(method, path string) bool {
-	_, isSeen := l.seen.Load([2]string{method, path})
-	return isSeen
-}
-
-func (l *guardLists) of(engine *Engine, method, route, names string) ([]*Guard, error) {
+func (l *guardLists) of(engine *Engine, names string) ([]*Guard, error) {
 	l.lock.RLock()
 	guards := l.lists[names]
 	l.lock.RUnlock()
 	if guards != nil {
 		return guards, nil
 	}
-	l.seen.Store([2]string{method, pathOf(route)}, true)
 	kept := strings.Clone(names)
 	for name := range strings.SplitSeq(strings.TrimSuffix(kept, "\x00"), "\x00") {
 		guard, err := engine.Guard(name)

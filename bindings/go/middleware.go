@@ -2,7 +2,6 @@ package resilience
 
 import (
 	"cmp"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
@@ -42,8 +41,8 @@ type MiddlewareOptions struct {
 // the rules, and gives the calls made under it the request's origin and priority, and its resource as
 // entrance.
 //
-// Where other middleware hides the router, rules are matched against the request's path, and a
-// warning goes to slog once.
+// Where other middleware hides the router, rules are matched against the request's whole path,
+// and a warning goes to slog once.
 func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.Handler {
 	given := *cmp.Or(options, &MiddlewareOptions{})
 	if given.Refuse == nil {
@@ -71,10 +70,11 @@ func (e *Engine) Middleware(options *MiddlewareOptions) func(http.Handler) http.
 
 type middleware struct {
 	MiddlewareOptions
-	engine   *Engine
-	proxies  *Proxies
-	guards   guardLists
-	warnOnce sync.Once
+	engine  *Engine
+	proxies *Proxies
+	guards  guardLists
+	// warned holds what slog has been told of: a hidden router, and each rule that was not applied.
+	warned sync.Map
 }
 
 type guardedHandler struct {
@@ -82,7 +82,6 @@ type guardedHandler struct {
 	next, router http.Handler
 	routes       *routes
 	chi          enclosingChi
-	prefixes     prefixes
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -94,27 +93,19 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	p := &passage{by: h, outer: chainOf(r.Context()).passage}
 	if err == nil {
-		p.guards, err = h.guardsOf(r, matched.route, found.names)
+		p.guards, err = h.guardsOf(r, found.names)
 	}
 	if err != nil {
 		h.Refuse(w, r, err)
 		return
 	}
 	if p.isUnsure = found.isUnsure && h.Resource == nil; p.isUnsure {
-		defer p.warnOfGuess(r)
+		defer p.warnOfGuess(r, matched.unapplied)
 	}
 	if p.outer != nil {
 		p.takeOver(r, &matched)
 	}
-	patternBefore := r.Pattern
-	p.recorder.looksForStripping = matched.hasUnprovenPrefix && h.Resource == nil
 	p.serve(w, r)
-	if p.recorder.isStripped {
-		p.notePrefix(r)
-	}
-	if p.isUnsure && found.guessCount > 0 && len(p.guards) > 0 && r.Pattern != patternBefore {
-		p.noteRoute(r)
-	}
 }
 
 // find asks the routers for a request's route, and then the library for its resources.
@@ -129,14 +120,8 @@ func (h *guardedHandler) find(r *http.Request, room []byte) (match, finding, err
 		h.routes.mark(r.Method, matched.route, guardedInside)
 	}
 	found, err := h.routes.find(r, &matched, maxPrefixSegments, room)
-	if found.guessCount > 0 && matched.route != "" && h.markVisibleGuesses(r, found) {
-		found, err = h.routes.find(r, &matched, maxPrefixSegments, room)
-	}
-	if found.prefixSegments > 0 {
-		if segments := h.prefixes.segmentsOf(r, &matched); segments < found.prefixSegments {
-			matched.hasUnprovenPrefix = segments == 0
-			found, err = h.routes.find(r, &matched, segments, room)
-		}
+	if err == nil && found.isUnsure {
+		found, err = h.narrow(r, &matched, found, room)
 	}
 	return matched, found, err
 }
@@ -165,72 +150,14 @@ func (h *guardedHandler) ask(r *http.Request) match {
 	return matched
 }
 
-// markVisibleGuesses looks for guesses that are other routes of the router that has been asked. The
-// rule of "/search" is not for the file "/static/search".
-func (h *guardedHandler) markVisibleGuesses(r *http.Request, found finding) (hasMarked bool) {
-	for names, left := found.names, found.guessCount; left > 0; left-- {
-		var guess string
-		guess, names, _ = strings.Cut(names, "\x00")
-		path := strings.Clone(pathOf(guess))
-		if h.guards.hasSeen(r.Method, path) || pathOf(h.ask(withPath(r, strings.TrimSuffix(path, "{$}"))).route) == path {
-			h.routes.mark(r.Method, guess, visible)
-			hasMarked = true
-		}
-	}
-	return hasMarked
-}
-
 func withPath(r *http.Request, path string) *http.Request {
 	return (&http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: path}}).WithContext(r.Context())
 }
 
-func (h *guardedHandler) guardsOf(r *http.Request, route, names string) ([]*Guard, error) {
+func (h *guardedHandler) guardsOf(r *http.Request, names string) ([]*Guard, error) {
 	if h.Resource == nil {
-		return h.guards.of(h.engine, r.Method, route, names)
+		return h.guards.of(h.engine, names)
 	}
 	guard, err := h.engine.Guard(cmp.Or(h.Resource(r), unrouted))
 	return []*Guard{guard}, err
-}
-
-// notePrefix gives later requests the rules that are named without their prefix, and counts this one in those.
-func (p *passage) notePrefix(r *http.Request) {
-	h := p.by
-	h.prefixes.add(r)
-	matched, found, err := h.find(r, nil)
-	if err != nil || found.names == "" {
-		return
-	}
-	guards, _ := h.guardsOf(r, matched.route, found.names)
-	for _, guard := range guards {
-		if !p.passes(guard) {
-			_ = guard.AllowWith(p.callAgain())
-		}
-	}
-}
-
-// noteRoute spares later requests a wrong guess, if the hidden mux has left its pattern in this one.
-func (p *passage) noteRoute(r *http.Request) {
-	path := pathOf(r.Pattern)
-	isCharged := slices.ContainsFunc(p.guards, func(guard *Guard) bool { return pathOf(guard.resource) == path })
-	// The pattern of a mux's own redirect may be any path that a client sent.
-	status := p.recorder.status
-	if !isCharged && !isSubtree(path) && status != http.StatusMovedPermanently && status != http.StatusTemporaryRedirect {
-		p.by.routes.mark(r.Method, r.Pattern, served)
-	}
-}
-
-// warnOfGuess comes after the request, since a middleware further in may have known its route.
-func (p *passage) warnOfGuess(r *http.Request) {
-	if p.isRouteKnownInside.Load() {
-		return
-	}
-	p.by.warnOnce.Do(func() {
-		var resources []string
-		for _, guard := range p.guards {
-			resources = append(resources, guard.resource)
-		}
-		slog.Warn("resilience: other code hides the router from the middleware, so rules are matched "+
-			"against each request's whole path; wrap the router itself, or set MiddlewareOptions.Router or Resource",
-			"path", r.URL.Path, "resources", resources)
-	})
 }

@@ -34,9 +34,6 @@ func (p *passage) takeOver(r *http.Request, matched *match) {
 		if by == p.by || by.engine != p.by.engine || by.Resource != nil {
 			continue
 		}
-		if len(r.URL.Path) < len(outer.request.URL.Path) {
-			by.prefixes.add(&outer.request)
-		}
 		isCharged := func(guard *Guard) bool { return guard.resource != unrouted && outer.passes(guard) }
 		hasOverlap, route := slices.ContainsFunc(p.guards, isCharged), matched.route
 		if p.by.Resource != nil {
@@ -45,8 +42,14 @@ func (p *passage) takeOver(r *http.Request, matched *match) {
 				route = p.guards[0].resource
 			}
 		}
-		if route != "" && route != unrouted && (hasOverlap || outer.isUnsure) {
-			by.routes.mark(r.Method, route, guardedInside)
+		// A route that has lost a prefix is not the one that the outer middleware knows by that name.
+		isStripped := len(r.URL.Path) < len(outer.request.URL.Path)
+		if route != "" && route != unrouted {
+			if hasOverlap || outer.isUnsure && !isStripped {
+				by.routes.mark(r.Method, route, guardedInside)
+			} else if outer.isUnsure && !p.isUnsure {
+				outer.refundPatterns(withPath(r, pathOf(route)))
+			}
 		}
 		if p.by.Resource == nil && !p.isUnsure {
 			outer.isRouteKnownInside.Store(true)
@@ -54,7 +57,7 @@ func (p *passage) takeOver(r *http.Request, matched *match) {
 		if hasOverlap {
 			hasOwnKeys := p.by.Call != nil && p.by.middleware != by.middleware
 			p.guards = slices.DeleteFunc(slices.Clone(p.guards), func(guard *Guard) bool {
-				return isCharged(guard) && !(hasOwnKeys && outer.refund(guard))
+				return isCharged(guard) && !(hasOwnKeys && outer.refund(guard.resource))
 			})
 		}
 	}
@@ -64,14 +67,25 @@ func (p *passage) passes(guard *Guard) bool {
 	return slices.ContainsFunc(p.guards, func(own *Guard) bool { return own.resource == guard.resource })
 }
 
-// refund undoes the request's call to a guard, and reports whether there was one to undo.
-func (p *passage) refund(guard *Guard) bool {
-	held, isHeld := p.recorder.watch.release(guard.resource)
+// refund undoes the request's call to a resource, and reports whether there was one to undo.
+func (p *passage) refund(resource string) bool {
+	held, isHeld := p.recorder.watch.release(resource)
 	if isHeld {
 		permit := Permit{guard: held.guard, id: held.permit}
 		_, _ = permit.Charge(p.callAgain(), 0), permit.Cancel()
 	}
 	return isHeld
+}
+
+// refundPatterns undoes the calls for the patterns that a middleware further in applies to its route.
+// That route is the path of asRoute.
+func (p *passage) refundPatterns(asRoute *http.Request) {
+	found, _ := p.by.routes.find(asRoute, &match{mayGoOn: true}, 0, nil)
+	for _, guess := range found.guesses() {
+		if isPattern(guess) {
+			p.refund(guess)
+		}
+	}
 }
 
 // callAgain gives the call that the request was admitted as. It is too seldom needed to be kept.

@@ -22,8 +22,6 @@ type recorder struct {
 	// written counts the bytes of the response.
 	written    int
 	isHijacked atomic.Bool
-	// isStripped is found out, as the handler begins its response, only if looksForStripping.
-	looksForStripping, isStripped bool
 }
 
 // buffered is how much of a response the server takes without waiting for its client.
@@ -84,7 +82,7 @@ func unwrapTo[T any](w http.ResponseWriter) (T, bool) {
 
 func (r *recorder) note(status int) {
 	if r.status == 0 {
-		r.status, r.isStripped = status, r.looksForStripping && isBehindStripPrefix()
+		r.status = status
 	}
 }
 

@@ -1,6 +1,7 @@
 package resilience
 
 import (
+	"cmp"
 	"net/http"
 	"reflect"
 	"strings"
@@ -22,8 +23,8 @@ type match struct {
 	guarded *guardedHandler
 	// hider is the handler that nothing more could be asked of.
 	hider http.Handler
-	// hasUnprovenPrefix holds if the path would have further rules, were hidden code to strip its start.
-	hasUnprovenPrefix bool
+	// unapplied is a resource whose rules may be meant for the request, though nothing shows that they are.
+	unapplied string
 }
 
 // A serveMux is an http.ServeMux, or a type that embeds one.
@@ -40,6 +41,11 @@ func askRouters(handler http.Handler, route string, r *http.Request) match {
 		found.route = ""
 	}
 	for {
+		if inner := behindTimeout(handler); inner != nil {
+			// The rules of "http" hold behind any wrapper.
+			handler, found.route = inner, cmp.Or(found.route, unrouted)
+			continue
+		}
 		mux, isMux := handler.(serveMux)
 		if !isMux {
 			break
@@ -84,6 +90,22 @@ func (m *match) followChi(route string) {
 	}
 	m.follow(route)
 	m.mayGoOn = strings.HasSuffix(route, "*")
+}
+
+var timeoutType = reflect.TypeOf(http.TimeoutHandler(nil, 0, ""))
+
+// behindTimeout gives the handler that an http.TimeoutHandler passes its requests to, and nil for any
+// other handler.
+func behindTimeout(handler http.Handler) http.Handler {
+	if reflect.TypeOf(handler) != timeoutType {
+		return nil
+	}
+	field := reflect.ValueOf(handler).Elem().FieldByName("handler")
+	if !field.IsValid() || field.Type() != reflect.TypeFor[http.Handler]() {
+		return nil
+	}
+	// The field's type has just been checked, and net/http never writes it again.
+	return *(*http.Handler)(field.Addr().UnsafePointer())
 }
 
 var redirectType = reflect.TypeOf(http.RedirectHandler("/", http.StatusFound))

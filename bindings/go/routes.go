@@ -43,7 +43,6 @@ type finding struct {
 type routeMark = C.rsl_route_mark
 
 const (
-	served        routeMark = C.RSL_ROUTE_SERVED
 	visible       routeMark = C.RSL_ROUTE_VISIBLE
 	guardedInside routeMark = C.RSL_ROUTE_GUARDED_INSIDE
 )
@@ -87,4 +86,8 @@ func (t *routes) mark(method, route string, mark routeMark) {
 	var memory arena
 	defer memory.free()
 	C.rsl_http_routes_mark(t.handle, memory.text(method), memory.text(route), mark)
+}
+
+func (f finding) guesses() []string {
+	return strings.Split(strings.Clone(f.names), "\x00")[:f.guessCount]
 }

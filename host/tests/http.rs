@@ -237,8 +237,6 @@ fn behind_a_hidden_router_a_path_passes_the_rules_of_every_route_that_it_may_rea
     ] {
         assert_eq!(resources(&routes, line, &[]), expected, "{line}");
     }
-    routes.mark("GET", "/items/top", Mark::Served);
-    assert_eq!(resources(&routes, "GET /items/top", &[]), "http");
     routes.mark("GET", "/items/:id", Mark::GuardedInside);
     assert_eq!(resources(&routes, "GET /items/1", &[]), "http");
     assert_eq!(resources(&routes, "PUT /items/1", &[]), "/items/:id, http");

@@ -120,7 +120,11 @@ pub(super) const fn of_fault(fault: Fault) -> rsl_status {
     }
 }
 
-pub(super) const fn of_error(error: &Error) -> rsl_status {
+pub(super) fn checked<T>(result: Result<T, Error>) -> Checked<T> {
+    result.map_err(|error| of_error(&error))
+}
+
+const fn of_error(error: &Error) -> rsl_status {
     match error {
         Error::Rules(_) => RSL_ERROR_RULES,
         Error::Capacity(_) => RSL_ERROR_CAPACITY,

@@ -10,7 +10,7 @@ use resilience::rules::bounds::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
 use resilience::{Admission, Call, Declined, ExitError, Fault, Guard, Outcome, PermitId};
 
 use super::engine::{free, rsl_engine};
-use super::error::{attempt, handle, of_error, of_fault, rsl_error};
+use super::error::{attempt, checked, handle, of_fault, rsl_error};
 use crate::boundary::{Checked, Optional, output, run};
 use crate::call::{of_outcome, rsl_call, rsl_permit, rsl_verdict, with_call};
 use crate::status::*;
@@ -238,7 +238,7 @@ pub unsafe extern "C" fn rsl_guard_advice(
         let (guard, place) = (handle(guard)?, unsafe { output(advice) }?);
         // The version comes first, so that a reload in between is announced again.
         let version = guard.guard.engine().version();
-        let advice = guard.guard.advice().map_err(|error| of_error(&error))?;
+        let advice = checked(guard.guard.advice())?;
         let (pool_threads, pool_queue, pool_id) =
             advice.pool.map_or((0, 0, 0), |pool| (pool.threads, pool.queue, pool.id));
         let (timeout_ns, attempts) = (advice.timeout_ns, advice.attempts);

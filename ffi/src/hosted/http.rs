@@ -2,7 +2,7 @@
 //! which cost least from other languages.
 
 use std::ffi::c_char;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use resilience::Reason;
 use resilience::http::{self, ClientKey, Problem, TrustedProxies};
@@ -10,11 +10,11 @@ use resilience::rules::bounds::MAX_MESSAGE_BYTES;
 
 use super::engine::free;
 use super::error::{attempt, rsl_error};
-use super::guard::{RSL_NAME_SIZE, terminated};
+use super::guard::{RSL_NAME_SIZE, terminated, time_or_never};
 use crate::boundary::{Checked, answer, array, check, output, run};
 use crate::call::of_outcome;
 use crate::status::*;
-use crate::values::{RSL_NEVER, rsl_outcome, rsl_text};
+use crate::values::{rsl_outcome, rsl_text};
 
 /// The HTTP status to answer an `RSL_REFUSED_` status with: 403 for access, 429 for a limit and 503
 /// for the rest. Any other status gives `RSL_ERROR_ENUM`.
@@ -27,10 +27,7 @@ pub extern "C" fn rsl_http_status(refusal: rsl_status) -> i32 {
 /// such header, and is the answer only for `RSL_NEVER`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_http_retry_after_seconds(retry_after_ns: u64) -> u64 {
-    match retry_after_ns {
-        RSL_NEVER => 0,
-        _ => http::retry_after_seconds(Duration::from_nanos(retry_after_ns)),
-    }
+    time_or_never(retry_after_ns).map_or(0, http::retry_after_seconds)
 }
 
 /// 1 if a response counts against its server in a breaker (5xx but 501 and 505), else 0.
@@ -199,7 +196,7 @@ pub unsafe extern "C" fn rsl_http_refusal(
         if message.len() > MAX_MESSAGE_BYTES {
             return Err(RSL_ERROR_INVALID);
         }
-        let wait = (retry_after_ns != RSL_NEVER).then(|| Duration::from_nanos(retry_after_ns));
+        let wait = time_or_never(retry_after_ns);
         let problem = match why {
             RSL_ERROR_CAPACITY | RSL_ERROR_BUSY => Problem::refused(Reason::Capacity, None, ""),
             ..0 => Problem::unavailable(),

@@ -6,7 +6,7 @@ use std::ffi::c_char;
 use resilience::http::{Finding, Mark, Routed, Routes};
 
 use super::engine::{free, rsl_engine};
-use super::error::{attempt, handle, of_error, rsl_error};
+use super::error::{attempt, checked, handle, rsl_error};
 use crate::boundary::{Checked, check, input, output, run};
 use crate::status::*;
 use crate::values::rsl_text;
@@ -111,13 +111,12 @@ pub unsafe extern "C" fn rsl_http_routes_find(
             }
             length += name.len() + 1;
         });
-        let (guess_count, is_unsure, prefix_segments) =
-            match finding.map_err(|error| of_error(&error))? {
-                Finding::Exempt | Finding::Certain => (0, 0, 0),
-                Finding::Guessed { count, prefix_segments } => {
-                    (count as u32, 1, prefix_segments as u32)
-                }
-            };
+        let (guess_count, is_unsure, prefix_segments) = match checked(finding)? {
+            Finding::Exempt | Finding::Certain => (0, 0, 0),
+            Finding::Guessed { count, prefix_segments } => {
+                (count as u32, 1, prefix_segments as u32)
+            }
+        };
         place.write(rsl_http_found { length, guess_count, is_unsure, prefix_segments });
         Ok(())
     })
@@ -125,8 +124,6 @@ pub unsafe extern "C" fn rsl_http_routes_find(
 
 /// What a middleware has found out about a route.
 pub type rsl_route_mark = u32;
-/// A hidden router has served a request with it, so it outranks the guesses that fit less well.
-pub const RSL_ROUTE_SERVED: rsl_route_mark = 0;
 /// The router that can be asked has it, so it is never a guess.
 pub const RSL_ROUTE_VISIBLE: rsl_route_mark = 1;
 /// Another middleware guards it, nearer to its handler, so this one must not.
@@ -142,7 +139,6 @@ pub unsafe extern "C" fn rsl_http_routes_mark(
 ) -> rsl_status {
     run(|| {
         let mark = match mark {
-            RSL_ROUTE_SERVED => Mark::Served,
             RSL_ROUTE_VISIBLE => Mark::Visible,
             RSL_ROUTE_GUARDED_INSIDE => Mark::GuardedInside,
             _ => return Err(RSL_ERROR_ENUM),

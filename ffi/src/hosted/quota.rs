@@ -5,9 +5,9 @@ use std::ffi::c_char;
 use resilience::PermitId;
 use resilience::http::HeaderStyle;
 
-use super::error::{handle, of_error};
+use super::error::{checked, handle};
 use super::guard::{rsl_guard, terminated, time_or_never};
-use crate::boundary::{Checked, output, run};
+use crate::boundary::{output, run};
 use crate::call::{rsl_call, rsl_permit, with_call};
 use crate::status::*;
 
@@ -24,10 +24,6 @@ pub struct rsl_quota {
     pub period_ns: u64,
     /// The rule's id, for `rsl_guard_label`.
     pub rule: u32,
-}
-
-fn checked<T>(result: Result<T, resilience::Error>) -> Checked<T> {
-    result.map_err(|error| of_error(&error))
 }
 
 /// Writes where `call` stands with the limit that has the id `rule`, such as one that has refused

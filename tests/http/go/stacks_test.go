@@ -60,7 +60,8 @@ func TestARuleHoldsFromTheFirstRequestBehindAnyHandlers(t *testing.T) {
 		"a wrapper": {pass}, "a wrapper that copies": {hide}, "TimeoutHandler": {timing},
 		"a mux": {mounting}, "a mux and a wrapper": {mounting, hide}, "chi": {inChi},
 		"StripPrefix": {stripping}, "a mux and StripPrefix": {mounting, stripping},
-		"a wrapper, a mux and StripPrefix": {hide, mounting, stripping},
+		"a wrapper, a mux and StripPrefix":      {hide, mounting, stripping},
+		"TimeoutHandler, a mux and StripPrefix": {timing, mounting, stripping},
 	} {
 		all, rules := wholeRoute, [][2]string{
 			{"resource", "GET /api/items/{id}"}, {"resource", "/api/items/{id}"},
@@ -68,6 +69,8 @@ func TestARuleHoldsFromTheFirstRequestBehindAnyHandlers(t *testing.T) {
 		}
 		if strings.Contains(stack, "StripPrefix") {
 			all = strippedRoute
+		}
+		if strings.Contains(stack, "StripPrefix") && !strings.Contains(stack, "wrapper") {
 			rules = append(rules, [2]string{"resource", "GET /items/{id}"}, [2]string{"pattern", "GET /items/.+"})
 		}
 		for name, newRouter := range routers {
@@ -80,12 +83,7 @@ func TestARuleHoldsFromTheFirstRequestBehindAnyHandlers(t *testing.T) {
 					expectStatuses(t, limited(t, rule[0], rule[1])(handler), "[200 200 429 429 404]",
 						"GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/items/4", "GET /api/other")
 					shut := open(t, fmt.Sprintf(`limit = [{%s = %q, rate = "0/s"}]`, rule[0], rule[1]))
-					guarded := shut.Middleware(nil)(handler)
-					if stack == "a wrapper, a mux and StripPrefix" && strings.HasPrefix(rule[1], "GET /items/") {
-						// Until one has been served, nothing tells these paths from a route /api/items/{id}.
-						expectStatuses(t, guarded, "[200]", "GET /api/items/1")
-					}
-					expectStatuses(t, guarded, "[429]", "GET /api/items/1")
+					expectStatuses(t, shut.Middleware(nil)(handler), "[429]", "GET /api/items/1")
 				})
 			}
 		}
@@ -106,7 +104,6 @@ func TestAPatternHoldsInsideChi(t *testing.T) {
 }
 
 func TestTheProgramIsToldOnceIfItsRouterIsHidden(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
 	mux, stripped := newMux(wholeRoute), newMux(strippedRoute)
 	for name, c := range map[string]struct {
 		arrange  func(*resilience.Engine, middleware) http.Handler
@@ -134,23 +131,38 @@ func TestTheProgramIsToldOnceIfItsRouterIsHidden(t *testing.T) {
 			return e.Middleware(&resilience.MiddlewareOptions{Router: mux})(hide(mux))
 		}, 0},
 	} {
-		var logged strings.Builder
-		slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+		logged := captureLog(t)
 		engine := open(t, `limit = [{pattern = ".*/items/.*", rate = "2/h"}]`)
 		expectStatuses(t, c.arrange(engine, engine.Middleware(nil)), "[200 200 429 404]",
 			"GET /api/items/1", "GET /api/items/2", "GET /api/items/3", "GET /api/other")
 		if got := strings.Count(logged.String(), "MiddlewareOptions.Router"); got != c.warnings {
-			t.Errorf("%s: %d warnings, not %d: %s", name, got, c.warnings, &logged)
+			t.Errorf("%s: %d warnings, not %d: %s", name, got, c.warnings, logged)
 		}
 	}
 }
 
-func TestANamedRouteIsFoundBehindAHiddenStripPrefix(t *testing.T) {
+func captureLog(t *testing.T) *strings.Builder {
+	var logged strings.Builder
+	before := slog.Default()
+	t.Cleanup(func() { slog.SetDefault(before) })
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+	return &logged
+}
+
+func TestARuleThatLacksAHiddenPrefixIsNamedAtTheFirstRequest(t *testing.T) {
 	stripping := http.StripPrefix("/api", newMux(strippedRoute))
 	router := chi.NewRouter()
 	router.Mount("/api", stripping)
 	for _, handler := range []http.Handler{mount("/api/", hide(stripping)), pass(mount("/api/", stripping)), router} {
-		servesTwo(t, limited(t, "resource", "GET /items/{id}")(handler), "GET /api/items/1")
+		logged := captureLog(t)
+		guarded := limited(t, "resource", "GET /items/{id}")(handler)
+		for range 4 {
+			expectStatuses(t, guarded, "[200]", "GET /api/items/1")
+			if strings.Count(logged.String(), `path=/api/items/1 resource="GET /items/{id}"`) != 1 {
+				t.Fatalf("the log is %q", logged)
+			}
+		}
+		servesTwo(t, limited(t, "resource", "GET /api/items/{id}")(handler), "GET /api/items/1")
 	}
 }
 
@@ -163,8 +175,9 @@ func TestARuleLeavesAloneAPathThatOnlyEndsAsItsRouteDoes(t *testing.T) {
 		prefix  string
 	}{
 		"a wrapper": {pass(mux), ""}, "a wrapper that copies": {hide(mux), ""},
-		"TimeoutHandler": {http.TimeoutHandler(mux, time.Hour, ""), ""},
-		"StripPrefix":    {mount("/api/", http.StripPrefix("/api", mux)), "/api"},
+		"TimeoutHandler":    {http.TimeoutHandler(mux, time.Hour, ""), ""},
+		"StripPrefix alone": {http.StripPrefix("/api", mux), "/api"},
+		"StripPrefix":       {mount("/api/", http.StripPrefix("/api", mux)), "/api"},
 	} {
 		for _, key := range []string{"resource", "pattern"} {
 			t.Run(name+" "+key, func(t *testing.T) {
@@ -201,12 +214,49 @@ func TestARuleOnTheWayToARouteApplies(t *testing.T) {
 	expectStatuses(t, router, "[200 200 429 429]", "GET /items", "GET /items/", "GET /items", "GET /items/")
 }
 
-func TestAHiddenRoutersOwnRoutesAreLearned(t *testing.T) {
-	mux := newMux(routes{"/items/{id}": say(""), "/items/new": say(""), "/users/{id}/": say("")})
+func TestTimeoutHandlerHidesNoRouter(t *testing.T) {
+	logged := captureLog(t)
+	timed := http.TimeoutHandler(newMux(routes{"/items/{id}": say(""), "/items/new": say("")}), time.Hour, "")
+	handler := limited(t, "resource", "GET /items/{id}")(timed)
+	servesTwo(t, handler, "GET /items/1")
+	expectStatuses(t, handler, "[200]", "GET /items/new")
+	servesTwo(t, limited(t, "resource", "http")(timed), "GET /items/1")
+	if logged.Len() != 0 {
+		t.Errorf("the log is %q", logged)
+	}
+}
+
+func TestAnAnswerDoesNotDependOnEarlierRequests(t *testing.T) {
+	items := newMux(routes{"/items/{id}": say(""), "/items/new": say("")})
+	requests := []string{"GET /ann/repo", "GET /static/a.js", "GET /items/new", "GET /items/1", "GET /api/items/1"}
+	for _, c := range []struct {
+		rule, want string
+		build      func(*resilience.Engine) http.Handler
+	}{
+		{"GET /items/{id}", "[404 404 429 429 404]", func(e *resilience.Engine) http.Handler {
+			return e.Middleware(nil)(pass(items))
+		}},
+		{"GET /items/{id}", "[404 404 429 429 200]", func(e *resilience.Engine) http.Handler {
+			return e.Middleware(nil)(pass(mount("/api/", http.StripPrefix("/api", items))))
+		}},
+		{"/:user/:repo", "[429 200 429 429 404]", func(e *resilience.Engine) http.Handler {
+			return newGin(routes{"/{user}/{repo}": say(""), "/static/*file": say("")}, resiliencegin.Middleware(e, nil))
+		}},
+	} {
+		for _, first := range requests {
+			handler := c.build(open(t, fmt.Sprintf(`limit = [{resource = %q, rate = "0/s"}]`, c.rule)))
+			status := statusOf(handler, first)
+			expectStatuses(t, handler, c.want, requests...)
+			expectStatuses(t, handler, fmt.Sprint([]int{status}), first)
+		}
+	}
+}
+
+func TestAHiddenRoutersHostsCountAndItsRedirectsMakeNoResources(t *testing.T) {
+	mux := newMux(routes{"/users/{id}/": say("")})
 	mux.Handle("GET shop.example/cart", say(""))
-	engine := open(t, `limit = [{resources = ["GET /items/{id}"], rate = "1/h"}, {resource = "GET shop.example/cart", rate = "2/h"}]`)
+	engine := open(t, `limit = [{resource = "GET shop.example/cart", rate = "2/h"}]`)
 	handler := engine.Middleware(nil)(pass(mux))
-	expectStatuses(t, handler, "[200 200 200]", "GET /items/new", "GET /items/new", "GET /items/new")
 	servesTwo(t, handler, "GET http://shop.example/cart")
 
 	known := len(admissions(engine))
@@ -238,6 +288,19 @@ func TestTwoMiddlewaresChargeARouteOnce(t *testing.T) {
 	m = limited(t, "resource", "/api/")
 	expectStatuses(t, m(mount("/api/", hide(m(newMux(wholeRoute))))), "[404 200 429]",
 		"GET /api/other", "GET /api/items/1", "GET /api/items/2")
+
+	// Behind a hidden prefix, the inner route is not the outer one of the same name.
+	for _, rule := range [][2]string{{"resource", "GET /login"}, {"pattern", ".*/login"}} {
+		m = limited(t, rule[0], rule[1])
+		site := newMux(routes{"/login": say("")})
+		site.Handle("/api/", http.StripPrefix("/api", m(newMux(routes{"/login": say("")}))))
+		want := map[string]string{"resource": "[200 200 429 429]", "pattern": "[200 200 200 429]"}[rule[0]]
+		expectStatuses(t, m(hide(site)), want, "GET /api/login", "GET /login", "GET /login", "GET /login")
+	}
+
+	// A pattern that matches the path, and not the inner route's name, stays with the outer one.
+	m = limited(t, "pattern", ".*/items/[0-9]+")
+	servesTwo(t, m(hide(http.StripPrefix("/api", m(newMux(strippedRoute))))), "GET /api/items/1")
 
 	// Another engine's charge is no reason to skip one's own.
 	outer, inner := open(t, "[]").Middleware(nil), limited(t, "resource", "GET /items/{id}")

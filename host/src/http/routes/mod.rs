@@ -58,8 +58,6 @@ pub enum Finding {
 /// What an adapter has found out about a route. A later kind replaces an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
-    /// A hidden router has served a request with it, so it outranks the guesses that fit less well.
-    Served,
     /// The router that can be asked has it, so it is never a guess.
     Visible,
     /// Another middleware guards it, nearer to its handler, so this one must not.

@@ -145,13 +145,10 @@ impl<'a> Search<'a> {
         let (table, host) = (self.table, self.request.host);
         let mut take = |route: &str| {
             let Some(spellings) = self.spellings(route) else { return false };
-            let is_marked = |mark| spellings.clone().any(|it| it.mark == Some(mark));
-            if is_marked(Mark::Visible) || !(is_whole || has_literal(route)) {
+            let is_visible = spellings.clone().any(|it| it.mark == Some(Mark::Visible));
+            let is_written = spellings.clone().any(Spelling::is_written);
+            if is_visible || !is_written || !(is_whole || has_literal(route)) {
                 return false;
-            }
-            if !spellings.clone().any(Spelling::is_written) {
-                // Its patterns stay with the resources that its first request was charged to.
-                return is_whole && is_marked(Mark::Served);
             }
             self.is_exempt |= may_exempt && has_exempt(spellings.clone());
             self.add(spellings);
