@@ -64,7 +64,7 @@ def ending_of(error: BaseException) -> int:
 
 
 @cache
-def _on_asyncio() -> Any:
+def on_asyncio() -> Any:
     """`_aio`, which costs the import of asyncio. An import statement is slow even after that."""
     from . import _aio
 
@@ -201,7 +201,7 @@ class Permit:
         return self
 
     def _new_alarm(self) -> Alarm:
-        alarm: Alarm = _on_asyncio().Alarm(self)
+        alarm: Alarm = on_asyncio().Alarm(self)
         return alarm
 
     def _ask(self, details: Details) -> bool:
@@ -229,7 +229,7 @@ class Permit:
 
     async def _take_turn_async(self, details: Details) -> None:
         if self._ask(details):
-            self._answer = await _on_asyncio().wait_for_seat(self._guard, details, self._live)
+            self._answer = await on_asyncio().wait_for_seat(self._guard, details, self._live)
         if self._answer > QUICK_PERMIT:
             self._read_answer()
             if self._wait_ns:
@@ -257,7 +257,7 @@ class Permit:
 
     async def _sleep_async(self) -> None:
         try:
-            await _on_asyncio().sleep(self._guard.engine, self._wait_ns)
+            await on_asyncio().sleep(self._guard.engine, self._wait_ns)
         except BaseException:
             self._report(END_NOT_STARTED)
             raise

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from .. import _abi, _native
 from .._abi import END_CANCELLED, END_NOT_STARTED, END_RAISED, END_TIMED_OUT, NEVER
@@ -14,7 +14,7 @@ from .._convert import text
 from .._engine import Engine
 from .._errors import BadResult, Rejected, Timeout
 from .._hooks import hook
-from .._permit import Permit
+from .._permit import Permit, on_asyncio
 from .._resource import Resource
 from .guards import Guards
 from .protocol import OUTCOMES, retry_after_ns
@@ -118,6 +118,15 @@ class Attempt(Permit):
         return max(self._timeout_ns - self.elapsed_ns(), 0) if self._timeout_ns else NEVER
 
 
+def at_once(steps: Coroutine[Any, Any, Response]) -> Response:
+    """The result of a coroutine that has nothing to wait for."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        return cast("Response", end.value)
+    raise RuntimeError(f"{steps!r} waits, where there is no event loop to wait on")
+
+
 SENDING: ContextVar[Attempt | None] = ContextVar("resilience.attempt", default=None)
 """The attempt that the client's sockets are working for."""
 
@@ -169,38 +178,25 @@ class Client(Generic[Request, Response]):
         self._discard(response)
 
     def _send(self, request: Request, send: Callable[[Attempt], Response]) -> Response:
-        guard, details = self._guards.get(self._resource(request)), self._details(request)
-        attempt, cause = Attempt(guard, 1), None
-        while True:
-            attempt.begin(details, cause)
-            try:
-                with self._watching(attempt, request):
-                    response = send(attempt)
-            except BaseException as error:
-                if (pause_ns := self._after_error(attempt, request, error)) is None:
-                    raise
-                cause = error if isinstance(error, Exception) else None
-            else:
-                if (pause_ns := self._after_response(attempt, request, response)) is None:
-                    return response
-                self._discard(response)
-                attempt.finish()
-                cause = BadResult(response)
-            guard.engine._sleep(pause_ns)
-            attempt = Attempt(guard, attempt.number + 1)
+        guard = self._guards.get(self._resource(request))
+        return at_once(self._attempts(guard, request, send, None))
 
     async def _send_async(
         self, request: Request, send: Callable[[Attempt], Awaitable[Response]]
     ) -> Response:
-        from .._aio import sleep
-
         guard = await self._guards.get_async(self._resource(request))
+        return await self._attempts(guard, request, send, on_asyncio())
+
+    async def _attempts(
+        self, guard: Resource, request: Request, send: Callable[[Attempt], Any], aio: Any
+    ) -> Response:
+        """All attempts of a request. With no `aio` it blocks, and never suspends."""
         attempt, cause, details = Attempt(guard, 1), None, self._details(request)
         while True:
-            await attempt.begin_async(details, cause)
+            await attempt.begin_async(details, cause) if aio else attempt.begin(details, cause)
             try:
-                with self._watching(attempt, request), attempt._new_alarm():
-                    response = await send(attempt)
+                with self._watching(attempt, request), aio.Alarm(attempt) if aio else nullcontext():
+                    response: Response = await send(attempt) if aio else send(attempt)
             except BaseException as error:
                 if (pause_ns := self._after_error(attempt, request, error)) is None:
                     raise
@@ -208,10 +204,10 @@ class Client(Generic[Request, Response]):
             else:
                 if (pause_ns := self._after_response(attempt, request, response)) is None:
                     return response
-                await self._discard_async(response)
+                await self._discard_async(response) if aio else self._discard(response)
                 attempt.finish()
                 cause = BadResult(response)
-            await sleep(guard.engine, pause_ns)
+            await aio.sleep(guard.engine, pause_ns) if aio else guard.engine._sleep(pause_ns)
             attempt = Attempt(guard, attempt.number + 1)
 
     def _details(self, request: Request) -> Details:

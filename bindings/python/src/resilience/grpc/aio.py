@@ -7,7 +7,7 @@ channel = grpc.aio.insecure_channel(target, interceptors=client_interceptors(eng
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from .._call import Keys
 from .._engine import Engine
 from .._errors import Rejected, Timeout
 from .._hooks import Function
+from .._http.outbound import at_once
 from ._client import Client, Sent
 from ._server import Served, Server, with_behaviour
 from ._status import code_of, trailers_of
@@ -102,15 +103,6 @@ def _unsent(error: Rejected | Timeout) -> AioRpcError:
     return both
 
 
-def _at_once(question: Coroutine[Any, Any, Any]) -> Any:
-    """What a call that is done answers, which takes no waiting."""
-    try:
-        question.send(None)
-    except StopIteration as answer:
-        return answer.value
-    raise RuntimeError("a gRPC call that is done has no status")
-
-
 class _Client(Client):
     async def _start(
         self, send: Function, details: Any, request: Any, number: int, cause: Exception | None
@@ -131,7 +123,7 @@ class _Client(Client):
             attempt, call = await self._start(send, details, request, 1, None)
 
         def settle(done: Any) -> None:
-            attempt.settle(_at_once(done.code()), _at_once(done.trailing_metadata()))
+            attempt.settle(at_once(done.code()), at_once(done.trailing_metadata()))
 
         settle(call) if call.done() else call.add_done_callback(settle)
         return attempt, call
