@@ -1,5 +1,6 @@
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
 from support import Dependency
@@ -56,3 +57,23 @@ def django_settings():
 
     settings.configure(ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None)
     django.setup()
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=[False, True], ids=["own", "wrapped"])
+def is_wrapped(request):
+    return request.param
+
+
+@pytest.fixture(params=["flask_site", "django_site", "async_django_site", "fastapi_site"])
+def site(request, stack, is_wrapped):
+    """Serves `handler` at /work, and gives a function that makes a request."""
+    import sites
+
+    serve = getattr(sites, request.param)
+    return lambda engine, handler, **options: serve(stack, engine, handler, is_wrapped, **options)

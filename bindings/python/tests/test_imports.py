@@ -1,6 +1,7 @@
 """The package's modules form layers."""
 
 import ast
+import gc
 import importlib.util
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -27,6 +28,8 @@ def imported_by(file, modules):
 
 
 def test_no_modules_import_each_other_in_a_circle():
+    # Python 3.11's parser fails if an earlier test's garbage logs a traceback while it runs.
+    gc.collect()
     files = {name_of(file): file for file in SOURCE.glob("resilience/**/*.py")}
     graph = {name: set(imported_by(file, files)) & files.keys() for name, file in files.items()}
     assert "resilience._permit" in graph["resilience._guard"]

@@ -41,7 +41,13 @@ def watch_flask(app: Any) -> None:
 
 
 def watch_starlette(app: Any) -> None:
-    """Has a router end a stream that breaks. An `@app.middleware` would close it as if whole."""
+    """Has a router tell of a stream that breaks or waits for a seat.
+
+    An `@app.middleware` runs the stream in another task, and closes a broken one as if whole.
+    """
+    # It costs the import of asyncio.
+    from .streams import WATCHER_KEY, watch_queues
+
     router = getattr(app, "router", app)
     inner = router.middleware_stack
 
@@ -50,7 +56,8 @@ def watch_starlette(app: Any) -> None:
 
         async def note(message: Any) -> None:
             nonlocal has_begun
-            has_begun = True
+            if not has_begun:
+                has_begun, scope[WATCHER_KEY] = True, watch_queues()
             await send(message)
 
         try:

@@ -14,7 +14,7 @@ from .._permit import Permit, hold
 from .errors import VISIT_KEY
 from .inbound import Gate
 from .protocol import OUTCOMES, Response
-from .streams import HeldHead, Message, Send, encoded
+from .streams import WATCHER_KEY, HeldHead, Message, Send, encoded
 from .visit import Visit
 
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -108,7 +108,7 @@ class Exchange(Visit):
             if self.headers:
                 message["headers"] = [*message.get("headers", ()), *encoded(self.headers)]
             if self.permit is not None and _may_stream(message):
-                self._held = HeldHead(message, self._pass_on)
+                self._held = HeldHead(message, self._pass_on, self._scope.get(WATCHER_KEY))
                 return
         elif kind in _BODIES:
             if not message.get("more_body") or self._is_last(message.get("body", b"")):

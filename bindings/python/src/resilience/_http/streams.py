@@ -21,18 +21,28 @@ def encoded(headers: Any) -> list[tuple[bytes, bytes]]:
     return [(name.lower().encode(), value.encode("latin-1")) for name, value in headers]
 
 
-class HeldHead(QueueWatcher):
+WATCHER_KEY = "resilience.watcher"
+"""Where a `scope` has the watcher of its stream, if that runs in another task than our `send`."""
+
+
+def watch_queues() -> QueueWatcher:
+    """Watches the current context's waits for a seat."""
+    QUEUE_WATCHER.set(watcher := QueueWatcher())
+    return watcher
+
+
+class HeldHead:
     """An ASGI response's first message. The wait goes on while the stream waits for a seat."""
 
     _sending: asyncio.Task[None] | None = None
 
-    def __init__(self, head: Message, send: Send) -> None:
+    def __init__(self, head: Message, send: Send, watcher: QueueWatcher | None = None) -> None:
         self._head: Message | None = head
         self._send = send
         headers = head["headers"] = list(head.get("headers", ()))
         has_events = any(value.startswith(b"text/event-stream") for _, value in headers)
         self._wait(FIRST_EVENT_WAIT_S if has_events else FIRST_CHUNK_WAIT_S)
-        QUEUE_WATCHER.set(self)
+        self._watcher = watcher or watch_queues()
 
     def _wait(self, seconds: float) -> None:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._end_wait)
@@ -43,10 +53,11 @@ class HeldHead(QueueWatcher):
             with suppress(OSError):
                 await self._send(head)
 
-        if permit := self.waiter and self.waiter():
+        watcher = self._watcher
+        if permit := watcher.waiter and watcher.waiter():
             # One more wait lets a refusal that has just been made come out.
             if not permit._is_queued():
-                self.waiter = None
+                watcher.waiter = None
             self._wait(FIRST_EVENT_WAIT_S)
         elif head := self.take():
             self._sending = asyncio.create_task(send(head))
