@@ -35,6 +35,8 @@ pub(crate) struct Settings {
     pub(crate) origin: Reader<String>,
     pub(crate) priority: Reader<Priority>,
     pub(crate) quota_headers: Option<HeaderStyle>,
+    /// Whether it is known to be on every route of its router.
+    pub(crate) is_on_every_route: bool,
 }
 
 impl GuardLayer {
@@ -50,6 +52,7 @@ impl GuardLayer {
             origin: None,
             priority: None,
             quota_headers: None,
+            is_on_every_route: false,
         };
         Self {
             resources: Arc::new(Resources::new(engine, Vec::new())),
@@ -123,7 +126,8 @@ impl GuardLayer {
     /// each client's address to you. No route can be added to this, and it tells the address.
     #[cfg(feature = "axum")]
     pub fn wrap(self, router: Router) -> IntoMakeServiceWithConnectInfo<Router, SocketAddr> {
-        router.layer(self).into_make_service_with_connect_info()
+        let layer = self.with(|settings| settings.is_on_every_route = true);
+        router.layer(layer).into_make_service_with_connect_info()
     }
 
     pub(crate) fn client_key(&self, request: &Parts) -> Option<ClientKey> {

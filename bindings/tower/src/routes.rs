@@ -18,6 +18,7 @@ pub(crate) struct Resources {
     guards: RwLock<HashMap<String, Guard>>,
     guess_warning: Once,
     peer_warning: Once,
+    order_warning: Once,
 }
 
 impl Resources {
@@ -29,6 +30,7 @@ impl Resources {
             guards: RwLock::default(),
             guess_warning: Once::new(),
             peer_warning: Once::new(),
+            order_warning: Once::new(),
         }
     }
 
@@ -80,6 +82,21 @@ impl Resources {
             });
         }
         names.iter().map(|name| self.guard(name)).collect()
+    }
+
+    /// Says once that a layer inside a router sees only some routes, as soon as a rule names one.
+    pub(crate) fn warn_of_later_routes(&self, request: &Parts) {
+        if !self.order_warning.is_completed()
+            && is_in_router(request)
+            && self.routes.has_route_rules()
+        {
+            self.order_warning.call_once(|| {
+                warn(
+                    "Router::layer gives GuardLayer only the routes that were added before it, so \
+                     rules on any other route do not apply; GuardLayer::wrap guards every route",
+                );
+            });
+        }
     }
 
     /// Says once that a request has no peer, as soon as there is a rule that needs a key.

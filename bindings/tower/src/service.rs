@@ -86,6 +86,13 @@ where
                 Ok(guards) => guards,
                 Err(error) => return Ok(Refusal(error).to_response().map(GuardedBody::problem)),
             };
+            let is_outermost = parts.extensions.get::<Charged>().is_none();
+            if is_outermost
+                && !layer.settings.is_on_every_route
+                && layer.settings.resource.is_none()
+            {
+                layer.resources.warn_of_later_routes(&parts);
+            }
             let (description, held) = (Description::new(&layer, &parts), Held::new());
             let mut headers = HeaderMap::new();
             let admitting = admit(&layer, guards, &mut parts, &description, &held, &mut headers);

@@ -277,6 +277,7 @@ async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
             String::from_utf8(output.stderr).unwrap()
         };
         assert_eq!(stderr("right"), "");
+        assert_eq!(stderr("added later").matches("routes that were added before").count(), 1);
         assert_eq!(stderr("no peer").matches("serve the router through").count(), 1);
         assert_eq!(stderr("outside").matches("give the Router that has the routes").count(), 1);
         return;
@@ -285,7 +286,15 @@ async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
     let (router, layer) = (Router::new().route("/a", get(())), GuardLayer::new(&engine));
     let requests = ["GET /a", "GET /a", "GET /b"];
     match &*wiring {
-        "right" => assert_eq!(statuses(&mut router.layer(layer), &requests).await, [200, 429, 404]),
+        "right" => {
+            let mut server = layer.clone().wrap(router.layer(layer));
+            let mut app = server.call(SocketAddr::from(([192, 0, 2, 7], 5000))).await.unwrap();
+            assert_eq!(statuses(&mut app, &requests).await, [200, 429, 404]);
+        }
+        "added later" => {
+            let mut app = Router::new().route("/b", get(())).layer(layer).route("/a", get(()));
+            assert_eq!(statuses(&mut app, &["GET /b", "GET /b"]).await, [200, 200]);
+        }
         "outside" => {
             assert_eq!(statuses(&mut layer.layer(router), &requests).await, [200, 429, 404])
         }

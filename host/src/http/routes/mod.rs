@@ -125,6 +125,11 @@ impl Routes {
         self.state.read().unwrap_or_else(PoisonError::into_inner).table.needs_keys
     }
 
+    /// Whether a rule names routes, as of the latest request.
+    pub fn has_route_rules(&self) -> bool {
+        self.state.read().unwrap_or_else(PoisonError::into_inner).table.has_route_rules
+    }
+
     /// Marks a route, for the requests that have this method.
     pub fn mark(&self, method: &str, route: &str, mark: Mark) {
         let name = match split(route).0 {
