@@ -174,6 +174,10 @@ static inline int64_t go_exit_owned(uintptr_t guard, uintptr_t notifier, rsl_per
     return go_intercepted(notifier);
 }
 
+static inline void go_set_elapsed(uintptr_t guard, rsl_permit permit, uint64_t elapsed_ns) {
+    rsl_guard_set_elapsed((rsl_guard *)guard, permit, elapsed_ns);
+}
+
 static inline go_ended go_end_attempt(uintptr_t guard, uintptr_t notifier, rsl_permit permit,
                                       uint32_t facts, uint32_t attempts, uint64_t retry_after_ns,
                                       uint64_t remaining_ns) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"weak"
 )
 
 // pollEvery is how often a watcher's errors and new events are looked for.
@@ -23,6 +24,8 @@ type Engine struct {
 	clock  *ManualClock
 	// guards maps a resource's name to a weak.Pointer[Guard].
 	guards sync.Map
+	// servers spares a Transport the naming of a URL's server.
+	servers cache[serverKey, weak.Pointer[Guard]]
 
 	closeOnce sync.Once
 	closed    chan struct{}

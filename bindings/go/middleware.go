@@ -72,7 +72,7 @@ type middleware struct {
 	MiddlewareOptions
 	engine  *Engine
 	proxies *Proxies
-	guards  guardLists
+	guards  cache[string, []*Guard] // by the names of a finding
 	// warned holds what slog has been told of: a hidden router, and each rule that was not applied.
 	warned sync.Map
 }
@@ -85,21 +85,20 @@ type guardedHandler struct {
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var room [256]byte
-	matched, found, err := h.find(r, room[:])
-	if err == nil && found.names == "" {
-		h.next.ServeHTTP(w, r)
-		return
-	}
-	p := &passage{by: h, outer: chainOf(r.Context()).passage}
-	if err == nil {
-		p.guards, err = h.guardsOf(r, found.names)
-	}
+	var matched match
+	guards, isUnsure, err := h.guardsOf(r, &matched)
 	if err != nil {
 		h.Refuse(w, r, err)
 		return
 	}
-	if p.isUnsure = found.isUnsure && h.Resource == nil; p.isUnsure {
+	if len(guards) == 0 {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	inherited := chainOf(r.Context())
+	p := &passage{by: h, outer: inherited.passage, guards: guards, isUnsure: isUnsure}
+	p.ctx.Context, p.ctx.chain = r.Context(), *inherited
+	if isUnsure {
 		defer p.warnOfGuess(r, matched.unapplied)
 	}
 	if p.outer != nil {
@@ -108,22 +107,56 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.serve(w, r)
 }
 
-// find asks the routers for a request's route, and then the library for its resources.
-func (h *guardedHandler) find(r *http.Request, room []byte) (match, finding, error) {
-	if h.Resource != nil && len(h.Exempt) == 0 {
-		return match{}, finding{names: unrouted}, nil
+// guardsOf fills in a request's route, and gives its guards. An exempt request has none.
+func (h *guardedHandler) guardsOf(r *http.Request, matched *match) (guards []*Guard, isUnsure bool, err error) {
+	if h.Resource != nil {
+		guards, err = h.chosenGuard(r, matched)
+		return guards, false, err
 	}
-	matched := h.ask(r)
+	*matched = h.ask(r)
+	key, version := routeKey{r.Method, matched.route, matched.further}, h.routes.rulesVersion()
+	// An exemption may name one path of a route.
+	mayBeExempt := slices.ContainsFunc(h.Exempt, func(route string) bool { return strings.HasSuffix(route, sentPath(r)) })
+	isRouteEnough := !matched.mayGoOn && matched.guarded == nil && !mayBeExempt
+	if known, isKnown := h.routes.known.get(key); isKnown && isRouteEnough && known.rulesVersion == version {
+		return known.guards, false, nil
+	}
+	var room [256]byte
+	found, err := h.find(r, matched, room[:])
+	if err == nil {
+		guards, err = h.guardsNamed(found.names)
+	}
+	if err == nil && isRouteEnough {
+		h.routes.known.put(key, knownRoute{version, guards})
+	}
+	return guards, found.isUnsure, err
+}
+
+// chosenGuard gives the guard that the option Resource names, unless the request is exempt.
+func (h *guardedHandler) chosenGuard(r *http.Request, matched *match) ([]*Guard, error) {
+	if len(h.Exempt) > 0 {
+		var room [256]byte
+		*matched = h.ask(r)
+		if found, err := h.find(r, matched, room[:]); err != nil || found.names == "" {
+			return nil, err
+		}
+	}
+	guard, err := h.engine.Guard(cmp.Or(h.Resource(r), unrouted))
+	return []*Guard{guard}, err
+}
+
+// find asks the library for the resources of a request with this route.
+func (h *guardedHandler) find(r *http.Request, matched *match, room []byte) (finding, error) {
 	// A middleware on the route's own handler is left to guard it.
 	if inner := matched.guarded; inner != nil && inner.engine == h.engine && inner.Resource == nil &&
 		matched.route != "" && askRouters(inner.router, matched.route, r).route == matched.route {
 		h.routes.mark(r.Method, matched.route, guardedInside)
 	}
-	found, err := h.routes.find(r, &matched, maxPrefixSegments, room)
+	found, err := h.routes.find(r, matched, maxPrefixSegments, room)
 	if err == nil && found.isUnsure {
-		found, err = h.narrow(r, &matched, found, room)
+		return h.narrow(r, matched, found, room)
 	}
-	return matched, found, err
+	return found, err
 }
 
 // ask asks the routers behind the middleware, and else the chi router around it.
@@ -154,10 +187,19 @@ func withPath(r *http.Request, path string) *http.Request {
 	return (&http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: path}}).WithContext(r.Context())
 }
 
-func (h *guardedHandler) guardsOf(r *http.Request, names string) ([]*Guard, error) {
-	if h.Resource == nil {
-		return h.guards.of(h.engine, names)
+func (m *middleware) guardsNamed(names string) ([]*Guard, error) {
+	guards, isKnown := m.guards.get(names)
+	if isKnown || names == "" {
+		return guards, nil
 	}
-	guard, err := h.engine.Guard(cmp.Or(h.Resource(r), unrouted))
-	return []*Guard{guard}, err
+	kept := strings.Clone(names)
+	for name := range strings.SplitSeq(strings.TrimSuffix(kept, "\x00"), "\x00") {
+		guard, err := m.engine.Guard(name)
+		if err != nil {
+			return nil, err
+		}
+		guards = append(guards, guard)
+	}
+	m.guards.put(kept, guards)
+	return guards, nil
 }

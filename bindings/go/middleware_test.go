@@ -219,6 +219,17 @@ func TestAnExemptionAlwaysWins(t *testing.T) {
 	equal(t, record(handler, "/health", ""), 200)
 }
 
+func TestAnExemptPathAndItsRouteKeepTheirOwnAnswers(t *testing.T) {
+	r := newRig(t, `limit = [{resource = "GET /items/{id}", rate = "0/s"}]`)
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /items/{id}", sayNothing)
+	handler := r.engine.Middleware(&resilience.MiddlewareOptions{Exempt: []string{"GET /items/free"}})(mux)
+	for range 2 {
+		equal(t, record(handler, "/items/free", ""), 200)
+		equal(t, record(handler, "/items/1", ""), 429)
+	}
+}
+
 func TestARouteThatRedirectsHasItsRules(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.Handle("/old", http.RedirectHandler("/new", http.StatusFound))

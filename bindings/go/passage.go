@@ -47,6 +47,7 @@ func (p *passage) takeOver(r *http.Request, matched *match) {
 		if route != "" && route != unrouted {
 			if hasOverlap || outer.isUnsure && !isStripped {
 				by.routes.mark(r.Method, route, guardedInside)
+				by.routes.known.clear()
 			} else if outer.isUnsure && !p.isUnsure {
 				outer.refundPatterns(withPath(r, pathOf(route)))
 			}
@@ -106,7 +107,6 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 	if h.Call != nil {
 		call = h.Call(r)
 	}
-	p.ctx.Context, p.ctx.chain = r.Context(), *chainOf(r.Context())
 	p.ctx.chain.passage = p
 	if len(p.guards) == 0 {
 		p.ctx.chain.origin = cmp.Or(call.Origin, p.ctx.chain.origin)

@@ -14,6 +14,10 @@ static inline rsl_status go_find(uintptr_t routes, const char *method, size_t me
                                 {given, given_length}, may_go_on, prefix_segments};
     return rsl_http_routes_find((rsl_http_routes *)routes, &request, names, capacity, found);
 }
+
+static inline int64_t go_rules_version(uintptr_t engine) {
+    return rsl_engine_version((rsl_engine *)engine);
+}
 */
 import "C"
 
@@ -26,7 +30,27 @@ import (
 )
 
 // routes asks the library which resources one handler's requests are calls to.
-type routes struct{ handle *C.rsl_http_routes }
+type routes struct {
+	handle *C.rsl_http_routes
+	engine *Engine
+	// known holds the answers that follow from the route alone.
+	known cache[routeKey, knownRoute]
+}
+
+type routeKey struct{ method, route, further string }
+
+type knownRoute struct {
+	rulesVersion C.int64_t
+	guards       []*Guard
+}
+
+func (t *routes) rulesVersion() C.int64_t {
+	version := C.go_rules_version(C.uintptr_t(uintptr(unsafe.Pointer(t.engine.handle))))
+	runtime.KeepAlive(t)
+	return version
+}
+
+func sentPath(r *http.Request) string { return cmp.Or(r.URL.RawPath, r.URL.Path) }
 
 // A finding is the library's answer for one request.
 type finding struct {
@@ -58,14 +82,14 @@ func (e *Engine) newRoutes(exempt []string) (*routes, error) {
 	if err != nil {
 		return nil, err
 	}
-	made := &routes{handle}
+	made := &routes{handle: handle, engine: e}
 	runtime.AddCleanup(made, func(handle *C.rsl_http_routes) { C.rsl_http_routes_free(handle) }, handle)
 	return made, nil
 }
 
 // find keeps the names in room if they fit, so that must not be written while they are in use.
 func (t *routes) find(r *http.Request, matched *match, prefixSegments int, room []byte) (finding, error) {
-	path, given := cmp.Or(r.URL.RawPath, r.URL.Path), matched.route+matched.further
+	path, given := sentPath(r), matched.route+matched.further
 	for {
 		var found C.rsl_http_found
 		code := C.go_find(C.uintptr_t(uintptr(unsafe.Pointer(t.handle))), bytesOf(r.Method), C.size_t(len(r.Method)),

@@ -1,6 +1,6 @@
 package resilience
 
-// #include <resilience.h>
+// #include "crossing.h"
 import "C"
 
 import (
@@ -95,7 +95,7 @@ func (s *stopwatch) setElapsed(elapsed time.Duration) {
 }
 
 func (p heldPermit) setElapsed(elapsed time.Duration) {
-	C.rsl_guard_set_elapsed(p.guard.handle, p.permit, nanoseconds(elapsed))
+	C.go_set_elapsed(p.guard.address(), p.permit, nanoseconds(elapsed))
 	runtime.KeepAlive(p.guard)
 }
 

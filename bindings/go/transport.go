@@ -8,6 +8,7 @@ import (
 	"net/http/httptrace"
 	"strings"
 	"sync"
+	"weak"
 )
 
 // A Transport is an http.RoundTripper that guards outgoing requests.
@@ -33,13 +34,7 @@ type Transport struct {
 
 // RoundTrip sends a request. After the last attempt it gives that attempt's response or error.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	var resource string
-	if t.Resource != nil {
-		resource = t.Resource(request)
-	} else {
-		resource = hostOf(request.URL)
-	}
-	guard, err := t.Engine.Guard(resource)
+	guard, err := t.guardOf(request)
 	if err != nil {
 		closeBody(request.Body)
 		return nil, err
@@ -64,6 +59,25 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 		return t.send(x, request, body)
 	})
+}
+
+type serverKey struct{ scheme, host string }
+
+func (t *Transport) guardOf(request *http.Request) (*Guard, error) {
+	if t.Resource != nil {
+		return t.Engine.Guard(t.Resource(request))
+	}
+	address := request.URL
+	known, _ := t.Engine.servers.get(serverKey{address.Scheme, address.Host})
+	if guard := known.Value(); guard != nil {
+		return guard, nil
+	}
+	guard, err := t.Engine.Guard(hostOf(address))
+	if err == nil {
+		// The parts of a URL would keep all of its text.
+		t.Engine.servers.put(serverKey{strings.Clone(address.Scheme), strings.Clone(address.Host)}, weak.Make(guard))
+	}
+	return guard, err
 }
 
 // CloseIdleConnections passes http.Client's call of that name on to Base.
