@@ -148,3 +148,13 @@ def test_a_pattern_may_name_a_method_and_is_passed_once(site, pattern, statuses)
     assert [get().status for _ in range(3)] == statuses
     names = {row["name"] for row in engine.stats()["resources"]}
     assert ("GET /work" in names) == pattern.startswith("GET")
+
+
+def test_a_rule_on_a_route_that_is_not_listed_says_so_once(site, is_wrapped, caplog):
+    engine = Engine([Rule("limit", resources=["/work", "db"], rate="9/s")])
+    request = site(engine, str)
+    assert [request().status, request().status, caplog.messages] == [200, 200, []]
+    for source in ("first", "second"):
+        engine.load([Rule("bulkhead", resource="POST /login", max=1)], source=source)
+        assert request().status == 200
+    assert caplog.text.count("['POST /login']: list them") == is_wrapped

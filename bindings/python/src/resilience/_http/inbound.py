@@ -176,7 +176,9 @@ class Gate(Generic[Request]):
     ) -> Resources | None:
         """A request's resource, or None if it is not guarded. It keeps the way for the next."""
         # The answer depends on the rules, which any process may have changed.
-        version = engine_version(self._engine._handle) if self._takes_all_routes else NEVER
+        version = engine_version(self._engine._handle)
+        if not self._takes_all_routes and self._resource is None:
+            self._routes.warn_of_unlisted(version)
         name = self._routes.of_template(method.upper(), template, version)
         self._ways.pop((method, template), None)
         has_hooks = self._resource or self._origin or self._priority

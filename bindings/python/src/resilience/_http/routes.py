@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from .._engine import Engine
 from .._errors import EngineError
+from .._events import logger
 from .protocol import MethodRules
 
 EXEMPT = ""
@@ -105,6 +106,7 @@ class Routes:
         )
         self._engine, self._templates = engine, templates
         self._ruled: tuple[int, list[_Route]] = -1, []
+        self._told: set[str] = set()
         self._method_rules = MethodRules(engine)
         self._find_exempt = _matcher(self._exempt)
         # One with `{id}` may be the route of another handler than a request's. These cannot be.
@@ -121,6 +123,18 @@ class Routes:
     def names(self) -> list[str]:
         """The resources of the listed routes."""
         return [route.name for route in self._listed]
+
+    def warn_of_unlisted(self, version: int) -> None:
+        """Names, once each, the routes that have rules and that no request is a call to."""
+        if version == self._ruled[0]:
+            return
+        ruled = {route.name for route in self._routes_in_rules(version)}
+        if unlisted := ruled - self._told - {route.name for route in self._listed}:
+            self._told |= unlisted
+            logger().warning(
+                "the middleware does not apply the rules on %s: list them in its `routes`",
+                sorted(unlisted),
+            )
 
     def find(self, method: str, path: str, name: Resources | None) -> Resources | None:
         """A request's resource, `EXEMPT` or None. `name` is what `of_template` gave."""
