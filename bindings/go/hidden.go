@@ -16,45 +16,51 @@ const maxPrefixSegments = 8
 
 // narrow drops the library's guesses that the routers contradict, or that nothing supports.
 func (h *guardedHandler) narrow(r *http.Request, matched *match, found finding, room []byte) (_ finding, err error) {
-	stripped := matched.strippedSegments()
+	var siblings []string
 	// A guess that is dropped may uncover another.
-	for dropped := []string(nil); err == nil && matched.route != ""; {
-		countBefore := len(dropped)
-		for _, guess := range found.guesses() {
-			if slices.Contains(dropped, guess) {
-				continue
-			}
-			// The rule of "/search" is not for the file "/static/search".
-			if path := pathOf(guess); pathOf(h.ask(withPath(r, strings.TrimSuffix(path, "{$}"))).route) != path {
-				// A router around the middleware cannot be asked, but has ranked its routes so.
-				if matched.route != r.Pattern || found.prefixSegments > 0 || !outranks(pathOf(r.Pattern), path) {
-					continue
-				}
-				matched.unapplied = guess
-			}
-			h.routes.mark(r.Method, guess, visible)
-			dropped = append(dropped, guess)
-		}
-		if len(dropped) == countBefore {
+	for err == nil && matched.route != "" {
+		guesses := found.guesses()
+		at := slices.IndexFunc(guesses, func(guess string) bool {
+			return !slices.Contains(siblings, guess) && h.isSibling(r, matched, guess, found.prefixSegments == 0)
+		})
+		if at < 0 {
 			break
 		}
+		siblings = append(siblings, guesses[at])
+		h.routes.mark(r.Method, guesses[at], visible)
 		found, err = h.routes.find(r, matched, maxPrefixSegments, room)
 	}
-	// So too for a pattern, which has no path of its own to ask about.
+	stripped := matched.strippedSegments()
+	// A pattern has no path of its own to ask a router about.
 	if isPattern(found.names) && h.hasRouteFor(r, found.prefixSegments) {
 		stripped = 0
 	}
 	if err == nil && found.prefixSegments > stripped {
-		wide := found
-		found, err = h.routes.find(r, matched, stripped, make([]byte, len(wide.names)))
-		for _, guess := range wide.guesses() {
-			if !strings.Contains("\x00"+found.names, "\x00"+guess+"\x00") {
+		guesses := found.guesses()
+		found, err = h.routes.find(r, matched, stripped, room)
+		for _, guess := range guesses {
+			if !slices.Contains(found.guesses(), guess) {
 				matched.unapplied = guess
 			}
 		}
 	}
 	found.isUnsure = found.isUnsure || matched.unapplied != ""
 	return found, err
+}
+
+// isSibling reports whether a guess is another route of the router that has matched the request. The
+// rule of "/search" is not for the file "/static/search".
+func (h *guardedHandler) isSibling(r *http.Request, matched *match, guess string, isOfWholePath bool) bool {
+	path := pathOf(guess)
+	if pathOf(h.ask(withPath(r, strings.TrimSuffix(path, "{$}"))).route) == path {
+		return true
+	}
+	// A router around the middleware cannot be asked, but would have ranked the two so.
+	isOutranked := isOfWholePath && matched.route == r.Pattern && outranks(pathOf(r.Pattern), path)
+	if isOutranked {
+		matched.unapplied = guess
+	}
+	return isOutranked
 }
 
 // isPattern reports whether a resource is the one that all of a pattern's paths share.
