@@ -162,25 +162,37 @@ impl BucketPolicy {
         self.debt_ticks(word, now_ns).div_ceil(self.interval_ticks.max(1))
     }
 
-    /// The word of a bucket that lacks `debt_ticks`, or is empty if it holds less than that.
+    /// The word of a bucket that lacks `debt_ticks`.
     pub(crate) fn owing(&self, debt_ticks: u64, now_ns: u64) -> u64 {
         let ticks = self.ticks();
         let now = ticks.at(halves(now_ns));
-        word_for(ticks.start_of(now.saturating_add(debt_ticks.min(self.capacity_ticks))))
+        word_for(ticks.start_of(now.saturating_add(debt_ticks)))
     }
 
-    /// Restates a word of the `prior` policy under this one. The same tokens stay owed, so a new
-    /// rate gives no free burst; calls that are already waiting keep their turns.
+    /// Restates a word of the `prior` policy under this one. The same tokens stay owed, so new
+    /// settings give no free burst; calls that are already waiting keep their turns.
+    ///
+    /// What is owed above the burst refills at the quicker of the two rates, or a much lower limit
+    /// could refuse everything for days.
     #[cold]
     pub(crate) fn rescale(&self, prior: &Self, word: u64, now_ns: u64) -> u64 {
         let debt = prior.debt_ticks(word, now_ns);
         if debt == 0 {
             return word & !PARITY_BIT;
         }
-        let owed = debt.min(prior.capacity_ticks);
-        let rescaled = mul_div(owed, self.interval_ticks, prior.interval_ticks);
-        let queue = prior.ticks().start_of(debt - owed);
-        word_for(full_at(self.owing(rescaled, now_ns)).saturating_add(queue))
+        let at_new_rate = |ticks| mul_div(ticks, self.interval_ticks, prior.interval_ticks);
+        let (owed, at_prior_rate) = if self.interval_ticks > prior.interval_ticks {
+            let fits =
+                debt.min(mul_div(self.capacity_ticks, prior.interval_ticks, self.interval_ticks));
+            (at_new_rate(fits), debt - fits)
+        } else {
+            let within = debt.min(prior.capacity_ticks);
+            let queue = (debt - within).min(halves(prior.max_wait_ns));
+            // The rest may be tokens of this very rate, which the other branch once left as time.
+            let restored = plus(at_new_rate(within), debt - within - queue);
+            (at_new_rate(debt - queue).max(restored.min(self.capacity_ticks)), queue)
+        };
+        word_for(plus(full_at(self.owing(owed, now_ns)), prior.ticks().start_of(at_prior_rate)))
     }
 
     /// The longest that a bucket can stay in debt after its last call.

@@ -42,6 +42,58 @@ fn calls_already_made_count_under_new_settings() {
 }
 
 #[test]
+fn a_burst_that_is_lowered_and_restored_frees_nothing() {
+    let lowered = ["rate='10/s'; burst=2", "rate='1/h'; burst=1", "rate='500/s'; burst=3"];
+    for per in ["", "per='key';"] {
+        let usual = format!("{per} rate='10/s'; burst=10");
+        for lowered in lowered.iter().take(2).map(|settings| format!("{per} {settings}")) {
+            assert_eq!(left_after(8, &[&usual, &lowered]), 0, "{lowered}");
+            assert_eq!(left_after(8, &[&usual, &lowered, &usual]), 2, "{lowered}");
+        }
+        let [lowered, raised] =
+            [lowered[2], "rate='500/s'; burst=20"].map(|it| format!("{per}{it}"));
+        assert_eq!(left_after(8, &[&usual, &lowered, &raised]), 12);
+    }
+    let plain = "per='key'; rate='10/s'; burst=2";
+    let overridden = format!("{plain}; overrides={{k={{rate='10/s', burst=10}}}}");
+    assert_eq!(left_after(8, &[&overridden, plain, &overridden]), 2);
+}
+
+#[test]
+fn calls_above_a_lowered_burst_come_back_at_the_quicker_rate() {
+    for per in ["", "per='key';"] {
+        for (later, wait_ms) in [
+            (&["rate='1/s'; burst=2"][..], 9000),
+            (&["rate='1/min'; burst=2"], 68_000),
+            (&["rate='100/s'; burst=2"], 90),
+            (&["rate='1/s'; burst=2", "rate='100/s'; burst=2"], 90),
+        ] {
+            let (engine, a, _) = manual(&limit(&format!("{per} rate='1/s'; burst=10")));
+            let call = Call::new().key("k");
+            assert_eq!(passes_with(&a, call, 10), 10);
+            later.iter().for_each(|later| reload(&engine, &limit(&format!("{per} {later}"))));
+            assert_eq!(refusal_of(&a, call).retry_after(), Some(ms(wait_ms)), "{per} {later:?}");
+        }
+    }
+}
+
+#[test]
+fn a_resource_is_not_reclaimed_while_a_key_owes_more_than_its_lowered_burst() {
+    let text = |burst| format!("[[limit]]; pattern='.*'; per='key'; rate='1/min'; burst={burst}");
+    let (engine, clock) = sized(&text(100), SMALL);
+    let (a, call) = (engine.guard("a").unwrap(), Call::new().key("k"));
+    assert_eq!(passes_with(&a, call, 100), 100);
+    reload(&engine, &text(1));
+    for name in 0..40 {
+        clock.advance(ms(90_000));
+        engine.guard(&format!("other-{name}")).unwrap();
+    }
+    assert!(engine.stats().unwrap().resources_reclaimed > 0);
+    reload(&engine, &text(100));
+    assert_eq!(passes_with(&a, call, 100), 60);
+}
+
+#[test]
 fn a_key_that_loses_its_override_keeps_its_debt() {
     let settings = ["rate='10/s'; per='key'; overrides={k='20/s'}", "rate='10/s'; per='key'"];
     assert_eq!(left_after(6, &settings), 4);

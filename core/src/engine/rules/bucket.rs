@@ -47,8 +47,8 @@ impl Bucket {
         BucketPolicy::load(arena.policy(step)?)
     }
 
-    /// When every key of a keyed limit, of any kind, has paid off its charges. Relaxed: it is written
-    /// under a pin, and the writer relies on it only once that is freed.
+    /// When every key of a keyed limit, of any kind, has paid off what it owes above the limit.
+    /// Relaxed: calls write it under a pin, and the writer relies on it only once that is freed.
     pub(crate) fn charged_until_ns(arena: Arena<'_>, step: Step) -> Option<&crate::Word> {
         arena.state(step).map(|[_, until_ns]| until_ns)
     }
@@ -335,8 +335,7 @@ impl Rule for Bucket {
             false => 1,
         };
         #[cfg(feature = "hosted")]
-        let horizon_ns =
-            arena.with_overrides(step).filter_map(|own| arena.horizon_ns(own)).max()?;
+        let horizon_ns = arena.longest_horizon_ns(step)?;
         #[cfg(not(feature = "hosted"))]
         let horizon_ns = Self::policy(arena, step)?.horizon_ns();
         Some(horizon_ns.saturating_mul(slowing) <= idle_ns)
@@ -350,9 +349,17 @@ impl Rule for Bucket {
         let owed = for_kind!(earlier.kind()?, R => R::owed(arena, earlier, now_ns))?;
         if earlier.state_at() != step.state_at() && !step.has(Step::KEYED) {
             let (policy, [word]) = (Self::policy(arena, step)?, arena.state(step)?);
-            let owing = policy.owing(owed.saturating_mul(policy.interval_ticks), now_ns);
+            // A window also counts steady calls, which a bucket would long since have refilled.
+            let debt = owed.saturating_mul(policy.interval_ticks).min(policy.capacity_ticks);
             // Relaxed: no plan names the step yet.
-            word.store(owing | parity_of(step), Relaxed);
+            word.store(policy.owing(debt, now_ns) | parity_of(step), Relaxed);
+        }
+        #[cfg(feature = "hosted")]
+        if step.has(Step::KEYED) && step.has(Step::RESCALES) {
+            // Keys can now owe more than their burst.
+            let until_ns = Self::charged_until_ns(arena, step)?;
+            let paid_ns = arena.paid_off_ns(earlier, now_ns)?;
+            until_ns.fetch_max(paid_ns.saturating_add(arena.longest_horizon_ns(step)?), Relaxed);
         }
         carry_warmth(arena, earlier, step, owed, now_ns)
     }

@@ -24,7 +24,7 @@ impl<'a> Arena<'a> {
     }
 
     /// A keyed step, and the steps of its overrides.
-    pub(crate) fn with_overrides(self, step: Step) -> impl Iterator<Item = Step> + use<'a> {
+    fn with_overrides(self, step: Step) -> impl Iterator<Item = Step> + use<'a> {
         let overrides = List(self.selection(step).unwrap_or_default().overrides);
         self.overrides(overrides).map(|(_, own)| own).chain([step])
     }
@@ -37,14 +37,24 @@ impl<'a> Arena<'a> {
         }
     }
 
+    /// The same, for any key of a keyed step.
+    pub(crate) fn longest_horizon_ns(self, step: Step) -> Option<u64> {
+        self.with_overrides(step).filter_map(|own| self.horizon_ns(own)).max()
+    }
+
+    /// When no key of a keyed limit owes anything, if no call comes after `now_ns`.
+    pub(crate) fn paid_off_ns(self, step: Step, now_ns: u64) -> Option<u64> {
+        // Relaxed: see `charged_until_ns`.
+        let charged_until_ns = Bucket::charged_until_ns(self, step)?.load(Relaxed);
+        Some(plus(now_ns, self.longest_horizon_ns(step)?).max(charged_until_ns))
+    }
+
     /// Starts converting, if a key can have changed its kind of limit since the `earlier` step.
     pub(crate) fn start_conversion(self, earlier: Step, step: Step, now_ns: u64) -> Option<()> {
         let until_ns = self.converting_until_ns(step).filter(|_| step.has(Step::RESCALES))?;
         let mut steps = self.with_overrides(earlier).chain(self.with_overrides(step));
         steps.any(|own| own.kind() != step.kind()).then_some(())?;
-        let horizon_ns =
-            self.with_overrides(earlier).filter_map(|own| self.horizon_ns(own)).max()?;
-        until_ns.fetch_max(plus(now_ns, horizon_ns), Relaxed);
+        until_ns.fetch_max(self.paid_off_ns(earlier, now_ns)?, Relaxed);
         Some(())
     }
 }
