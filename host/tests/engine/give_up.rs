@@ -60,23 +60,23 @@ fn the_first_ten_are_callers_that_gave_up_even_on_work_that_never_ends() {
 }
 
 #[test]
-fn with_no_success_cancellations_count_after_ten_seconds_of_waiting_and_hasty_ones_never() {
-    for (millis, neutral) in [(30_000, Some(10)), (1000, Some(10)), (50, Some(200)), (49, None)] {
-        let (_, a, clock) = manual("[]");
+fn with_no_success_cancellations_count_after_ten_seconds_of_waiting_however_short_each_is() {
+    for (millis, neutral) in [(30_000, 10), (1000, 10), (50, 200), (20, 500), (1, 10_000)] {
+        let (_, a, clock) = manual(BREAKER);
         let is_timeout = |_| end_after(&a, &clock, millis, Ending::Cancelled) == Outcome::Timeout;
-        assert_eq!((0..1000).position(is_timeout), neutral, "after {millis} ms");
+        assert_eq!((0..20_000).position(is_timeout), Some(neutral), "after {millis} ms");
+        (0..2).for_each(|_| _ = end_after(&a, &clock, millis, Ending::Cancelled));
+        assert_eq!(a.stats().unwrap().breaker, Some(BreakerState::Open));
     }
 }
 
 #[test]
-fn hasty_cancellations_and_clients_that_leave_add_nothing_to_that_waiting() {
-    for (millis, ending) in [(1, Ending::Cancelled), (1000, Ending::ClientLeft)] {
-        let (_, a, clock) = manual("[]");
-        for _ in 0..300 {
-            assert_eq!(end_after(&a, &clock, millis, ending), Outcome::Neutral);
-        }
-        assert_eq!(end_after(&a, &clock, 1000, Ending::Cancelled), Outcome::Neutral);
+fn clients_that_leave_add_nothing_to_that_waiting() {
+    let (_, a, clock) = manual("[]");
+    for _ in 0..300 {
+        assert_eq!(end_after(&a, &clock, 1000, Ending::ClientLeft), Outcome::Neutral);
     }
+    assert_eq!(end_after(&a, &clock, 1000, Ending::Cancelled), Outcome::Neutral);
 }
 
 #[test]

@@ -11,8 +11,6 @@ const FREE_GIVE_UPS: u64 = 10;
 /// A cancellation may be a deadline that the library was not given, or mere impatience. It is taken
 /// for a deadline once cancelled calls have waited this long in all.
 const CANCELLED_WAITS_NS: u64 = 10_000_000_000;
-/// One that comes sooner than this is never taken for a deadline.
-const SHORTEST_UNSEEN_DEADLINE_NS: u64 = 50_000_000;
 
 /// What became of an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,8 +87,7 @@ impl Timing {
     /// The call's time if it may have ended at a deadline that the library was not given, or zero.
     pub fn unseen_deadline_ns(self, ending: Ending) -> u64 {
         // Not for `ClientLeft`: anybody can connect and leave, and the handler's time then goes on.
-        let may_be = ending == Ending::Cancelled && self.elapsed_ns >= SHORTEST_UNSEEN_DEADLINE_NS;
-        if may_be { self.elapsed_ns } else { 0 }
+        if ending == Ending::Cancelled { self.elapsed_ns } else { 0 }
     }
 }
 
@@ -187,7 +184,7 @@ fn is_hang(ending: Ending, timing: Timing, history: impl FnOnce() -> History) ->
     match history() {
         History::NoSuccess { give_ups, cancelled_ns } => {
             let is_unseen_deadline =
-                timing.unseen_deadline_ns(ending) != 0 && cancelled_ns >= CANCELLED_WAITS_NS;
+                ending == Ending::Cancelled && cancelled_ns >= CANCELLED_WAITS_NS;
             give_ups >= FREE_GIVE_UPS && (ending == Ending::Deadline || is_unseen_deadline)
         }
         History::Successes { p99_ns } => {
