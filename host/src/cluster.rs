@@ -250,7 +250,7 @@ impl Leases {
         });
     }
 
-    /// Lets keys have their whole allowance: their counts are now the fleet's, or cannot be had.
+    /// Lets keys have their whole allowance: their counts are now the fleet's.
     pub fn end_start(&self, limit: &ClusterLimit) {
         self.with_rule(limit, |core, rule, process| {
             core.with_outbox(rule, process, |outbox| outbox.end_start())

@@ -278,6 +278,7 @@ impl Party for KeySharer {
                     account.read(limit, news, now_ns);
                     account.heard_ns = self.sent_ns;
                     account.settle(&self.leases, limit, now_ns);
+                    self.leases.end_start(limit);
                     self.leases.set_heard(limit, now_ns + HEARD_NS);
                     if account.trouble.end() | !std::mem::replace(&mut account.is_announced, true) {
                         warn(format_args!("sharing the keys of {name:?} with the fleet"));
@@ -290,7 +291,6 @@ impl Party for KeySharer {
                         .note(format!("{name:?} holds each key on this host alone: {cause}"))
                 }
             }
-            self.leases.end_start(limit);
         }
     }
 

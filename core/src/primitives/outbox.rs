@@ -7,7 +7,7 @@
 //!
 //! Loads are Acquire and pair with `replace`, and with the agent's Release stores.
 
-use crate::arithmetic::{Field, scale};
+use crate::arithmetic::{Field, plus, scale};
 use crate::atomic::{AcqRel, Acquire, Pair, Relaxed, Release, Word, replace};
 
 /// The size of an outbox in pairs of words. The first two are not slots.
@@ -137,6 +137,10 @@ pub struct Overflow {
     pub has_dropped: bool,
 }
 
+/// An outbox's `start` word is zero, `STARTED`, or `STARTING` plus the time at which that began.
+const STARTED: u64 = 1;
+const STARTING: u64 = 2;
+
 /// An outbox over borrowed words.
 #[derive(Clone, Copy)]
 pub struct Outbox<'a> {
@@ -144,7 +148,7 @@ pub struct Outbox<'a> {
     heard_until_ns: &'a Word,
     /// Zero if no agent is expected. Acquire pairs with the store in `end_start`, which follows the
     /// counts that the agent has set.
-    start_ends_ns: &'a Word,
+    start: &'a Word,
     /// The regions that have a sum. AcqRel on both sides: whoever sees a mark sees that sum.
     marks: &'a Word,
     /// AcqRel, like the marks.
@@ -156,8 +160,8 @@ impl<'a> Outbox<'a> {
     /// An outbox in words that are zeroed or hold one. `None` if they are too few.
     pub const fn new(pairs: &'a [Pair]) -> Option<Self> {
         match pairs {
-            [[heard_until_ns, start_ends_ns], [marks, overflow], slots @ ..] => {
-                Some(Self { heard_until_ns, start_ends_ns, marks, overflow, slots })
+            [[heard_until_ns, start], [marks, overflow], slots @ ..] => {
+                Some(Self { heard_until_ns, start, marks, overflow, slots })
             }
             _ => None,
         }
@@ -211,23 +215,23 @@ impl<'a> Outbox<'a> {
         self.heard_until_ns.store(until_ns, Relaxed);
     }
 
-    /// Expects an agent to say by `until_ns` which keys are in debt, unless one was expected before.
-    pub(crate) fn expect_agent(&self, until_ns: u64) {
-        replace(self.start_ends_ns, 0, until_ns);
+    /// Expects an agent to say which keys are in debt, unless one was expected before.
+    pub(crate) fn expect_agent(&self, now_ns: u64) {
+        replace(self.start, 0, plus(now_ns, STARTING));
     }
 
     pub(crate) fn expects_agent(&self) -> bool {
-        self.start_ends_ns.load(Acquire) != 0
+        self.start.load(Acquire) != 0
     }
 
-    /// Whether the agent's first word is still awaited.
+    /// Since when the agent's first word has been awaited, if it still is.
     #[inline(always)]
-    pub(crate) fn is_starting(&self, now_ns: u64) -> bool {
-        now_ns.max(1) < self.start_ends_ns.load(Acquire)
+    pub(crate) fn starting_since_ns(&self) -> Option<u64> {
+        self.start.load(Acquire).checked_sub(STARTING)
     }
 
-    /// Only for the agent, once it has fetched the fleet's counts or has failed to.
+    /// Only for the agent, once it has fetched the fleet's counts.
     pub fn end_start(&self) {
-        self.start_ends_ns.store(1, Release);
+        self.start.store(STARTED, Release);
     }
 }

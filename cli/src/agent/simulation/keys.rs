@@ -168,20 +168,30 @@ fn a_new_host_gives_a_spent_key_no_second_allowance() {
 }
 
 #[test]
-fn a_new_host_holds_keys_back_only_until_it_has_heard_or_knows_that_it_cannot() {
+fn a_new_host_gives_keys_only_what_their_rate_has_yielded_until_it_has_heard() {
     // The server answers, the server is silent, and there is no agent.
-    for (loss_percent, has_agent, wait_ms) in [(0, true, 4), (100, true, 1001), (0, false, 2000)] {
+    for (loss_percent, has_agent, wait_ms, allowed) in
+        [(0, true, 4, 120), (100, true, 8000, 20), (0, false, 8000, 20), (0, false, 58_000, 120)]
+    {
         for kind in KINDS {
             let mut fleet = fleet(0, &format!("rate = '120/min'\n{kind}"));
             fleet.loss_percent = loss_percent;
-            let host = fleet.add_host();
+            let (host, eve) = (fleet.add_host(), Call::new().key("eve"));
             assert_eq!(admits(&fleet, host, Call::new().key("bob").cost(100), 2), 1);
             assert_eq!(admits(&fleet, host, ann(), 200), 4, "two seconds of the rate");
             if has_agent {
                 fleet.start_agent(host);
             }
             fleet.idle(wait_ms);
-            assert_eq!(admits(&fleet, host, Call::new().key("eve"), 200), 120, "{kind}");
+            let guard = &fleet.hosts[host].guard;
+            assert_eq!(guard.quota(&eve).unwrap().unwrap().remaining, allowed, "{kind}");
+            assert_eq!(admits(&fleet, host, eve, 200) as u64, allowed, "{kind}");
+
+            let refusal = guard.enter_with(&eve).unwrap_err();
+            let retry_after = refusal.rejected().unwrap().retry_after().unwrap();
+            assert!(retry_after.as_millis() >= 500, "{kind}: {retry_after:?}");
+            fleet.idle(retry_after.as_nanos().div_ceil(1_000_000) as u64);
+            assert_eq!(admits(&fleet, host, eve, 1), 1, "{kind}");
         }
     }
 }

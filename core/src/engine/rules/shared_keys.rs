@@ -9,13 +9,13 @@ use super::select::Selected;
 use crate::arithmetic::{mul_div, plus, scale};
 use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::tables::arena::{Arena, List, Step};
-use crate::engine::{Call, Engine, Platform, ResourceId, Writer};
+use crate::engine::{Call, Engine, Platform, Quota, ResourceId, Writer};
 use crate::key_table::Tenure;
 use crate::limits::SECOND_NS;
 use crate::primitives::outbox::REACH;
 use crate::{Denied, Key, KeyChange, KeyNote, Outbox, Overflow, REPORT_INTERVAL_NS};
 
-/// The longest that a new limit waits to hear from an agent which keys are in debt.
+/// An agent that can reach its server says within this time which keys are in debt.
 const START_NS: u64 = 2 * SECOND_NS;
 /// The spill is a row of levels, like the key table. Each is four times as long as the one before.
 const FIRST_LEVEL_ROWS: usize = 2048;
@@ -31,30 +31,56 @@ impl<A> Writer<'_, A> {
     /// Makes a new step that shares its keys wait for an agent. A private engine has none.
     pub fn expect_agent(&self, step: Step) {
         if let Some(outbox) = self.engine.arena.outbox(step) {
-            outbox.expect_agent(plus(self.now_ns, START_NS));
+            outbox.expect_agent(self.now_ns);
         }
     }
 }
 
+fn saved(quota: Quota, saved_ns: u64) -> u64 {
+    mul_div(quota.limit, saved_ns, quota.period_ns.max(1))
+}
+
 impl<P: Platform> Arrival<'_, '_, P> {
-    /// Any key may have spent its allowance on other hosts. Until this one has heard, a key gets what
-    /// its rate yields in the longest such wait, or else one call.
+    /// Any key may have spent its allowance on other hosts. Until this one has heard, a key has one
+    /// call, or what its rate has yielded since [`START_NS`] before the rule was loaded.
     #[inline(always)]
     pub(crate) fn hold_to_start(&self, selected: Selected) -> Result<(), Stop> {
-        match selected.step.shares_keys() && self.exceeds_start(selected) == Some(true) {
-            true => Err(Stop::Denied(Denied::after(REPORT_INTERVAL_NS))),
-            false => Ok(()),
+        match selected.step.shares_keys().then(|| self.start_refusal(selected)).flatten() {
+            Some(denied) => Err(Stop::Denied(denied)),
+            None => Ok(()),
         }
     }
 
+    /// How long a key's rate has been yielding, unless the key has its whole allowance.
+    fn saved_ns(&self, selected: Selected) -> Option<u64> {
+        let since_ns = self.arena.outbox(selected.step)?.starting_since_ns()?;
+        let saved_ns = plus(self.now_ns.saturating_sub(since_ns), START_NS);
+        (saved_ns < self.arena.horizon_ns(selected.own)?).then_some(saved_ns)
+    }
+
     #[inline(never)]
-    fn exceeds_start(&self, selected: Selected) -> Option<bool> {
-        self.arena.outbox(selected.step).filter(|outbox| outbox.is_starting(self.now_ns))?;
-        let quota = self.quota_of(selected)?;
+    fn start_refusal(&self, selected: Selected) -> Option<Denied> {
+        let (saved_ns, quota) = (self.saved_ns(selected)?, self.quota_of(selected)?);
         let wanted = plus(quota.used, self.call.cost.into());
         // Above the limit, the limit's own refusal has the better retry time.
-        let start = mul_div(quota.limit, START_NS, quota.period_ns.max(1));
-        Some(quota.used != 0 && self.call.cost != 0 && start < wanted && wanted <= quota.limit)
+        let is_held = quota.used != 0 && self.call.cost != 0 && wanted <= quota.limit;
+        (is_held && saved(quota, saved_ns) < wanted).then(|| {
+            let needed_ns = plus(mul_div(quota.period_ns, wanted, quota.limit), 1);
+            let may_soon_hear = saved_ns < 2 * START_NS;
+            Denied::after(if may_soon_hear {
+                REPORT_INTERVAL_NS
+            } else {
+                needed_ns.saturating_sub(saved_ns)
+            })
+        })
+    }
+
+    /// A key's quota, where what [`hold_to_start`](Self::hold_to_start) keeps back counts as used.
+    pub(crate) fn usable_quota(&self, selected: Selected) -> Option<Quota> {
+        let quota = self.quota_of(selected)?;
+        let usable = self.saved_ns(selected).map_or(quota.limit, |ns| saved(quota, ns).max(1));
+        let used = plus(quota.used, quota.limit.saturating_sub(usable)).min(quota.limit);
+        Some(Quota { used: used.max(quota.used), ..quota })
     }
 
     /// Notes a change to the call's key for the other hosts, if the step shares its keys.
