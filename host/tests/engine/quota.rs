@@ -353,7 +353,7 @@ fn a_refund_goes_by_the_admission_however_the_start_of_the_work_has_moved() {
 }
 
 #[test]
-fn a_moved_call_that_uses_every_hold_gets_no_refund_and_keeps_its_seat() {
+fn a_moved_call_that_uses_every_hold_gets_its_refund_and_keeps_its_seat() {
     let rules = limit("rate='100/min';per='key'") + "[[bulkhead]];resource='a';max=1;";
     let (engine, clock) = sized(&rules, Capacities { holds: 1, ..SMALL });
     let guard = engine.guard("a").unwrap();
@@ -361,7 +361,7 @@ fn a_moved_call_that_uses_every_hold_gets_no_refund_and_keeps_its_seat() {
     let permit = guard.enter_with(&ann().cost(50)).unwrap().into_id();
     guard.start_work(permit).unwrap().unwrap();
     guard.charge(permit, &ann().cost(50), 0).unwrap().unwrap();
-    assert_eq!((remaining(&guard, ann()), passes_with(&guard, ann(), 1)), (50, 0));
+    assert_eq!((remaining(&guard, ann()), passes_with(&guard, ann(), 1)), (100, 0));
     guard.exit(permit, resilience::Outcome::Success).unwrap().unwrap();
     assert_eq!(passes_with(&guard, ann(), 1), 1);
 }
@@ -398,4 +398,50 @@ fn a_refund_that_ends_a_keys_debt_ends_its_longer_wait() {
     assert_eq!(passes_with(&guard, ann(), 200), 80);
     clock.advance(MINUTE);
     assert_eq!(passes_with(&guard, ann(), 200), 100);
+}
+
+#[test]
+fn a_call_that_has_queued_gets_its_refund_with_every_hold_in_use() {
+    for holds in [1, 2, 14, 18] {
+        for kind in KINDS {
+            let seats = "[[bulkhead]];resource='a';max=1;queue=1;".repeat(holds as usize);
+            let text = format!("{seats}{}", limit(&format!("rate='100/min';{kind}")));
+            let (engine, clock) = sized(&text, Capacities { holds, rules: 64, ..SMALL });
+            let (guard, call) = (engine.guard("a").unwrap(), ann().cost(50));
+            clock.advance(10 * MINUTE);
+            let first = guard.enter_with(&ann()).unwrap();
+            let waiter = guard.join_queue(&call, None);
+            assert!(is_waiting(&waiter));
+            first.succeed();
+            let permit = seated(&waiter);
+            guard.start_work(permit).unwrap().unwrap();
+            guard.charge(permit, &call, 10).unwrap().unwrap();
+            assert_eq!(remaining(&guard, ann()), 89, "{holds} holds, {kind}");
+        }
+    }
+}
+
+#[test]
+fn a_paced_call_gets_its_whole_refund_from_the_other_limits() {
+    for kind in KINDS {
+        let pace = limit("name='pace';rate='100/s';max_wait='2min'");
+        let (_engine, guard, clock) = manual(&(pace + &limit(&format!("rate='100/min';{kind}"))));
+        clock.advance(10 * MINUTE);
+        let call = ann().cost(50);
+        let permits = [(); 2].map(|()| guard.enter_with(&call).unwrap());
+        permits.iter().for_each(|permit| permit.charge(&call, 10).unwrap());
+        let quotas = guard.quotas(&call).unwrap();
+        let used = quotas.iter().find(|quota| quota.limit == 100).unwrap().used;
+        assert_eq!(used, 20, "{kind}");
+    }
+}
+
+#[test]
+fn an_override_that_is_built_in_code_holds_for_its_key_alone() {
+    use resilience::rules::{Limit, Per, Rate, Rule};
+    let limit =
+        Limit::new(Rate::per_minute(2)).per(Per::Key(0)).with_override("ann", Rate::per_minute(5));
+    let rules = resilience::RuleSet::new(vec![Rule::new("a", limit)]).unwrap();
+    let guard = resilience::Engine::new(rules).unwrap().guard("a").unwrap();
+    assert_eq!(["ann", "bob"].map(|key| passes_with(&guard, Call::new().key(key), 9)), [5, 2]);
 }

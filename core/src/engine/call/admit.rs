@@ -202,9 +202,13 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// Notes in its record what the call has taken.
     #[inline(always)]
     fn describe(&self, summary: Summary, taken: Taken<'a>) {
+        let start_ns = self.now_ns.saturating_add(taken.wait_ns);
         taken
             .record
-            .describe(summary.holding(taken.held), self.now_ns.saturating_add(taken.wait_ns));
+            .describe(summary.holding(taken.held), if HOSTED { self.now_ns } else { start_ns });
+        if HOSTED && taken.wait_ns != 0 {
+            self.engine.permits.move_start(taken.record.index, start_ns);
+        }
     }
 
     /// Every step has passed the call, and its record is described.

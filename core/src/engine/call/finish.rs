@@ -237,7 +237,7 @@ impl<'a> Engine<'a> {
         if record.status().is_counted() {
             return Err(ExitError::Stale);
         }
-        record.move_start(start_ns);
+        self.permits.move_start(record.index, start_ns);
         Ok(())
     }
 

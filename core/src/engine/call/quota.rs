@@ -163,7 +163,8 @@ impl<'a> Engine<'a> {
         self.with_arrival(id, call, now_ns, platform, |arrival, plan| {
             let own =
                 plan.steps().filter(|step| !step.has(Step::SHADOW | Step::SYSTEM | Step::METER));
-            own.filter_map(|step| arrival.quota_of(arrival.select_limit(step)?)).for_each(found);
+            own.filter_map(|step| arrival.usable_quota(arrival.select_limit(step)?))
+                .for_each(found);
         })
     }
 
@@ -204,12 +205,7 @@ impl<'a> Engine<'a> {
         // Another thread may end the call meanwhile, and its plan then be reused.
         let arena = self.backed_arena();
         let admitted_under = arena.plan(record.plan()).ok_or(ExitError::Stale)?;
-        // The record has the start of the work, which is later by the wait.
-        let steps = admitted_under.steps().flat_map(|step| arena.with_inner_step(step));
-        let buckets = steps.filter(|step| step.is(StepKind::Bucket));
-        let waits = buckets.filter_map(|step| Some(Bucket::policy(arena, step)?.max_wait_ns));
-        let admitted_ns = record.first_start_ns().saturating_sub(waits.max().unwrap_or(0));
-        let charge = Charge { admitted_ns, counted: call.cost, cost };
+        let admitted_ns = self.permits.admitted_ns(&record);
 
         let charged = self.change_limits(id, call, now_ns, platform, |arrival, selected| {
             // Only the state that counted the call can give some back, and only over the same period.
@@ -224,6 +220,12 @@ impl<'a> Engine<'a> {
                 admitted_under.steps().any(is_same)
                     && !arrival.was_reset_since(selected, admitted_ns)
             };
+            // Later calls may have been given the turns that the last `max_wait` of its cost stood for.
+            let arena = arrival.arena;
+            let buckets = arena.with_inner_step(selected.own).filter(|it| it.is(StepKind::Bucket));
+            let waits = buckets.filter_map(|step| Some(Bucket::policy(arena, step)?.max_wait_ns));
+            let admitted_ns = admitted_ns.saturating_sub(waits.max().unwrap_or(0));
+            let charge = Charge { admitted_ns, counted: call.cost, cost };
             match charge.more() != 0 || charge.less() != 0 && still_counts() {
                 true => arrival.charge(selected, charge),
                 false => Ok(()),

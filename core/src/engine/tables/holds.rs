@@ -103,11 +103,6 @@ impl<'a> Record<'a> {
         Some(Hold { mark, ticket, number: number as u64, serial: MARK_SERIAL.put(self.serial()) })
     }
 
-    /// The second word of the hold after the `held` that are in use. No mark gives it a meaning.
-    pub(super) fn spare_word(&self, held: usize) -> Option<&'a Word> {
-        Some(self.hold(held)?.ticket)
-    }
-
     /// Its first `count` holds, or all that it has.
     #[inline(always)]
     pub(crate) fn holds(self, count: usize) -> impl Iterator<Item = Hold<'a>> {

@@ -137,10 +137,12 @@ impl Capacities {
 
     const fn record_words(&self) -> usize {
         const LINE_WORDS: usize = PADDING_WORDS / 2;
-        let words = self.padded(permits::FIXED_WORDS + 2 * self.holds as usize, LINE_WORDS);
+        // A hosted record has a spare hold: see `Permits::move_start`.
+        let holds = self.holds as usize + self.growth().is_some() as usize;
+        let words = permits::FIXED_WORDS + 2 * holds;
         // Calls mostly use a record's first line. With an even number of lines to a record, those
         // would crowd into a part of the cache.
-        let spread = words | LINE_WORDS;
+        let spread = words.next_multiple_of(LINE_WORDS) | LINE_WORDS;
         let has_room = (self.permits as usize * spread / 2) as u64 <= HOLD_NUMBER.max + 1;
         if self.stripes() != 0 && has_room { spread } else { words }
     }

@@ -33,7 +33,7 @@ const _: () = assert!(
 /// A summary has its plan's resource and flags, and these.
 const HELD: Field = Field::new(20, 7);
 const IS_INBOUND: Field = Field::new(27, 1);
-/// The start of the work has been moved. See [`Record::move_start`].
+/// The start of the work has been moved. See [`Permits::move_start`].
 const IS_MOVED: Field = Field::new(31, 1);
 const ROW: Field = Field::new(32, 32);
 
@@ -162,28 +162,6 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn start_ns(&self) -> &'a Word {
         &self.fixed[1]
-    }
-
-    /// The start of the work as the call was admitted. Zero if it has been moved, and the record had
-    /// no room to keep it.
-    pub(crate) fn first_start_ns(&self) -> u64 {
-        // Both Acquire loads pair with `move_start`: who sees a moved start sees the first one too.
-        let start_ns = self.start_ns().load(Acquire);
-        let summary = Summary(self.fixed[2].load(Acquire));
-        match summary.has(IS_MOVED) {
-            true => self.spare_word(summary.held()).map_or(0, |word| word.load(Relaxed)),
-            false => start_ns,
-        }
-    }
-
-    /// Moves the start of the work. A refund goes by the first one, so that is kept in an unused hold.
-    pub(crate) fn move_start(&self, start_ns: u64) {
-        let summary = self.summary();
-        if let Some(word) = self.spare_word(summary.held()) {
-            word.store(self.first_start_ns(), Relaxed);
-        }
-        self.fixed[2].store(summary.0 | IS_MOVED.put(1), Release);
-        self.start_ns().store(start_ns, Release);
     }
 
     #[inline(always)]
@@ -328,6 +306,33 @@ impl<'a> Permits<'a> {
     #[inline(always)]
     pub(crate) fn head(&self, index: usize) -> Option<&'a Word> {
         self.words.get(index as u32 as usize * self.record_words as usize)
+    }
+
+    /// The second word of the hold after those that a call uses. No mark gives it a meaning.
+    fn spare_word(&self, record: &Record<'_>) -> Option<&'a Word> {
+        let (len, at) = (self.record_words as usize, FIXED_WORDS + 2 * record.summary().held() + 1);
+        self.words.get(record.index * len + at).filter(|_| at < len)
+    }
+
+    /// When a call was admitted. Zero if a fixed engine's record had no room to keep that.
+    pub(crate) fn admitted_ns(&self, record: &Record<'_>) -> u64 {
+        // Both Acquire loads pair with `move_start`: who sees a moved start sees the first one too.
+        let start_ns = record.start_ns().load(Acquire);
+        match Summary(record.fixed[2].load(Acquire)).has(IS_MOVED) {
+            true => self.spare_word(record).map_or(0, |word| word.load(Relaxed)),
+            false => start_ns,
+        }
+    }
+
+    /// Moves the start of a call's work. A refund goes by its admission, so a spare hold keeps that.
+    #[cold]
+    pub(crate) fn move_start(&self, index: usize, start_ns: u64) {
+        let Some(record) = self.record(index) else { return };
+        if let Some(word) = self.spare_word(&record) {
+            word.store(self.admitted_ns(&record), Relaxed);
+        }
+        record.fixed[2].store(record.summary().0 | IS_MOVED.put(1), Release);
+        record.start_ns().store(start_ns, Release);
     }
 
     /// Every record that is in use.
