@@ -1,4 +1,5 @@
-// Faults that other firmware has shipped: a tick that wraps, and state that is not aligned.
+// Faults that other firmware has shipped: a tick that wraps, a breaker that light traffic never
+// opens or a slow probe never closes, and state that is not aligned.
 #include "check.h"
 
 static const rsl_fixed_rule rules[] = {
@@ -53,6 +54,37 @@ static void a_trip_at_tick_zero_holds(void) {
     OK(call_at(1000, RSL_SUCCESS));
 }
 
+static const rsl_fixed_rule ratio[] = {
+    {RSL_ON(0), RSL_FIXED_BREAKER,
+     BREAKER(.trip = RSL_TRIP_ERROR_RATIO, .threshold = 500000000)},
+};
+
+static void a_ratio_breaker_opens_under_light_traffic_and_a_slow_probe_closes_it(void) {
+    static uint64_t words[RSL_FIXED_WORDS(1, 2, 1, 0) + RSL_BREAKER_WORDS];
+    static const rsl_fixed_config light = CONFIG(ratio, words, .resources = 1, .permits = 2);
+    OK(rsl_fixed_init(&engine, &light, NULL));
+    OK(rsl_breaker_init(&breaker, ratio[0].breaker, NULL));
+    uint64_t now = 0;
+    rsl_verdict verdict, slow;
+    rsl_token token;
+    // A success ends the first run, one short of `min_calls`.
+    for (int call = 1; call <= 40; call++) {
+        rsl_outcome outcome = call == 20 ? RSL_SUCCESS : RSL_FAILURE;
+        now += call == 40 ? SECOND : 60 * SECOND;
+        OK(rsl_fixed_enter(&engine, 0, now, NULL, &verdict));
+        OK(rsl_fixed_exit(&engine, verdict.permit, now, outcome, NULL));
+        OK(rsl_breaker_enter(&breaker, now, &token, NULL));
+        OK(rsl_breaker_exit(&breaker, &token, outcome, now));
+    }
+    CHECK(rsl_fixed_enter(&engine, 0, now, NULL, &verdict) == RSL_REFUSED_BREAKER);
+    CHECK(rsl_breaker_enter(&breaker, now, &token, NULL) == RSL_REFUSED_BREAKER);
+
+    OK(rsl_fixed_enter(&engine, 0, now + 5 * SECOND, NULL, &slow));
+    OK(rsl_fixed_enter(&engine, 0, now + 36 * SECOND, NULL, &verdict));
+    OK(rsl_fixed_exit(&engine, slow.permit, now + 45 * SECOND, RSL_SUCCESS, NULL));
+    OK(rsl_fixed_enter(&engine, 0, now + 45 * SECOND, NULL, &verdict));
+}
+
 static void state_at_4_mod_8_is_an_error(void) {
     static uint64_t room[64];
     static const rsl_limit_config limit = {sizeof limit, .count = 1, .period_ns = MS, .burst = 1};
@@ -78,6 +110,7 @@ static void state_at_4_mod_8_is_an_error(void) {
 int main(void) {
     a_breaker_stays_open_while_the_tick_wraps();
     a_trip_at_tick_zero_holds();
+    a_ratio_breaker_opens_under_light_traffic_and_a_slow_probe_closes_it();
     state_at_4_mod_8_is_an_error();
     return 0;
 }

@@ -122,9 +122,7 @@ fn racing_failures_start_one_run_and_a_success_between_them_parts_it() {
     const MINUTE: u64 = 60 * SECOND_NS;
     let counting_runs = || {
         let config = BreakerConfig { min_calls: 3, ..BreakerConfig::new(Trip::ErrorRatio(1)) };
-        let policy = BreakerPolicy::new(config, 1).unwrap().counting_runs();
-        let storage = [(); 2].map(|()| [Word::new(0), Word::new(0)]);
-        let breaker = Rc::new(Small::with_policy(policy, storage).unwrap());
+        let breaker = Rc::new(Small::with_buckets(config).unwrap());
         call(&breaker, Success, 0);
         breaker
     };

@@ -66,7 +66,8 @@ fn an_old_call_does_not_decide_a_new_state() {
 /// The state after some successes and then some bad calls, all admitted before any ends.
 fn after(percent: u32, min_calls: u32, good: usize, bad: &[Outcome]) -> Breaker {
     let trip = Trip::ErrorRatio(percent * 10_000_000);
-    let breaker = Breaker::new(BreakerConfig { min_calls, ..BreakerConfig::new(trip) }).unwrap();
+    let config = BreakerConfig { min_calls, window_ns: 10 * SECOND, ..BreakerConfig::new(trip) };
+    let breaker = Breaker::new(config).unwrap();
     let outcomes = [&vec![Success; good], bad].concat();
     let tickets: Vec<_> = outcomes.iter().map(|_| breaker.admit(0).unwrap()).collect();
     for (ticket, outcome) in tickets.into_iter().zip(outcomes) {

@@ -9,7 +9,6 @@ use crate::support::*;
 struct Model {
     config: BreakerConfig,
     buckets: u64,
-    counts_runs: bool,
     state: BreakerState,
     /// Grows with each change of state and each round of probes.
     generation: u64,
@@ -63,7 +62,7 @@ impl Model {
             Trip::ErrorCount(count) => enough && reaches(bad, count.into()),
             Trip::ErrorRatio(ratio_ppb) | Trip::SlowRatio { ratio_ppb, .. } => {
                 enough && reaches(bad * 1_000_000_000, calls * u64::from(ratio_ppb))
-                    || self.counts_runs && run >= self.config.min_calls.max(1).into()
+                    || self.config.window_ns == 0 && run >= self.config.min_calls.max(1).into()
             }
         }
     }
@@ -76,7 +75,8 @@ impl Model {
             _ => Some(outcome == Outcome::Failure),
         };
         if !call.is_probe && is_bad.is_some() {
-            let bucket = now / self.config.window_ns.div_ceil(self.buckets);
+            let window_ns = Some(self.config.window_ns).filter(|ns| *ns != 0);
+            let bucket = now / window_ns.unwrap_or(10 * SECOND).div_ceil(self.buckets);
             self.latest_bucket = self.latest_bucket.max(bucket);
         }
         let is_late = call.generation != self.generation;
@@ -123,11 +123,12 @@ fn config(random: &mut Random, step: u64) -> BreakerConfig {
         Trip::ConsecutiveErrors(count),
         Trip::SlowRatio { ratio_ppb, slow_after_ns: 2 },
     ]);
+    let states_window = random.one_in(2);
     let mut duration = |steps| MS.max(step + random.up_to(steps * step));
     BreakerConfig {
         trip,
         strict,
-        window_ns: duration(40),
+        window_ns: if states_window { duration(40) } else { 0 },
         open_for_ns: duration(8),
         probe_timeout_ns: duration(8),
         min_calls: random.up_to(8) as u32,
@@ -139,18 +140,14 @@ fn config(random: &mut Random, step: u64) -> BreakerConfig {
 fn a_breaker_follows_the_model() {
     let mut closings = 0;
     for mut random in (0..600).map(Random) {
-        let step = random.pick(&[MS / 4, MS + 1, SECOND, DAY]);
+        let step = random.pick(&[MS / 4, MS + 1, SECOND / 4, SECOND, DAY]);
         let (config, buckets) = (config(&mut random, step), random.pick(&[1, 2, 10, 10, 33]));
         println!("{config:?} in {buckets} buckets");
-        let (policy, counts_runs) =
-            (BreakerPolicy::new(config, buckets as usize).unwrap(), random.one_in(2));
-        let policy = if counts_runs { policy.counting_runs() } else { policy };
-        let breaker = Breaker::with_policy(policy, pairs(policy.pairs())).unwrap();
+        let breaker = Breaker::with_storage(config, pairs(buckets as usize)).unwrap();
         let mut model = Model {
             config,
             buckets,
             state: BreakerState::Closed,
-            counts_runs,
             generation: 1,
             unfailed_generation: 0,
             late_failures: 0,

@@ -34,7 +34,8 @@ pub struct rsl_breaker_config {
     pub min_calls: u32,
     /// Calls admitted while half-open, which must all succeed: 1.
     pub probes: u32,
-    /// How far back it looks: 10 s.
+    /// How far back it looks: 10 s, and then `min_calls` bad calls in a row also open a ratio
+    /// breaker, however slowly they come.
     pub window_ns: u64,
     /// How long it stays open before it probes: 5 s.
     pub open_for_ns: u64,
@@ -66,7 +67,7 @@ impl rsl_breaker_config {
             trip: defaults.trip,
             strict: self.strict != 0,
             min_calls: or_default(self.min_calls, defaults.min_calls),
-            window_ns: or_default(self.window_ns, defaults.window_ns),
+            window_ns: self.window_ns,
             open_for_ns: or_default(self.open_for_ns, defaults.open_for_ns),
             probes: or_default(self.probes, defaults.probes),
             probe_timeout_ns: or_default(self.probe_timeout_ns, defaults.probe_timeout_ns),

@@ -101,7 +101,7 @@ pub(super) fn breaker(breaker: &Breaker) -> Lowered {
         },
         strict: breaker.strict,
         min_calls: breaker.min_calls,
-        window_ns: as_ns(breaker.window.unwrap_or(Breaker::DEFAULT_WINDOW)),
+        window_ns: breaker.window.map_or(0, as_ns),
         open_for_ns: as_ns(breaker.open_for),
         probes: breaker.probes,
         probe_timeout_ns: as_ns(breaker.probe_timeout),
@@ -111,11 +111,7 @@ pub(super) fn breaker(breaker: &Breaker) -> Lowered {
         Some(Forced::Open) => Force::Open,
         Some(Forced::Closed) => Force::Closed,
     };
-    let policy = BreakerPolicy::new(config, breaker.buckets as usize)?;
-    Ok(Action::Breaker(
-        if breaker.window.is_none() { policy.counting_runs() } else { policy },
-        force,
-    ))
+    Ok(Action::Breaker(BreakerPolicy::new(config, breaker.buckets as usize)?.reloadable(), force))
 }
 
 pub(super) fn timeout(timeout: Timeout) -> Lowered {

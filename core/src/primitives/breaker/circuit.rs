@@ -7,8 +7,9 @@
 //! Every load is Acquire and pairs with `replace`: whoever sees a new closed state also sees the
 //! cleared window that came before it.
 
-use super::IS_WIDE;
-use super::policy::{BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome, bad_in, good_in};
+use super::policy::{
+    BAD_SAMPLE, BreakerPolicy, GOOD_SAMPLE, Outcome, bad_in, good_in, is_full, is_half_full, midway,
+};
 use crate::Denied;
 use crate::arithmetic::{Field, divide_up, plus};
 use crate::atomic::{Acquire, Pair, Word, compete, replace};
@@ -91,6 +92,8 @@ enum Effect {
     EndRun {
         total: u64,
     },
+    /// The window must first make room.
+    Shed,
     Add {
         total: u64,
         next: u64,
@@ -162,8 +165,7 @@ impl<'a> Circuit<'a> {
                 return Ok((word, None));
             }
             let next = self.with_probe(word, now_ns)?;
-            let failures =
-                if IS_WIDE { FAILURES.put(bad_in(self.samples.read().total)) } else { 0 };
+            let failures = FAILURES.put(bad_in(self.samples.total.load(Acquire)));
             if replace(self.state, word, next) {
                 return Ok((round_of(next) | failures, transition(word, next)));
             }
@@ -224,7 +226,7 @@ impl<'a> Circuit<'a> {
                     && !self.policy.trips(self.run_at(total, next))
                     && compete(self.samples.total, total, next)
             }
-            Effect::Add { .. } | Effect::EndRun { .. } => false,
+            Effect::Add { .. } | Effect::EndRun { .. } | Effect::Shed => false,
         }
     }
 
@@ -244,7 +246,8 @@ impl<'a> Circuit<'a> {
             false => true,
             true if self.policy.buckets() == 0 => is_clean(),
             true => {
-                (self.policy.has_min_calls(reading.count()) || is_clean())
+                (self.policy.is_past_min_calls(reading.count())
+                    || is_clean() && !is_full(reading.count()))
                     && compete(
                         self.samples.total,
                         reading.total,
@@ -260,12 +263,18 @@ impl<'a> Circuit<'a> {
         is_bad: bool,
         now_ns: u64,
     ) -> Option<Transition> {
-        if BUCKETS {
+        if BUCKETS && self.samples.is_behind(now_ns, Stamping::BucketStart) {
+            // With a pair lent to the run, a roll replaces the checkpoint of the bucket that leaves.
+            if self.samples.buckets.len() < self.policy.buckets() {
+                self.samples.forget(self.samples.scan(now_ns, 0).0.expired);
+            }
             self.samples.advance(now_ns, Stamping::BucketStart);
         }
         loop {
             match self.weigh(ticket, is_bad) {
                 Effect::None => return None,
+                Effect::Shed if BUCKETS && self.shed() => {}
+                Effect::Shed => return None,
                 Effect::EndRun { total } => {
                     self.samples.forget(total);
                     return None;
@@ -274,7 +283,7 @@ impl<'a> Circuit<'a> {
                     let ends_run = BUCKETS && is_bad && self.policy.trips(self.run_at(total, next));
                     if compete(self.samples.total, total, next) {
                         let opens = ends_run || trips && self.confirms::<BUCKETS>(now_ns);
-                        return opens.then(|| self.trip(ticket, now_ns))?;
+                        return if opens { self.trip(ticket, now_ns) } else { None };
                     }
                 }
             }
@@ -313,9 +322,35 @@ impl<'a> Circuit<'a> {
             let is_in_run = BreakerPolicy::has_bad(reading.count());
             return if is_in_run { Effect::EndRun { total } } else { Effect::None };
         }
+        if is_full(reading.count()) && self.policy.buckets() != 0 {
+            return Effect::Shed;
+        }
         let sample = if is_bad { BAD_SAMPLE } else { GOOD_SAMPLE };
         let trips = self.policy.trips(reading.count().wrapping_add(sample));
         Effect::Add { total, next: total.wrapping_add(sample), trips }
+    }
+
+    /// Drops the older calls of a full window, and keeps a quarter to three quarters of them. They are
+    /// taken as spread evenly between two checkpoints. False if its words are damaged.
+    #[cold]
+    fn shed(self) -> bool {
+        let reading = self.samples.read();
+        let (mut newer, mut older) = (0, reading.count());
+        if !is_full(older) {
+            return true;
+        }
+        for [_, filed] in self.samples.buckets {
+            match reading.total.wrapping_sub(filed.load(Acquire)) {
+                since if since >= reading.count() => {}
+                since if is_half_full(since) => older = older.min(since),
+                since => newer = newer.max(since),
+            }
+        }
+        let expired = reading.total.wrapping_sub(midway(newer, older));
+        self.samples.forget(expired);
+        // A checkpoint that is left far behind would come round again.
+        self.samples.buckets.iter().for_each(|[_, filed]| raise(filed, expired));
+        self.samples.read().expired != reading.expired
     }
 
     /// The quick count may include a bucket that a paused thread has yet to drop.
@@ -325,6 +360,7 @@ impl<'a> Circuit<'a> {
     }
 
     #[cold]
+    #[cfg_attr(not(target_has_atomic = "64"), inline(always))]
     fn trip(self, ticket: u64, now_ns: u64) -> Option<Transition> {
         let open = began(OPEN, now_ns, SINCE_NS.get(ticket));
         replace(self.state, ticket, open).then(|| transition(ticket, open))?
@@ -337,14 +373,12 @@ impl<'a> Circuit<'a> {
             let total = self.samples.read().total;
             let word = self.state.load(Acquire);
             let is_late = round_of(word) != round_of(ticket);
-            let still_counts = IS_WIDE
-                && TAG.get(ticket) == HALF_OPEN
-                && FAILURES.get(ticket) == FAILURES.get(bad_in(total));
+            let still_counts =
+                TAG.get(ticket) == HALF_OPEN && FAILURES.get(ticket) == FAILURES.get(bad_in(total));
             if TAG.get(word) != HALF_OPEN || is_late && !still_counts {
                 return None;
             }
-            if IS_WIDE
-                && is_bad == Some(true)
+            if is_bad == Some(true)
                 && !replace(self.samples.total, total, total.wrapping_add(BAD_SAMPLE))
             {
                 continue;
@@ -380,5 +414,37 @@ impl<'a> Circuit<'a> {
     /// Whether it is closed with nothing against the dependency, and so as good as new.
     pub(crate) fn is_idle(&self, now_ns: u64) -> bool {
         is_closed(self.state.load(Acquire)) && !BreakerPolicy::has_bad(self.samples.count(now_ns))
+    }
+}
+
+#[cfg(all(test, not(resilience_loom)))]
+mod tests {
+    use super::*;
+    use crate::atomic::{AcqRel, zero_pairs, zero_words};
+    use crate::limits::SECOND_NS;
+    use crate::{BreakerConfig, Trip};
+
+    /// Each report stands for 2^20 calls, of which `bad_percent` fail.
+    #[test]
+    fn a_window_of_billions_of_calls_keeps_its_ratio() {
+        const BATCH: u64 = 1 << 20;
+        for (step_ns, bad_percent) in [(0, 0), (0, 40), (SECOND_NS, 0), (SECOND_NS, 40)] {
+            let ratio = BreakerConfig::new(Trip::ErrorRatio(500_000_000));
+            let config = BreakerConfig { window_ns: 8000 * SECOND_NS, ..ratio };
+            let (words, buckets) = (zero_words(), zero_pairs::<10>());
+            let circuit = Circuit::new(BreakerPolicy::new(config, 10).unwrap(), &words, &buckets);
+            let mut now_ns = 0;
+            let mut opens = |bad: u64, outcome| {
+                now_ns += step_ns;
+                circuit.samples.total.fetch_add(bad * BAD_SAMPLE + (BATCH - bad), AcqRel);
+                !circuit.try_count(0, outcome, now_ns, 0)
+                    && circuit.report(0, outcome, now_ns, 0).is_some()
+            };
+            assert!(!(0..30_000).any(|_| opens(BATCH * bad_percent / 100, Outcome::Success)));
+            // The window holds 512 to 2,048 batches, and these must bring it to a half.
+            let batches = (1..5000).find(|_| opens(BATCH, Outcome::Failure)).unwrap();
+            let fewest = if bad_percent == 0 { 256 } else { 85 };
+            assert!((fewest..=1024).contains(&batches), "{batches} after {bad_percent}%");
+        }
     }
 }

@@ -10,9 +10,6 @@ pub use policy::{BreakerConfig, BreakerPolicy, Outcome, Trip};
 use crate::atomic::{Acquire, Pair, Pairs, Relaxed, Word, zero_pairs, zero_words};
 use crate::{ConfigError, Denied};
 
-/// Runs of failures and late probes are left out of a microcontroller's flash.
-const IS_WIDE: bool = cfg!(target_has_atomic = "64");
-
 /// Holds a breaker in one state. Its own state rests meanwhile, and resumes afterwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Force {
@@ -118,15 +115,11 @@ impl<Buckets: AsRef<[Pair]>> Breaker<Buckets> {
         Ok(Self::assemble(BreakerPolicy::new(config, buckets.as_ref().len())?, buckets))
     }
 
-    /// A closed breaker over the caller's zeroed storage, of [`BreakerPolicy::pairs`] pairs.
-    pub fn with_policy(policy: BreakerPolicy, storage: Buckets) -> Result<Self, ConfigError> {
-        let fits = storage.as_ref().len() == policy.pairs();
-        fits.then(|| Self::assemble(policy, storage)).ok_or(ConfigError::Buckets)
-    }
-
     #[inline(always)]
     fn circuit(&self) -> Circuit<'_> {
-        Circuit::new(self.policy, &self.words, self.buckets.as_ref())
+        let buckets = self.buckets.as_ref();
+        let policy = if buckets.is_empty() { self.policy.consecutive() } else { self.policy };
+        Circuit::new(policy, &self.words, buckets)
     }
 
     /// Asks to make a call.

@@ -1,6 +1,5 @@
 //! What opens a breaker, and for how long.
 
-use super::IS_WIDE;
 use crate::ConfigError;
 use crate::arithmetic::Field;
 use crate::limits::{MAX_PROBES, SECOND_NS, WHOLE_PPB, is_duration};
@@ -46,7 +45,8 @@ pub struct BreakerConfig {
     pub strict: bool,
     /// Calls that the window must hold before it can open.
     pub min_calls: u32,
-    /// How far back it looks.
+    /// How far back it looks. Zero means 10 s, and that `min_calls` bad calls in a row also open a
+    /// ratio breaker, however slowly they come.
     pub window_ns: u64,
     /// How long it stays open before it probes.
     pub open_for_ns: u64,
@@ -67,7 +67,7 @@ impl BreakerConfig {
                 Trip::ErrorRatio(_) | Trip::SlowRatio { .. } => 20,
                 Trip::ErrorCount(_) | Trip::ConsecutiveErrors(_) => 1,
             },
-            window_ns: 10 * SECOND_NS,
+            window_ns: 0,
             open_for_ns: 5 * SECOND_NS,
             probes: 1,
             probe_timeout_ns: 30 * SECOND_NS,
@@ -89,6 +89,8 @@ const BUCKETS: Field = Field::new(8, 16);
 const IS_RATIO: Field = Field::new(24, 1);
 const IS_STRICT: Field = Field::new(25, 1);
 const COUNTS_RUNS: Field = Field::new(26, 1);
+const HAS_SPARE_PAIR: Field = Field::new(27, 1);
+const DEFAULT_WINDOW_NS: u64 = 10 * SECOND_NS;
 const NEVER_SLOW: u64 = u64::MAX;
 
 /// The good calls in a sum of samples. It wraps.
@@ -99,6 +101,23 @@ pub(super) const fn good_in(samples: u64) -> u32 {
 /// The bad calls in a sum of samples. It wraps.
 pub(super) const fn bad_in(samples: u64) -> u64 {
     BAD.get(samples)
+}
+
+/// Whether a window must shed calls before its count wraps.
+#[inline(always)]
+pub(super) const fn is_full(samples: u64) -> bool {
+    CALLS.get(samples) >> 31 != 0
+}
+
+/// Whether a sum is at least half of a full window.
+pub(super) const fn is_half_full(samples: u64) -> bool {
+    CALLS.get(samples) >> 30 != 0
+}
+
+/// The sum half way between two, in its good calls and in its bad ones.
+pub(super) const fn midway(less: u64, more: u64) -> u64 {
+    let between = more.wrapping_sub(less);
+    less.wrapping_add(CALLS.put(CALLS.get(between) / 2) | BAD.put(BAD.get(between) / 2))
 }
 
 record! {
@@ -132,12 +151,12 @@ impl BreakerPolicy {
         if !is_duration(config.open_for_ns) || !is_duration(config.probe_timeout_ns) {
             return Err(ConfigError::Duration);
         }
-        let (bucket_ns, buckets, min_calls) =
-            match (config.trip, bucket_ns(config.window_ns, buckets)) {
-                (Trip::ConsecutiveErrors(_), _) => (u64::MAX, 0, 0),
-                (_, Ok(bucket_ns)) => (bucket_ns, buckets, config.min_calls),
-                (_, Err(error)) => return Err(error),
-            };
+        let window_ns = if config.window_ns == 0 { DEFAULT_WINDOW_NS } else { config.window_ns };
+        let (bucket_ns, buckets, min_calls) = match (config.trip, bucket_ns(window_ns, buckets)) {
+            (Trip::ConsecutiveErrors(_), _) => (u64::MAX, 0, 0),
+            (_, Ok(bucket_ns)) => (bucket_ns, buckets, config.min_calls),
+            (_, Err(error)) => return Err(error),
+        };
         Ok(Self {
             bucket_ns,
             slow_after_ns,
@@ -145,27 +164,42 @@ impl BreakerPolicy {
             shape: PROBES.put(config.probes as u64)
                 | BUCKETS.put(buckets as u64)
                 | IS_RATIO.put(is_ratio as u64)
+                | COUNTS_RUNS.put((is_ratio && config.window_ns == 0) as u64)
                 | IS_STRICT.put(config.strict as u64),
             open_for_ns: config.open_for_ns,
             probe_timeout_ns: config.probe_timeout_ns,
         })
     }
 
-    /// Lets `min_calls` bad calls in a row open a ratio breaker, however slowly they come. It takes
-    /// one more pair of storage. Other breakers stay as they are.
-    pub const fn counting_runs(self) -> Self {
-        Self { shape: self.shape | COUNTS_RUNS.put(IS_RATIO.get(self.shape)), ..self }
+    /// Keeps the start of a run in a pair of its own, and not in the last bucket's. A rule that a
+    /// reload may change needs that: storage of the same size is kept, and must mean the same.
+    #[cfg(feature = "hosted")]
+    pub const fn reloadable(self) -> Self {
+        Self { shape: self.shape | HAS_SPARE_PAIR.put(COUNTS_RUNS.get(self.shape)), ..self }
+    }
+
+    /// The same settings, for a breaker that has no buckets and so counts errors in a row. The compiler
+    /// can then drop the code of every other kind.
+    #[inline(always)]
+    pub(super) const fn consecutive(self) -> Self {
+        let shape = self.shape & (PROBES.put(u64::MAX) | IS_STRICT.put(1));
+        Self {
+            slow_after_ns: NEVER_SLOW,
+            thresholds: THRESHOLD.get(self.thresholds),
+            shape,
+            ..self
+        }
     }
 
     #[inline(always)]
     pub(super) const fn counts_runs(&self) -> bool {
-        IS_WIDE && COUNTS_RUNS.get(self.shape) != 0
+        COUNTS_RUNS.get(self.shape) != 0
     }
 
     /// The pairs of storage that it needs.
     #[inline(always)]
-    pub const fn pairs(&self) -> usize {
-        self.buckets() + self.counts_runs() as usize
+    pub(crate) const fn pairs(&self) -> usize {
+        self.buckets() + HAS_SPARE_PAIR.index(self.shape)
     }
 
     pub(super) const fn probes(&self) -> u64 {
@@ -189,9 +223,10 @@ impl BreakerPolicy {
         }
     }
 
+    /// Whether a window has its `min_calls`, and is not [full](is_full).
     #[inline(always)]
-    pub(super) const fn has_min_calls(&self, samples: u64) -> bool {
-        CALLS.get(samples) >= MIN_CALLS.get(self.thresholds)
+    pub(super) const fn is_past_min_calls(&self, samples: u64) -> bool {
+        (samples as u32).cast_signed() as i64 >= MIN_CALLS.get(self.thresholds).cast_signed()
     }
 
     #[inline(always)]
