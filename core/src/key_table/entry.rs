@@ -2,21 +2,26 @@
 //!
 //! Loads are Acquire and pair with `replace`, which carries each step of an insertion to readers.
 
-use crate::arithmetic::Field;
+use crate::arithmetic::{Field, mix};
 use crate::atomic::{Acquire, Pair, Word, replace};
 use crate::primitives::bucket::full_at;
 use crate::primitives::bulkhead::COUNT;
 
-/// State words from here up are claims, and the rest of such a word is a version and an id. No id is
-/// zero, so a claim with only a version marks a vacant entry.
-const CLAIM: u64 = 0b111 << 61;
-const VERSION: Field = Field::new(0, 4);
-const ID: Field = Field::new(4, 57);
+/// State words from here up belong to no key. Each is one of the three below.
+const NOT_LIVE: u64 = 0b111 << 61;
+/// Its maker is about to write the name. The rest is the key's id, and the epoch that the maker saw.
+const RESERVED: u64 = NOT_LIVE | 0b10 << 59;
+/// The name is that of a key which wants the entry. The rest is a token, which no earlier claim had.
+const CLAIMED: u64 = NOT_LIVE | 0b01 << 59;
+/// The rest is the token of the last claim, from which the next is made.
+const VACANT: u64 = NOT_LIVE;
+const TOKEN: Field = Field::new(0, 59);
 
-/// A name word has a claim's version and id above this many bits, the lowest of which is `LOCKED`.
-const NAME_SHIFT: u32 = 3;
-/// A name is replaced only while this is clear. Readers take no notice of it.
-const LOCKED: u64 = 1;
+/// A name word's parts. The version counts its keys, for readers. The epoch counts the reservations
+/// that were taken from their makers, and never wraps. Readers take no notice of it.
+const EPOCH: Field = Field::new(0, 3);
+const ID: Field = Field::new(3, 57);
+const VERSION: Field = Field::new(60, 4);
 
 /// The parts of an id. A long space takes 9 of the fingerprint's bits.
 const USE: Field = Field::new(0, 2);
@@ -122,7 +127,7 @@ impl<'a> Entry<'a> {
     pub(super) fn of(id: KeyId, position: usize, pair: &'a Pair) -> Result<Option<Self>, Unused> {
         let [name, state] = pair;
         let seen_name = name.load(Acquire);
-        if ID.get(seen_name >> NAME_SHIFT) == id.0 {
+        if ID.get(seen_name) == id.0 {
             let entry = Self { position, state, seen: state.load(Acquire), name, seen_name };
             return Ok((entry.keeps_its_name() && entry.is_live()).then_some(entry));
         }
@@ -131,29 +136,48 @@ impl<'a> Entry<'a> {
 
     #[inline(always)]
     pub(crate) fn keeps_its_name(&self) -> bool {
-        self.name.load(Acquire) ^ self.seen_name <= LOCKED
+        self.name.load(Acquire) ^ self.seen_name <= EPOCH.max
     }
 
-    /// The version and id of the key that holds or claims it.
+    /// Its name, without the epoch.
     pub(super) const fn tag(&self) -> u64 {
-        if self.is_live() { self.seen_name >> NAME_SHIFT } else { self.seen }
+        EPOCH.with(self.seen_name, 0)
     }
 
     pub(super) const fn is_live(&self) -> bool {
-        self.seen < CLAIM
+        self.seen < NOT_LIVE
+    }
+
+    pub(super) const fn is_reserved(&self) -> bool {
+        self.seen >= RESERVED
     }
 
     pub(super) const fn is_unused(&self) -> bool {
         self.seen | self.seen_name == 0
     }
 
-    /// The key that holds or claims it.
+    /// The key that holds, claims or has reserved it.
     pub(crate) const fn id(&self) -> KeyId {
-        KeyId(ID.get(self.tag()))
+        match self.seen {
+            RESERVED.. => KeyId(ID.get(self.seen)),
+            VACANT..CLAIMED => KeyId::NONE,
+            _ => KeyId(ID.get(self.seen_name)),
+        }
     }
 
+    /// Whether it is `id`'s, live or claimed.
+    pub(super) const fn is_named(&self, id: KeyId) -> bool {
+        !self.is_reserved() && self.id().0 == id.0
+    }
+
+    /// Whether it is claimed or reserved.
     pub(super) const fn is_claim(&self) -> bool {
-        !self.is_live() && self.id().0 != 0
+        self.seen >= CLAIMED
+    }
+
+    /// Whether it is a claim or a reservation that [`cancel`](Self::cancel) can end.
+    pub(super) const fn can_be_cancelled(&self) -> bool {
+        self.is_claim() && !(self.is_reserved() && EPOCH.get(self.seen) == EPOCH.max)
     }
 
     /// When it can be reused, in half-nanoseconds.
@@ -173,28 +197,41 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Swaps its idle state for a claim.
-    pub(super) fn claim(&self, id: KeyId) -> bool {
-        let version = VERSION.put((self.seen_name >> NAME_SHIFT) + 1);
-        replace(self.state, self.seen, CLAIM | ID.put(id.0) | version)
-    }
-
-    /// Ends a claim: makes it live with a `fresh` state, or vacant.
-    pub(super) fn resolve(&self, fresh: Option<u64>) {
-        if self.take_claims_name() {
-            replace(self.state, self.seen, fresh.unwrap_or(CLAIM | VERSION.get(self.seen)));
+    /// Reserves an idle entry, names it and claims it. False if another thread got in between.
+    pub(super) fn claim(&self, id: KeyId, now_ns: u64) -> bool {
+        let own = ID.put(id.0) | EPOCH.put(self.seen_name);
+        let name = own | VERSION.put(VERSION.get(self.seen_name) + 1);
+        if !replace(self.state, self.seen, RESERVED | own) {
+            return false;
         }
+        let is_named = replace(self.name, self.seen_name, name);
+        let token = TOKEN.put(mix(self.seen ^ now_ns.rotate_left(32), name));
+        replace(self.state, RESERVED | own, if is_named { CLAIMED } else { VACANT } | token)
+            && is_named
     }
 
-    /// A thread can pause here until the evicted key is back, with the same version. That key's name
-    /// is then locked again, so the last swap fails. A late first swap changes nothing for the key.
-    fn take_claims_name(&self) -> bool {
-        let (unlocked, name) = (self.seen_name & !LOCKED, self.seen << NAME_SHIFT | LOCKED);
-        let unlock = || {
-            replace(self.name, self.seen_name, unlocked) && self.state.load(Acquire) == self.seen
+    /// Makes a claim live.
+    pub(super) fn confirm(&self, fresh: u64) {
+        replace(self.state, self.seen, fresh);
+    }
+
+    /// Makes a claim or a reservation vacant, unless it has changed.
+    ///
+    /// A reservation's maker may be paused for any time just before it swaps the name. So the epoch
+    /// rises first, and the name that the maker expects can never come back.
+    pub(super) fn cancel(&self) {
+        let is_safe = || {
+            !self.is_reserved()
+                || EPOCH.get(self.seen_name) > EPOCH.get(self.seen)
+                || replace(
+                    self.name,
+                    self.seen_name,
+                    EPOCH.with(self.seen_name, EPOCH.get(self.seen) + 1),
+                )
         };
-        unlocked | LOCKED == name
-            || (self.seen_name == unlocked || unlock()) && replace(self.name, unlocked, name)
+        if self.can_be_cancelled() && is_safe() {
+            replace(self.state, self.seen, VACANT | TOKEN.put(self.seen));
+        }
     }
 
     /// Gives its name and another state to an entry that nobody else has yet.

@@ -4,12 +4,13 @@
 //! moving an entry. A key has one *group* of entries in each level. It lives in at most one entry,
 //! and keeps that for as long as it owes anything. To take an entry over:
 //!
-//! 1. Swap its idle state for a claim, which holds the new name.
-//! 2. Unlock the old name, and swap it for the claim's, which has the next version and is locked.
+//! 1. Swap its idle state for a *reservation*.
+//! 2. Swap its name for the key's, and the reservation for a *claim*.
 //! 3. Look for another entry with that name. A live one wins, and then the earliest claim.
 //! 4. Swap the claim for a fresh state, or for a vacancy if it lost.
 //!
-//! Whoever meets a claim can carry out steps 2 to 4, so nobody waits for its maker.
+//! Nobody waits for a thread in these steps. Whoever meets a claim can carry out steps 3 and 4.
+//! Only its maker acts on a reservation, so others pass it by, or cancel it if nothing else is free.
 
 mod entry;
 mod vacancy;
@@ -31,7 +32,7 @@ pub(crate) const GROUP: usize = 32;
 /// An empty bulkhead that no hold has signed, and unlike the first buckets of a new table. Where a
 /// signature has its serial, it has a hash of the entry's version and key.
 const fn new_bulkhead(entry: Entry<'_>) -> u64 {
-    1 << 41 | (entry.tag() << 3).wrapping_mul(GOLDEN) >> 45 << 22
+    1 << 41 | entry.tag().wrapping_mul(GOLDEN) >> 45 << 22
 }
 
 /// The entries that one key may live in at one level.
@@ -157,13 +158,13 @@ impl<'a> KeyTable<'a> {
                 return if self.len() == len { Err(denied) } else { Ok(()) };
             }
         };
-        if entry.is_claim() && entry.id() != address.id {
-            entry.resolve(None);
-            return Ok(());
-        }
-        if entry.id() != address.id {
+        if !entry.is_named(address.id) {
+            if entry.is_claim() {
+                entry.cancel();
+                return Ok(());
+            }
             self.evict(entry, now_ns, tenants);
-            if !entry.claim(address.id) {
+            if !entry.claim(address.id, now_ns) {
                 return Ok(());
             }
         }
@@ -195,18 +196,16 @@ impl<'a> KeyTable<'a> {
     /// Step 3: leaves one of the key's claims live, unless another thread gets in between.
     fn elect(&self, address: Address, now_ns: u64) {
         let own = || {
-            self.groups(address).flat_map(Group::entries).filter(|entry| entry.id() == address.id)
+            self.groups(address).flat_map(Group::entries).filter(|entry| entry.is_named(address.id))
         };
         let Some(claim) = own().find(|entry| !entry.is_live()) else { return };
         // Pairs with itself in other threads: of two claims for one key, whoever would make the
         // later one live sees the earlier one, and the level that it is in.
         fence(SeqCst);
         match own().find(|entry| entry.position != claim.position) {
-            Some(rival) if rival.is_live() || rival.position < claim.position => {
-                claim.resolve(None)
-            }
-            Some(rival) => rival.resolve(None),
-            None => claim.resolve(Some(self.fresh_state(claim, now_ns))),
+            Some(rival) if rival.is_live() || rival.position < claim.position => claim.cancel(),
+            Some(rival) => rival.cancel(),
+            None => claim.confirm(self.fresh_state(claim, now_ns)),
         }
     }
 
@@ -254,8 +253,8 @@ impl<'a> KeyTable<'a> {
     pub(crate) fn visit(&self, position: usize) -> Option<Entry<'a>> {
         let pair = self.entries.get(position)?;
         let mut entry = Entry::read(position, pair);
-        while entry.is_claim() {
-            entry.resolve(None);
+        while entry.can_be_cancelled() {
+            entry.cancel();
             entry = Entry::read(position, pair);
         }
         (entry.is_live() && entry.id() != KeyId::NONE).then_some(entry)

@@ -79,7 +79,7 @@ impl<'a> Survey<'a> {
         // A search for a key ends at an entry that was never used, so no later one can be its own.
         let (mut survey, mut is_in_reach) = (Self::default(), true);
         for entry in group.pairs().map(|(position, pair)| Entry::read(position, pair)) {
-            if is_in_reach && entry.id() == address.id {
+            if is_in_reach && entry.is_named(address.id) {
                 return Err(entry);
             }
             let idle_at = match entry.idle_at() {
@@ -114,7 +114,7 @@ impl<'a> Survey<'a> {
         self.of_rule += usize::from(is_of_rule);
         self.of_resource +=
             usize::from(is_of_rule && entry.id().resource_tag() == address.id.resource_tag());
-        if entry.is_claim() {
+        if entry.can_be_cancelled() {
             self.claim.get_or_insert(entry);
         } else if idle_at != u64::MAX {
             self.next_idle_at = Some(self.next_idle_at.map_or(idle_at, |next| next.min(idle_at)));

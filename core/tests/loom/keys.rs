@@ -98,8 +98,7 @@ fn a_paused_insertion_does_not_evict_a_key_that_has_come_back() {
             assert!(take("old", 0)(&table));
             let other = table.clone();
             let meanwhile = move || {
-                assert!((1..evictions).all(|key| other.take(key, 10 * key * SECOND_NS, 1).is_ok()));
-                assert!(take("old", 1000)(&other));
+                come_back(&other, evictions);
             };
             let paused = pause(at, meanwhile, || _ = take("new", 5)(&table));
             if paused {
@@ -109,4 +108,45 @@ fn a_paused_insertion_does_not_evict_a_key_that_has_come_back() {
         });
         assert!(operations > 20);
     }
+}
+
+/// Enough other keys for the entry's version to come round, and then "old", which is left in debt.
+fn come_back(table: &KeyedBucket<Pairs<1>>, evictions: u64) {
+    assert!((1..evictions).all(|key| table.take(key, 10 * key * SECOND_NS, 1).is_ok()));
+    assert!(take("old", 1000)(table));
+}
+
+/// The later claim's maker is killed at each step, so the first thread may wake during that claim.
+#[test]
+fn a_paused_insertion_does_not_end_a_later_claim_of_its_key() {
+    for evictions in 15..=16 {
+        for later_at in 0..24 {
+            at_each_operation(move |at| {
+                let table = table::<1>();
+                let other = table.clone();
+                let meanwhile = move || {
+                    come_back(&other, evictions);
+                    kill(later_at, || _ = take("new", 2000)(&other));
+                };
+                let paused = pause(at, meanwhile, || _ = take("new", 5)(&table));
+                // Its bucket starts no earlier than the last one that was evicted.
+                assert!(!paused || !take("new", 6)(&table), "paused at {at}");
+                paused
+            });
+        }
+    }
+}
+
+#[test]
+fn an_entry_outlasts_any_number_of_interrupted_insertions() {
+    at_each_operation(|at| {
+        let table = table::<1>();
+        (1..12).all(|round| {
+            let other = table.clone();
+            let meanwhile = move || _ = take("interrupt", 10 * round)(&other);
+            let paused = pause(at, meanwhile, || _ = take("main", 10 * round)(&table));
+            assert_eq!(drain(|| take("next", 10 * round + 5)(&table)), 1);
+            paused
+        })
+    });
 }

@@ -276,6 +276,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 4_404_602_804_954_015_140));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 17_028_588_456_526_498_562));
     }
 }
