@@ -73,6 +73,23 @@ fn calls_take_from_a_running_lease_and_from_the_local_limit_otherwise() {
 }
 
 #[test]
+fn refusals_count_as_demand_up_to_the_whole_limit_in_each_report_and_a_smaller_cost_is_noted() {
+    for (settings, most) in [("'100/s'", 100), ("'10/100ms'", 100), ("'9/h'\nburst = 100", 100)] {
+        let host = Host::new(&limit(&format!("rate = {settings}")));
+        let guard = host.engine.guard("api").unwrap();
+        host.renew(0, 4);
+        for round in 1..=2 {
+            assert!((0..500).all(|_| guard.allow_with(&Call::new().cost(5)).is_err()));
+            assert!((0..500).all(|_| guard.allow_with(&Call::new().cost(2)).is_err()));
+            let lease = host.report().lease;
+            assert!((round * most..round * most * 11 / 10).contains(&lease.refused), "{lease:?}");
+            assert_eq!(lease.smallest_refused, Some(2));
+        }
+        assert_eq!(guard.stats().unwrap().counts.get(resilience::Counter::RefusedLimit), 2000);
+    }
+}
+
+#[test]
 fn the_default_local_limit_is_a_share_and_never_zero() {
     for (settings, hosts, at_once, refill) in [
         ("rate = '100/s'", 4, 25, SECOND),

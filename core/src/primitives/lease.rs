@@ -30,7 +30,8 @@ pub struct LeaseReport {
     pub held: u64,
     /// All the cost admitted, from the stock or locally. It wraps.
     pub admitted: u64,
-    /// All the cost refused for want of stock. It wraps.
+    /// The cost refused for want of stock. It wraps, and between two reports it may stop at the
+    /// fleet's whole limit.
     pub refused: u64,
     /// The smallest cost refused since the last report.
     pub smallest_refused: Option<u32>,
@@ -78,7 +79,8 @@ pub struct Lease<'a> {
     /// Raised before any cost is counted, so that whoever sees the count sees its time.
     spent_by_ns: &'a Word,
     ready_ns: &'a Word,
-    refused: &'a Word,
+    /// The cost refused since the last report.
+    newly_refused: &'a Word,
     /// Inverted, so that zero stands for none.
     smallest_refused: &'a Word,
     admitted_locally: &'a Word,
@@ -92,6 +94,8 @@ pub struct Lease<'a> {
     refunded: &'a Word,
     /// Inverted, like `smallest_refused`.
     refunded_from_ns: &'a Word,
+    /// The cost refused up to the last report.
+    refused: &'a Word,
 }
 
 /// Keeps a time that is a long duration before the clock's start above zero, which stands for none.
@@ -101,15 +105,16 @@ impl<'a> Lease<'a> {
     /// A lease in words that are zeroed or hold one.
     #[inline(always)]
     pub const fn new(words: &'a [Word; LEASE_WORDS]) -> Self {
-        let [stock, until_ns, spent_by_ns, ready_ns, refused, smallest_refused, rest @ ..] = words;
+        let [stock, until_ns, spent_by_ns, ready_ns, newly_refused, smallest_refused, rest @ ..] =
+            words;
         let [admitted_locally, spent, hosts, exhausted_at, whole_ns, saved_from, rest @ ..] = rest;
-        let [refunded, refunded_from_ns, ..] = rest;
+        let [refunded, refunded_from_ns, refused, ..] = rest;
         Self {
             stock,
             until_ns,
             spent_by_ns,
             ready_ns,
-            refused,
+            newly_refused,
             smallest_refused,
             admitted_locally,
             spent,
@@ -119,6 +124,7 @@ impl<'a> Lease<'a> {
             saved_from,
             refunded,
             refunded_from_ns,
+            refused,
         }
     }
 
@@ -169,11 +175,25 @@ impl<'a> Lease<'a> {
 
     /// Notes as demand a call that found too few tokens, and says when it should try again.
     pub fn refuse(&self, now_ns: u64, cost: u32) -> Denied {
-        self.refused.fetch_add(cost.into(), Relaxed);
+        self.newly_refused.fetch_add(cost.into(), Relaxed);
         let inverted = !u64::from(cost);
         if self.smallest_refused.load(Relaxed) < inverted {
             self.smallest_refused.fetch_max(inverted, Relaxed);
         }
+        self.denial(now_ns)
+    }
+
+    /// The same with no write, if the call would tell the agent nothing: one that was no larger has
+    /// been refused since the last report, and so has `enough` cost to ask for all that there is.
+    #[inline(always)]
+    pub(crate) fn refuse_again(&self, now_ns: u64, cost: u32, enough: u64) -> Option<Denied> {
+        let is_known = self.newly_refused.load(Relaxed) >= enough
+            && self.smallest_refused.load(Relaxed) >= !u64::from(cost);
+        is_known.then(|| self.denial(now_ns))
+    }
+
+    #[inline(always)]
+    fn denial(&self, now_ns: u64) -> Denied {
         Denied::after(self.ready_ns.load(Relaxed).saturating_sub(now_ns).max(REPORT_INTERVAL_NS))
     }
 
@@ -289,13 +309,15 @@ impl<'a> Lease<'a> {
         let spent = before.wrapping_add(newly_spent);
         self.spent.store(spent, Relaxed);
         let inverted = self.smallest_refused.swap(0, Relaxed);
+        let refused = self.refused.load(Relaxed).wrapping_add(self.newly_refused.swap(0, Relaxed));
+        self.refused.store(refused, Relaxed);
         // Acquire pairs with `note_local` and `overdraw`, whose stamps are then seen.
         let admitted = spent.wrapping_add(self.admitted_locally.load(Acquire));
         LeaseReport {
             held: HELD.get(stock),
             admitted,
             spent_by_ns: self.spent_by_ns.load(Relaxed),
-            refused: self.refused.load(Relaxed),
+            refused,
             smallest_refused: u32::try_from(!inverted).ok(),
             newly_spent,
             refunded,

@@ -8,6 +8,7 @@ use crate::atomic::{Acquire, replace};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::{Engine, Gauge, Platform, Quota, Reason, ResourceId};
+use crate::limits::SECOND_NS;
 use crate::primitives::bucket::Request;
 use crate::primitives::lease::{self as primitive, MAX_STOCK};
 use crate::{BucketPolicy, Charge, Denied, LEASE_WORDS, LeaseReport, Rate, Renewal};
@@ -40,6 +41,11 @@ impl LeasePolicy {
     /// part of what the fleet had left and its share of the rate since.
     pub const fn with_rate(self, rate: Rate, saves: bool) -> Self {
         Self { count: rate.count, period_ns: rate.period_ns, saves: saves as u64, ..self }
+    }
+
+    /// The most that a host can ask the fleet for: its burst, or its count for at least a second.
+    fn most_asked(&self) -> u64 {
+        times(self.count, SECOND_NS.div_ceil(self.period_ns.max(1))).max(self.max_cost)
     }
 
     /// How long this host's share of the rate takes to yield `cost`.
@@ -80,6 +86,12 @@ impl Lease {
         if takes { lease.take(now_ns, cost) } else { lease.held() >= cost.into() }
     }
 
+    /// Whether a call that finds too little stock waits for a turn at the `local` limit.
+    fn waits(arena: Arena<'_>, local: Step) -> bool {
+        local.is(StepKind::Bucket)
+            && Bucket::policy(arena, local).is_some_and(|it| it.max_wait_ns != 0)
+    }
+
     /// Passes a call by the stock, or else by the local limit. It takes if there is a `taken`.
     #[inline(always)]
     fn pass<'a>(
@@ -108,9 +120,7 @@ impl Lease {
         let (local, takes) = (local()?, taken.is_some());
         // The demand must count once, and a call that fails to take in hope is checked next.
         let is_last_try = taken.as_ref().is_none_or(|it| it.is_checked || step.has(Step::SHADOW));
-        let waits = local.is(StepKind::Bucket)
-            && Bucket::policy(arrival.arena, local).is_some_and(|it| it.max_wait_ns != 0);
-        if !waits {
+        if !Self::waits(arrival.arena, local) {
             is_last_try.then_some(()).ok_or(Stop::Again)?;
             return Err(Stop::Denied(lease.refuse(now_ns, cost)));
         }
@@ -207,8 +217,10 @@ impl Rule for Lease {
         Self::pass(arrival, Some(taken), selected.step)
     }
 
-    fn resolve(_: Arena<'_>, step: Step) -> Option<Routine> {
-        step.has_only(0).then_some((Form::Lease, [0; 2]))
+    fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
+        let (policy, local) = (Self::of(arena, step)?.1, Self::inner_step(arena, step)?);
+        let enough = if Self::waits(arena, local) { u64::MAX } else { policy.most_asked() };
+        step.has_only(0).then_some((Form::Lease, [policy.max_cost, enough]))
     }
 
     #[inline(always)]
@@ -217,10 +229,13 @@ impl Rule for Lease {
         taken: Option<&mut Taken<'a>>,
         step: Resolved<'a>,
     ) -> Option<Result<(), Denied>> {
-        let ((lease, policy), cost) = (Self::of(arrival.arena, step.step?)?, arrival.call.cost);
-        let is_leased = u64::from(cost) <= policy.max_cost && lease.is_running(arrival.now_ns);
-        (is_leased && Self::has_stock(lease, arrival.now_ns, cost, taken.is_some()))
-            .then_some(Ok(()))
+        let (lease, [max_cost, enough]) = (Self::of(arrival.arena, step.step?)?.0, step.operands);
+        let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
+        (u64::from(cost) <= max_cost && lease.is_running(now_ns)).then_some(())?;
+        match Self::has_stock(lease, now_ns, cost, taken.is_some()) {
+            true => Some(Ok(())),
+            false => lease.refuse_again(now_ns, cost, enough).map(Err),
+        }
     }
 
     /// The fleet's limit, and what the fleet has left as far as this host knows or may use.
