@@ -258,6 +258,13 @@ static void an_engine_checks_its_other_arguments(void) {
     fixture f = open_rules("[]");
     rsl_guard *guard;
     rsl_string text;
+    rsl_engine *engine;
+    rsl_clock *clock = rsl_clock_new();
+    rsl_options options = rsl_default_options();
+    options.clock = (rsl_clock *)(void *)((char *)clock + 4);
+    EQUAL(rsl_engine_open(&options, &engine, NULL), RSL_ERROR_MISALIGNED);
+    CHECK(engine == NULL);
+    rsl_clock_free(clock);
     IS_NULL(rsl_guard_enter(f.guard, NULL, NULL));
     IS_NULL(rsl_guard_enter_bytes_quick(f.guard, NULL, 1));
     EQUAL(rsl_guard_allow_bytes_quick(f.guard, "k", -1), RSL_ERROR_INVALID);
