@@ -1351,7 +1351,8 @@ rsl_status rsl_engine_stats_prometheus(const struct rsl_engine *engine,
 // Following a rule file
 // -------------------------------------------------------------------------------------------------
 
-// A thread that reloads a file whenever it changes. A forked child does not inherit the thread.
+// A thread that reloads a file whenever it changes. A forked child starts a thread of its own
+// when it first uses the engine or polls the watcher.
 typedef struct rsl_watcher rsl_watcher;
 
 // Loads a file into a source now, and starts a thread that does so after each change. A bad file
@@ -1496,7 +1497,8 @@ typedef struct rsl_breaker_config {
     uint32_t min_calls;
     // Calls admitted while half-open, which must all succeed: 1.
     uint32_t probes;
-    // How far back it looks: 10 s.
+    // How far back it looks: 10 s, and then `min_calls` bad calls in a row also open a ratio
+    // breaker, however slowly they come.
     uint64_t window_ns;
     // How long it stays open before it probes: 5 s.
     uint64_t open_for_ns;

@@ -35,12 +35,7 @@ impl<T: Default> Default for ForkSafeCell<T> {
 }
 
 impl<T> ForkSafeCell<T> {
-    /// Replaces the value by the one that `change` makes of it, unless that fails.
-    pub(crate) fn update<R>(
-        &self,
-        timeout: Duration,
-        change: impl FnOnce(&T) -> Result<(T, R), Error>,
-    ) -> Result<R, Error> {
+    fn hold(&self, timeout: Duration) -> Result<Held<'_>, Error> {
         let (own, began) = (fork_depth().wrapping_add(1), Instant::now());
         while self.holder.swap(own, AcqRel) == own {
             if began.elapsed() >= timeout {
@@ -48,7 +43,26 @@ impl<T> ForkSafeCell<T> {
             }
             std::thread::sleep(Duration::from_micros(200));
         }
-        let _held = Held(&self.holder);
+        Ok(Held(&self.holder))
+    }
+
+    pub(crate) fn read<R>(
+        &self,
+        timeout: Duration,
+        look: impl FnOnce(&T) -> R,
+    ) -> Result<R, Error> {
+        let _held = self.hold(timeout)?;
+        // SAFETY: the pointer is a live box's, and only the lock's holder uses it.
+        Ok(look(unsafe { &*self.value.load(Acquire) }))
+    }
+
+    /// Replaces the value by the one that `change` makes of it, unless that fails.
+    pub(crate) fn update<R>(
+        &self,
+        timeout: Duration,
+        change: impl FnOnce(&T) -> Result<(T, R), Error>,
+    ) -> Result<R, Error> {
+        let _held = self.hold(timeout)?;
         // SAFETY: the pointer is a live box's, and only the lock's holder uses it.
         let (value, result) = change(unsafe { &*self.value.load(Acquire) })?;
         // SAFETY: the same, and the old box can no longer be reached.

@@ -1,8 +1,8 @@
 //! One open engine in one process: its memory, its clock and its place among the others.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use resilience_core::Readings;
@@ -19,6 +19,7 @@ use crate::processor::CpuHint;
 use crate::segment::{Membership, Segment, Tables, refusal};
 use crate::sources::OwnRules;
 use crate::upkeep::Upkeep;
+use crate::watch::Watch;
 use crate::{Error, Fault, Machine, Options};
 
 /// How many operators' tools can attach when the `processes` are all taken.
@@ -42,6 +43,7 @@ pub(crate) struct Instance {
     pub(crate) lock_timeout: Duration,
     pub(crate) catalogue: CatalogueCache,
     pub(crate) own_rules: ForkSafeCell<OwnRules>,
+    pub(crate) watches: ForkSafeCell<Vec<Weak<Watch>>>,
     pub(crate) room: Room,
     pub(crate) segment: Segment,
 }
@@ -85,6 +87,7 @@ impl Instance {
             lock_timeout: options.wait_for_lock(),
             catalogue: CatalogueCache::default(),
             own_rules: ForkSafeCell::default(),
+            watches: ForkSafeCell::default(),
             room: Room::new(),
             segment,
         };
@@ -152,6 +155,7 @@ impl Instance {
         self.upkeep.make_due();
         // A close that ran meanwhile may have missed the new number.
         self.check_open().inspect_err(|_| self.let_go())?;
+        self.resume_watching();
         Ok(owner)
     }
 

@@ -4,15 +4,17 @@
 //! that follows an editor's rename, a ConfigMap's swapped link and a network file system alike.
 
 use std::cell::Cell;
+use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::os::file::fingerprint;
-use crate::os::fork_depth;
+use crate::call::per_process::{PerProcess, lock};
+use crate::instance::Instance;
+use crate::os::{self, file::fingerprint};
 use crate::rules::Format;
 use crate::sources::{Change, WatchedFile};
 use crate::{Engine, Error, Fault, RuleSet};
@@ -20,13 +22,17 @@ use crate::{Engine, Error, Fault, RuleSet};
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A thread that reloads a file whenever it changes. Dropping this stops the thread.
-#[derive(Debug)]
+///
+/// A forked child starts a thread of its own when it first uses the engine.
 #[must_use = "dropping the watcher stops it"]
-pub struct Watcher {
+pub struct Watcher(Arc<Watch>);
+
+/// What a watcher's threads, one in each process, have in common.
+pub(crate) struct Watch {
     /// Relaxed: unparking the thread orders it.
     is_stopped: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-    started_at_depth: u32,
+    follow: Box<dyn Fn() + Send + Sync>,
+    thread: PerProcess<Mutex<Option<JoinHandle<()>>>>,
 }
 
 impl Engine {
@@ -41,22 +47,25 @@ impl Engine {
         path: impl Into<PathBuf>,
         source: &str,
         format: Format,
-        mut report: impl FnMut(Result<(), Error>) + Send + 'static,
+        report: impl FnMut(Result<(), Error>) + Send + 'static,
     ) -> Result<Watcher, Error> {
         let path = path.into();
         let (engine, source, path) =
             (self.clone(), source.to_owned(), std::path::absolute(&path).unwrap_or(path));
         let is_stopped = Arc::new(AtomicBool::new(false));
-        let (stop, mut loaded) = (is_stopped.clone(), fingerprint(&path));
-        let file = WatchedFile { path: path.clone(), watcher: Arc::downgrade(&stop) };
+        // A process has one thread that uses these, so a lock is taken only if a fork left it so.
+        let (last_loaded, report) = (Mutex::new(fingerprint(&path)), Mutex::new(report));
+        let file = WatchedFile { path: path.clone(), watcher: Arc::downgrade(&is_stopped) };
         engine.apply(
             &source,
             RuleSet::from_files([&path], format).as_ref(),
             Change::Watch(&file),
         )?;
 
-        let follow = move || {
+        let stop = is_stopped.clone();
+        let follow = Box::new(move || {
             OWN_FLAG.set(Arc::as_ptr(&stop));
+            let mut loaded = last_loaded.try_lock().ok().and_then(|loaded| *loaded);
             let mut seen = loaded;
             while !stop.load(Relaxed) && engine.0.check_open().is_ok() {
                 // A file that is being written may be valid and incomplete, so it must stand
@@ -65,24 +74,80 @@ impl Engine {
                 let rules = (seen == before && seen != loaded)
                     .then(|| RuleSet::from_files([&path], format));
                 if let Some(rules) = rules.filter(|_| fingerprint(&path) == seen) {
-                    match engine.apply(&source, rules.as_ref(), Change::Watch(&file)) {
-                        Err(Error::Busy | Error::Fault(Fault::Closed)) => {}
-                        Ok(false) => loaded = seen,
-                        result => {
-                            loaded = seen;
-                            report(result.map(drop));
+                    let result = engine.apply(&source, rules.as_ref(), Change::Watch(&file));
+                    if !matches!(result, Err(Error::Busy | Error::Fault(Fault::Closed))) {
+                        loaded = seen;
+                        _ = last_loaded.try_lock().map(|mut last| *last = seen);
+                        if !matches!(result, Ok(false)) {
+                            _ = report.try_lock().map(|mut report| report(result.map(drop)));
                         }
                     }
                 }
                 engine.0.settle();
                 std::thread::park_timeout(POLL_INTERVAL);
             }
-        };
-        let thread = std::thread::Builder::new().name("resilience-watch".to_owned()).spawn(follow);
-        let thread = thread.map_err(|error| {
-            Error::Capacity(format!("cannot start the watcher's thread: {error}"))
+        });
+        let watcher = Watcher(Arc::new(Watch { is_stopped, follow, thread: PerProcess::new() }));
+        self.0.watches.update(self.0.lock_timeout, |watches| {
+            let living = watches.iter().filter(|watch| watch.strong_count() != 0).cloned();
+            Ok((living.chain([Arc::downgrade(&watcher.0)]).collect(), ()))
         })?;
-        Ok(Watcher { is_stopped, thread: Some(thread), started_at_depth: fork_depth() })
+        // A thread that is starting holds a lock of the runtime's, which a fork would leave taken.
+        watcher.0.start(self.0.lock_timeout).map(|()| watcher)
+    }
+}
+
+impl Watch {
+    /// Starts this process's thread unless it has one, and waits up to `longest` for it to run.
+    fn start(self: &Arc<Self>, longest: Duration) -> Result<(), Error> {
+        let mut thread = lock(self.thread.get());
+        if thread.is_some() || self.is_stopped.load(Relaxed) {
+            return Ok(());
+        }
+        let (watch, start) = (self.clone(), Arc::new((Mutex::new(false), Condvar::new())));
+        let told = start.clone();
+        let run = move || {
+            *lock(&told.0) = true;
+            told.1.notify_one();
+            (watch.follow)();
+        };
+        let spawned = std::thread::Builder::new().name("resilience-watch".to_owned()).spawn(run);
+        *thread = Some(spawned.map_err(|error| {
+            Error::Capacity(format!("cannot start the watcher's thread: {error}"))
+        })?);
+        drop(start.1.wait_timeout_while(lock(&start.0), longest, |is_running| !*is_running));
+        Ok(())
+    }
+}
+
+impl Instance {
+    /// Starts the watchers that a forked child has inherited. The fork's own handler must not: the
+    /// child may be about to call `exec`, or to do something that needs a single thread.
+    pub(crate) fn resume_watching(&self) {
+        let resumed = self.watches.read(self.lock_timeout, |watches| {
+            watches.iter().filter_map(Weak::upgrade).collect::<Vec<_>>()
+        });
+        if let Err(error) = resumed
+            .and_then(|watches| watches.iter().try_for_each(|watch| watch.start(Duration::ZERO)))
+        {
+            os::warn(&format!(
+                "libresilience: this forked process follows no rule file: {error}\n"
+            ));
+        }
+    }
+}
+
+impl Watcher {
+    /// Starts a forked child's thread now, before the child has used the engine. In a process that
+    /// has the thread, it does nothing.
+    pub fn resume(&self) -> Result<(), Error> {
+        self.0.start(Duration::ZERO)
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Watcher").finish_non_exhaustive()
     }
 }
 
@@ -93,17 +158,13 @@ thread_local! {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        self.is_stopped.store(true, Relaxed);
-        match self.thread.take() {
-            // `report` may drop its own watcher, and the thread then stops when that returns.
-            Some(_) if OWN_FLAG.get() == Arc::as_ptr(&self.is_stopped) => {}
-            Some(thread) if fork_depth() == self.started_at_depth => {
-                thread.thread().unpark();
-                // An error is a panic in `report`, which has already been printed.
-                let _ = thread.join();
-            }
-            // A forked child has no such thread to join or detach.
-            thread => std::mem::forget(thread),
+        self.0.is_stopped.store(true, Relaxed);
+        let thread = lock(self.0.thread.get()).take();
+        // `report` may drop its own watcher, and the thread then stops when that returns.
+        if let Some(thread) = thread.filter(|_| OWN_FLAG.get() != Arc::as_ptr(&self.0.is_stopped)) {
+            thread.thread().unpark();
+            // An error is a panic in `report`, which has already been printed.
+            let _ = thread.join();
         }
     }
 }

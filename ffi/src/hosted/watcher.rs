@@ -11,9 +11,10 @@ use crate::boundary::output;
 use crate::status::*;
 use crate::values::rsl_text;
 
-/// A thread that reloads a file whenever it changes. A forked child does not inherit the thread.
+/// A thread that reloads a file whenever it changes. A forked child starts a thread of its own
+/// when it first uses the engine or polls the watcher.
 pub struct rsl_watcher {
-    _thread: Watcher,
+    thread: Watcher,
     last_error: Arc<Mutex<Option<Error>>>,
 }
 
@@ -41,8 +42,8 @@ pub unsafe extern "C" fn rsl_engine_watch(
         attempt(error, || {
             let place = output(watcher)?.write(std::ptr::null_mut());
             let (source, format) = (read_source(source)?, read_format(format)?);
-            let _thread = handle(engine)?.engine.watch(file.path()?, source, format, report)?;
-            *place = Box::into_raw(Box::new(rsl_watcher { _thread, last_error }));
+            let thread = handle(engine)?.engine.watch(file.path()?, source, format, report)?;
+            *place = Box::into_raw(Box::new(rsl_watcher { thread, last_error }));
             Ok(())
         })
     }
@@ -58,6 +59,7 @@ pub unsafe extern "C" fn rsl_watcher_poll(
     // SAFETY: the pointer contract.
     unsafe {
         attempt(error, || {
+            handle(watcher)?.thread.resume()?;
             // It never waits: in a forked child the lock may be held for good.
             let last = handle(watcher)?.last_error.try_lock().ok().and_then(|mut slot| slot.take());
             last.map_or(Ok(()), |error| Err(error.into()))

@@ -5,7 +5,7 @@ pub(crate) mod attempt;
 pub(crate) mod guard;
 pub(crate) mod live_refusals;
 mod owned;
-mod per_process;
+pub(crate) mod per_process;
 pub(crate) mod permit;
 pub(crate) mod pool;
 pub(crate) mod priority;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::declarations::Files;
@@ -23,7 +24,8 @@ struct Part {
 
 impl Part {
     fn is_watched(&self) -> bool {
-        self.watcher.strong_count() != 0
+        // A forked child never drops what its parent's thread held. Relaxed: it guards no other word.
+        self.watcher.upgrade().is_some_and(|is_stopped| !is_stopped.load(Relaxed))
     }
 
     fn is_file(&self, path: &Path) -> bool {
@@ -34,7 +36,7 @@ impl Part {
     }
 }
 
-/// A file, and something that lives for as long as its watcher does.
+/// A file, and the flag that stops its watcher.
 pub(crate) struct WatchedFile {
     pub(crate) path: PathBuf,
     pub(crate) watcher: Weak<AtomicBool>,

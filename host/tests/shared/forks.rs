@@ -137,3 +137,37 @@ fn a_child_has_pools_and_jitter_of_its_own() {
         assert!((0..4).map(draw).collect::<std::collections::HashSet<_>>().len() > 2);
     });
 }
+
+#[test]
+fn a_child_keeps_watching_from_its_first_call_until_it_drops_the_watcher() {
+    // Alone, since a fork must not come while another test is starting a thread.
+    if role().is_none() {
+        return drop(assert_passes(rerun("alone")));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.toml");
+    let write = |max: usize| {
+        std::fs::write(&path, toml(&format!("[[bulkhead]]; resource='a'; max={max}"))).unwrap();
+    };
+    write(1);
+    let ((engine, _), (sender, reports)) = (sized("[]", SMALL), std::sync::mpsc::channel());
+    let report = move |result: Result<(), _>| _ = sender.send(result.is_ok());
+    let watcher = engine.watch(&path, "default", resilience::rules::Format::Auto, report);
+    let (held, a) = (std::sync::Mutex::new((watcher.ok(), reports)), engine.guard("a").unwrap());
+    let follows = |max| {
+        write(max);
+        eventually(|| fill(&a, Call::new()).len() == max);
+    };
+    let child = Child::fork(|| {
+        follows(2);
+        assert_eq!(held.lock().unwrap().1.recv_timeout(LONG_WAIT), Ok(true));
+        Child::fork(|| follows(3)).succeeds();
+        follows(4);
+        held.lock().unwrap().0 = None;
+        write(5);
+        std::thread::sleep(ms(600));
+        assert_eq!(fill(&a, Call::new()).len(), 4);
+    });
+    child.succeeds();
+    follows(6);
+}

@@ -144,12 +144,8 @@ class Engine(Runtime):
 
     def watch(self, file: Path, source: str = "default", *, format: str = "auto") -> Watcher:
         """Loads a file now and after each change. A bad change is logged, and changes nothing."""
-        # A forked child watches too, perhaps from another folder.
-        file = os.path.abspath(os.fsdecode(file))
         arguments = to_text("source", source), path(file), to_text("format", format)
-        return Watcher(
-            self, lambda: invoke_for_handle(_native.engine_watch, self._handle, *arguments)
-        )
+        return Watcher(self, invoke_for_handle(_native.engine_watch, self._handle, *arguments))
 
     def rules(self, source: str | None = None) -> list[Rule]:
         """The rules in force, by kind: those of one source, or of all."""
