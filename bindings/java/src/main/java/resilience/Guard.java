@@ -134,9 +134,8 @@ public final class Guard {
 
     private Permit admit(Call call, long answer) {
         if (answer >= Native.QUICK_REFUSED) {
-            throw ThrownRefusal.note(explain(call, answer));
+            throw explain(call, answer);
         }
-        ThrownRefusal.forget();
         return new Permit(this, call, answer);
     }
 

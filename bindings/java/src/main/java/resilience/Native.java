@@ -118,6 +118,10 @@ final class Native {
     static native String version();
     static native String statusMessage(int status);
 
+    /** Null if this JVM cannot show a frame's local variables. */
+    static native StackWalker localsWalker();
+    static native Object[] locals(StackWalker.StackFrame frame);
+
     static native long newClock();
     static native void freeClock(long clock);
     static native int setClock(long clock, long timeNs);

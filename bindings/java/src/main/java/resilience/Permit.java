@@ -40,7 +40,7 @@ public final class Permit implements AutoCloseable {
 
     private final Guard guard;
     private final Scope scope = Scope.current();
-    private final long threadId = Thread.currentThread().getId();
+    private final long earlierRefusal = Unwinding.latestRefusal();
     /** With the cost that it was last charged. */
     private Call call;
     private Schedule schedule;
@@ -150,16 +150,14 @@ public final class Permit implements AutoCloseable {
 
     /**
      * Ends the call as a failure unless it has ended, so that an exception which skips {@link
-     * #succeed()} counts against the breaker. It is neutral if an inner guard has thrown a refusal
-     * on this thread since the thread's latest permit. It never throws.
+     * #succeed()} counts against the breaker. It is neutral if that exception is an inner guard's
+     * refusal, or was caused by one. It never throws.
      */
     @Override
     public void close() {
         // A stale read can only show the call as open, and the exchange then settles it.
         if (state != ENDED) {
-            boolean isRefused =
-                    Thread.currentThread().getId() == threadId && ThrownRefusal.isNoted();
-            endQuietly(isRefused ? Native.NEUTRAL : Native.FAILURE);
+            endQuietly(Unwinding.isByRefusalAfter(earlierRefusal) ? Native.NEUTRAL : Native.FAILURE);
         }
     }
 

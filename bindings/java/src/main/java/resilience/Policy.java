@@ -188,7 +188,7 @@ final class Policy<T> {
         if (cause instanceof BadResultException bad && isOwn(bad)) {
             return (T) bad.result();
         }
-        throw cause instanceof RejectedException refusal ? ThrownRefusal.note(refusal) : cause;
+        throw cause;
     }
 
     private Recovery<?, T> recoveryFor(Exception cause) {

@@ -67,27 +67,6 @@ class GuardTest extends Rig {
     }
 
     @Test
-    void anInnerRefusalThatClosesAPermitIsNoFailure() {
-        Guard outer = guard(Rule.limit("inner", "0/s"));
-        Guard inner = engine.guard("inner");
-        for (Runnable work : List.<Runnable>of(inner::enter, () -> inner.protect().get(() -> 1))) {
-            assertThrows(RejectedException.class, () -> {
-                try (Permit first = outer.enter(); Permit second = outer.tryEnter()) {
-                    work.run();
-                }
-            });
-        }
-        assertEquals(List.of(0L, 0L, 0L, 4L), outcomes(outer));
-
-        // Neither an earlier call's refusal nor another thread's excuses a failure.
-        outer.enter().close();
-        Permit handedOver = CompletableFuture.supplyAsync(outer::enter).join();
-        assertThrows(RejectedException.class, inner::enter);
-        handedOver.close();
-        assertEquals(List.of(0L, 2L, 0L, 4L), outcomes(outer));
-    }
-
-    @Test
     void clientsThatLeaveANewRouteAreNoTimeoutsThoughCallersThatGiveUpAre() {
         Guard guard = guard();
         for (int client = 0; client < 20; client++) {

@@ -6,13 +6,17 @@ import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
+import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
-import java.util.Map;
+import java.util.Optional;
+import java.util.SortedMap;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Function;
 import java.util.function.ToLongFunction;
 import resilience.BreakerState;
 import resilience.EngineException;
@@ -26,15 +30,15 @@ final class GuardMeters {
     private static final String PREFIX = "resilience.";
     private static final String BUCKETS = "call.duration.histogram";
 
-    private final Guard guard;
     private final MeterRegistry registry;
     private final Tags resource;
     private final List<Meter> meters = new ArrayList<>();
+    private volatile Reference<Guard> guard;
     private volatile Stats last;
-    private volatile Map<Duration, Long> histogram;
+    private volatile SortedMap<Duration, Long> histogram;
 
     GuardMeters(Guard guard, MeterRegistry registry) {
-        this.guard = guard;
+        follow(guard);
         this.registry = registry;
         resource = Tags.of("resource", guard.resource());
         last = guard.stats();
@@ -81,6 +85,14 @@ final class GuardMeters {
         counter(BUCKETS, GuardMeters::timedCalls, "le", "+Inf");
     }
 
+    void follow(Guard newest) {
+        guard = new WeakReference<>(newest);
+    }
+
+    boolean hasGuard() {
+        return !guard.refersTo(null);
+    }
+
     void remove() {
         meters.forEach(registry::remove);
     }
@@ -105,20 +117,21 @@ final class GuardMeters {
     }
 
     private long callsUnder(Duration edge) {
-        try {
-            histogram = guard.histogram();
-        } catch (EngineException closed) {
-            // As in read().
-        }
+        histogram = ask(Guard::histogram).orElse(histogram);
         return histogram.get(edge);
     }
 
     private Stats read() {
+        last = ask(Guard::stats).orElse(last);
+        return last;
+    }
+
+    private <T> Optional<T> ask(Function<Guard, T> question) {
         try {
-            last = guard.stats();
+            return Optional.ofNullable(guard.get()).map(question);
         } catch (EngineException closed) {
             // A registry publishes once more at shutdown, and one error would lose all its meters.
+            return Optional.empty();
         }
-        return last;
     }
 }

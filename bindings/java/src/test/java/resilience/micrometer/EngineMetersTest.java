@@ -9,9 +9,11 @@ import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.config.MeterFilter;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import resilience.Guard;
 import resilience.Permit;
@@ -74,13 +76,28 @@ class EngineMetersTest extends Rig {
     }
 
     @Test
-    void namesWithoutNumberDoNotFillTheRegistry() {
+    void everyGuardHasMetersAndNamesWithoutNumberDoNotFillTheRegistry() throws Exception {
         registry.config().meterFilter(MeterFilter.denyUnless(
                 meter -> meter.getName().equals("resilience.admissions")));
-        new EngineMeters(engine).bindTo(registry);
-        for (int host = 0; host < 1010; host++) {
-            engine.guard("host-" + host);
+        new EngineMeters(engine, resource -> true, 10).bindTo(registry);
+        List<Guard> used = new ArrayList<>();
+        for (int host = 0; host < 1100; host++) {
+            used.add(engine.guard("host-" + host));
+            used.get(host).allow();
         }
-        assertEquals(1000, registry.getMeters().size());
+        System.gc();
+        assertEquals(1100, registry.get("resilience.admissions").functionCounters().stream()
+                .mapToDouble(FunctionCounter::count).sum());
+
+        used.subList(1, used.size()).clear();
+        while (registry.getMeters().size() > 11) {
+            System.gc();
+            Thread.sleep(10);
+        }
+        used.get(0).allow();
+        engine.guard("host-1").allow();
+        assertEquals(List.of(2.0, 2.0, 1.0), Stream.of("host-0", "host-1", "host-1099")
+                .map(name -> registry.get("resilience.admissions").tag("resource", name))
+                .map(search -> search.functionCounter().count()).toList());
     }
 }
