@@ -167,6 +167,29 @@ fn edits_touch_only_their_own_kind_and_a_bad_list_changes_nothing() {
 }
 
 #[test]
+fn a_page_that_ignores_a_refusal_lists_it_until_an_edit_is_saved() {
+    let mut host = Host::new("");
+    let dashboard = Dashboard::joined_by(&mut host, &["--allow-edits"]);
+    let degrade = json!({"resource": "a", "grade": 2, "count": 3, "timeWindow": 5});
+    let authority = json!({"resource": "a", "limitApp": "x", "strategy": 1});
+    for (kind, good, field) in [("degrade", degrade, "grade"), ("authority", authority, "strategy")]
+    {
+        let mut bad = good.clone();
+        bad[field] = 7.into();
+        let (status, reason) = dashboard.set(kind, &json!([bad]));
+        let notice = dashboard.rules(kind)[0].take();
+        assert_eq!(status, 400);
+        assert_eq!(notice["resource"], format!("YOUR CHANGE WAS NOT SAVED: {reason}"));
+
+        // The dashboard takes the row for a rule, and sends it back with the next edit.
+        assert_eq!(dashboard.set(kind, &json!([notice, good])), success());
+        let listed = dashboard.rules(kind);
+        assert_eq!((&listed[0]["resource"], &listed[1]), (&json!("a"), &Value::Null));
+        assert_eq!(host.engine.rules(Some(&format!("dashboard-{kind}"))).unwrap().len(), 1);
+    }
+}
+
+#[test]
 fn a_list_that_the_dashboard_would_mangle_is_neither_shown_nor_replaced() {
     let mut host = Host::new("");
     let rules = RuleSet::from_text("[[limit]]\nresource = 'api'\nrate = '2/h'\nburst = 2").unwrap();

@@ -135,7 +135,6 @@ impl Commands {
         })
     }
 
-    /// Logs what came of it, since most of the dashboard's pages report success after a refusal.
     fn edit(
         &self,
         request: &Request<Bytes>,
@@ -152,7 +151,8 @@ impl Commands {
             self.rules.lock().unwrap().replace(&self.engine, kind, data)
         };
         let loaded = replace().inspect_err(|error| {
-            warn(format_args!("refused the dashboard's {kind} rules: {error:#}"))
+            warn(format_args!("refused the dashboard's {kind} rules: {error:#}"));
+            self.rules.lock().unwrap().note_refusal(kind, error);
         })?;
         let count = counted(loaded.rules().len(), &format!("{kind} rule"));
         warn(format_args!("loaded {count} from the dashboard"));
