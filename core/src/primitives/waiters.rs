@@ -4,9 +4,14 @@
 //! it has calls in: how many they are, and the rank of the first. Only its owner writes a group, so
 //! a process that is killed leaves nothing half-done that another would have to repair.
 //!
+//! The table is divided into *shards*, and a line's groups are all in one, so that a search stays
+//! short. A shard grows by a *block* of 64 places at a time.
+//!
 //! No wake-up is lost. A waiter publishes its group and then tries for a seat; a call that ends
 //! gives its seat back and then looks for a group. Each has a SeqCst fence in between, so at least
 //! one of them sees the other.
+
+use core::ops::Range;
 
 pub use super::line::{Line, LineId};
 use crate::Priority;
@@ -19,6 +24,10 @@ const GROUP_WORDS: usize = 16;
 /// The next ticket, and when dead owners may next be looked for.
 const HEADER_WORDS: usize = 2;
 const MAX_BELLS: usize = 64;
+/// As many as a word has bits.
+const BLOCK_GROUPS: usize = 64;
+/// The most places that one shard grows to.
+pub const SHARD_GROUPS: usize = 4096;
 /// In a lasting overload, new calls wait for only this fraction of `max_wait`.
 const OVERLOAD_WAIT_DIVISOR: u64 = 20;
 
@@ -121,29 +130,41 @@ impl Entry<'_> {
 #[derive(Clone, Copy)]
 pub struct Waiters<'a> {
     header: &'a [Word; HEADER_WORDS],
-    /// A bit for each place in use, so that a search reads no others.
+    /// A word for each block, with a bit for each place in use, so that a search reads no others.
     used: &'a [Word],
+    /// For each shard, the blocks that it has grown by.
+    growths: &'a [Word],
     bells: &'a [Word],
+    /// Every shard's first block, then every shard's second, and so on.
     groups: &'a [[Word; GROUP_WORDS]],
 }
 
 impl<'a> Waiters<'a> {
-    const fn bell_count(groups: usize) -> usize {
-        if groups < MAX_BELLS { groups } else { MAX_BELLS }
+    fn head_words(groups: usize) -> usize {
+        let marks = groups.div_ceil(BLOCK_GROUPS) + groups.div_ceil(SHARD_GROUPS);
+        (HEADER_WORDS + marks + groups.min(MAX_BELLS)).next_multiple_of(GROUP_WORDS)
     }
 
     /// The words of a table with room for this many groups.
-    pub const fn words(groups: usize) -> usize {
-        groups * GROUP_WORDS + groups.div_ceil(64) + Self::bell_count(groups) + HEADER_WORDS
+    pub fn words(groups: usize) -> usize {
+        Self::head_words(groups) + groups * GROUP_WORDS
+    }
+
+    /// The words at its start that are used before it has grown.
+    pub fn first_words(groups: usize) -> usize {
+        let first_groups = groups.min(groups.div_ceil(SHARD_GROUPS) * BLOCK_GROUPS);
+        Self::head_words(groups) + first_groups * GROUP_WORDS
     }
 
     /// A table in `words`, which are zeroed or hold a table of as many groups.
-    pub fn new(mut words: &'a [Word], groups: usize) -> Option<Self> {
+    pub fn new(words: &'a [Word], groups: usize) -> Option<Self> {
+        let (mut head, rest) = words.split_at_checked(Self::head_words(groups))?;
         Some(Self {
-            groups: words.split_off(..groups * GROUP_WORDS)?.as_chunks().0,
-            used: words.split_off(..groups.div_ceil(64))?,
-            bells: words.split_off(..Self::bell_count(groups))?,
-            header: words.first_chunk()?,
+            groups: rest.as_chunks().0.get(..groups)?,
+            used: head.split_off(..groups.div_ceil(BLOCK_GROUPS))?,
+            growths: head.split_off(..groups.div_ceil(SHARD_GROUPS))?,
+            bells: head.split_off(..groups.min(MAX_BELLS))?,
+            header: head.first_chunk()?,
         })
     }
 
@@ -164,14 +185,49 @@ impl<'a> Waiters<'a> {
         Some(Entry { place: Place(index), head: words[0].load(Acquire), words })
     }
 
-    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
-        let places = self.used.iter().enumerate().flat_map(|(at, word)| {
+    fn shard_of(&self, id: LineId) -> usize {
+        // Fibonacci hashing, since lines are numbered in even steps.
+        (((id.0.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) * self.growths.len() as u64) >> 32)
+            as usize
+    }
+
+    /// The blocks that a shard has so far.
+    fn blocks(self, shard: usize) -> impl Iterator<Item = usize> + Clone {
+        // Acquire pairs with the Release in `grow`.
+        let count = self.growths.get(shard).map_or(0, |it| it.load(Acquire).saturating_add(1));
+        (shard..self.used.len()).step_by(self.growths.len().max(1)).take(count as usize)
+    }
+
+    fn places(self, block: usize) -> Range<usize> {
+        block * BLOCK_GROUPS..self.groups.len().min((block + 1) * BLOCK_GROUPS)
+    }
+
+    /// Gives a shard that was seen with this many blocks one more.
+    fn grow(&self, shard: usize, blocks: usize, back: impl Fn(&[Word]) -> bool) -> Option<()> {
+        let places = self.places(shard + blocks * self.growths.len());
+        self.groups
+            .get(places)
+            .filter(|groups| !groups.is_empty() && back(groups.as_flattened()))?;
+        self.growths.get(shard)?.fetch_max(blocks as u64, Release);
+        Some(())
+    }
+
+    /// The places in use in a line's shard.
+    fn entries(self, id: LineId) -> impl Iterator<Item = Entry<'a>> {
+        let places = self.blocks(self.shard_of(id)).flat_map(move |block| {
             // Acquire pairs with the AcqRel in `open`.
-            let bits = Some(word.load(Acquire)).filter(|bits| *bits != 0);
+            let bits =
+                self.used.get(block).map(|word| word.load(Acquire)).filter(|bits| *bits != 0);
             core::iter::successors(bits, |bits| Some(bits & (bits - 1)).filter(|bits| *bits != 0))
-                .map(move |bits| at * 64 + bits.trailing_zeros() as usize)
+                .map(move |bits| block * BLOCK_GROUPS + bits.trailing_zeros() as usize)
         });
         places.filter_map(move |index| self.entry(index)).filter(|entry| entry.owner() != 0)
+    }
+
+    /// All of a shard's places, free or not.
+    fn all_entries(self, shard: usize) -> impl Iterator<Item = Entry<'a>> {
+        let places = self.blocks(shard).flat_map(move |block| self.places(block));
+        places.filter_map(move |index| self.entry(index))
     }
 
     fn take(&self, entry: &Entry<'a>, owner: u16) -> bool {
@@ -179,23 +235,26 @@ impl<'a> Waiters<'a> {
         replace(&entry.words[0], entry.head, head)
     }
 
-    /// Takes a place for a group in `line`. A rule gets none while it has as many as are free, so
-    /// that the keys or the matches of one leave room for others.
-    pub fn open(&self, line: &Line, owner: u16) -> Option<Place> {
+    /// Takes a place for a group in `line`, and grows into words that `back` makes usable. A rule
+    /// never has more of a shard's places than are free, so that the keys or the matches of one
+    /// leave room for others.
+    pub fn open(&self, line: &Line, owner: u16, back: impl Fn(&[Word]) -> bool) -> Option<Place> {
         // Relaxed: the rule only steers the shares, which need not be exact.
-        let (used, own) = self.entries().fold((0, 0), |(used, own), entry| {
+        let (used, own) = self.entries(line.id).fold((0, 0), |(used, own), entry| {
             (used + 1, own + usize::from(entry.words[2].load(Relaxed) == line.rule.into()))
         });
-        if own >= self.groups.len().saturating_sub(used) {
-            return None;
+        let shard = self.shard_of(line.id);
+        let blocks = self.blocks(shard);
+        if used + own >= blocks.clone().map(|block| self.places(block).len()).sum() {
+            self.grow(shard, blocks.count(), back)?;
         }
-        let entry = (0..self.groups.len())
-            .filter_map(|index| self.entry(index))
-            .find(|entry| entry.owner() == 0 && self.take(entry, owner))?;
+        let entry =
+            self.all_entries(shard).find(|entry| entry.owner() == 0 && self.take(entry, owner))?;
         let [_, id, rule, ..] = entry.words;
         id.store(line.id.0, Release);
         rule.store(line.rule.into(), Relaxed);
-        self.used.get(entry.place.0 / 64)?.fetch_or(1 << (entry.place.0 % 64), AcqRel);
+        let used = self.used.get(entry.place.0 / BLOCK_GROUPS)?;
+        used.fetch_or(1 << (entry.place.0 % BLOCK_GROUPS), AcqRel);
         Some(entry.place)
     }
 
@@ -228,12 +287,14 @@ impl<'a> Waiters<'a> {
 
     /// Gives up a place.
     pub fn close(&self, place: Place) {
-        let (Some(entry), Some(used)) = (self.entry(place.0), self.used.get(place.0 / 64)) else {
+        let (Some(entry), Some(used)) =
+            (self.entry(place.0), self.used.get(place.0 / BLOCK_GROUPS))
+        else {
             return;
         };
         let [head, _, _, expires_ns, ..] = entry.words;
         expires_ns.store(0, Release);
-        used.fetch_and(!(1 << (place.0 % 64)), AcqRel);
+        used.fetch_and(!(1 << (place.0 % BLOCK_GROUPS)), AcqRel);
         head.store(OWNER.with(entry.head, 0), Release);
     }
 
@@ -245,7 +306,7 @@ impl<'a> Waiters<'a> {
     /// Frees every place whose owner is gone, for `owner`. It reads all of the table, since one that
     /// died while it opened or closed a place has left it unmarked.
     pub fn reclaim_all(&self, owner: u16, is_gone: impl Fn(u16) -> bool) {
-        for entry in (0..self.groups.len()).filter_map(|index| self.entry(index)) {
+        for entry in (0..self.growths.len()).flat_map(|shard| self.all_entries(shard)) {
             if entry.owner() != 0 && is_gone(entry.owner()) {
                 self.reclaim(&entry, owner);
             }
@@ -262,12 +323,13 @@ impl<'a> Waiters<'a> {
         LineView { waiters: self, id, now_ns }
     }
 
-    /// Whether any call may be waiting, asked after a seat has been given back.
+    /// Whether any call may be waiting in a line, asked after a seat has been given back.
     #[inline]
-    pub fn any(&self) -> bool {
+    pub fn any(&self, id: LineId) -> bool {
         fence(SeqCst);
         // Relaxed: the fence orders it.
-        self.used.iter().any(|word| word.load(Relaxed) != 0)
+        let is_used = |block| self.used.get(block).is_some_and(|it: &Word| it.load(Relaxed) != 0);
+        self.blocks(self.shard_of(id)).any(is_used)
     }
 }
 
@@ -290,7 +352,7 @@ pub struct LineView<'a> {
 
 impl<'a> LineView<'a> {
     fn groups(self) -> impl Iterator<Item = (Entry<'a>, Group)> {
-        self.waiters.entries().filter_map(move |entry| {
+        self.waiters.entries(self.id).filter_map(move |entry| {
             let group = entry.group_in(self.id).filter(|group| group.expires_ns > self.now_ns)?;
             Some((entry, group))
         })

@@ -41,7 +41,9 @@ impl Table {
             expires_ns: 1,
         };
         group.levels[Priority::High as usize].count = 1;
-        self.waiters().open(&line, owner).inspect(|place| self.waiters().publish(*place, &group))
+        self.waiters()
+            .open(&line, owner, |_| true)
+            .inspect(|place| self.waiters().publish(*place, &group))
     }
 
     fn count(&self, id: u64) -> u64 {
@@ -62,7 +64,7 @@ fn a_waiter_finds_the_freed_seat_or_is_found() {
             },
             |table| {
                 table.seat.release();
-                table.waiters().any() && table.line(1).first_owner() == Some(1)
+                table.waiters().any(LineId(1)) && table.line(1).first_owner() == Some(1)
             },
         )
     });
@@ -123,7 +125,7 @@ fn a_death_anywhere_loses_no_place() {
             table.waiters().close(table.join(1, 2).unwrap());
         });
         table.waiters().reclaim_all(3, |owner| owner < 3);
-        assert!(!table.waiters().any(), "killed at {at}");
+        assert!(!table.waiters().any(LineId(1)), "killed at {at}");
         assert!(table.join(1, 3).is_some() && table.join(1, 4).is_some(), "killed at {at}");
         killed
     });

@@ -15,6 +15,7 @@ mod shedding;
 mod support;
 mod tick_clock;
 mod timeout;
+mod waiters;
 mod warm_up;
 mod window;
 

@@ -2,7 +2,7 @@
 
 use resilience_core::Word;
 use resilience_core::engine::{self as core_engine, Engine as Core, MAX_OWNER};
-use resilience_core::waiters::Waiters;
+use resilience_core::waiters::{SHARD_GROUPS, Waiters};
 
 use super::UpkeepWords;
 use super::control::Control;
@@ -17,8 +17,6 @@ const MAGIC: u64 = u64::from_le_bytes(*b"rsl-segm");
 pub(super) const UNFINISHED: u64 = u64::from_le_bytes(*b"rsl-init");
 
 pub(super) const PREAMBLE_WORDS: usize = 16;
-/// Each process needs one for each bulkhead, or key of one, at which it has calls waiting.
-const WAITER_GROUPS: usize = 512;
 /// Resources are counted in this many groups, by the pattern that made them.
 pub(crate) const GROUPS: usize = 1024;
 /// A name's length, and its bytes.
@@ -128,6 +126,12 @@ impl Preamble {
         self.capacities.of_core(self.first_key_entries)
     }
 
+    /// Each process needs a group for each bulkhead, or key of one, at which it has calls waiting.
+    /// Each of those has a call in flight, and one rule may take half of the groups.
+    fn waiter_groups(&self) -> usize {
+        (2 * self.capacities.permits as usize).next_multiple_of(SHARD_GROUPS)
+    }
+
     fn table_words(&self) -> [usize; 15] {
         let core = self.of_core();
         let resources = core.resources as usize;
@@ -143,8 +147,8 @@ impl Preamble {
             resources,
             GROUPS,
             (core.arena_words as usize).div_ceil(8 * 64),
-            Waiters::words(WAITER_GROUPS),
             // The rest grow.
+            Waiters::words(self.waiter_groups()),
             resources * NAME_WORDS,
             text,
             text,
@@ -155,12 +159,19 @@ impl Preamble {
     }
 
     /// The place and length of each run of words that is read before anything grows.
-    pub(super) fn first_parts(&self) -> [(usize, usize); 4] {
-        let [fixed @ .., names, even_text, odd_text, _] = self.table_words();
-        let names_at: usize = fixed.iter().sum();
+    pub(super) fn first_parts(&self) -> [(usize, usize); 5] {
+        let [fixed @ .., waiters, names, even_text, odd_text, _] = self.table_words();
+        let waiters_at: usize = fixed.iter().sum();
+        let names_at = waiters_at + waiters;
         let texts_at = names_at + names;
         let core_at = texts_at + even_text + odd_text;
-        [(0, names_at + NAME_WORDS), (texts_at, 1), (texts_at + even_text, 1), (core_at, 16)]
+        [
+            (0, waiters_at + Waiters::first_words(self.waiter_groups())),
+            (names_at, NAME_WORDS),
+            (texts_at, 1),
+            (texts_at + even_text, 1),
+            (core_at, 16),
+        ]
     }
 
     pub(super) fn words(&self) -> usize {
@@ -229,7 +240,7 @@ impl<'a> Tables<'a> {
             names: names?.as_chunks().0.get(..of_core.resources as usize)?,
             heap: heap?,
             texts: [even_text?, odd_text?],
-            waiters: Waiters::new(waiters?, WAITER_GROUPS)?,
+            waiters: Waiters::new(waiters?, preamble.waiter_groups())?,
         })
     }
 }
@@ -276,6 +287,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 17_028_588_456_526_498_562));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 17_141_605_922_754_579_742));
     }
 }

@@ -165,17 +165,19 @@ fn each_key_has_its_own_seats_and_queue() {
 }
 
 #[test]
-fn the_keys_of_one_rule_leave_room_for_other_rules_to_queue() {
+fn a_thousand_keys_and_hundreds_of_bulkheads_each_have_a_queue() {
     let (engine, a, _) =
-        manual(&one_seat("queue=1; per='key'; [[bulkhead]]; resource='b'; max=1; queue=1"));
-    let calls = || (0..600_u64).map(|key| Call::new().key(key));
-    let _holders: Vec<_> = calls().map(|call| a.enter_with(&call).unwrap()).collect();
-    let waiters: Vec<_> = calls().map(|call| a.join_queue(&call, None)).collect();
-    assert_eq!(refused(&waiters[599]), Reason::Capacity);
-    let b = engine.guard("b").unwrap();
-    let (holder, waiter) = (b.enter().unwrap(), join(&b, Normal));
-    holder.succeed();
-    seated(&waiter);
+        manual(&one_seat("queue=1; per='key'; [[bulkhead]]; pattern='b.+'; max=1; queue=1"));
+    let others = Vec::from_iter((0..600).map(|name| engine.guard(&format!("b{name}")).unwrap()));
+    let keys = (0..1000_u64).map(|key| (&a, Call::new().key(key)));
+    let queued = keys
+        .chain(others.iter().map(|b| (b, Call::new())))
+        .map(|(guard, call)| (guard.enter_with(&call).unwrap(), guard.join_queue(&call, None)));
+    for (holder, waiter) in Vec::from_iter(queued) {
+        assert!(is_waiting(&waiter));
+        holder.succeed();
+        seated(&waiter);
+    }
 }
 
 #[test]

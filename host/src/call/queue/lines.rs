@@ -20,6 +20,8 @@ use crate::{Counter, Declined, Guard, Priority, Refusal};
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// A group is passed over if its thread has not looked for this long.
 const GROUP_LIFE: Duration = Duration::from_millis(500);
+/// The thread serves no more lines than this before it lets others have the lock.
+const LINES_AT_ONCE: usize = 256;
 /// A manual clock wakes nobody when it moves.
 pub(crate) const MANUAL_CLOCK_POLL: Duration = Duration::from_millis(1);
 
@@ -119,7 +121,8 @@ impl Lines {
         let group = match self.groups.entry(line.id) {
             Entry::Occupied(group) => group.into_mut(),
             Entry::Vacant(vacancy) => {
-                let Some(place) = process.waiters().open(&line, process.owner()) else {
+                let back = |words: &_| process.back(words);
+                let Some(place) = process.waiters().open(&line, process.owner(), back) else {
                     return Err(NoPlace::TableIsFull(placed.waiting));
                 };
                 let (ranks, levels) = Default::default();
@@ -196,10 +199,13 @@ impl Lines {
         }
     }
 
-    pub(super) fn serve(&mut self, process: &Process<'_>) {
+    /// Ends the waits that have run out, and serves the lines from `from` on. Returns the first line
+    /// that it has left for later.
+    pub(super) fn serve(&mut self, process: &Process<'_>, from: LineId) -> Option<LineId> {
         let clock = &process.instance.clock;
         if clock.is_manual() && !self.is_stepped {
-            let overdue = self.calls.values().filter(|call| call.real_until_ns <= clock.real_ns());
+            let real_ns = clock.real_ns();
+            let overdue = self.calls.values().filter(|call| call.real_until_ns <= real_ns);
             if let Some(until_ns) = overdue.map(|call| call.until_ns).min() {
                 clock.sleep(Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())));
             }
@@ -213,9 +219,11 @@ impl Lines {
             }
             self.turn_away(process, rank);
         }
-        for id in self.groups.keys().copied().collect::<Vec<_>>() {
-            self.serve_line(process, id);
-        }
+        let most = if self.is_stepped { usize::MAX } else { LINES_AT_ONCE };
+        let mut ids = self.groups.range(from..).map(|(id, _)| *id);
+        let (now, later) = (Vec::from_iter(ids.by_ref().take(most)), ids.next());
+        now.into_iter().for_each(|id| self.serve_line(process, id));
+        later
     }
 
     /// Offers a seat to the next of this process's calls, and returns who is to hear of it. `None` if
@@ -287,8 +295,8 @@ impl Lines {
     /// After a reload has lowered `max_wait`, no call waits for longer than that from now on.
     fn shorten_waits(&mut self, process: &Process<'_>, line: Line) {
         let until_ns = process.instance.clock.now_ns().saturating_add(line.max_wait_ns);
-        for (rank, placed) in &mut self.calls {
-            if placed.line == line.id && placed.until_ns > until_ns {
+        for rank in self.groups.get(&line.id).into_iter().flat_map(|group| &group.ranks) {
+            if let Some(placed) = self.calls.get_mut(rank).filter(|it| it.until_ns > until_ns) {
                 self.expiries.remove(&(placed.until_ns, *rank));
                 self.expiries.insert((until_ns, *rank));
                 placed.until_ns = until_ns;

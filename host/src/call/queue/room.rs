@@ -56,7 +56,7 @@ impl Room {
     /// Does once what the thread would.
     pub(super) fn step(&self, instance: &Instance) {
         let mut lines = self.lines();
-        process_for(instance, &mut lines).inspect(|process| lines.serve(process));
+        process_for(instance, &mut lines).inspect(|process| _ = lines.serve(process, LineId(0)));
         unlock(lines);
     }
 
@@ -154,6 +154,8 @@ impl Room {
 
     fn serve(&self, instance: &Instance) {
         let mut was_idle = false;
+        // During a round of the lines: the next one, and the bell as it was before the first.
+        let mut round = None;
         loop {
             let mut lines = self.lines();
             // A look that is planned stays, so that short waits need not wake the thread each time.
@@ -164,8 +166,8 @@ impl Room {
             let sleep = process.and_then(|process| {
                 let bell = instance.tables().waiters.bell(process.owner())?;
                 // Acquire pairs with the Release in `ring`.
-                let seen = bell.load(Acquire);
-                lines.serve(&process);
+                let (from, seen) = round.unwrap_or_else(|| (LineId(0), bell.load(Acquire)));
+                round = lines.serve(&process, from).map(|next| (next, seen));
                 let longest_ns = as_ns(lines.longest_sleep(&instance.clock));
                 Some((bell, seen, planned_ns.unwrap_or(u64::MAX).min(real_ns + longest_ns)))
             });
@@ -173,7 +175,13 @@ impl Room {
             lines.next_look_ns = sleep.map(|(.., look_ns)| look_ns);
             unlock(lines);
             let Some((bell, seen, look_ns)) = sleep else { return };
-            wake::sleep_on(bell, seen, Duration::from_nanos(look_ns - real_ns));
+            if round.is_some() {
+                // The lock is not fair, so callers get it for as long as this thread has had it.
+                let held_ns = instance.clock.real_ns().saturating_sub(real_ns);
+                std::thread::sleep(Duration::from_nanos(held_ns));
+            } else {
+                wake::sleep_on(bell, seen, Duration::from_nanos(look_ns - real_ns));
+            }
         }
     }
 }

@@ -77,7 +77,7 @@ impl Process<'_> {
             Some(Stance::InLine(_, rank, _)) => rank,
             Some(Stance::Leaving) => return true,
         };
-        if !self.waiters().any() {
+        if !self.waiters().any(id) {
             return false;
         }
         let line = self.line(id);
@@ -114,7 +114,8 @@ impl Process<'_> {
     /// See [`Platform::seat_freed`].
     pub(crate) fn offer_seat(&self, id: LineId) {
         // A call with a turn that gives a seat back may be doing so under the room's lock.
-        if self.waiters().any() && (self.turn.is_some() || !self.instance.room.call_next(self, id))
+        if self.waiters().any(id)
+            && (self.turn.is_some() || !self.instance.room.call_next(self, id))
         {
             self.wake_first(id);
         }
@@ -122,7 +123,7 @@ impl Process<'_> {
 
     /// Wakes the thread of the process whose call is first in a line.
     pub(super) fn wake_first(&self, id: LineId) {
-        if self.waiters().any() {
+        if self.waiters().any(id) {
             let line = self.line(id);
             while let Some(owner) = line.first_owner()
                 && !self.ring(owner)
