@@ -17,7 +17,7 @@ GO_PLAIN := env -u GOROOT PATH="$(GO_ROOT)/bin:$$PATH" CGO_ENABLED=1
 GO_TAGS := -tags nomsgpack
 GO := $(GO_PLAIN) PKG_CONFIG_PATH=$(dir $(GO_READY)) LD_LIBRARY_PATH=$(GO_PREFIX)/lib go
 
-# Each suite takes seconds. Past the limit, Go names the tests that still run.
+# Each suite takes seconds, so its limit serves as each test's. Go names the test that passes it.
 GO_TEST := -vet=off -count=1 -timeout=3m ./...
 GO_ADAPTERS := bindings/go/resiliencegin bindings/go/resiliencegrpc
 

@@ -3,7 +3,7 @@
 
 LOOM_FLAGS := RUSTFLAGS="--cfg resilience_loom"
 LOOM := --locked --package resilience-core --features hosted --profile loom --test loom --target-dir target/loom
-CARGO_TEST := $(CARGO) --config 'target."cfg(all())".runner = ["$(LIMIT)"]' test
+CARGO_TEST := $(CARGO) --config 'target."cfg(all())".runner = ["$(LIMIT)", "$(CURDIR)/scripts/rust_test_limit.py"]' test
 
 test: test-rust
 test-rust:

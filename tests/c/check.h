@@ -27,7 +27,7 @@
 #define OK(call) EQUAL(call, RSL_OK)
 #define CONTAINS(text, part) check_contains(text, part, __FILE__, __LINE__)
 
-// Runs one test, and names it if the time limit ends the program meanwhile.
+// Runs one test under a time limit, and names it if that or an abort ends the program.
 #define RUN(...) (begin_test("aborted in " #__VA_ARGS__ "\n"), __VA_ARGS__)
 
 static const char *volatile running_test;
@@ -39,6 +39,10 @@ static inline void name_running_test(int number) {
 static inline void begin_test(const char *name) {
     running_test = name;
     signal(SIGABRT, name_running_test);
+#ifndef _WIN32
+    signal(SIGALRM, name_running_test);
+    alarm(300);
+#endif
 }
 
 static inline void check_equal(long long actual, long long expected, const char *code,
