@@ -128,8 +128,18 @@ impl<'a> Entry<'a> {
         let [name, state] = pair;
         let seen_name = name.load(Acquire);
         if ID.get(seen_name) == id.0 {
-            let entry = Self { position, state, seen: state.load(Acquire), name, seen_name };
-            return Ok((entry.keeps_its_name() && entry.is_live()).then_some(entry));
+            let mut seen = state.load(Acquire);
+            loop {
+                let entry = Self { position, state, seen, name, seen_name };
+                if !entry.keeps_its_name() || !entry.is_live() {
+                    return Ok(None);
+                }
+                // A name can come back while a thread is paused, but no state of a key in between.
+                seen = state.load(Acquire);
+                if seen == entry.seen {
+                    return Ok(Some(entry));
+                }
+            }
         }
         if seen_name == 0 && state.load(Acquire) == 0 { Err(Unused) } else { Ok(None) }
     }

@@ -15,7 +15,8 @@ struct Killed;
 #[derive(Default)]
 struct Script {
     operations: usize,
-    pause: Option<(usize, Box<dyn FnOnce()>)>,
+    /// The next is the last.
+    pauses: Vec<(usize, Box<dyn FnOnce()>)>,
     kill_at: Option<usize>,
 }
 
@@ -24,7 +25,7 @@ thread_local!(static SCRIPT: RefCell<Option<Script>> = const { RefCell::new(None
 fn before_operation() {
     // Taken out, so that what runs during a pause is not itself counted or interrupted.
     let Some(mut script) = SCRIPT.take() else { return };
-    if let Some((_, meanwhile)) = script.pause.take_if(|(at, _)| *at == script.operations) {
+    if let Some((_, meanwhile)) = script.pauses.pop_if(|(at, _)| *at == script.operations) {
         meanwhile();
     }
     if script.kill_at == Some(script.operations) {
@@ -51,8 +52,19 @@ pub fn kill(at: usize, work: impl FnOnce()) -> bool {
 
 /// Runs `meanwhile` after `at` operations of `work`. False if `work` ended first.
 pub fn pause(at: usize, meanwhile: impl FnOnce() + 'static, work: impl FnOnce()) -> bool {
-    let script = Script { pause: Some((at, Box::new(meanwhile))), ..Script::default() };
-    run(script, work).unwrap().pause.is_none()
+    let script = Script { pauses: vec![(at, Box::new(meanwhile))], ..Script::default() };
+    run(script, work).unwrap().pauses.is_empty()
+}
+
+/// Pauses `work` before and after one operation. False if it ended first.
+pub fn pause_around(
+    at: usize,
+    before: impl FnOnce() + 'static,
+    after: impl FnOnce() + 'static,
+    work: impl FnOnce(),
+) -> bool {
+    let pauses = vec![(at + 1, Box::new(after) as _), (at, Box::new(before) as _)];
+    run(Script { pauses, ..Script::default() }, work).unwrap().pauses.is_empty()
 }
 
 /// Pauses `work`, and kills it `later` operations after it resumes. False if it ended first.
@@ -62,8 +74,8 @@ pub fn pause_and_kill(
     later: usize,
     work: impl FnOnce(),
 ) -> bool {
-    let pause = Some((at, Box::new(meanwhile) as _));
-    run(Script { operations: 0, pause, kill_at: Some(at + later) }, work).is_none()
+    let pauses = vec![(at, Box::new(meanwhile) as _)];
+    run(Script { operations: 0, pauses, kill_at: Some(at + later) }, work).is_none()
 }
 
 /// Runs `scenario` on one thread for 0, 1, 2... until it returns false, and returns that number.

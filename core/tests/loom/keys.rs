@@ -6,7 +6,7 @@ use resilience_core::limits::SECOND_NS;
 use resilience_core::*;
 
 use crate::explore::*;
-use crate::interrupt::{at_each_operation, kill, pause};
+use crate::interrupt::{at_each_operation, kill, pause, pause_around};
 
 /// One call a second for each key. In a table this small, every key has the same home.
 fn table<const ENTRIES: usize>() -> Rc<KeyedBucket<Pairs<ENTRIES>>> {
@@ -149,4 +149,33 @@ fn an_entry_outlasts_any_number_of_interrupted_insertions() {
             paused
         })
     });
+}
+
+/// Around each operation in turn, the key leaves its entry to one that is in debt, and comes back.
+#[test]
+fn a_paused_call_is_not_judged_by_the_key_that_had_its_entry_meanwhile() {
+    for evictions in 15..=16_u64 {
+        at_each_operation(move |at| {
+            let table = table::<1>();
+            assert!(take("old", 0)(&table));
+            let [first, second] = [(); 2].map(|()| table.clone());
+            let pass =
+                |table: &KeyedBucket<_>, key: u64| _ = table.take(key, 10 * key * SECOND_NS, 1);
+            let leave = move || _ = first.take(1, 10 * SECOND_NS, 1);
+            let come_back = move || {
+                (2..evictions).for_each(|key| pass(&second, key));
+                _ = take("old", 1000)(&second);
+            };
+            let mut verdict = Ok(());
+            let call = || verdict = table.take("old", 10 * SECOND_NS, 1);
+            let paused = pause_around(at, leave, come_back, call);
+            // Its own key is in debt for 991 s from then, and the other for one.
+            let retry_ns = match verdict {
+                Err(KeyDenied::Limit(denied)) => denied.retry_after_ns(),
+                Ok(()) | Err(_) => None,
+            };
+            assert!(retry_ns.is_none_or(|ns| ns > 2 * SECOND_NS), "paused at {at}");
+            paused
+        });
+    }
 }
