@@ -1,7 +1,7 @@
 //! The breaker against a plain state machine that keeps every sample.
 
 use resilience_core::{
-    Breaker, BreakerConfig, BreakerPolicy, BreakerState, Denied, Force, Outcome, Transition, Trip,
+    Breaker, BreakerConfig, BreakerState, Denied, Force, Outcome, Transition, Trip,
 };
 
 use crate::support::*;

@@ -422,17 +422,17 @@ mod tests {
     use super::*;
     use crate::atomic::{AcqRel, zero_pairs, zero_words};
     use crate::limits::SECOND_NS;
-    use crate::{BreakerConfig, Trip};
+    use crate::{BreakerConfig, ConfigError, Trip};
 
     /// Each report stands for 2^20 calls, of which `bad_percent` fail.
     #[test]
-    fn a_window_of_billions_of_calls_keeps_its_ratio() {
+    fn a_window_of_billions_of_calls_keeps_its_ratio() -> Result<(), ConfigError> {
         const BATCH: u64 = 1 << 20;
         for (step_ns, bad_percent) in [(0, 0), (0, 40), (SECOND_NS, 0), (SECOND_NS, 40)] {
             let ratio = BreakerConfig::new(Trip::ErrorRatio(500_000_000));
             let config = BreakerConfig { window_ns: 8000 * SECOND_NS, ..ratio };
             let (words, buckets) = (zero_words(), zero_pairs::<10>());
-            let circuit = Circuit::new(BreakerPolicy::new(config, 10).unwrap(), &words, &buckets);
+            let circuit = Circuit::new(BreakerPolicy::new(config, 10)?, &words, &buckets);
             let mut now_ns = 0;
             let mut opens = |bad: u64, outcome| {
                 now_ns += step_ns;
@@ -442,9 +442,10 @@ mod tests {
             };
             assert!(!(0..30_000).any(|_| opens(BATCH * bad_percent / 100, Outcome::Success)));
             // The window holds 512 to 2,048 batches, and these must bring it to a half.
-            let batches = (1..5000).find(|_| opens(BATCH, Outcome::Failure)).unwrap();
+            let batches = (1..5000).find(|_| opens(BATCH, Outcome::Failure)).unwrap_or(0);
             let fewest = if bad_percent == 0 { 256 } else { 85 };
             assert!((fewest..=1024).contains(&batches), "{batches} after {bad_percent}%");
         }
+        Ok(())
     }
 }
