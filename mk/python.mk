@@ -9,6 +9,7 @@ PYTHON_PACKAGE_TESTS := bindings/python/tests/test_packages.py
 
 test: test-python test-python-packages
 test-python: $(PYTHON_TOOLS) $(LIB_SHARED) $(DEMO_CLIENT) conformance
+	$(NEED) redis-server redis-server
 	$(PYTEST) --ignore $(PYTHON_PACKAGE_TESTS)
 test-python-packages: $(PYTHON_TOOLS) test-packages-python
 	$(NEED) git git

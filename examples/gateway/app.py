@@ -1,6 +1,9 @@
 """A gateway that sells requests and tokens a minute, in front of a language model's API.
 
 API_KEYS='{"secret": "ann"}' UPSTREAM_URL=http://127.0.0.1:9000 uvicorn --workers 4 app:app
+resilience agent --shared gateway --redis redis://127.0.0.1:6379
+
+Without the agent, keys' allowances take the first minute to fill.
 """
 
 import json

@@ -2,13 +2,15 @@
 
 import json
 import pickle
-import time
+import socket
+import subprocess
+from contextlib import ExitStack
 
 import httpx
 import pytest
-from support import ROOT, serving
+from support import ROOT, eventually, serving
 
-from resilience import Quota, Rejected, StalePermit
+from resilience import Engine, Quota, Rejected, StalePermit
 
 TOKENS = {"rate": "1000/min", "per": "key"}
 
@@ -46,10 +48,24 @@ def test_the_true_cost_takes_the_place_of_the_guess(guard_with):
     assert [guard.quota(key=key).remaining for key in ("ann", "bob")] == [1000, 999]
 
 
-def test_the_gateway_sells_requests_and_tokens_to_each_key(tmp_path, dependency):
+@pytest.fixture
+def segment(tmp_path):
+    """A segment whose agent has a Redis server of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    path, url = tmp_path / "segment", f"redis://127.0.0.1:{port}"
+    redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    agent = [ROOT / "target/debug/resilience", "agent", "--listen=0", "--shared", path]
+    with ExitStack() as stack:
+        for command in (redis, [*agent, "--redis", url]):
+            stack.callback(stack.enter_context(subprocess.Popen(command, cwd=tmp_path)).kill)
+        yield path
+
+
+def test_the_gateway_sells_requests_and_tokens_to_each_key(segment, dependency):
     keys = json.dumps({"one": "ann", "two": "bob"})
     settings = {
-        "RESILIENCE_SHARED": tmp_path / "segment",
+        "RESILIENCE_SHARED": segment,
         "UPSTREAM_URL": dependency.url,
         "NO_PROXY": "*",
     }
@@ -66,7 +82,10 @@ def test_the_gateway_sells_requests_and_tokens_to_each_key(tmp_path, dependency)
             return client.post("/v1/completions", json={"prompt": "Hello"}, headers=headers)
 
         assert complete("wrong").status_code == 401
-        time.sleep(2)  # So long a new host waits for its agent, and this one has none.
+        # Keys have their whole allowance once the agent has heard from Redis.
+        with Engine(shared=segment, attach_only=True) as engine:
+            guards = [engine.guard("/v1/completions"), engine.guard("tokens")]
+            eventually(lambda: [it.quota(key="ann").remaining for it in guards] == [60, 9000])
         dependency.script = [500]
         responses = [complete("one") for _ in range(5)]
         assert [response.status_code for response in responses] == [502, 200, 200, 200, 429]
