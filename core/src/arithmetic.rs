@@ -106,7 +106,6 @@ impl Field {
         Self { shift, max: (1 << bits) - 1 }
     }
 
-    #[cfg(feature = "hosted")]
     #[inline(always)]
     pub(crate) const fn bits(self) -> u32 {
         self.max.count_ones()

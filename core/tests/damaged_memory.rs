@@ -190,9 +190,7 @@ impl Round<'_> {
         let call =
             Call::new().inbound().key(random.below(6)).cost(random.pick(&[1, 1, 0, u32::MAX]));
         let call = call.origin(random.pick(&["", "web", "batch", "barred"]));
-        match engine
-            .enter_resolved(&self.plans[id.index as usize], &call, now_ns, &process, |it| it)
-        {
+        match engine.enter_resolved(&self.plans[id.index as usize], &call, now_ns, &process) {
             Ok(admission) => self.permits.push((owner, admission.permit)),
             Err(error) => self.damage_reports += usize::from(error == EnterError::Damaged),
         }

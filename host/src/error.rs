@@ -91,10 +91,6 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// In the order of their numbers.
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Closed, Self::ReadOnly, Self::Damaged, Self::TooManyProcesses, Self::NoLifeLock];
-
     /// What happened, in words.
     pub const fn message(self) -> &'static str {
         match self {

@@ -170,6 +170,7 @@ impl Instance {
     }
 
     /// The fault to report when the engine's words make no sense, as they do not once it is closed.
+    #[cold]
     pub(crate) fn unreadable(&self) -> Fault {
         self.check_open().err().unwrap_or(Fault::Damaged)
     }

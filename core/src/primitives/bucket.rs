@@ -97,17 +97,8 @@ impl BucketPolicy {
     #[cfg(feature = "hosted")]
     #[inline(always)]
     pub(crate) fn decide_at_once(&self, word: u64, now_ns: u64, cost: u32) -> Option<u64> {
-        if self.skip != 0 {
-            let (full, _, fits) = self.spend(word, now_ns, cost);
-            return if fits { Some(word_for(self.ticks().start_of(full))) } else { None };
-        }
-        // Ticks are half-nanoseconds, and what fits the bucket needs no clamping.
-        let now = halves(now_ns);
-        let room =
-            self.capacity_ticks.checked_sub(self.interval_ticks.checked_mul(cost.into())?)?;
-        let debt = full_at(word).saturating_sub(now);
-        (debt <= room)
-            .then_some(now.wrapping_add(debt).wrapping_add(self.capacity_ticks - room) << 1)
+        let (full, _, fits) = self.spend(word, now_ns, cost);
+        fits.then(|| word_for(self.ticks().start_of(full)))
     }
 
     /// The tick at which the bucket is full again after a call, the call's price, and whether the

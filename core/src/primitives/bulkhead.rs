@@ -8,21 +8,21 @@ use crate::atomic::{Acquire, Word, compete};
 use crate::limits::{MAX_DURATION_NS, MAX_IN_FLIGHT};
 use crate::{ConfigError, Signal};
 
-/// The signature lies below it. Bit 63 stays clear, since a key table marks its claims there.
-pub(crate) const COUNT: Field = Field::new(43, 20);
+/// The signature lies above it. Bit 63 stays clear, since a key table marks its claims there.
+pub(crate) const COUNT: Field = Field::new(0, 20);
 
 /// The word after one more call takes a seat.
 #[inline(always)]
 pub(crate) const fn taken(word: u64, signature: u64) -> u64 {
-    ((word & COUNT.put(u64::MAX)) + COUNT.put(1)) | signature
+    signature + COUNT.get(word) + 1
 }
 
 /// The word after a call gives its seat back, if any is taken.
 #[inline(always)]
 pub(crate) const fn returned(word: u64, signature: u64) -> Option<u64> {
-    match word & COUNT.put(u64::MAX) {
+    match COUNT.get(word) {
         0 => None,
-        count => Some((count - COUNT.put(1)) | signature),
+        count => Some(signature + count - 1),
     }
 }
 

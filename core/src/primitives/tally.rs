@@ -110,6 +110,12 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// Whether the latest bucket holds this time, under [`Stamping::BucketStart`].
+    #[inline(always)]
+    pub(crate) fn is_in_latest_bucket(&self, now_ns: u64) -> bool {
+        now_ns.wrapping_sub(self.latest.load(Acquire)) < self.span.bucket_ns
+    }
+
     /// Whether [`advance`](Self::advance) has anything to do.
     #[inline(always)]
     pub(crate) fn is_behind(&self, now_ns: u64, stamping: Stamping) -> bool {

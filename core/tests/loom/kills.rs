@@ -143,6 +143,31 @@ fn a_seat_comes_back_once_when_its_owner_dies_rolling_back() {
     assert!(operations > 30);
 }
 
+/// An owner that dies in its exit can leave the receipt for its entry behind.
+#[test]
+fn an_old_receipt_cannot_vouch_for_a_later_seat() {
+    let exit = |at| {
+        let (rig, [seats]) = Rig::sized(Capacities { permits: 2, ..SIZES }, [bulkhead(2)]);
+        rig.install(SECOND, &[seats]);
+        let permit = rig.enter_as(VICTIM, FIRST, 0).unwrap();
+        let engine = rig.engine();
+        let killed = kill(at, || _ = engine.exit(permit, Outcome::Success, NOW, &VICTIM));
+        engine.recover_dead(NOW, &SURVIVOR);
+        rig.wrap_first_record(permit);
+        (rig, killed)
+    };
+    for exit_at in 0..at_each_operation(move |at| exit(at).1) {
+        at_each_operation(move |at| {
+            let (rig, _) = exit(exit_at);
+            let killed = kill(at, || _ = rig.enter_as(VICTIM, FIRST, 0));
+            assert!(rig.call(SECOND));
+            rig.engine().recover_dead(NOW, &SURVIVOR);
+            assert_eq!(rig.seats(FIRST), 0, "killed at {exit_at} and {at}");
+            killed
+        });
+    }
+}
+
 #[test]
 fn a_dead_owners_probe_comes_back_or_expires_and_is_never_doubled() {
     let operations = at_each_operation(|at| {

@@ -143,7 +143,7 @@ impl Rig {
         if plan.id() != id {
             return engine.enter(id, call, now_ns, platform);
         }
-        engine.enter_resolved(plan, call, now_ns, platform, |verdict| verdict)
+        engine.enter_resolved(plan, call, now_ns, platform)
     }
 
     /// Enters and succeeds, if the call need not wait.
@@ -236,6 +236,12 @@ impl Rig {
     pub fn age_first_record(&self, uses: u64) {
         let head = &self.memory[16 + 16 * self.sizes.resources as usize];
         head.fetch_add(uses << 39, Relaxed);
+    }
+
+    /// Makes its next use have the same short serial as `permit`, which was an earlier one.
+    pub fn wrap_first_record(&self, permit: PermitId) {
+        let head = &self.memory[16 + 16 * self.sizes.resources as usize];
+        self.age_first_record((permit.0 >> 31) + (1 << 20) - 1 - (head.load(Relaxed) >> 39));
     }
 
     pub fn enter_as(&self, owner: Owner, id: ResourceId, key: u32) -> Result<PermitId, Reason> {

@@ -23,6 +23,9 @@ use crate::{
 
 /// After so long, other work has most likely taken over the nearest cache.
 const WARM_NS: u64 = 100_000;
+/// Together these hold the memory of an engine's stand-ins to about half a megabyte.
+const MAX_STAND_INS: u32 = 16;
+const MAX_GUARDS_FOR_STAND_INS: usize = 1024;
 const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The way in to one resource. It is cheap to clone, follows every reload, and may be used from
@@ -40,6 +43,9 @@ struct Inner {
     /// Borrowed from `engine`, and lent out only for as long as that is.
     plan: ResolvedPlan<'static>,
     name: Box<str>,
+    /// Guards of the same resource, one of which a [`Rejected`] keeps in place of this one. Each
+    /// CPU has its own, so that in a flood of refusals they do not take turns at one count.
+    stand_ins: Box<[Guard]>,
 }
 
 fn resolve(instance: &Instance, name: &str, lock_timeout: Duration) -> Result<ResourceId, Error> {
@@ -55,12 +61,27 @@ impl Guard {
     pub(crate) fn new(engine: Engine, name: &str) -> Result<Self, Error> {
         check_name("resource", name)?;
         let id = resolve(&engine.0, name, engine.0.lock_timeout)?;
+        let stand_ins = match Arc::strong_count(&engine.0) {
+            ..MAX_GUARDS_FOR_STAND_INS => engine.0.tables.capacities.stripes.min(MAX_STAND_INS),
+            _ => 0,
+        };
+        let stand_ins = (0..stand_ins).map(|_| Self::of(engine.clone(), name, id, Box::default()));
+        Self::of(engine.clone(), name, id, stand_ins.collect::<Result<_, _>>()?)
+    }
+
+    fn of(
+        engine: Engine,
+        name: &str,
+        id: ResourceId,
+        stand_ins: Box<[Self]>,
+    ) -> Result<Self, Error> {
         let plan = ResolvedPlan::new(&engine.0.tables.core, id).ok_or(Fault::Damaged)?;
         Ok(Self(Arc::new(Inner {
             engine,
             warm_ns: AtomicU64::new(NEVER),
             plan,
             name: name.into(),
+            stand_ins,
         })))
     }
 
@@ -93,7 +114,9 @@ impl Guard {
 
     #[cold]
     pub(super) fn revive(&self, lock_timeout: Duration) -> Result<(), Error> {
-        resolve(self.instance(), self.resource(), lock_timeout).map(|id| self.0.plan.set_id(id))
+        let id = resolve(self.instance(), self.resource(), lock_timeout)?;
+        self.0.stand_ins.iter().chain([self]).for_each(|guard| guard.0.plan.set_id(id));
+        Ok(())
     }
 
     /// Runs something off the call path that gives `None` when the resource has been reclaimed.
@@ -145,8 +168,8 @@ impl Guard {
     /// Like [`enter`](Self::enter), for a call with an origin, keys or a cost.
     #[inline(always)]
     pub fn enter_with(&self, call: &Call<'_>) -> Result<Permit<&Self>, Error> {
-        match self.decide_for_permit(call) {
-            Ok(permit) => Ok(permit),
+        match self.decide(call, None) {
+            Ok(admission) => Ok(Permit::new(self, admission)),
             Err(declined) => Err(self.explain(declined)),
         }
     }
@@ -214,7 +237,12 @@ impl Guard {
     #[inline(always)]
     pub fn explain(&self, declined: Declined) -> Error {
         match declined {
-            Declined::Refused(refusal) => Error::Rejected(Rejected::new(self.clone(), refusal)),
+            Declined::Refused(refusal) => {
+                // Their number is a power of two, like that of stripes.
+                let (stand_ins, cpu) = (&self.0.stand_ins, self.instance().cpu_hint.get());
+                let kept = stand_ins.get(cpu & stand_ins.len().wrapping_sub(1)).unwrap_or(self);
+                Error::Rejected(Rejected::new(kept.clone(), refusal))
+            }
             Declined::Fault(fault) => fault.into(),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::{Admission, Call, Ending, Error, Facts, Guard, Outcome, PermitId, Quota};
 
 /// Flags, above the 56 bits of an id.
-pub(super) const WAITS: u64 = 1 << 56;
+const WAITS: u64 = 1 << 56;
 /// A panic that was already under way when the call began says nothing of it.
 const BEGAN_IN_PANIC: u64 = 1 << 63;
 
@@ -28,13 +28,8 @@ impl<G: Borrow<Guard>> Permit<G> {
     #[inline(always)]
     pub(crate) fn new(guard: G, Admission { permit, wait_ns, timeout_ns }: Admission) -> Self {
         let (waits, duration_ns) = if wait_ns == 0 { (0, timeout_ns) } else { (WAITS, wait_ns) };
-        Self::from_bits(guard, permit.0 | waits, duration_ns)
-    }
-
-    #[inline(always)]
-    pub(super) fn from_bits(guard: G, bits: u64, duration_ns: u64) -> Self {
         let in_panic = if std::thread::panicking() { BEGAN_IN_PANIC } else { 0 };
-        Self { guard, bits: bits | in_panic, duration_ns }
+        Self { guard, bits: permit.0 | waits | in_panic, duration_ns }
     }
 
     #[inline(always)]

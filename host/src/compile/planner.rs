@@ -165,6 +165,10 @@ impl<'p> Planner<'p> {
             );
             return Err(Error::Capacity(cause).into());
         }
+        let has_state = |entry: &&&Entry| {
+            matches!(entry.rule.kind, Kind::Limit(_) | Kind::Bulkhead(_) | Kind::Breaker(_))
+        };
+        self.writer.keep_together(entries.iter().filter(has_state).count() > 1);
         let mut steps = entries
             .iter()
             .map(|entry| self.step(entry, id.index, name))

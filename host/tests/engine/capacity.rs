@@ -156,6 +156,49 @@ fn a_resource_with_anything_open_owed_or_in_flight_is_not_reclaimed() {
 }
 
 #[test]
+fn a_refusal_names_its_rule_after_its_resource_has_been_reclaimed_and_added_again() {
+    let text = "[[limit]]; pattern='.+'; name='slow'; rate='1/s'";
+    let (engine, clock) = sized(text, Capacities { resources: 3, stripes: 4, ..SMALL });
+    let a = engine.guard("a").unwrap();
+    for other in 0..10 {
+        assert!(a.allow());
+        assert_eq!(refusal_of(&a, Call::new()).rule().as_deref(), Some("slow"));
+        for more in 0..4 {
+            clock.advance(ms(600_000));
+            assert!(engine.guard(&format!("{other} {more}")).unwrap().allow());
+        }
+    }
+    assert_eq!(count(&a, Counter::Admitted), 0, "it was never reclaimed");
+}
+
+#[test]
+fn a_rule_keeps_its_state_while_those_beside_it_come_and_go() {
+    let kinds = [
+        "[[limit]]; resource='a'; rate='5/h'; burst=5;",
+        "[[bulkhead]]; resource='a'; max=5;",
+        "[[breaker]]; resource='a'; consecutive_errors=3;",
+    ];
+    for (at, kept) in kinds.into_iter().enumerate() {
+        let (engine, _) = sized(&kinds.concat(), SMALL);
+        let a = engine.guard("a").unwrap();
+        (0..2).for_each(|_| a.enter().unwrap().fail());
+        let _held = a.enter().unwrap();
+        // Enough to use every free word of the arena several times.
+        for round in 0..300 {
+            reload(
+                &engine,
+                &(kept.to_owned() + &kinds.concat().replace("'a'", &format!("'{round}'"))),
+            );
+            assert!(engine.guard(&round.to_string()).unwrap().allow());
+        }
+        let mut held = Vec::new();
+        let left = std::iter::from_fn(|| a.enter().ok()).take(9);
+        let left = left.map(|permit| if at == 2 { permit.fail() } else { held.push(permit) });
+        assert_eq!(left.count(), [2, 4, 1][at], "{kept}");
+    }
+}
+
+#[test]
 fn a_resource_is_not_reclaimed_while_a_charge_is_being_paid_off() {
     for kind in ["", "per='key'", "burst=10", "burst=10; per='key'"] {
         let text = format!("[[limit]]; pattern='.+'; rate='10/min'; {kind}");

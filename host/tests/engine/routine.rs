@@ -93,11 +93,14 @@ fn steps_after_the_routine_ones_decide_alike() {
 
 #[test]
 fn a_plan_with_every_place_filled_decides_alike() {
-    let others = "[[access]]; resource='a'; deny=['bot']; [[timeout]]; resource='a'; after='900ms';
+    let access = "[[access]]; resource='a'; deny=['bot'];";
+    let others = "[[timeout]]; resource='a'; after='900ms';
         [[breaker]]; resource='a'; error_ratio=0.6; min_calls=5; open_for='300ms';
         [[retry]]; resource='a'; [system]; max_in_flight=2;";
     for (seed, (limit, keyed)) in (1..).zip(LIMITS.into_iter().zip(KEYED_LIMITS.iter().cycle())) {
         let reasons = ["Access", "System", "Breaker", "Bulkhead", "Limit"];
-        assert_alike(&format!("{limit}{keyed}{BULKHEAD}{others}"), seed, &reasons);
+        assert_alike(&format!("{access}{limit}{keyed}{BULKHEAD}{others}"), seed, &reasons);
+        // This plan reads no names, so its calls of cost 1 are plain.
+        assert_alike(&format!("{limit}{BULKHEAD}{others}"), seed, &reasons[1..]);
     }
 }

@@ -32,7 +32,6 @@ pub(super) struct Part {
     pub(super) record: usize,
     pub(super) version: u64,
     pub(super) position: usize,
-    pub(super) timeout_ns: u64,
 }
 
 impl<'a> Engine<'a> {
@@ -59,7 +58,7 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     pub(super) fn take_rest(
         &self,
-        Part { record, version, position, timeout_ns }: Part,
+        Part { record, version, position }: Part,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
@@ -67,7 +66,7 @@ impl<'a> Engine<'a> {
         let record = self.permits.record(record)?;
         let (summary, row) = (record.summary(), self.rows.at(record.summary().row_at())?);
         let arrival = self.arrival::<true, _>(summary.resource(), version, call, now_ns, platform);
-        let mut taken = Taken { timeout_ns, ..Taken::new(record, false) };
+        let mut taken = Taken { timeout_ns: record.timeout_ns(), ..Taken::new(record, false) };
         if let Some(plan) = self.arena.plan(record.plan())
             && arrival.take_all(plan, position, &mut taken).is_ok()
         {
@@ -118,6 +117,21 @@ impl<'a> Engine<'a> {
             now_ns,
             is_pinned: IS_PINNED,
         }
+    }
+
+    /// The same for routines, which get the arena only along with a [step](super::resolved::Resolved::step).
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(super) const fn routine_arrival<'e, P>(
+        &'e self,
+        version: u64,
+        is_pinned: bool,
+        call: &'e Call<'e>,
+        now_ns: u64,
+        platform: &'e P,
+    ) -> Arrival<'e, 'a, P> {
+        let (engine, arena, force) = (self, crate::engine::tables::arena::Arena(&[]), Force::Auto);
+        Arrival { engine, arena, call, platform, resource: 0, version, force, now_ns, is_pinned }
     }
 
     /// One try under the resource's present plan, which checks every step before it takes from any.

@@ -2,6 +2,7 @@
 //! [resolved](super::resolved) plan and a permit record keep each.
 
 use crate::arithmetic::Field;
+use crate::engine::Reason;
 
 /// In the order of any plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,35 +27,19 @@ pub(super) const ROUTINE_HOLDS: u32 = 3;
 pub(super) const PLACES: usize = 8;
 
 impl Form {
-    /// The reverse of `as u8`, since a constant parameter cannot be of this type.
-    pub(super) const fn numbered(number: u8) -> Self {
-        use Form::*;
-        let all = [
-            Access,
-            SystemBulkhead,
-            Breaker,
-            Bulkhead,
-            Timeout,
-            KeyedBucket,
-            KeyedWindow,
-            Bucket,
-            Window,
-            Lease,
-            Retry,
-        ];
-        if let [form, ..] = all.split_at(number as usize).1 { *form } else { General }
-    }
-
-    /// Whether its routine can do without the step's settings, and so is compiled into every call.
+    /// Why it refuses a call, if it ever does.
     #[inline(always)]
-    pub(super) const fn is_short(self) -> bool {
-        !self.is_keyed() && !matches!(self, Self::Access | Self::Lease)
-    }
-
-    /// Whether its routine can do more if it has the step's settings.
-    #[inline(always)]
-    pub(super) const fn may_be_long(self) -> bool {
-        !matches!(self, Self::Breaker | Self::Timeout | Self::Retry)
+    pub(super) const fn reason(self) -> Reason {
+        match self {
+            Self::Access => Reason::Access,
+            Self::SystemBulkhead => Reason::System,
+            Self::Breaker => Reason::Breaker,
+            Self::Bulkhead => Reason::Bulkhead,
+            Self::KeyedBucket | Self::KeyedWindow | Self::Bucket | Self::Window | Self::Lease => {
+                Reason::Limit
+            }
+            Self::Timeout | Self::Retry | Self::General => Reason::Capacity,
+        }
     }
 
     #[inline(always)]
@@ -97,6 +82,9 @@ pub(crate) struct Forms(pub(super) u64);
 impl Forms {
     /// The parity of a plain bucket's word.
     pub(super) const PARITY: Field = Field::new(0, 1);
+    /// The forms whose routines read a call's origin or keys.
+    pub(super) const NAMED: u64 =
+        Self::flag(Form::Access) | Self::flag(Form::KeyedBucket) | Self::flag(Form::KeyedWindow);
 
     #[inline(always)]
     pub(super) const fn flag(form: Form) -> u64 {

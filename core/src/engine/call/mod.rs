@@ -7,9 +7,13 @@ pub(super) mod finish;
 #[cfg(feature = "hosted")]
 pub(super) mod forms;
 mod overdue;
+#[cfg(feature = "hosted")]
+mod pass;
 mod pin;
 pub(super) mod platform;
 pub(super) mod policy;
+#[cfg(feature = "hosted")]
+mod progress;
 #[cfg(feature = "hosted")]
 pub(super) mod quota;
 mod recover;

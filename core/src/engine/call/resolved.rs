@@ -7,6 +7,7 @@
 //! by the plan itself. Stores are Release and loads Acquire, so that a reader who sees any word of
 //! a later writer also sees its number.
 
+use super::arrival::Arrival;
 use super::forms::{Form, Forms, PLACES, ROUTINE_HOLDS};
 use crate::Denied;
 use crate::arithmetic::Field;
@@ -27,13 +28,31 @@ pub(crate) type State = [Word; 4];
 
 /// A step as its routine gets it.
 #[derive(Clone, Copy)]
-pub(crate) struct Resolved<'a> {
+pub(crate) struct Resolved<'p, 'a> {
     pub(crate) form: Form,
     pub(crate) state: &'a State,
     pub(crate) operands: [u64; 2],
-    pub(crate) parity: u64,
-    /// The step itself, for the long form of a routine.
-    pub(crate) step: Option<Step>,
+    plan: Reading<'p, 'a>,
+}
+
+impl<'a> Resolved<'_, 'a> {
+    /// For a routine that needs more than its operands: the step itself, and the call with an arena
+    /// to read it in.
+    #[inline(always)]
+    pub(crate) fn step<'e, P>(
+        self,
+        arrival: &Arrival<'e, 'a, P>,
+    ) -> Option<(Step, Arrival<'e, 'a, P>)> {
+        let engine = arrival.engine;
+        let arena = if arrival.is_pinned { engine.arena } else { engine.backed_arena() };
+        Some((self.plan.step(self.form)?, Arrival { arena, ..*arrival }))
+    }
+
+    /// The parity of a plain bucket's word.
+    #[inline(always)]
+    pub(crate) const fn parity(self) -> u64 {
+        Forms::PARITY.get(self.plan.forms.0)
+    }
 }
 
 struct Place<'a> {
@@ -57,8 +76,8 @@ pub struct ResolvedPlan<'a> {
     hints: Word,
     places: [Place<'a>; PLACES],
     steps: [Word; PLACES],
-    /// The reason and the rule of each step's refusals.
-    causes: [Word; PLACES],
+    /// The id of each step's rule.
+    rules: [Word; PLACES],
 }
 
 /// The parts of the hints: the histogram's bin for the mean response time, the permit record that
@@ -89,7 +108,7 @@ impl<'a> ResolvedPlan<'a> {
             }),
             id: zero(),
             steps: core::array::from_fn(|_| zero()),
-            causes: core::array::from_fn(|_| zero()),
+            rules: core::array::from_fn(|_| zero()),
             hints: zero(),
         };
         plan.set_id(id);
@@ -110,15 +129,35 @@ impl<'a> ResolvedPlan<'a> {
 
     /// `None` if it is empty, or being written.
     #[inline(always)]
-    pub(super) fn read(&self) -> Option<Reading<'_, 'a>> {
+    fn read(&self) -> Option<Reading<'_, 'a>> {
         let sequence = self.sequence.load(Acquire);
-        if sequence.is_multiple_of(2) { Some(self.read_at(sequence)) } else { None }
+        let read = || Reading { plan: self, sequence, forms: Forms(self.forms.load(Acquire)) };
+        sequence.is_multiple_of(2).then(read)
     }
 
-    /// Carries on a reading from its [parts](Reading::parts).
+    /// The same for a call at `now_ns`, with the plan that it stands for. `None` too if the resource
+    /// is forced or needs upkeep, or if the call `IS_PLAIN` and the plan reads its names.
     #[inline(always)]
-    pub(super) fn read_at(&self, sequence: u64) -> Reading<'_, 'a> {
-        Reading { plan: self, sequence, forms: Forms(self.forms.load(Acquire)) }
+    pub(super) fn read_for<const IS_PLAIN: bool>(
+        &self,
+        now_ns: u64,
+    ) -> Option<(Reading<'_, 'a>, Snapshot<'a>)> {
+        let reading = self.read().filter(|it| !IS_PLAIN || it.forms.0 & Forms::NAMED == 0)?;
+        let resource = Resource(self.resource.load());
+        (!resource.needs_upkeep(now_ns) && !resource.is_forced())
+            .then(|| (reading, reading.snapshot(resource)))
+    }
+
+    /// A hint, which [`read_for`](Self::read_for) confirms, and so Relaxed.
+    #[inline(always)]
+    pub(super) fn reads_names(&self) -> bool {
+        self.forms.load(Relaxed) & Forms::NAMED != 0
+    }
+
+    /// Whether a call is best checked before it takes. Its verdict is the same either way.
+    #[inline(always)]
+    pub(super) fn is_wary(&self) -> bool {
+        Resource(self.resource.load()).is_refusing()
     }
 }
 
@@ -133,28 +172,14 @@ pub(super) struct Reading<'p, 'a> {
 
 impl<'p, 'a> Reading<'p, 'a> {
     #[inline(always)]
-    pub(super) const fn parts(self) -> (&'p ResolvedPlan<'a>, u64) {
-        (self.plan, self.sequence)
-    }
-
-    #[inline(always)]
     pub(super) fn is_whole(self) -> bool {
         self.plan.sequence.load(Relaxed) == self.sequence
     }
 
     #[inline(always)]
-    pub(super) fn resource(self) -> Resource<'a> {
-        Resource(self.plan.resource.load())
-    }
-
-    #[inline(always)]
-    pub(super) fn snapshot(self, resource: Resource<'a>) -> Snapshot<'a> {
-        Snapshot { resource, version: self.version(), seen: self.plan.plan.load(Acquire) }
-    }
-
-    #[inline(always)]
-    pub(super) fn version(self) -> u64 {
-        self.plan.version.load(Acquire)
+    fn snapshot(self, resource: Resource<'a>) -> Snapshot<'a> {
+        let (version, seen) = (self.plan.version.load(Acquire), self.plan.plan.load(Acquire));
+        Snapshot { resource, version, seen }
     }
 
     #[inline(always)]
@@ -164,25 +189,24 @@ impl<'p, 'a> Reading<'p, 'a> {
 
     #[inline(always)]
     pub(super) fn step(self, form: Form) -> Option<Step> {
-        Some(Step(self.plan.steps.get(form.place())?.load(Acquire)))
+        Some(Step(self.plan.steps.get(form.place())?.load(Acquire))).filter(|_| self.is_whole())
     }
 
     #[inline(always)]
-    pub(super) fn resolved(self, form: Form, is_long: bool) -> Option<Resolved<'a>> {
+    pub(super) fn resolved(self, form: Form) -> Option<Resolved<'p, 'a>> {
         let Place { state, operands: [first, second] } = self.plan.places.get(form.place())?;
         let (state, operands) = (state.load(), [first.load(Acquire), second.load(Acquire)]);
-        let step = if is_long { self.step(form) } else { None };
-        Some(Resolved { form, state, operands, parity: Forms::PARITY.get(self.forms.0), step })
+        Some(Resolved { form, state, operands, plan: self })
     }
 
     #[inline(always)]
     pub(super) fn refusal(self, form: Form, denied: Denied) -> Option<Refusal> {
-        let cause = self.plan.causes.get(form.place())?.load(Acquire);
-        Some(Refusal { denied, ..Refusal::from_words((cause, 0)) })
+        let rule = self.plan.rules.get(form.place())?.load(Acquire) as u32;
+        Some(Refusal { reason: form.reason(), rule, denied })
     }
 }
 
-type Resolution<'a> = (Step, Routine, &'a State, Refusal);
+type Resolution<'a> = (Step, Routine, &'a State, u32);
 
 /// The leading steps of a plan, for as long as each has a routine and a place.
 fn resolve_steps<'a>(
@@ -197,9 +221,7 @@ fn resolve_steps<'a>(
         };
         let routine = step.kind().and_then(|kind| for_kind!(kind, R => R::resolve(arena, step)));
         let (Some(routine), Some(state)) = (routine.filter(fits), arena.state(step)) else { break };
-        let cause =
-            Refusal { reason: step.reason(), rule: arena.rule_of(step), denied: Denied::NEVER };
-        if resolved.push((step, routine, state, cause)).is_err() {
+        if resolved.push((step, routine, state, arena.rule_of(step))).is_err() {
             break;
         }
     }
@@ -218,13 +240,13 @@ impl<'a> Engine<'a> {
         let (id, before) = (resolved.id(), resolved.sequence.load(Acquire));
         let snapshot = self.resources.snapshot(self.resources.of(id.index)?);
         let is_current = resolved.read().is_some_and(|reading| {
-            let kept = reading.snapshot(reading.resource());
+            let kept = reading.snapshot(Resource(resolved.resource.load()));
             core::ptr::eq(kept.resource.0, snapshot.resource.0)
                 && (kept.version, kept.seen) == (snapshot.version, snapshot.seen)
         });
         let is_free = before.is_multiple_of(2) || before == EMPTY;
-        (!is_current && is_free && snapshot.is_of(id) && self.permits.holds >= ROUTINE_HOLDS)
-            .then_some(())?;
+        let has_routines = self.permits.grows() && self.permits.holds >= ROUTINE_HOLDS;
+        (!is_current && is_free && snapshot.is_of(id) && has_routines).then_some(())?;
 
         let arena = self.backed_arena();
         let plan = arena.plan(snapshot.plan())?;
@@ -237,10 +259,10 @@ impl<'a> Engine<'a> {
 
         let mut forms = if steps.len() < plan.words.len() { Forms::flag(Form::General) } else { 0 };
         let mut held = 0;
-        for (step, (form, operands), state, cause) in steps {
+        for (step, (form, operands), state, rule) in steps {
             let at = form.place();
-            if let (Some(place), Some(of_step), Some(of_cause)) =
-                (resolved.places.get(at), resolved.steps.get(at), resolved.causes.get(at))
+            if let (Some(place), Some(of_step), Some(of_rule)) =
+                (resolved.places.get(at), resolved.steps.get(at), resolved.rules.get(at))
             {
                 place.state.store(state);
                 place
@@ -249,7 +271,7 @@ impl<'a> Engine<'a> {
                     .zip(operands)
                     .for_each(|(word, value)| word.store(value, Release));
                 of_step.store(step.0, Release);
-                of_cause.store(cause.to_words().0, Release);
+                of_rule.store(rule.into(), Release);
             }
             if form == Form::Breaker {
                 resolved.hints.store(SETTINGS.put(step.settings_at() as u64), Relaxed);

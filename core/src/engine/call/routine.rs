@@ -1,296 +1,228 @@
-//! Taking a call through the [routines](Rule::routine) of a [resolved](super::resolved) plan.
+//! Admission for a caller that keeps a [resolved](super::resolved) plan: a [pass](super::pass) that
+//! checks if the resource is refusing, and then one that takes.
 //!
-//! One pass tries each [`Form`] in turn. That is the loop over a plan's steps, unrolled: in a real
-//! loop the compiler works out every kind's values beforehand, and has no registers for them.
+//! Most calls are *plain*: they have the usual cost and priority, and their plan reads neither their
+//! origin nor their keys. Each pass is compiled again for those, with all of that as constants.
 
 use super::admit::Part;
-use super::arrival::{Arrival, Taken};
-use super::forms::{Form, ROUTINE_HOLDS};
-use super::resolved::{Reading, ResolvedPlan};
-use crate::Denied;
+use super::arrival::Taken;
+use super::forms::{Form, Forms, ROUTINE_HOLDS};
+use super::progress::Progress;
+use super::resolved::ResolvedPlan;
+use crate::Priority;
 use crate::atomic::{Acquire, fence};
 use crate::engine::features::seldom;
-use crate::engine::rules::{
-    Access, Breaker, Bucket, Bulkhead, KeyedWindow, Lease, Retry, Rule, Timeout, Window,
-};
-use crate::engine::tables::permits::Claim;
-use crate::engine::tables::resources::Resource;
-use crate::engine::{Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal};
+use crate::engine::tables::permits::{Claim, Record};
+use crate::engine::tables::resources::Snapshot;
+use crate::engine::tables::rows::Row;
+use crate::engine::{Admission, Call, Counter, Engine, EnterError, Platform, Reason};
 
-/// The form at which a pass has stopped, and that step's refusal if it has made one.
-type Stopped = (Form, Option<Denied>);
+const PLAIN: Call<'static> = Call::new().priority(Priority::Normal);
 
-impl<'a, P: Platform> Arrival<'_, 'a, P> {
-    /// Takes from each step if there is a `taken`, and otherwise checks each.
-    #[inline(always)]
-    fn pass(
-        &self,
-        plan: Reading<'_, 'a>,
-        mut taken: Option<&mut Taken<'a>>,
-    ) -> Result<(), Stopped> {
-        macro_rules! pass {
-            ($($form:ident by $kind:ident $(, $hint:ident)?;)*) => {$(
-                if plan.forms.has(Form::$form) {
-                    $($hint();)?
-                    self.pass_step::<$kind, { Form::$form as u8 }>(plan, taken.as_deref_mut())?;
-                }
-            )*};
-        }
-        if plan.forms.has_any(Form::Access, Form::SystemBulkhead) {
-            seldom();
-            pass! { Access by Access; }
-            if self.call.inbound {
-                pass! { SystemBulkhead by Bulkhead; }
-            }
-        }
-        pass! { Breaker by Breaker; Bulkhead by Bulkhead; }
-        if plan.forms.has_any(Form::Timeout, Form::KeyedWindow) {
-            seldom();
-            pass! { Timeout by Timeout; KeyedBucket by Bucket; KeyedWindow by KeyedWindow; }
-        }
-        pass! { Bucket by Bucket; }
-        if plan.forms.has_any(Form::Window, Form::General) {
-            pass! { Window by Window; Lease by Lease, seldom; Retry by Retry; }
-            (!plan.forms.has(Form::General)).then_some(()).ok_or((Form::General, None))?;
-        }
-        Ok(())
-    }
-
-    /// Tries the step's routine with only its operands, and then apart, with its settings.
-    #[inline(always)]
-    fn pass_step<R: Rule, const FORM: u8>(
-        &self,
-        plan: Reading<'_, 'a>,
-        mut taken: Option<&mut Taken<'a>>,
-    ) -> Result<(), Stopped> {
-        let form = const { Form::numbered(FORM) };
-        let mut verdict = None;
-        if form.is_short() {
-            verdict = self.try_routine::<R>(plan, form, false, taken.as_deref_mut());
-        }
-        if verdict.is_none() && form == Form::Bulkhead {
-            // Every call under an automatic size comes this way, so it is not made apart.
-            seldom();
-            verdict = self.try_routine::<R>(plan, form, true, taken);
-        } else if verdict.is_none() && form.may_be_long() {
-            seldom();
-            let Self { engine, call, now_ns, platform, .. } = *self;
-            let (kept, sequence) = plan.parts();
-            verdict = match taken {
-                Some(taken) => engine.pass_apart::<R, FORM, true>(
-                    kept,
-                    sequence,
-                    taken.record.index,
-                    call,
-                    now_ns,
-                    platform,
-                ),
-                None => {
-                    engine.pass_apart::<R, FORM, false>(kept, sequence, 0, call, now_ns, platform)
-                }
-            };
-        }
-        verdict.ok_or((form, None))?.map_err(|denied| (form, Some(denied)))
-    }
-
-    #[inline(always)]
-    fn try_routine<R: Rule>(
-        &self,
-        plan: Reading<'_, 'a>,
-        form: Form,
-        is_long: bool,
-        mut taken: Option<&mut Taken<'a>>,
-    ) -> Option<Result<(), Denied>> {
-        let step = plan.resolved(form, is_long)?;
-        if let Some(taken) = &mut taken {
-            plan.is_whole().then_some(())?;
-            taken.held = form.hold().unwrap_or(0);
-        }
-        R::routine(self, taken, step)
-    }
-
-    /// Whether the limit that follows a keyed one is known to pass the call.
-    #[inline(always)]
-    fn passes_plain_limit(&self, plan: Reading<'_, 'a>) -> bool {
-        let verdict = if plan.forms.has(Form::Bucket) {
-            self.pass_step::<Bucket, { Form::Bucket as u8 }>(plan, None)
-        } else if plan.forms.has(Form::Window) {
-            self.pass_step::<Window, { Form::Window as u8 }>(plan, None)
-        } else if plan.forms.has(Form::Lease) {
-            self.pass_step::<Lease, { Form::Lease as u8 }>(plan, None)
-        } else {
-            Ok(())
-        };
-        verdict.is_ok()
-    }
-}
-
-/// How far its routines have taken a call.
-enum Begun {
-    Admitted(Admission),
-    Refused(Refusal),
-    Partly(Part),
-}
-
-type Verdict = Result<Admission, EnterError>;
+/// When a call is made, and the stripe that counts it.
+type Moment = (u64, usize);
 
 impl<'a> Engine<'a> {
-    /// Like [`enter`](Self::enter) and quicker, for a caller that keeps the resource's plan. It
-    /// gives what `pack` makes of the verdict, so a result that fits in registers stays in them.
+    /// Like [`enter`](Self::enter) and quicker, for a caller that keeps the resource's plan.
     #[inline(always)]
-    pub fn enter_resolved<T>(
+    pub fn enter_resolved(
         &self,
         plan: &ResolvedPlan<'a>,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
-        pack: impl Fn(Verdict) -> T,
-    ) -> T {
-        match self.begin::<false>(plan, call, now_ns, platform) {
-            Some(begun) => self.carry_on(begun, plan, call, now_ns, platform, pack),
-            None => self.enter_afresh(plan, call, now_ns, platform, pack),
+    ) -> Result<Admission, EnterError> {
+        let (moment, mut progress) = ((now_ns, platform.stripe_hint()), Progress::CHECKED);
+        // A call that the compiler knows is put in memory only where a copy of it is asked for.
+        let copy = || *call;
+        if call.cost == PLAIN.cost
+            && call.priority.or_else(|| Some(platform.priority())) == PLAIN.priority
+            && !plan.reads_names()
+        {
+            if plan.is_wary() {
+                progress = self.check_plain_call(plan, call.inbound, call.max_wait_ns, moment);
+            }
+            if progress.is_checked() {
+                progress = match call.inbound {
+                    true => self.take_plain_call::<true>(plan, moment, platform),
+                    false => self.take_plain_call::<false>(plan, moment, platform),
+                };
+            }
+        } else {
+            progress = self.begin_any_call(plan, &copy(), moment, platform);
         }
+        if !progress.is_final() {
+            progress = self.carry_on(progress.part(), plan, &copy(), now_ns, platform);
+        }
+        progress.verdict(&self.permits)
     }
 
-    /// Sees to whatever kept a call from beginning, and tries once more.
-    #[cold]
     #[inline(never)]
-    fn enter_afresh<T>(
+    fn check_plain_call(
         &self,
         plan: &ResolvedPlan<'a>,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Verdict) -> T,
-    ) -> T {
-        self.keep_up_if_due(plan.id(), now_ns, platform);
-        self.resolve(plan);
-        match self.begin::<true>(plan, call, now_ns, platform) {
-            Some(begun) => self.carry_on(begun, plan, call, now_ns, platform, pack),
-            None => pack(self.enter(plan.id(), call, now_ns, platform)),
-        }
+        inbound: bool,
+        max_wait_ns: u64,
+        moment: Moment,
+    ) -> Progress {
+        // Only the refusal of a key asks anything of the platform.
+        let call = &Call { inbound, max_wait_ns, ..PLAIN };
+        self.check::<true>(plan, call, moment, &crate::engine::Alone).unwrap_or_else(Progress::none)
     }
 
-    #[inline(always)]
-    fn carry_on<T>(
-        &self,
-        begun: Begun,
-        plan: &ResolvedPlan<'a>,
-        call: &Call<'_>,
-        now_ns: u64,
-        platform: &impl Platform,
-        pack: impl Fn(Verdict) -> T,
-    ) -> T {
-        match begun {
-            Begun::Admitted(admission) => pack(Ok(admission)),
-            Begun::Refused(refusal) => pack(Err(EnterError::Refused(refusal))),
-            Begun::Partly(part) => self.enter_rest(part, plan, call, now_ns, platform, pack),
-        }
-    }
-
-    #[cold]
     #[inline(never)]
-    fn enter_rest<T>(
+    fn take_plain_call<const IS_INBOUND: bool>(
         &self,
-        part: Part,
         plan: &ResolvedPlan<'a>,
-        call: &Call<'_>,
-        now_ns: u64,
+        moment: Moment,
         platform: &impl Platform,
-        pack: impl Fn(Verdict) -> T,
-    ) -> T {
-        let admission = self.take_rest(part, call, now_ns, platform);
-        pack(admission.map_or_else(|| self.enter(plan.id(), call, now_ns, platform), Ok))
+    ) -> Progress {
+        let call = &Call { inbound: IS_INBOUND, ..PLAIN };
+        self.take::<true, _>(plan, call, moment, platform, Self::pin_recent)
+            .unwrap_or_else(Progress::none)
     }
 
-    /// `None`, with nothing changed, if the call needs more than routine from the start. Unless it
-    /// `MAY_SEARCH`, that includes a permit record that is not at hand.
-    #[inline(always)]
-    fn begin<const MAY_SEARCH: bool>(
+    #[inline(never)]
+    fn begin_any_call(
         &self,
         plan: &ResolvedPlan<'a>,
         call: &Call<'_>,
-        now_ns: u64,
+        moment: Moment,
         platform: &impl Platform,
-    ) -> Option<Begun> {
-        let (plan, stripe) = (plan.read()?, platform.stripe_hint());
-        let resource = plan.resource();
-        if resource.needs_upkeep(now_ns) {
-            return None;
-        }
-        if resource.is_wary() {
-            // It has had its check, and a full table is not searched twice for each refusal.
-            (!MAY_SEARCH).then_some(())?;
-            if let Some(refusal) =
-                self.check_routinely(plan, resource, stripe, call, now_ns, platform)?
-            {
-                return Some(Begun::Refused(refusal));
+    ) -> Progress {
+        if plan.is_wary() {
+            let progress = self.check_any_call(plan, call, moment, platform);
+            if !progress.is_checked() {
+                return progress;
             }
         }
-
-        let (snapshot, summary) = (plan.snapshot(resource), plan.summary());
-        plan.is_whole().then_some(())?;
-        let (index, claim) = (summary.resource(), Claim::new(snapshot.plan(), platform.owner()));
-        let row = self.rows.for_call(index, resource, stripe)?;
-        let record = if MAY_SEARCH {
-            self.pin(index, snapshot, row, false, platform).ok()??
-        } else {
-            let record = self.permits.claim_recent(row, index, claim, ROUTINE_HOLDS)?;
-            self.confirm(record, index, snapshot, row)?
-        };
-        record.describe(summary.of_call(call.inbound, row.at), now_ns);
-
-        let arrival = self.arrival::<true, _>(index, snapshot.version, call, now_ns, platform);
-        let mut taken = Taken::new(record, false);
-        let Err((form, _)) = arrival.pass(plan, Some(&mut taken)) else {
-            return Some(Begun::Admitted(arrival.admit(row, taken)));
-        };
-        let (version, timeout_ns) = (snapshot.version, taken.timeout_ns);
-        let position = plan.forms.position_of(form);
-        Some(Begun::Partly(Part { record: record.index, version, position, timeout_ns }))
+        self.take::<false, _>(plan, call, moment, platform, Self::pin_recent)
+            .unwrap_or_else(Progress::none)
     }
 
-    /// The long form of a step's routine. Its arguments are few and flat, so as to go in registers.
-    /// One that `TAKES` is for the call that holds `record`.
     #[inline(never)]
-    fn pass_apart<R: Rule, const FORM: u8, const TAKES: bool>(
+    fn check_any_call(
         &self,
         plan: &ResolvedPlan<'a>,
-        sequence: u64,
-        record: usize,
+        call: &Call<'_>,
+        moment: Moment,
+        platform: &impl Platform,
+    ) -> Progress {
+        self.check::<false>(plan, call, moment, platform).unwrap_or_else(Progress::none)
+    }
+
+    /// Finishes what the routines have left. If they could not begin, it first sees to the reason
+    /// and tries them once more.
+    #[cold]
+    #[inline(never)]
+    fn carry_on(
+        &self,
+        mut part: Option<Part>,
+        plan: &ResolvedPlan<'a>,
         call: &Call<'_>,
         now_ns: u64,
         platform: &impl Platform,
-    ) -> Option<Result<(), Denied>> {
-        let form = const { Form::numbered(FORM) };
-        let plan = plan.read_at(sequence);
-        let checking = self.arrival::<false, _>(0, plan.version(), call, now_ns, platform);
-        // What a limit takes never goes back, so the later one must be known to pass the call.
-        (!form.is_keyed() || checking.passes_plain_limit(plan)).then_some(())?;
-        if !TAKES {
-            return checking.try_routine::<R>(plan, form, true, None);
+    ) -> Progress {
+        if part.is_none() {
+            self.keep_up_if_due(plan.id(), now_ns, platform);
+            self.resolve(plan);
+            let progress =
+                self.take_afresh(plan, call, now_ns, platform).unwrap_or_else(Progress::none);
+            if progress.is_final() {
+                return progress;
+            }
+            part = progress.part();
         }
-        let arrival = self.arrival::<true, _>(0, checking.version, call, now_ns, platform);
-        let record = self.permits.record_with(record, ROUTINE_HOLDS)?;
-        arrival.try_routine::<R>(plan, form, true, Some(&mut Taken::new(record, false)))
+        let admission = part.and_then(|part| self.take_rest(part, call, now_ns, platform));
+        Progress::of(admission.map_or_else(|| self.enter(plan.id(), call, now_ns, platform), Ok))
+    }
+
+    /// Takes with any record. A refusing resource is left alone, so that a full table is not searched
+    /// twice for each refusal.
+    #[inline(never)]
+    fn take_afresh<P: Platform>(
+        &self,
+        plan: &ResolvedPlan<'a>,
+        call: &Call<'_>,
+        now_ns: u64,
+        platform: &P,
+    ) -> Option<Progress> {
+        (!plan.is_wary()).then_some(())?;
+        let pin = |engine: &Self, index, snapshot, row: Row<'_, 'a>, platform: &P| {
+            engine.pin(index, snapshot, row, false, platform).ok()?
+        };
+        self.take::<false, _>(plan, call, (now_ns, platform.stripe_hint()), platform, pin)
+    }
+
+    /// Pins a plan with the record that is at hand.
+    #[inline(always)]
+    fn pin_recent(
+        &self,
+        index: u32,
+        snapshot: Snapshot<'a>,
+        row: Row<'_, 'a>,
+        platform: &impl Platform,
+    ) -> Option<Record<'a>> {
+        let claim = Claim::new(snapshot.plan(), platform.owner());
+        let record = self.permits.claim_recent(row, index, claim, ROUTINE_HOLDS)?;
+        self.confirm(record, index, snapshot, row)
+    }
+
+    /// Takes a call as far as its routines go, with the record that `pin` claims. `None`, with
+    /// nothing changed, if it needs more than routine from the start.
+    #[inline(always)]
+    fn take<const IS_PLAIN: bool, P: Platform>(
+        &self,
+        plan: &ResolvedPlan<'a>,
+        call: &Call<'_>,
+        (now_ns, stripe): Moment,
+        platform: &P,
+        pin: impl FnOnce(&Self, u32, Snapshot<'a>, Row<'_, 'a>, &P) -> Option<Record<'a>>,
+    ) -> Option<Progress> {
+        let (plan, snapshot) = plan.read_for::<IS_PLAIN>(now_ns)?;
+        let summary = plan.summary();
+        plan.is_whole().then_some(())?;
+        let index = summary.resource();
+        let row = self.rows.for_call(index, snapshot.resource, stripe)?;
+        let record = pin(self, index, snapshot, row, platform)?;
+        record.describe(summary.of_call(call.inbound, row.at), now_ns);
+
+        let arrival = self.routine_arrival(snapshot.version, true, call, now_ns, platform);
+        let mut taken = Taken::new(record, false);
+        let Err((form, _)) = arrival.pass(plan, Some(&mut taken)) else {
+            return Some(Progress::of(Ok(arrival.admit(row, taken))));
+        };
+        Some(self.stop_at(form, plan.forms, record.index, taken.timeout_ns, snapshot.version))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn stop_at(
+        &self,
+        form: Form,
+        forms: Forms,
+        record: usize,
+        timeout_ns: u64,
+        version: u64,
+    ) -> Progress {
+        self.permits.record(record).inspect(|record| record.note_timeout(timeout_ns));
+        Progress::partly(Part { record, version, position: forms.position_of(form) })
     }
 
     /// Checks a call against each step, with no record, and counts its refusal. `None` if unsure.
     #[inline(always)]
-    fn check_routinely(
+    fn check<const IS_PLAIN: bool>(
         &self,
-        plan: Reading<'_, 'a>,
-        resource: Resource<'a>,
-        stripe: usize,
+        plan: &ResolvedPlan<'a>,
         call: &Call<'_>,
-        now_ns: u64,
+        (now_ns, stripe): Moment,
         platform: &impl Platform,
-    ) -> Option<Option<Refusal>> {
-        (!resource.is_forced() && !plan.forms.has(Form::General)).then_some(())?;
-        let snapshot = plan.snapshot(resource);
-        let arrival = self.arrival::<false, _>(0, snapshot.version, call, now_ns, platform);
+    ) -> Option<Progress> {
+        let (plan, snapshot) = plan.read_for::<IS_PLAIN>(now_ns)?;
+        (!plan.forms.has(Form::General)).then_some(())?;
+        let arrival = self.routine_arrival(snapshot.version, false, call, now_ns, platform);
         let Err((form, denied)) = arrival.pass(plan, None) else {
-            return Some(None);
+            return Some(Progress::CHECKED);
         };
         let refusal = plan.refusal(form, denied?)?;
         let keyed = form.is_keyed().then(|| Some((plan.summary().resource(), plan.step(form)?)));
@@ -298,7 +230,7 @@ impl<'a> Engine<'a> {
         fence(Acquire);
         plan.is_whole().then_some(())?;
         snapshot.still_holds(self.header).then_some(())?;
-        let row = self.rows.for_call(0, resource, stripe)?;
+        let row = self.rows.for_call(0, snapshot.resource, stripe)?;
         // The commonest is compiled as a constant.
         match refusal.reason {
             Reason::Limit => row.add(Counter::RefusedLimit, 1),
@@ -310,6 +242,6 @@ impl<'a> Engine<'a> {
         if let Some((index, step)) = keyed.flatten() {
             self.note_under_pin(index, snapshot, row.at, step, call, platform);
         }
-        Some(Some(refusal))
+        Some(Progress::of(Err(EnterError::Refused(refusal))))
     }
 }

@@ -34,10 +34,10 @@ impl<'a> Engine<'a> {
         {
             return Some(outcome);
         }
-        seldom();
         Some(self.end_apart(record.index, outcome, now_ns, platform))
     }
 
+    #[cold]
     #[inline(never)]
     fn end_apart(
         &self,
@@ -53,8 +53,21 @@ impl<'a> Engine<'a> {
             |record| self.end_routinely(record, record.summary(), Outcome::Failure, now_ns),
         ) {
             Some(()) => outcome,
-            None => self.finish(index, Status::IN_FLIGHT, outcome, now_ns, platform),
+            None => self.end_slowly(index, outcome, now_ns, platform),
         }
+    }
+
+    /// A cold call tells the compiler which branches are unlikely.
+    #[cold]
+    #[inline(never)]
+    fn end_slowly(
+        &self,
+        index: usize,
+        outcome: Outcome,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Outcome {
+        self.finish(index, Status::IN_FLIGHT, outcome, now_ns, platform)
     }
 
     #[inline(always)]
@@ -99,7 +112,7 @@ impl<'a> Engine<'a> {
     fn end_seat_routinely(&self, record: Record<'a>, form: Form) -> Option<()> {
         let hold = record.hold(form.hold()?)?;
         match hold.plain_seat() {
-            Some(seat) => self.seats().give_back_routinely(seat),
+            Some(seat) => self.seats().try_give_back(seat).then_some(()),
             None => hold.is_empty().then_some(()),
         }
     }

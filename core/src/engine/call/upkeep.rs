@@ -7,7 +7,7 @@ use crate::engine::features::HOSTED;
 use crate::engine::tables::plan::IS_WATCHED;
 use crate::engine::tables::resources::Resource;
 use crate::engine::{Engine, Platform, ResourceId};
-use crate::limits::MILLISECOND_NS;
+use crate::limits::{MILLISECOND_NS, SECOND_NS};
 
 /// How often upkeep runs.
 pub(super) const UPKEEP_NS: u64 = 250 * MILLISECOND_NS;
@@ -38,14 +38,20 @@ impl Engine<'_> {
         let resource = self.resources.of(id.index)?;
         let is_watched = self.read_plan(id, |_, plan| Some(plan.has(IS_WATCHED)))?;
         self.roll_recent(id.index, now_ns);
-        let period_ns = if is_watched { self.sweep_period_ns() } else { UPKEEP_NS };
+        let calls = self.calls_in_a_second(id.index, resource);
+        let period_ns = match is_watched {
+            true => self.sweep_period_ns(),
+            // With many quiet resources, upkeep would be a tenth of all the work.
+            false if (1..BUSY_CALLS / 4).contains(&calls) && !resource.is_refusing() => SECOND_NS,
+            false => UPKEEP_NS,
+        };
         let next_ns = now_ns.saturating_add(period_ns).min(resource.second_end_ns().load(Relaxed));
         let due_ns = resource.upkeep_due_ns().load(Relaxed);
         if now_ns < due_ns || !replace(resource.upkeep_due_ns(), due_ns, next_ns) {
             return None;
         }
         resource.set_refusing(false);
-        if self.calls_in_a_second(id.index, resource) >= BUSY_CALLS {
+        if calls >= BUSY_CALLS {
             self.rows.stripe(resource, self.header, platform);
         }
         // Fixed rules behave here as on a chip, where a call that overruns is counted when it exits.

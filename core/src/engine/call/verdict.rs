@@ -49,6 +49,13 @@ impl Reason {
         Self::Throttle,
     ];
 
+    /// The reverse of `as u8`. The compiler makes nothing of this search.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn numbered(number: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| *reason as u8 == number)
+    }
+
     /// The reason as rule files and metrics spell it.
     pub const fn name(self) -> &'static str {
         match self {
@@ -83,32 +90,6 @@ impl Refusal {
     /// A refusal because a table is full.
     pub const fn capacity() -> Self {
         Self { reason: Reason::Capacity, rule: 0, denied: Denied::after(crate::limits::SECOND_NS) }
-    }
-
-    /// The refusal as two numbers, of which the first has 40 bits.
-    #[inline(always)]
-    pub const fn to_words(self) -> (u64, u64) {
-        let wait_ns = match self.denied.retry_after_ns() {
-            Some(wait_ns) => wait_ns,
-            None => u64::MAX,
-        };
-        ((self.reason as u64) << 32 | self.rule as u64, wait_ns)
-    }
-
-    /// The reverse of [`to_words`](Self::to_words). Higher bits of the first are ignored.
-    #[inline(always)]
-    pub fn from_words((cause, wait_ns): (u64, u64)) -> Self {
-        // A match compiles to no lookup.
-        let reason = match (cause >> 32) as u8 {
-            0 => Reason::Access,
-            1 => Reason::System,
-            2 => Reason::Breaker,
-            3 => Reason::Bulkhead,
-            4 => Reason::Limit,
-            6 => Reason::Throttle,
-            _ => Reason::Capacity,
-        };
-        Self { reason, rule: cause as u32, denied: Denied::after(wait_ns) }
     }
 
     /// When to try again. `None` if no time can be given: the cost can never fit, the origin is

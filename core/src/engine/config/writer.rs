@@ -8,8 +8,9 @@ use super::spec::StepSpec;
 use crate::atomic::{Relaxed, Word, store_all};
 use crate::engine::features::HOSTED;
 use crate::engine::rules::select::KEY_SPACE;
-use crate::engine::rules::{LAST_RANK, Rule, Stage};
+use crate::engine::rules::{LAST_RANK, Rule, Stage, StepKind};
 use crate::engine::tables::arena::*;
+use crate::engine::tables::holds::SeatState;
 use crate::engine::tables::plan::*;
 use crate::engine::{Capacities, Engine, Platform, ResourceId};
 
@@ -72,6 +73,24 @@ pub struct Writer<'a, A> {
     allocator: A,
     platform: &'a dyn Platform,
     pub(crate) now_ns: u64,
+    shared_line: SharedLine,
+}
+
+/// Words for the state of one breaker, one bulkhead and one limit. What calls write of all three
+/// lies in the first cache line, so one line moves between CPUs where three would.
+#[derive(Clone, Copy, Default)]
+struct SharedLine {
+    /// Zero until some state needs it.
+    at: usize,
+    /// Which of its [`PARTS`](Self::PARTS) may still be given out.
+    is_free: [bool; 3],
+}
+
+impl SharedLine {
+    /// The stage that each part is for, its first word, and its length.
+    const PARTS: [(Stage, usize, usize); 3] =
+        [(Stage::Breaker, 0, 4), (Stage::Seats, 4, 3), (Stage::Limit, 7, 8)];
+    const WORDS: usize = 15;
 }
 
 impl<'a> Engine<'a> {
@@ -82,12 +101,15 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &'a dyn Platform,
     ) -> Writer<'a, A> {
-        Writer { engine: *self, allocator, platform, now_ns }
+        Writer { engine: *self, allocator, platform, now_ns, shared_line: SharedLine::default() }
     }
 
-    /// Where tables grow, a bulkhead has priorities, and a second word for them.
+    /// Where tables grow, a bulkhead has a whole [`SeatState`].
     pub(super) const fn state_words(&self, step: Step) -> usize {
-        step.state_words().next_multiple_of(1 + self.permits.grows() as usize)
+        match self.permits.grows() && step.is(StepKind::Bulkhead) && !step.has(Step::KEYED) {
+            true => size_of::<SeatState>() / size_of::<Word>(),
+            false => step.state_words(),
+        }
     }
 
     /// Gives memory to the arena's first `words`.
@@ -189,7 +211,29 @@ impl<'a, A: Allocator> Writer<'a, A> {
         Ok((shape.placed(settings_at, state_at), words))
     }
 
+    /// Says whether the steps that are written next will serve the same calls.
+    pub fn keep_together(&mut self, is_together: bool) {
+        self.shared_line = SharedLine { at: 0, is_free: [is_together; 3] };
+    }
+
+    /// A place in the shared line, for a step whose state every call writes.
+    fn part_of_line(&mut self, shape: Step) -> Option<usize> {
+        let wanted = (shape.stage(), self.engine.state_words(shape));
+        let parts = SharedLine::PARTS.into_iter().zip(&mut self.shared_line.is_free);
+        let mut free = parts.filter(|(_, is_free)| **is_free && shape.has_only(0));
+        let ((_, offset, _), is_free) =
+            free.find(|((stage, _, len), _)| (*stage, *len) == wanted)?;
+        *is_free = false;
+        if self.shared_line.at == 0 {
+            self.shared_line.at = self.allocate(SharedLine::WORDS).ok()?.0;
+        }
+        Some(self.shared_line.at + offset)
+    }
+
     fn new_state(&mut self, shape: Step) -> Result<usize, ArenaFull> {
+        if HOSTED && let Some(at) = self.part_of_line(shape) {
+            return Ok(at);
+        }
         let (at, words) = self.allocate(self.engine.state_words(shape))?;
         if let Some(salt) = words.get(SALT_AT).filter(|_| shape.has(Step::KEYED)) {
             salt.store(self.engine.header.next_serial(), Relaxed);

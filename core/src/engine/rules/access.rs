@@ -57,11 +57,11 @@ impl Rule for Access {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         _: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
-        let [origins, info] = step.operands;
+        let ([origins, info], (step, arrival)) = (step.operands, step.step(arrival)?);
         arrival.arena.has_matched(RuleInfo(info as u32 as usize)).then_some(())?;
         let selection = Selection { origins, ..Selection::default() };
-        Self::judge(arrival, step.step?, &selection)
+        Self::judge(&arrival, step, &selection)
     }
 }

@@ -172,7 +172,7 @@ impl Rule for Breaker {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
         let Resolved { state: [state, ..], operands: [mark, open_for_ns], .. } = step;
         // Acquire pairs with the `replace` that wrote it.

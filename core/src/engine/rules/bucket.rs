@@ -25,7 +25,7 @@ use {
 #[cfg(feature = "hosted")]
 use {
     super::{Form, Resolved, Routine},
-    crate::engine::Call,
+    crate::engine::{Call, features::seldom},
 };
 
 const _: () = assert!(BucketPolicy::WORDS <= POLICY_WORDS);
@@ -126,6 +126,41 @@ impl Bucket {
 
 #[cfg(feature = "hosted")]
 impl Bucket {
+    /// Its [routine](Rule::routine), once the policy is at hand.
+    #[inline(always)]
+    fn spend_routinely<'a>(
+        arrival: &Arrival<'_, 'a, impl Platform>,
+        takes: bool,
+        step: Resolved<'_, 'a>,
+        policy: &BucketPolicy,
+    ) -> Option<Result<(), Denied>> {
+        let (now_ns, Call { cost, max_wait_ns, .. }) = (arrival.now_ns, *arrival.call);
+        let (entry, parity) = match step.form {
+            Form::KeyedBucket => {
+                let (step, arrival) = step.step(arrival)?;
+                (Some(arrival.known_key(step, KeyUse::Bucket)?), parity_of(step))
+            }
+            _ => (None, step.parity()),
+        };
+        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
+        let (state, word) = match entry {
+            Some(entry) => (entry.state, entry.seen),
+            None => (&step.state[0], step.state[0].load(Acquire)),
+        };
+        // A check's plan is confirmed afterwards.
+        if (word ^ parity) & PARITY_BIT != 0 || takes && arrival.engine.version() != arrival.version
+        {
+            return None;
+        }
+        if !takes {
+            return Some(policy.decide(word, Request::new(now_ns, cost, max_wait_ns)).map(drop));
+        }
+        let next = policy.decide_at_once(word, now_ns, cost)? | word & PARITY_BIT;
+        let is_taken = compete(state, word, next);
+        // Another key's bucket can happen to have the same word. This key has then yet to pay.
+        (is_taken && entry.is_none_or(|entry| entry.keeps_its_name())).then_some(Ok(()))
+    }
+
     /// Replaces the word with what `change` makes of it, whatever the limit says. A key that has no
     /// entry gets one only if the change `adds` to its debt.
     fn change(
@@ -237,35 +272,16 @@ impl Rule for Bucket {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
-        let (now_ns, Call { cost, max_wait_ns, .. }) = (arrival.now_ns, *arrival.call);
-        let policy = match step.operands {
-            [0, _] => Self::policy(arrival.arena, step.step?)?,
-            [interval_ticks, capacity_ticks] => {
-                BucketPolicy { interval_ticks, capacity_ticks, ..Default::default() }
-            }
-        };
-        let parity = step.step.map_or(step.parity, parity_of);
-        let entry = match step.form {
-            Form::KeyedBucket => Some(arrival.known_key(step.step?, KeyUse::Bucket)?),
-            _ => None,
-        };
-        // Acquire pairs with `compete`. As in `decide`, the word is loaded before the version.
-        let (state, word) = match entry {
-            Some(entry) => (entry.state, entry.seen),
-            None => (&step.state[0], step.state[0].load(Acquire)),
-        };
-        if (word ^ parity) & PARITY_BIT != 0 || arrival.engine.version() != arrival.version {
-            return None;
+        let [interval_ticks, capacity_ticks] = step.operands;
+        if interval_ticks == 0 {
+            seldom();
+            let policy = step.step(arrival).and_then(|(step, it)| Self::policy(it.arena, step))?;
+            return Self::spend_routinely(arrival, taken.is_some(), step, &policy);
         }
-        if taken.is_none() {
-            return Some(policy.decide(word, Request::new(now_ns, cost, max_wait_ns)).map(drop));
-        }
-        let next = policy.decide_at_once(word, now_ns, cost)? | word & PARITY_BIT;
-        let is_taken = compete(state, word, next);
-        // Another key's bucket can happen to have the same word. This key has then yet to pay.
-        (is_taken && entry.is_none_or(|entry| entry.keeps_its_name())).then_some(Ok(()))
+        let policy = BucketPolicy { interval_ticks, capacity_ticks, ..Default::default() };
+        Self::spend_routinely(arrival, taken.is_some(), step, &policy)
     }
 
     #[cfg(feature = "hosted")]

@@ -20,6 +20,7 @@ use {
     super::{Form, Resolved, Routine},
     crate::Priority,
     crate::atomic::Relaxed,
+    crate::engine::features::seldom,
     crate::engine::tables::holds::seat_mark,
 };
 
@@ -83,7 +84,7 @@ fn seat_word<'a>(
 ) -> Result<SeatWord<'a>, Stop> {
     match selected.step.has(Step::KEYED) {
         true => arrival.key_entry(selected, KeyUse::Bulkhead).map(SeatWord::of_key),
-        false => arrival.arena.seat_word(selected.step).ok_or(Stop::Damaged),
+        false => arrival.engine.seats().word_of(selected.step).ok_or(Stop::Damaged),
     }
 }
 
@@ -110,7 +111,8 @@ fn take_seat<'a>(
         let word = if has_queue { word.with_queue() } else { word };
         let word = if HOSTED && policy.moves() { word.measured(hold, selected.step) } else { word };
         let seats = seats(arrival, selected, policy, COUNT.get(word.seen), asking)?;
-        if arrival.engine.seats().try_take(hold, word, seats).ok_or(FULL)? {
+        (COUNT.get(word.seen) < seats).then_some(()).ok_or(FULL)?;
+        if arrival.engine.seats().try_take(hold, word) {
             taken.held += 1;
             return Ok(());
         }
@@ -197,7 +199,7 @@ impl Rule for Bulkhead {
             true => Form::SystemBulkhead,
             false => step.has_only(0).then_some(Form::Bulkhead)?,
         };
-        let operands = [COUNT.put(sizing::seats_for_anyone(&policy)), seat_mark(step)];
+        let operands = [sizing::seats_for_anyone(&policy), seat_mark(step)];
         Some((form, operands))
     }
 
@@ -206,24 +208,24 @@ impl Rule for Bulkhead {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
-        let Resolved {
-            state: [state, noted_until_ns, ..], operands: [contested_from, mark], ..
-        } = step;
+        let Resolved { state: [state @ .., _], operands: [contested_from, mark], .. } = step;
+        let [_, noted_until_ns, _] = state;
         let mut word = SeatWord::new(state, mark);
         // The first call to take a seat notes that the rule has matched.
         (step.form != Form::SystemBulkhead || word.seen != 0).then_some(())?;
         let mut measured_by = None;
         // Relaxed: see `sizing`.
-        if word.seen >= contested_from
+        if COUNT.get(word.seen) >= contested_from
             || arrival.now_ns >= noted_until_ns.load(Relaxed)
             || arrival.priority() != Priority::Normal
         {
-            let (step, used) = (step.step?, COUNT.get(word.seen));
+            seldom();
+            let ((step, arrival), used) = (step.step(arrival)?, COUNT.get(word.seen));
             let policy =
                 load_only!(arrival.arena.policy(step)? => BulkheadPolicy { seats, sizing });
-            let offer = sizing::uncontested_seats(arrival, step, &policy, used)?;
+            let offer = sizing::uncontested_seats(&arrival, step, &policy, used)?;
             measured_by = (used < offer.seats).then_some(offer.is_measured.then_some(step))?;
         }
         let Some(taken) = taken else { return Some(Ok(())) };
@@ -231,7 +233,7 @@ impl Rule for Bulkhead {
         if let Some(step) = measured_by {
             word = word.measured(hold, step);
         }
-        arrival.engine.seats().take_free(hold, word)?.then_some(Ok(()))
+        arrival.engine.seats().try_take(hold, word).then_some(Ok(()))
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

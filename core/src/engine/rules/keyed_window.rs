@@ -187,9 +187,9 @@ impl Rule for KeyedWindow {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
-        let step = step.step?;
+        let (step, arrival) = step.step(arrival)?;
         let entry = arrival.known_key(step, KeyUse::Window)?;
         let (policy, window) =
             (Self::policy(arrival.arena, step)?, arrival.engine.key_window(entry));

@@ -227,9 +227,10 @@ impl Rule for Lease {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
-        let (lease, [max_cost, enough]) = (Self::of(arrival.arena, step.step?)?.0, step.operands);
+        let ([max_cost, enough], (step, arrival)) = (step.operands, step.step(arrival)?);
+        let lease = Self::of(arrival.arena, step)?.0;
         let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
         (u64::from(cost) <= max_cost && lease.is_running(now_ns)).then_some(())?;
         match Self::has_stock(lease, now_ns, cost, taken.is_some()) {

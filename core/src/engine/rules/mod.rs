@@ -138,7 +138,7 @@ pub(crate) trait Rule {
     fn routine<'a>(
         _arrival: &Arrival<'_, 'a, impl Platform>,
         _taken: Option<&mut Taken<'a>>,
-        _step: Resolved<'a>,
+        _step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
         None
     }

@@ -63,7 +63,7 @@ impl Rule for Retry {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
         let [attempts @ .., _] = step.state;
         (taken.is_none() || try_deposit(attempts, arrival.now_ns)).then_some(Ok(()))

@@ -55,7 +55,7 @@ impl Rule for Timeout {
     fn routine<'a>(
         _: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
         if let Some(taken) = taken {
             let [min_ns, max_ns] = step.operands;

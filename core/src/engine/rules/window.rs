@@ -53,6 +53,21 @@ pub(super) fn carry_warmth(
 }
 
 impl Window {
+    /// Its [routine](Rule::routine), when that takes more than the window's head.
+    #[cfg(feature = "hosted")]
+    #[cold]
+    #[inline(never)]
+    fn pass_slowly(
+        arena: Arena<'_>,
+        step: Step,
+        now_ns: u64,
+        cost: u32,
+        takes: bool,
+    ) -> Option<Result<(), Denied>> {
+        let window = Self::of(arena, step)?;
+        Some(if takes { window.take(now_ns, cost) } else { window.check(now_ns, cost).map(drop) })
+    }
+
     /// The window at its full rate.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn of(arena: Arena<'_>, step: Step) -> Option<primitive::Window<'_>> {
@@ -202,15 +217,15 @@ impl Rule for Window {
     fn routine<'a>(
         arrival: &Arrival<'_, 'a, impl Platform>,
         taken: Option<&mut Taken<'a>>,
-        step: Resolved<'a>,
+        step: Resolved<'_, 'a>,
     ) -> Option<Result<(), Denied>> {
         let (now_ns, cost, takes) = (arrival.now_ns, arrival.call.cost, taken.is_some());
-        let Resolved { state: [head @ .., _], operands: [limit, _], step, .. } = step;
-        let Some(step) = step else {
-            return primitive::passes_quickly(head, limit, now_ns, cost, takes).then_some(Ok(()));
-        };
-        let window = Self::of(arrival.arena, step)?;
-        Some(if takes { window.take(now_ns, cost) } else { window.check(now_ns, cost).map(drop) })
+        let Resolved { state: [head @ .., _], operands: [limit, _], .. } = step;
+        if primitive::passes_quickly(head, limit, now_ns, cost, takes) {
+            return Some(Ok(()));
+        }
+        let (step, arrival) = step.step(arrival)?;
+        Self::pass_slowly(arrival.arena, step, now_ns, cost, takes)
     }
 
     fn gauge(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<Gauge> {

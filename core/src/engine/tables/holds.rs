@@ -6,23 +6,29 @@
 //! the change, and whoever replaces a signature first *settles* that hold. At every moment a
 //! change is on record in the word, in the hold or in both, and recovery can tell if it was made.
 //!
-//! Marks are stored with Release and read with Acquire, and bulkhead words change by AcqRel: one
+//! Reading another call's hold costs a cache line, so a signer that has settled its own hold leaves
+//! a *receipt*, a copy of what it wrote, beside the word.
+//!
+//! Marks and receipts are stored with Release and read with Acquire, and bulkhead words change by AcqRel: one
 //! who sees a signature sees its hold's mark, and one who sees it replaced sees the hold settled.
 
-use super::arena::{Arena, Step};
+use super::arena::{PLACE, Step};
 use super::permits::{Permits, Record};
 use crate::LineId;
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
 use crate::engine::Engine;
-use crate::engine::features::{HOSTED, KEYS};
+use crate::engine::features::{HOSTED, KEYS, seldom};
 use crate::key_table::Entry;
-use crate::primitives::bulkhead::{COUNT, returned, taken};
+use crate::primitives::bulkhead::{returned, taken};
 
 /// A mark's parts. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
 const PHASE: Field = Field::new(0, 3);
-const MARK_SERIAL: Field = Field::new(8, 20);
-const TARGET: Field = Field::new(35, 29);
+const TARGET: Field = Field::new(8, 29);
+/// All of a target that is a place in the arena.
+const ARENA_TARGET: Field = Field::new(8, PLACE.bits());
+/// A signature has it in the same bits.
+const SERIAL: Field = Field::new(43, 20);
 /// The target is an entry of the key table, not a place in the arena.
 const IS_KEYED: Field = Field::new(3, 1);
 /// Calls may wait for the seat.
@@ -32,6 +38,8 @@ const IS_MEASURED: Field = Field::new(5, 1);
 /// The note's throttle knows that the call was not accepted.
 #[cfg(feature = "hosted")]
 const IS_REPORTED: Field = Field::new(6, 1);
+/// The seat's bulkhead has a word for receipts.
+const HAS_RECEIPTS: Field = Field::new(7, 1);
 /// The phase and those flags.
 const KIND: Field = Field::new(0, 8);
 
@@ -44,20 +52,15 @@ const NOTE_HELD: u64 = 4;
 
 /// A signature's parts. A hold's number is its position among the permit table's pairs of words,
 /// so zero, which a new bulkhead has, names none.
-pub(super) const HOLD_NUMBER: Field = Field::new(0, 22);
-const SIGNED_SERIAL: Field = Field::new(22, 20);
-const IS_RETURN: Field = Field::new(42, 1);
-
-#[inline(always)]
-const fn signature(hold_number: u64, mark: u64) -> u64 {
-    hold_number | SIGNED_SERIAL.put(MARK_SERIAL.get(mark))
-}
+const IS_RETURN: Field = Field::new(20, 1);
+pub(super) const HOLD_NUMBER: Field = Field::new(21, 22);
 
 /// One hold of one record.
 #[derive(Clone, Copy)]
 pub(crate) struct Hold<'a> {
     mark: &'a Word,
     ticket: &'a Word,
+    /// Its number, where a signature has it.
     number: u64,
     /// The serial of the call that it was looked up for, where a mark has it.
     serial: u64,
@@ -99,8 +102,10 @@ pub(crate) struct HeldTicket<'a> {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn hold(&self, position: usize) -> Option<Hold<'a>> {
-        let ([mark, ticket], number) = (self.holds.get(position)?, self.first_hold + position);
-        Some(Hold { mark, ticket, number: number as u64, serial: MARK_SERIAL.put(self.serial()) })
+        let [mark, ticket] = self.holds.get(position)?;
+        // Holds are pairs of words, so their places are even.
+        let number = (self.holds_at + 2 * position) as u64 * (HOLD_NUMBER.put(1) / 2);
+        Some(Hold { mark, ticket, number, serial: SERIAL.put(self.serial()) })
     }
 
     /// Its first `count` holds, or all that it has.
@@ -145,16 +150,15 @@ impl<'a> Hold<'a> {
     #[inline(always)]
     pub(crate) fn plain_seat(self) -> Option<HeldSeat<'a>> {
         let mark = self.mark.load(Acquire);
-        (KIND.get(mark) == SEAT_HELD)
-            .then_some(HeldSeat { hold: self, mark: IS_KEYED.with(mark, 0) })
+        // Storing the kind back tells the compiler of it.
+        let kind = SEAT_HELD | HAS_RECEIPTS.put(1);
+        (KIND.get(mark) == kind).then_some(HeldSeat { hold: self, mark: KIND.with(mark, kind) })
     }
 
     /// Its ticket, for a thread that does not own the call: the record may have moved on to another.
     pub(crate) fn ticket_of_call(self) -> Option<HeldTicket<'a>> {
         match self.held() {
-            Held::Ticket(held) if self.serial == held.mark & MARK_SERIAL.put(u64::MAX) => {
-                Some(held)
-            }
+            Held::Ticket(held) if self.serial == held.mark & SERIAL.put(u64::MAX) => Some(held),
             _ => None,
         }
     }
@@ -183,7 +187,7 @@ impl<'a> Hold<'a> {
     /// Like [`ticket_of_call`](Self::ticket_of_call).
     pub(crate) fn note_of_call(self) -> Option<HeldNote<'a>> {
         let Held::Note(note) = self.held() else { return None };
-        (note.mark & MARK_SERIAL.put(u64::MAX) == self.serial).then_some(note)
+        (note.mark & SERIAL.put(u64::MAX) == self.serial).then_some(note)
     }
 }
 
@@ -191,7 +195,7 @@ impl<'a> Hold<'a> {
 impl HeldNote<'_> {
     /// The place of its throttle's settings.
     pub(crate) const fn settings_at(self) -> usize {
-        TARGET.index(self.mark)
+        ARENA_TARGET.index(self.mark)
     }
 
     /// Whether this is the first report of the call. `None` if the note has changed since it was
@@ -210,7 +214,7 @@ impl HeldTicket<'_> {
     /// The place of its breaker's settings.
     #[inline(always)]
     pub(crate) const fn settings_at(self) -> usize {
-        TARGET.index(self.mark)
+        ARENA_TARGET.index(self.mark)
     }
 
     /// Takes it out of its hold, for one of the threads that try if it `is_contested`. That comes
@@ -225,10 +229,14 @@ impl HeldTicket<'_> {
     }
 }
 
+/// The state of a bulkhead where tables grow: its word, one for priorities, and its receipt.
+pub(crate) type SeatState = [Word; 3];
+
 /// A bulkhead's word, and what it was seen to hold.
 #[derive(Clone, Copy)]
 pub(crate) struct SeatWord<'a> {
     word: &'a Word,
+    receipt: Option<&'a Word>,
     pub(crate) seen: u64,
     /// How a mark names it.
     target: u64,
@@ -236,14 +244,14 @@ pub(crate) struct SeatWord<'a> {
 
 impl<'a> SeatWord<'a> {
     #[inline(always)]
-    pub(crate) fn new(word: &'a Word, seat_mark: u64) -> Self {
-        Self { word, seen: word.load(Acquire), target: seat_mark }
+    pub(crate) fn new([word, _, receipt]: &'a SeatState, seat_mark: u64) -> Self {
+        Self { word, receipt: Some(receipt), seen: word.load(Acquire), target: seat_mark }
     }
 
     #[inline(always)]
     pub(crate) fn of_key(entry: Entry<'a>) -> Self {
         let target = TARGET.put(entry.position as u64) | IS_KEYED.put(1);
-        Self { word: entry.state, seen: entry.seen, target }
+        Self { word: entry.state, receipt: None, seen: entry.seen, target }
     }
 
     /// The same word, whose seats are announced when they come back.
@@ -290,18 +298,10 @@ impl HeldSeat<'_> {
     }
 }
 
-impl<'a> Arena<'a> {
-    /// The word of a bulkhead that is not keyed.
-    #[inline(always)]
-    pub(crate) fn seat_word(self, step: Step) -> Option<SeatWord<'a>> {
-        Some(SeatWord::new(self.0.get(step.state_at())?, seat_mark(step)))
-    }
-}
-
-/// The part of a mark that is the same for all seats of a bulkhead that is not keyed.
+/// The part of a mark that is the same for all seats of a bulkhead with a [`SeatState`].
 #[inline(always)]
 pub(crate) const fn seat_mark(bulkhead: Step) -> u64 {
-    TARGET.put(bulkhead.state_at() as u64)
+    TARGET.put(bulkhead.state_at() as u64) | HAS_RECEIPTS.put(1)
 }
 
 /// The seats of all of an engine's bulkheads.
@@ -321,72 +321,84 @@ impl<'a> Seats<'_, 'a> {
         if KEYS && IS_KEYED.get(mark) != 0 {
             self.0.keys.entries.get(TARGET.index(mark)).map(|[_, state]| state)
         } else {
-            self.0.arena.0.get(TARGET.index(mark))
+            self.0.arena.0.get(ARENA_TARGET.index(mark))
         }
     }
 
-    /// One try at a seat. `None` if the bulkhead is full, and false if its word has changed.
+    /// The word of a bulkhead that is not keyed.
     #[inline(always)]
-    pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>, max: u64) -> Option<bool> {
-        (COUNT.get(seats.seen) < max).then(|| self.swap_in::<true>(hold, seats))?
-    }
-
-    /// The same, for a word that is known to have a seat. `None` if its signer must be settled.
-    #[cfg(feature = "hosted")]
-    #[inline(always)]
-    pub(crate) fn take_free(self, hold: Hold<'a>, seats: SeatWord<'a>) -> Option<bool> {
-        self.swap_in::<false>(hold, seats)
+    pub(crate) fn word_of(self, bulkhead: Step) -> Option<SeatWord<'a>> {
+        let mark = HAS_RECEIPTS.with(seat_mark(bulkhead), self.0.permits.grows().into());
+        self.named_by(mark)
     }
 
     #[inline(always)]
-    fn swap_in<const SETTLES: bool>(self, hold: Hold<'a>, seats: SeatWord<'a>) -> Option<bool> {
-        self.may_replace::<SETTLES>(seats.seen, hold).then_some(())?;
-        let next = taken(seats.seen, signature(hold.number, hold.serial));
+    fn named_by(self, mark: u64) -> Option<SeatWord<'a>> {
+        if HOSTED && HAS_RECEIPTS.get(mark) != 0 {
+            return Some(SeatWord::new(self.0.arena.block(ARENA_TARGET.index(mark))?, mark));
+        }
+        let word = self.target_of(mark)?;
+        Some(SeatWord { word, receipt: None, seen: word.load(Acquire), target: mark })
+    }
+
+    /// One try at a seat that is known to be free. False if the bulkhead's word has changed.
+    #[inline(always)]
+    pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>) -> bool {
+        self.make_replaceable(seats);
+        let next = taken(seats.seen, hold.number + hold.serial);
         let mark = hold.serial | seats.target;
         hold.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
-        let won = compete(seats.word, seats.seen, next);
-        hold.mark.store(if won { mark | PHASE.put(SEAT_HELD) } else { DONE }, Release);
-        Some(won)
+        if !compete(seats.word, seats.seen, next) {
+            hold.mark.store(DONE, Release);
+            return false;
+        }
+        hold.mark.store(mark | PHASE.put(SEAT_HELD), Release);
+        seats.receipt.inspect(|receipt| receipt.store(next, Release));
+        true
     }
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn give_back(self, seat: HeldSeat<'a>) {
-        while !self.try_give_back::<true>(seat) {}
-    }
-
-    /// One try, for a plain seat and a word that is settled. `None` if the seat is still held.
-    #[inline(always)]
-    pub(crate) fn give_back_routinely(self, seat: HeldSeat<'a>) -> Option<()> {
-        self.try_give_back::<false>(seat).then_some(())
+        while !self.try_give_back(seat) {}
     }
 
     /// False if the bulkhead's word changed meanwhile.
     #[inline(always)]
-    fn try_give_back<const SETTLES: bool>(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
+    pub(crate) fn try_give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
         // The mark's own serial, since recovery gives the record a new one.
-        let signature = signature(hold.number, mark) | IS_RETURN.put(1);
-        if let Some(word) = self.target_of(mark)
-            && let seen = word.load(Acquire)
-            && let Some(next) = returned(seen, signature)
-            && !(self.may_replace::<SETTLES>(seen, hold) && compete(word, seen, next))
-        {
+        let signature = hold.number + (mark & SERIAL.put(u64::MAX)) + IS_RETURN.put(1);
+        let change = self.named_by(mark).and_then(|it| Some((it, returned(it.seen, signature)?)));
+        let Some((seats, next)) = change else {
+            seldom();
+            hold.mark.store(DONE, Release);
+            return true;
+        };
+        self.make_replaceable(seats);
+        if !compete(seats.word, seats.seen, next) {
             return false;
         }
         hold.mark.store(DONE, Release);
+        seats.receipt.inspect(|receipt| receipt.store(next, Release));
         true
     }
 
-    /// Whether the hold that signed `word` shows its change. If it `SETTLES`, it sees to that.
+    /// Comes before every change of a bulkhead's word.
     #[inline(always)]
-    fn may_replace<const SETTLES: bool>(self, word: u64, own: Hold<'a>) -> bool {
-        // A record's last holder settled its own holds before it freed the record.
-        if HOLD_NUMBER.get(word) == own.number {
-            return true;
+    fn make_replaceable(self, SeatWord { receipt, seen, .. }: SeatWord<'a>) {
+        match receipt {
+            None => self.settle(seen),
+            Some(receipt) if receipt.load(Acquire) == seen => {}
+            Some(receipt) => self.settle_without(receipt, seen),
         }
-        if SETTLES {
-            self.settle(word);
-        }
-        SETTLES || self.unsettled_signer(word).is_none()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle_without(self, receipt: &Word, word: u64) {
+        // Serials wrap, so an old receipt could pass for that of the change that comes next. Relaxed:
+        // that change publishes this.
+        receipt.store(0, Relaxed);
+        self.settle(word);
     }
 
     /// Makes sure that the hold which signed `word` shows the change that it made.
@@ -412,7 +424,7 @@ impl<'a> Seats<'_, 'a> {
     fn settle_mark(self, mark: &Word, seen: u64, word: u64) {
         // Serials wrap while an idle bulkhead keeps its signature, so a match alone may be with a
         // later call at another bulkhead. If the word is gone, whoever replaced it has settled it.
-        if MARK_SERIAL.get(seen) == SIGNED_SERIAL.get(word)
+        if SERIAL.get(seen ^ word) == 0
             && self.target_of(seen).is_some_and(|target| target.load(Acquire) == word)
         {
             let settled = if IS_RETURN.get(word) == 0 { SEAT_HELD } else { DONE };
@@ -429,7 +441,7 @@ impl<'a> Seats<'_, 'a> {
         {
             // A key that has been evicted since was settled then, and its entry may hold anything.
             let word = target.load(Acquire);
-            if HOLD_NUMBER.get(word) == hold.number {
+            if word & HOLD_NUMBER.put(u64::MAX) == hold.number {
                 self.settle(word);
             }
         }

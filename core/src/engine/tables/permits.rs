@@ -154,8 +154,8 @@ pub(crate) struct Record<'a> {
     seen: u64,
     fixed: &'a [Word; FIXED_WORDS],
     pub(super) holds: &'a [Pair],
-    /// The number of its first hold.
-    pub(super) first_hold: usize,
+    /// The place of its holds among the table's words.
+    pub(super) holds_at: usize,
 }
 
 impl<'a> Record<'a> {
@@ -229,10 +229,15 @@ impl<'a> Record<'a> {
         self.fixed[2].store(summary.0, Relaxed);
     }
 
+    #[inline(always)]
+    pub(crate) fn note_timeout(&self, timeout_ns: u64) {
+        self.fixed[3].store(timeout_ns, Relaxed);
+    }
+
     /// Turns a record that is described into that of an admitted call.
     #[inline(always)]
     pub(crate) fn admit(&self, timeout_ns: u64) {
-        self.fixed[3].store(timeout_ns, Relaxed);
+        self.note_timeout(timeout_ns);
         self.set_status(Status::IN_FLIGHT);
     }
 
@@ -297,8 +302,8 @@ impl<'a> Permits<'a> {
         let at = index as u32 as usize * self.record_words as usize;
         let words = self.words.get(at..at + FIXED_WORDS + 2 * holds as usize)?;
         let (fixed, holds) = words.split_first_chunk::<FIXED_WORDS>()?;
-        let (holds, first_hold) = (holds.as_chunks().0, (at + FIXED_WORDS) / 2);
-        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, first_hold })
+        let (holds, holds_at) = (holds.as_chunks().0, at + FIXED_WORDS);
+        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, holds_at })
     }
 
     /// A record's first word, which is not read.

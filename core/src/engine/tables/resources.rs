@@ -60,12 +60,6 @@ impl<'a> Resource<'a> {
         self.0[3].load(Relaxed) != 0
     }
 
-    /// Whether it is refusing or forced, so that a call must be checked before it takes.
-    #[inline(always)]
-    pub(crate) fn is_wary(self) -> bool {
-        self.0[2].load(Relaxed) | self.0[3].load(Relaxed) != 0
-    }
-
     #[inline(always)]
     pub(crate) fn set_refusing(self, is_refusing: bool) {
         if HOSTED && self.is_refusing() != is_refusing {

@@ -14,7 +14,7 @@ use crate::Denied;
 use crate::arithmetic::{Field, divide_up, plus};
 use crate::atomic::{Acquire, Pair, Word, compete, replace};
 use crate::limits::MAX_TIME_NS;
-use crate::primitives::tally::{Span, Stamping, Tally, raise};
+use crate::primitives::tally::{Reading, Span, Stamping, Tally, raise};
 
 /// The state word, then the window's head.
 pub(crate) type CircuitWords = [Word; 4];
@@ -233,7 +233,7 @@ impl<'a> Circuit<'a> {
     /// Whether the ticket is a closed one, and its outcome rolls no bucket.
     #[inline(always)]
     pub(crate) fn is_routine(&self, ticket: u64, now_ns: u64) -> bool {
-        is_closed(ticket) && !self.samples.is_behind(now_ns, Stamping::BucketStart)
+        is_closed(ticket) && self.samples.is_in_latest_bucket(now_ns)
     }
 
     /// A good call lowers the share of bad ones, so it can trip only as one of the first `min_calls`.
@@ -241,13 +241,17 @@ impl<'a> Circuit<'a> {
     pub(crate) fn try_count_good(&self, ticket: u64) -> bool {
         // The total is read before the state: see `weigh`.
         let reading = self.samples.read();
-        let is_clean = || !BreakerPolicy::has_bad(reading.count());
+        #[cold]
+        #[inline(always)]
+        fn is_clean(reading: Reading) -> bool {
+            !BreakerPolicy::has_bad(reading.count())
+        }
         match self.state.load(Acquire) == ticket {
             false => true,
-            true if self.policy.buckets() == 0 => is_clean(),
+            true if self.policy.buckets() == 0 => is_clean(reading),
             true => {
                 (self.policy.is_past_min_calls(reading.count())
-                    || is_clean() && !is_full(reading.count()))
+                    || is_clean(reading) && !is_full(reading.count()))
                     && compete(
                         self.samples.total,
                         reading.total,
