@@ -1,5 +1,6 @@
 //! Calls through the engine as services make them, and its slow paths.
 
+use std::mem::{forget, replace};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -31,6 +32,11 @@ fn outcome(number: u64) -> Outcome {
     if fails(number) { Outcome::Failure } else { Outcome::Success }
 }
 
+fn next_place<'a, T, const N: usize>(ring: &'a mut [T; N], at: &mut usize) -> &'a mut T {
+    *at = if *at >= N - 1 { 0 } else { *at + 1 };
+    &mut ring[*at]
+}
+
 /// Permits that succeed when a thread stops. Dropped ones would be failures, and open the breaker.
 struct Held<'a, const N: usize>([Option<Permit<&'a Guard>>; N]);
 
@@ -46,12 +52,12 @@ fn ours<'a, const N: usize>(
     call: impl Fn(u64) -> Call<'a> + Copy + Sync + 'a,
 ) -> Contender<'a> {
     threaded(move || {
-        let mut permits = Held([const { None }; N]);
+        let (mut permits, mut oldest) = (Held([const { None }; N]), 0);
         move |number| {
-            let permits = &mut permits;
-            let place = &mut permits.0[number as usize % N];
+            let place = next_place(&mut { &mut permits }.0, &mut oldest);
             place.take().map(|permit| permit.end(outcome(number)));
-            *place = guard.enter_with(&call(number)).map_err(drop).ok();
+            // The place is empty, which the compiler cannot tell.
+            forget(replace(place, guard.enter_with(&call(number)).map_err(drop).ok()));
         }
     })
 }
@@ -70,10 +76,9 @@ fn theirs<'a, const N: usize>(
     name: impl Fn(u64) -> &'a String + Copy + Sync + 'a,
 ) -> Contender<'a> {
     threaded(move || {
-        let mut calls = Began(stack, [None; N]);
+        let (mut calls, mut oldest) = (Began(stack, [None; N]), 0);
         move |number| {
-            let calls = &mut calls;
-            let place = &mut calls.1[number as usize % N];
+            let place = next_place(&mut { &mut calls }.1, &mut oldest);
             place.take().inspect(|began| stack.exit(*began, fails(number)));
             *place = stack.enter(name(number));
         }
