@@ -27,7 +27,12 @@ pub struct Permit<G: Borrow<Guard>> {
 impl<G: Borrow<Guard>> Permit<G> {
     #[inline(always)]
     pub(crate) fn new(guard: G, Admission { permit, wait_ns, timeout_ns }: Admission) -> Self {
-        let (waits, duration_ns) = if wait_ns == 0 { (0, timeout_ns) } else { (WAITS, wait_ns) };
+        #[cold]
+        #[inline(never)]
+        const fn waiting(wait_ns: u64) -> (u64, u64) {
+            std::hint::black_box((WAITS, wait_ns))
+        }
+        let (waits, duration_ns) = if wait_ns == 0 { (0, timeout_ns) } else { waiting(wait_ns) };
         let in_panic = if std::thread::panicking() { BEGAN_IN_PANIC } else { 0 };
         Self { guard, bits: permit.0 | waits | in_panic, duration_ns }
     }

@@ -4,7 +4,6 @@
 use super::admit::Part;
 use crate::Denied;
 use crate::arithmetic::Field;
-use crate::engine::features::seldom;
 use crate::engine::tables::permits::{INDEX, Permits};
 use crate::engine::{Admission, EnterError, PermitId, Reason, Refusal};
 
@@ -65,8 +64,16 @@ impl Progress {
     }
 
     #[inline(always)]
-    pub(super) const fn is_final(self) -> bool {
-        KIND.get(self.0) < PARTLY
+    pub(super) fn admission(self) -> Option<Admission> {
+        let admission = Admission { permit: PermitId(self.0), wait_ns: 0, timeout_ns: self.1 };
+        (self.0 < KIND.put(ADMITTED + 1)).then_some(admission)
+    }
+
+    #[inline(always)]
+    pub(super) fn refusal(self) -> Option<Refusal> {
+        (KIND.get(self.0) == REFUSED).then_some(())?;
+        let reason = Reason::numbered(REASON.get(self.0) as u8)?;
+        Some(Refusal { reason, rule: self.0 as u32, denied: Denied::after(self.1) })
     }
 
     #[inline(always)]
@@ -78,24 +85,15 @@ impl Progress {
     /// The reverse of [`of`](Self::of).
     #[inline(always)]
     pub(super) fn verdict(self, permits: &Permits<'_>) -> Result<Admission, EnterError> {
-        let Self(first, second) = self;
-        if KIND.get(first) == ADMITTED {
-            return Ok(Admission { permit: PermitId(first), wait_ns: 0, timeout_ns: second });
-        }
-        if KIND.get(first) == REFUSED
-            && let Some(reason) = Reason::numbered(REASON.get(first) as u8)
-        {
-            let (rule, denied) = (first as u32, Denied::after(second));
-            return Err(EnterError::Refused(Refusal { reason, rule, denied }));
-        }
-        seldom();
-        match KIND.get(first) {
+        match KIND.get(self.0) {
             WAITS => {
-                let timeout_ns = permits.record(INDEX.index(first)).map_or(0, |it| it.timeout_ns());
-                Ok(Admission { permit: PermitId(KIND.with(first, 0)), wait_ns: second, timeout_ns })
+                let record = permits.record(INDEX.index(self.0));
+                let (permit, timeout_ns) = (KIND.with(self.0, 0), record.map(|it| it.timeout_ns()));
+                let (permit, timeout_ns) = (PermitId(permit), timeout_ns.unwrap_or(0));
+                Ok(Admission { permit, wait_ns: self.1, timeout_ns })
             }
             GONE => Err(EnterError::Gone),
-            _ => Err(EnterError::Damaged),
+            _ => self.admission().ok_or(self.refusal().map_or(EnterError::Damaged, EnterError::Refused)),
         }
     }
 }

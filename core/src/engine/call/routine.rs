@@ -51,10 +51,13 @@ impl<'a> Engine<'a> {
         } else {
             progress = self.begin_any_call(plan, &copy(), moment, platform);
         }
-        if !progress.is_final() {
-            progress = self.carry_on(progress.part(), plan, &copy(), now_ns, platform);
+        if let Some(admission) = progress.admission() {
+            return Ok(admission);
         }
-        progress.verdict(&self.permits)
+        if let Some(refusal) = progress.refusal() {
+            return Err(EnterError::Refused(refusal));
+        }
+        self.carry_on(progress.part(), plan, &copy(), now_ns, platform).verdict(&self.permits)
     }
 
     #[inline(never)]
@@ -128,7 +131,7 @@ impl<'a> Engine<'a> {
             self.resolve(plan);
             let progress =
                 self.take_afresh(plan, call, now_ns, platform).unwrap_or_else(Progress::none);
-            if progress.is_final() {
+            if progress.admission().is_some() {
                 return progress;
             }
             part = progress.part();
