@@ -24,6 +24,7 @@ use crate::Denied;
 use crate::arithmetic::{GOLDEN, scale};
 use crate::atomic::{AcqRel, Acquire, Pair, SeqCst, Word, compete, fence};
 use crate::primitives::bucket::{full_at, word_for};
+use crate::primitives::bulkhead::SERIAL;
 use crate::primitives::rate::halves;
 
 /// Entries in a group.
@@ -32,7 +33,7 @@ pub(crate) const GROUP: usize = 32;
 /// An empty bulkhead that no hold has signed, and unlike the first buckets of a new table. Where a
 /// signature has its serial, it has a hash of the entry's version and key.
 const fn new_bulkhead(entry: Entry<'_>) -> u64 {
-    1 << 41 | entry.tag().wrapping_mul(GOLDEN) >> 45 << 22
+    SERIAL.put(1 << 19 | entry.tag().wrapping_mul(GOLDEN) >> 45)
 }
 
 /// The entries that one key may live in at one level.

@@ -10,6 +10,8 @@ use crate::{ConfigError, Signal};
 
 /// The signature lies above it. Bit 63 stays clear, since a key table marks its claims there.
 pub(crate) const COUNT: Field = Field::new(0, 20);
+/// The part of a signature that differs from one call to the next.
+pub(crate) const SERIAL: Field = Field::new(43, 20);
 
 /// The word after one more call takes a seat.
 #[inline(always)]

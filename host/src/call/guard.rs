@@ -23,9 +23,10 @@ use crate::{
 
 /// After so long, other work has most likely taken over the nearest cache.
 const WARM_NS: u64 = 100_000;
-/// Together these hold the memory of an engine's stand-ins to about half a megabyte.
 const MAX_STAND_INS: u32 = 16;
-const MAX_GUARDS_FOR_STAND_INS: usize = 1024;
+/// A guard gets no stand-ins once so many guards, stand-ins and clones keep its engine, which holds
+/// their memory to about half a megabyte.
+const MAX_HANDLES: usize = 1024;
 const FORCE_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The way in to one resource. It is cheap to clone, follows every reload, and may be used from
@@ -62,7 +63,7 @@ impl Guard {
         check_name("resource", name)?;
         let id = resolve(&engine.0, name, engine.0.lock_timeout)?;
         let stand_ins = match Arc::strong_count(&engine.0) {
-            ..MAX_GUARDS_FOR_STAND_INS => engine.0.tables.capacities.stripes.min(MAX_STAND_INS),
+            ..MAX_HANDLES => engine.0.tables.capacities.stripes.min(MAX_STAND_INS),
             _ => 0,
         };
         let stand_ins = (0..stand_ins).map(|_| Self::of(engine.clone(), name, id, Box::default()));

@@ -93,7 +93,9 @@ impl Progress {
                 Ok(Admission { permit, wait_ns: self.1, timeout_ns })
             }
             GONE => Err(EnterError::Gone),
-            _ => self.admission().ok_or(self.refusal().map_or(EnterError::Damaged, EnterError::Refused)),
+            _ => self
+                .admission()
+                .ok_or(self.refusal().map_or(EnterError::Damaged, EnterError::Refused)),
         }
     }
 }

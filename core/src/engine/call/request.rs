@@ -81,23 +81,6 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Whether it is just as [`new`](Self::new) made it.
-    #[inline(always)]
-    pub const fn is_default(&self) -> bool {
-        matches!(
-            self,
-            Self {
-                origin: [],
-                entrance: [],
-                keys: Keys::One(Key::Absent),
-                cost: 1,
-                inbound: false,
-                max_wait_ns: u64::MAX,
-                priority: None,
-            }
-        )
-    }
-
     /// Names the caller.
     pub const fn origin(self, origin: &'a str) -> Self {
         Self { origin: origin.as_bytes(), ..self }

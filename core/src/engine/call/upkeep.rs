@@ -1,5 +1,5 @@
-//! What one of a resource's calls does for the others, a few times a second. The engine has no
-//! thread of its own.
+//! What one of a resource's calls does for the others, once or a few times a second. The engine
+//! has no thread of its own.
 
 use crate::arithmetic::mul_div;
 use crate::atomic::{Relaxed, replace};
@@ -9,7 +9,7 @@ use crate::engine::tables::resources::Resource;
 use crate::engine::{Engine, Platform, ResourceId};
 use crate::limits::{MILLISECOND_NS, SECOND_NS};
 
-/// How often upkeep runs.
+/// How often upkeep runs, unless a resource is quiet and has no calls to watch.
 pub(super) const UPKEEP_NS: u64 = 250 * MILLISECOND_NS;
 /// The permit records that one call looks through, while calls are frequent.
 const SWEEP_RECORDS: u64 = 1024;

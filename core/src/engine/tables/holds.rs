@@ -20,15 +20,13 @@ use crate::atomic::{Acquire, Relaxed, Release, Word, compete, replace};
 use crate::engine::Engine;
 use crate::engine::features::{HOSTED, KEYS, seldom};
 use crate::key_table::Entry;
-use crate::primitives::bulkhead::{returned, taken};
+use crate::primitives::bulkhead::{SERIAL, returned, taken};
 
-/// A mark's parts. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
+/// A mark's parts, besides a [`SERIAL`]. The target is a seat's bulkhead word, or the settings of a ticket's breaker.
 const PHASE: Field = Field::new(0, 3);
 const TARGET: Field = Field::new(8, 29);
 /// All of a target that is a place in the arena.
 const ARENA_TARGET: Field = Field::new(8, PLACE.bits());
-/// A signature has it in the same bits.
-const SERIAL: Field = Field::new(43, 20);
 /// The target is an entry of the key table, not a place in the arena.
 const IS_KEYED: Field = Field::new(3, 1);
 /// Calls may wait for the seat.

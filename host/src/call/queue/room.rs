@@ -176,9 +176,10 @@ impl Room {
             unlock(lines);
             let Some((bell, seen, look_ns)) = sleep else { return };
             if round.is_some() {
-                // The lock is not fair, so callers get it for as long as this thread has had it.
-                let held_ns = instance.clock.real_ns().saturating_sub(real_ns);
-                std::thread::sleep(Duration::from_nanos(held_ns));
+                // The lock is not fair, so callers get it for as long as this batch took, unless the
+                // process was stopped in it.
+                let batch_ns = instance.clock.real_ns().saturating_sub(real_ns);
+                std::thread::sleep(Duration::from_nanos(batch_ns).min(Duration::from_millis(10)));
             } else {
                 wake::sleep_on(bell, seen, Duration::from_nanos(look_ns - real_ns));
             }
