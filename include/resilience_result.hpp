@@ -39,19 +39,24 @@ inline std::optional<Duration> from_ns(uint64_t time_ns) noexcept {
     return Duration(static_cast<Duration::rep>(time_ns));
 }
 
-// Refusals made on this thread, less those destroyed on it.
+// Refusals that may be exceptions: those made on this thread, less those destroyed on it.
 inline thread_local int64_t live_refusals = 0;
 
-// The part of an Error that counts it in live_refusals, if it is a refusal.
+// The part of an Error that counts it in live_refusals. A throw copies or moves an error into a new
+// object, so one that is assigned to, or is in a Result, does not count.
 class RefusalCount {
 public:
-    explicit RefusalCount(bool is_refusal = false) noexcept : count_(is_refusal) { live_refusals += count_; }
-    RefusalCount(const RefusalCount &other) noexcept : RefusalCount(other.count_) {}
-    RefusalCount &operator=(RefusalCount other) noexcept { return std::swap(count_, other.count_), *this; }
-    ~RefusalCount() { live_refusals -= count_; }
+    explicit RefusalCount(bool is_refusal = false) noexcept : is_refusal_(is_refusal), counts_(is_refusal) {
+        live_refusals += counts_;
+    }
+    RefusalCount(const RefusalCount &other) noexcept : RefusalCount(other.is_refusal_) {}
+    RefusalCount &operator=(const RefusalCount &other) noexcept { return is_refusal_ = other.is_refusal_, *this; }
+    ~RefusalCount() { leave_out(); }
+
+    void leave_out() noexcept { live_refusals -= std::exchange(counts_, false); }
 
 private:
-    bool count_;
+    bool is_refusal_, counts_;
 };
 
 }  // namespace detail
@@ -128,6 +133,7 @@ public:
 
 private:
     friend class Guard;
+    template <class> friend class Result;
     struct Cause {
         std::string message;
         std::exception_ptr thrown;
@@ -163,7 +169,7 @@ public:
     Result(Error error) noexcept : state_(std::in_place_index<1>, std::move(error)) {}
 
     explicit operator bool() const noexcept { return state_.index() == 0; }
-    const Error &error() const { return std::get<1>(state_); }
+    const Error &error() const { return std::get<1>(state_).error; }
 
     T &value() & { return *operator->(); }
     const T &value() const & { return *operator->(); }
@@ -175,7 +181,15 @@ public:
     }
 
 private:
-    std::variant<T, Error> state_;
+    struct Held {
+        explicit Held(Error held) noexcept : error(std::move(held)) { error.count_.leave_out(); }
+        Held(const Held &other) noexcept : Held(other.error) {}
+        Held &operator=(const Held &) = default;
+
+        Error error;
+    };
+
+    std::variant<T, Held> state_;
 };
 
 namespace detail {

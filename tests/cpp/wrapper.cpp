@@ -268,7 +268,17 @@ void a_permit_that_an_inner_refusal_destroys_is_neutral() {
     under_a_permit([&] {
         if (const auto refused = inner.enter(); !refused) throw Error::failed("no price");
     });
-    CHECK(w.stats().cancelled == 3 && w.stats().failed == 2);
+    resilience::Result<> kept = resilience::Done{};
+    Error assigned = Error::failed("none yet");
+    under_a_permit([&] {
+        kept = inner.enter().error();
+        assigned = kept.error();
+        throw std::range_error("the other way failed too");
+    });
+    CHECK(w.stats().cancelled == 3 && w.stats().failed == 3);
+    under_a_permit([&] { throw assigned; });
+    under_a_permit([&] { kept.value(); });
+    CHECK(w.stats().cancelled == 5 && w.stats().failed == 3);
 }
 
 void a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry() {
