@@ -1,5 +1,6 @@
 package resilience;
 
+import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 
@@ -7,44 +8,76 @@ import java.util.concurrent.CompletionStage;
 final class BlockingCall {
     private static final String REMEDY = "Give the client a timeout, such as attempt.remaining(),"
             + " or run the work in a pool with command() or @Guarded(pooled = true)";
+    /** The flags of an answer that asks for more than running the work here and now. */
+    private static final long SPECIAL =
+            Native.QUICK_REFUSED | Native.QUICK_WAIT | Native.QUICK_TIMEOUT | Native.QUICK_POOL;
 
     private BlockingCall() {}
 
     @SuppressWarnings("try")
     static <T> T run(Policy<T> policy, Work<? extends T> work, boolean isCommand) throws Exception {
-        if (policy.call.priority == null) {
-            return repeat(policy, work, isCommand);
-        }
-        try (Scope.Opened opened = policy.scope().open()) {
-            return repeat(policy, work, isCommand);
+        long deadlineNs = policy.time.deadlineIn(policy.withinNs);
+        try (Scope.Opened opened = policy.call.priority == null ? null : policy.scope().open()) {
+            Step<T> first = attempt(policy, work, isCommand, 1, deadlineNs, null);
+            return follow(policy, work, isCommand, deadlineNs, first);
         }
     }
 
-    private static <T> T repeat(Policy<T> policy, Work<? extends T> work, boolean isCommand)
-            throws Exception {
-        long deadlineNs = policy.time.deadlineIn(policy.withinNs);
-        Throwable last = null;
-        for (int number = 1; ; number++) {
-            Step<T> step = attempt(policy, work, isCommand, number, deadlineNs, last);
-            if (step.error() == null) {
-                return step.value();
-            }
-            if (!step.isRetry()) {
-                return policy.conclude(step);
-            }
-            last = step.error();
-            policy.time.sleep(step.pauseNs());
+    /** For work that takes no attempt. A call that succeeds at once then allocates nothing. */
+    static <T> T run(Policy<T> policy, Callable<? extends T> work) throws Exception {
+        if (policy.call.priority != null || policy.withinNs != Nanos.NEVER) {
+            return run(policy, attempt -> work.call(), false);
         }
+        Guard guard = policy.guard;
+        long answer = guard.beginWaiting(policy.call, Nanos.NEVER);
+        if ((answer & SPECIAL) != 0) {
+            Work<T> whole = attempt -> work.call();
+            return follow(policy, whole, false, Nanos.NEVER,
+                    answered(policy, whole, false, 1, Nanos.NEVER, null, answer));
+        }
+        T result;
+        try {
+            result = policy.judge(work.call());
+        } catch (Throwable thrown) {
+            Permit permit = new Permit(guard, policy.call, answer);
+            return follow(policy, attempt -> work.call(), false, Nanos.NEVER, policy.failed(permit,
+                    thrown, new Attempt(policy.time, 1, permit, Nanos.NEVER), 1, Nanos.NEVER));
+        }
+        if (result instanceof CompletableFuture<?> rest) {
+            Permit permit = new Permit(guard, policy.call, answer);
+            Flight.outlive(policy, permit, new Attempt(policy.time, 1, permit, Nanos.NEVER),
+                    Nanos.NEVER, rest);
+        } else {
+            int permit = (int) (answer & Native.QUICK_PERMIT);
+            guard.notice(Math.max(0, Native.exit(guard.handle, permit, Native.SUCCESS)));
+        }
+        return result;
+    }
+
+    /** Carries on from the first attempt. */
+    private static <T> T follow(Policy<T> policy, Work<? extends T> work, boolean isCommand,
+            long deadlineNs, Step<T> first) throws Exception {
+        Step<T> step = first;
+        for (int number = 2; step.error() != null && step.isRetry(); number++) {
+            policy.time.sleep(step.pauseNs());
+            step = attempt(policy, work, isCommand, number, deadlineNs, step.error());
+        }
+        return step.error() == null ? step.value() : policy.conclude(step);
     }
 
     private static <T> Step<T> attempt(Policy<T> policy, Work<? extends T> work, boolean isCommand,
             int number, long deadlineNs, Throwable last) throws InterruptedException {
-        Guard guard = policy.guard;
         long remainingNs = policy.time.remainingNs(deadlineNs);
         if (remainingNs == 0) {
             return policy.tooLate(last, number);
         }
-        long answer = guard.beginWaiting(policy.call, remainingNs);
+        long answer = policy.guard.beginWaiting(policy.call, remainingNs);
+        return answered(policy, work, isCommand, number, deadlineNs, last, answer);
+    }
+
+    private static <T> Step<T> answered(Policy<T> policy, Work<? extends T> work, boolean isCommand,
+            int number, long deadlineNs, Throwable last, long answer) throws InterruptedException {
+        Guard guard = policy.guard;
         if (answer >= Native.QUICK_REFUSED) {
             return policy.notStarted(null, guard.explain(policy.call, answer), last, number);
         }

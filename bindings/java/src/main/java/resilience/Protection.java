@@ -117,8 +117,7 @@ public final class Protection<T> {
      * @throws Exception with no fallback: the work's own, or a {@link GuardException}
      */
     public T call(Callable<? extends T> work) throws Exception {
-        requireNonNull(work, "work");
-        return call(attempt -> work.call());
+        return BlockingCall.run(policy, requireNonNull(work, "work"));
     }
 
     /** Like {@link #call(Callable)}, and tells the work its deadline. */
@@ -133,7 +132,7 @@ public final class Protection<T> {
     public T get(Supplier<? extends T> work) {
         requireNonNull(work, "work");
         try {
-            return call(attempt -> work.get());
+            return BlockingCall.run(policy, work::get);
         } catch (RuntimeException unchecked) {
             throw unchecked;
         } catch (InterruptedException interrupted) {
