@@ -194,8 +194,9 @@ impl<'a> Waiters<'a> {
     /// The blocks that a shard has so far.
     fn blocks(self, shard: usize) -> impl Iterator<Item = usize> + Clone {
         // Acquire pairs with the Release in `grow`.
-        let count = self.growths.get(shard).map_or(0, |it| it.load(Acquire).saturating_add(1));
-        (shard..self.used.len()).step_by(self.growths.len().max(1)).take(count as usize)
+        let growth = self.growths.get(shard).map_or(0, |word| word.load(Acquire));
+        let count = growth.min((SHARD_GROUPS / BLOCK_GROUPS - 1) as u64) as usize + 1;
+        (0..count).map(move |at| shard + at * self.growths.len())
     }
 
     fn places(self, block: usize) -> Range<usize> {

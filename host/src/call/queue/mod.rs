@@ -83,7 +83,7 @@ impl Guard {
 /// Waiting with plain values, for bindings.
 impl Guard {
     /// Like [`admit`](Self::admit), for a call that is willing to wait for a seat. It never blocks.
-    #[inline(never)]
+    #[inline(always)]
     pub fn begin(&self, call: &Call<'_>) -> Result<Begun, Declined> {
         match self.try_turn(call, Stance::Newcomer) {
             Tried::Answered(answer) => answer.map(Begun::Admitted),
@@ -104,10 +104,20 @@ impl Guard {
         call: &Call<'_>,
         remaining: Option<Duration>,
     ) -> Result<Admission, Declined> {
-        let waiter = match self.begin(&bounded(call, remaining))? {
-            Begun::Admitted(admission) => return Ok(admission),
-            Begun::Queue => self.join_queue(call, remaining),
-        };
+        let with_deadline = remaining.map(|_| bounded(call, remaining));
+        match self.begin(with_deadline.as_ref().unwrap_or(call))? {
+            Begun::Admitted(admission) => Ok(admission),
+            Begun::Queue => self.await_seat(call, remaining),
+        }
+    }
+
+    #[cold]
+    fn await_seat(
+        &self,
+        call: &Call<'_>,
+        remaining: Option<Duration>,
+    ) -> Result<Admission, Declined> {
+        let waiter = self.join_queue(call, remaining);
         loop {
             if let Some(answer) = waiter.wait(Duration::MAX) {
                 return answer;
