@@ -6,8 +6,12 @@ LOOM := --locked --package resilience-core --features hosted --profile loom --te
 CARGO_TEST := $(CARGO) --config 'target."cfg(all())".runner = ["$(LIMIT)", "$(CURDIR)/scripts/rust_test_limit.py"]' test
 
 test: test-rust
+# The host's unit tests compile all of it again, and are too few to repay optimising it.
 test-rust:
-	$(CARGO_TEST) --locked --workspace
+	$(CARGO_TEST) --locked --workspace --bins --examples --test '*'
+	$(CARGO_TEST) --locked --workspace --doc
+	$(CARGO_TEST) --locked --workspace --exclude resilience-ffi --lib \
+		--config profile.dev.package.resilience.opt-level=0
 
 lint: lint-rust
 lint-rust:

@@ -21,7 +21,8 @@ def build_with_cargo(root: str) -> dict[str, str]:
     """Builds for this machine, and gives what scripts/dist/pack.py gives for another."""
     if shutil.which("cargo") is None:
         raise RuntimeError("building libresilience needs Rust's cargo; see https://rustup.rs")
-    command = ["cargo", "build", "--locked", "--release", "--config", DYNAMIC_MUSL]
+    profile = os.environ.get("RESILIENCE_CARGO_PROFILE", "release")
+    command = ["cargo", "build", "--locked", "--profile", profile, "--config", DYNAMIC_MUSL]
     command.append("--message-format=json-render-diagnostics")
     packages = ["--package=resilience-ffi", "--package=resilience-cli"]
     # Microsoft's linker writes resilience.pdb for each, so there they must not link at once.

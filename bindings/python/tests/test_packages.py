@@ -1,6 +1,8 @@
 """The wheel, the sdist and a git URL each install, and run outside the checkout."""
 
+import fcntl
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -11,21 +13,38 @@ from support import ROOT, run_python
 import resilience
 
 # Unoptimised builds that share a folder, since what is tested is that they have all their files.
+BUILDS = ROOT / "target/python-packages"
 BUILD_SETTINGS = {
-    "CARGO_TARGET_DIR": str(ROOT / "target/python-packages"),
-    "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
-    "CARGO_PROFILE_RELEASE_LTO": "off",
-    "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
+    "CARGO_TARGET_DIR": str(BUILDS),
+    "CARGO_INCREMENTAL": "0",
+    "RESILIENCE_CARGO_PROFILE": "dev",
 }
+UNOPTIMISED = "[profile.dev.package]\nresilience.opt-level = 0\nresilience-core.opt-level = 0\n"
 
 # An install compiles the library and the command.
 pytestmark = pytest.mark.timeout(900)
 
 
+@pytest.fixture(scope="module")
+def dependencies():
+    """The first run starts from those that `cargo install` has been tested with."""
+    if (BUILDS / "debug").exists():
+        return
+    debug = ROOT / "target/debug"
+    with open(debug / ".cargo-lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        for folder in (".fingerprint", "build"):
+            shutil.copytree(debug / folder, BUILDS / "debug" / folder)
+        (BUILDS / "debug/deps").mkdir()
+        for file in (debug / "deps").glob("lib*"):
+            if "resilience" not in file.name:
+                shutil.copy2(file, BUILDS / "debug/deps")
+
+
 @pytest.fixture(scope="module", autouse=True)
-def forget_earlier_builds():
+def forget_earlier_builds(dependencies):
     """An sdist's files have an old date, so cargo would take an earlier run's work for theirs."""
-    command = ["cargo", "clean", "--quiet", "--locked", "--release", "--package", "resilience-core"]
+    command = ["cargo", "clean", "--quiet", "--locked", "--package", "resilience-core"]
     subprocess.run(command, cwd=ROOT, env=os.environ | BUILD_SETTINGS, check=True)
 
 
@@ -47,7 +66,10 @@ def test_it_installs_and_runs(tmp_path, kind):
     source = (
         f"git+file://{ROOT}" if kind == "git" else built("*.whl" if kind == "wheel" else ".tar.gz")
     )
-    environment = os.environ | BUILD_SETTINGS
+    # pip builds under TMPDIR, and cargo reads the settings of each folder above its own.
+    environment = os.environ | BUILD_SETTINGS | {"TMPDIR": str(tmp_path)}
+    (tmp_path / ".cargo").mkdir()
+    (tmp_path / ".cargo/config.toml").write_text(UNOPTIMISED)
     for name in ("PYTHONPATH", "RESILIENCE_LIBRARY"):
         environment.pop(name, None)
     options = {"env": environment, "cwd": tmp_path}
