@@ -173,11 +173,10 @@ fn a_thousand_keys_and_hundreds_of_bulkheads_each_have_a_queue() {
     let queued = keys
         .chain(others.iter().map(|b| (b, Call::new())))
         .map(|(guard, call)| (guard.enter_with(&call).unwrap(), guard.join_queue(&call, None)));
-    for (holder, waiter) in Vec::from_iter(queued) {
-        assert!(is_waiting(&waiter));
-        holder.succeed();
-        seated(&waiter);
-    }
+    let (holders, waiters): (Vec<_>, Vec<_>) = queued.unzip();
+    assert!(waiters.iter().all(is_waiting));
+    holders.into_iter().for_each(|holder| _ = holder.succeed());
+    waiters.iter().for_each(|waiter| _ = seated(waiter));
 }
 
 #[test]
