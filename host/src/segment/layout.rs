@@ -287,6 +287,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 5_169_369_883_184_072_959));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 11_608_648_487_196_704_522));
     }
 }

@@ -108,6 +108,16 @@ fn access_lists_allow_and_deny() {
 }
 
 #[test]
+fn a_list_of_any_length_holds_its_origins_and_no_others() {
+    let names = Vec::from_iter((0..2000).map(|number| format!("client-{number}")));
+    for len in (1..20).chain([100, 1000]) {
+        let (_, a, _) = manual(&format!("[[access]]; resource='a'; allow={:?}", &names[..len]));
+        let allowed = names.iter().filter(|name| a.allow_with(&Call::new().origin(name)).is_ok());
+        assert!(allowed.eq(&names[..len]), "{len}");
+    }
+}
+
+#[test]
 fn a_shadow_counts_and_refuses_nothing() {
     on_both_kinds("RULE resource='a'; shadow=true", |engine, take| {
         assert_eq!(take("a", Call::new()), 5);

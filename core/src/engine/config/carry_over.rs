@@ -8,13 +8,16 @@ use super::writer::{Allocator, ArenaFull, Writer};
 use crate::atomic::{Relaxed, Word, store_all};
 use crate::engine::rules::{Action, Bucket, KeyedWindow, Rule, StepKind, window};
 use crate::engine::tables::arena::*;
+use crate::engine::tables::origins::Origins;
 use crate::primitives::outbox::OUTBOX_PAIRS;
 use crate::{BucketPolicy, WindowPolicy};
 
 impl<'a, A: Allocator> Writer<'a, A> {
-    /// Writes a list of sorted hashes.
+    /// Writes a list of origins, given their sorted hashes.
     pub fn list(&mut self, hashes: &[u64]) -> Result<List, ArenaFull> {
-        self.write(hashes.len(), hashes.iter().copied())
+        let (at, words) = self.allocate(Origins::words(hashes.len()))?;
+        Origins::new(words).ok_or(ArenaFull)?.write(hashes);
+        Ok(List::new(at, words.len()))
     }
 
     /// Writes a list of keys' hashes, sorted, each with its step from [`Self::override_step`].

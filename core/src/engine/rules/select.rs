@@ -2,10 +2,11 @@
 
 use crate::Key;
 use crate::arithmetic::{Field, PI, fold};
-use crate::atomic::{Relaxed, Word};
+use crate::atomic::Relaxed;
 use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::features::{HOSTED, KEYS};
-use crate::engine::tables::arena::{Arena, List, SALT_AT, SELECTION_AT, Selection, Step};
+use crate::engine::tables::arena::{Arena, List, SALT_AT, SELECTION_AT, Selection, Step, search};
+use crate::engine::tables::origins::Origins;
 use crate::engine::{Call, Platform};
 #[cfg(feature = "hosted")]
 use crate::key_table::Entry;
@@ -70,14 +71,6 @@ impl Selected {
     pub(crate) const fn whole(step: Step) -> Self {
         Self { step, own: step, hash: 0 }
     }
-}
-
-/// Lists belong to their steps, so their loads are Relaxed too.
-#[inline(always)]
-fn search<const WIDTH: usize>(sorted: &[Word], hash: u64) -> Option<&[Word; WIDTH]> {
-    let rows = sorted.as_chunks::<WIDTH>().0;
-    let hash_of = |row: &[Word; WIDTH]| row.first().map_or(0, |word| word.load(Relaxed));
-    rows.get(rows.partition_point(|row| hash_of(row) < hash)).filter(|row| hash_of(row) == hash)
 }
 
 impl<'a> Arena<'a> {
@@ -195,8 +188,8 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         if selection.origins == 0 {
             return Ok(false);
         }
-        let origins = self.arena.list(List(selection.origins)).ok_or(Stop::Damaged)?;
-        Ok(search::<1>(origins, self.hash_name(self.call.origin)).is_some())
+        let origins = self.arena.list(List(selection.origins)).and_then(Origins::new);
+        Ok(origins.ok_or(Stop::Damaged)?.contains(self.hash_name(self.call.origin)))
     }
 }
 

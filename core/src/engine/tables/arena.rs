@@ -159,7 +159,7 @@ impl Step {
     }
 }
 
-/// A run of sorted hashes, or of overrides, that any number of steps can share.
+/// A run of origins, or of overrides, that any number of steps can share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct List(pub(crate) u64);
 
@@ -176,6 +176,14 @@ impl List {
     }
 }
 
+/// The row of a sorted list that begins with `hash`.
+#[inline(always)]
+pub(crate) fn search<const WIDTH: usize>(sorted: &[Word], hash: u64) -> Option<&[Word; WIDTH]> {
+    let rows = sorted.as_chunks::<WIDTH>().0;
+    let hash_of = |row: &[Word; WIDTH]| row.first().map_or(0, |word| word.load(Relaxed));
+    rows.get(rows.partition_point(|row| hash_of(row) < hash)).filter(|row| hash_of(row) == hash)
+}
+
 record! {
     /// Which calls a step counts. A hash of zero matches every call.
     pub(crate) struct Selection[5] {
@@ -183,7 +191,7 @@ record! {
         entrance,
         /// What has an allowance of its own, and the rule's number in the key table.
         division,
-        /// A [`List`] of hashes: an access list, or the origins that other rules name.
+        /// A [`List`] of origins: an access list, or the origins that other rules name.
         origins,
         /// A [`List`] of pairs: a key's hash, and the step that holds its own settings.
         overrides,

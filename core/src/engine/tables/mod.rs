@@ -7,6 +7,7 @@ pub(super) mod header;
 pub(super) mod holds;
 pub(super) mod keys;
 pub(super) mod layout;
+pub(super) mod origins;
 pub(super) mod permit_pool;
 pub(super) mod permits;
 pub(super) mod plan;
