@@ -37,8 +37,11 @@ impl ClusterMode {
 pub struct ClusterLimit {
     /// The rule's name.
     pub name: String,
-    /// Stands for the rule on every host, and through changes to its rate.
+    /// Stands for the rule on every host, and through changes to its rate. It ends in a colon and
+    /// the rule's position in its group, which the agent replaces with the fleet's.
     pub key: String,
+    /// For a rule with no name, the rest of the key, which alike rules share.
+    pub group: Option<String>,
     /// The rate of all hosts together.
     pub rate: Rate,
     /// The tokens that it holds, if it is a token bucket and not a window.
@@ -170,6 +173,7 @@ impl Leases {
                 limits.push(ClusterLimit {
                     name: entry.name.clone(),
                     key: format!("{likeness}:{rank}"),
+                    group: entry.rule.name.is_none().then_some(likeness),
                     rate: limit.rate,
                     burst: own.burst,
                     is_keyed: limit.scope.is_divided(),

@@ -3,12 +3,10 @@
 //! What is asked, and when, is decided by a [`Party`], which reads only the engine's clock. So tests
 //! can run a whole fleet in virtual time.
 
-use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use redis::Value;
-use resilience::{ClusterLimit, Engine, Error, Leases};
 
 use crate::fleet::{Request, Server};
 
@@ -24,39 +22,6 @@ pub trait Party {
     fn pause_ns(&self) -> u64;
     /// What to send before the agent ends. The answers do not matter.
     fn farewell(&mut self) -> Vec<Request>;
-}
-
-/// What a party keeps for each of its limits, in step with the rules.
-pub struct Accounts<A> {
-    pub all: Vec<(ClusterLimit, A)>,
-    version: Option<u64>,
-}
-
-impl<A: Default> Accounts<A> {
-    pub fn new() -> Self {
-        Self { all: Vec::new(), version: None }
-    }
-
-    /// Keeps the accounts of limits that are still in force, and opens one for each new limit.
-    pub fn follow_rules(
-        &mut self,
-        engine: &Engine,
-        leases: &Leases,
-        is_ours: fn(&ClusterLimit) -> bool,
-    ) -> Result<(), Error> {
-        let version = Some(engine.version());
-        if self.version != version {
-            let limits = leases.limits()?;
-            let mut kept: HashMap<_, _> =
-                self.all.drain(..).map(|(limit, account)| (limit.key, account)).collect();
-            self.all.extend(limits.into_iter().filter(is_ours).map(|limit| {
-                let account = kept.remove(&limit.key).unwrap_or_default();
-                (limit, account)
-            }));
-            self.version = version;
-        }
-        Ok(())
-    }
 }
 
 /// Runs a party on a thread until the result is dropped. The thread then drops `running`.

@@ -12,7 +12,8 @@ use resilience::primitives::{KeyChange, REPORT_INTERVAL_NS};
 use resilience::{ClusterLimit, Engine, KeyReport, Leases};
 
 use super::Trouble;
-use super::exchange::{Accounts, Answer, Party};
+use super::accounts::Accounts;
+use super::exchange::{Answer, Party};
 use super::ledger::Ledger;
 use crate::fleet::Request;
 use crate::fleet::usage::{self, Batch, News, Offer, Place};
@@ -221,7 +222,7 @@ pub struct KeySharer {
 impl KeySharer {
     /// `sender` must be random.
     pub fn new(engine: Engine, leases: Arc<Leases>, sender: u64) -> Self {
-        let accounts = Accounts::new();
+        let accounts = Accounts::default();
         Self { engine, leases, accounts, sender, serial: 0, sent: Vec::new(), sent_ns: 0 }
     }
 }
@@ -232,8 +233,14 @@ impl Party for KeySharer {
         _ = self.accounts.follow_rules(&self.engine, &self.leases, |limit| limit.is_keyed);
         let (now_ns, mut requests) = (self.engine.now_ns(), Vec::new());
         self.sent_ns = now_ns;
-        for (at, (limit, account)) in self.accounts.all.iter_mut().enumerate() {
+        for at in 0..self.accounts.all.len() {
+            let is_agreed = self.accounts.is_agreed(at);
+            let (limit, account) = &mut self.accounts.all[at];
             account.settle(&self.leases, limit, now_ns);
+            if !is_agreed {
+                account.is_unsent_stale = true;
+                continue;
+            }
             self.serial += 1;
             if account.batch.is_none() && !account.unsent.is_empty() {
                 let changes = account.next_changes(limit, now_ns);
@@ -256,10 +263,14 @@ impl Party for KeySharer {
                 self.sent.push(at);
             }
         }
+        requests.extend(self.accounts.requests(self.sent_ns));
         requests
     }
 
-    fn receive(&mut self, answers: Vec<Answer>) {
+    fn receive(&mut self, mut answers: Vec<Answer>) {
+        if !self.accounts.receive(&self.engine, &mut answers) {
+            return self.sent.clear();
+        }
         let now_ns = self.engine.now_ns();
         let quiet_ns = MAX_QUIET_NS.min(self.accounts.all.len() as u64 * QUIET_NS_PER_LIMIT);
         for (at, answer) in self.sent.drain(..).zip(answers) {
@@ -288,14 +299,16 @@ impl Party for KeySharer {
                     account.is_unsent_stale = true;
                     account
                         .trouble
-                        .note(format!("{name:?} holds each key on this host alone: {cause}"))
+                        .note(format!("{name:?} holds each key on this host alone: {cause}"));
+                    self.accounts.doubt(at);
                 }
             }
         }
     }
 
     fn pause_ns(&self) -> u64 {
-        (self.sent_ns + REPORT_INTERVAL_NS).saturating_sub(self.engine.now_ns())
+        let interval_ns = if self.accounts.has_new_key { 0 } else { REPORT_INTERVAL_NS };
+        (self.sent_ns + interval_ns).saturating_sub(self.engine.now_ns())
     }
 
     /// Sends what has been used since the last exchange.

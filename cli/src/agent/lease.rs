@@ -12,8 +12,9 @@ use resilience::primitives::{REPORT_INTERVAL_NS, Renewal};
 use resilience::{ClusterLimit, Engine, Error, Leases};
 
 use super::Trouble;
+use super::accounts::Accounts;
 use super::demand::{Demand, FleetSize};
-use super::exchange::{Accounts, Answer, Party};
+use super::exchange::{Answer, Party};
 use crate::fleet::Request;
 use crate::fleet::limits::{self, Ask, Counted, Grant, Report};
 use crate::text::warn;
@@ -103,7 +104,7 @@ impl Leaser {
         Self {
             engine,
             leases,
-            accounts: Accounts::new(),
+            accounts: Accounts::default(),
             phase_ns: seed % REPORT_INTERVAL_NS,
             sent: Vec::new(),
             sent_ns: 0,
@@ -115,8 +116,10 @@ impl Leaser {
     }
 
     fn follow_rules(&mut self) -> Result<(), Error> {
+        let resized =
+            std::mem::take(&mut self.must_resize).then(|| self.leases.resize_local_limits());
         self.accounts.follow_rules(&self.engine, &self.leases, |limit| !limit.is_keyed)?;
-        match std::mem::take(&mut self.must_resize).then(|| self.leases.resize_local_limits()) {
+        match resized {
             // A report asks again for as long as it is needed.
             None | Some(Err(Error::Busy)) => Ok(()),
             Some(resized) => resized,
@@ -159,11 +162,16 @@ impl Leaser {
     /// The lease of the limit at `at`, and what to ask for, if it is to be reported.
     fn look(&mut self, at: usize, now_ns: u64) -> Option<(ClusterReport, Ask)> {
         let exchange_ns = REPORT_INTERVAL_NS.max(self.round_trip_ns);
+        let is_agreed = self.accounts.is_agreed(at);
         let (limit, account) = &mut self.accounts.all[at];
         if account.look_at_ns > now_ns + BATCHING_NS {
             return None;
         }
         account.look_at_ns = next_tick_ns(now_ns, self.phase_ns);
+        if !is_agreed {
+            (account.report_by_ns, account.is_failing) = (0, true);
+            return None;
+        }
         let report = self.leases.report(limit, now_ns)?;
         self.must_resize |= report.hosts != 0 && report.hosts != report.planned_hosts;
         let ask = account.demand.observe(&report.lease, now_ns, exchange_ns);
@@ -246,10 +254,14 @@ impl Party for Leaser {
                 self.sent.push((at, report));
             }
         }
+        requests.extend(self.accounts.requests(self.sent_ns));
         requests
     }
 
-    fn receive(&mut self, answers: Vec<Answer>) {
+    fn receive(&mut self, mut answers: Vec<Answer>) {
+        if !self.accounts.receive(&self.engine, &mut answers) {
+            return self.sent.clear();
+        }
         let (now_ns, term_ns) = (self.engine.now_ns(), self.term_ns());
         if answers.iter().any(Result::is_ok) {
             // The estimate rises at once, and falls by an eighth with each exchange.
@@ -266,6 +278,7 @@ impl Party for Leaser {
                     account.trouble.note(format!("{name:?} falls back on its local rate: {cause}"));
                     (account.look_at_ns, account.report_by_ns) = (now_ns + RETRY_INTERVAL_NS, 0);
                     (account.fleet_size, account.is_failing) = (FleetSize::default(), true);
+                    self.accounts.doubt(at);
                 }
             }
         }
@@ -282,7 +295,8 @@ impl Party for Leaser {
         self.sent_ns = self.engine.now_ns();
         let end = |(at, (limit, account)): (usize, &(ClusterLimit, Account))| {
             self.leases.renew(limit, Renewal { until_ns: 0, ..account.granted?.renewal });
-            Some(self.request(at, &self.leases.report(limit, self.sent_ns)?, None))
+            let report = self.leases.report(limit, self.sent_ns)?;
+            self.accounts.is_agreed(at).then(|| self.request(at, &report, None))
         };
         self.accounts.all.iter().enumerate().filter_map(end).collect()
     }

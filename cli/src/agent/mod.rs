@@ -1,5 +1,6 @@
 //! `resilience agent`.
 
+mod accounts;
 mod dashboard;
 mod debt;
 mod demand;

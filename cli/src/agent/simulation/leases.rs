@@ -292,3 +292,44 @@ fn agents_of_the_last_release_and_of_this_one_share_one_quota() {
     // The last of them is upgraded, and what it spent still counts.
     assert_eq!(fleet.offer(12_000, &[10, 10]).total(), 0);
 }
+
+const DAILY: &str = "rate = '1000/day'\nlocal_rate = '0/day'";
+
+#[test]
+fn limits_with_no_name_start_in_the_order_that_the_last_release_uses() {
+    let (mut fleet, mut released) = (Fleet::new(0, &alike(&[DAILY, "rate = '500/s'"])), (0, 0));
+    (0..5).for_each(|_| report_as_released(&mut fleet, &mut released));
+    let host = fleet.add_host();
+    fleet.start_agent(host);
+    let mut log = Log::default();
+    fleet.run(8000, |fleet| {
+        fleet.offer_now(&[200], &mut log);
+        if fleet.now_ms % 500 == 0 {
+            report_as_released(fleet, &mut released);
+        }
+    });
+    assert!(released.1 >= 50 && log.total() >= 500);
+    assert_eq!(released.1 as usize + log.total(), 1000);
+}
+
+fn alike(limits: &[&str]) -> String {
+    limits.iter().map(|limit| cluster_limit(limit)).collect()
+}
+
+#[test]
+fn a_moved_limit_keeps_its_count_while_hosts_differ_and_when_the_server_loses_its_data() {
+    let (mut fleet, after) = (fleet(2, DAILY), alike(&["rate = '500/s'", DAILY]));
+    let mut admitted = fleet.offer(2000, &[100, 100]).total();
+    fleet.hosts[0].engine.load_text(&after).unwrap();
+    admitted += fleet.offer(1000, &[100, 100]).total();
+    fleet.idle(1000);
+    fleet.redis.lose_data();
+    // This host is the first to ask, and has only the order of its file to go by.
+    let late = fleet.add_host();
+    fleet.hosts[late].engine.load_text(&after).unwrap();
+    fleet.start_agent(late);
+    fleet.idle(2000);
+    let log = fleet.offer(8000, &[50, 50, 50]);
+    assert!((0..3).all(|host| log.of(host) > 50));
+    assert_eq!(admitted + log.total(), 1000);
+}

@@ -44,7 +44,7 @@ impl TimedRedis {
     ) -> Value {
         let hash = self.hashes.entry(source.as_ptr()).or_insert_with(|| {
             let timed = source.replace("redis.call('TIME')", "{ 0, table.remove(ARGV) }");
-            assert_ne!(timed, source);
+            assert!(!timed.contains("TIME"));
             redis::cmd("SCRIPT").arg("LOAD").arg(timed).query(&mut self.connection).unwrap()
         });
         let mut command = redis::cmd("EVALSHA");
