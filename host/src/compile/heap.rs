@@ -5,6 +5,7 @@
 //! holder of the writers' lock touches these words, so they are Relaxed.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use resilience_core::engine::{Allocator, Writer};
@@ -14,10 +15,15 @@ use crate::segment::Tables;
 
 /// A cache line, so that no state shares one with settings that other calls read.
 const BLOCK_WORDS: usize = 8;
+/// Eight pages.
+const HOT_RUN_WORDS: usize = 4096;
 
 pub(super) struct Heap<'a> {
     tables: &'a Tables<'a>,
     blocks: usize,
+    /// Words that are set aside for hot ones. The next collection frees what is left of them.
+    hot: Range<usize>,
+    hot_words_given: usize,
 }
 
 impl Heap<'_> {
@@ -52,6 +58,19 @@ impl Allocator for Heap<'_> {
         self.tables.control.heap_used.fetch_add(wanted as u64, Relaxed);
         Some(start * BLOCK_WORDS)
     }
+
+    fn allocate_hot(&mut self, words: usize) -> Option<usize> {
+        let words = words.next_multiple_of(BLOCK_WORDS);
+        self.hot_words_given += words;
+        if self.hot.len() < words {
+            // A writer of few steps sets nothing aside.
+            let run = (self.hot_words_given / 8).min(HOT_RUN_WORDS).next_multiple_of(words);
+            let Some(at) = self.allocate(run) else { return self.allocate(words) };
+            self.hot = at..at + run;
+        }
+        self.hot.start += words;
+        Some(self.hot.start - words)
+    }
 }
 
 impl<'a> WriteLock<'a> {
@@ -61,7 +80,7 @@ impl<'a> WriteLock<'a> {
 
     pub(super) fn writer(&self) -> Writer<'a, Heap<'a>> {
         self.tables.core.writer(
-            Heap { tables: self.tables, blocks: self.blocks() },
+            Heap { tables: self.tables, blocks: self.blocks(), hot: 0..0, hot_words_given: 0 },
             self.instance.clock.now_ns(),
             &self.instance.segment,
         )

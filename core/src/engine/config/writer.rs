@@ -33,11 +33,20 @@ impl core::error::Error for ArenaFull {}
 pub trait Allocator {
     /// The place of `words` words that nothing reachable uses. Never zero.
     fn allocate(&mut self, words: usize) -> Option<usize>;
+
+    /// The same, for words that every call uses. Those are best kept in few pages.
+    fn allocate_hot(&mut self, words: usize) -> Option<usize> {
+        self.allocate(words)
+    }
 }
 
 impl<A: Allocator> Allocator for &mut A {
     fn allocate(&mut self, words: usize) -> Option<usize> {
         (**self).allocate(words)
+    }
+
+    fn allocate_hot(&mut self, words: usize) -> Option<usize> {
+        (**self).allocate_hot(words)
     }
 }
 
@@ -123,10 +132,16 @@ impl<'a> Engine<'a> {
 impl<'a, A: Allocator> Writer<'a, A> {
     /// Zeroed words, and their place.
     pub(crate) fn allocate(&mut self, len: usize) -> Result<(usize, &'a [Word]), ArenaFull> {
+        self.allocate_as(false, len)
+    }
+
+    fn allocate_as(&mut self, is_hot: bool, len: usize) -> Result<(usize, &'a [Word]), ArenaFull> {
         if len == 0 {
             return Ok((0, &[]));
         }
-        let at = self.allocator.allocate(len).ok_or(ArenaFull)?;
+        let at =
+            if is_hot { self.allocator.allocate_hot(len) } else { self.allocator.allocate(len) };
+        let at = at.ok_or(ArenaFull)?;
         let words = self.engine.arena.0.get(at..at + len).ok_or(ArenaFull)?;
         if HOSTED && !self.engine.back_arena(at + len, self.platform) {
             return Err(ArenaFull);
@@ -197,7 +212,9 @@ impl<'a, A: Allocator> Writer<'a, A> {
             Some(kept) => kept.state_at(),
             None => self.new_state(shape)?,
         };
-        let (settings_at, words) = self.allocate(shape.settings_words())?;
+        // The end of a call reads its breaker's settings.
+        let is_hot = HOSTED && shape.is(StepKind::Breaker);
+        let (settings_at, words) = self.allocate_as(is_hot, shape.settings_words())?;
         let kept_ring =
             kept.and_then(|kept| self.engine.arena.settings(kept)).map(Settings::ring_extent);
         let ring_at = match kept_ring {
@@ -225,7 +242,7 @@ impl<'a, A: Allocator> Writer<'a, A> {
             free.find(|((stage, _, len), _)| (*stage, *len) == wanted)?;
         *is_free = false;
         if self.shared_line.at == 0 {
-            self.shared_line.at = self.allocate(SharedLine::WORDS).ok()?.0;
+            self.shared_line.at = self.allocate_as(true, SharedLine::WORDS).ok()?.0;
         }
         Some(self.shared_line.at + offset)
     }
