@@ -60,6 +60,43 @@ fn a_burst_that_is_lowered_and_restored_frees_nothing() {
 }
 
 #[test]
+fn a_change_of_algorithm_that_is_undone_frees_nothing() {
+    let (window, bucket) = ("rate='1000/h'", "rate='1000/h'; burst=1000");
+    let changes = [
+        (window, "rate='1000/h'; burst=10"),
+        (window, "rate='1000/h'; max_wait='1s'"),
+        (bucket, "rate='10/h'"),
+    ];
+    let cases = ["", "per='key';"].into_iter().flat_map(|per| changes.map(|it| (per, it)));
+    for (per, (usual, changed)) in cases {
+        let [usual, changed] = [usual, changed].map(|it| limit(&format!("{per} {it}")));
+        let (engine, a, clock) = manual(&usual);
+        let passes_under = |rules: &str, tries| {
+            reload(&engine, rules);
+            passes_with(&a, Call::new().key("k"), tries)
+        };
+        let rounds = [(&usual, 900), (&changed, 20), (&usual, 40), (&changed, 20), (&usual, 2000)];
+        let admitted = rounds.map(|(rules, tries)| passes_under(rules, tries));
+        assert_eq!(admitted, [900, 0, 40, 0, 60], "{changed}");
+
+        assert_eq!(passes_under(&changed, 20), 0);
+        clock.advance(ms(4 * 3_600_000));
+        assert_eq!(passes_under(&usual, 2000), 1000, "old calls came back under {usual}");
+    }
+}
+
+#[test]
+fn a_reset_forgets_the_calls_that_a_change_of_algorithm_set_aside() {
+    let window = limit("per='key'; rate='100/h'");
+    let ((engine, a, _), call) = (manual(&window), Call::new().key("k"));
+    assert_eq!(passes_with(&a, call, 100), 100);
+    reload(&engine, &format!("{window}; burst=10"));
+    a.reset(&call).unwrap();
+    reload(&engine, &window);
+    assert_eq!(passes_with(&a, call, 200), 100);
+}
+
+#[test]
 fn calls_above_a_lowered_burst_come_back_at_the_quicker_rate() {
     for per in ["", "per='key';"] {
         for (later, wait_ms) in [

@@ -62,6 +62,9 @@ impl<P: Platform> Arrival<'_, '_, P> {
 
     pub(crate) fn correct(&self, selected: Selected, correction: Correction) -> Result<(), Stop> {
         let kind = selected.own.kind().ok_or(Stop::Damaged)?;
+        if matches!(correction, Correction::Reset) {
+            self.take_set_aside(selected);
+        }
         for_kind!(kind, R => R::correct(self, selected, correction))
     }
 

@@ -18,9 +18,10 @@ use crate::primitives::warm_up::Warmth;
 use crate::{BucketPolicy, Denied, WarmUp};
 #[cfg(feature = "hosted")]
 use {
-    super::Correction,
+    super::{Correction, StepKind},
     crate::engine::Quota,
-    crate::{Charge, KeyChange, Rate},
+    crate::primitives::expiring::{set_aside, set_aside_for},
+    crate::{Charge, KeyChange, Rate, WindowPolicy},
 };
 #[cfg(feature = "hosted")]
 use {
@@ -126,6 +127,11 @@ impl Bucket {
 
 #[cfg(feature = "hosted")]
 impl Bucket {
+    /// The calls of the window before it that a whole rule's bucket had no room for.
+    fn set_aside(arena: Arena<'_>, step: Step) -> Option<&crate::Word> {
+        arena.state(step).map(|[_, _, word]| word)
+    }
+
     /// Its [routine](Rule::routine), once the policy is at hand.
     #[inline(always)]
     fn spend_routinely<'a>(
@@ -358,7 +364,16 @@ impl Rule for Bucket {
     }
 
     fn owed(arena: Arena<'_>, step: Step, now_ns: u64) -> Option<u64> {
-        Some(Self::policy(arena, step)?.used(arena.state_word(step)?, now_ns))
+        let used = Self::policy(arena, step)?.used(arena.state_word(step)?, now_ns);
+        // Relaxed: only the writer uses that word.
+        #[cfg(feature = "hosted")]
+        let used = match step.has(Step::KEYED) {
+            true => used,
+            false => {
+                used + set_aside_for(Self::set_aside(arena, step)?.load(Relaxed), true, now_ns)
+            }
+        };
+        Some(used)
     }
 
     fn carry_over(arena: Arena<'_>, earlier: Step, step: Step, now_ns: u64) -> Option<()> {
@@ -369,6 +384,13 @@ impl Rule for Bucket {
             let debt = owed.saturating_mul(policy.interval_ticks).min(policy.capacity_ticks);
             // Relaxed: no plan names the step yet.
             word.store(policy.owing(debt, now_ns) | parity_of(step), Relaxed);
+            #[cfg(feature = "hosted")]
+            if earlier.is(StepKind::Window) {
+                let period_ns = WindowPolicy::load(arena.policy(earlier)?)?.interval_ns;
+                let rest = owed.saturating_sub(policy.size().0);
+                let rest = set_aside(rest, true, now_ns.saturating_add(period_ns));
+                Self::set_aside(arena, step)?.store(rest, Relaxed);
+            }
         }
         #[cfg(feature = "hosted")]
         if step.has(Step::KEYED) && step.has(Step::RESCALES) {
