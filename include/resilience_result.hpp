@@ -117,7 +117,7 @@ public:
     const char *what() const noexcept override {
         if (cause_) return cause_->message.c_str();
         const bool never_fits = status_ == RSL_REFUSED_LIMIT && !retry_after();
-        return never_fits ? "the call costs more than the limit can ever admit" : rsl_status_message(status_);
+        return never_fits ? "the limit is zero, or the call costs more than it can ever admit" : rsl_status_message(status_);
     }
 
     // Throws this error, or what the work threw. Without exceptions it prints it and aborts.

@@ -80,7 +80,7 @@ func (e *RejectedError) Error() string {
 	if after, isKnown := e.RetryAfter(); isKnown {
 		text += fmt.Sprintf("; retry in %v", after)
 	} else if e.status == C.RSL_REFUSED_LIMIT {
-		text += "; the call costs more than the limit can ever admit"
+		text += "; the limit is zero, or the call costs more than it can ever admit"
 	}
 	if e.cause != nil {
 		text += "; the attempt before failed: " + e.cause.Error()

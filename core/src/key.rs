@@ -94,15 +94,10 @@ pub(crate) fn hash_bytes(bytes: &[u8], seed: u64) -> u64 {
     fold(hash, GOLDEN ^ (bytes.len() as u64) << 1)
 }
 
-impl<'a> From<&'a str> for Key<'a> {
-    fn from(text: &'a str) -> Self {
-        Self::Bytes(text.as_bytes())
-    }
-}
-
-impl<'a> From<&'a [u8]> for Key<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        Self::Bytes(bytes)
+/// Text or bytes, such as a `&str`, a `&String` or a `&[u8]`.
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Key<'a> {
+    fn from(text: &'a T) -> Self {
+        Self::Bytes(text.as_ref())
     }
 }
 

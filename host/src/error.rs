@@ -196,7 +196,7 @@ impl fmt::Display for Rejected {
         match self.retry_after() {
             Some(wait) => write!(out, "; retry after {wait:.3?}"),
             None if self.reason() == Reason::Limit => {
-                out.write_str("; the call costs more than the limit can ever admit")
+                out.write_str("; the limit is zero, or the call costs more than it can ever admit")
             }
             None => Ok(()),
         }

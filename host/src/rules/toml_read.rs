@@ -6,7 +6,7 @@ use std::time::Duration;
 use toml::de::{DeTable, DeValue};
 
 use super::document::{Lines, Node, Value};
-use super::error::{Fault, quoted, unknown};
+use super::error::{Fault, nearest, quoted, unknown};
 use super::model::*;
 use super::units::parse_duration;
 use super::validate::{BUCKETS_NEED_A_WINDOW, Checked, RUNS_HAVE_NO_WINDOW};
@@ -62,8 +62,26 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
         found.add(rule(table, *read_kind)?).map_err(|flaw| {
             Fault::at(table.get(flaw.key).unwrap_or(table).line, flaw.to_string())
         })?;
+        found.notes.extend(table.fields().iter().filter_map(likely_slip));
     }
     Ok(())
+}
+
+/// A note on a value that is valid, and seldom means what its writer thinks.
+fn likely_slip(field: &Node) -> Option<Fault> {
+    let text = field.text().ok()?;
+    let ends_in_m =
+        text.trim_end().strip_suffix('M').is_some_and(|it| !it.ends_with(char::is_alphabetic));
+    let advice = match &*field.key {
+        "pattern" if text.contains("/*") => {
+            "is a regular expression, in which `/*` means any number of slashes; for any text after a slash, write `/.*`"
+        }
+        "rate" | "local_rate" | "max_rate" if ends_in_m => {
+            "is counted in minutes; write `min` or `month`"
+        }
+        _ => return None,
+    };
+    Some(field.fault(format!("= {} {advice}", quoted(&text))))
 }
 
 fn fields(table: DeTable<'_>, lines: &Lines) -> Vec<Node> {
@@ -98,7 +116,13 @@ fn only_keys(table: &Node, lists: &[&str]) -> Result<(), Fault> {
     let known = || lists.iter().flat_map(|list| list.split(' '));
     match table.table()?.iter().find(|field| known().all(|key| key != &*field.key)) {
         Some(field) => {
-            let cause = unknown("key", &field.key, &known().collect::<Vec<_>>());
+            let mut cause = unknown("key", &field.key, &known().collect::<Vec<_>>());
+            if field.key.contains("tries") && known().any(|key| key == "attempts") {
+                let key = quoted(&field.key);
+                cause = format!(
+                    "unknown key {key}; `attempts` is the number of tries, the first included"
+                );
+            }
             Err(Fault::at(field.line, cause))
         }
         None => Ok(()),
@@ -169,6 +193,21 @@ fn scope(table: &Node) -> Result<Scope, Fault> {
 }
 
 fn overrides<T>(table: &Node, read: fn(&Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+    let read = |node: &Node| {
+        // TOML makes a table of `example.com = 5`.
+        let inner = node.table().ok().and_then(<[Node]>::first);
+        match inner.filter(|inner| nearest(&inner.key, &["rate", "burst"]).is_none()) {
+            Some(inner) => read(node).map_err(|fault| {
+                let name = quoted(&format!("{}.{}", node.key, inner.key));
+                let cause = format!(
+                    "{}; if {name} is or begins a key, put that key in quotes",
+                    fault.cause
+                );
+                Fault { cause, ..fault }
+            }),
+            None => read(node),
+        }
+    };
     table.or("overrides", Node::table, &[])?.iter().map(read).collect()
 }
 
@@ -288,7 +327,9 @@ fn breaker(table: &Node) -> Result<Kind, Fault> {
 fn timeout(table: &Node) -> Result<Kind, Fault> {
     let after = table.required("after", Ok)?;
     let text = after.text()?;
-    let Some(percent) = text.trim().strip_prefix(['p', 'P']) else {
+    let Some(percent) =
+        text.trim().strip_prefix(['p', 'P']).filter(|rest| !rest.ends_with(char::is_alphabetic))
+    else {
         reject(table, "min max", "is only for a quantile, such as `after = \"p99\"`")?;
         return Ok(Timeout::Fixed(duration(after)?).into());
     };

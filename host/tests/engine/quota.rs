@@ -273,7 +273,7 @@ fn a_cost_that_can_never_fit_is_refused_as_such() {
         let (_engine, guard, _clock) = manual(&limit(&format!("rate='100/min';{kind}")));
         let message = refusal_of(&guard, ann().cost(101)).to_string();
         assert!(
-            message.ends_with("; the call costs more than the limit can ever admit"),
+            message.ends_with("; the limit is zero, or the call costs more than it can ever admit"),
             "{message}"
         );
     }

@@ -1,11 +1,11 @@
 //! A step's routine must decide as its kind's `check` and `take` do.
 
-use resilience::{Call, Declined, Outcome};
+use resilience::{Call, Counts, Declined, Outcome};
 
 use crate::support::*;
 
 /// Everything that a caller sees of 4,000 seeded steps, and the counts at the end.
-fn transcript(text: &str, seed: u64) -> Vec<String> {
+fn transcript(text: &str, seed: u64) -> (Vec<String>, Counts) {
     let (_, a, clock) = manual(text);
     let (mut state, mut held, mut seen) = (seed, Vec::new(), Vec::new());
     let mut below = |bound: u64| {
@@ -45,15 +45,14 @@ fn transcript(text: &str, seed: u64) -> Vec<String> {
             },
         }
     }
-    seen.push(format!("{:?}", a.stats().unwrap().counts));
-    seen
+    (seen, a.stats().unwrap().counts)
 }
 
 /// A selector that every call meets changes no verdict, and keeps a step off every shortcut.
 fn assert_alike(text: &str, seed: u64, reasons: &[&str]) {
     let plain = transcript(&text.replace("SELECTOR", ""), seed);
     for word in reasons.iter().map(|reason| format!("Refused {reason}")).chain(["wait".into()]) {
-        assert!(plain.iter().any(|line| line.starts_with(&word)), "no {word} under {text}");
+        assert!(plain.0.iter().any(|line| line.starts_with(&word)), "no {word} under {text}");
     }
     assert!(plain == transcript(&text.replace("SELECTOR", "entrance='door'"), seed), "{text}");
 }

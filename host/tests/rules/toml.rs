@@ -137,6 +137,9 @@ fn each_mistake_gets_its_line_and_cause() {
         ("limit", "rat = '1/s'", "3: unknown key \"rat\"; did you mean `rate`?"),
         ("limits", "rate = '1/s'", "1: unknown kind of rule \"limits\"; did you mean `limit`?"),
         ("limit", "", "1: `rate` is missing"),
+        ("retry", "retries = 3", "3: unknown key \"retries\"; `attempts` is the number"),
+        ("retry", "max_retries = 3", "3: unknown key \"max_retries\"; `attempts` is the number"),
+        ("timeout", "after = 'PT2S'", "3: `after` = \"PT2S\" is not a duration"),
         ("limit", "rate = 100", "3: `rate` = \"100\" is not a rate"),
         ("limit", "rate = '1/s", "3: not valid TOML"),
         ("limit", "rate = '1000000001/s'", "3: `rate` must be at most 10^9 a second"),
@@ -194,6 +197,29 @@ fn each_mistake_gets_its_line_and_cause() {
     let twice = table("retry", "name = 'n'").repeat(2);
     assert_eq!(refusal(&twice), "rules.toml:6: `name` \"n\" belongs to an earlier rule");
     assert!(refusal(&table("bulkhead", "max =\u{a0}1")).ends_with(r#"in "max =\u{a0}1""#));
+}
+
+#[test]
+fn an_override_with_a_dot_in_its_key_is_told_to_quote_it() {
+    for (kind, keys) in [
+        ("limit", "rate = '1/s'; per = 'key'; overrides = { 10.0.0.1 = '5/s' }"),
+        ("bulkhead", "max = 1; per = 'key'; overrides = { 10.0.0.1 = 5 }"),
+    ] {
+        assert!(refusal(&table(kind, keys)).ends_with("put that key in quotes"), "{kind}");
+    }
+    let slip = table("limit", "rate = '1/s'; per = 'key'; overrides = { a = { rat = '5/s' } }");
+    assert!(refusal(&slip).ends_with("did you mean `rate`?"));
+}
+
+#[test]
+fn a_glob_or_a_capital_m_loads_with_a_note() {
+    let notes = |pattern, rate| {
+        let text = format!("[[limit]]\npattern = '{pattern}'\nrate = '{rate}'");
+        resilience::RuleSet::from_text(&text).unwrap().notes().join("\n")
+    };
+    assert!(notes("/api/*", "1/s").ends_with("write `/.*`"));
+    assert!(notes("a", "5000/M").ends_with("write `min` or `month`"));
+    assert_eq!(notes("/api/.*", "5/MIN") + &notes("a", "5/m"), "");
 }
 
 #[test]

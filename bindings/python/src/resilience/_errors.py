@@ -57,7 +57,7 @@ class Rejected(Exception):
         wait = self.retry_after
         retry = "" if wait is None else f"; retry after {wait:{'.3g' if wait < 100 else '.0f'}} s"
         if wait is None and self.reason == "limit":
-            retry = "; the call costs more than the limit can ever admit"
+            retry = "; the limit is zero, or the call costs more than it can ever admit"
         return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
 
 

@@ -2,6 +2,8 @@
 //!
 //! No decision rests on an exact count, so every access is Relaxed.
 
+use core::fmt;
+
 use crate::Outcome;
 use crate::atomic::{Relaxed, Word, replace};
 use crate::engine::features::HOSTED;
@@ -102,8 +104,17 @@ impl Counter {
 }
 
 /// The value of every [`Counter`] of one resource.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counts([u64; COUNTER_WORDS]);
+
+impl fmt::Debug for Counts {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use Counter::*;
+        let shown = [Admitted, Succeeded, Failed, TimedOut, Cancelled, Retries, Fallbacks];
+        let counters = shown.into_iter().chain(Reason::ALL.map(Counter::refused));
+        out.debug_map().entries(counters.map(|it| (it, self.get(it)))).finish_non_exhaustive()
+    }
+}
 
 impl Counts {
     /// One counter.

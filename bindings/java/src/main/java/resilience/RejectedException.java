@@ -80,7 +80,7 @@ public final class RejectedException extends GuardException {
                 + rule().map(name -> " by " + name).orElse("")
                 + ruleMessage().map(message -> ": " + message).orElse("")
                 + (reason == Reason.LIMIT && retryAfterNs() == Nanos.NEVER
-                        ? "; the call costs more than the limit can ever admit"
+                        ? "; the limit is zero, or the call costs more than it can ever admit"
                         : "");
     }
 }

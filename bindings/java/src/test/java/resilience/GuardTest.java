@@ -38,7 +38,7 @@ class GuardTest extends Rig {
 
         refusal = assertThrows(RejectedException.class,
                 () -> guard.enter(Call.DEFAULT.withCost(2)));
-        assertTrue(refusal.getMessage().endsWith("costs more than the limit can ever admit"));
+        assertTrue(refusal.getMessage().endsWith("costs more than it can ever admit"));
         assertEquals(Optional.empty(), refusal.retryAfter());
         assertEquals(OptionalLong.empty(), Http.retryAfterSeconds(refusal));
     }
