@@ -73,6 +73,7 @@ type middleware struct {
 	engine  *Engine
 	proxies *Proxies
 	guards  cache[string, []*Guard] // by the names of a finding
+	keepers cache[timeoutRoute, http.Handler]
 	// warned holds what slog has been told of: a hidden router, and each rule that was not applied.
 	warned sync.Map
 }
@@ -96,7 +97,10 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	inherited := chainOf(r.Context())
-	p := &passage{by: h, outer: inherited.passage, guards: guards, isUnsure: isUnsure}
+	p := &passage{by: h, outer: inherited.passage, guards: guards, isUnsure: isUnsure, next: h.next}
+	if matched.hasTimeout || h.Resource != nil || h.Router != nil {
+		p.next = h.keepingSeats(h.next, r)
+	}
 	p.ctx.Context, p.ctx.chain = r.Context(), *inherited
 	if isUnsure {
 		defer p.warnOfGuess(r, matched.unapplied)
@@ -152,11 +156,35 @@ func (h *guardedHandler) find(r *http.Request, matched *match, room []byte) (fin
 		matched.route != "" && askRouters(inner.router, matched.route, r).route == matched.route {
 		h.routes.mark(r.Method, matched.route, guardedInside)
 	}
+	if !matched.mayGoOn && !matched.hasNoMounts {
+		h.markSubtreeRoutes(r, matched.route)
+	}
 	found, err := h.routes.find(r, matched, maxPrefixSegments, room)
 	if err == nil && found.isUnsure {
 		return h.narrow(r, matched, found, room)
 	}
 	return found, err
+}
+
+// markSubtreeRoutes finds the subtrees above a ServeMux's route that are routes themselves. Their rules
+// are for their own handlers. A mux around the middleware cannot be asked, and may have any of them.
+func (h *guardedHandler) markSubtreeRoutes(r *http.Request, route string) {
+	path := pathOf(route)
+	if !strings.HasPrefix(path, "/") {
+		return
+	}
+	methodAndHost := route[:len(route)-len(path)]
+	host := methodAndHost[strings.LastIndexAny(methodAndHost, " \t")+1:]
+	for end := 1; end <= len(path); end++ {
+		if end < len(path) && path[end] != '/' {
+			continue
+		}
+		subtree := path[:end] + "/"
+		leadsThere := func(rest string) bool { return pathOf(h.ask(withPath(r, subtree+rest)).route) == subtree }
+		if route == r.Pattern || leadsThere("") || leadsThere("\x00/\x00") {
+			h.routes.mark(r.Method, host+subtree, visible)
+		}
+	}
 }
 
 // ask asks the routers behind the middleware, and else the chi router around it.

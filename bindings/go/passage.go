@@ -12,7 +12,8 @@ import (
 
 // A passage is one request's way through one middleware, in one allocation.
 type passage struct {
-	by *guardedHandler
+	by   *guardedHandler
+	next http.Handler
 	// outer is the passage through the nearest middleware around this one, if there is one.
 	outer *passage
 	// guards is shared with other requests, and is never written.
@@ -112,7 +113,7 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 		p.ctx.chain.origin = cmp.Or(call.Origin, p.ctx.chain.origin)
 		p.request = *r.WithContext(&p.ctx)
 		defer copyBack(&p.request, r)
-		h.next.ServeHTTP(w, &p.request)
+		p.next.ServeHTTP(w, &p.request)
 		return
 	}
 	if err := p.admit(w, r, call); err != nil {
@@ -155,7 +156,7 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 			panic(raisedValue)
 		}
 	}()
-	h.next.ServeHTTP(recorded.writer(), &p.request)
+	p.next.ServeHTTP(recorded.writer(), &p.request)
 	hasReturned, ending = true, p.ending()
 	// A handler that gave up with its context may have sent nothing, which would read as 200.
 	if recorded.status == 0 && (ending == pastTimeout || ending == pastDeadline) {

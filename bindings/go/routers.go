@@ -19,6 +19,10 @@ type match struct {
 	further string
 	// mayGoOn holds if a router that cannot be asked may lie behind the route.
 	mayGoOn bool
+	// hasTimeout holds if an http.TimeoutHandler is on the way.
+	hasTimeout bool
+	// hasNoMounts holds if the router does not say which subtrees lead to a route, as chi and gin do not.
+	hasNoMounts bool
 	// guarded is set if the route leads to another middleware, which finds its own way from there.
 	guarded *guardedHandler
 	// hider is the handler that nothing more could be asked of.
@@ -43,7 +47,7 @@ func askRouters(handler http.Handler, route string, r *http.Request) match {
 	for {
 		if inner := behindTimeout(handler); inner != nil {
 			// The rules of "http" hold behind any wrapper.
-			handler, found.route = inner, cmp.Or(found.route, unrouted)
+			handler, found.route, found.hasTimeout = *inner, cmp.Or(found.route, unrouted), true
 			continue
 		}
 		mux, isMux := handler.(serveMux)
@@ -60,6 +64,7 @@ func askRouters(handler http.Handler, route string, r *http.Request) match {
 		return found
 	}
 	found.hider = handler
+	_, found.hasNoMounts = handler.(interface{ RoutesHideTheirMounts() })
 	found.mayGoOn = found.route == "" || found.route == unrouted || isSubtree(found.route)
 	// A chi router that is mounted in another sees only the rest of the path.
 	if router := chiRouterOf(handler); router != nil && !strings.HasSuffix(found.route, "*") {
@@ -89,23 +94,7 @@ func (m *match) followChi(route string) {
 		m.follow(short)
 	}
 	m.follow(route)
-	m.mayGoOn = strings.HasSuffix(route, "*")
-}
-
-var timeoutType = reflect.TypeOf(http.TimeoutHandler(nil, 0, ""))
-
-// behindTimeout gives the handler that an http.TimeoutHandler passes its requests to, and nil for any
-// other handler.
-func behindTimeout(handler http.Handler) http.Handler {
-	if reflect.TypeOf(handler) != timeoutType {
-		return nil
-	}
-	field := reflect.ValueOf(handler).Elem().FieldByName("handler")
-	if !field.IsValid() || field.Type() != reflect.TypeFor[http.Handler]() {
-		return nil
-	}
-	// The field's type has just been checked, and net/http never writes it again.
-	return *(*http.Handler)(field.Addr().UnsafePointer())
+	m.mayGoOn, m.hasNoMounts = strings.HasSuffix(route, "*"), true
 }
 
 var redirectType = reflect.TypeOf(http.RedirectHandler("/", http.StatusFound))

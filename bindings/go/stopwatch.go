@@ -24,6 +24,11 @@ type stopwatch struct {
 	// The attempt's time is what has passed since startedAt, less what is excused.
 	startedAt, pausedAt, excused time.Duration
 	isPaused, isStopped          bool
+	// running counts the work on other goroutines. isLate holds if any has ended after its deadline.
+	running int32
+	isLate  bool
+	// isKept holds while the attempt has ended, but such work still has its seats.
+	isKept bool
 }
 
 func (s *stopwatch) add(permit heldPermit) {
@@ -106,6 +111,29 @@ func (s *stopwatch) end(ending facts) {
 		permit.end(told, s.attempt.caller)
 	}
 	s.attempt.end(told)
+	if told.facts&stillRunning != 0 {
+		s.endWork(false)
+	}
+}
+
+// addWork has the permits keep their seats until endWork, even if the attempt ends before that.
+func (s *stopwatch) addWork() {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	s.running++
+}
+
+func (s *stopwatch) endWork(isLate bool) {
+	s.lock.Lock()
+	s.running--
+	isLast := s.isKept && s.running == 0
+	s.isKept, s.isLate = s.isKept && !isLast, s.isLate || isLate
+	s.lock.Unlock()
+	if isLast {
+		for _, held := range s.permits {
+			held.guard.exit(held.permit, neutral)
+		}
+	}
 }
 
 // stop must come before the attempt's end, and gives the facts to end it with. If time ran out and
@@ -115,11 +143,18 @@ func (s *stopwatch) stop(told facts) facts {
 	defer s.lock.Unlock()
 	s.resumeLocked()
 	s.isStopped = true
-	if ending := told &^ safeToRetry; ending != pastTimeout && ending != pastDeadline {
-		return told
+	if (s.running > 0 || s.isLate && told == raised) && told != clientLeft && told != pastDeadline {
+		told = pastTimeout
 	}
-	if s.excused > (s.now()-s.startedAt)/2 {
-		return clientLeft
+	ending := told &^ safeToRetry
+	if (ending == pastTimeout || ending == pastDeadline) && s.excused > (s.now()-s.startedAt)/2 {
+		told = clientLeft
+	}
+	if s.running > 0 {
+		// The count includes the caller, so that no permit exits before it has been counted.
+		s.running++
+		s.isKept = true
+		told |= stillRunning
 	}
 	return told
 }

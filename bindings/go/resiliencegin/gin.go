@@ -20,6 +20,14 @@ type passage struct {
 
 type passageKey struct{}
 
+// rest is the handlers that come after the middleware.
+type rest http.HandlerFunc
+
+func (serve rest) ServeHTTP(w http.ResponseWriter, r *http.Request) { serve(w, r) }
+
+// RoutesHideTheirMounts tells the middleware that a rule on "/api/" is for the routes of that group.
+func (rest) RoutesHideTheirMounts() {}
+
 // Middleware is [resilience.Engine.Middleware] for gin. A request's resource is the route that gin
 // matched, such as "/items/:id", and a rule may put a method before that. The options may be nil.
 //
@@ -29,7 +37,7 @@ func Middleware(engine *resilience.Engine, options *resilience.MiddlewareOptions
 	if options != nil && options.Refuse != nil {
 		refuse = options.Refuse
 	}
-	guarded := engine.Middleware(options)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	guarded := engine.Middleware(options)(rest(func(w http.ResponseWriter, r *http.Request) {
 		p := r.Context().Value(passageKey{}).(*passage)
 		c := p.gin
 		c.Request = r
