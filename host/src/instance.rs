@@ -240,6 +240,11 @@ impl Platform for Process<'_> {
         crate::current_priority()
     }
 
+    #[inline(always)]
+    fn hash_entrance(&self, hash: impl FnOnce(&[u8]) -> u64) -> u64 {
+        crate::call::entrance::read_entrance(|name| hash(name.as_bytes()))
+    }
+
     #[inline]
     fn recovery_time_ns(&self) -> Option<u64> {
         let instance = self.instance;

@@ -43,6 +43,7 @@ mod upkeep;
 mod watch;
 
 pub use call::attempt::Ended;
+pub use call::entrance::{current_entrance, with_entrance};
 pub use call::guard::Guard;
 pub use call::permit::Permit;
 pub use call::pool::MAX_POOL_THREADS;

@@ -2,6 +2,7 @@
 
 mod answer;
 pub(crate) mod attempt;
+pub(crate) mod entrance;
 pub(crate) mod guard;
 pub(crate) mod live_refusals;
 mod owned;

@@ -36,6 +36,20 @@ fn calls_are_served_in_order_and_one_too_many_is_refused_at_once() {
 }
 
 #[test]
+fn a_waiting_call_has_its_own_entrance_whoever_frees_the_seat() {
+    let (_, a, _) =
+        manual(&one_seat("queue=1; [[limit]]; resource='a'; entrance='export'; rate='1/h'"));
+    for (waiting, freeing, is_left) in [("", "export", true), ("export", "", false)] {
+        let holder = a.enter().unwrap();
+        let waiter = resilience::with_entrance(waiting, || join(&a, Normal));
+        resilience::with_entrance(freeing, || holder.succeed());
+        a.exit(seated(&waiter), Outcome::Success).unwrap().unwrap();
+        let quota = a.quota(&Call::new().entrance("export")).unwrap().unwrap();
+        assert_eq!(quota.remaining == 1, is_left, "{waiting:?}");
+    }
+}
+
+#[test]
 fn enter_never_waits_and_never_overtakes() {
     let (_, a, _) = manual(&one_seat("queue=1"));
     let mut holder = a.enter().unwrap().into_id();

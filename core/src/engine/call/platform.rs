@@ -21,6 +21,15 @@ pub trait Platform: Readings {
         Priority::Normal
     }
 
+    /// What `hash` makes of the entrance of a call that states none, or zero if it has none. It is
+    /// asked only by a rule that names an entrance.
+    fn hash_entrance(&self, _hash: impl FnOnce(&[u8]) -> u64) -> u64
+    where
+        Self: Sized,
+    {
+        0
+    }
+
     /// The time that paces the search for dead owners, on a clock that all of them share.
     /// `None` if there are no other owners.
     fn recovery_time_ns(&self) -> Option<u64> {

@@ -127,10 +127,9 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         let mut selected = Selected::whole(step);
         if step.has(Step::SELECTS) {
             let selection = self.arena.selection(step).ok_or(Stop::Damaged)?;
-            let differs = |wanted: u64, name| wanted != 0 && wanted != self.hash_name(name);
             if HOSTED
-                && (differs(selection.origin, self.call.origin)
-                    || differs(selection.entrance, self.call.entrance))
+                && (selection.origin != 0 && selection.origin != self.hash_name(self.call.origin)
+                    || selection.entrance != 0 && selection.entrance != self.hash_entrance())
             {
                 return Ok(None);
             }
@@ -180,6 +179,15 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     #[inline(always)]
     fn hash_name(&self, name: &[u8]) -> u64 {
         self.engine.hash(named(name))
+    }
+
+    #[inline(always)]
+    fn hash_entrance(&self) -> u64 {
+        if !self.call.entrance.is_empty() {
+            return self.hash_name(self.call.entrance);
+        }
+        let engine = self.engine;
+        self.platform.hash_entrance(move |name| engine.hash(named(name)))
     }
 
     /// Whether the call's origin is in a step's list.

@@ -30,6 +30,8 @@ pub(super) struct Waiting {
     pub(super) guard: Guard,
     /// With its priority stated, since another thread may make it.
     pub(super) call: OwnedCall,
+    /// The one that it inherits, in place of that thread's.
+    pub(super) entrance: String,
     pub(super) id: WaiterId,
     /// When the caller's own time for waiting ends, for a seat and for a paced turn together.
     pub(super) deadline_ns: u64,
@@ -39,7 +41,7 @@ impl Waiting {
     pub(super) fn try_turn(&self, stance: Stance) -> Tried {
         let remaining_ns = self.deadline_ns.saturating_sub(self.guard.engine().now_ns());
         let call = bounded(&self.call.as_call(), Some(Duration::from_nanos(remaining_ns)));
-        self.guard.try_turn(&call, stance)
+        crate::with_entrance(&self.entrance, || self.guard.try_turn(&call, stance))
     }
 
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.

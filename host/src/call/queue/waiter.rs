@@ -32,6 +32,7 @@ impl WaiterId {
         let waiting = Waiting {
             guard: guard.clone(),
             call: OwnedCall::new(&call.priority(call.priority.unwrap_or_else(current_priority))),
+            entrance: crate::current_entrance(),
             id,
             deadline_ns: guard.engine().now_ns().saturating_add(longest_ns),
         };
