@@ -113,6 +113,32 @@ def test_a_rule_that_names_one_route_exactly_leaves_its_sibling_alone(shop):
     assert [get("/in/7").status, get("/in/new").status] == [200, 429]
 
 
+def test_a_subtree_covers_the_routes_under_it(shop):
+    engine = Engine()
+    get, *_ = shop(engine)
+    for name, statuses in [("/in/", [200, 429]), ("GET /in/", [200, 429]), ("/", [200, 200])]:
+        engine.load([Rule("limit", resources=[name, "POST /in/", "/i/"], rate="1/h")])
+        assert [get("/in/7").status, get("/in/new").status] == statuses, name
+
+
+def test_a_route_that_ends_in_a_slash_is_no_subtree():
+    app = flask.Flask("site")
+    for route in ("/in/", "/in/new"):
+        app.add_url_rule(route, route, str)
+    resilience.flask.protect(app, Engine([Rule("limit", resource="/in/", rate="0/s")]))
+    assert [call_wsgi(app, path_).status for path_ in ("/in/", "/in/new")] == [429, 200]
+
+
+@pytest.mark.parametrize("entrance", ["/in/<int:id>", "/in/{id}", "GET /in/{id}", "/in/"])
+def test_an_entrance_may_be_any_name_of_the_route(entrance):
+    engine = Engine([Rule("limit", resource="db", entrance=entrance, rate="0/s")])
+    app = flask.Flask("site")
+    for route in ("/in/<int:id>", "/out/<int:id>"):
+        app.add_url_rule(route, route, lambda id: ("", 200 if engine.guard("db").allow() else 418))
+    resilience.flask.protect(app, engine)
+    assert [call_wsgi(app, path_).status for path_ in ("/in/7", "/out/7")] == [418, 200]
+
+
 def test_a_django_route_is_one_resource_in_every_language(stack):
     engine = Engine()
     middleware = ["django.middleware.locale.LocaleMiddleware", DJANGO_MIDDLEWARE]

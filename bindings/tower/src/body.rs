@@ -9,6 +9,7 @@ use pin_project_lite::pin_project;
 use resilience::Ending;
 
 use crate::held::Held;
+use crate::scope::Scope;
 
 pin_project! {
     /// The body of the inner service's response, or of a refusal.
@@ -17,6 +18,7 @@ pin_project! {
         inner: Option<B>,
         problem: Option<Bytes>,
         held: Option<Held>,
+        scope: Option<Scope>,
         // A server that has sent all of a stated length asks for no more.
         unsent_bytes: Option<u64>,
     }
@@ -24,11 +26,22 @@ pin_project! {
 
 impl<B> GuardedBody<B> {
     pub(crate) fn new(inner: B, held: Option<Held>, length: Option<u64>) -> Self {
-        Self { inner: Some(inner), problem: None, held, unsent_bytes: length }
+        Self { inner: Some(inner), problem: None, held, scope: None, unsent_bytes: length }
     }
 
     pub(crate) fn problem(document: String) -> Self {
-        Self { inner: None, problem: Some(document.into()), held: None, unsent_bytes: None }
+        Self {
+            inner: None,
+            problem: Some(document.into()),
+            held: None,
+            scope: None,
+            unsent_bytes: None,
+        }
+    }
+
+    /// A stream makes calls for its request after the handler has returned.
+    pub(crate) fn within(self, scope: Scope) -> Self {
+        Self { scope: Some(scope), ..self }
     }
 }
 
@@ -44,9 +57,13 @@ impl<B: Body<Data = Bytes>> Body for GuardedBody<B> {
         let Some(mut inner) = this.inner.as_pin_mut() else {
             return Poll::Ready(this.problem.take().map(|document| Ok(Frame::data(document))));
         };
-        let Some(held) = this.held else { return inner.poll_frame(context) };
+        let mut poll = || match this.scope {
+            Some(scope) => scope.run(|| inner.as_mut().poll_frame(context)),
+            None => inner.as_mut().poll_frame(context),
+        };
+        let Some(held) = this.held else { return poll() };
         held.watch.lock().resume();
-        let frame = ready!(inner.as_mut().poll_frame(context));
+        let frame = ready!(poll());
         let ending = match &frame {
             Some(Ok(frame)) => {
                 let length = frame.data_ref().map_or(0, Bytes::len) as u64;

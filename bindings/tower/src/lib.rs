@@ -5,6 +5,7 @@ mod held;
 mod layer;
 mod refusal;
 mod routes;
+mod scope;
 mod service;
 #[cfg(feature = "axum")]
 mod upload;

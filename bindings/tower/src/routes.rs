@@ -71,17 +71,25 @@ impl Resources {
             && let Some(name) = name()
         {
             names = vec![name];
-        } else if matches!(finding, Finding::Guessed { count, .. } if count != 0 || !is_in_router(request))
-        {
-            self.guess_warning.call_once(|| {
-                warn(
-                    "GuardLayer is not told the route of some requests, so it guesses their rules \
-                     from their paths; give the Router that has the routes to GuardLayer::wrap, or \
-                     set the layer's `resource`",
-                );
-            });
+        } else if let Finding::Guessed { count, .. } = finding {
+            self.warn_of_guesses(request, &names[..count]);
         }
         names.iter().map(|name| self.guard(name)).collect()
+    }
+
+    fn warn_of_guesses(&self, request: &Parts, guesses: &[String]) {
+        let message = if !is_in_router(request) {
+            "GuardLayer is not told the route of some requests, so it guesses their rules from their \
+             paths; give the Router that has the routes to GuardLayer::wrap, or set the layer's \
+             `resource`"
+        } else if guesses.iter().all(|name| name.ends_with('/')) {
+            // The path alone settles whether a request is in a subtree.
+            return;
+        } else {
+            "axum gives GuardLayer no route under nest_service or a fallback, so it matches rules \
+             against the paths there; mount a Router with Router::nest, or set the layer's `resource`"
+        };
+        self.guess_warning.call_once(|| warn(message));
     }
 
     /// Says once that a layer inside a router sees only some routes, as soon as a rule names one.

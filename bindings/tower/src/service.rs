@@ -1,6 +1,7 @@
 //! A request's way through its guards and the inner service.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,12 +13,12 @@ use http_body::Body;
 use resilience::http::{HeaderStyle, Problem, outcome};
 use resilience::{
     Call, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected, current_priority,
-    prioritized,
 };
 use tower_service::Service;
 
 use crate::held::Held;
 use crate::refusal::{Refused, response_of};
+use crate::scope::Scope;
 use crate::{GuardLayer, GuardedBody, Refusal};
 
 /// The service that a [`GuardLayer`] makes.
@@ -94,6 +95,7 @@ where
                 layer.resources.warn_of_later_routes(&parts);
             }
             let (description, held) = (Description::new(&layer, &parts), Held::new());
+            let scope = Scope { entrance: guards[0].clone(), priority: description.priority };
             let mut headers = HeaderMap::new();
             let admitting = admit(&layer, guards, &mut parts, &description, &held, &mut headers);
             let mut response = match admitting.await {
@@ -101,8 +103,11 @@ where
                     let is_head = parts.method == Method::HEAD;
                     #[cfg(feature = "axum")]
                     let body = crate::upload::watched(body, &held.watch);
-                    let work = async move { inner.call(Request::from_parts(parts, body)).await };
-                    serve(prioritized(description.priority, work), held, timeout, is_head).await?
+                    let mut work =
+                        pin!(async move { inner.call(Request::from_parts(parts, body)).await });
+                    let work = poll_fn(|context| scope.run(|| work.as_mut().poll(context)));
+                    let response = serve(work, held, timeout, is_head).await?;
+                    response.map(|body| body.within(scope))
                 }
                 Err(error) => Refusal(error).to_response().map(GuardedBody::problem),
             };

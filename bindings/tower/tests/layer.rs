@@ -13,7 +13,9 @@ use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use axum::http::{Request, Response};
 use axum::routing::{get, post};
-use resilience::{Counter, Engine, ManualClock, Options, Priority, RuleSet, current_priority};
+use resilience::{
+    Call, Counter, Engine, ManualClock, Options, Priority, RuleSet, current_priority,
+};
 use resilience_tower::GuardLayer;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -202,6 +204,73 @@ async fn a_handler_inherits_its_requests_priority() {
 }
 
 #[tokio::test]
+async fn a_handlers_calls_have_its_route_as_their_entrance() {
+    let lines = ["enter", "async", "pooled", "body", "stated"].map(|way| format!("?{way}"));
+    for entrance in ["/export", "GET /export"] {
+        let (engine, _) =
+            open(&format!("limit = [{{resource = 'db', entrance = '{entrance}', rate = '0/s'}}]"));
+        let db = engine.guard("db").unwrap();
+        let handler = get(async move |uri: axum::http::Uri| {
+            tokio::task::yield_now().await;
+            let ask = {
+                let db = db.clone();
+                move || Ok::<_, Infallible>(db.allow().to_string())
+            };
+            Body::from(match uri.query().unwrap() {
+                "enter" => db.enter().map(|permit| permit.succeed()).is_ok().to_string(),
+                "async" => {
+                    db.call_async().run(|_| async { Ok::<_, ()>(()) }).await.is_ok().to_string()
+                }
+                "pooled" => {
+                    db.engine().guard("pool").unwrap().call().run_pooled(move |_| ask()).unwrap()
+                }
+                "body" => {
+                    return Body::from_stream(futures_util::stream::once(async move { ask() }));
+                }
+                _ => db.allow_with(&Call::new().entrance("other")).is_ok().to_string(),
+            })
+        });
+        let app = Router::new().route("/export", handler.clone()).route("/other", handler);
+        let mut app = app.layer(GuardLayer::new(&engine));
+        for (route, query) in lines.iter().flat_map(|query| [("/export", query), ("/other", query)])
+        {
+            let body = send(&mut app, &format!("GET {route}{query}")).await.into_body();
+            let is_admitted = axum::body::to_bytes(body, 10).await.unwrap() == "true";
+            assert_eq!(
+                is_admitted,
+                route == "/other" || query == "?stated",
+                "{entrance}: {route}{query}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_subtree_covers_the_routes_that_are_nested_under_it() {
+    let api = || {
+        Router::new()
+            .route("/items/{id}", get(()))
+            .nest("/admin", Router::new().route("/users", get(())))
+    };
+    let requests = ["GET /api/items/1", "GET /api/admin/users", "GET /api/items/2", "GET /apiary"];
+    for app in [Router::new().nest("/api", api()), Router::new().nest_service("/api", api())] {
+        let app = app.route("/apiary", get(()));
+        for name in ["/api/", "GET /api/"] {
+            let (engine, _) = open(&format!("limit = [{{resource = '{name}', rate = '2/h'}}]"));
+            let mut app = app.clone().layer(GuardLayer::new(&engine));
+            assert_eq!(statuses(&mut app, &requests).await, [200, 200, 429, 200], "{name}");
+        }
+        let (engine, _) = open("limit = [{pattern = '.*', rate = '0/s'}]");
+        let mut app = app.layer(GuardLayer::new(&engine).exempt(["/api/"]));
+        assert_eq!(statuses(&mut app, &requests).await, [200, 200, 200, 429]);
+    }
+    let (engine, _) = open("limit = [{resource = '/api/{$}', rate = '0/s'}]");
+    let mut app =
+        Router::new().nest("/api", api()).route("/api/", get(())).layer(GuardLayer::new(&engine));
+    assert_eq!(statuses(&mut app, &["GET /api/", "GET /api/items/1"]).await, [429, 200]);
+}
+
+#[tokio::test]
 async fn a_quota_is_sent_with_a_response_and_with_a_refusal() {
     let (engine, _) = open("limit = [{resource = '/', rate = '2/min', per = 'key'}]");
     let layer = GuardLayer::new(&engine).quota_headers(resilience::http::HeaderStyle::Both);
@@ -280,6 +349,8 @@ async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
         assert_eq!(stderr("added later").matches("routes that were added before").count(), 1);
         assert_eq!(stderr("no peer").matches("serve the router through").count(), 1);
         assert_eq!(stderr("outside").matches("give the Router that has the routes").count(), 1);
+        let nested = stderr("nested service");
+        assert!(nested.contains("with Router::nest") && !nested.contains("wrap"), "{nested}");
         return;
     };
     let (engine, _) = open("limit = [{resource = '/a', rate = '1/h', per = 'key'}]");
@@ -290,6 +361,13 @@ async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
             let mut server = layer.clone().wrap(router.layer(layer));
             let mut app = server.call(SocketAddr::from(([192, 0, 2, 7], 5000))).await.unwrap();
             assert_eq!(statuses(&mut app, &requests).await, [200, 429, 404]);
+        }
+        "nested service" => {
+            let (engine, _) = open("limit = [{resource = '/api/a', rate = '0/s'}]");
+            let mut server =
+                GuardLayer::new(&engine).wrap(Router::new().nest_service("/api", router));
+            let mut app = server.call(SocketAddr::from(([192, 0, 2, 7], 5000))).await.unwrap();
+            assert_eq!(statuses(&mut app, &["GET /api/a"]).await, [429]);
         }
         "added later" => {
             let mut app = Router::new().route("/b", get(())).layer(layer).route("/a", get(()));

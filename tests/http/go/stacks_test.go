@@ -315,3 +315,27 @@ func TestAnExemptionBehindStripPrefixNeedsTheWholePath(t *testing.T) {
 		expectStatuses(t, guard(mount("/", api)), want, "GET /api/health")
 	}
 }
+
+func TestASubtreeCoversTheRoutesUnderIt(t *testing.T) {
+	under := routes{"/api/items/{id}": say(""), "/api/other": say(""), "/apiary": say("")}
+	mounted := chi.NewRouter()
+	mounted.Mount("/api", addToChi(chi.NewRouter(), routes{"/items/{id}": say(""), "/other": say("")}))
+	mounted.Get("/apiary", say(""))
+	subtree := func() middleware { return limited(t, "resource", "/api/") }
+	inGin := resiliencegin.Middleware(open(t, `limit = [{resource = "/api/", rate = "2/h"}]`), nil)
+	for name, handler := range map[string]http.Handler{
+		"mux": subtree()(newMux(under)), "chi": subtree()(mounted), "gin": newGin(under, inGin),
+	} {
+		t.Run(name, func(t *testing.T) {
+			expectStatuses(t, handler, "[200 200 429 200]", "GET /api/items/1", "GET /api/other", "GET /api/items/2", "GET /apiary")
+		})
+	}
+
+	// Here the mux has a route of that name, or may have.
+	siblings := http.NewServeMux()
+	siblings.Handle("/api/", say(""))
+	siblings.Handle("/api/other", say(""))
+	for _, handler := range []http.Handler{subtree()(siblings), mount("/api/other", subtree()(say("")))} {
+		expectStatuses(t, handler, "[200 200 200]", "GET /api/other", "GET /api/other", "GET /api/other")
+	}
+}

@@ -58,7 +58,7 @@ pub enum Finding {
 /// What an adapter has found out about a route. A later kind replaces an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
-    /// The router that can be asked has it, so it is never a guess.
+    /// The router that can be asked has it, so it is never a guess, nor a subtree of other routes.
     Visible,
     /// Another middleware guards it, nearer to its handler, so this one must not.
     GuardedInside,
@@ -85,8 +85,9 @@ impl Routes {
         Self { engine: engine.clone(), exempt, state }
     }
 
-    /// Gives `charge` each resource of a request once. The first is the likeliest to be its route.
-    /// An exempt request gets no error, even from a closed engine.
+    /// Gives `charge` each resource of a request once. The first is its entrance: one that a rule has
+    /// as that, or else the likeliest to be its route. An exempt request gets no error, even from a
+    /// closed engine.
     pub fn find(&self, request: &Routed<'_>, charge: impl FnMut(&str)) -> Result<Finding, Error> {
         let version = Some(self.engine.version());
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);

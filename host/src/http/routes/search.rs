@@ -45,6 +45,9 @@ impl<'a> Search<'a> {
                 search.own = UNROUTED;
             }
         }
+        if !request.may_go_on {
+            search.add_subtrees(split(own).1);
+        }
         search.certain_count = search.others.len();
         if request.may_go_on {
             search.guess();
@@ -80,6 +83,32 @@ impl<'a> Search<'a> {
             }
         }
         is_inside
+    }
+
+    /// Adds the subtrees that a route lies in. Most routers do not say where they have mounted it.
+    fn add_subtrees(&mut self, route: &str) {
+        let (table, path) = (self.table, self.request.path);
+        let depth = |text: &str| text.matches('/').count();
+        if route.ends_with('/') && path.ends_with('/') && depth(path) <= depth(route) {
+            self.add_written(&format!("{route}{{$}}"));
+        }
+        if table.subtrees.is_empty() {
+            return;
+        }
+        let stems = route.rmatch_indices('/').map(|(at, _)| &route[..at]);
+        for subtree in [route].into_iter().chain(stems).filter_map(|stem| table.subtrees.get(stem))
+        {
+            self.add_written(subtree);
+        }
+    }
+
+    /// Adds the names of a path that rules or exemptions have, unless it is some other route.
+    fn add_written(&mut self, path: &str) {
+        let Some(spellings) = self.spellings(path) else { return };
+        if spellings.clone().all(|it| it.mark.is_none()) {
+            self.is_exempt |= has_exempt(spellings.clone());
+            spellings.filter(|it| it.is_named).for_each(|it| self.push(&it.name));
+        }
     }
 
     fn push(&mut self, name: &'a str) {
@@ -180,7 +209,12 @@ impl<'a> Search<'a> {
         }
         let (certain, guesses) = self.others.split_at(self.certain_count);
         let certain = certain.iter().filter(|name| **name != self.own);
-        guesses.iter().chain([&self.own]).chain(certain).copied().for_each(charge);
+        let names = guesses.iter().chain([&self.own]).chain(certain).copied();
+        // Guesses must stay in front.
+        let movable = if guesses.is_empty() { usize::MAX } else { guesses.len() };
+        let entrance =
+            names.clone().take(movable).find(|name| self.table.entrances.contains(*name));
+        entrance.into_iter().chain(names.filter(|name| Some(*name) != entrance)).for_each(charge);
         let is_lost = self.request.may_go_on && self.request.routes.is_empty();
         if !guesses.is_empty()
             || self.prefix_segments != 0

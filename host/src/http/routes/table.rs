@@ -13,6 +13,10 @@ pub(super) struct Table {
     pub(super) routes: BTreeMap<String, Route>,
     /// The routes that a rule, an exemption or a mark names.
     pub(super) tree: Tree,
+    /// The paths in the tree that end in a slash, by what stands before it.
+    pub(super) subtrees: BTreeMap<String, String>,
+    /// The names that rules have as their entrance.
+    pub(super) entrances: BTreeSet<String>,
     /// For each pattern, the resource that stands for all of its routes.
     pub(super) pattern_resources: Vec<String>,
     for_names: Option<Patterns>,
@@ -60,13 +64,15 @@ impl Table {
             }
         }
         let scopes = || inbound().filter_map(Rule::scope);
-        named.extend(scopes().filter_map(|scope| scope.entrance.as_ref()));
+        let entrances = || rules.iter().filter_map(|rule| rule.scope()?.entrance.as_ref());
+        named.extend(entrances());
         named.retain(|name| is_route(name) || *name == super::UNROUTED);
 
         let compile = |texts: &[&str]| Patterns::new(texts).ok().filter(|_| !texts.is_empty());
         let texts = Vec::from_iter(patterns.iter().map(|(text, _)| *text));
         let wide = Vec::from_iter(texts.iter().map(|text| widened(text)));
         let mut table = Self {
+            entrances: entrances().cloned().collect(),
             pattern_resources: texts.iter().map(|text| resource_of_pattern(text)).collect(),
             for_names: compile(&texts),
             // Widening breaks a pattern whose braces were not a parameter's.
@@ -92,6 +98,9 @@ impl Table {
     pub(super) fn write(&mut self, name: &str) -> &mut Spelling {
         let (path, new) = (split(name).1, self.spelling(name.to_owned()));
         self.tree.insert(path);
+        if let Some(stem) = path.strip_suffix('/').filter(|stem| stem.contains('/')) {
+            self.subtrees.insert(stem.to_owned(), path.to_owned());
+        }
         let Route(spellings) = self.keep(path);
         let at = spellings.iter().position(|known| known.name == name).unwrap_or_else(|| {
             spellings.push(new);

@@ -137,8 +137,8 @@ class MethodRules(Owner):
         """Such as "POST /login", if that has rules which "/login" lacks."""
         route, found = text("a route", template), _abi.HttpFound()
         request = _abi.HttpRequest(text("method", method), _abi.Text(), route, route)
-        # There is room for the route, and for it with GET and with the request's own method.
-        names = create_string_buffer(3 * (request.method.length + route.length + 8))
+        # There is room for an entrance, the route, and that with GET and with the request's method.
+        names = create_string_buffer(4 * (request.method.length + route.length + 8))
         status = _native.http_routes_find(
             self._handle, byref(request), names, len(names), byref(found)
         )

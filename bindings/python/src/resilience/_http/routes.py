@@ -19,12 +19,12 @@ EXEMPT = ""
 """In place of a resource's name, for a request that passes no rules."""
 
 Resources: TypeAlias = str | tuple[str, ...]
-"""A request's resource, or several with its route's last: ("POST /login", "/login")."""
+"""A request's resource, or several with its entrance last: ("POST /login", "/login")."""
 
 # Starlette's `{name:converter}`, and Flask's and Django's `<converter:name>`.
 _PLACEHOLDER = re.compile(r"(\{[^{}]*\}|<[^<>]*>)")
 _ROUTE = re.compile(r"(?:([A-Z]+) )?(/.*)")
-_RESOURCES_IN_TOML = re.compile(r"^resources? = .*/.*$", re.MULTILINE)
+_RESOURCES_IN_TOML = re.compile(r"^(?:resources?|entrance) = .*/.*$", re.MULTILINE)
 
 
 def _converter(placeholder: str) -> str:
@@ -69,6 +69,11 @@ class _Route:
         self.methods = {None: (), "GET": ("GET", "HEAD")}.get(match[1], (match[1],))
         self.template = _Template.of(self.text)
 
+    def encloses(self, template: str) -> bool:
+        """Whether it is a subtree, such as "/api/", that a route lies in."""
+        own, other = (_PLACEHOLDER.sub("{}", text) for text in (self.text, f"{template}/"))
+        return own != "/" and own.endswith("/") and other.startswith(own)
+
     def takes(self, method: str) -> bool:
         return not self.methods or method in self.methods
 
@@ -106,6 +111,7 @@ class Routes:
         )
         self._engine, self._templates = engine, templates
         self._ruled: tuple[int, list[_Route]] = -1, []
+        self._entrances: set[str] = set()
         self._told: set[str] = set()
         self._method_rules = MethodRules(engine)
         self._find_exempt = _matcher(self._exempt)
@@ -167,29 +173,34 @@ class Routes:
                     return route.name
         if self._templates is None:
             return None
-        ruled = self._routes_in_rules(version) if parts.converters else []
-        others = {
-            route.text
-            for route in ruled
-            if route.takes(method) and route.template.stands_for(parts, even_for_paths=True)
-        } - {template}
-        if others:
-            # A name in the rules that is itself one of the routes means only that one.
-            others.difference_update(self._templates())
+        ruled = [route for route in self._routes_in_rules(version) if route.takes(method)]
+        others = {r.text for r in ruled if r.template.stands_for(parts, even_for_paths=True)}
+        others.discard(template)
+        subtrees = [route for route in ruled if route.encloses(template)]
+        # A name in the rules that is itself one of the routes means only that one.
+        routes = set(self._templates()) if others or subtrees else set()
+        others -= routes
         earlier = sorted(others & {route.name for route in ruled})
         for name in (*sorted(others), template):
             if of_method := self._method_rules.resource(method, name):
                 earlier.insert(0, of_method)
-        return (*earlier, template) if earlier else template
+        earlier += sorted(route.name for route in subtrees if route.text not in routes)
+        # The last is the entrance of the handler's calls.
+        names = sorted(dict.fromkeys([*earlier, template]), key=self._entrances.__contains__)
+        return tuple(names) if earlier else template
 
     def _routes_in_rules(self, version: int) -> list[_Route]:
         """The names in the rules that look like routes."""
         with suppress(EngineError):
             if version != self._ruled[0]:
                 names: list[str] = []
+                entrances: set[str] = set()
                 # Parsing all of a large rule set would hold up the request.
                 for line in _RESOURCES_IN_TOML.findall(self._engine.rules_text()):
-                    (value,) = tomllib.loads(line).values()
+                    ((key, value),) = tomllib.loads(line).items()
+                    if key == "entrance":
+                        entrances.add(value)
                     names += [value] if isinstance(value, str) else value
+                self._entrances = entrances
                 self._ruled = version, [_Route(n) for n in names if _ROUTE.fullmatch(n)]
         return self._ruled[1]
