@@ -50,6 +50,36 @@ METHOD(jbyteArray, httpHost, jbyteArray scheme_and_authority) {
     return written(env, native, name, length);
 }
 
+METHOD(jlong, newRoutes, jlong engine) {
+    rsl_http_routes *routes;
+    rsl_error *error;
+    rsl_http_routes_new(HANDLE(engine), (rsl_text){NULL, 0}, &routes, &error);
+    throws(env, native, error);
+    return NUMBER(routes);
+}
+
+METHOD(void, freeRoutes, jlong routes) { rsl_http_routes_free(HANDLE(routes)); }
+
+METHOD(jbyteArray, findRoutes, jlong routes, jbyteArray method_and_route) {
+    packet in;
+    if (!open_whole_packet(env, method_and_route, &in)) return NULL;
+    rsl_text method = read_text(&in), route = read_text(&in);
+    rsl_http_request request = {.method = method, .path = route, .routes = route};
+    rsl_http_found found = {.length = route.length + 1};
+    jbyteArray result = NULL;
+    for (bool fits = false; !fits;) {
+        size_t capacity = found.length;
+        char *names = allocate(env, capacity, 1);
+        if (!names) break;
+        rsl_status status = rsl_http_routes_find(HANDLE(routes), &request, names, capacity, &found);
+        fits = status != RSL_OK || found.length <= capacity;
+        if (fits) result = written(env, native, names, status ? status : (int32_t)found.length);
+        free(names);
+    }
+    close_packet(&in);
+    return result;
+}
+
 METHOD(jlong, newProxies, jbyteArray list) {
     packet in;
     rsl_http_proxies *proxies;

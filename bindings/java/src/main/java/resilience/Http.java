@@ -80,6 +80,11 @@ public final class Http {
         return refusal.quotaHeaders(styles);
     }
 
+    /** Has {@link Permit#charge} of a request's permit also charge its earlier one. */
+    public static void chargeTogether(Permit permit, Permit earlier) {
+        permit.chargeWith(earlier);
+    }
+
     /** Ends a call by its response's status. Unlike the permit's own methods, it never throws. */
     public static void end(Permit permit, int status) {
         permit.endQuietly(Native.httpOutcome(status));

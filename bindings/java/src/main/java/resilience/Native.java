@@ -224,6 +224,9 @@ final class Native {
     static native boolean httpIsOverload(int status);
     static native long httpRetryAfterNs(byte[] valueAndDate);
     static native byte[] httpHost(byte[] schemeAndAuthority);
+    static native long newRoutes(long engine);
+    static native void freeRoutes(long routes);
+    static native byte[] findRoutes(long routes, byte[] methodAndRoute);
     static native long newProxies(byte[] list);
     static native void freeProxies(long proxies);
     static native byte[] httpClientKey(long proxies, byte[] peerAndHeader);

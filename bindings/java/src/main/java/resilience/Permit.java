@@ -44,6 +44,8 @@ public final class Permit implements AutoCloseable {
     /** With the cost that it was last charged. */
     private Call call;
     private Schedule schedule;
+    /** Null, or the same request's permit of another resource, which is charged with this one. */
+    private Permit earlier;
     /** The short permit, the whole one, or ENDED. It never goes back to an earlier value. */
     private long state;
 
@@ -102,6 +104,13 @@ public final class Permit implements AutoCloseable {
         Call charged = call.withCost(cost);
         account().charge(whileOpen(), cost);
         call = charged;
+        if (earlier != null) {
+            earlier.charge(cost);
+        }
+    }
+
+    synchronized void chargeWith(Permit other) {
+        earlier = other;
     }
 
     Account account() {

@@ -217,6 +217,30 @@ public final class GuardFilter implements Filter {
     }
 
     /**
+     * The same for a route that has several names, in order. The last is the entrance, and to
+     * charge its permit is to charge them all.
+     */
+    public boolean admit(HttpServletRequest request, HttpServletResponse response,
+            List<String> resources) throws IOException, ServletException {
+        Exchange exchange = Exchange.of(request);
+        Permit earlier = null;
+        for (String resource : resources) {
+            if (exchange == null || exchange.permitOf(resource) != null) {
+                continue;
+            }
+            if (!admit(request, response, resource)) {
+                return false;
+            }
+            Permit permit = exchange.permitOf(resource);
+            if (earlier != null) {
+                Http.chargeTogether(permit, earlier);
+            }
+            earlier = permit;
+        }
+        return true;
+    }
+
+    /**
      * Answers a refusal or a timeout that came out of a handler, as the filter does for those that
      * reach it.
      *

@@ -108,8 +108,16 @@ public final class GuardWebFilter implements WebFilter {
     }
 
     /** False if the request was refused, and has been answered. */
+    Mono<Boolean> admit(ServerWebExchange exchange, List<String> resources) {
+        Mono<Boolean> admitted = admit(exchange, resources.get(0));
+        for (String resource : resources.subList(1, resources.size())) {
+            admitted = admitted.flatMap(isIn -> isIn ? admit(exchange, resource) : Mono.just(false));
+        }
+        return admitted;
+    }
+
     @SuppressWarnings("try")
-    Mono<Boolean> admit(ServerWebExchange exchange, String resource) {
+    private Mono<Boolean> admit(ServerWebExchange exchange, String resource) {
         WebExchange state = WebExchange.of(exchange);
         if (state == null) {
             return Mono.just(true);

@@ -29,6 +29,7 @@ import org.springframework.web.servlet.HandlerInterceptor;
 import org.springframework.web.servlet.HandlerMapping;
 import org.springframework.web.servlet.ModelAndView;
 import org.springframework.web.servlet.handler.MappedInterceptor;
+import org.springframework.web.servlet.mvc.method.RequestMappingInfoHandlerMapping;
 import resilience.Engine;
 import resilience.Quota;
 import resilience.servlet.GuardFilter;
@@ -68,9 +69,12 @@ class MvcConfiguration {
     /** Every handler mapping takes up a bean of this type, whoever has configured MVC. */
     @Bean
     MappedInterceptor resilienceInterceptor(GuardFilter filter, WebProperties properties,
-            Environment environment) {
-        return new MappedInterceptor(
-                null, new Admission(filter, new Routes(properties, environment)));
+            Engine engine, Environment environment,
+            ObjectProvider<RequestMappingInfoHandlerMapping> mappings) {
+        Routes routes = new Routes(engine, properties, environment, () -> mappings.stream()
+                .flatMap(mapping -> mapping.getHandlerMethods().keySet().stream())
+                .flatMap(mapped -> mapped.getPatternValues().stream()));
+        return new MappedInterceptor(null, new Admission(filter, routes));
     }
 
     @Bean
@@ -89,9 +93,9 @@ class MvcConfiguration {
                     || CorsUtils.isPreFlightRequest(request)) {
                 return true;
             }
-            String resource = routes.resourceOf(request.getMethod(),
+            List<String> resources = routes.resourcesOf(request.getMethod(),
                     request.getAttribute(HandlerMapping.BEST_MATCHING_PATTERN_ATTRIBUTE), handler);
-            return resource == null || filter.admit(request, response, resource);
+            return filter.admit(request, response, resources);
         }
     }
 

@@ -28,7 +28,7 @@ final class WebExchange {
 
     private final ServerHttpResponse response;
     private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();
-    private final Sinks.One<Duration> timeout = Sinks.one();
+    private final Sinks.Many<Duration> timeouts = Sinks.many().unicast().onBackpressureBuffer();
     private volatile Fault fault;
     private volatile HttpStatusCode mistake;
     private volatile boolean isGivenUp;
@@ -69,17 +69,20 @@ final class WebExchange {
     }
 
     void admit(Permit permit) {
+        if (admitted != null) {
+            Http.chargeTogether(permit, admitted);
+        }
         admitted = permit;
-        permit.timeout().ifPresent(timeout::tryEmitValue);
+        permit.timeout().ifPresent(timeouts::tryEmitNext);
     }
 
-    /** Signals when the route's timeout has passed, if it has one. */
+    /** Signals when the first of the route's timeouts has passed, if it has any. */
     Mono<Long> expiry() {
-        return timeout.asMono().flatMap(Mono::delay);
+        return timeouts.asFlux().flatMap(Mono::delay).next();
     }
 
     TimedOutException timeOut() {
-        admitted.timeOut();
+        permits.forEach(held -> held.thenAccept(Permit::timeOut));
         return new TimedOutException(scope.entrance());
     }
 

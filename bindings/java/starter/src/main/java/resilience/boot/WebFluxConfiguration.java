@@ -16,6 +16,7 @@ import org.springframework.web.reactive.DispatcherHandler;
 import org.springframework.web.reactive.HandlerAdapter;
 import org.springframework.web.reactive.HandlerMapping;
 import org.springframework.web.reactive.HandlerResult;
+import org.springframework.web.reactive.result.method.RequestMappingInfoHandlerMapping;
 import org.springframework.web.server.ServerWebExchange;
 import reactor.core.publisher.Mono;
 import resilience.Engine;
@@ -42,8 +43,13 @@ class WebFluxConfiguration {
 
     @Bean
     HandlerAdapter resilienceHandlerAdapter(GuardWebFilter filter, WebProperties properties,
-            Environment environment, ObjectProvider<HandlerAdapter> all) {
-        return new Admission(filter, new Routes(properties, environment),
+            Engine engine, Environment environment, ObjectProvider<HandlerAdapter> all,
+            ObjectProvider<RequestMappingInfoHandlerMapping> mappings) {
+        Routes routes = new Routes(engine, properties, environment, () -> mappings.stream()
+                .flatMap(mapping -> mapping.getHandlerMethods().keySet().stream())
+                .flatMap(mapped -> mapped.getPatternsCondition().getPatterns().stream())
+                .map(Object::toString));
+        return new Admission(filter, routes,
                 SingletonSupplier.of(() -> all.orderedStream()
                         .filter(adapter -> !(adapter instanceof Admission)).toList()));
     }
@@ -71,11 +77,11 @@ class WebFluxConfiguration {
 
         @Override
         public Mono<HandlerResult> handle(ServerWebExchange exchange, Object handler) {
-            String resource = routes.resourceOf(exchange.getRequest().getMethod().name(),
+            List<String> resources = routes.resourcesOf(exchange.getRequest().getMethod().name(),
                     exchange.getAttribute(HandlerMapping.BEST_MATCHING_PATTERN_ATTRIBUTE), handler);
-            return resource == null
+            return resources.isEmpty()
                     ? adapterOf(handler).handle(exchange, handler)
-                    : filter.admit(exchange, resource).filter(isAdmitted -> isAdmitted)
+                    : filter.admit(exchange, resources).filter(isAdmitted -> isAdmitted)
                             .flatMap(admitted -> serve(exchange, handler));
         }
 

@@ -51,6 +51,13 @@ record App(ConfigurableApplicationContext context) implements AutoCloseable {
         return send(path, headers).join().statusCode();
     }
 
+    int status(String method, URI path) {
+        HttpRequest request = HttpRequest.newBuilder(URI.create("http://" + host() + path))
+                .method(method, HttpRequest.BodyPublishers.noBody()).build();
+        return CLIENT.sendAsync(request, HttpResponse.BodyHandlers.discarding())
+                .orTimeout(1, TimeUnit.MINUTES).join().statusCode();
+    }
+
     String body(String path, String... headers) {
         return send(path, headers).join().body();
     }

@@ -6,6 +6,7 @@ import static resilience.boot.Waits.eventually;
 import static resilience.boot.Waits.outcomes;
 
 import java.io.IOException;
+import java.net.URI;
 import java.net.http.HttpResponse;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -26,6 +27,7 @@ import org.springframework.web.bind.annotation.ControllerAdvice;
 import org.springframework.web.bind.annotation.ExceptionHandler;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.RequestBody;
+import org.springframework.web.bind.annotation.RequestMapping;
 import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.ResponseBody;
 import org.springframework.web.bind.annotation.RestController;
@@ -58,6 +60,11 @@ abstract class WebTest {
         @GetMapping("/order/{id}")
         String order() {
             return "order";
+        }
+
+        @RequestMapping({"/api/login", "/api/items/", "/api/items/{id}", "/api/free"})
+        String anyMethod() {
+            return Scope.current().entrance();
         }
 
         @GetMapping("/scope")
@@ -165,6 +172,7 @@ abstract class WebTest {
         this.type = type;
         app = App.start(type, Map.of("resilience.web.origin-header", "Caller",
                 "resilience.web.quota-headers", "ietf, legacy",
+                "resilience.web.exempt", "GET /api/free",
                 "resilience.text.flow", "[{\"resource\": \"/order/{id}\", \"count\": 0}]"),
                 TableServer.Setup.class, Orders.class, Local.class, CatchAll.class, extras);
     }
@@ -197,6 +205,45 @@ abstract class WebTest {
         HttpResponse<String> refused = app.send("/order/7").join();
         assertEquals(429, refused.statusCode());
         assertTrue(refused.body().contains("\"reason\":\"limit\""), refused.body());
+    }
+
+    private List<Integer> statuses(String... requests) {
+        return Stream.of(requests).map(request -> request.split(" "))
+                .map(parts -> app.status(parts[0], URI.create(parts[1]))).toList();
+    }
+
+    @Test
+    void aRuleMayNameOneMethodOfARoute() {
+        app.load(Rule.limit("POST /api/login", "1/h"), Rule.limit("/api/login", "3/h"),
+                Rule.limit("GET /api/items/{id}", "1/h"));
+        assertEquals(List.of(200, 429, 200, 200, 429), statuses("POST /api/login",
+                "POST /api/login", "GET /api/login", "GET /api/login", "GET /api/login"));
+        assertEquals(List.of(200, 429, 200),
+                statuses("GET /api/items/1", "HEAD /api/items/2", "PUT /api/items/3"));
+        app.load(Rule.of("limit").with("pattern", "PUT /api/.*").with("rate", "0/s"));
+        assertEquals(List.of(200, 429), statuses("GET /api/items/1", "PUT /api/items/1"));
+    }
+
+    @Test
+    void anExemptionAndAnEntranceMayNameAMethod() {
+        app.load(Rule.limit("/api/free", "0/s"),
+                Rule.limit("db", "0/s").with("entrance", "GET /api/login"));
+        assertEquals(List.of(200, 429), statuses("GET /api/free", "POST /api/free"));
+        assertEquals("GET /api/login", app.body("/api/login"));
+    }
+
+    @Test
+    void aSubtreeCoversTheRoutesUnderItUnlessItIsARoute() {
+        app.load(Rule.limit("/api/", "1/h"));
+        assertEquals(List.of(200, 429), statuses("GET /api/login", "GET /api/items/1"));
+        app.load(Rule.limit("/api/items/", "0/s"));
+        assertEquals(List.of(429, 200), statuses("GET /api/items/", "GET /api/items/1"));
+    }
+
+    @Test
+    void aChargeReachesTheRuleThatNamesTheMethod() {
+        app.load(Rule.limit("GET /charge", "10/h"));
+        assertEquals(List.of(200, 200, 429), statuses("GET /charge", "GET /charge", "GET /charge"));
     }
 
     @Test
