@@ -189,7 +189,7 @@ fn a_thousand_keys_and_hundreds_of_bulkheads_each_have_a_queue() {
         .map(|(guard, call)| (guard.enter_with(&call).unwrap(), guard.join_queue(&call, None)));
     let (holders, waiters): (Vec<_>, Vec<_>) = queued.unzip();
     assert!(waiters.iter().all(is_waiting));
-    holders.into_iter().for_each(|holder| _ = holder.succeed());
+    holders.into_iter().for_each(|holder| holder.succeed());
     waiters.iter().for_each(|waiter| _ = seated(waiter));
 }
 
