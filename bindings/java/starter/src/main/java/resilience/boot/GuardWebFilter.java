@@ -111,7 +111,8 @@ public final class GuardWebFilter implements WebFilter {
     Mono<Boolean> admit(ServerWebExchange exchange, List<String> resources) {
         Mono<Boolean> admitted = admit(exchange, resources.get(0));
         for (String resource : resources.subList(1, resources.size())) {
-            admitted = admitted.flatMap(isIn -> isIn ? admit(exchange, resource) : Mono.just(false));
+            admitted =
+                    admitted.flatMap(isIn -> isIn ? admit(exchange, resource) : Mono.just(false));
         }
         return admitted;
     }
