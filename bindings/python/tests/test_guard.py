@@ -34,7 +34,8 @@ def test_a_refusal_tells_all(guard_with, clock):
     with pytest.raises(Rejected) as raised:
         guard.enter(cost=2)
     assert raised.value.retry_after is None
-    assert str(raised.value).endswith("; the limit is zero, or the call costs more than it can ever admit")
+    cause = "; the limit is zero, or the call costs more than it can ever admit"
+    assert str(raised.value).endswith(cause)
 
 
 def test_a_refusal_has_the_words_of_the_rules_in_force():
