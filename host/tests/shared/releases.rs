@@ -318,6 +318,10 @@ fn a_process_that_is_stopped_while_it_attaches_keeps_nobody_out() {
 
 #[test]
 fn an_operator_gets_in_when_the_processes_are_all_taken() {
+    // Another test's fork can inherit a lock that is being taken, and so use up a number.
+    if role().is_none() {
+        return drop(assert_passes(rerun("alone")));
+    }
     let place = Place::new();
     let workers: Vec<_> = (0..SMALL.processes).map(|_| place.attach()).collect();
     place.options().operator().open().unwrap().guard("a").unwrap().force(Force::Open).unwrap();

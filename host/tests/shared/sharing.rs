@@ -142,6 +142,10 @@ fn recycling_workers_grows_nothing_and_counters_outlive_them() {
 
 #[test]
 fn a_process_past_the_capacity_is_told_the_option() {
+    // Another test's fork can inherit a lock that is being taken, and so use up a number.
+    if role().is_none() {
+        return drop(assert_passes(rerun("alone")));
+    }
     let place = Place::new();
     let mut attached: Vec<_> = (0..SMALL.processes).map(|_| place.attach()).collect();
     assert_says(place.options().open(), "`processes`");
