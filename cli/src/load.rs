@@ -17,9 +17,10 @@ use crate::text::counted;
 pub struct Args {
     #[command(flatten)]
     segment: Option<Segment>,
-    /// The source to replace; the others stay as they are
-    #[arg(long, default_value = DEFAULT_SOURCE)]
-    source: String,
+    /// The source to replace; the others stay as they are. Without it, the service's own rules:
+    /// all of them, or with --redis those that the files have too
+    #[arg(long)]
+    source: Option<String>,
     #[command(flatten)]
     rules: RuleFiles,
     #[command(flatten)]
@@ -78,7 +79,7 @@ fn load(
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
-    let (rules, source) = (args.rules.read()?, &args.source);
+    let (rules, source) = (args.rules.read()?, args.source.as_deref().unwrap_or(DEFAULT_SOURCE));
     let Some(mut server) = args.redis.server()? else {
         let engine = args.segment.as_ref().context("give --shared or --redis")?.attach()?;
         return load(&engine, source, &rules, out);
@@ -92,7 +93,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     );
     // A source's name that the agents would refuse is refused here, where somebody sees it.
     Engine::new(RuleSet::default())?.load_rules(source, &RuleSet::default())?;
-    fleet::rules::publish(&mut server, source, &rules)?;
+    fleet::rules::publish(&mut server, source, &rules, args.source.is_none())?;
     let loaded = counted(rules.rules().len(), "rule");
     Ok(writeln!(out, "published {loaded} as source {source:?}")?)
 }

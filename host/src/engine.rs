@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
-use crate::rules::{Rule, RuleError};
+use crate::rules::{Rule, RuleError, not_replaced};
 use crate::sources::Change;
 use crate::{Capacities, Error, Guard, Options, RuleSet, succession};
 
@@ -28,6 +28,8 @@ pub struct SourceState {
     pub is_loaded: bool,
     /// The living processes that opened with rules for it, or watch a file for it.
     pub processes: usize,
+    /// Changes whenever the rules of those processes do.
+    pub release: u64,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
@@ -132,9 +134,24 @@ impl Engine {
     pub fn source_state(&self, source: &str) -> Result<Option<SourceState>, Error> {
         Ok(self.0.settled_catalogue()?.source(source).map(|source| {
             let declared = &source.text.declarations;
-            let processes = declared.processes(self.0.segment.members(self.0.tables()));
-            SourceState { is_loaded: declared.load.is_some(), processes }
+            let members = Vec::from_iter(self.0.segment.members(self.0.tables()));
+            SourceState {
+                is_loaded: declared.load.is_some(),
+                processes: declared.processes(members.iter().copied()),
+                release: declared.release(self.0.core(), &members),
+            }
         }))
+    }
+
+    /// `rules`, followed by those that the living processes of a shared engine have for the source
+    /// and that none of `rules` replaces.
+    pub fn with_own_rules(&self, source: &str, rules: &RuleSet) -> Result<RuleSet, Error> {
+        let catalogue = self.0.settled_catalogue()?;
+        let Some(source) = catalogue.source(source) else { return Ok(rules.clone()) };
+        let members = Vec::from_iter(self.0.segment.members(self.0.tables()));
+        let own = source.text.declarations.rules(self.0.core(), &members)?;
+        let kept = not_replaced(&own, rules.rules());
+        Ok(RuleSet::new(rules.rules().iter().cloned().chain(kept))?)
     }
 
     /// The rules in force: those of one source, or of all.

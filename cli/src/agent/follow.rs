@@ -1,6 +1,6 @@
 //! Applying the rules that are published on the server.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use resilience::{Engine, Error};
@@ -17,18 +17,37 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 struct Seen {
     revision: Option<Vec<u8>>,
     sources: HashMap<String, Vec<u8>>,
-    loaded: HashSet<String>,
+    /// The service's release when each source was loaded.
+    loaded: HashMap<String, u64>,
     /// The last good text of each source, for a server that loses its data.
     copies: HashMap<String, Vec<u8>>,
+}
+
+/// Returns the release of the service's own rules that it went by.
+fn load(engine: &Engine, source: &str, stored: &[u8]) -> Result<u64, Error> {
+    let release = engine.source_state(source)?.map_or(0, |state| state.release);
+    let rules = match rules::parse(stored) {
+        Ok(rules) if rules::adds(stored) => Ok(engine.with_own_rules(source, &rules)?),
+        parsed => parsed,
+    };
+    engine.load_with(source, || rules).map(|()| release)
 }
 
 /// A restart or a release puts a service's own rules in force. The fleet's go back from their copies,
 /// since Redis may be away or hold bad ones.
 fn reload_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
-    for source in seen.loaded.clone() {
-        let is_displaced = engine.source_state(&source)?.is_some_and(|state| !state.is_loaded);
-        let Some(copy) = seen.copies.get(&source).filter(|_| is_displaced) else { continue };
-        if engine.load_with(&source, || rules::parse(copy)).is_err() {
+    for (source, release) in seen.loaded.clone() {
+        let (Some(state), Some(copy)) = (engine.source_state(&source)?, seen.copies.get(&source))
+        else {
+            continue;
+        };
+        let has_other_rules = rules::adds(copy) && state.processes != 0 && state.release != release;
+        if state.is_loaded && !has_other_rules {
+            continue;
+        }
+        if let Ok(release) = load(engine, &source, copy) {
+            seen.loaded.insert(source, release);
+        } else {
             // The next fetch tries again, and says what is wrong.
             seen.loaded.remove(&source);
             seen.sources.remove(&source);
@@ -56,10 +75,10 @@ fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result
         if seen.sources.get(&source) == Some(&stored) {
             continue;
         }
-        match engine.load_with(&source, || rules::parse(&stored)) {
-            Ok(()) => {
+        match load(engine, &source, &stored) {
+            Ok(release) => {
                 warn(format_args!("loaded source {source:?} from Redis"));
-                seen.loaded.insert(source.clone());
+                seen.loaded.insert(source.clone(), release);
                 seen.copies.insert(source.clone(), stored.clone());
             }
             Err(Error::Busy) => return Err(Error::Busy.into()),

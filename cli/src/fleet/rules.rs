@@ -16,6 +16,8 @@ const SOURCE_PREFIX: &str = "source:";
 const HEADER: &str = "# resilience rules, format 1\n";
 /// The second line: this, and milliseconds since 1970. Version 0.1.0 does not write it.
 const PUBLISHED_AT: &str = "# published at ";
+/// The third line of a source that leaves the service's other rules in force.
+const ADDS: &str = "# adds to the service's own rules\n";
 /// The last line of a source that an agent has put back.
 const RESTORED: &str = "# restored\n";
 const REPLACE_IF_UNCHANGED: &str = "if (redis.call('HGET', KEYS[1], ARGV[1]) or '') == ARGV[2] then
@@ -27,9 +29,16 @@ fn new_revision() -> u64 {
     RandomState::new().hash_one(0)
 }
 
-pub fn publish(server: &mut Server, source: &str, rules: &RuleSet) -> anyhow::Result<()> {
+/// If the rules `add`, they replace only those of the service's own that are the same rules.
+pub fn publish(
+    server: &mut Server,
+    source: &str,
+    rules: &RuleSet,
+    add: bool,
+) -> anyhow::Result<()> {
     let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    let text = format!("{HEADER}{PUBLISHED_AT}{now_ms}\n{}", to_toml(rules.rules()));
+    let adds = if add { ADDS } else { "" };
+    let text = format!("{HEADER}{PUBLISHED_AT}{now_ms}\n{adds}{}", to_toml(rules.rules()));
     let mut command = redis::cmd("HSET");
     command.arg(server.key(KEY)).arg(format!("{SOURCE_PREFIX}{source}")).arg(text);
     server.request(|connection| command.arg(REVISION).arg(new_revision()).exec(connection))
@@ -38,6 +47,10 @@ pub fn publish(server: &mut Server, source: &str, rules: &RuleSet) -> anyhow::Re
 /// A source's text as it was published.
 pub fn original(stored: &[u8]) -> &[u8] {
     stored.strip_suffix(RESTORED.as_bytes()).unwrap_or(stored)
+}
+
+pub fn adds(stored: &[u8]) -> bool {
+    stored.split_inclusive(|byte| *byte == b'\n').nth(2) == Some(ADDS.as_bytes())
 }
 
 fn published_ms(stored: &[u8]) -> Option<u64> {

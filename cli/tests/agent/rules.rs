@@ -125,6 +125,35 @@ fn the_fleets_rules_come_back_after_a_restart_with_or_without_redis() {
 }
 
 #[test]
+fn rules_published_with_no_source_leave_the_services_others_in_force_through_its_releases() {
+    let (redis, mut host) = (Redis::start(), Host::new(""));
+    let start = |host: &Host, own: &str| {
+        let shared = "[[limit]]\nname = 'both'\nresource = 'api'\nrate = '1/h'\n";
+        let rules = resilience::RuleSet::from_text(&(limit(own).replace("api", "db") + shared));
+        let options = resilience::Options::new().shared(host.engine.segment_path().unwrap());
+        options.rules(rules.unwrap()).open().unwrap()
+    };
+    let await_rules = |host: &Host, expected: &[&str], rate: &str| {
+        eventually("the rules follow", || {
+            let mut names = names(host);
+            names.sort();
+            let text = resilience::rules::to_toml(&host.engine.rules(None).unwrap());
+            names == expected && text.contains("1/h") == (rate == "1/h")
+        });
+    };
+    let old = start(&host, "old");
+    host.start_agent(&["--redis", &redis.url()]);
+    assert!(load(&limit("both"), &["--redis", &redis.url()]).status.success());
+    await_rules(&host, &["both", "old"], "3/h");
+    let _new = start(&host, "new");
+    await_rules(&host, &["both", "new", "old"], "3/h");
+    drop(old);
+    await_rules(&host, &["both", "new"], "3/h");
+    assert!(load("[]", &["--redis", &redis.url()]).status.success());
+    await_rules(&host, &["both", "new"], "1/h");
+}
+
+#[test]
 fn the_agent_moves_to_a_segment_that_replaces_its_own() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
     host.start_agent(&["--redis", &redis.url()]);

@@ -8,6 +8,9 @@ use resilience_core::Key;
 use resilience_core::engine::Engine as Core;
 use serde_json::{Value, json};
 
+use super::draft::merged;
+use crate::Error;
+use crate::rules::Rule;
 use crate::segment::Fingerprint;
 
 /// How many files are remembered after the last process that declared them has gone.
@@ -67,6 +70,16 @@ impl Declarations {
         });
         sets.dedup();
         sets
+    }
+
+    /// A digest of the sets that `living` processes declared.
+    pub(crate) fn release(&self, core: &Core<'_>, living: &[u32]) -> u64 {
+        combined(core, self.ranked(core, living).iter().map(|files| set_digest(core, files)))
+    }
+
+    /// The rules that follow from those sets, whatever has been loaded.
+    pub(crate) fn rules(&self, core: &Core<'_>, living: &[u32]) -> Result<Vec<Rule>, Error> {
+        super::parse(&merged(&self.ranked(core, living))?)
     }
 
     /// Makes a file the newest. That is a changed set, which ends a load.

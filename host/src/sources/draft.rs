@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use resilience_core::engine::Engine as Core;
 
-use super::declarations::{Declarations, Files, Load, combined, digest, set_digest};
+use super::declarations::{Declarations, Files, Load, digest, set_digest};
 use super::own::{Edit, OwnRules};
 use super::parse;
 use crate::compile::SourceText;
@@ -29,7 +29,7 @@ pub(super) fn rules_of(files: &Files) -> Result<Vec<Rule>, Error> {
 }
 
 /// Each rule as the first set that has it says. A set that would make the whole too large is left out.
-fn merged(sets: &[&Files]) -> Result<String, Error> {
+pub(super) fn merged(sets: &[&Files]) -> Result<String, Error> {
     if let [files] = sets
         && let [toml] = files.as_slice()
     {
@@ -178,7 +178,7 @@ impl<'a> Draft<'a> {
             let declared = &text.declarations;
             let sets = declared.ranked(core, &living);
             let is_outranked = declared.load.as_ref().is_some_and(|load| !load.outranks.is_empty());
-            let basis = combined(core, sets.iter().map(|files| set_digest(core, files)));
+            let basis = declared.release(core, &living);
             if !sets.is_empty() && !is_outranked && basis != declared.basis {
                 text.toml = merged(&sets[..most.min(sets.len())])?;
                 (text.declarations.load, text.declarations.basis) = (None, basis);
