@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use redis::Value;
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
 use resilience::primitives::{KeyChange, REPORT_INTERVAL_NS};
 use resilience::{ClusterLimit, Engine, KeyReport, Leases};
@@ -42,6 +43,7 @@ struct Account {
     /// The batch that the server has not yet said that it has.
     batch: Option<Batch>,
     snapshot: Vec<u8>,
+    /// The ledger has what the log lacks, until the server has taken a snapshot of it.
     offers_snapshot: bool,
     collected_ns: Option<u64>,
     /// Until then this host may count calls that the ledger lacks, but for the `complete` keys.
@@ -188,13 +190,17 @@ impl Account {
                 self.ledger.change(limit, at(0), (*key, *change, *amount));
             }
         }
-        self.offers_snapshot = own.is_some_and(|own| {
+        if let Some(own) = own {
             // A server that has lost data knows less than its hosts. One that has not knows better.
-            let is_lost =
-                news.place.epoch != self.place.epoch || news.place.cursor < self.place.cursor;
+            let is_lost = self.offers_snapshot
+                || news.place.epoch != self.place.epoch
+                || news.place.cursor < self.place.cursor;
             let may_lack = |key| is_lost || self.unshared.contains(&key);
-            self.ledger.keep_missing(limit, own, (self.heard_ns.cast_signed(), at(0)), may_lack)
-        });
+            let times = (self.heard_ns.cast_signed(), at(0));
+            self.offers_snapshot = self.ledger.keep_missing(limit, own, times, may_lack);
+        } else if news.took_snapshot && std::mem::take(&mut self.offers_snapshot) {
+            self.unshared.clear();
+        }
         // The ledger is the log's only while it holds nothing else.
         if news.wants_snapshot && self.unsent.is_empty() {
             self.snapshot = self.ledger.encode(limit, at(0));
@@ -234,7 +240,8 @@ impl Party for KeySharer {
         let (now_ns, mut requests) = (self.engine.now_ns(), Vec::new());
         self.sent_ns = now_ns;
         for at in 0..self.accounts.all.len() {
-            let is_agreed = self.accounts.is_agreed(at);
+            let (is_agreed, may_join) = (self.accounts.is_agreed(at), self.accounts.may_join(at));
+            let has_new_key = self.accounts.has_new_key(at);
             let (limit, account) = &mut self.accounts.all[at];
             account.settle(&self.leases, limit, now_ns);
             if !is_agreed {
@@ -250,7 +257,7 @@ impl Party for KeySharer {
                 account.is_busy_until_ns = now_ns + SECOND_NS;
             }
             let is_busy = now_ns < account.is_busy_until_ns && !account.trouble.is_on();
-            if is_busy || now_ns >= account.send_at_ns {
+            if is_busy || has_new_key || now_ns >= account.send_at_ns {
                 let offer = Offer {
                     place: &account.place,
                     new_epoch: self.sender.wrapping_add(self.serial),
@@ -258,6 +265,7 @@ impl Party for KeySharer {
                     snapshot: std::mem::take(&mut account.snapshot),
                     offers_snapshot: account.offers_snapshot,
                     memory_ns: limit.memory_ns(),
+                    may_join,
                 };
                 requests.push(usage::request(limit, offer));
                 self.sent.push(at);
@@ -274,6 +282,10 @@ impl Party for KeySharer {
         let now_ns = self.engine.now_ns();
         let quiet_ns = MAX_QUIET_NS.min(self.accounts.all.len() as u64 * QUIET_NS_PER_LIMIT);
         for (at, answer) in self.sent.drain(..).zip(answers) {
+            if matches!(answer, Ok(Value::Nil)) {
+                self.accounts.doubt(at);
+                continue;
+            }
             let (limit, account) = &mut self.accounts.all[at];
             let name = &limit.name;
             account.send_at_ns =
@@ -300,14 +312,13 @@ impl Party for KeySharer {
                     account
                         .trouble
                         .note(format!("{name:?} holds each key on this host alone: {cause}"));
-                    self.accounts.doubt(at);
                 }
             }
         }
     }
 
     fn pause_ns(&self) -> u64 {
-        let interval_ns = if self.accounts.has_new_key { 0 } else { REPORT_INTERVAL_NS };
+        let interval_ns = if self.accounts.is_joining() { 0 } else { REPORT_INTERVAL_NS };
         (self.sent_ns + interval_ns).saturating_sub(self.engine.now_ns())
     }
 

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use redis::Value;
 use resilience::primitives::engine::ClusterReport;
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
 use resilience::primitives::{REPORT_INTERVAL_NS, Renewal};
@@ -155,6 +156,7 @@ impl Leaser {
             ask: ask.unwrap_or_default(),
             was_refused: lease.smallest_refused.is_some(),
             is_leaving: ask.is_none(),
+            may_join: self.accounts.may_join(at),
         };
         limits::request(limit, &report)
     }
@@ -162,9 +164,11 @@ impl Leaser {
     /// The lease of the limit at `at`, and what to ask for, if it is to be reported.
     fn look(&mut self, at: usize, now_ns: u64) -> Option<(ClusterReport, Ask)> {
         let exchange_ns = REPORT_INTERVAL_NS.max(self.round_trip_ns);
-        let is_agreed = self.accounts.is_agreed(at);
+        let (is_agreed, has_new_key) = (self.accounts.is_agreed(at), self.accounts.has_new_key(at));
         let (limit, account) = &mut self.accounts.all[at];
-        if account.look_at_ns > now_ns + BATCHING_NS {
+        if has_new_key {
+            account.report_by_ns = 0;
+        } else if account.look_at_ns > now_ns + BATCHING_NS {
             return None;
         }
         account.look_at_ns = next_tick_ns(now_ns, self.phase_ns);
@@ -270,6 +274,10 @@ impl Party for Leaser {
             self.heard_ns = self.sent_ns;
         }
         for ((at, report), answer) in std::mem::take(&mut self.sent).into_iter().zip(answers) {
+            if matches!(answer, Ok(Value::Nil)) {
+                self.accounts.doubt(at);
+                continue;
+            }
             match answer.and_then(limits::grant) {
                 Ok(grant) => self.apply(at, &report, &grant, term_ns),
                 Err(cause) => {
@@ -278,7 +286,6 @@ impl Party for Leaser {
                     account.trouble.note(format!("{name:?} falls back on its local rate: {cause}"));
                     (account.look_at_ns, account.report_by_ns) = (now_ns + RETRY_INTERVAL_NS, 0);
                     (account.fleet_size, account.is_failing) = (FleetSize::default(), true);
-                    self.accounts.doubt(at);
                 }
             }
         }
@@ -286,6 +293,9 @@ impl Party for Leaser {
     }
 
     fn pause_ns(&self) -> u64 {
+        if self.accounts.is_joining() {
+            return 0;
+        }
         let next_ns = self.accounts.all.iter().map(|(_, account)| account.look_at_ns).min();
         next_ns.map_or(REPORT_INTERVAL_NS, |next_ns| next_ns.saturating_sub(self.engine.now_ns()))
     }

@@ -20,11 +20,9 @@ local MAX_GONE = 100 -- records of hosts that may yet return
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
 local id, count, period, burst, sent_at, term, held, admitted, admitted_age, unheard, recalled, refund,
-  refund_age, want, peak, lot, was_refused, is_leaving = struct.unpack('<c8dddddddddddddddBB', ARGV[1])
-local is_window, rate = burst == 0, count / period
-local capacity = is_window and count or burst
--- How long a spent token matters.
-local memory = is_window and period or (count > 0 and burst / rate or 0)
+  refund_age, want, peak, lot, was_refused, is_leaving, may_join = struct.unpack('<c8dddddddddddddddBBB', ARGV[1])
+local is_window = burst == 0
+local own_capacity = is_window and count or burst
 
 local time = redis.call('TIME')
 local wall = time[1] * 1000 + floor(time[2] / 1000)
@@ -37,6 +35,36 @@ end
 -- Our clock follows the server's forwards only.
 local elapsed = max(0, wall - last_wall)
 now = now + elapsed
+
+-- Agents of 0.1.0 share this state during an upgrade. Each is a holder of its own, and takes the
+-- pool of all later agents for one more.
+local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
+local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM, IDLE =
+  8, 9, 10, 11, 12, 13, 14, 15, 16
+local TIGHTEST, WAITER, WAITS_UNTIL = 17, 18, 19
+local pool
+for _, holder in ipairs(holders) do
+  pool = holder[ID] == 'pool' and holder or pool
+end
+pool = pool or { 'pool', now, 0, 0, 0, 0, 0, '', 0, 0, 0, now, '', 0, 0, 0, false, '', 0 }
+
+-- While hosts differ on the limit, as in a rollout, all go by the tightest. Otherwise the hosts that
+-- have it would always find it spent.
+local SETTINGS, is_tightest = '<c8dddd', true
+if pool[TIGHTEST] then
+  local host, ends, its_count, its_period, its_burst = struct.unpack(SETTINGS, pool[TIGHTEST])
+  local margin = count * its_period - its_count * period
+  margin = margin ~= 0 and margin or own_capacity - (is_window and its_count or its_burst)
+  if host ~= id and now < ends and margin > 0 then
+    count, period, burst, is_tightest = its_count, its_period, its_burst, false
+  end
+end
+if is_tightest then
+  pool[TIGHTEST] = struct.pack(SETTINGS, id, is_leaving == 1 and now or now + term, count, period, burst)
+end
+local rate, capacity = count / period, is_window and count or burst
+-- How long a spent token matters.
+local memory = is_window and period or (count > 0 and burst / rate or 0)
 level = min(level + elapsed * rate, burst + BUCKET_SLACK_MS * rate)
 
 local function spend(amount, stamp)
@@ -59,16 +87,9 @@ local function spend(amount, stamp)
   end
 end
 
--- Agents of 0.1.0 share this state during an upgrade. Each is a holder of its own, and takes the
--- pool of all later agents for one more.
-local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
-local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM, IDLE =
-  8, 9, 10, 11, 12, 13, 14, 15, 16
-local pool, kept, held_outside = nil, {}, 0
+local kept, held_outside = {}, 0
 for _, holder in ipairs(holders) do
-  if holder[ID] == 'pool' then
-    pool = holder
-  else
+  if holder ~= pool then
     if now - holder[SEEN] > 1000 then
       spend(holder[HELD], now)
       holder[ADMITTED], holder[HELD] = holder[ADMITTED] + holder[HELD], 0
@@ -78,7 +99,6 @@ for _, holder in ipairs(holders) do
     end
   end
 end
-pool = pool or { 'pool', now, 0, 0, 0, 0, 0, '', 0, 0, 0, now, '', 0, 0, 0 }
 
 -- A host's record: its id, when it was seen, the time and total of its report, the tokens that it
 -- holds, asked for and has a claim to, roughly what it admitted in a period, and its lease's term.
@@ -149,6 +169,8 @@ if place then
   pool[IDLE] = min(idle + spent * (stamp - seen), count * MAX_IDLE_MS)
   spend(spent, stamp)
   gap = max(TICK_MS, min(now - seen, MAX_GAP_MS))
+elseif may_join == 0 then
+  return false
 else
   place, refund = #records + 1, 0
 end
@@ -183,7 +205,7 @@ else
 end
 if place > #records then
   -- A server that has lost its data learns from the host what the fleet had spent.
-  local missing = max(0, recalled - (capacity - unspent)) + spent
+  local missing = max(0, recalled - (own_capacity - unspent)) + spent
   spend(missing, now)
   unspent = unspent - missing
 end
@@ -217,6 +239,13 @@ else
   for_idle = want > 0 and for_idle or for_idle * min(1, (SHORT_TERM_MS / term) ^ 2)
   target = max(need, floor(for_delay), floor(for_burst), ceil(for_idle))
 end
+-- With fewer tokens than hosts, those that lie unused go to the host that was last refused.
+local has_waiter = now < pool[WAITS_UNTIL]
+if has_waiter and pool[WAITER] == id then
+  owed = 0
+elseif has_waiter and was_refused == 0 and spent == 0 then
+  target = 0
+end
 local allowed = is_leaving == 1 and 0 or max(0, min(target, free, max(own, free - owed), 2 ^ 31 - 1))
 if allowed < lot then
   -- Too few for any call, and they might complete another host's lot.
@@ -224,6 +253,12 @@ if allowed < lot then
 end
 if was_refused == 1 and allowed < target and allowed < need then
   scarce_until = now + SCARCE_MS
+end
+if allowed > 0 and pool[WAITER] == id then
+  pool[WAITS_UNTIL] = 0
+elseif allowed == 0 and was_refused == 1 and served < fair
+  and unspent >= max(lot, capacity / 2) and unspent < size * lot then
+  pool[WAITER], pool[WAITS_UNTIL] = id, now + SCARCE_MS
 end
 
 -- When a lot should be free, and when to report next: just as tokens leave the window, if that is

@@ -48,6 +48,8 @@ pub struct Report {
     pub was_refused: bool,
     /// It wants no more, not even a reserve.
     pub is_leaving: bool,
+    /// If not, a server that does not know the host changes nothing, and answers with nil.
+    pub may_join: bool,
 }
 
 /// The server's answer.
@@ -103,7 +105,7 @@ pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
         .chain(whole_numbers.map(|number| number as f64));
     let packed = (report.host_id.to_le_bytes().into_iter())
         .chain(numbers.flat_map(f64::to_le_bytes))
-        .chain([report.was_refused, report.is_leaving].map(u8::from));
+        .chain([report.was_refused, report.is_leaving, report.may_join].map(u8::from));
     let name = format!("limit:{STATE_FORMAT}:{}", limit.key);
     Request { script: &SCRIPT, name, arguments: vec![packed.collect()] }
 }

@@ -15,11 +15,11 @@ use super::{Request, Script};
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local expected, new, stored = ARGV[1], ARGV[2], redis.call('GET', KEYS[1])
-        if new ~= '' and (not stored or stored == expected or stored == new) then
+        if not stored or stored == expected or stored == new then
           redis.call('SET', KEYS[1], new, 'PX', ARGV[3])
           return new
         end
-        return stored or ''",
+        return stored",
     )
 });
 /// Part of each key. Change it with the form of a record.
@@ -81,16 +81,10 @@ impl Record {
     }
 }
 
-/// Stores `new` in place of `expected`, for longer than the counts last. With none, it only reads.
-pub fn request(
-    group: &str,
-    limits: &[&ClusterLimit],
-    expected: &[u8],
-    new: Option<&Record>,
-) -> Request {
+/// Stores `new` in place of `expected`, for longer than the counts last.
+pub fn request(group: &str, limits: &[&ClusterLimit], expected: &[u8], new: &Record) -> Request {
     let memory_ns = |it: &&ClusterLimit| it.memory_ns().max(it.rate.period.as_nanos() as u64);
-    let life_ms = limits.iter().map(memory_ns).max().unwrap_or(0) / MILLISECOND_NS * 2 + 120_000;
-    let new = new.map(Record::encode).unwrap_or_default();
-    let arguments = vec![expected.into(), new, life_ms.to_string().into()];
+    let life_ms = limits.iter().map(memory_ns).max().unwrap_or(0) / MILLISECOND_NS * 2 + 600_000;
+    let arguments = vec![expected.into(), new.encode(), life_ms.to_string().into()];
     Request { script: &SCRIPT, name: format!("positions:{STATE_FORMAT}:{group}"), arguments }
 }

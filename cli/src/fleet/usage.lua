@@ -12,18 +12,22 @@ local CHUNK = 1000 -- fields in one command
 
 local key = KEYS[1]
 local known_epoch, new_epoch, batch, snapshot = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local cursor, memory, offers = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == '1'
+local cursor, memory, offers, may_join = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == '1', ARGV[8] == '1'
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 -- Batches are numbered from `first` up to `last`, and the snapshot covers those up to `covered`.
-local epoch, first, last, covered, log_bytes, snapshot_bytes, asked_at = new_epoch, 1, 0, 0, 0, 0, 0
+-- At the number `mended`, a host last put in the snapshot what the log had lost.
+local epoch, first, last, covered, mended, log_bytes, snapshot_bytes, asked_at = new_epoch, 1, 0, 0, 0, 0, 0, 0
 local stored = redis.call('HGET', key, 'head')
 if stored then
-  epoch, first, last, covered, log_bytes, snapshot_bytes, asked_at = cmsgpack.unpack(stored)
+  epoch, first, last, covered, mended, log_bytes, snapshot_bytes, asked_at = cmsgpack.unpack(stored)
+end
+if known_epoch ~= epoch and not may_join then
+  return false
 end
 local is_changed = not stored
-local is_behind = known_epoch ~= epoch or cursor + 1 < first or cursor > last
+local is_behind = known_epoch ~= epoch or cursor + 1 < first or cursor < mended or cursor > last
 
 local function each_chunk(command, from, to, collect)
   for start = from, to, CHUNK do
@@ -40,11 +44,15 @@ if batch ~= '' then
   last, log_bytes, is_changed = last + 1, log_bytes + #batch, true
   redis.call('HSET', key, string.format('%d', last), stamp .. batch)
 end
-if snapshot ~= '' and not is_behind and cursor >= covered then
+local takes_snapshot = snapshot ~= '' and not is_behind and cursor >= covered
+if takes_snapshot then
   redis.call('HSET', key, 'snapshot', stamp .. snapshot)
   -- The batches since the snapshot before stay, for hosts that have yet to read them.
   each_chunk('HDEL', first, covered, function() end)
   first, covered, log_bytes, snapshot_bytes, is_changed = covered + 1, cursor, #batch, #snapshot, true
+  if offers then
+    last, mended, offers = last + 1, last + 1, false
+  end
 end
 
 local is_due = log_bytes > math.max(snapshot_bytes, MIN_LOG_BYTES) or last - covered > MAX_LOG_BATCHES
@@ -54,7 +62,8 @@ if wants_snapshot then
   asked_at, is_changed = now, true
 end
 if is_changed then
-  redis.call('HSET', key, 'head', cmsgpack.pack(epoch, first, last, covered, log_bytes, snapshot_bytes, asked_at))
+  redis.call('HSET', key, 'head',
+    cmsgpack.pack(epoch, first, last, covered, mended, log_bytes, snapshot_bytes, asked_at))
   redis.call('PEXPIRE', key, string.format('%.0f', 2 * memory + 60000))
 end
 
@@ -65,4 +74,4 @@ each_chunk('HMGET', (is_behind and covered or cursor) + 1, last, function(found)
   end
 end)
 local kept = is_behind and redis.call('HGET', key, 'snapshot') or ''
-return { epoch, last, now, is_behind and 1 or 0, wants_snapshot and 1 or 0, kept, batches }
+return { epoch, last, now, is_behind and 1 or 0, wants_snapshot and 1 or 0, takes_snapshot and 1 or 0, kept, batches }

@@ -92,10 +92,12 @@ pub struct Offer<'a> {
     pub batch: Option<&'a Batch>,
     /// The ledger as of `place`, if the server has asked for it.
     pub snapshot: Vec<u8>,
-    /// The host knows of debts that the server does not.
+    /// The host knows of debts that the server does not. Other hosts then read its snapshot.
     pub offers_snapshot: bool,
     /// How long what a key has used matters.
     pub memory_ns: u64,
+    /// If not, a server whose log is not that of `place` changes nothing, and answers with nil.
+    pub may_join: bool,
 }
 
 /// The server's answer. Each part comes with its age.
@@ -105,6 +107,7 @@ pub struct News {
     pub snapshot: Option<(u64, Vec<u8>)>,
     pub batches: Vec<(u64, Batch)>,
     pub wants_snapshot: bool,
+    pub took_snapshot: bool,
 }
 
 pub fn request(limit: &ClusterLimit, offer: Offer<'_>) -> Request {
@@ -116,13 +119,14 @@ pub fn request(limit: &ClusterLimit, offer: Offer<'_>) -> Request {
         offer.place.cursor.to_string().into(),
         offer.memory_ns.div_ceil(MILLISECOND_NS).to_string().into(),
         u8::from(offer.offers_snapshot).to_string().into(),
+        u8::from(offer.may_join).to_string().into(),
     ];
     Request { script: &SCRIPT, name: format!("keys:{STATE_FORMAT}:{}", limit.key), arguments }
 }
 
 pub fn news(answer: Value) -> anyhow::Result<News> {
-    type Parts = (String, u64, u64, bool, bool, Vec<u8>, Vec<Vec<u8>>);
-    let (epoch, cursor, now_ms, is_behind, wants_snapshot, snapshot, batches): Parts =
+    type Parts = (String, u64, u64, bool, bool, bool, Vec<u8>, Vec<Vec<u8>>);
+    let (epoch, cursor, now_ms, is_behind, wants_snapshot, took_snapshot, snapshot, batches): Parts =
         redis::from_redis_value(answer)?;
     let aged = |stamped: &[u8]| {
         let (stamp_ms, rest) = stamped.split_first_chunk()?;
@@ -137,5 +141,6 @@ pub fn news(answer: Value) -> anyhow::Result<News> {
         snapshot: is_behind.then(|| aged(&snapshot).unwrap_or_default()),
         batches: batches.iter().filter_map(batch).collect(),
         wants_snapshot,
+        took_snapshot,
     })
 }

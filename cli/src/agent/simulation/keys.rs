@@ -326,3 +326,42 @@ fn a_reset_of_a_key_in_deep_debt_leaves_no_long_wait_on_other_hosts() {
     let quota = fleet.hosts[1].guard.quota(&ann()).unwrap().unwrap();
     assert!((59..=60).contains(&quota.reset_after.as_secs()), "{quota:?}");
 }
+
+#[test]
+fn keys_keep_their_counts_when_a_new_host_with_another_file_is_the_first_at_an_emptied_server() {
+    let limit = |rate| cluster_limit(&format!("per = 'key'\nrate = '{rate}'"));
+    let mut fleet = fleet(1, "rate = '100/day'");
+    assert_eq!(admits(&fleet, 0, ann(), 60), 60);
+    fleet.idle(3000);
+    fleet.freeze_agent(0, |fleet| {
+        fleet.redis.lose_data();
+        let late = fleet.add_host();
+        fleet.hosts[late].engine.load_text(&(limit("50/min") + &limit("100/day"))).unwrap();
+        fleet.start_agent(late);
+        fleet.idle(3000);
+    });
+    fleet.idle(3000);
+    assert_eq!(remaining(&mut fleet, ann()), [40; 2]);
+}
+
+#[test]
+fn a_key_stays_spent_through_a_loss_of_data_while_others_are_used_and_whenever_a_host_joins() {
+    for joins_first in [false, true] {
+        let mut fleet = fleet(1, "rate = '10/min'");
+        assert_eq!(admits(&fleet, 0, ann(), 10), 10);
+        fleet.idle(3000);
+        fleet.loss_percent = 100;
+        fleet.run(10, |fleet| _ = admits(fleet, 0, Call::new().key("bob"), 1));
+        fleet.idle(100);
+        fleet.run(10, |fleet| _ = admits(fleet, 0, Call::new().key("eve"), 1));
+        fleet.redis.lose_data();
+        fleet.loss_percent = 0;
+        fleet.idle(if joins_first { 0 } else { 8000 });
+        let newcomer = fleet.add_host();
+        fleet.start_agent(newcomer);
+        fleet.idle(4000);
+        for key in ["ann", "bob", "eve"] {
+            assert_eq!(remaining(&mut fleet, Call::new().key(key)), [0; 2], "{key}, {joins_first}");
+        }
+    }
+}

@@ -52,6 +52,45 @@ fn five_a_second_holds_and_starves_no_host() {
 }
 
 #[test]
+fn with_fewer_tokens_than_hosts_a_retry_gets_the_token_that_lay_unused_elsewhere() {
+    for (hosts, settings) in
+        [(3, "rate = '1/s'"), (5, "rate = '2/s'"), (3, "rate = '1/s'\nburst = 1")]
+    {
+        let mut fleet = fleet(hosts, settings);
+        for call in 0..9 {
+            let tries = (0..8).position(|_| (fleet.admits(call % hosts, 1), fleet.idle(50)).0 == 1);
+            assert!(tries.is_some(), "{settings}: call {call}");
+            fleet.idle(3000);
+        }
+    }
+}
+
+#[test]
+fn with_fewer_tokens_than_hosts_max_wait_lets_rare_calls_pass_at_once() {
+    let mut fleet = fleet(3, "rate = '1/s'\nmax_wait = '1s'");
+    for call in 0..9 {
+        assert!(fleet.hosts[call % 3].guard.enter().unwrap().wait().is_zero());
+        fleet.idle(4000);
+    }
+}
+
+#[test]
+fn hosts_that_differ_on_the_rate_share_the_lowest_until_its_last_host_has_changed() {
+    for kind in ["", "burst = 10"] {
+        let rules = |rate| cluster_limit(&format!("rate = '{rate}/s'\n{kind}"));
+        let mut fleet = Fleet::new(3, &rules(150));
+        for rate in [120, 30, 150] {
+            fleet.hosts[2].engine.load_text(&rules(rate)).unwrap();
+            fleet.offer(2000, &[80; 3]);
+            let log = fleet.offer(4000, &[80; 3]);
+            let shares = [0, 1, 2].map(|host| log.of(host));
+            assert!((rate * 36 / 10..=rate * 42 / 10).contains(&log.total()), "{rate}: {shares:?}");
+            assert!(shares.iter().all(|share| *share >= rate), "{rate}: {shares:?}");
+        }
+    }
+}
+
+#[test]
 fn a_token_bucket_holds_across_hosts() {
     let log = fleet(3, "rate = '1000/s'\nburst = 200").offer(4000, &[2000, 1000, 500]);
     for span_ms in [10, 300, 1000, 4000] {
@@ -314,6 +353,29 @@ fn limits_with_no_name_start_in_the_order_that_the_last_release_uses() {
 
 fn alike(limits: &[&str]) -> String {
     limits.iter().map(|limit| cluster_limit(limit)).collect()
+}
+
+#[test]
+fn a_new_fleet_with_alike_limits_holds_to_them_from_its_first_exchange() {
+    let mut fleet = Fleet::new(0, &alike(&["rate = '100/s'", "rate = '10000/day'"]));
+    for _ in 0..8 {
+        let host = fleet.add_host();
+        fleet.start_agent(host);
+    }
+    fleet.idle(20);
+    let log = fleet.offer(WINDOW_SPAN_MS, &[200; 8]);
+    assert_eq!(log.total(), 100);
+}
+
+#[test]
+fn a_record_of_positions_is_renewed_once_a_minute() {
+    let runs = |name| {
+        let mut fleet = fleet(1, &format!("rate = '100/s'\n{name}"));
+        let before = fleet.runs;
+        fleet.idle(90_000);
+        fleet.runs - before
+    };
+    assert!((0..=2).contains(&runs("").abs_diff(runs("name = 'api'"))));
 }
 
 #[test]
