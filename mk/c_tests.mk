@@ -44,12 +44,12 @@ $(C_OUT)/bench: benches/c/bench.cpp $(C_OUT)/installed
 # Each runs alone, where its threads really race, and then under valgrind.
 C_TESTS := $(addprefix test-c-,primitives calls engine misuse sizes released races random \
 	wrapper wrapper-bare)
-.PHONY: $(C_TESTS) test-c-allocation
+.PHONY: $(C_TESTS) test-c-allocation test-c-cancel
 $(C_TESTS): test-c-%: $(C_OUT)/%
 	$(LIMIT) $<
 	$(LIMIT) valgrind --quiet --error-exitcode=1 --leak-check=full --fair-sched=yes $<
 
-test-c-allocation: $(C_OUT)/allocation
+test-c-allocation test-c-cancel: test-c-%: $(C_OUT)/%
 	$(LIMIT) $<
 test-c-unload: $(C_OUT)/unload
 	$(LIMIT) $< $(C_PREFIX)/lib/$(SONAME)
@@ -59,7 +59,7 @@ test-c-examples: $(C_OUT)/server $(C_OUT)/quotes
 	$(LIMIT) $(PYTHON) tests/c/check_examples.py $(C_OUT)
 
 test: test-c
-test-c: $(C_TESTS) test-c-allocation test-c-unload test-c-package test-c-examples
+test-c: $(C_TESTS) test-c-allocation test-c-cancel test-c-unload test-c-package test-c-examples
 
 bench: bench-c
 bench-c: $(C_OUT)/bench

@@ -300,6 +300,7 @@ impl Clock {
     }
 
     pub(crate) fn sleep(&self, duration: Duration) {
+        let _deferral = crate::os::CancelDeferral::begin();
         match &self.manual {
             Some(clock) => clock.advance(duration),
             None => std::thread::sleep(duration),
@@ -315,6 +316,7 @@ fn cycles_ns(scale: u64) -> u64 {
 /// The length of a cycle, if that is under a nanosecond. It errs on the short side, by at most 0.02%, so that time runs slow if
 /// anything and no limit is exceeded.
 fn measure_cycle() -> Option<u64> {
+    let _deferral = crate::os::CancelDeferral::begin();
     // The cycles just before and after a reading of the clock, from the least disturbed of a few.
     let bracket = || {
         let readings =

@@ -143,6 +143,7 @@ impl Instance {
 
     #[cold]
     fn join(&self) -> Result<u16, Fault> {
+        let _deferral = os::CancelDeferral::begin();
         self.check_open()?;
         if self.is_read_only {
             return Err(Fault::ReadOnly);
@@ -176,6 +177,7 @@ impl Instance {
     }
 
     pub(crate) fn close(&self) {
+        let _deferral = os::CancelDeferral::begin();
         self.withdraw();
         if !self.is_closed.swap(true, AcqRel) {
             self.let_go();

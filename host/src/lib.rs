@@ -63,6 +63,8 @@ pub use export::metrics::PROMETHEUS_CONTENT_TYPE;
 pub use export::stats::{ResourceStats, RuleStats, Stats, TableStats};
 pub use export::text::printable;
 pub use options::Options;
+#[doc(hidden)]
+pub use os::CancelDeferral;
 pub use os::machine::Machine;
 pub use resilience_core as primitives;
 pub use resilience_core::engine::{

@@ -75,6 +75,7 @@ impl Instance {
     }
 
     fn check_segment(&self) {
+        let _deferral = os::CancelDeferral::begin();
         self.membership.mend(&self.segment, self.tables());
         self.settle();
         if self.segment.is_deleted() && self.upkeep.warnings.fetch_add(1, Relaxed) == 0 {

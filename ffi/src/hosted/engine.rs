@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use resilience::{Engine, RuleSet};
+use resilience::{CancelDeferral, Engine, RuleSet};
 
 use super::error::{Failure, attempt, handle, rsl_error, rsl_string};
 use super::options::rsl_options;
@@ -56,6 +56,7 @@ pub extern "C" fn rsl_engine_free(engine: Option<Box<rsl_engine>>) {
 
 /// Drops a handle whose end runs more than the allocator.
 pub(super) fn free<T>(handle: Option<Box<T>>) {
+    let _deferral = CancelDeferral::begin();
     run(|| {
         drop(handle);
         Ok(())

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::ptr;
 
 use resilience::rules::RuleError;
-use resilience::{Error, Fault};
+use resilience::{CancelDeferral, Error, Fault};
 
 use crate::boundary::{Checked, Optional, answer, check, run};
 use crate::status::*;
@@ -142,6 +142,7 @@ pub(super) unsafe fn attempt(
     error: *mut *mut rsl_error,
     body: impl FnOnce() -> Result<(), Failure>,
 ) -> rsl_status {
+    let _deferral = CancelDeferral::begin();
     run(|| {
         // SAFETY: the pointer contract.
         let place = unsafe { Optional::new(error) }?;

@@ -11,6 +11,7 @@ use resilience_core::engine::Platform;
 
 use crate::Error;
 use crate::instance::Instance;
+use crate::os::CancelDeferral;
 use crate::segment::Tables;
 
 /// The rest of the word counts takings, so that a dead holder is not mistaken for a later one.
@@ -21,10 +22,12 @@ pub(crate) struct WriteLock<'a> {
     pub(super) instance: &'a Instance,
     pub(super) tables: &'a Tables<'a>,
     owner: u16,
+    _deferral: CancelDeferral,
 }
 
 impl<'a> WriteLock<'a> {
     pub(crate) fn take(instance: &'a Instance, lock_timeout: Duration) -> Result<Self, Error> {
+        let deferral = CancelDeferral::begin();
         let (tables, mut began) = (instance.tables(), None);
         loop {
             let process = instance.process()?;
@@ -36,7 +39,7 @@ impl<'a> WriteLock<'a> {
                     // Pairs with the fence of a reader of names or text: one who sees this
                     // writer's words also sees the version or resource that it replaced them for.
                     fence(SeqCst);
-                    return Ok(Self { instance, tables, owner });
+                    return Ok(Self { instance, tables, owner, _deferral: deferral });
                 }
                 continue;
             }

@@ -11,6 +11,7 @@ mod polling;
 mod proc_readings;
 mod small_files;
 
+pub use native::CancelDeferral;
 pub(crate) use native::{
     BLANKING_ZEROES, Flag, LifeLock, MAPPING_ADVICE, Mapping, ProcessMark, SharedFile,
     address_space_left_bytes, boot_id, clock, cpu_count, cpu_hint, file, fork_depth, master,

@@ -9,6 +9,7 @@ pub(super) fn read_start<T>(
     path: impl AsRef<Path>,
     parse: impl FnOnce(&[u8]) -> Option<T>,
 ) -> Option<T> {
+    let _deferral = super::CancelDeferral::begin();
     let mut buffer = [0; 1024];
     let len = File::open(path).and_then(|mut file| file.read(&mut buffer)).ok()?;
     parse(&buffer[..len])
@@ -17,6 +18,7 @@ pub(super) fn read_start<T>(
 /// The first thing that `find` makes of a line of a file. A line too long for
 /// the buffer comes in pieces.
 pub(super) fn read_lines<T>(path: &Path, mut find: impl FnMut(&str) -> Option<T>) -> Option<T> {
+    let _deferral = super::CancelDeferral::begin();
     let (mut file, mut buffer, mut kept) = (File::open(path).ok()?, [0; 2048], 0);
     loop {
         let len = kept + file.read(&mut buffer[kept..]).ok()?;

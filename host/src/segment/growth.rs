@@ -34,6 +34,7 @@ impl Segment {
 
     /// Backs words that traffic has made a table grow into. It allocates nothing.
     pub(crate) fn back_for_call(&self, words: &[Word], now_ns: u64) -> bool {
+        let _deferral = os::CancelDeferral::begin();
         // Relaxed: it only saves system calls.
         if now_ns < self.full_until_ns.load(Relaxed) {
             return false;

@@ -13,7 +13,7 @@ use resilience_core::engine::MAX_OWNER;
 use super::{Segment, Tables};
 use crate::Fault;
 use crate::os::file::is_locked;
-use crate::os::{LifeLock, ProcessMark, SharedFile, fork_depth};
+use crate::os::{CancelDeferral, LifeLock, ProcessMark, SharedFile, fork_depth};
 
 /// An owner's word counts how often its number was given out, above the id of the rules that its
 /// holder declared. Changes are AcqRel, and pair with each other and with Acquire loads.
@@ -256,6 +256,7 @@ impl Segment {
 
     /// In doubt, it is.
     fn is_locked(&self, owner: u16) -> bool {
+        let _deferral = CancelDeferral::begin();
         self.shared_file().is_some_and(|file| {
             file.get().and_then(|file| is_locked(&file, owner.into(), 1)).unwrap_or(true)
         })

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::WaiterId;
 use crate::call::per_process::{lock, lock_if_soon};
-use crate::os::Flag;
+use crate::os::{CancelDeferral, Flag};
 
 /// The ids that a new notifier holds without allocating.
 const FIRST_ROOM: usize = 64;
@@ -45,6 +45,7 @@ pub struct Notifier(Arc<Shared>);
 impl Notifier {
     /// It fails if the process has no descriptor to spare.
     pub fn new() -> io::Result<Self> {
+        let _deferral = CancelDeferral::begin();
         let ids = VecDeque::with_capacity(FIRST_ROOM);
         let (posted, has_id) = (Mutex::new(Posted { ids, sleepers: 0 }), Condvar::new());
         Ok(Self(Arc::new(Shared { posted, has_id, flag: Flag::new()? })))
@@ -58,6 +59,7 @@ impl Notifier {
 
     /// The oldest id, after blocking for at most `longest`. Give it to [`WaiterId::wait`].
     pub fn take(&self, longest: Duration) -> Option<WaiterId> {
+        let _deferral = CancelDeferral::begin();
         let Shared { posted, has_id, flag } = &*self.0;
         let mut posted = lock(posted);
         if !longest.is_zero() {

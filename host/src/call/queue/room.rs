@@ -18,7 +18,7 @@ use super::{Notifier, WaiterId};
 use crate::call::per_process::{PerProcess, lock, lock_if_soon};
 use crate::clock::as_ns;
 use crate::instance::{Instance, Process};
-use crate::os::wake;
+use crate::os::{CancelDeferral, wake};
 use crate::{Declined, ExitError, Guard, Outcome};
 
 /// A wait on a manual clock leaves another thread at least this long to move it or to free a seat.
@@ -95,6 +95,7 @@ impl Room {
         id: WaiterId,
         longest: Duration,
     ) -> Result<Option<Answer>, ExitError> {
+        let _deferral = CancelDeferral::begin();
         let (mut lines, mut began) = (self.lines(), None::<Instant>);
         loop {
             process_for(guard.instance(), &mut lines).inspect(|it| lines.heed_call(it, id));
@@ -134,6 +135,7 @@ impl Room {
 
     /// Takes a call out of its line, or gives back the seat that it has been given.
     pub(super) fn leave(&self, guard: &Guard, id: WaiterId) -> Result<(), ExitError> {
+        let _deferral = CancelDeferral::begin();
         let mut lines = self.lines();
         // A call of a closed engine must let go of its guard too, which keeps the engine's memory.
         let process = process_for(guard.instance(), &mut lines);

@@ -21,11 +21,13 @@ impl Flag {
     }
 
     pub(crate) fn set(&self) {
+        let _deferral = super::CancelDeferral::begin();
         // It fails only if the program has closed a descriptor.
         _ = (&self.writer).write(&[1]);
     }
 
     pub(crate) fn clear(&self) {
+        let _deferral = super::CancelDeferral::begin();
         // It fails only if it is already clear.
         _ = (&self.reader).read(&mut [0]);
     }

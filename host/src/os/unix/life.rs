@@ -22,6 +22,7 @@ static HOLDING_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs in a new child, whose copies would keep its parent's locks alive after the parent's death.
 pub(super) fn close_inherited_locks() {
+    let _deferral = super::CancelDeferral::begin();
     (0..HOLDING_USED.load(Relaxed)).for_each(|place| drop(take_holding(place)));
 }
 

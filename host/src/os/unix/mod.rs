@@ -10,6 +10,7 @@ mod backend;
 #[cfg_attr(target_os = "macos", path = "macos_kernel.rs")]
 mod kernel;
 
+mod cancel;
 pub(crate) mod clock;
 mod descriptor;
 pub(crate) mod file;
@@ -23,6 +24,7 @@ mod system;
 
 pub(super) use backend::READING_CALLS;
 pub(crate) use backend::{cpu_hint, wake};
+pub use cancel::CancelDeferral;
 pub(crate) use flag::Flag;
 pub(crate) use fork::{fork_depth, watch_forks as prepare_process};
 pub(crate) use kernel::boot_id;

@@ -43,6 +43,7 @@ pub(crate) fn random() -> u64 {
 
 /// Writes a line to standard error, unless that would block or raise SIGPIPE.
 pub(crate) fn warn(line: &str) {
+    let _deferral = super::CancelDeferral::begin();
     let mut poll = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
     // SAFETY: `poll` is one valid entry, and the pointer and the length are those of `line`.
     unsafe {

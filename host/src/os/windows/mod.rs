@@ -69,3 +69,14 @@ impl Flag {
 
     pub(crate) fn clear(&self) {}
 }
+
+/// Nothing here cancels a thread, so there is nothing to defer.
+#[must_use = "it defers nothing once it is dropped"]
+pub struct CancelDeferral(());
+
+impl CancelDeferral {
+    /// Does nothing.
+    pub fn begin() -> Self {
+        Self(())
+    }
+}
