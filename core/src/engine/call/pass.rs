@@ -67,7 +67,8 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         }
     }
 
-    #[inline(always)]
+    /// A pass names it 77 times, and a debug build would compile every copy, dead or not.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn try_routine<R: Rule>(
         &self,
         plan: Reading<'_, 'a>,
