@@ -190,14 +190,16 @@ impl Account {
                 self.ledger.change(limit, at(0), (*key, *change, *amount));
             }
         }
-        if let Some(own) = own {
+        if let Some(mut own) = own {
             // A server that has lost data knows less than its hosts. One that has not knows better.
-            let is_lost = self.offers_snapshot
-                || news.place.epoch != self.place.epoch
-                || news.place.cursor < self.place.cursor;
+            let is_lost = self.offers_snapshot || news.place.epoch != self.place.epoch;
+            if is_lost && self.place != Place::default() {
+                // With the batches that are news to it, it has the calls from both sides of the loss.
+                let new = news.batches.iter().filter(|it| at(it.0) >= self.heard_ns.cast_signed());
+                new.for_each(|(age_ns, batch)| own.apply(limit, at(*age_ns), batch));
+            }
             let may_lack = |key| is_lost || self.unshared.contains(&key);
-            let times = (self.heard_ns.cast_signed(), at(0));
-            self.offers_snapshot = self.ledger.keep_missing(limit, own, times, may_lack);
+            self.offers_snapshot = self.ledger.keep_missing(limit, own, at(0), may_lack);
         } else if news.took_snapshot && std::mem::take(&mut self.offers_snapshot) {
             self.unshared.clear();
         }

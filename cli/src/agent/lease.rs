@@ -39,6 +39,8 @@ struct Granted {
     term_ends_ns: u64,
     /// The total that was reported.
     admitted: u64,
+    /// The tokens that the host was left with.
+    allowed: u64,
     /// What the fleet had spent.
     spent: u64,
     is_scarce: bool,
@@ -80,7 +82,8 @@ impl Account {
             None => u64::MAX,
         };
         let since = report.lease.admitted.saturating_sub(granted.admitted);
-        (granted.spent.saturating_sub(freed), since.min(report.local_count))
+        let counted = report.local_count.saturating_add(granted.allowed.saturating_sub(freed));
+        (granted.spent.saturating_sub(freed), since.min(counted))
     }
 }
 
@@ -150,6 +153,7 @@ impl Leaser {
             admitted: lease.admitted,
             admitted_age_ns: self.sent_ns.saturating_sub(lease.spent_by_ns),
             unheard,
+            heard_ns: account.granted.map_or(0, |granted| granted.renewal.asked_ns),
             recalled,
             refund: lease.refunded,
             refund_age_ns: self.sent_ns.saturating_sub(lease.refunded_from_ns),
@@ -210,7 +214,8 @@ impl Leaser {
             renewal: Renewal { change: 0, ..renewal },
             term_ends_ns: sent_ns + term_ns,
             admitted: report.lease.admitted,
-            spent: capacity.saturating_sub(grant.unspent),
+            allowed: grant.allowed,
+            spent: grant.spent,
             is_scarce: grant.is_scarce,
         };
         account.is_failing = false;

@@ -11,6 +11,12 @@ use crate::fleet::usage::{Batch, Decoder, Encoder};
 
 /// How long a sender that has gone quiet might still repeat its last batch.
 const SENDER_MEMORY_NS: i64 = 3_600_000_000_000;
+/// How far two ledgers may differ on the time of one reset.
+const RESET_SLACK_NS: i64 = 1_000_000_000;
+
+fn is_later(reset_ns: i64, other_ns: Option<&i64>) -> bool {
+    other_ns.is_none_or(|other_ns| reset_ns.saturating_sub(*other_ns) > RESET_SLACK_NS)
+}
 
 #[derive(Default)]
 pub struct Ledger {
@@ -136,29 +142,31 @@ impl Ledger {
     }
 
     /// Keeps what `own` knows and the log `may_lack`: larger debts, and resets. Tells whether there
-    /// was any. `own` knows nothing of other hosts since `heard_ns`, so a later reset outranks it.
+    /// was any. A debt counts for nothing if its side has missed the key's last reset.
     pub fn keep_missing(
         &mut self,
         limit: &ClusterLimit,
         own: Self,
-        (heard_ns, now_ns): (i64, i64),
+        now_ns: i64,
         may_lack: impl Fn(u64) -> bool,
     ) -> bool {
         let mut knew_more = false;
+        self.resets.retain(|_, at_ns| now_ns.abs_diff(*at_ns) < limit.memory_ns());
+        for (key, reset_ns) in &own.resets {
+            if may_lack(*key) && is_later(*reset_ns, self.resets.get(key)) {
+                self.change(limit, *reset_ns, (*key, KeyChange::Reset, 0));
+                knew_more = true;
+            }
+        }
         for (key, (mut debt, _)) in own.debts {
             debt.advance(limit.allowance(key), now_ns);
-            let was_reset = self.resets.get(&key).is_some_and(|reset_ns| *reset_ns >= heard_ns);
+            let is_missed = |reset_ns: &i64| is_later(*reset_ns, own.resets.get(&key));
+            let was_reset = self.resets.get(&key).is_some_and(is_missed);
             if may_lack(key) && !was_reset && debt.owed() > self.owed(limit, key, now_ns) {
                 self.debts.insert(key, (debt, i64::MAX));
                 knew_more = true;
             }
             self.changed.insert(key);
-        }
-        for (key, reset_ns) in own.resets {
-            if may_lack(key) && !self.resets.contains_key(&key) {
-                self.resets.insert(key, reset_ns);
-                knew_more = true;
-            }
         }
         for (sender, last) in own.senders {
             let known = self.senders.entry(sender).or_insert(last);

@@ -19,8 +19,8 @@ local WINDOW_ENTRIES = 50
 local MAX_GONE = 100 -- records of hosts that may yet return
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
-local id, count, period, burst, sent_at, term, held, admitted, admitted_age, unheard, recalled, refund,
-  refund_age, want, peak, lot, was_refused, is_leaving, may_join = struct.unpack('<c8dddddddddddddddBBB', ARGV[1])
+local id, count, period, burst, sent_at, term, held, admitted, admitted_age, unheard, heard_at, recalled, refund,
+  refund_age, want, peak, lot, was_refused, is_leaving, may_join = struct.unpack('<c8ddddddddddddddddBBB', ARGV[1])
 local is_window = burst == 0
 local own_capacity = is_window and count or burst
 
@@ -41,7 +41,7 @@ now = now + elapsed
 local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
 local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM, IDLE =
   8, 9, 10, 11, 12, 13, 14, 15, 16
-local TIGHTEST, WAITER, WAITS_UNTIL = 17, 18, 19
+local TIGHTEST, WAITER, WAITS_UNTIL, LOSS_AT, BEFORE_LOSS = 17, 18, 19, 20, 21
 local pool
 for _, holder in ipairs(holders) do
   pool = holder[ID] == 'pool' and holder or pool
@@ -146,21 +146,25 @@ end
 local records = pool[RECORDS]
 local place = records:find(id, 1, true)
 local spent, served, own, is_counted, gap = unheard, 0, 0, false, TICK_MS
+local _, seen, last_sent_at, total, stock, asked, claim, was_served, last_term
 if place then
-  local _, seen, last_sent_at, total, stock, asked, claim, was_served, last_term =
-    struct.unpack(RECORD, records, place)
+  _, seen, last_sent_at, total, stock, asked, claim, was_served, last_term = struct.unpack(RECORD, records, place)
+  served, is_counted = was_served * math.exp((seen - now) / period), pool[SWEPT] - seen <= GONE_MS
+  pool[HELD], pool[ASKED], pool[CLAIMED] = pool[HELD] - stock, pool[ASKED] - asked, pool[CLAIMED] - claim
+end
+-- A record from before the host's last answer means that the server has gone back to older data.
+local is_known = place and last_sent_at >= heard_at
+if is_known then
   if sent_at < last_sent_at then
     return redis.error_reply('ERR a later report from this host has overtaken this one')
   elseif sent_at == last_sent_at then
     refund = 0
   end
-  spent, own, recalled = max(0, admitted - total), min(held, stock), 0
+  spent, own = max(0, admitted - total), min(held, stock)
   if now - seen > last_term then
     -- What it admitted on its own counts as far as its local limit still counts it.
     spent = min(spent, unheard + stock)
   end
-  served, is_counted = was_served * math.exp((seen - now) / period), pool[SWEPT] - seen <= GONE_MS
-  pool[HELD], pool[ASKED], pool[CLAIMED] = pool[HELD] - stock, pool[ASKED] - asked, pool[CLAIMED] - claim
   -- No token can be spent the moment that it is free, which would cost a short window much of its
   -- rate. So spending is dated early, by up to a tick less 1% of the period. The time that tokens have
   -- lain in stock pays for that, so that on average each still counts for a whole period.
@@ -172,7 +176,7 @@ if place then
 elseif may_join == 0 then
   return false
 else
-  place, refund = #records + 1, 0
+  place, refund = place or #records + 1, 0
 end
 served = served + spent
 pool[SIZE] = pool[SIZE] + (is_counted and 0 or 1)
@@ -203,11 +207,21 @@ if is_window then
 else
   level = min(level + refund, max(level, burst))
 end
-if place > #records then
-  -- A server that has lost its data learns from the host what the fleet had spent.
-  local missing = max(0, recalled - (own_capacity - unspent)) + spent
-  spend(missing, now)
-  unspent = unspent - missing
+
+-- A server that has lost data learns from its hosts what the fleet had spent. BEFORE_LOSS is the most
+-- of that which it knows of, so what has been spent since hides nothing that a later host recalls.
+-- A loss shows as a new state, as a long silence, or as a host that was forgotten since the last one.
+local recalls = not is_known and recalled > 0
+if not pool[LOSS_AT] or elapsed > term or (recalls and pool[LOSS_AT] < now - (sent_at - heard_at)) then
+  pool[LOSS_AT], pool[BEFORE_LOSS] = now, capacity - unspent - (is_known and spent or 0)
+end
+if not is_known then
+  local refill = is_window and 0 or (now - pool[LOSS_AT]) * rate
+  local known = max(pool[BEFORE_LOSS] - refill, min(0, pool[BEFORE_LOSS]))
+  local missing = recalls and max(0, recalled - ceil(known)) or 0
+  pool[BEFORE_LOSS] = missing > 0 and recalled + refill or pool[BEFORE_LOSS]
+  spend(missing + spent, now)
+  unspent = unspent - missing - spent
 end
 
 -- Tokens go to whoever asks, but for those kept for hosts that have had less than their share.
@@ -296,4 +310,7 @@ kept[#kept + 1] = pool
 redis.call(
   'SET', KEYS[1], cmsgpack.pack(wall, now, scarce_until, level, stamps, amounts, kept),
   'PX', string.format('%.0f', max(memory, whole_in) + 6 * GONE_MS))
-return { allowed, size, max(0, unspent), ready_in, whole_in, report_in, now < scarce_until and 1 or 0 }
+return {
+  allowed, size, max(0, unspent), max(0, capacity - unspent), ready_in, whole_in, report_in,
+  now < scarce_until and 1 or 0,
+}

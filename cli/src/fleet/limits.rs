@@ -39,7 +39,9 @@ pub struct Report {
     pub admitted_age_ns: u64,
     /// The part of that which still counts, and which the server may not have heard of.
     pub unheard: u64,
-    /// What the server last said that the fleet had spent, in case it has forgotten.
+    /// When the last report that the server answered was sent. Zero if there was none.
+    pub heard_ns: u64,
+    /// What the server then said that the fleet had spent, in case it has forgotten.
     pub recalled: u64,
     pub refund: u64,
     /// The age of the oldest call that the refund is for.
@@ -59,6 +61,8 @@ pub struct Grant {
     pub hosts: u32,
     /// What the fleet has left, with the tokens in all stocks.
     pub unspent: u64,
+    /// What counts against the limit, which a charge can take past it.
+    pub spent: u64,
     pub ready_in_ns: u64,
     pub whole_in_ns: u64,
     /// When to report again, if that matters.
@@ -93,6 +97,7 @@ pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
         report.admitted & TOTAL_MASK,
         report.admitted_age_ns / MILLISECOND_NS,
         report.unheard,
+        milliseconds(report.heard_ns),
         report.recalled,
         report.refund,
         milliseconds(report.refund_age_ns),
@@ -111,10 +116,10 @@ pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
 }
 
 pub fn grant(answer: Value) -> anyhow::Result<Grant> {
-    let (allowed, hosts, unspent, ready_ms, whole_ms, report_ms, is_scarce) =
+    let (allowed, hosts, unspent, spent, ready_ms, whole_ms, report_ms, is_scarce) =
         redis::from_redis_value(answer)?;
     let [ready_in_ns, whole_in_ns, report_in_ns] =
         [ready_ms, whole_ms, report_ms].map(|ms: u64| ms.saturating_mul(MILLISECOND_NS));
     let report_in_ns = Some(report_in_ns).filter(|ns| *ns != 0);
-    Ok(Grant { allowed, hosts, unspent, ready_in_ns, whole_in_ns, report_in_ns, is_scarce })
+    Ok(Grant { allowed, hosts, unspent, spent, ready_in_ns, whole_in_ns, report_in_ns, is_scarce })
 }

@@ -80,14 +80,16 @@ impl Batch {
 /// How far a host has read.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Place {
-    /// Names the log. A server that has lost one starts another.
+    /// Names the log. A server that has lost some or all of one gives it another name.
     pub epoch: String,
     pub cursor: u64,
+    /// When the server took the batch at `cursor`, which tells it from another of that number.
+    stamp: Vec<u8>,
 }
 
 pub struct Offer<'a> {
     pub place: &'a Place,
-    /// The epoch for a log that does not exist yet.
+    /// The epoch for a log that needs one.
     pub new_epoch: u64,
     pub batch: Option<&'a Batch>,
     /// The ledger as of `place`, if the server has asked for it.
@@ -113,10 +115,11 @@ pub struct News {
 pub fn request(limit: &ClusterLimit, offer: Offer<'_>) -> Request {
     let arguments = vec![
         offer.place.epoch.clone().into(),
+        offer.place.cursor.to_string().into(),
+        offer.place.stamp.clone(),
         format!("{:x}", offer.new_epoch).into(),
         offer.batch.map(Batch::encode).unwrap_or_default(),
         offer.snapshot,
-        offer.place.cursor.to_string().into(),
         offer.memory_ns.div_ceil(MILLISECOND_NS).to_string().into(),
         u8::from(offer.offers_snapshot).to_string().into(),
         u8::from(offer.may_join).to_string().into(),
@@ -125,9 +128,9 @@ pub fn request(limit: &ClusterLimit, offer: Offer<'_>) -> Request {
 }
 
 pub fn news(answer: Value) -> anyhow::Result<News> {
-    type Parts = (String, u64, u64, bool, bool, bool, Vec<u8>, Vec<Vec<u8>>);
-    let (epoch, cursor, now_ms, is_behind, wants_snapshot, took_snapshot, snapshot, batches): Parts =
-        redis::from_redis_value(answer)?;
+    type Parts = (String, u64, Vec<u8>, u64, bool, bool, bool, Vec<u8>, Vec<Vec<u8>>);
+    let (epoch, cursor, stamp, now_ms, is_behind, wants_snapshot, took_snapshot, snapshot, batches) =
+        redis::from_redis_value::<Parts>(answer)?;
     let aged = |stamped: &[u8]| {
         let (stamp_ms, rest) = stamped.split_first_chunk()?;
         let age_ms = now_ms.saturating_sub(f64::from_le_bytes(*stamp_ms) as u64);
@@ -137,7 +140,7 @@ pub fn news(answer: Value) -> anyhow::Result<News> {
         aged(stamped).and_then(|(age_ns, bytes)| Some((age_ns, Batch::decode(&bytes)?)))
     };
     Ok(News {
-        place: Place { epoch, cursor },
+        place: Place { epoch, cursor, stamp },
         snapshot: is_behind.then(|| aged(&snapshot).unwrap_or_default()),
         batches: batches.iter().filter_map(batch).collect(),
         wants_snapshot,

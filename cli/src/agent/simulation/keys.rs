@@ -11,16 +11,16 @@ fn fleet(hosts: usize, settings: &str) -> Fleet {
     Fleet::new(hosts, &cluster_limit(&format!("per = 'key'\n{settings}")))
 }
 
-fn ann() -> Call<'static> {
+pub fn ann() -> Call<'static> {
     Call::new().key("ann")
 }
 
-fn admits(fleet: &Fleet, host: usize, call: Call<'_>, calls: usize) -> usize {
+pub fn admits(fleet: &Fleet, host: usize, call: Call<'_>, calls: usize) -> usize {
     (0..calls).filter(|_| fleet.hosts[host].guard.allow_with(&call).is_ok()).count()
 }
 
 /// What each host says that a key has left, once they have had time to agree.
-fn remaining(fleet: &mut Fleet, call: Call<'_>) -> Vec<u64> {
+pub fn remaining(fleet: &mut Fleet, call: Call<'_>) -> Vec<u64> {
     fleet.idle(500);
     fleet.hosts.iter().map(|host| host.guard.quota(&call).unwrap().unwrap().remaining).collect()
 }

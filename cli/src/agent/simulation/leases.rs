@@ -233,16 +233,6 @@ fn charges_reach_the_fleet_and_its_quota_shows_on_every_host() {
 }
 
 #[test]
-fn a_server_that_loses_its_data_learns_what_was_spent() {
-    let mut fleet = fleet(4, "rate = '1000/day'");
-    let before = fleet.offer(1000, &[900]).total();
-    fleet.idle(500);
-    fleet.redis.lose_data();
-    fleet.idle(11_000);
-    assert_eq!(before + fleet.offer(3000, &[0, 500, 500]).total(), 1000);
-}
-
-#[test]
 fn a_costly_call_gets_its_tokens_from_the_other_hosts_and_a_refusal_says_when_to_retry() {
     let mut fleet = fleet(2, "rate = '100/h'");
     let call = |fleet: &Fleet, cost| {
@@ -300,10 +290,13 @@ fn no_delay_loss_or_restart_takes_leased_calls_over_the_limit() {
 }
 
 /// An agent of 0.1.0, whose host spends 10 tokens after each report if it has them.
-fn report_as_released(fleet: &mut Fleet, (held, admitted): &mut (u64, u64)) {
+pub fn report_as_released(fleet: &mut Fleet, (held, admitted): &mut (u64, u64)) {
     let key = format!("limit:1:{}", r#"window:["default",["api"],null,null]:0"#);
-    let arguments =
-        (("01", "window", 1000, 86_400_000, 0), (fleet.now_ms, *held, *admitted, 0), (30, 1, 1, 0));
+    let arguments = (
+        ("01", "window", 1000, 86_400_000, 0),
+        (fleet.now_ms, *held, *admitted, *admitted),
+        (30, 1, 1, 0),
+    );
     let script = include_str!("lease-0.1.0.lua");
     let answer = fleet.redis.run(script, &key, arguments, fleet.now_ms * 1_000_000);
     let allowed = redis::from_redis_value::<Vec<u64>>(answer).unwrap()[0];

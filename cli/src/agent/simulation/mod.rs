@@ -4,4 +4,5 @@
 mod fleet;
 mod keys;
 mod leases;
+mod losses;
 mod server;

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 use redis::{Connection, Value};
 use tempfile::TempDir;
 
+#[derive(Default)]
+pub struct Saved(Vec<(String, Vec<u8>)>);
+
 pub struct TimedRedis {
     process: Child,
     pub connection: Connection,
@@ -54,6 +57,20 @@ impl TimedRedis {
 
     pub fn lose_data(&mut self) {
         redis::cmd("FLUSHALL").exec(&mut self.connection).unwrap();
+    }
+
+    /// Each key and its value, as a snapshot or a replica would have them.
+    pub fn save(&mut self) -> Saved {
+        let keys: Vec<String> = redis::cmd("KEYS").arg("*").query(&mut self.connection).unwrap();
+        let mut dump = |key: &str| redis::cmd("DUMP").arg(key).query(&mut self.connection).unwrap();
+        Saved(keys.iter().map(|key| (key.clone(), dump(key))).collect())
+    }
+
+    pub fn go_back_to(&mut self, saved: &Saved) {
+        self.lose_data();
+        for (key, value) in &saved.0 {
+            redis::cmd("RESTORE").arg(key).arg(0).arg(value).exec(&mut self.connection).unwrap();
+        }
     }
 }
 
