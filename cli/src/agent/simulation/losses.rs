@@ -112,8 +112,8 @@ fn with_agents_of_the_last_release_the_others_make_up_for_an_older_snapshot() {
         let (later, by_released) = run(&mut fleet, 60);
         let total = admitted + later + by_released;
         // The old agent cannot tell that there was a loss. So the 200 that it spent after the snapshot
-        // may count twice, and the 10 that it had yet to report may not count.
-        assert!((800..=1010).contains(&total), "{released_is_first}: {total}");
+        // may count twice, and what it reports in the 250 ms before the other's return may not count.
+        assert!((800..=1050).contains(&total), "{released_is_first}: {total}");
     }
 }
 
