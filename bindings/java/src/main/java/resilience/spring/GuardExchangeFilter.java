@@ -4,6 +4,8 @@ import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Function;
+import org.springframework.http.HttpMethod;
+import org.springframework.http.HttpStatus;
 import org.springframework.web.reactive.function.client.ClientRequest;
 import org.springframework.web.reactive.function.client.ClientResponse;
 import org.springframework.web.reactive.function.client.ExchangeFilterFunction;
@@ -54,10 +56,20 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
                 discard(latest);
                 Demand demand = new Demand(attempt.stopwatch());
                 return next.exchange(watch.of(request))
-                        .<ClientResponse>map(response -> follow(response, attempt, demand, name))
+                        .<ClientResponse>map(response -> hasBody(request, response)
+                                ? follow(response, attempt, demand, name)
+                                : response)
                         .doOnNext(latest::set);
             }).doOnNext(delivered -> latest.set(null)).doFinally(signal -> discard(latest));
         });
+    }
+
+    /** Nobody need subscribe to an empty body, so such a call must end with its headers. */
+    private static boolean hasBody(ClientRequest request, ClientResponse response) {
+        int status = response.statusCode().value();
+        return request.method() != HttpMethod.HEAD && status != HttpStatus.NO_CONTENT.value()
+                && status != HttpStatus.NOT_MODIFIED.value()
+                && !"0".equals(response.headers().asHttpHeaders().getFirst("Content-Length"));
     }
 
     private static void discard(AtomicReference<ClientResponse> latest) {

@@ -167,7 +167,7 @@ class ClientsTest {
             exchange.getResponseBody().flush();
             return;
         }
-        if (status == 410) {
+        if (status == 410 || status == 204 || exchange.getRequestMethod().equals("HEAD")) {
             exchange.sendResponseHeaders(status, -1);
             return;
         }
@@ -376,6 +376,16 @@ class ClientsTest {
 
     private WebClient webClient(ClientHttpConnector connector) {
         return context.getBean(WebClient.Builder.class).clientConnector(connector).build();
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aResponseWithNoBodyEndsItsCallThoughNobodyReadsIt(Transport transport) {
+        WebClient client = webClient(transport.connector());
+        statuses.addAll(List.of(200, 204));
+        client.head().uri("http://" + host).retrieve().toEntityFlux(String.class).block();
+        client.get().uri("http://" + host).retrieve().toEntityFlux(String.class).block();
+        assertEquals(List.of(2, 0, 0, 0), outcomes(guard));
     }
 
     @Test
