@@ -209,8 +209,9 @@ typedef struct rsl_call {
     uint32_t inbound;
     // How much it matters when there is not room for all.
     rsl_priority priority;
-    // Zero.
-    uint32_t reserved;
+    // Not zero, in place of `inbound`, for a request's second or later resource. System rules have
+    // counted the request and skip this call, and so do rules with `outbound_only`.
+    uint32_t inbound_again;
 } rsl_call;
 
 // No time: waiting will not help, or there is no bound.
@@ -647,6 +648,10 @@ typedef struct rsl_label {
 // status is `RSL_NOT_FOUND`.
 rsl_status rsl_guard_label(const struct rsl_guard *guard, uint32_t rule, struct rsl_label *label);
 
+// What to add to the words for a refusal whose `retry_after_ns` is `RSL_NEVER`, as a static string.
+// It is empty if the refusal's status says it all.
+const char *rsl_why_no_retry_time(rsl_status status);
+
 // -------------------------------------------------------------------------------------------------
 // The call path with one number for each answer, for languages in which an output pointer or a
 // 64-bit argument costs as much as the decision
@@ -962,6 +967,8 @@ typedef struct rsl_quota {
     uint64_t reset_after_ns;
     // A window's period, or the time that a bucket takes to refill.
     uint64_t period_ns;
+    // Of several calls' quotas, the tightest is that for which this is greatest.
+    uint64_t tightness;
     // The rule's id, for `rsl_guard_label`.
     uint32_t rule;
 } rsl_quota;
@@ -1005,6 +1012,9 @@ typedef struct rsl_header {
 
 // The headers of one response. Items past `count` are empty.
 typedef struct rsl_headers {
+    // If a request makes calls to several resources, send the headers for which this is greatest.
+    // It is at most `INT64_MAX`, and zero if there are none.
+    uint64_t tightness;
     uint32_t count;
     struct rsl_header items[5];
 } rsl_headers;

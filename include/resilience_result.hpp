@@ -42,21 +42,18 @@ inline std::optional<Duration> from_ns(uint64_t time_ns) noexcept {
 // Refusals that may be exceptions: those made on this thread, less those destroyed on it.
 inline thread_local int64_t live_refusals = 0;
 
-// The part of an Error that counts it in live_refusals. A throw copies or moves an error into a new
-// object, so one that is assigned to, or is in a Result, does not count.
+// The part of an Error that counts it in live_refusals. A copy or an assignment does not pass that on.
 class RefusalCount {
 public:
-    explicit RefusalCount(bool is_refusal = false) noexcept : is_refusal_(is_refusal), counts_(is_refusal) {
-        live_refusals += counts_;
-    }
-    RefusalCount(const RefusalCount &other) noexcept : RefusalCount(other.is_refusal_) {}
-    RefusalCount &operator=(const RefusalCount &other) noexcept { return is_refusal_ = other.is_refusal_, *this; }
-    ~RefusalCount() { leave_out(); }
+    RefusalCount() = default;
+    RefusalCount(const RefusalCount &) noexcept {}
+    RefusalCount &operator=(const RefusalCount &) noexcept { return *this; }
+    ~RefusalCount() { if (counts_) live_refusals--; }
 
-    void leave_out() noexcept { live_refusals -= std::exchange(counts_, false); }
+    void start_if(bool is_refusal) noexcept { if ((counts_ = is_refusal)) live_refusals++; }
 
 private:
-    bool is_refusal_, counts_;
+    bool counts_ = false;
 };
 
 }  // namespace detail
@@ -95,8 +92,20 @@ public:
         : kind_(status > 0 ? Kind::refused : Kind::library),
           status_(status),
           rule_(verdict.rule),
-          retry_after_ns_(status > 0 ? verdict.retry_after_ns : RSL_NEVER),
-          count_(status > 0) {}
+          retry_after_ns_(status > 0 ? verdict.retry_after_ns : RSL_NEVER) {
+        count_.start_if(status > 0);
+    }
+
+    // A permit must tell a refusal that is thrown from a copy that is kept. Containers, optionals and
+    // members initialize directly, and so pick the explicit constructors. A throw cannot.
+    explicit Error(const Error &) = default;
+    explicit Error(Error &&) = default;
+    template <class = void>
+    Error(const Error &other) noexcept : Error(other) { count_.start_if(kind_ == Kind::refused); }
+    template <class = void>
+    Error(Error &&other) noexcept : Error(std::move(other)) { count_.start_if(kind_ == Kind::refused); }
+    Error &operator=(const Error &) = default;
+    Error &operator=(Error &&) = default;
 
     // From an error of the C API, which this frees.
     explicit Error(rsl_error *error) : kind_(Kind::library), status_(error->status) {
@@ -116,8 +125,8 @@ public:
     const Error *cause() const noexcept { return cause_ ? cause_->earlier.get() : nullptr; }
     const char *what() const noexcept override {
         if (cause_) return cause_->message.c_str();
-        const bool never_fits = status_ == RSL_REFUSED_LIMIT && !retry_after();
-        return never_fits ? "the limit is zero, or the call costs more than it can ever admit" : rsl_status_message(status_);
+        const char *why = retry_after() ? "" : rsl_why_no_retry_time(status_);
+        return *why ? why : rsl_status_message(status_);
     }
 
     // Throws this error, or what the work threw. Without exceptions it prints it and aborts.
@@ -133,7 +142,6 @@ public:
 
 private:
     friend class Guard;
-    template <class> friend class Result;
     struct Cause {
         std::string message;
         std::exception_ptr thrown;
@@ -169,7 +177,7 @@ public:
     Result(Error error) noexcept : state_(std::in_place_index<1>, std::move(error)) {}
 
     explicit operator bool() const noexcept { return state_.index() == 0; }
-    const Error &error() const { return std::get<1>(state_).error; }
+    const Error &error() const { return std::get<1>(state_); }
 
     T &value() & { return *operator->(); }
     const T &value() const & { return *operator->(); }
@@ -181,15 +189,7 @@ public:
     }
 
 private:
-    struct Held {
-        explicit Held(Error held) noexcept : error(std::move(held)) { error.count_.leave_out(); }
-        Held(const Held &other) noexcept : Held(other.error) {}
-        Held &operator=(const Held &) = default;
-
-        Error error;
-    };
-
-    std::variant<T, Held> state_;
+    std::variant<T, Error> state_;
 };
 
 namespace detail {

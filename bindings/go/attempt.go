@@ -99,8 +99,9 @@ func (a *attempt) start(ctx context.Context, permit heldPermit, timeout time.Dur
 // An inboundContext holds a request's chain, in one allocation.
 type inboundContext struct {
 	context.Context
-	chain   chain
-	request request
+	chain    chain
+	request  request
+	counting counting
 }
 
 func (c *inboundContext) Value(key any) any {
@@ -114,9 +115,11 @@ func (c *inboundContext) Value(key any) any {
 // priority, and have its resource as their entrance.
 func (c *inboundContext) enter(g *Guard, call *Call) {
 	inner := &c.chain
-	// A request that passes two guards counts once in the system rules.
-	if call.Inbound = inner.request == nil; call.Inbound {
-		inner.request = &c.request
+	inner.request = cmp.Or(inner.request, &c.request)
+	call.isInboundAgain = inner.counted.includes(g.engine)
+	if call.Inbound = !call.isInboundAgain; call.Inbound {
+		c.counting.engine, c.counting.outer = g.engine, inner.counted
+		inner.counted = &c.counting
 	}
 	inner.origin = cmp.Or(call.Origin, inner.origin)
 	inner.entrance = cmp.Or(call.Entrance, inner.entrance, g.resource)

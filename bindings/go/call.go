@@ -25,6 +25,8 @@ type Call struct {
 	Priority Priority
 	// Inbound marks a call from outside, so that system rules apply.
 	Inbound bool
+	// isInboundAgain marks a request's later resources, since system rules count only its first.
+	isInboundAgain bool
 	// MaxWait is the longest that it will wait for a seat or a turn. Zero leaves that to the rules and
 	// the context's deadline, and a negative time means no wait.
 	MaxWait time.Duration
@@ -46,8 +48,10 @@ const (
 type chain struct {
 	origin, entrance string
 	priority         Priority
-	// request is set once an adapter has put the request through the system rules.
+	// request is set once an adapter has guarded the request.
 	request *request
+	// counted lists the engines whose system rules have counted it.
+	counted *counting
 	// passage is the request's way through the innermost middleware so far, if there is one.
 	passage *passage
 }
@@ -57,6 +61,17 @@ type request struct {
 	// isRefused holds if the latest call made for the request was refused, and got no fallback. An
 	// error that the request is then answered with is ours, and says nothing of its handler.
 	isRefused atomic.Bool
+}
+
+// A counting is the call by which one engine's system rules count a request.
+type counting struct {
+	engine   *Engine
+	isUndone atomic.Bool
+	outer    *counting
+}
+
+func (c *counting) includes(engine *Engine) bool {
+	return c != nil && (c.engine == engine && !c.isUndone.Load() || c.outer.includes(engine))
 }
 
 // complete fills in what a call leaves to its context. A nil chain has nothing to give.

@@ -99,7 +99,8 @@ func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
 		maxWaitNs = nanoseconds(call.MaxWait)
 	}
 	code := C.go_ask_any(g.address(), how, C.uint32_t(max(call.Cost, 1)),
-		maxWaitNs, flag[C.uint32_t](call.Inbound, 1), C.rsl_priority(call.Priority),
+		maxWaitNs, flag[C.uint32_t](call.Inbound, 1)|flag[C.uint32_t](call.isInboundAgain, 2),
+		C.rsl_priority(call.Priority),
 		bytesOf(call.Origin), C.size_t(len(call.Origin)),
 		bytesOf(call.Entrance), C.size_t(len(call.Entrance)),
 		bytesOf(keys), C.uint32_t(len(call.Keys)), unsafe.SliceData(rooms), given)

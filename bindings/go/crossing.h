@@ -132,6 +132,7 @@ static inline rsl_status go_look(uintptr_t address, go_mode mode, go_answer *ans
 }
 
 // `keys` holds the keys' bytes end to end, since C may not be given a list of Go's pointers.
+// `inbound` has a bit for each of the call's two fields.
 static inline rsl_status go_ask_any(uintptr_t guard, go_mode mode, uint32_t cost,
                                     uint64_t max_wait_ns, uint32_t inbound, rsl_priority priority,
                                     const char *origin, size_t origin_length, const char *entrance,
@@ -150,7 +151,8 @@ static inline rsl_status go_ask_any(uintptr_t guard, go_mode mode, uint32_t cost
     call.entrance = (rsl_text){entrance, entrance_length};
     call.keys = (rsl_key *)rooms;
     call.key_count = key_count;
-    call.inbound = inbound;
+    call.inbound = inbound & 1;
+    call.inbound_again = inbound & 2;
     call.priority = priority;
     return go_ask(guard, mode, &call, answer);
 }

@@ -154,6 +154,21 @@ func ExampleEngine_Middleware_stripPrefix() {
 	// Output: 429
 }
 
+func ExampleEngine_Middleware_timeoutHandler() {
+	engine := must(resilience.Open(resilience.Text(`limit = [{resource = "/", rate = "0/s"}]`), nil))
+	defer engine.Close()
+	guard, mux := engine.Middleware(nil), http.NewServeMux()
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {})
+	logging := func(next http.Handler) http.Handler { return http.HandlerFunc(next.ServeHTTP) }
+
+	handler := logging(http.TimeoutHandler(guard(mux), time.Minute, ""))
+
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, httptest.NewRequest("GET", "/", nil))
+	fmt.Println(response.Code)
+	// Output: 429
+}
+
 func ExampleBuild() {
 	engine := must(resilience.Open(resilience.Rules{}, nil))
 	defer engine.Close()

@@ -74,7 +74,8 @@ type middleware struct {
 	proxies *Proxies
 	guards  cache[string, []*Guard] // by the names of a finding
 	keepers cache[timeoutRoute, http.Handler]
-	// warned holds what slog has been told of: a hidden router, and each rule that was not applied.
+	// warned holds what slog has been told of: a hidden router or TimeoutHandler, and each rule that was
+	// not applied.
 	warned sync.Map
 }
 
@@ -86,6 +87,10 @@ type guardedHandler struct {
 }
 
 func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if isTimeoutWriter(w) {
+		addWork(r)
+		defer endWork(r)
+	}
 	var matched match
 	guards, isUnsure, err := h.guardsOf(r, &matched)
 	if err != nil {
@@ -106,6 +111,7 @@ func (h *guardedHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer p.warnOfGuess(r, matched.unapplied)
 	}
 	if p.outer != nil {
+		p.tightness = p.outer.tightness
 		p.takeOver(r, &matched)
 	}
 	p.serve(w, r)

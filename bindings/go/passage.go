@@ -20,6 +20,8 @@ type passage struct {
 	guards             []*Guard
 	isUnsure           bool
 	isRouteKnownInside atomic.Bool
+	// tightness is that of the quota in the response's headers, from here or from further out.
+	tightness uint64
 
 	ctx      inboundContext
 	attempt  attempt
@@ -73,8 +75,13 @@ func (p *passage) passes(guard *Guard) bool {
 func (p *passage) refund(resource string) bool {
 	held, isHeld := p.recorder.watch.release(resource)
 	if isHeld {
-		permit := Permit{guard: held.guard, id: held.permit}
-		_, _ = permit.Charge(p.callAgain(), 0), permit.Cancel()
+		permit, call := Permit{guard: held.guard, id: held.permit}, p.callAgain()
+		// If system rules have counted this call, they must count the one that takes its place.
+		call.Inbound = held.guard == p.guards[0] && p.ctx.counting.engine != nil
+		if call.isInboundAgain = !call.Inbound; call.Inbound {
+			p.ctx.counting.isUndone.Store(true)
+		}
+		_, _ = permit.Charge(call, 0), permit.Cancel()
 	}
 	return isHeld
 }
@@ -158,6 +165,9 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 	}()
 	p.next.ServeHTTP(recorded.writer(), &p.request)
 	hasReturned, ending = true, p.ending()
+	if recorded.isBehindTimeout && !recorded.watch.hadWork.Load() {
+		h.warnOfHiddenTimeout(r)
+	}
 	// A handler that gave up with its context may have sent nothing, which would read as 200.
 	if recorded.status == 0 && (ending == pastTimeout || ending == pastDeadline) {
 		h.Refuse(recorded, r, timeoutError{a.guard})
@@ -186,7 +196,7 @@ func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) erro
 		err := guard.await(&p.ctx, toBegin, &call, &answered)
 		if h.QuotaHeaders != 0 {
 			refusal, _ := err.(*RejectedError)
-			guard.setQuotaHeaders(w.Header(), h.QuotaHeaders, p.ctx.chain.complete(call), refusal)
+			guard.setQuotaHeaders(w.Header(), &p.tightness, h.QuotaHeaders, p.ctx.chain.complete(call), refusal)
 		}
 		if err != nil {
 			for _, permit := range watch.permits {
@@ -198,7 +208,7 @@ func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) erro
 		if own := durationOf(answered.verdict.timeout_ns); own != 0 {
 			timeout = min(cmp.Or(timeout, own), own)
 		}
-		call.Inbound = false
+		call.Inbound, call.isInboundAgain = false, true
 	}
 	for _, permit := range watch.permits[:len(p.guards)-1] {
 		permit.setElapsed(0)

@@ -73,15 +73,17 @@ const (
 	HeadersLegacy HeaderStyle = C.RSL_HEADERS_LEGACY
 )
 
-// setQuotaHeaders sets none if no limit applies. refusal is nil for a call that was admitted.
-func (g *Guard) setQuotaHeaders(header http.Header, style HeaderStyle, call Call, refusal *RejectedError) {
+// setQuotaHeaders sets them if the call's limit is tighter than the one that they tell of so far.
+// refusal is nil for a call that was admitted.
+func (g *Guard) setQuotaHeaders(header http.Header, tightness *uint64, style HeaderStyle, call Call, refusal *RejectedError) {
 	asked := C.go_header_inquiry{style: C.rsl_header_style(style)}
 	if refusal != nil {
 		asked.inquiry.rule, asked.retry_after_ns = refusal.ruleID, refusal.retryAfterNs
 	}
-	if g.inquire(C.GO_HEADERS, &call, &asked.inquiry) != nil {
+	if g.inquire(C.GO_HEADERS, &call, &asked.inquiry) != nil || uint64(asked.headers.tightness) <= *tightness {
 		return
 	}
+	*tightness = uint64(asked.headers.tightness)
 	for at := range asked.headers.count {
 		item := &asked.headers.items[at]
 		header.Set(stringOf(&item.name[0], item.name_length), stringOf(&item.value[0], item.value_length))

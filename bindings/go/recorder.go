@@ -22,6 +22,8 @@ type recorder struct {
 	// written counts the bytes of the response.
 	written    int
 	isHijacked atomic.Bool
+	// isBehindTimeout holds if an http.TimeoutHandler has answered with 503.
+	isBehindTimeout bool
 }
 
 // buffered is how much of a response the server takes without waiting for its client.
@@ -91,6 +93,9 @@ func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 func (r *recorder) WriteHeader(status int) {
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
 		r.note(status)
+	}
+	if status == http.StatusServiceUnavailable {
+		r.isBehindTimeout = isCalledByTimeoutHandler()
 	}
 	r.ResponseWriter.WriteHeader(status)
 }

@@ -79,8 +79,8 @@ func (e *RejectedError) Error() string {
 	}
 	if after, isKnown := e.RetryAfter(); isKnown {
 		text += fmt.Sprintf("; retry in %v", after)
-	} else if e.status == C.RSL_REFUSED_LIMIT {
-		text += "; the limit is zero, or the call costs more than it can ever admit"
+	} else if why := C.GoString(C.rsl_why_no_retry_time(e.status)); why != "" {
+		text += "; " + why
 	}
 	if e.cause != nil {
 		text += "; the attempt before failed: " + e.cause.Error()

@@ -28,7 +28,8 @@ type stopwatch struct {
 	running int32
 	isLate  bool
 	// isKept holds while the attempt has ended, but such work still has its seats.
-	isKept bool
+	isKept  bool
+	hadWork atomic.Bool
 }
 
 func (s *stopwatch) add(permit heldPermit) {
@@ -121,6 +122,7 @@ func (s *stopwatch) addWork() {
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	s.running++
+	s.hadWork.Store(true)
 }
 
 func (s *stopwatch) endWork(isLate bool) {

@@ -3,13 +3,16 @@ package resilience
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"reflect"
+	"runtime"
 )
 
 // An http.TimeoutHandler answers at its deadline and leaves its handler running on another goroutine.
 // That handler must keep the request's seats, and only a wrapper around it can see it return. So
 // requests go to a copy of the TimeoutHandler that has such a wrapper. The program's own is not changed.
+// Behind a function there is none to copy, and the wrapper is a middleware that the program puts there.
 
 var timeoutType = reflect.TypeOf(http.TimeoutHandler(nil, 0, ""))
 
@@ -63,19 +66,49 @@ func (m *middleware) newKeeper(timeout, inner http.Handler) http.Handler {
 	made.Elem().Set(reflect.ValueOf(timeout).Elem())
 	copied := made.Interface().(http.Handler)
 	*behindTimeout(copied) = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer func() {
-			isLate := errors.Is(r.Context().Err(), context.DeadlineExceeded)
-			for p := chainOf(r.Context()).passage; p != nil; p = p.outer {
-				p.recorder.watch.endWork(isLate)
-			}
-		}()
+		defer endWork(r)
 		m.keepingSeats(inner, r).ServeHTTP(w, r)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The request may end before the goroutine has begun.
-		for p := chainOf(r.Context()).passage; p != nil; p = p.outer {
-			p.recorder.watch.addWork()
-		}
+		addWork(r)
 		copied.ServeHTTP(w, r)
 	})
+}
+
+// addWork has every middleware that a request has passed keep its seats until endWork.
+func addWork(r *http.Request) {
+	for p := chainOf(r.Context()).passage; p != nil; p = p.outer {
+		p.recorder.watch.addWork()
+	}
+}
+
+func endWork(r *http.Request) {
+	isLate := errors.Is(r.Context().Err(), context.DeadlineExceeded)
+	for p := chainOf(r.Context()).passage; p != nil; p = p.outer {
+		p.recorder.watch.endWork(isLate)
+	}
+}
+
+// isTimeoutWriter reports whether a handler has been called by an http.TimeoutHandler.
+func isTimeoutWriter(w http.ResponseWriter) bool {
+	return reflect.TypeOf(w).String() == "*http.timeoutWriter"
+}
+
+func isCalledByTimeoutHandler() bool {
+	var callers [16]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
+	for {
+		frame, hasMore := frames.Next()
+		if isFound := frame.Function == "net/http.(*timeoutHandler).ServeHTTP"; isFound || !hasMore {
+			return isFound
+		}
+	}
+}
+
+func (m *middleware) warnOfHiddenTimeout(r *http.Request) {
+	if _, isTold := m.warned.LoadOrStore(timeoutType, true); !isTold {
+		slog.Warn("resilience: other code hides an http.TimeoutHandler from the middleware, so a handler that "+
+			"outlives it loses its seat; write http.TimeoutHandler(middleware(handler), ...)", "path", r.URL.Path)
+	}
 }

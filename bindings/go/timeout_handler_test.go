@@ -2,8 +2,10 @@ package resilience_test
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -81,4 +83,25 @@ func TestAHandlerBehindTimeoutHandlerCountsByHowItEnds(t *testing.T) {
 	equal(t, r.counts().inFlight, 1)
 	close(release)
 	eventually(t, func() bool { return r.counts() == counts{succeeded: 1, failed: 2, cancelled: 1} })
+}
+
+func TestAHiddenTimeoutHandlerIsLoggedUnlessAMiddlewareInsideItKeepsTheSeats(t *testing.T) {
+	var logged strings.Builder
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+	for _, isGuardedInside := range []bool{true, false} {
+		r, release := newRig(t, `system = {max_in_flight = 1}`), make(chan struct{})
+		// The client leaves only once the handler runs, which ends the TimeoutHandler as its time would.
+		ctx, leave := context.WithCancel(t.Context())
+		var handler http.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { leave(); <-release })
+		if isGuardedInside {
+			handler = r.engine.Middleware(nil)(muxOf("/items/{id}", handler))
+		}
+		hidden := http.HandlerFunc(http.TimeoutHandler(handler, time.Hour, "").ServeHTTP)
+		get(ctx, r.engine.Middleware(&resilience.MiddlewareOptions{Resource: namedR})(hidden))
+		equal(t, r.counts().inFlight == 1, isGuardedInside)
+		equal(t, strings.Contains(logged.String(), "hides an http.TimeoutHandler"), !isGuardedInside)
+		close(release)
+		eventually(t, func() bool { return r.counts().inFlight == 0 })
+	}
 }

@@ -7,7 +7,7 @@ use resilience_core::{Key, Outcome, Priority};
 
 use crate::boundary::{Checked, array};
 use crate::growth::{growing, sized_in_place};
-use crate::status::{RSL_ERROR_ENUM, RSL_ERROR_STRUCT_SIZE};
+use crate::status::RSL_ERROR_ENUM;
 use crate::values::*;
 
 /// Which calls a bulkhead or a system rule refuses first.
@@ -60,13 +60,14 @@ pub struct rsl_call {
     pub inbound: u32,
     /// How much it matters when there is not room for all.
     pub priority: rsl_priority,
-    /// Zero.
-    pub reserved: u32,
+    /// Not zero, in place of `inbound`, for a request's second or later resource. System rules have
+    /// counted the request and skip this call, and so do rules with `outbound_only`.
+    pub inbound_again: u32,
 }
 
 growing! {
     rsl_call: cost = 1, max_wait_ns = RSL_NEVER, origin, entrance, keys, key_count, inbound,
-    priority, reserved
+    priority, inbound_again
 }
 
 /// Names one admitted call. It is never zero, and fits in 56 bits.
@@ -150,11 +151,9 @@ pub(crate) unsafe fn with_call<T>(
             converted.entrance = call.entrance.bytes()?;
             converted.cost = call.cost;
             converted.inbound = call.inbound != 0;
+            converted.inbound_again = call.inbound_again != 0;
             converted.max_wait_ns = call.max_wait_ns;
             converted.priority = to_priority(call.priority)?;
-            if call.reserved != 0 {
-                return Err(RSL_ERROR_STRUCT_SIZE);
-            }
         }
     }
     Ok(decide(&converted))

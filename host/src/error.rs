@@ -1,5 +1,6 @@
 //! What can go wrong, and the refusal of a call.
 
+use std::ffi::CStr;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -165,6 +166,16 @@ impl Rejected {
         self.refusal.retry_after_ns().map(Duration::from_nanos)
     }
 
+    /// Why a refusal for this reason may have no retry time, where the reason alone would mislead.
+    pub const fn why_no_retry_time(reason: Reason) -> Option<&'static CStr> {
+        match reason {
+            Reason::Limit => {
+                Some(c"the limit is zero, or the call costs more than it can ever admit")
+            }
+            _ => None,
+        }
+    }
+
     /// The resource that was called.
     pub fn resource(&self) -> &str {
         self.guard.resource()
@@ -193,13 +204,11 @@ impl fmt::Display for Rejected {
                 write!(out, ": {message:?}")?;
             }
         }
-        match self.retry_after() {
-            Some(wait) => write!(out, "; retry after {wait:.3?}"),
-            None if self.reason() == Reason::Limit => {
-                out.write_str("; the limit is zero, or the call costs more than it can ever admit")
-            }
-            None => Ok(()),
+        if let Some(wait) = self.retry_after() {
+            return write!(out, "; retry after {wait:.3?}");
         }
+        let why = Self::why_no_retry_time(self.reason());
+        why.map_or(Ok(()), |why| write!(out, "; {}", why.to_string_lossy()))
     }
 }
 

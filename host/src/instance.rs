@@ -243,8 +243,14 @@ impl Platform for Process<'_> {
     }
 
     #[inline(always)]
+    fn origin(&self) -> &[u8] {
+        // SAFETY: only the core asks, and it keeps no name past the function that it was called by.
+        unsafe { crate::call::inherited::borrow_origin() }.as_bytes()
+    }
+
+    #[inline(always)]
     fn hash_entrance(&self, hash: impl FnOnce(&[u8]) -> u64) -> u64 {
-        crate::call::entrance::read_entrance(|name| hash(name.as_bytes()))
+        crate::call::inherited::read_entrance(|name| hash(name.as_bytes()))
     }
 
     #[inline]

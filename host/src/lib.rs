@@ -43,8 +43,8 @@ mod upkeep;
 mod watch;
 
 pub use call::attempt::Ended;
-pub use call::entrance::{current_entrance, with_entrance};
 pub use call::guard::Guard;
+pub use call::inherited::{current_entrance, current_origin, with_entrance, with_origin};
 pub use call::permit::Permit;
 pub use call::pool::MAX_POOL_THREADS;
 pub use call::priority::{current_priority, prioritized, replace_priority, with_priority};

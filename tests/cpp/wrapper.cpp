@@ -279,6 +279,22 @@ void a_permit_that_an_inner_refusal_destroys_is_neutral() {
     under_a_permit([&] { throw assigned; });
     under_a_permit([&] { kept.value(); });
     CHECK(w.stats().cancelled == 5 && w.stats().failed == 3);
+
+    std::vector<Error> listed;
+    std::optional<Error> last;
+    std::shared_ptr<Error> shared;
+    catching_a_refusal([&] {
+        const auto refused = inner.enter();
+        listed = {refused.error()};
+        listed.push_back(refused.error());
+        last = refused.error();
+        shared = std::make_shared<Error>(refused.error());
+        throw std::range_error("the other way failed too");
+    });
+    CHECK(w.stats().cancelled == 5 && w.stats().failed == 4);
+    under_a_permit([&] { throw inner.enter().error(); });
+    under_a_permit([&] { throw std::move(listed.back()); });
+    CHECK(w.stats().cancelled == 7 && w.stats().failed == 4);
 }
 
 void a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry() {

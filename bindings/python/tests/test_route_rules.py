@@ -7,6 +7,7 @@ import fastapi
 import flask
 import pytest
 from django.conf.urls.i18n import i18n_patterns
+from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpResponse
 from django.urls import include, path
@@ -15,7 +16,7 @@ from support import call_asgi, call_wsgi, counts
 
 import resilience.flask
 import resilience.starlette
-from resilience import Engine, Rule
+from resilience import Engine, Rule, asgi, wsgi
 
 pytestmark = pytest.mark.usefixtures("django_settings")
 
@@ -26,6 +27,50 @@ def test_a_known_route_follows_a_change_of_the_rules(site, is_wrapped):
     assert [request().status for _ in range(4)] == [200, 200, 200, 429]
     engine.load([Rule("access", resource="GET /work", allow=["nobody"])])
     assert request().status == (200 if is_wrapped else 403)
+
+
+NAMES = ["site", "GET /work", "/work"]
+
+
+@pytest.fixture(params=["flask", "fastapi", "django", "async django"])
+def site_in_a_site(request, stack):
+    """Serves /work under a middleware for its routes, inside one for the whole service."""
+
+    def serve(engine, **options):
+        if request.param == "flask":
+            app = flask.Flask("site")
+            app.get("/work")(lambda: "")
+            resilience.flask.protect(app, engine, **options)
+        elif request.param == "fastapi":
+            app = fastapi.FastAPI()
+            app.get("/work")(lambda: "")
+            resilience.starlette.protect(app, engine, **options)
+        else:
+            view, settings = path("work", lambda _: HttpResponse()), {"engine": engine, **options}
+            django_project(stack, view, MIDDLEWARE=[DJANGO_MIDDLEWARE], RESILIENCE=settings)
+            app = WSGIHandler() if request.param == "django" else ASGIHandler()
+        if request.param in ("flask", "django"):
+            app = wsgi.Middleware(app, engine, default="site", **options)
+            return lambda: call_wsgi(app, "/work")
+        app = asgi.Middleware(app, engine, default="site", **options)
+        return lambda: asyncio.run(call_asgi(app, "/work"))
+
+    return serve
+
+
+@pytest.mark.parametrize("names", [NAMES, ["/work"]], ids=len)
+def test_each_resource_is_inbound_and_system_rules_count_a_request_once(site_in_a_site, names):
+    rules = [Rule("limit", resource=name, rate="9/h") for name in names]
+    rules += [Rule("limit", pattern=".*", rate="0/s", outbound_only=True)]
+    request = site_in_a_site(Engine([*rules, Rule("system", max_rate="3/h")]))
+    assert [request().status for _ in range(4)] == [200, 200, 200, 503]
+
+
+@pytest.mark.parametrize("tightest", NAMES)
+def test_the_quota_that_is_sent_is_the_tightest_of_all_resources(site_in_a_site, tightest):
+    rules = [Rule("limit", resource=it, rate="2/h" if it == tightest else "9/h") for it in NAMES]
+    request = site_in_a_site(Engine(rules), quota_headers="legacy")
+    assert [request().headers["x-ratelimit-remaining"] for _ in range(3)] == ["1", "0", "0"]
 
 
 def test_an_exemption_wins_over_the_resource_function(site, guard_with):

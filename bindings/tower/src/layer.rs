@@ -107,7 +107,7 @@ impl GuardLayer {
         self.with(|settings| settings.key = Some(Arc::new(read)))
     }
 
-    /// Names a request's caller. A header is only as honest as its sender.
+    /// Names a request's caller, which its handler's calls inherit. A header is only as honest as its sender.
     pub fn origin(self, read: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
         self.with(|settings| settings.origin = Some(Arc::new(read)))
     }

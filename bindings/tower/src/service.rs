@@ -8,11 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
+use http::{HeaderName, Method, Request, Response, StatusCode};
 use http_body::Body;
-use resilience::http::{HeaderStyle, Problem, outcome};
+use resilience::http::{HeaderStyle, Problem, QuotaHeaders, outcome};
 use resilience::{
-    Call, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected, current_priority,
+    Call, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected, current_origin,
+    current_priority,
 };
 use tower_service::Service;
 
@@ -32,6 +33,10 @@ pub struct Guarded<S> {
 #[derive(Clone, Default)]
 struct Charged(Vec<(Guard, Description)>);
 
+/// The tightness of the quota headers that an inner layer has put on a response.
+#[derive(Clone)]
+struct Tightness(u64);
+
 /// What rules may ask about a request.
 #[derive(Clone, PartialEq)]
 struct Description {
@@ -47,7 +52,11 @@ impl Description {
         let priority = settings.priority.as_ref().and_then(|read| read(request));
         Self {
             key: key.or_else(|| Some(layer.client_key(request)?.as_bytes().to_vec())),
-            origin: settings.origin.as_ref().and_then(|read| read(request)).unwrap_or_default(),
+            origin: settings
+                .origin
+                .as_ref()
+                .and_then(|read| read(request))
+                .unwrap_or_else(current_origin),
             priority: priority.unwrap_or_else(current_priority),
         }
     }
@@ -95,8 +104,12 @@ where
                 layer.resources.warn_of_later_routes(&parts);
             }
             let (description, held) = (Description::new(&layer, &parts), Held::new());
-            let scope = Scope { entrance: guards[0].clone(), priority: description.priority };
-            let mut headers = HeaderMap::new();
+            let scope = Scope {
+                entrance: guards[0].clone(),
+                origin: description.origin.clone(),
+                priority: description.priority,
+            };
+            let mut headers = QuotaHeaders::default();
             let admitting = admit(&layer, guards, &mut parts, &description, &held, &mut headers);
             let mut response = match admitting.await {
                 Ok(timeout) => {
@@ -111,9 +124,7 @@ where
                 }
                 Err(error) => Refusal(error).to_response().map(GuardedBody::problem),
             };
-            for (name, value) in &headers {
-                response.headers_mut().entry(name).or_insert_with(|| value.clone());
-            }
+            add_quota_headers(&mut response, headers);
             Ok(response)
         })
     }
@@ -151,7 +162,7 @@ async fn admit(
     request: &mut Parts,
     description: &Description,
     held: &Held,
-    headers: &mut HeaderMap,
+    headers: &mut QuotaHeaders,
 ) -> Result<Option<Duration>, Error> {
     let Charged(mut charged) = request.extensions.remove().unwrap_or_default();
     let mut timeout: Option<Duration> = None;
@@ -164,13 +175,16 @@ async fn admit(
             continue;
         }
         held.watch.lock().wait_for_next_guard();
-        let call = || Call { inbound, ..description.call() };
+        let call = || Call { inbound, inbound_again: !inbound, ..description.call() };
         let entering = guard.enter_async(&call(), None);
         let entered = entering.await;
         if let Some(style) = layer.settings.quota_headers {
             let refusal = entered.as_ref().err().and_then(Error::rejected);
             // A quota that cannot be read is no reason to refuse the request.
-            _ = add_quota_headers(headers, &guard, &call(), refusal, style);
+            let found = quota_headers(&guard, &call(), refusal, style).unwrap_or_default();
+            if found.tightness > headers.tightness {
+                *headers = found;
+            }
         }
         let permit = entered?;
         let wait = permit.wait();
@@ -185,23 +199,33 @@ async fn admit(
     Ok(timeout)
 }
 
-fn add_quota_headers(
-    headers: &mut HeaderMap,
+fn quota_headers(
     guard: &Guard,
     call: &Call<'_>,
     refusal: Option<&Rejected>,
     style: HeaderStyle,
-) -> Result<(), Error> {
+) -> Result<QuotaHeaders, Error> {
     let refused = match refusal.filter(|refusal| refusal.reason() == Reason::Limit) {
         Some(refusal) => refusal.quota(call)?.map(|quota| (quota.rule, refusal.retry_after())),
         None => None,
     };
-    for (name, value) in guard.quota_headers(call, refused, style)? {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
-            headers.insert(name, value);
+    guard.quota_headers(call, refused, style)
+}
+
+/// It leaves the headers that the handler has set, and those of an inner layer's tighter limit.
+fn add_quota_headers<B>(response: &mut Response<B>, headers: QuotaHeaders) {
+    let inner = response.extensions().get().map(|Tightness(inner)| *inner);
+    if headers.tightness <= inner.unwrap_or(0) {
+        return;
+    }
+    for (name, value) in headers.items {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into())
+            && (inner.is_some() || !response.headers().contains_key(&name))
+        {
+            response.headers_mut().insert(name, value);
         }
     }
-    Ok(())
+    response.extensions_mut().insert(Tightness(headers.tightness));
 }
 
 fn hold_for_body<B: Body>(

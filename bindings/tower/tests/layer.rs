@@ -204,6 +204,56 @@ async fn a_handler_inherits_its_requests_priority() {
 }
 
 #[tokio::test]
+async fn a_handlers_calls_have_its_requests_origin() {
+    let (engine, _) = open("access = [{resource = 'db', deny = ['crawler']}]");
+    let layer = GuardLayer::new(&engine).origin(|request| Some(request.uri.query()?.to_owned()));
+    let (db, pool) = (engine.guard("db").unwrap(), engine.guard("pool").unwrap());
+    let handler = async move || {
+        tokio::task::yield_now().await;
+        let here = db.allow();
+        let pooled = pool.call().run_pooled(move |_| Ok::<_, ()>(db.allow())).unwrap();
+        [("admitted", format!("{here} {pooled}"))]
+    };
+    let mut app = Router::new().route("/", get(handler)).layer(layer);
+    assert_eq!(send(&mut app, "GET /?crawler").await.headers()["admitted"], "false false");
+    assert_eq!(send(&mut app, "GET /").await.headers()["admitted"], "true true");
+}
+
+#[tokio::test]
+async fn each_resource_of_a_request_is_inbound_and_system_rules_count_it_once() {
+    let (engine, _) = open(
+        "limit = [{resource = 'GET /', rate = '9/h'}, {resource = '/', rate = '9/h'},
+                  {pattern = '.*', rate = '0/s', outbound_only = true}]
+         system = {max_rate = '2/h'}",
+    );
+    let app = Router::new().route("/", get(())).layer(GuardLayer::new(&engine));
+    let mut app = GuardLayer::new(&engine).resource(|_| Some("site".to_owned())).layer(app);
+    assert_eq!(statuses(&mut app, &["GET /"; 3]).await, [200, 200, 503]);
+}
+
+#[tokio::test]
+async fn the_quota_that_is_sent_is_the_tightest_of_all_a_requests_resources() {
+    let names = ["site", "GET /", "/"];
+    for tightest in names {
+        let rules = names.map(|name| {
+            format!(
+                "[[limit]]\nresource = '{name}'\nrate = '{}/h'\n",
+                if name == tightest { 2 } else { 9 }
+            )
+        });
+        let (engine, _) = open(&rules.concat());
+        let layer =
+            || GuardLayer::new(&engine).quota_headers(resilience::http::HeaderStyle::Legacy);
+        let app = Router::new().route("/", get(())).layer(layer());
+        let mut app = layer().resource(|_| Some("site".to_owned())).layer(app);
+        for remaining in ["1", "0", "0"] {
+            let response = send(&mut app, "GET /").await;
+            assert_eq!(response.headers()["x-ratelimit-remaining"], remaining, "{tightest}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_handlers_calls_have_its_route_as_their_entrance() {
     let lines = ["enter", "async", "pooled", "body", "stated"].map(|way| format!("?{way}"));
     for entrance in ["/export", "GET /export"] {

@@ -92,7 +92,7 @@ impl rsl_guard {
 pub(super) fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     let answer = guard.guard.begin(call).map(|begun| match begun {
-        Begun::Admitted(admission) => guard.begun(admission, call.inbound),
+        Begun::Admitted(admission) => guard.begun(admission, !call.is_outbound()),
         Begun::Queue => RSL_QUICK_QUEUE,
     });
     with_events(guard, answer)

@@ -310,3 +310,10 @@ pub unsafe extern "C" fn rsl_guard_label(
         found.map(drop).ok_or(RSL_NOT_FOUND)
     })
 }
+
+/// What to add to the words for a refusal whose `retry_after_ns` is `RSL_NEVER`, as a static string.
+/// It is empty if the refusal's status says it all.
+#[unsafe(no_mangle)]
+pub extern "C" fn rsl_why_no_retry_time(status: rsl_status) -> *const c_char {
+    to_reason(status).ok().and_then(resilience::Rejected::why_no_retry_time).unwrap_or(c"").as_ptr()
+}

@@ -22,6 +22,8 @@ pub struct rsl_quota {
     pub reset_after_ns: u64,
     /// A window's period, or the time that a bucket takes to refill.
     pub period_ns: u64,
+    /// Of several calls' quotas, the tightest is that for which this is greatest.
+    pub tightness: u64,
     /// The rule's id, for `rsl_guard_label`.
     pub rule: u32,
 }
@@ -46,6 +48,7 @@ pub unsafe extern "C" fn rsl_guard_quota(
             remaining: found.remaining,
             reset_after_ns: found.reset_after.as_nanos() as u64,
             period_ns: found.period.as_nanos() as u64,
+            tightness: found.tightness(),
             rule: found.rule,
         });
         Ok(())
@@ -105,6 +108,9 @@ pub struct rsl_header {
 /// The headers of one response. Items past `count` are empty.
 #[repr(C)]
 pub struct rsl_headers {
+    /// If a request makes calls to several resources, send the headers for which this is greatest.
+    /// It is at most `INT64_MAX`, and zero if there are none.
+    pub tightness: u64,
     pub count: u32,
     pub items: [rsl_header; 5],
 }
@@ -132,12 +138,17 @@ pub unsafe extern "C" fn rsl_guard_quota_headers(
         let refused = Some((rule, time_or_never(retry_after_ns)));
         let found = checked(with_call(call, |call| guard.quota_headers(call, refused, style))?)?;
         let items = std::array::from_fn(|at| {
-            let (name, value) = found.get(at).map_or(("", ""), |(name, value)| (*name, &**value));
+            let (name, value) =
+                found.items.get(at).map_or(("", ""), |(name, value)| (*name, &**value));
             let ((name, name_length), (value, value_length)) =
                 (terminated(name.as_bytes()), terminated(value.as_bytes()));
             rsl_header { name_length, value_length, name, value }
         });
-        place.write(rsl_headers { count: found.len() as u32, items });
+        place.write(rsl_headers {
+            tightness: found.tightness,
+            count: found.items.len() as u32,
+            items,
+        });
         Ok(())
     })
 }

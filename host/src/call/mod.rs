@@ -2,8 +2,8 @@
 
 mod answer;
 pub(crate) mod attempt;
-pub(crate) mod entrance;
 pub(crate) mod guard;
+pub(crate) mod inherited;
 pub(crate) mod live_refusals;
 mod owned;
 pub(crate) mod per_process;

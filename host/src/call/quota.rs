@@ -25,6 +25,17 @@ pub struct Quota {
     pub rule: u32,
 }
 
+impl Quota {
+    /// Orders the limits of one call, or of the several calls of one request. The tightest has the
+    /// least remaining, and then takes longest to come back. It is above 0 and below `i64::MAX`.
+    pub fn tightness(&self) -> u64 {
+        const SECONDS_BITS: u32 = 20;
+        const MOST_REMAINING: u64 = (i64::MAX as u64 >> SECONDS_BITS) - 2;
+        let seconds = self.reset_after.as_secs().min((1 << SECONDS_BITS) - 1);
+        (MOST_REMAINING.saturating_sub(self.remaining) + 1) << SECONDS_BITS | seconds
+    }
+}
+
 impl From<core::Quota> for Quota {
     fn from(quota: core::Quota) -> Self {
         Self {
@@ -72,8 +83,8 @@ impl Guard {
         self.for_each_quota(call, |quota| quotas.push(quota)).map(|()| quotas)
     }
 
-    /// Where `call` stands with its tightest limit, which is the one with the least remaining, and
-    /// then the one that takes longest to come back. `None` if no limit applies. It takes nothing.
+    /// Where `call` stands with its [tightest](Quota::tightness) limit.
+    /// `None` if no limit applies. It takes nothing.
     pub fn quota(&self, call: &Call<'_>) -> Result<Option<Quota>, Error> {
         self.quota_of(call, 0)
     }
@@ -81,7 +92,7 @@ impl Guard {
     /// Like [`quota`](Self::quota), for the limit with the id `rule` if that applies.
     pub fn quota_of(&self, call: &Call<'_>, rule: u32) -> Result<Option<Quota>, Error> {
         let looseness =
-            |it: &Quota| (it.rule != rule, it.remaining, std::cmp::Reverse(it.reset_after));
+            |it: &Quota| std::cmp::Reverse((it.rule == rule, it.tightness(), it.reset_after));
         let mut tightest = None;
         self.for_each_quota(call, |quota| {
             tightest = tightest.into_iter().chain([quota]).min_by_key(looseness);

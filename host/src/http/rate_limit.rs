@@ -21,8 +21,17 @@ pub enum HeaderStyle {
     Both,
 }
 
-/// Each header's name, and its value in printable ASCII.
-pub type QuotaHeaders = Vec<(&'static str, String)>;
+/// The headers that tell of one limit.
+#[derive(Clone, Debug, Default)]
+pub struct QuotaHeaders {
+    /// Of a request's several calls, send the headers for which this is greatest. It is the limit's
+    /// [`tightness`](Quota::tightness), `i64::MAX` if the limit has refused, and 0 with no limit.
+    pub tightness: u64,
+    /// Each header's name, and its value in printable ASCII.
+    pub items: Items,
+}
+
+type Items = Vec<(&'static str, String)>;
 
 fn whole_seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() != 0)
@@ -38,7 +47,7 @@ fn quoted(name: &str) -> String {
     format!("\"{}\"", name.chars().take(MAX_NAME_BYTES).map(escape).collect::<String>())
 }
 
-fn headers(quota: Quota, name: &str, reset_after: Duration, style: HeaderStyle) -> QuotaHeaders {
+fn headers(quota: Quota, name: &str, reset_after: Duration, style: HeaderStyle) -> Items {
     let [limit, remaining] = [quota.limit, quota.remaining].map(|count| count.min(MAX_INTEGER));
     let (name, period, reset) =
         (quoted(name), whole_seconds(quota.period), whole_seconds(reset_after));
@@ -65,7 +74,7 @@ impl Guard {
         style: HeaderStyle,
     ) -> Result<QuotaHeaders, Error> {
         let (rule, retry_after) = refused.unwrap_or_default();
-        let Some(quota) = self.quota_of(call, rule)? else { return Ok(Vec::new()) };
+        let Some(quota) = self.quota_of(call, rule)? else { return Ok(QuotaHeaders::default()) };
         // Times are stored rounded up, which must not show as a reset later than the window.
         let is_rounded = quota.reset_after.saturating_sub(quota.period)
             <= Duration::from_secs(1).min(quota.period / 100);
@@ -74,6 +83,7 @@ impl Guard {
         // The draft has Retry-After point no earlier than the reset.
         let reset_after = retry_after.filter(|_| quota.rule == rule).unwrap_or(usual);
         let (name, _) = self.label(quota.rule).unwrap_or_default();
-        Ok(headers(quota, &name, reset_after, style))
+        let tightness = if quota.rule == rule { i64::MAX as u64 } else { quota.tightness() };
+        Ok(QuotaHeaders { tightness, items: headers(quota, &name, reset_after, style) })
     }
 }

@@ -107,6 +107,17 @@ fn an_inner_refusal_is_neutral_however_it_is_wrapped_unless_the_work_has_handled
 }
 
 #[test]
+fn a_refusal_that_is_kept_does_not_excuse_an_error_that_cannot_hold_it() {
+    let (engine, a, _) = manual("[[bulkhead]]; resource='b'; max=0");
+    let (b, mut kept) = (engine.guard("b").unwrap(), Vec::new());
+    _ = a.call().run(|_| {
+        kept.extend(b.enter().err());
+        Err::<(), _>("the dependency is down")
+    });
+    assert_eq!((kept.len(), count(&a, Counter::Failed)), (1, 1));
+}
+
+#[test]
 fn an_ignored_error_is_neutral_and_goes_straight_to_the_caller() {
     let (_, a, _) = manual(&format!("{RETRY} [[breaker]]; resource='a'; consecutive_errors=1"));
     let call = a.call().ignore(|error| *error == "404").retry_on(|_| true).fallback(|_| Ok(0));

@@ -50,6 +50,18 @@ fn a_waiting_call_has_its_own_entrance_whoever_frees_the_seat() {
 }
 
 #[test]
+fn a_waiting_call_has_its_own_origin_whoever_frees_the_seat() {
+    let (_, a, _) = manual(&one_seat("queue=1; [[limit]]; resource='a'; per='origin'; rate='1/h'"));
+    let holder = a.enter().unwrap();
+    let waiter = resilience::with_origin("ann", || join(&a, Normal));
+    resilience::with_origin("bob", || holder.succeed());
+    a.exit(seated(&waiter), Outcome::Success).unwrap().unwrap();
+    let left =
+        |name| resilience::with_origin(name, || a.quota(&Call::new()).unwrap().unwrap().remaining);
+    assert_eq!(["ann", "bob"].map(left), [0, 1]);
+}
+
+#[test]
 fn enter_never_waits_and_never_overtakes() {
     let (_, a, _) = manual(&one_seat("queue=1"));
     let mut holder = a.enter().unwrap().into_id();

@@ -284,7 +284,7 @@ fn headers_give_the_quota_and_carry_a_name_only_as_text() {
     let (engine, guard, clock) = manual(&limit(r#"name="a\"b\\c\r\né";rate='2/min';burst=2"#));
     let headers = |guard: &Guard, refused, style| {
         let headers = guard.quota_headers(&ann(), refused, style).unwrap();
-        Vec::from_iter(headers.into_iter().map(|(name, value)| format!("{name}: {value}")))
+        Vec::from_iter(headers.items.into_iter().map(|(name, value)| format!("{name}: {value}")))
     };
     assert_eq!(passes(&guard, 2), 2);
     clock.advance(ms(500));
@@ -303,7 +303,8 @@ fn headers_give_the_quota_and_carry_a_name_only_as_text() {
 #[test]
 fn a_reset_is_later_than_its_window_only_for_a_debt() {
     let (_engine, guard, clock) = manual(&limit("rate='5/min';per='key'"));
-    let reset = || guard.quota_headers(&ann(), None, HeaderStyle::Legacy).unwrap().remove(2).1;
+    let reset =
+        || guard.quota_headers(&ann(), None, HeaderStyle::Legacy).unwrap().items.remove(2).1;
     clock.advance(std::time::Duration::from_nanos(1234));
     let permit = guard.enter_with(&ann()).unwrap();
     assert_eq!(reset(), "60");

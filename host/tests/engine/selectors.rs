@@ -239,3 +239,49 @@ fn hystrixs_defaults_leave_inbound_calls_alone() {
     (0..20).for_each(|_| guard.enter().unwrap().fail());
     assert_eq!((passes(&guard, 1), passes_with(&guard, inbound(), 1)), (0, 1));
 }
+
+#[test]
+fn a_call_that_is_inbound_again_skips_system_rules_and_those_for_outbound_calls() {
+    let again = Call::new().inbound_again();
+    for rule in ["limit]]; rate='0/s'", "bulkhead]]; max=0", "limit]]; rate='1/h'; burst=1"] {
+        let rules =
+            format!("[system]; max_in_flight=0; [[{rule}; pattern='.*'; outbound_only=true");
+        let (_, a, _) = manual(&rules);
+        assert!((0..3).all(|_| a.allow_with(&again).is_ok()), "{rule}");
+        assert!(a.allow_with(&Call::new().inbound()).is_err() && !(a.allow() && a.allow()));
+    }
+    // Nor does such a rule learn from its end.
+    for rule in [
+        "breaker]]; consecutive_errors=1",
+        "breaker]]; consecutive_errors=1; shadow=true",
+        "timeout]]; after='1ms'",
+    ] {
+        let (_, a, _) = manual(&format!("[[{rule}; pattern='.*'; outbound_only=true"));
+        for _ in 0..3 {
+            let permit = a.enter_with(&again).unwrap();
+            assert_eq!(permit.timeout(), None);
+            permit.fail();
+        }
+        assert!(a.allow(), "{rule}");
+    }
+}
+
+#[test]
+fn every_rule_that_reads_an_origin_reads_the_inherited_one() {
+    for rule in [
+        "access]]; deny=['ann']",
+        "limit]]; rate='1/h'; origin='ann'",
+        "limit]]; rate='9/h'; per='origin'; overrides={ann='1/h'}",
+    ] {
+        let (_, a, _) = manual(&format!("[[{rule}; resource='a'"));
+        let passes = |origin, call| {
+            resilience::with_origin(origin, || (0..3).all(|_| a.allow_with(call).is_ok()))
+        };
+        let (bare, stated) = (Call::new(), Call::new().origin("eve"));
+        assert_eq!(
+            [passes("bob", &bare), passes("ann", &bare), passes("ann", &stated)],
+            [true, false, true],
+            "{rule}"
+        );
+    }
+}

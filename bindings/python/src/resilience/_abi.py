@@ -197,7 +197,7 @@ class Call(Structure):
         ("key_count", c_uint32),
         ("inbound", c_uint32),
         ("priority", c_int32),
-        ("reserved", c_uint32),
+        ("inbound_again", c_uint32),
     )
 
 
@@ -217,6 +217,7 @@ class Quota(Structure):
 
     _fields_ = (
         *((name, c_uint64) for name in ("limit", "remaining", "reset_after_ns", "period_ns")),
+        ("tightness", c_uint64),
         ("rule", c_uint32),
     )
 
@@ -235,7 +236,7 @@ class Header(Structure):
 class Headers(Structure):
     """`rsl_headers`."""
 
-    _fields_ = (("count", c_uint32), ("items", Header * 5))
+    _fields_ = (("tightness", c_uint64), ("count", c_uint32), ("items", Header * 5))
 
 
 class HttpResponse(Structure):

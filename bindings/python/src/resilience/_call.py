@@ -16,7 +16,10 @@ Key: TypeAlias = "str | bytes | int | UUID"
 Keys: TypeAlias = "Key | tuple[Key | None, ...] | None"
 Priority: TypeAlias = Literal["critical", "high", "normal", "low"]
 
-Details: TypeAlias = "tuple[str | None, Keys, int, bool, int]"
+Inbound: TypeAlias = bool | Literal["again"]
+"""It is "again" for a request's later resources, since system rules count only its first."""
+
+Details: TypeAlias = "tuple[str | None, Keys, int, Inbound, int]"
 """A call's origin, keys, cost, whether it is inbound, and its `rsl_priority`."""
 NO_DETAILS: Details = (None, None, 1, False, _abi.PRIORITY_INHERITED)
 
@@ -68,14 +71,15 @@ _KEY_OFFSET = sizeof(_abi.Call)
 
 
 @lru_cache(maxsize=1024)
-def _blank(origin: bytes, entrance: bytes, inbound: bool, priority: int) -> _OneKeyCall:
+def _blank(origin: bytes, entrance: bytes, inbound: Inbound, priority: int) -> _OneKeyCall:
     names = origin, len(origin), entrance, len(entrance)
-    details = None, 0, bool(inbound), priority, 0, _abi.KEY_BYTES
+    is_again = inbound == "again"
+    details = None, 0, bool(inbound) and not is_again, priority, is_again, _abi.KEY_BYTES
     return _OneKeyCall(sizeof(_abi.Call), 1, _abi.NEVER, *names, *details)
 
 
 @lru_cache(maxsize=1024)
-def form_of(origin: bytes, entrance: bytes, inbound: bool, priority: int) -> object:
+def form_of(origin: bytes, entrance: bytes, inbound: Inbound, priority: int) -> object:
     """An `rsl_call *` that is kept for the `_like_quick` functions, which add a key and a cost."""
     return byref(_blank(origin, entrance, inbound, priority))
 
@@ -85,7 +89,7 @@ def describe(
     entrance: bytes,
     key: Keys,
     cost: int,
-    inbound: bool,
+    inbound: Inbound,
     priority: int,
     max_wait_ns: int,
 ) -> object:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, cast
 
+from ._abi import REASONS
+from ._native import why_no_retry_time
 from ._quota import Quota
 
 
@@ -56,8 +58,9 @@ class Rejected(Exception):
         message = f": {self.message}" if self.message else ""
         wait = self.retry_after
         retry = "" if wait is None else f"; retry after {wait:{'.3g' if wait < 100 else '.0f'}} s"
-        if wait is None and self.reason == "limit":
-            retry = "; the limit is zero, or the call costs more than it can ever admit"
+        if wait is None and self.reason in REASONS:
+            why = why_no_retry_time(REASONS.index(self.reason) + 1).decode()
+            retry = why and f"; {why}"
         return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
 
 

@@ -104,6 +104,7 @@ _bytes = c_char_p, c_size_t
 _popped = SimpleNamespace(from_param=list.pop)
 give_up_from_list = _declare(_holding, "guard_give_up_quick", c_uint64, _ptr, _popped)
 status_message = _declare(_holding, "status_message", c_char_p, c_int32)
+why_no_retry_time = _declare(_holding, "why_no_retry_time", c_char_p, c_int32)
 string_free = _declare(_holding, "string_free", None, _ptr)
 error_free = _declare(_holding, "error_free", None, _ptr)
 clock_new = _declare(_holding, "clock_new", _ptr)

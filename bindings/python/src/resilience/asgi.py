@@ -14,7 +14,7 @@ from ._engine import Engine
 from ._errors import EngineClosed, Rejected
 from ._http import errors, routers
 from ._http.exchange import CYCLE, Application, Exchange, Receive, Scope, Usual, cycle_of
-from ._http.inbound import Gate, Options
+from ._http.inbound import FIRST_GATE_KEY, Gate, Options
 from ._http.protocol import Response, problem_response
 from ._http.starlette_router import starlette_layer
 from ._http.streams import Message, Send
@@ -61,6 +61,9 @@ class Middleware(Gate[Scope]):
                 forwarded += ("," if forwarded else "") + value.decode("latin-1")
         return client[0] if client else "", forwarded
 
+    def _shared(self, scope: Scope, /) -> Scope:
+        return scope
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # These lines serve the usual request, as `_serve` would in twice the time.
         if scope["type"] != "http":
@@ -74,6 +77,8 @@ class Middleware(Gate[Scope]):
             return await self._serve(scope, receive, send, (path, template))
         key = None if client is None else peer_key(client[0])
         if key is None and (key := self._client_key(scope)) is None:
+            return await self._serve(scope, receive, send, (path, template))
+        if scope.setdefault(FIRST_GATE_KEY, self) is not self:
             return await self._serve(scope, receive, send, (path, template))
         guard, form, chain, version = way
         usual, outer = Usual(), current_chain()
@@ -127,7 +132,7 @@ class Middleware(Gate[Scope]):
                     method, route = scope.get("method", "GET"), route or self._router(scope)
                     await self._begin_async(visit, scope, method, *route)
             except (Rejected, EngineClosed) as error:
-                return await visit.answer(self._turn_away(error))
+                return await visit.answer(self._turn_away(visit, error))
             await self.app(scope, visit.receive, visit.send)
             await visit.release_head()
         except BaseException as error:

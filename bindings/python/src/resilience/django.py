@@ -216,6 +216,9 @@ class Middleware(Gate[HttpRequest]):
     def _addresses(self, request: HttpRequest, /) -> tuple[str, str]:
         return request.META.get("REMOTE_ADDR") or "", request.META.get(self._wsgi_header, "")
 
+    def _shared(self, request: HttpRequest, /) -> Any:
+        return getattr(request, "scope", request.META)
+
     def _admit(self, request: Any, *_: object) -> HttpResponse | None:
         return _response(self._enter(request._resilience_visit, request, *_route_of(request)))
 
@@ -223,5 +226,5 @@ class Middleware(Gate[HttpRequest]):
         try:
             await self._begin_async(request._resilience_visit, request, *_route_of(request))
         except (Rejected, EngineClosed) as error:
-            return _response(self._turn_away(error))
+            return _response(self._turn_away(request._resilience_visit, error))
         return None

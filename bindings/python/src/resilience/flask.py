@@ -28,6 +28,9 @@ class _Extension(_Wrapper[flask.Request]):
     def _addresses(self, request: flask.Request, /) -> tuple[str, str]:
         return request.remote_addr or "", request.environ.get(self._wsgi_header, "")
 
+    def _shared(self, request: flask.Request, /) -> dict[str, Any]:
+        return request.environ
+
     def _templates(self) -> Iterator[str]:
         return (rule.rule for rule in flask.current_app.url_map.iter_rules())
 

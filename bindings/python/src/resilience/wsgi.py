@@ -203,6 +203,9 @@ class Middleware(_Wrapper[WSGIEnvironment]):
     def _addresses(self, environ: WSGIEnvironment, /) -> tuple[str, str]:
         return environ.get("REMOTE_ADDR") or "", environ.get(self._wsgi_header, "")
 
+    def _shared(self, environ: WSGIEnvironment, /) -> WSGIEnvironment:
+        return environ
+
     def _admit(self, visit: Visit, environ: WSGIEnvironment) -> Response | None:
         path, template = self._router(environ)
         return self._enter(visit, environ, environ["REQUEST_METHOD"], path, template)

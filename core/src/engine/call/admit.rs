@@ -217,9 +217,9 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     #[inline(always)]
     fn describe(&self, summary: Summary, taken: Taken<'a>) {
         let start_ns = self.now_ns.saturating_add(taken.wait_ns);
-        taken
-            .record
-            .describe(summary.holding(taken.held), if HOSTED { self.now_ns } else { start_ns });
+        // Routines leave this flag out, since a plan with a step for outbound calls needs more than those.
+        let summary = summary.again(self.call.inbound_again).holding(taken.held);
+        taken.record.describe(summary, if HOSTED { self.now_ns } else { start_ns });
         if HOSTED && taken.wait_ns != 0 {
             self.engine.permits.move_start(taken.record.index, start_ns);
         }
@@ -261,7 +261,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         }
         if HOSTED && step.has(Step::KEYED) && reason != Reason::Capacity {
             match self.is_pinned {
-                true => self.engine.note_refused_key(step, self.call),
+                true => self.engine.note_refused_key(step, self.call, self.platform),
                 false => self.engine.note_under_pin(
                     self.resource,
                     snapshot,
@@ -279,8 +279,8 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
 impl<'a> Engine<'a> {
     /// Counts a refusal against the call's key, if the step has one. It needs a pin.
     #[inline(never)]
-    pub(super) fn note_refused_key(&self, step: Step, call: &Call<'_>) {
-        let key = || self.arena.selection(step)?.key_of(call);
+    pub(super) fn note_refused_key(&self, step: Step, call: &Call<'_>, platform: &impl Platform) {
+        let key = || self.arena.selection(step)?.key_of(call, platform);
         if HOSTED && let Some(key) = key() {
             self.arena.vote_for_hot_key(self.arena.info_of(step), key, self.hash(key));
         }
@@ -300,7 +300,7 @@ impl<'a> Engine<'a> {
         if let Some(row) = self.rows.at(row_at)
             && let Ok(Some(record)) = self.pin(index, snapshot, row, false, platform)
         {
-            self.note_refused_key(step, call);
+            self.note_refused_key(step, call, platform);
             self.permits.release(&record, row, index);
         }
     }

@@ -158,7 +158,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
                         .inspect(|row| row.add(Counter::Shadowed, 1));
                 }
                 self.arena.note_shadow_refusal(self.arena.info_of(step));
-                self.engine.note_refused_key(step, self.call);
+                self.engine.note_refused_key(step, self.call, self.platform);
                 Ok(())
             }
             // Every enforced rule has passed the call, and a shadow is no reason to charge it twice.

@@ -3,7 +3,6 @@
 use crate::atomic::Relaxed;
 use crate::engine::features::HOSTED;
 use crate::engine::rules::{Breaker, Rule};
-use crate::engine::tables::arena::Step;
 use crate::engine::tables::holds::{Held, HeldSeat};
 use crate::engine::tables::layout::MAX_HOLDS;
 use crate::engine::tables::permits::{Record, Status, Summary};
@@ -219,7 +218,7 @@ impl<'a> Engine<'a> {
         if ended.outcome == Outcome::Neutral {
             return;
         }
-        let skipped = if ended.summary.is_inbound() { Step::OUTBOUND } else { Step::SYSTEM };
+        let skipped = ended.summary.skipped_steps();
         for step in plan.steps().filter(|step| !step.has(skipped)) {
             step.kind().and_then(|kind| for_kind!(kind, R => R::finish(self.arena, step, ended)));
         }

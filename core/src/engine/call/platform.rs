@@ -21,6 +21,11 @@ pub trait Platform: Readings {
         Priority::Normal
     }
 
+    /// The origin of a call that states none. It is asked only by a rule that reads origins.
+    fn origin(&self) -> &[u8] {
+        &[]
+    }
+
     /// What `hash` makes of the entrance of a call that states none, or zero if it has none. It is
     /// asked only by a rule that names an entrance.
     fn hash_entrance(&self, _hash: impl FnOnce(&[u8]) -> u64) -> u64

@@ -44,7 +44,7 @@ impl<'a> Keys<'a> {
 /// What rules may ask about a call.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
-    /// Who is calling. Empty if nobody is named.
+    /// Who is calling. Empty inherits [`Platform::origin`].
     pub origin: &'a [u8],
     /// Where the call chain came into the service. Empty if that is not named.
     pub entrance: &'a [u8],
@@ -54,6 +54,9 @@ pub struct Call<'a> {
     pub cost: u32,
     /// Whether it comes from outside, so that system rules apply.
     pub inbound: bool,
+    /// Whether it is a further call of a request that system rules have counted as
+    /// [`inbound`](Self::inbound). They skip it, and so do rules for outbound calls.
+    pub inbound_again: bool,
     /// The longest that it will wait for a turn, if a limit allows as much.
     pub max_wait_ns: u64,
     /// How much it matters. `None` inherits [`Platform::priority`].
@@ -76,6 +79,7 @@ impl<'a> Call<'a> {
             keys: Keys::One(Key::Absent),
             cost: 1,
             inbound: false,
+            inbound_again: false,
             max_wait_ns: u64::MAX,
             priority: None,
         }
@@ -110,6 +114,17 @@ impl<'a> Call<'a> {
     /// Marks the call as coming from outside.
     pub const fn inbound(self) -> Self {
         Self { inbound: true, ..self }
+    }
+
+    /// Marks the call as that of a request's second or later resource, after an inbound one.
+    pub const fn inbound_again(self) -> Self {
+        Self { inbound: false, inbound_again: true, ..self }
+    }
+
+    /// Whether it is neither inbound nor inbound again.
+    #[inline(always)]
+    pub const fn is_outbound(&self) -> bool {
+        !(self.inbound | self.inbound_again)
     }
 
     /// Sets the priority, in place of the one that the call would inherit.

@@ -42,13 +42,22 @@ impl Per {
 impl Selection {
     /// The value that it divides a call by.
     #[cfg_attr(feature = "hosted", inline(always))]
-    pub(crate) fn key_of<'c>(&self, call: &Call<'c>) -> Option<Key<'c>> {
+    pub(crate) fn key_of<'c>(
+        &self,
+        call: &Call<'c>,
+        platform: &'c impl Platform,
+    ) -> Option<Key<'c>> {
         match PER.get(self.division) {
             0 => None,
-            1 => Some(named(call.origin)),
+            1 => Some(named(origin_of(call, platform))),
             _ => Some(call.keys.at(KEY_POSITION.get(self.division) as i16)),
         }
     }
+}
+
+#[inline(always)]
+fn origin_of<'c>(call: &Call<'c>, platform: &'c impl Platform) -> &'c [u8] {
+    if HOSTED && call.origin.is_empty() { platform.origin() } else { call.origin }
 }
 
 #[inline(always)]
@@ -121,19 +130,19 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// `None` if the step does not apply to this call.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn select(&self, step: Step, is_taking: bool) -> Result<Option<Selected>, Stop> {
-        if step.has(if self.call.inbound { Step::OUTBOUND } else { Step::SYSTEM }) {
+        if step.has(Step::skipped_by(self.call.inbound, self.call.inbound_again)) {
             return Ok(None);
         }
         let mut selected = Selected::whole(step);
         if step.has(Step::SELECTS) {
             let selection = self.arena.selection(step).ok_or(Stop::Damaged)?;
             if HOSTED
-                && (selection.origin != 0 && selection.origin != self.hash_name(self.call.origin)
+                && (selection.origin != 0 && selection.origin != self.hash_origin()
                     || selection.entrance != 0 && selection.entrance != self.hash_entrance())
             {
                 return Ok(None);
             }
-            if KEYS && let Some(key) = selection.key_of(self.call) {
+            if KEYS && let Some(key) = selection.key_of(self.call, self.platform) {
                 selected.hash = match step.has(Step::SHARED) {
                     #[cfg(feature = "hosted")]
                     true => self.engine.shared_hash(key),
@@ -171,7 +180,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     pub(super) fn known_key(&self, step: Step, key_use: KeyUse) -> Option<Entry<'a>> {
         let step = step.with(Step::SELECTS);
         let selection = Selection { division: self.arena.division(step)?, ..Selection::default() };
-        let hash = selection.key_of(self.call)?.hash(self.engine.seed)?;
+        let hash = selection.key_of(self.call, self.platform)?.hash(self.engine.seed)?;
         (!self.is_converting(step)).then_some(())?;
         self.engine.keys.table().find(self.arena.address(step, hash, key_use)?)
     }
@@ -179,6 +188,11 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     #[inline(always)]
     fn hash_name(&self, name: &[u8]) -> u64 {
         self.engine.hash(named(name))
+    }
+
+    #[inline(always)]
+    fn hash_origin(&self) -> u64 {
+        self.hash_name(origin_of(self.call, self.platform))
     }
 
     #[inline(always)]
@@ -197,11 +211,21 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             return Ok(false);
         }
         let origins = self.arena.list(List(selection.origins)).and_then(Origins::new);
-        Ok(origins.ok_or(Stop::Damaged)?.contains(self.hash_name(self.call.origin)))
+        Ok(origins.ok_or(Stop::Damaged)?.contains(self.hash_origin()))
     }
 }
 
 impl Step {
     /// The flags of a step that may not apply to a call.
     pub(crate) const SELECTIVE: u64 = Self::SELECTS | Self::SYSTEM | Self::OUTBOUND;
+
+    /// The flags of the steps that a call's direction rules out.
+    #[inline(always)]
+    pub(crate) const fn skipped_by(is_inbound: bool, is_inbound_again: bool) -> u64 {
+        match (is_inbound, HOSTED && is_inbound_again) {
+            (true, _) => Self::OUTBOUND,
+            (false, true) => Self::OUTBOUND | Self::SYSTEM,
+            (false, false) => Self::SYSTEM,
+        }
+    }
 }

@@ -93,7 +93,7 @@ impl<P: Platform> Arrival<'_, '_, P> {
 
     #[inline(never)]
     fn note_in_outbox(&self, step: Step, change: KeyChange, amount: u32) -> Option<()> {
-        let key = self.arena.selection(step)?.key_of(self.call)?.fleet_name()?;
+        let key = self.arena.selection(step)?.key_of(self.call, self.platform)?.fleet_name()?;
         let note = KeyNote { limit: self.arena.key_space(step)? as u16, key, change, amount };
         let outbox = self.arena.outbox(step)?;
         if !outbox.add(note) {

@@ -4,12 +4,13 @@
 //! call's own threads write the next three words, so those are Relaxed; the head's Release stores
 //! and Acquire reads hand them over.
 
-use super::arena::PLACE;
+use super::arena::{PLACE, Step};
 use super::header::Header;
 use super::plan::{IS_WATCHED, OBSERVES, Plan, RESOURCE};
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
 use crate::engine::ExitError;
+use crate::engine::features::HOSTED;
 
 /// The head, the start of the work, a summary and the timeout. Holds follow.
 pub(crate) const FIXED_WORDS: usize = 4;
@@ -33,6 +34,7 @@ const _: () = assert!(
 /// A summary has its plan's resource and flags, and these.
 const HELD: Field = Field::new(20, 7);
 const IS_INBOUND: Field = Field::new(27, 1);
+const IS_INBOUND_AGAIN: Field = Field::new(30, 1);
 /// The start of the work has been moved. See [`Permits::move_start`].
 const IS_MOVED: Field = Field::new(31, 1);
 const ROW: Field = Field::new(32, 32);
@@ -95,6 +97,12 @@ impl Summary {
         Self(self.0 | IS_INBOUND.put(is_inbound.into()) | ROW.put(row_at as u64))
     }
 
+    /// The same, for one that may be [inbound again](crate::engine::Call::inbound_again).
+    #[inline(always)]
+    pub(crate) fn again(self, is_inbound_again: bool) -> Self {
+        Self(self.0 | IS_INBOUND_AGAIN.put((HOSTED && is_inbound_again).into()))
+    }
+
     /// The same, for a call that uses at least so many holds.
     #[inline(always)]
     pub(crate) fn holding(self, held: usize) -> Self {
@@ -118,8 +126,8 @@ impl Summary {
     }
 
     #[inline(always)]
-    pub(crate) const fn is_inbound(self) -> bool {
-        IS_INBOUND.get(self.0) != 0
+    pub(crate) const fn skipped_steps(self) -> u64 {
+        Step::skipped_by(self.has(IS_INBOUND), self.has(IS_INBOUND_AGAIN))
     }
 
     /// Whether its plan has a flag, or it uses more than three holds.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::run::{Run, Step, Terms, describe};
 use super::{Attempt, CallError, FuturesNeedCallAsync, pooled};
+use crate::call::inherited::Inherited;
 use crate::call::live_refusals;
 use crate::{Admission, Call, Guard, Outcome, Permit, current_priority, os, with_priority};
-use crate::{current_entrance, with_entrance};
 
 type Test<'a, E> = dyn Fn(&E) -> bool + 'a;
 type Read<'a, E> = dyn Fn(&E) -> Option<Duration> + 'a;
@@ -157,9 +157,9 @@ impl<'a, T, E> Protected<'a, T, E> {
         E: Send + 'static,
     {
         let priority = self.call.priority.unwrap_or_else(current_priority);
-        let entrance = current_entrance();
+        let inherited = Inherited::current();
         let work = Arc::new(move |attempt: Attempt<'_>| {
-            with_priority(priority, || with_entrance(&entrance, || work(attempt)))
+            with_priority(priority, || inherited.run(|| work(attempt)))
         });
         self.protect(|run, admission| pooled::attempt(run, admission, work.clone()))
     }

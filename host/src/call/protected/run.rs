@@ -89,7 +89,8 @@ where
         if (self.terms.is_ignored)(error) {
             return self.facts(Ending::Ignored);
         }
-        if holds_refusal {
+        // An error with nothing to drop owns no refusal, so any that lives is kept elsewhere.
+        if holds_refusal && std::mem::needs_drop::<E>() {
             return self.facts(Ending::InnerRefusal);
         }
         let is_declined = (self.terms.is_declined)(error);

@@ -11,6 +11,7 @@ use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
 use super::reply::{Answer, Listeners, Replies};
 use super::turn::{Stance, Tried};
 use super::{WaiterId, bounded};
+use crate::call::inherited::Inherited;
 use crate::call::owned::OwnedCall;
 use crate::clock::{Clock, as_ns};
 use crate::instance::Process;
@@ -30,8 +31,8 @@ pub(super) struct Waiting {
     pub(super) guard: Guard,
     /// With its priority stated, since another thread may make it.
     pub(super) call: OwnedCall,
-    /// The one that it inherits, in place of that thread's.
-    pub(super) entrance: String,
+    /// In place of that thread's names.
+    pub(super) inherited: Inherited,
     pub(super) id: WaiterId,
     /// When the caller's own time for waiting ends, for a seat and for a paced turn together.
     pub(super) deadline_ns: u64,
@@ -41,7 +42,7 @@ impl Waiting {
     pub(super) fn try_turn(&self, stance: Stance) -> Tried {
         let remaining_ns = self.deadline_ns.saturating_sub(self.guard.engine().now_ns());
         let call = bounded(&self.call.as_call(), Some(Duration::from_nanos(remaining_ns)));
-        crate::with_entrance(&self.entrance, || self.guard.try_turn(&call, stance))
+        self.inherited.run(|| self.guard.try_turn(&call, stance))
     }
 
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.

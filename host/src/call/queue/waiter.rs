@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Notifier;
 use super::lines::Waiting;
+use crate::call::inherited::Inherited;
 use crate::call::owned::OwnedCall;
 use crate::clock::as_ns;
 use crate::{Admission, Call, Declined, ExitError, Guard, current_priority};
@@ -27,12 +28,12 @@ impl WaiterId {
     ) -> Self {
         // Relaxed: any number that is new will do.
         static NEXT: AtomicU64 = AtomicU64::new(2);
-        let id = Self(NEXT.fetch_add(2, Relaxed) | u64::from(call.inbound));
+        let id = Self(NEXT.fetch_add(2, Relaxed) | u64::from(!call.is_outbound()));
         let longest_ns = call.max_wait_ns.min(remaining.map_or(u64::MAX, as_ns));
         let waiting = Waiting {
             guard: guard.clone(),
             call: OwnedCall::new(&call.priority(call.priority.unwrap_or_else(current_priority))),
-            entrance: crate::current_entrance(),
+            inherited: Inherited::current(),
             id,
             deadline_ns: guard.engine().now_ns().saturating_add(longest_ns),
         };
@@ -40,7 +41,7 @@ impl WaiterId {
         id
     }
 
-    /// Whether its call is an inbound one.
+    /// Whether its call is inbound, or inbound again.
     pub const fn is_inbound(self) -> bool {
         self.0 & 1 != 0
     }

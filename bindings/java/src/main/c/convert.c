@@ -115,4 +115,8 @@ METHOD(jstring, statusMessage, jint status) {
     return (*env)->NewStringUTF(env, rsl_status_message(status));
 }
 
+METHOD(jstring, whyNoRetryTime, jint status) {
+    return (*env)->NewStringUTF(env, rsl_why_no_retry_time(status));
+}
+
 METHOD(jstring, version) { return (*env)->NewStringUTF(env, rsl_version()); }

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import starmap
-from typing import Generic, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, TypeAlias, TypedDict, TypeVar
 
 from .._abi import (
     END_INNER_REFUSAL,
@@ -17,7 +17,7 @@ from .._abi import (
     QUICK_REFUSED,
     QUICK_RULES_CHANGED,
 )
-from .._call import Keys, Priority, describe, form_of, key_bytes, priority_number
+from .._call import Inbound, Keys, Priority, describe, form_of, key_bytes, priority_number
 from .._context import CHAIN, Chain
 from .._convert import utf8
 from .._engine import Engine
@@ -38,6 +38,9 @@ Request = TypeVar("Request")
 _Way: TypeAlias = tuple[Guard, object, Chain, object]
 """A request's guard, its call's form, the chain of the calls that serve it, and the version of the
 rules that these were chosen under."""
+
+FIRST_GATE_KEY = "resilience.first_gate"
+_SENDER_KEY = "resilience.quota_sender"
 
 _MAX_WAYS = 4096
 _ANY_VERSION = wide(NEVER)
@@ -61,10 +64,10 @@ class Options(TypedDict, Generic[Request], total=False):
 
 @lru_cache(maxsize=1024)
 def _form_and_chain(
-    origin: str | None, resource: str, priority: Priority | None, is_inbound: bool
+    origin: str | None, resource: str, priority: Priority | None, inbound: Inbound
 ) -> tuple[object, Chain]:
     names, rank = (utf8("origin", origin or ""), resource.encode()), priority_number(priority)
-    return form_of(*names, is_inbound, rank), Chain(*names, rank, None)
+    return form_of(*names, inbound, rank), Chain(*names, rank, None)
 
 
 def _refusal_for_no_room(resource: str, error: EngineError) -> Rejected:
@@ -88,7 +91,6 @@ def _after(first: Visit, visit: Visit) -> Iterator[None]:
         first.ending = END_NOT_STARTED
         first.end()
         raise
-    visit.headers = first.headers or visit.headers
 
 
 class Gate(Generic[Request]):
@@ -155,6 +157,24 @@ class Gate(Generic[Request]):
         """The peer's address, and the forwarded header."""
         raise NotImplementedError
 
+    def _shared(self, request: Request, /) -> MutableMapping[str, Any]:
+        """The `environ` or `scope`, which every middleware on a request's way sees."""
+        return {}
+
+    def _join(self, visit: Visit, request: Request) -> bool:
+        """Meets any middleware of ours further out. True if system rules are yet to count it."""
+        shared = self._shared(request)
+        first = shared.setdefault(FIRST_GATE_KEY, self)
+        if self._header_style:
+            if first is self:
+                shared.pop(_SENDER_KEY, None)
+            if (sender := shared.setdefault(_SENDER_KEY, visit)) is not visit:
+                visit.sender = sender
+        if first is self or first._engine is not self._engine:
+            return True
+        visit.inbound = "again"
+        return False
+
     def _templates(self) -> Iterable[str]:
         """The framework's own routes."""
         return ()
@@ -198,10 +218,10 @@ class Gate(Generic[Request]):
         may_be_exempt = path in self._exempt_paths or path.startswith(self._exempt_starts)
         return None if may_be_exempt else self._ways.get((method, template))
 
-    def _way_to(self, guard: Guard, request: Request, is_inbound: bool) -> _Way:
+    def _way_to(self, guard: Guard, request: Request, inbound: Inbound) -> _Way:
         origin, priority = self._origin, self._priority
         form, chain = _form_and_chain(
-            origin and origin(request), guard.resource, priority and priority(request), is_inbound
+            origin and origin(request), guard.resource, priority and priority(request), inbound
         )
         return guard, form, chain, _ANY_VERSION
 
@@ -215,7 +235,7 @@ class Gate(Generic[Request]):
             data: bytes | None = key
         elif isinstance(key, tuple):
             names, data = (chain.origin, chain.entrance), None
-            form = describe(*names, key, 1, visit.is_inbound, chain.priority, NEVER)
+            form = describe(*names, key, 1, visit.inbound, chain.priority, NEVER)
         else:
             data = None if key is None else key_bytes(key)
         if visit.deadline is not None:
@@ -240,9 +260,10 @@ class Gate(Generic[Request]):
     ) -> None:
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
         way = self._known_way(method, path, template)
-        if asked := way and self._ask(visit, way, request):
+        if asked := way and self._join(visit, request) and self._ask(visit, way, request):
             self._take_turn(visit, asked)
         elif resource := self._name(request, method, path, template):
+            self._join(visit, request)
             self._begin_as(resource, visit, request)
 
     def _begin_as(self, resource: Resources, visit: Visit, request: Request) -> None:
@@ -254,7 +275,7 @@ class Gate(Generic[Request]):
             guard = self._guards.get(resource)
         except EngineError as error:
             raise _refusal_for_no_room(resource, error) from error
-        way = self._way_to(guard, request, visit.is_inbound)
+        way = self._way_to(guard, request, visit.inbound)
         self._take_turn(visit, self._ask(visit, way, request))
 
     def _take_turn(self, visit: Visit, asked: Permit | bool) -> None:
@@ -267,9 +288,10 @@ class Gate(Generic[Request]):
     ) -> None:
         """Like `_begin`."""
         way = self._known_way(method, path, template)
-        if asked := way and self._ask(visit, way, request):
+        if asked := way and self._join(visit, request) and self._ask(visit, way, request):
             await self._take_turn_async(visit, asked)
         elif resource := self._name(request, method, path, template):
+            self._join(visit, request)
             await self._begin_async_as(resource, visit, request)
 
     async def _begin_async_as(self, resource: Resources, visit: Visit, request: Request) -> None:
@@ -283,7 +305,7 @@ class Gate(Generic[Request]):
             guard = self._guards.known(resource) or await self._guards.get_async(resource)
         except EngineError as error:
             raise _refusal_for_no_room(resource, error) from error
-        way = self._way_to(guard, request, visit.is_inbound)
+        way = self._way_to(guard, request, visit.inbound)
         await self._take_turn_async(visit, self._ask(visit, way, request))
 
     async def _take_turn_async(self, visit: Visit, asked: Permit | bool) -> None:
@@ -295,7 +317,7 @@ class Gate(Generic[Request]):
         visit.admit(permit)
         if self._header_style:
             call = permit._guard, permit._chain, permit._details
-            visit.headers = protocol.quota_headers(self._header_style, *call)
+            visit.offer_quota(*protocol.quota_headers(self._header_style, *call))
 
     def _enter(
         self, visit: Visit, request: Request, method: str, path: str, template: str | None
@@ -304,27 +326,27 @@ class Gate(Generic[Request]):
         try:
             self._begin(visit, request, method, path, template)
         except (Rejected, EngineClosed) as error:
-            return self._turn_away(error)
+            return self._turn_away(visit, error)
         return None
 
-    def _turn_away(self, error: Rejected | EngineClosed) -> Response:
+    def _turn_away(self, visit: Visit, error: Rejected | EngineClosed) -> Response:
         if isinstance(error, Rejected):
-            return self._refuse(error)
+            return self._refuse(visit, error)
         return _with_length(protocol.closed_response())
 
-    def _refuse(self, rejected: Rejected) -> Response:
+    def _refuse(self, visit: Visit, rejected: Rejected) -> Response:
         status, headers, body = self._respond(rejected)
         if self._header_style and hasattr(rejected, "_source"):
             guard, chain, details, _ = rejected._source
             quota = protocol.quota_headers(self._header_style, guard, chain, details, rejected)
-            headers = [*headers, *quota]
-        return _with_length(Response(status, headers, body))
+            visit.offer_quota(*quota)
+        return _with_length(Response(status, [*headers, *visit.take_quota()], body))
 
     def _answer_for(self, visit: Visit, error: BaseException | None) -> Response | None:
         """The answer for an error that came out of a handler, if the error is one of ours."""
         if error is not None and (rejected := refusal_in(error)):
-            visit.ending, visit.headers = END_INNER_REFUSAL, ()
-            return self._refuse(rejected)
+            visit.ending = END_INNER_REFUSAL
+            return self._refuse(visit, rejected)
         if isinstance(error, Timeout) and visit.is_overdue():
             visit.ending = END_TIMED_OUT
             return _with_length(protocol.timeout_response())

@@ -95,15 +95,16 @@ def header_style(style: HeaderStyle | None) -> int:
 
 def quota_headers(
     style: int, guard: Resource, chain: Chain, details: Details, refusal: Rejected | None = None
-) -> list[tuple[str, str]]:
-    """The headers that tell a client of its quota."""
+) -> tuple[int, list[tuple[str, str]]]:
+    """How tight a client's quota is, and the headers that tell of it."""
     rule = retry_ns = 0
     if refusal is not None and (rule := limit_of(refusal._source[-1])):
         retry_ns = _retry_ns(refusal)
     call, headers = guard._describe(chain, details), _abi.Headers()
     # If the engine has closed meanwhile, there are none.
     _native.guard_quota_headers(guard._handle, call, rule, retry_ns, style, byref(headers))
-    return [(item.name.decode(), item.value.decode()) for item in headers.items[: headers.count]]
+    items = headers.items[: headers.count]
+    return headers.tightness, [(item.name.decode(), item.value.decode()) for item in items]
 
 
 def _latin(value: str) -> tuple[bytes, int]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from .._abi import END_CANCELLED, END_CLIENT_LEFT, END_IGNORED, FAILURE
-from .._call import Keys
+from .._call import Inbound, Keys
 from .._context import CHAIN, Chain, Deadline, current_chain
 from .._permit import Permit, ending_of
 from .protocol import OUTCOMES
@@ -25,7 +25,7 @@ class Visit:
     """The client's own, if the protocol carries one."""
     earlier: Visit | None = None
     """The same request as a call of "POST /login", if a rule names that beside "/login"."""
-    is_inbound = True
+    inbound: Inbound = True
     status = 0
     unsent = -1
     """The bytes of its Content-Length that are yet to come. Negative with none."""
@@ -36,6 +36,10 @@ class Visit:
     """The error behind a 500, if the framework has told of it."""
     headers: Iterable[tuple[str, str]] = ()
     """What the middleware adds to the response."""
+    tightness = 0
+    """That of the quota in `headers`."""
+    sender: Visit | None = None
+    """The visit whose `headers` tell of the request's quota, if that is another."""
 
     def __init__(self) -> None:
         self.chain = current_chain()
@@ -43,7 +47,7 @@ class Visit:
     def prepare(self, permit: Permit, chain: Chain, key: Keys) -> Permit:
         """Sets the request's context, and tells a permit that needs attention about its call."""
         permit._chain = self.chain = chain
-        permit._details = None, key, 1, self.is_inbound, 0
+        permit._details = None, key, 1, self.inbound, 0
         CHAIN.set(chain)
         return permit
 
@@ -59,10 +63,23 @@ class Visit:
             )
 
     def add_earlier(self) -> Visit:
-        """Gives it a visit of another of its resources, which system rules must not count again."""
+        """Gives it a visit of another of its resources, which system rules count in its place."""
         other = self.earlier = Visit()
-        other.is_inbound, other.deadline, other.outcome_of = False, self.deadline, self.outcome_of
+        other.deadline, other.outcome_of = self.deadline, self.outcome_of
+        other.inbound, self.inbound, other.sender = self.inbound, "again", self.sender or self
         return other
+
+    def offer_quota(self, tightness: int, headers: Iterable[tuple[str, str]]) -> None:
+        """Has the response tell of this quota, unless the request has a tighter one."""
+        sender = self.sender or self
+        if tightness > sender.tightness:
+            sender.tightness, sender.headers = tightness, headers
+
+    def take_quota(self) -> Iterable[tuple[str, str]]:
+        """The quota's headers, for a response of our own. They are not added to it again."""
+        sender = self.sender or self
+        headers, sender.headers = sender.headers, ()
+        return headers
 
     def is_overdue(self) -> bool:
         """Whether the time of one of its timeout rules has run out."""

@@ -3,8 +3,7 @@ package resilience;
 import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.Collection;
-import java.util.LinkedHashMap;
-import java.util.Map;
+import java.util.List;
 import java.util.Optional;
 
 /** The rate limits that one call is charged to. Everything is read when it is asked for. */
@@ -12,13 +11,20 @@ record Account(Guard guard, Call call, Scope scope) {
     /** In place of a rule's id: whichever limit has the least left. */
     static final int TIGHTEST = 0;
 
+    /** Of several calls' quotas, the tightest has the greatest tightness. */
+    record Reading(Quota quota, long tightness) {}
+
     Optional<Quota> quota(int rule) {
-        long[] numbers = new long[4];
-        int status = Native.quota(guard.handle, call.pack(scope), rule, numbers);
-        return isFound(status)
-                ? Optional.of(new Quota(numbers[0], numbers[1], Duration.ofNanos(numbers[2]),
-                        Duration.ofNanos(numbers[3])))
-                : Optional.empty();
+        return read(rule).map(Reading::quota);
+    }
+
+    Optional<Reading> read(int rule) {
+        long[] numbers = new long[5];
+        if (!isFound(Native.quota(guard.handle, call.pack(scope), rule, numbers))) {
+            return Optional.empty();
+        }
+        return Optional.of(new Reading(new Quota(numbers[0], numbers[1],
+                Duration.ofNanos(numbers[2]), Duration.ofNanos(numbers[3])), numbers[4]));
     }
 
     boolean reset() {
@@ -29,10 +35,10 @@ record Account(Guard guard, Call call, Scope scope) {
         isFound(Native.charge(guard.handle, permit, call.pack(scope), cost));
     }
 
-    /** Empty if the engine is closed, since the response must still be sent. */
-    Map<String, String> headers(int rule, long retryAfterNs, Collection<Quota.Headers> styles) {
+    /** The lines of {@link Native#quotaHeaders}. A closed engine gives no header, and no error. */
+    List<String> headers(int rule, long retryAfterNs, Collection<Quota.Headers> styles) {
         if (styles.isEmpty()) {
-            return Map.of();
+            return List.of();
         }
         int bits = 0;
         for (Quota.Headers style : styles) {
@@ -41,10 +47,7 @@ record Account(Guard guard, Call call, Scope scope) {
         byte[] lines =
                 Native.quotaHeaders(guard.handle, call.pack(scope), rule, retryAfterNs, bits);
         Reference.reachabilityFence(guard);
-        Map<String, String> headers = new LinkedHashMap<>();
-        Native.text(lines).lines().map(line -> line.split(":", 2))
-                .forEach(header -> headers.put(header[0], header[1]));
-        return headers;
+        return Native.text(lines).lines().toList();
     }
 
     private boolean isFound(int status) {

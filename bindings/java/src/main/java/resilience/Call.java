@@ -6,31 +6,32 @@ import java.time.Duration;
 public final class Call {
     /** An outbound call of cost 1 with no keys, which waits as long as the rules allow. */
     public static final Call DEFAULT =
-            new Call("", "", new Object[0], 1, false, Nanos.NEVER, null);
+            new Call("", "", new Object[0], 1, Native.OUTBOUND, Nanos.NEVER, null);
 
     private final String origin;
     private final String entrance;
     /** Each is null, a Long, a String or a byte[] that nothing else holds. */
     private final Object[] keys;
     private final int cost;
-    private final boolean isInbound;
+    private final int direction;
     final long maxWaitNs;
     final Priority priority;
 
-    private Call(String origin, String entrance, Object[] keys, int cost, boolean isInbound,
+    private Call(String origin, String entrance, Object[] keys, int cost, int direction,
             long maxWaitNs, Priority priority) {
         this.origin = origin == null ? "" : origin;
         this.entrance = entrance == null ? "" : entrance;
         this.keys = keys;
         this.cost = cost;
-        this.isInbound = isInbound;
+        this.direction = direction;
         this.maxWaitNs = maxWaitNs;
         this.priority = priority;
     }
 
     /** The default call with one key. See {@link #withKeys}. */
     public static Call key(Object key) {
-        return new Call("", "", new Object[] {toKey(key)}, 1, false, Nanos.NEVER, null);
+        return new Call(
+                "", "", new Object[] {toKey(key)}, 1, Native.OUTBOUND, Nanos.NEVER, null);
     }
 
     /** The default call with an origin. */
@@ -50,17 +51,17 @@ public final class Call {
         for (int at = 0; at < copy.length; at++) {
             copy[at] = toKey(values[at]);
         }
-        return new Call(origin, entrance, copy, cost, isInbound, maxWaitNs, priority);
+        return new Call(origin, entrance, copy, cost, direction, maxWaitNs, priority);
     }
 
     /** Sets who is calling. Null or empty leaves that to the {@link Scope}. */
     public Call withOrigin(String name) {
-        return new Call(name, entrance, keys, cost, isInbound, maxWaitNs, priority);
+        return new Call(name, entrance, keys, cost, direction, maxWaitNs, priority);
     }
 
     /** Sets where the call chain came in. Null or empty leaves that to the {@link Scope}. */
     public Call withEntrance(String name) {
-        return new Call(origin, name, keys, cost, isInbound, maxWaitNs, priority);
+        return new Call(origin, name, keys, cost, direction, maxWaitNs, priority);
     }
 
     /** Sets how many calls it counts as in rate limits. */
@@ -68,17 +69,29 @@ public final class Call {
         if (count < 0) {
             throw new IllegalArgumentException("a cost must not be negative, but is " + count);
         }
-        return new Call(origin, entrance, keys, count, isInbound, maxWaitNs, priority);
+        return new Call(origin, entrance, keys, count, direction, maxWaitNs, priority);
     }
 
     /** Sets whether it comes from outside, so that system rules apply. */
     public Call withInbound(boolean inbound) {
-        return new Call(origin, entrance, keys, cost, inbound, maxWaitNs, priority);
+        return withDirection(inbound ? Native.INBOUND : Native.OUTBOUND);
+    }
+
+    /**
+     * Makes it the call of a request's second or later resource. System rules have counted the
+     * request and skip this call, and so do rules with {@code outbound_only}.
+     */
+    public Call withInboundAgain() {
+        return withDirection(Native.INBOUND_AGAIN);
+    }
+
+    Call withDirection(int way) {
+        return new Call(origin, entrance, keys, cost, way, maxWaitNs, priority);
     }
 
     /** Sets the longest that it will wait for a turn. */
     public Call withMaxWait(Duration time) {
-        return new Call(origin, entrance, keys, cost, isInbound, Nanos.of(time), priority);
+        return new Call(origin, entrance, keys, cost, direction, Nanos.of(time), priority);
     }
 
     /**
@@ -86,7 +99,7 @@ public final class Call {
      * {@link Scope}.
      */
     public Call withPriority(Priority level) {
-        return new Call(origin, entrance, keys, cost, isInbound, maxWaitNs, level);
+        return new Call(origin, entrance, keys, cost, direction, maxWaitNs, level);
     }
 
     /**
@@ -110,11 +123,11 @@ public final class Call {
     long ask(long guard, int way, Scope scope, long withinNs) {
         if (keys.length <= 1 && withinNs == Nanos.NEVER) {
             Object key = keys.length == 0 ? null : keys[0];
-            boolean isBare = scope == Scope.NONE && !isInbound && origin.isEmpty()
-                    && entrance.isEmpty() && priority == null;
+            boolean isBare = scope == Scope.NONE && direction == Native.OUTBOUND
+                    && origin.isEmpty() && entrance.isEmpty() && priority == null;
             if (key == null || key instanceof String) {
                 CallTemplate template = isBare ? CallTemplate.DEFAULT : CallTemplate.of(
-                        originIn(scope), entranceIn(scope), priorityIn(scope), isInbound);
+                        originIn(scope), entranceIn(scope), priorityIn(scope), direction);
                 if (template != null) {
                     return template.ask(guard, way, (String) key, cost);
                 }
@@ -140,7 +153,7 @@ public final class Call {
 
     /** What call.h reads. */
     byte[] pack(Scope scope) {
-        Packet packet = new Packet().number(cost).number(isInbound ? 1 : 0)
+        Packet packet = new Packet().number(cost).number(direction)
                 .number(priorityIn(scope).ordinal() + Native.PRIORITY_CRITICAL)
                 .text(originIn(scope)).text(entranceIn(scope)).number(keys.length);
         for (Object key : keys) {

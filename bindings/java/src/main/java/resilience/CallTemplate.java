@@ -10,7 +10,8 @@ import java.lang.ref.Reference;
  */
 final class CallTemplate {
     /** That of the default call, which the library knows. */
-    static final CallTemplate DEFAULT = new CallTemplate("", "", Priority.NORMAL, false);
+    static final CallTemplate DEFAULT =
+            new CallTemplate("", "", Priority.NORMAL, Native.OUTBOUND);
 
     private static final int SHORT_KEY_LENGTH = 2 * Long.BYTES;
     private static final int ASCII_END = 0x80;
@@ -20,25 +21,25 @@ final class CallTemplate {
     private final String origin;
     private final String entrance;
     private final Priority priority;
-    private final boolean isInbound;
+    private final int direction;
     /** Zero until a second call wants it, since it would not pay for callers that come once. */
     private volatile long handle;
 
-    private CallTemplate(String origin, String entrance, Priority priority, boolean isInbound) {
+    private CallTemplate(String origin, String entrance, Priority priority, int direction) {
         this.origin = origin;
         this.entrance = entrance;
         this.priority = priority;
-        this.isInbound = isInbound;
+        this.direction = direction;
     }
 
     /** Null unless a recent call had the same one. */
-    static CallTemplate of(String origin, String entrance, Priority priority, boolean isInbound) {
-        int slot = ((entrance.hashCode() * 31 + origin.hashCode()) * 31 + priority.ordinal() * 2
-                + (isInbound ? 1 : 0)) & RECENT.length - 1;
+    static CallTemplate of(String origin, String entrance, Priority priority, int direction) {
+        int slot = ((entrance.hashCode() * 31 + origin.hashCode()) * 31 + priority.ordinal() * 3
+                + direction) & RECENT.length - 1;
         CallTemplate known = RECENT[slot];
-        if (known == null || known.isInbound != isInbound || known.priority != priority
+        if (known == null || known.direction != direction || known.priority != priority
                 || !known.origin.equals(origin) || !known.entrance.equals(entrance)) {
-            RECENT[slot] = new CallTemplate(origin, entrance, priority, isInbound);
+            RECENT[slot] = new CallTemplate(origin, entrance, priority, direction);
             return null;
         }
         if (known.handle == 0) {
@@ -49,7 +50,7 @@ final class CallTemplate {
 
     private void keep() {
         long owned = Native.newTemplate(
-                Call.DEFAULT.withInbound(isInbound).pack(new Scope(entrance, origin, priority)));
+                Call.DEFAULT.withDirection(direction).pack(new Scope(entrance, origin, priority)));
         Native.CLEANER.register(this, () -> Native.freeTemplate(owned));
         handle = owned;
     }

@@ -1,7 +1,6 @@
 package resilience;
 
 import java.nio.charset.StandardCharsets;
-import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.OptionalLong;
@@ -68,19 +67,7 @@ public final class Http {
         return Problem.of(Native.TIMED_OUT, Nanos.NEVER, "");
     }
 
-    /** The headers that tell an admitted client of its quota. None if no limit applies. */
-    public static Map<String, String> quotaHeaders(Permit permit,
-            Collection<Quota.Headers> styles) {
-        return permit.account().headers(Account.TIGHTEST, 0, styles);
-    }
-
-    /** The same for a client that was refused. */
-    public static Map<String, String> quotaHeaders(RejectedException refusal,
-            Collection<Quota.Headers> styles) {
-        return refusal.quotaHeaders(styles);
-    }
-
-    /** Has {@link Permit#charge} of a request's permit also charge its earlier one. */
+    /** Has {@code charge} and {@code quota} of a request's permit cover its earlier one too. */
     public static void chargeTogether(Permit permit, Permit earlier) {
         permit.chargeWith(earlier);
     }

@@ -79,6 +79,11 @@ final class Native {
     /** In place of an event's number: take the oldest that has not been taken. */
     static final long NEXT_EVENT = -1;
     /** In place of a key's length. */
+    /** A call's direction. */
+    static final int OUTBOUND = 0;
+    static final int INBOUND = 1;
+    static final int INBOUND_AGAIN = 2;
+
     static final int NO_KEY = -1;
     /** In place of why a request was refused: it timed out. */
     static final int TIMED_OUT = 0;
@@ -117,10 +122,7 @@ final class Native {
 
     static native String version();
     static native String statusMessage(int status);
-
-    /** Null if this JVM cannot show a frame's local variables. */
-    static native StackWalker localsWalker();
-    static native Object[] locals(StackWalker.StackFrame frame);
+    static native String whyNoRetryTime(int status);
 
     static native long newClock();
     static native void freeClock(long clock);
@@ -195,12 +197,12 @@ final class Native {
     static native long awaitSeat(long guard, long waiter);
     static native void leaveQueue(long guard, long waiter);
 
-    /** Writes the limit, what remains, the time until all is back, and the period. */
+    /** Writes the limit, what remains, the time until all is back, the period and the tightness. */
     static native int quota(long guard, byte[] call, int rule, long[] numbers);
     static native int charge(long guard, long permit, byte[] call, int cost);
     static native int reset(long guard, byte[] call);
 
-    /** A line of "name:value" for each. */
+    /** A line with their tightness, and then a line of "name:value" for each. */
     static native byte[] quotaHeaders(long guard, byte[] call, int rule, long retryAfterNs,
             int styles);
 

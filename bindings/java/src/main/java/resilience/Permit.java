@@ -4,7 +4,10 @@ import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.Reference;
 import java.time.Duration;
+import java.util.Comparator;
+import java.util.Objects;
 import java.util.Optional;
+import java.util.stream.Stream;
 
 /**
  * One admitted call, which holds its seats until it ends. Any thread may end it, once.
@@ -40,7 +43,7 @@ public final class Permit implements AutoCloseable {
 
     private final Guard guard;
     private final Scope scope = Scope.current();
-    private final long earlierRefusal = Unwinding.latestRefusal();
+    private final long earlierRefusals = LastError.refusals();
     /** With the cost that it was last charged. */
     private Call call;
     private Schedule schedule;
@@ -93,7 +96,10 @@ public final class Permit implements AutoCloseable {
 
     /** What is now left of the call's tightest limit. Empty if no limit applies. */
     public Optional<Quota> quota() {
-        return account().quota(Account.TIGHTEST);
+        return Stream.iterate(this, Objects::nonNull, permit -> permit.earlier)
+                .flatMap(permit -> permit.account().read(Account.TIGHTEST).stream())
+                .max(Comparator.comparingLong(Account.Reading::tightness))
+                .map(Account.Reading::quota);
     }
 
     /**
@@ -117,14 +123,29 @@ public final class Permit implements AutoCloseable {
         return new Account(guard, call, scope);
     }
 
-    /** Ends the call as a success. Like the next two, it throws if the call has ended. */
+    /** Ends the call as a success. Like the next three, it throws if the call has ended. */
     public void succeed() {
         end(Native.SUCCESS);
     }
 
     /** Ends the call as a failure. */
     public void fail() {
+        LastError.note(false);
         end(Native.FAILURE);
+    }
+
+    /**
+     * Ends the call by its work's error: as a success if that is null, as neither if it is another
+     * guard's refusal or was caused by one, and otherwise as a failure.
+     */
+    public void end(Throwable error) {
+        if (error == null) {
+            succeed();
+        } else if (RejectedException.in(error).isPresent()) {
+            cancel();
+        } else {
+            fail();
+        }
     }
 
     /** Ends the call as neither: it was cancelled, or its error says nothing of the dependency. */
@@ -159,14 +180,20 @@ public final class Permit implements AutoCloseable {
 
     /**
      * Ends the call as a failure unless it has ended, so that an exception which skips {@link
-     * #succeed()} counts against the breaker. It is neutral if that exception is an inner guard's
-     * refusal, or was caused by one. It never throws.
+     * #succeed()} counts against the breaker. It is neutral if another guard has thrown a refusal
+     * on this thread since the call began, and no guarded call has failed on it since. So a block
+     * that catches a refusal and goes on should report its errors to {@link #end(Throwable)}. It
+     * never throws.
      */
     @Override
     public void close() {
         // A stale read can only show the call as open, and the exchange then settles it.
         if (state != ENDED) {
-            endQuietly(Unwinding.isByRefusalAfter(earlierRefusal) ? Native.NEUTRAL : Native.FAILURE);
+            boolean isRefused = LastError.isRefusalAfter(earlierRefusals);
+            if (!isRefused) {
+                LastError.note(false);
+            }
+            endQuietly(isRefused ? Native.NEUTRAL : Native.FAILURE);
         }
     }
 

@@ -3,7 +3,7 @@ package resilience;
 import java.io.Serializable;
 import java.time.Duration;
 import java.util.Collection;
-import java.util.Map;
+import java.util.List;
 import java.util.Optional;
 
 /** A rule refused the call, and its work was not started. */
@@ -15,8 +15,6 @@ public final class RejectedException extends GuardException {
         static final Label NONE = new Label(0, "", "");
     }
 
-    /** Its place among this process's refusals. */
-    final transient long number = Unwinding.countRefusal();
     private final Reason reason;
     private final Label label;
     /** The packed answer, whose time is unpacked only if it is asked for. Zero has no time. */
@@ -66,8 +64,8 @@ public final class RejectedException extends GuardException {
         return account == null ? Optional.empty() : account.quota(label.id());
     }
 
-    Map<String, String> quotaHeaders(Collection<Quota.Headers> styles) {
-        return account == null ? Map.of() : account.headers(label.id(), retryAfterNs(), styles);
+    List<String> quotaHeaders(Collection<Quota.Headers> styles) {
+        return account == null ? List.of() : account.headers(label.id(), retryAfterNs(), styles);
     }
 
     long retryAfterNs() {
@@ -76,11 +74,10 @@ public final class RejectedException extends GuardException {
 
     @Override
     public String getMessage() {
+        String why = retryAfterNs() == Nanos.NEVER ? Native.whyNoRetryTime(reason.status()) : "";
         return "the call to " + resource() + " was refused (" + reason.label() + ")"
                 + rule().map(name -> " by " + name).orElse("")
                 + ruleMessage().map(message -> ": " + message).orElse("")
-                + (reason == Reason.LIMIT && retryAfterNs() == Nanos.NEVER
-                        ? "; the limit is zero, or the call costs more than it can ever admit"
-                        : "");
+                + (why.isEmpty() ? "" : "; " + why);
     }
 }

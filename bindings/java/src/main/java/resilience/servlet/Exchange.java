@@ -5,9 +5,12 @@ import jakarta.servlet.AsyncListener;
 import jakarta.servlet.ServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
+import java.util.function.Predicate;
+import resilience.Engine;
 import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
+import resilience.QuotaHeaders;
 import resilience.Scope;
 
 /** A request on its way through the filter, which ends its permits when its response ends. */
@@ -15,8 +18,9 @@ final class Exchange implements AsyncListener {
     private static final String ATTRIBUTE = Exchange.class.getName();
 
     /** A request that is forwarded passes the rules of each handler, and has a permit of each. */
-    private record Held(String resource, Permit permit, Held earlier) {}
+    private record Held(Engine engine, String resource, Permit permit, Held earlier) {}
 
+    final QuotaHeaders quotaHeaders = new QuotaHeaders();
     /** Null until it is admitted. */
     volatile Scope scope;
     /** 0 unless it is to count in place of the response's status. */
@@ -37,18 +41,28 @@ final class Exchange implements AsyncListener {
         return request.getAttribute(ATTRIBUTE) instanceof Exchange exchange ? exchange : null;
     }
 
-    void hold(String resource, Permit permit) {
-        latest = new Held(resource, permit, latest);
+    void hold(Engine engine, String resource, Permit permit) {
+        latest = new Held(engine, resource, permit, latest);
     }
 
-    boolean isAdmitted() {
-        return latest != null;
+    /** Whether this engine's system rules have counted the request. */
+    boolean isAdmittedBy(Engine engine) {
+        return find(held -> held.engine == engine) != null;
     }
 
     /** Null if the request has not been admitted to this resource. */
-    Permit permitOf(String resource) {
+    Permit permitOf(Engine engine, String resource) {
+        return find(held -> held.engine == engine && held.resource.equals(resource));
+    }
+
+    /** Null if the request has not been admitted to its entrance. */
+    Permit permitOfEntrance() {
+        return scope == null ? null : find(held -> held.resource.equals(scope.entrance()));
+    }
+
+    private Permit find(Predicate<Held> isWanted) {
         Held held = latest;
-        while (held != null && !held.resource.equals(resource)) {
+        while (held != null && !isWanted.test(held)) {
             held = held.earlier;
         }
         return held == null ? null : held.permit;
@@ -69,7 +83,7 @@ final class Exchange implements AsyncListener {
 
     /** A PrintWriter keeps quiet about a client that has left, until it is asked. */
     void checkWriter() throws IOException {
-        if (fault != null || !isAdmitted() || !response.isCommitted()
+        if (fault != null || latest == null || !response.isCommitted()
                 || response.getStatus() != HttpServletResponse.SC_OK) {
             return;
         }

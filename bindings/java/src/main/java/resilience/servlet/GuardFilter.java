@@ -24,6 +24,7 @@ import resilience.Http;
 import resilience.Permit;
 import resilience.Priority;
 import resilience.Quota;
+import resilience.QuotaHeaders;
 import resilience.RejectedException;
 import resilience.Scope;
 import resilience.TimedOutException;
@@ -55,6 +56,7 @@ public final class GuardFilter implements Filter {
     }
 
     private static final Call INBOUND = Call.DEFAULT.withInbound(true);
+    private static final Call INBOUND_AGAIN = Call.DEFAULT.withInboundAgain();
 
     private final Engine engine;
     private final Settings settings;
@@ -187,21 +189,22 @@ public final class GuardFilter implements Filter {
     public boolean admit(HttpServletRequest request, HttpServletResponse response, String resource)
             throws IOException, ServletException {
         Exchange exchange = Exchange.of(request);
-        if (exchange == null || exchange.permitOf(resource) != null) {
+        if (exchange == null || exchange.permitOf(engine, resource) != null) {
             return true;
         }
         Object keys = settings.key.apply(request);
         // A request counts once for the system rule, however many names it has.
-        Call call = (exchange.isAdmitted() ? Call.DEFAULT : INBOUND)
+        Call call = (exchange.isAdmittedBy(engine) ? INBOUND_AGAIN : INBOUND)
                 .withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
         exchange.scope = new Scope(
                 resource, settings.origin.apply(request), settings.priority.apply(request));
         exchange.scope.open();
         try {
             Permit permit = engine.guard(resource).acquire(call);
-            exchange.hold(resource, permit);
+            exchange.hold(engine, resource, permit);
             if (!settings.quotaHeaders.isEmpty()) {
-                Http.quotaHeaders(permit, settings.quotaHeaders).forEach(response::setHeader);
+                exchange.quotaHeaders.after(permit, settings.quotaHeaders)
+                        .forEach(response::setHeader);
             }
             permit.warnOfIdleTimeout("Give the handler's own calls a timeout");
             return true;
@@ -225,13 +228,13 @@ public final class GuardFilter implements Filter {
         Exchange exchange = Exchange.of(request);
         Permit earlier = null;
         for (String resource : resources) {
-            if (exchange == null || exchange.permitOf(resource) != null) {
+            if (exchange == null || exchange.permitOf(engine, resource) != null) {
                 continue;
             }
             if (!admit(request, response, resource)) {
                 return false;
             }
-            Permit permit = exchange.permitOf(resource);
+            Permit permit = exchange.permitOf(engine, resource);
             if (earlier != null) {
                 Http.chargeTogether(permit, earlier);
             }
@@ -263,8 +266,7 @@ public final class GuardFilter implements Filter {
 
     /** The request's permit, to {@link Permit#charge} its true cost. The filter ends it. */
     public static Optional<Permit> permit(HttpServletRequest request) {
-        return Optional.ofNullable(Exchange.of(request)).filter(exchange -> exchange.scope != null)
-                .map(exchange -> exchange.permitOf(exchange.scope.entrance()));
+        return Optional.ofNullable(Exchange.of(request)).map(Exchange::permitOfEntrance);
     }
 
     /**
@@ -292,7 +294,9 @@ public final class GuardFilter implements Filter {
         response.setStatus(Http.status(refusal));
         Http.retryAfterSeconds(refusal).ifPresent(
                 seconds -> response.setHeader("Retry-After", Long.toString(seconds)));
-        Http.quotaHeaders(refusal, settings.quotaHeaders).forEach(response::setHeader);
+        Exchange exchange = Exchange.of(request);
+        (exchange == null ? new QuotaHeaders() : exchange.quotaHeaders)
+                .after(refusal, settings.quotaHeaders).forEach(response::setHeader);
         settings.responder.respond(request, response, refusal);
     }
 }

@@ -30,6 +30,9 @@ import resilience.reactor.Reactive;
  * UnaryOperator<GuardWebFilter>} changes it. It is immutable: each setting gives a copy.
  */
 public final class GuardWebFilter implements WebFilter {
+    private static final Call INBOUND = Call.DEFAULT.withInbound(true);
+    private static final Call INBOUND_AGAIN = Call.DEFAULT.withInboundAgain();
+
     private final Engine engine;
     private final List<Quota.Headers> quotaHeaders;
     private final Function<ServerWebExchange, ?> key;
@@ -124,7 +127,7 @@ public final class GuardWebFilter implements WebFilter {
             return Mono.just(true);
         }
         Object keys = key.apply(exchange);
-        Call call = Call.DEFAULT.withInbound(state.scope == Scope.NONE)
+        Call call = (state.scope == Scope.NONE ? INBOUND : INBOUND_AGAIN)
                 .withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
         state.scope = new Scope(resource, origin.apply(exchange), priority.apply(exchange));
         return Mono.fromFuture(() -> {
@@ -133,7 +136,8 @@ public final class GuardWebFilter implements WebFilter {
             }
         }).doOnNext(permit -> {
             state.admit(permit);
-            exchange.getResponse().getHeaders().setAll(Http.quotaHeaders(permit, quotaHeaders));
+            exchange.getResponse().getHeaders()
+                    .setAll(state.quotaHeaders.after(permit, quotaHeaders));
         }).thenReturn(true)
                 .onErrorResume(EngineException.class, unable ->
                         WebExchange.send(exchange, Http.problem(unable)).thenReturn(false))
@@ -156,7 +160,8 @@ public final class GuardWebFilter implements WebFilter {
         exchange.getResponse().setRawStatusCode(Http.status(refusal));
         Http.retryAfterSeconds(refusal).ifPresent(seconds ->
                 exchange.getResponse().getHeaders().set("Retry-After", Long.toString(seconds)));
-        exchange.getResponse().getHeaders().setAll(Http.quotaHeaders(refusal, quotaHeaders));
+        exchange.getResponse().getHeaders()
+                .setAll(WebExchange.of(exchange).quotaHeaders.after(refusal, quotaHeaders));
         return responder.apply(exchange, refusal);
     }
 }

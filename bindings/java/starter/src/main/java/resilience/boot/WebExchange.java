@@ -15,6 +15,7 @@ import reactor.core.publisher.Sinks;
 import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
+import resilience.QuotaHeaders;
 import resilience.Scope;
 import resilience.TimedOutException;
 
@@ -23,6 +24,7 @@ final class WebExchange {
     private static final String ATTRIBUTE = WebExchange.class.getName();
     private static final int OK = 200;
 
+    final QuotaHeaders quotaHeaders = new QuotaHeaders();
     volatile Scope scope = Scope.NONE;
     volatile Permit admitted;
 

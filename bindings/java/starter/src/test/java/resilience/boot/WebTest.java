@@ -355,6 +355,31 @@ abstract class WebTest {
     }
 
     @Test
+    void theQuotaThatIsSentIsTheTightestOfARoutesNames() {
+        List<String> names = List.of("/api/", "GET /api/login", "/api/login");
+        for (String tightest : names) {
+            app.load();
+            app.load(names.stream()
+                    .map(name -> Rule.limit(name, name.equals(tightest) ? "2/h" : "9/h"))
+                    .toArray(Rule[]::new));
+            assertEquals(List.of("1", "0", "0"), Stream.generate(() -> app.send("/api/login"))
+                    .limit(3).flatMap(answer ->
+                            answer.join().headers().allValues("X-RateLimit-Remaining").stream())
+                    .toList(), tightest);
+        }
+    }
+
+    @Test
+    void eachOfARoutesNamesIsInboundAndSystemRulesCountARequestOnce() {
+        app.load(Rule.limit("/api/", "9/h"), Rule.limit("GET /api/login", "9/h"),
+                Rule.of("limit").with("pattern", ".*").with("rate", "0/s")
+                        .with("outbound_only", true),
+                Rule.system().with("max_rate", "2/h"));
+        assertEquals(List.of(200, 200, 503),
+                Stream.generate(() -> app.status("/api/login")).limit(3).toList());
+    }
+
+    @Test
     void actuatorIsExemptFromEveryRule() {
         app.load(Rule.of("limit").with("pattern", ".*").with("rate", "0/s"));
         assertEquals(List.of(429, 200, 200, 200), Stream.of("/scope", "/actuator",
