@@ -93,7 +93,9 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     );
     // A source's name that the agents would refuse is refused here, where somebody sees it.
     Engine::new(RuleSet::default())?.load_rules(source, &RuleSet::default())?;
-    fleet::rules::publish(&mut server, source, &rules, args.source.is_none())?;
+    // With no rules it withdraws the source, which gives the service its own back.
+    let adds = args.source.is_none() || rules.rules().is_empty();
+    fleet::rules::publish(&mut server, source, &rules, adds)?;
     let loaded = counted(rules.rules().len(), "rule");
     Ok(writeln!(out, "published {loaded} as source {source:?}")?)
 }

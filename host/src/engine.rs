@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
-use crate::rules::{Rule, RuleError, not_replaced};
+use crate::rules::{Rule, RuleError};
 use crate::sources::Change;
 use crate::{Capacities, Error, Guard, Options, RuleSet, succession};
 
@@ -143,15 +143,13 @@ impl Engine {
         }))
     }
 
-    /// `rules`, followed by those that the living processes of a shared engine have for the source
-    /// and that none of `rules` replaces.
-    pub fn with_own_rules(&self, source: &str, rules: &RuleSet) -> Result<RuleSet, Error> {
+    /// The rules that the living processes of a shared engine have for a source, whatever has been
+    /// loaded over them. `None` if there is no such process.
+    pub fn own_rules(&self, source: &str) -> Result<Option<Vec<Rule>>, Error> {
         let catalogue = self.0.settled_catalogue()?;
-        let Some(source) = catalogue.source(source) else { return Ok(rules.clone()) };
+        let Some(source) = catalogue.source(source) else { return Ok(None) };
         let members = Vec::from_iter(self.0.segment.members(self.0.tables()));
-        let own = source.text.declarations.rules(self.0.core(), &members)?;
-        let kept = not_replaced(&own, rules.rules());
-        Ok(RuleSet::new(rules.rules().iter().cloned().chain(kept))?)
+        source.text.declarations.rules(self.0.core(), &members)
     }
 
     /// The rules in force: those of one source, or of all.

@@ -1,102 +1,113 @@
-//! Applying the rules that are published on the server.
+//! Applying the rules that are published on the server, and putting back those that it loses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use resilience::{Engine, Error};
 
 use super::Trouble;
-use crate::fleet::{Server, rules};
+use super::published::Published;
+use crate::fleet::Server;
+use crate::fleet::rules::{self, Fetched, Stored};
 use crate::text::warn;
 
 /// Asking needs no second protocol, and misses nothing over a lost connection or a failover.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A text with no date gets one this long before it was fetched, since a later text may have been
+/// dated already and be on its way.
+const UNDATED_AGE_MS: u64 = 10_000;
 
-/// What has been applied or refused, and so is not tried again.
 #[derive(Default)]
-struct Seen {
+struct Follower {
+    /// The revision that was last fetched.
     revision: Option<Vec<u8>>,
-    sources: HashMap<String, Vec<u8>>,
-    /// The service's release when each source was loaded.
-    loaded: HashMap<String, u64>,
-    /// The last good text of each source, for a server that loses its data.
-    copies: HashMap<String, Vec<u8>>,
+    /// Nothing is left to do for it.
+    is_settled: bool,
+    /// Those before it. If one returns, even a text with no date is known to be old.
+    past_revisions: HashSet<Vec<u8>>,
+    /// The text of each source that was last applied or refused, and so is not tried again.
+    tried: HashMap<String, Vec<u8>>,
+    in_force: HashMap<String, Published>,
+    restoring: Trouble,
 }
 
-/// Returns the release of the service's own rules that it went by.
-fn load(engine: &Engine, source: &str, stored: &[u8]) -> Result<u64, Error> {
-    let release = engine.source_state(source)?.map_or(0, |state| state.release);
-    let rules = match rules::parse(stored) {
-        Ok(rules) if rules::adds(stored) => Ok(engine.with_own_rules(source, &rules)?),
-        parsed => parsed,
-    };
-    engine.load_with(source, || rules).map(|()| release)
-}
-
-/// A restart or a release puts a service's own rules in force. The fleet's go back from their copies,
-/// since Redis may be away or hold bad ones.
-fn reload_displaced(engine: &Engine, seen: &mut Seen) -> anyhow::Result<()> {
-    for (source, release) in seen.loaded.clone() {
-        let (Some(state), Some(copy)) = (engine.source_state(&source)?, seen.copies.get(&source))
-        else {
-            continue;
-        };
-        let has_other_rules = rules::adds(copy) && state.processes != 0 && state.release != release;
-        if state.is_loaded && !has_other_rules {
-            continue;
-        }
-        if let Ok(release) = load(engine, &source, copy) {
-            seen.loaded.insert(source, release);
-        } else {
-            // The next fetch tries again, and says what is wrong.
-            seen.loaded.remove(&source);
-            seen.sources.remove(&source);
-            seen.revision = None;
-        }
-    }
-    Ok(())
-}
-
-fn poll(engine: &Engine, server: &mut Server, seen: &mut Seen) -> anyhow::Result<()> {
-    reload_displaced(engine, seen)?;
-    let revision = rules::revision(server)?;
-    if revision == seen.revision {
-        return Ok(());
-    }
-    let mut sources = rules::sources(server)?;
-    for (source, copy) in &seen.copies {
-        if rules::restore(server, source, copy, sources.get(source).map(Vec::as_slice))? {
-            warn(format_args!("put source {source:?} back, since Redis had lost it"));
-            sources.remove(source);
-        }
-    }
-    for (source, stored) in sources {
-        let stored = rules::original(&stored).to_vec();
-        if seen.sources.get(&source) == Some(&stored) {
-            continue;
-        }
-        match load(engine, &source, &stored) {
-            Ok(release) => {
-                warn(format_args!("loaded source {source:?} from Redis"));
-                seen.loaded.insert(source.clone(), release);
-                seen.copies.insert(source.clone(), stored.clone());
+impl Follower {
+    /// Puts back what the server has lost, and takes the outdated texts out of `fetched`.
+    fn restore(&mut self, server: &mut Server, fetched: &mut Fetched) -> anyhow::Result<()> {
+        let has_gone_back =
+            fetched.revision.as_ref().is_some_and(|it| self.past_revisions.contains(it));
+        let mut outcome = Ok(());
+        for (source, copy) in &self.in_force {
+            let is_outdated = |stored: &Stored| match stored.published_ms() {
+                Some(published_ms) => published_ms < copy.published_ms,
+                None => has_gone_back,
+            };
+            let stored = fetched.sources.get(source);
+            if stored.is_none_or(|stored| stored.text() != copy.text && is_outdated(stored)) {
+                match rules::restore(server, source, (&copy.text, copy.published_ms), stored) {
+                    Ok(()) => warn(format_args!("put source {source:?} back, since Redis lost it")),
+                    failed => outcome = failed,
+                }
+                fetched.sources.remove(source);
             }
-            Err(Error::Busy) => return Err(Error::Busy.into()),
-            Err(error) => warn(format_args!(
-                "keeping the last good rules of source {source:?}, not those in Redis: {error}"
-            )),
         }
-        seen.sources.insert(source, stored);
+        outcome
     }
-    seen.revision = revision;
-    Ok(())
+
+    fn apply(&mut self, engine: &Engine, fetched: Fetched) -> Result<(), Error> {
+        for (source, stored) in fetched.sources {
+            if self.tried.get(&source).is_some_and(|tried| tried == stored.text()) {
+                continue;
+            }
+            let published_ms = stored.published_ms().unwrap_or_else(|| {
+                let last_ms = self.in_force.get(&source).map_or(0, |last| last.published_ms);
+                fetched.now_ms.saturating_sub(UNDATED_AGE_MS).max(last_ms.saturating_add(1))
+            });
+            match Published::load(engine, &source, stored.text(), published_ms) {
+                Ok(published) => _ = self.in_force.insert(source.clone(), published),
+                Err(Error::Busy) => return Err(Error::Busy),
+                Err(error) => warn(format_args!(
+                    "keeping the last good rules of source {source:?}, not those in Redis: {error}"
+                )),
+            }
+            self.tried.insert(source, stored.text().to_vec());
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, engine: &Engine, server: &mut Server) -> anyhow::Result<()> {
+        for (source, published) in &mut self.in_force {
+            match published.follow_service(engine, source) {
+                Ok(()) => {}
+                Err(Error::Busy) => return Err(Error::Busy.into()),
+                Err(error) => warn(format_args!(
+                    "cannot load source {source:?} from Redis beside the service's own rules: {error}"
+                )),
+            }
+        }
+        if rules::revision(server)? == self.revision && self.is_settled {
+            return Ok(());
+        }
+        let mut fetched = rules::fetch(server)?;
+        let last = std::mem::replace(&mut self.revision, fetched.revision.clone());
+        self.past_revisions.extend(last.filter(|last| Some(last) != self.revision.as_ref()));
+        self.is_settled = false;
+        // An agent that may not write must still follow.
+        match self.restore(server, &mut fetched) {
+            Ok(()) => _ = self.restoring.end(),
+            Err(error) => self.restoring.note(format!("cannot put back lost rules: {error}")),
+        }
+        self.apply(engine, fetched)?;
+        self.is_settled = !self.restoring.is_on();
+        Ok(())
+    }
 }
 
 /// Runs until the process ends.
 pub fn run(engine: &Engine, mut server: Server) {
-    let (mut seen, mut trouble) = (Seen::default(), Trouble::default());
+    let (mut follower, mut trouble) = (Follower::default(), Trouble::default());
     loop {
-        match poll(engine, &mut server, &mut seen) {
+        match follower.poll(engine, &mut server) {
             Ok(()) if trouble.end() => warn("following the fleet's rules again"),
             Ok(()) => {}
             Err(error) => trouble.note(format!("cannot follow the fleet's rules: {error}")),

@@ -11,6 +11,7 @@ mod keys;
 mod lease;
 mod ledger;
 mod metrics;
+mod published;
 #[cfg(test)]
 mod simulation;
 mod trouble;

@@ -1,8 +1,10 @@
 //! The fleet's rules: one hash, with a field for each source and one that changes with any of them.
+//!
+//! Each text is dated by the server's clock, so an agent can tell a new one from an old one that has
+//! come back with a snapshot. The marks are comments, which agents of 0.1.0 pass over.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::time::UNIX_EPOCH;
 
 use resilience::RuleSet;
 use resilience::rules::{Format, RuleError, to_toml};
@@ -14,19 +16,67 @@ const REVISION: &str = "revision";
 const SOURCE_PREFIX: &str = "source:";
 /// The first line of each source. Change the number when an older agent would misread the rest.
 const HEADER: &str = "# resilience rules, format 1\n";
-/// The second line: this, and milliseconds since 1970. Version 0.1.0 does not write it.
-const PUBLISHED_AT: &str = "# published at ";
 /// The third line of a source that leaves the service's other rules in force.
 const ADDS: &str = "# adds to the service's own rules\n";
-/// The last line of a source that an agent has put back.
-const RESTORED: &str = "# restored\n";
+/// The second line: this, and milliseconds since 1970. Version 0.1.0 does not write it.
+const PUBLISHED_AT: &str = "# published at ";
+/// Likewise, after the text of a source that an agent has put back.
+const RESTORED_AS_OF: &str = "\n# restored as of ";
+const FETCH: &str = "return { redis.call('TIME'), redis.call('HGETALL', KEYS[1]) }";
 const REPLACE_IF_UNCHANGED: &str = "if (redis.call('HGET', KEYS[1], ARGV[1]) or '') == ARGV[2] then
     redis.call('HSET', KEYS[1], ARGV[1], ARGV[3], ARGV[4], ARGV[5])
 end";
 
+/// One source as the server has it.
+pub struct Stored(Vec<u8>);
+
+impl Stored {
+    fn restored(&self) -> Option<(&str, u64)> {
+        let (text, date) = str::from_utf8(&self.0).ok()?.rsplit_once(RESTORED_AS_OF)?;
+        Some((text, date.parse().ok()?))
+    }
+
+    /// The text as it was published.
+    pub fn text(&self) -> &[u8] {
+        self.restored().map_or(&self.0, |(text, _)| text.as_bytes())
+    }
+
+    pub fn published_ms(&self) -> Option<u64> {
+        let line = || str::from_utf8(&self.0).ok()?.lines().nth(1)?.strip_prefix(PUBLISHED_AT);
+        self.restored().map(|(_, ms)| ms).or_else(|| line()?.parse().ok())
+    }
+}
+
+/// All that the server had at one moment.
+pub struct Fetched {
+    pub now_ms: u64,
+    pub revision: Option<Vec<u8>>,
+    pub sources: BTreeMap<String, Stored>,
+}
+
 /// Random, because a counter would repeat itself on a server that lost its data.
 fn new_revision() -> u64 {
     RandomState::new().hash_one(0)
+}
+
+/// `None` if nothing has been published.
+pub fn revision(server: &mut Server) -> anyhow::Result<Option<Vec<u8>>> {
+    let key = server.key(KEY);
+    server.request(|connection| redis::cmd("HGET").arg(key).arg(REVISION).query(connection))
+}
+
+pub fn fetch(server: &mut Server) -> anyhow::Result<Fetched> {
+    let key = server.key(KEY);
+    let ((seconds, microseconds), mut fields): ((u64, u64), BTreeMap<String, Vec<u8>>) =
+        server.request(|it| redis::cmd("EVAL").arg(FETCH).arg(1).arg(key).query(it))?;
+    let source = |(field, text): (String, _)| {
+        Some((field.strip_prefix(SOURCE_PREFIX)?.into(), Stored(text)))
+    };
+    Ok(Fetched {
+        now_ms: seconds * 1000 + microseconds / 1000,
+        revision: fields.remove(REVISION),
+        sources: fields.into_iter().filter_map(source).collect(),
+    })
 }
 
 /// If the rules `add`, they replace only those of the service's own that are the same rules.
@@ -36,66 +86,36 @@ pub fn publish(
     rules: &RuleSet,
     add: bool,
 ) -> anyhow::Result<()> {
-    let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    let adds = if add { ADDS } else { "" };
-    let text = format!("{HEADER}{PUBLISHED_AT}{now_ms}\n{adds}{}", to_toml(rules.rules()));
+    let Fetched { now_ms, sources, .. } = fetch(server)?;
+    // The server's clock may have gone back since the last text.
+    let last_ms = sources.get(source).and_then(Stored::published_ms).unwrap_or(0);
+    let (date, adds) = (now_ms.max(last_ms.saturating_add(1)), if add { ADDS } else { "" });
+    let text = format!("{HEADER}{PUBLISHED_AT}{date}\n{adds}{}", to_toml(rules.rules()));
     let mut command = redis::cmd("HSET");
     command.arg(server.key(KEY)).arg(format!("{SOURCE_PREFIX}{source}")).arg(text);
     server.request(|connection| command.arg(REVISION).arg(new_revision()).exec(connection))
 }
 
-/// A source's text as it was published.
-pub fn original(stored: &[u8]) -> &[u8] {
-    stored.strip_suffix(RESTORED.as_bytes()).unwrap_or(stored)
-}
-
-pub fn adds(stored: &[u8]) -> bool {
-    stored.split_inclusive(|byte| *byte == b'\n').nth(2) == Some(ADDS.as_bytes())
-}
-
-fn published_ms(stored: &[u8]) -> Option<u64> {
-    str::from_utf8(stored).ok()?.lines().nth(1)?.strip_prefix(PUBLISHED_AT)?.parse().ok()
-}
-
-/// Puts an agent's `copy` of a source back if the server has lost it, or has an older copy from an
-/// agent that missed a change. False if there is no need.
+/// Puts a `text` back in place of what is `stored`, unless that has changed meanwhile.
 pub fn restore(
     server: &mut Server,
     source: &str,
-    copy: &[u8],
-    stored: Option<&[u8]>,
-) -> anyhow::Result<bool> {
-    let is_needed = stored.is_none_or(|stored| {
-        original(stored) != stored && published_ms(stored) < published_ms(copy)
-    });
-    if is_needed {
-        let mut command = redis::cmd("EVAL");
-        command.arg(REPLACE_IF_UNCHANGED).arg(1).arg(server.key(KEY));
-        command.arg(format!("{SOURCE_PREFIX}{source}")).arg(stored.unwrap_or_default());
-        command.arg([copy, RESTORED.as_bytes()].concat()).arg(REVISION).arg(new_revision());
-        server.request(|connection| command.exec(connection))?;
-    }
-    Ok(is_needed)
+    (text, published_ms): (&[u8], u64),
+    stored: Option<&Stored>,
+) -> anyhow::Result<()> {
+    let mut command = redis::cmd("EVAL");
+    command.arg(REPLACE_IF_UNCHANGED).arg(1).arg(server.key(KEY));
+    command.arg(format!("{SOURCE_PREFIX}{source}")).arg(stored.map_or(&[][..], |it| &it.0));
+    command.arg([text, format!("{RESTORED_AS_OF}{published_ms}").as_bytes()].concat());
+    server.request(|connection| command.arg(REVISION).arg(new_revision()).exec(connection))
 }
 
-/// `None` if nothing has been published.
-pub fn revision(server: &mut Server) -> anyhow::Result<Option<Vec<u8>>> {
-    let key = server.key(KEY);
-    server.request(|connection| redis::cmd("HGET").arg(key).arg(REVISION).query(connection))
+pub fn adds(text: &[u8]) -> bool {
+    text.split_inclusive(|byte| *byte == b'\n').nth(2) == Some(ADDS.as_bytes())
 }
 
-/// Each source's name and stored text.
-pub fn sources(server: &mut Server) -> anyhow::Result<BTreeMap<String, Vec<u8>>> {
-    let key = server.key(KEY);
-    let fields: BTreeMap<String, Vec<u8>> =
-        server.request(|connection| redis::cmd("HGETALL").arg(key).query(connection))?;
-    let source =
-        |(field, text): (String, _)| Some((field.strip_prefix(SOURCE_PREFIX)?.into(), text));
-    Ok(fields.into_iter().filter_map(source).collect())
-}
-
-pub fn parse(stored: &[u8]) -> Result<RuleSet, RuleError> {
-    match str::from_utf8(stored) {
+pub fn parse(text: &[u8]) -> Result<RuleSet, RuleError> {
+    match str::from_utf8(text) {
         Ok(text) if text.starts_with(HEADER) => RuleSet::parse(text, Format::Toml),
         _ => Err(RuleError::new(
             "<text>",

@@ -52,7 +52,7 @@ impl Redis {
         }
     }
 
-    /// Starts a killed server again on the same port, with no data.
+    /// Starts a killed server again on the same port, with no data but that of a `SAVE`.
     pub fn restart(&mut self) {
         eventually("the port is free", || {
             launch(&self.folder, &self.options).map(|process| self.process = process).is_some()

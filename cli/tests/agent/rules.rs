@@ -4,7 +4,8 @@ use std::fs;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-use resilience::ClusterMode;
+use resilience::rules::differences;
+use resilience::{ClusterMode, Engine, Options, RuleSet};
 
 use crate::redis_server::Redis;
 use crate::support::*;
@@ -102,8 +103,8 @@ fn agents_give_a_server_that_lost_its_data_the_newest_rules_back() {
 fn the_fleets_rules_come_back_after_a_restart_with_or_without_redis() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
     let start = |host: &Host| {
-        let rules = resilience::RuleSet::from_text(&limit("own")).unwrap();
-        let options = resilience::Options::new().shared(host.engine.segment_path().unwrap());
+        let rules = RuleSet::from_text(&limit("own")).unwrap();
+        let options = Options::new().shared(host.engine.segment_path().unwrap());
         options.source("web").rules(rules).open().unwrap()
     };
     let service = start(&host);
@@ -124,33 +125,112 @@ fn the_fleets_rules_come_back_after_a_restart_with_or_without_redis() {
     restart(service);
 }
 
-#[test]
-fn rules_published_with_no_source_leave_the_services_others_in_force_through_its_releases() {
-    let (redis, mut host) = (Redis::start(), Host::new(""));
-    let start = |host: &Host, own: &str| {
-        let shared = "[[limit]]\nname = 'both'\nresource = 'api'\nrate = '1/h'\n";
-        let rules = resilience::RuleSet::from_text(&(limit(own).replace("api", "db") + shared));
-        let options = resilience::Options::new().shared(host.engine.segment_path().unwrap());
-        options.rules(rules.unwrap()).open().unwrap()
-    };
-    let await_rules = |host: &Host, expected: &[&str], rate: &str| {
-        eventually("the rules follow", || {
-            let mut names = names(host);
-            names.sort();
-            let text = resilience::rules::to_toml(&host.engine.rules(None).unwrap());
-            names == expected && text.contains("1/h") == (rate == "1/h")
+/// Limits with no name, from words such as `api=5/s`.
+fn limits(words: &str) -> String {
+    let table = |(name, rate)| format!("[[limit]]\nresource = '{name}'\nrate = '{rate}'\n");
+    words.split(' ').flat_map(|word| word.split_once('=')).map(table).collect()
+}
+
+impl Host {
+    fn start_service(&self, words: &str) -> Engine {
+        let options = Options::new().shared(self.engine.segment_path().unwrap());
+        options.rules(RuleSet::from_text(&limits(words)).unwrap()).open().unwrap()
+    }
+
+    #[track_caller]
+    fn await_limits(&self, words: &str) {
+        let expected = RuleSet::from_text(&limits(words)).unwrap();
+        eventually(&format!("the rules are {words}"), || {
+            differences(expected.rules(), &self.engine.rules(None).unwrap()).is_empty()
         });
-    };
-    let old = start(&host, "old");
+    }
+}
+
+#[test]
+fn rules_published_with_no_source_join_the_services_own_and_the_later_change_to_each_wins() {
+    let (redis, mut host) = (Redis::start(), Host::new(""));
+    let publish = |rules: &str| assert!(load(rules, &["--redis", &redis.url()]).status.success());
     host.start_agent(&["--redis", &redis.url()]);
-    assert!(load(&limit("both"), &["--redis", &redis.url()]).status.success());
-    await_rules(&host, &["both", "old"], "3/h");
-    let _new = start(&host, "new");
-    await_rules(&host, &["both", "new", "old"], "3/h");
-    drop(old);
-    await_rules(&host, &["both", "new"], "3/h");
-    assert!(load("[]", &["--redis", &redis.url()]).status.success());
-    await_rules(&host, &["both", "new"], "1/h");
+    publish(&limits("api=9/day new=9/s"));
+    host.await_limits("api=9/day new=9/s");
+    let first = host.start_service("api=1/s api=1/day db=1/s old=1/s");
+    host.await_limits("api=1/s api=9/day new=9/s db=1/s old=1/s");
+    host.await_log("in place of 1 rule of the service's own");
+
+    let second = host.start_service("api=2/s api=1/day db=2/s");
+    host.await_limits("api=2/s api=9/day new=9/s db=2/s old=1/s");
+    drop(first);
+    let third = host.start_service("api=2/s api=3/day db=2/s");
+    host.await_limits("api=2/s api=3/day new=9/s db=2/s");
+    host.await_log("except for 1 rule that the service has changed since");
+    drop(third);
+    host.await_limits("api=2/s api=9/day new=9/s db=2/s");
+    publish("[]");
+    host.await_limits("api=2/s api=1/day db=2/s");
+    drop(second);
+}
+
+#[test]
+fn rules_that_replace_the_services_source_do_so_until_a_release_or_until_they_are_withdrawn() {
+    let (redis, mut host) = (Redis::start(), Host::new(""));
+    let _first = host.start_service("api=1/s db=1/s");
+    host.start_agent(&["--redis", &redis.url()]);
+    publish_as_released(&redis, &limits("api=9/s new=9/s"));
+    host.await_limits("api=9/s new=9/s");
+    let _second = host.start_service("api=2/s db=1/s");
+    host.await_limits("api=2/s db=1/s new=9/s");
+    for (rules, expected) in [(&*limits("api=8/s"), "api=8/s"), ("[]", "api=2/s db=1/s")] {
+        assert!(load(rules, &["--redis", &redis.url(), "--source", "default"]).status.success());
+        host.await_limits(expected);
+    }
+}
+
+fn publish_as_released(redis: &Redis, rules: &str) {
+    let text = format!("# resilience rules, format 1\n{rules}");
+    redis.run::<()>(&["HSET", "resilience:rules", "source:default", &text, "revision", &text]);
+}
+
+#[test]
+fn a_crash_back_to_a_snapshot_undoes_no_rules_whichever_version_published_them() {
+    let (mut redis, mut host) = (Redis::start(), Host::new(""));
+    host.start_agent(&["--redis", &redis.url()]);
+    let publish = |redis: &Redis, name: &str| {
+        if name.starts_with("released") {
+            publish_as_released(redis, &limit(name));
+        } else {
+            assert!(load(&limit(name), &["--redis", &redis.url()]).status.success());
+        }
+        eventually("it has them", || names(&host) == [name]);
+    };
+    for [saved, last] in [["a", "b"], ["released c", "d"], ["e", "released f"]] {
+        publish(&redis, saved);
+        redis.run::<()>(&["SAVE"]);
+        publish(&redis, last);
+        let version = host.engine.version();
+        redis.process.end(Signal::SIGKILL);
+        redis.restart();
+        eventually("Redis has the last rules again", || {
+            let stored: String = redis.run(&["HGET", "resilience:rules", "source:default"]);
+            RuleSet::from_text(&stored).unwrap().rules()[0].name.as_deref() == Some(last)
+        });
+        assert_eq!(host.engine.version(), version, "the host never left them");
+    }
+}
+
+#[test]
+fn an_agent_that_may_not_put_rules_back_still_follows_the_others() {
+    let (redis, mut host) =
+        (Redis::with("port $PORT\nuser reader on >pw ~* +@all -hset"), Host::new(""));
+    host.start_agent(&["--redis", &redis.url().replace("//", "//reader:pw@")]);
+    let publish = |name| {
+        assert!(load(&limit(name), &["--redis", &redis.url(), "--source", name]).status.success());
+        eventually("it has them", || names(&host).contains(&name.to_owned()));
+    };
+    publish("first");
+    redis.run::<()>(&["FLUSHALL"]);
+    host.await_log("cannot put back lost rules");
+    publish("second");
+    assert_eq!(names(&host).len(), 2);
 }
 
 #[test]
@@ -158,7 +238,7 @@ fn the_agent_moves_to_a_segment_that_replaces_its_own() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
     host.start_agent(&["--redis", &redis.url()]);
     let larger = resilience::Capacities { holds: 11, ..Default::default() };
-    let options = resilience::Options::new().shared(host.engine.segment_path().unwrap());
+    let options = Options::new().shared(host.engine.segment_path().unwrap());
     host.engine = options.capacities(larger).open().unwrap();
     assert!(load(&limit("fleet"), &["--redis", &redis.url()]).status.success());
     eventually("the new one has the fleet's rules", || names(&host) == ["fleet"]);

@@ -84,15 +84,15 @@ pub(crate) fn predecessors(before: &[Identified], after: &[Identified]) -> Vec<O
 }
 
 /// The rules of `older` that `newer` has no version of, and whose names it leaves free.
-pub(crate) fn not_replaced(older: &[Rule], newer: &[Rule]) -> Vec<Rule> {
-    let taken: HashSet<String> = identify(newer).into_iter().map(|part| part.identity).collect();
+pub fn not_replaced(older: &[Rule], newer: &[Rule]) -> Vec<Rule> {
+    let parts = identify(older);
+    let taken: HashSet<_> = predecessors(&parts, &identify(newer)).into_iter().flatten().collect();
     let names: HashSet<&String> = newer.iter().flat_map(|rule| &rule.name).collect();
     let named =
         older.iter().filter(|rule| rule.name.as_ref().is_some_and(|name| !names.contains(name)));
-    let unnamed = identify(older)
-        .into_iter()
-        .filter(|part| part.rule.name.is_none() && !taken.contains(&part.identity));
-    named.cloned().chain(unnamed.map(|part| part.rule)).collect()
+    let unnamed = (parts.into_iter().enumerate())
+        .filter(|(at, part)| part.rule.name.is_none() && !taken.contains(at));
+    named.cloned().chain(unnamed.map(|(_, part)| part.rule)).collect()
 }
 
 /// What replacing one set of rules by another does to a rule.

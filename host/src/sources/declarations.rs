@@ -77,9 +77,14 @@ impl Declarations {
         combined(core, self.ranked(core, living).iter().map(|files| set_digest(core, files)))
     }
 
-    /// The rules that follow from those sets, whatever has been loaded.
-    pub(crate) fn rules(&self, core: &Core<'_>, living: &[u32]) -> Result<Vec<Rule>, Error> {
-        super::parse(&merged(&self.ranked(core, living))?)
+    /// The rules that follow from those sets, if there are any, whatever has been loaded.
+    pub(crate) fn rules(
+        &self,
+        core: &Core<'_>,
+        living: &[u32],
+    ) -> Result<Option<Vec<Rule>>, Error> {
+        let sets = self.ranked(core, living);
+        (!sets.is_empty()).then(|| super::parse(&merged(&sets)?)).transpose()
     }
 
     /// Makes a file the newest. That is a changed set, which ends a load.
