@@ -78,7 +78,8 @@ class Middleware(Gate[Scope]):
         key = None if client is None else peer_key(client[0])
         if key is None and (key := self._client_key(scope)) is None:
             return await self._serve(scope, receive, send, (path, template))
-        if scope.setdefault(FIRST_GATE_KEY, self) is not self:
+        first: object = scope.setdefault(FIRST_GATE_KEY, self)
+        if first is not self:
             return await self._serve(scope, receive, send, (path, template))
         guard, form, chain, version = way
         usual, outer = Usual(), current_chain()
