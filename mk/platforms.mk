@@ -3,20 +3,18 @@
 
 HOST_SUITE := $(addprefix --test ,$(notdir $(basename $(wildcard host/tests/*.rs))) engine rules shared)
 MUSL_TARGET := $(shell uname -m)-unknown-linux-musl
-# Unoptimised code takes longer over the stress tests than the first level takes to compile.
-QUICKLY_OPTIMISED = $(foreach crate,$2,--config profile.$1.package.$(crate).opt-level=1)
 
 test: test-posix test-musl
 
 # macOS's back end, on Linux. As part of the workspace, it reuses what `test-rust` has built.
 test-posix:
-	$(CARGO_TEST) --locked --workspace --features resilience/test-posix $(HOST_SUITE) \
-		$(call QUICKLY_OPTIMISED,dev,resilience)
+	$(CARGO_TEST) --locked --workspace --features resilience/test-posix $(HOST_SUITE)
 
+# The stress tests need the libraries optimised, as the `dev` profile has them.
 test-musl:
 	$(RUST_TARGET) $(MUSL_TARGET)
 	$(CARGO_TEST) --locked --package resilience --profile links --target $(MUSL_TARGET) $(HOST_SUITE) \
-		$(call QUICKLY_OPTIMISED,links,resilience resilience-core)
+		$(foreach crate,resilience resilience-core,--config profile.links.package.$(crate).opt-level=2)
 
 # Each target's library is linted as it is compiled, and is then linked. So are the command and the
 # tests for Windows, whose code `lint-rust` does not see. arm64.mk links glibc on arm64.

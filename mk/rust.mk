@@ -3,15 +3,12 @@
 
 LOOM_FLAGS := RUSTFLAGS="--cfg resilience_loom"
 LOOM := --locked --package resilience-core --features hosted --profile loom --test loom --target-dir target/loom
-CARGO_TEST := $(CARGO) --config 'target."cfg(all())".runner = ["$(LIMIT)", "$(CURDIR)/scripts/rust_test_limit.py"]' test
+TIME_LIMITS := --config 'target."cfg(all())".runner = ["$(LIMIT)", "$(CURDIR)/scripts/rust_test_limit.py"]'
+CARGO_TEST := $(CARGO) $(TIME_LIMITS) --config 'build.rustc-wrapper = "$(CURDIR)/scripts/unoptimised-tests"' test
 
 test: test-rust
-# The host's unit tests compile all of it again, and are too few to repay optimising it.
 test-rust:
-	$(CARGO_TEST) --locked --workspace --bins --examples --test '*'
-	$(CARGO_TEST) --locked --workspace --doc
-	$(CARGO_TEST) --locked --workspace --exclude resilience-ffi --lib \
-		--config profile.dev.package.resilience.opt-level=0
+	$(CARGO_TEST) --locked --workspace
 
 lint: lint-rust
 lint-rust:
@@ -20,7 +17,7 @@ lint-rust:
 
 test: test-loom
 test-loom:
-	$(LOOM_FLAGS) $(CARGO_TEST) $(LOOM)
+	$(LOOM_FLAGS) $(CARGO) $(TIME_LIMITS) test $(LOOM)
 
 lint: lint-loom
 lint-loom:
