@@ -17,7 +17,13 @@ pub const fn bin_of(duration_ns: u64) -> usize {
     let units = duration_ns >> UNIT_BITS;
     let doublings = (64 - STEP_BITS - 1) - (units | 1 << STEP_BITS).leading_zeros();
     let bin = ((doublings as u64) << STEP_BITS) + (units >> doublings);
-    if bin < BINS as u64 { bin as usize } else { BINS - 1 }
+    if bin < BINS as u64 { bin as usize } else { last_bin() }
+}
+
+#[cold]
+#[inline(always)]
+const fn last_bin() -> usize {
+    BINS - 1
 }
 
 /// The number of bands. A band is a run of bins: all below 4 ms, then each two doublings, then all

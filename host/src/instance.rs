@@ -253,6 +253,11 @@ impl Platform for Process<'_> {
         crate::call::inherited::read_entrance(|name| hash(name.as_bytes()))
     }
 
+    #[inline(always)]
+    fn lend<T>(&self, function: impl FnOnce(&Self) -> T) -> T {
+        function(&{ *self })
+    }
+
     #[inline]
     fn recovery_time_ns(&self) -> Option<u64> {
         let instance = self.instance;

@@ -98,7 +98,8 @@ impl BucketPolicy {
     #[inline(always)]
     pub(crate) fn decide_at_once(&self, word: u64, now_ns: u64, cost: u32) -> Option<u64> {
         let (full, _, fits) = self.spend(word, now_ns, cost);
-        fits.then(|| word_for(self.ticks().start_of(full)))
+        // What fits the bucket is within the bounds of a word.
+        fits.then(|| self.ticks().start_of(full) << 1)
     }
 
     /// The tick at which the bucket is full again after a call, the call's price, and whether the

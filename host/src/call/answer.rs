@@ -6,7 +6,7 @@ use resilience_core::engine::EnterError;
 
 use super::queue::Turn;
 use crate::instance::Process;
-use crate::{Admission, Call, Declined, Error, Fault, Guard, Outcome, PermitId, Refusal};
+use crate::{Admission, Call, Declined, Error, Guard, Outcome, PermitId, Refusal};
 
 /// How long a call waits for another writer when its idle resource was reclaimed and must be
 /// added again. Past that it is refused for capacity.
@@ -62,23 +62,19 @@ impl Guard {
                     }
                 }
             }
-            match self.mend(is_gone) {
-                Ok(true) => {}
-                Ok(false) => return Err(Declined::Refused(Refusal::capacity())),
-                Err(fault) => return Err(Declined::Fault(fault)),
-            }
+            self.mend(is_gone)?;
         }
     }
 
-    /// Joins the engine, and adds the resource again if it `is_gone`. False if there is no room.
+    /// Joins the engine, and adds the resource again if it `is_gone`.
     #[cold]
     #[inline(never)]
-    fn mend(&self, is_gone: bool) -> Result<bool, Fault> {
-        self.instance().process()?;
+    fn mend(&self, is_gone: bool) -> Result<(), Declined> {
+        self.instance().process().map_err(Declined::Fault)?;
         match is_gone.then(|| self.revive(REVIVAL_LOCK_TIMEOUT)) {
-            None | Some(Ok(())) => Ok(true),
-            Some(Err(Error::Fault(fault))) => Err(fault),
-            Some(Err(_)) => Ok(false),
+            None | Some(Ok(())) => Ok(()),
+            Some(Err(Error::Fault(fault))) => Err(Declined::Fault(fault)),
+            Some(Err(_)) => Err(Declined::Refused(Refusal::capacity())),
         }
     }
 }

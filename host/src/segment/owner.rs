@@ -19,6 +19,9 @@ use crate::os::{CancelDeferral, LifeLock, ProcessMark, SharedFile, fork_depth};
 /// holder declared. Changes are AcqRel, and pair with each other and with Acquire loads.
 const DECLARED: u64 = u32::MAX as u64;
 
+/// In place of a number, at any depth.
+const NONE: u64 = u64::MAX;
+
 /// This process's place in one engine.
 pub(crate) struct Membership {
     /// The fork depth at which the number was taken, above the number. Loads are Acquire, and pair
@@ -55,7 +58,7 @@ fn words_of<'a>(tables: &Tables<'a>, owner: u16) -> Option<(&'a Word, &'a Word)>
 impl Membership {
     pub(crate) fn new(last_number: u32) -> Self {
         Self {
-            number: AtomicU64::new(0),
+            number: AtomicU64::new(NONE),
             locked: AtomicU64::new(0),
             lock: AtomicUsize::new(0),
             claim_count: AtomicU32::new(0),
@@ -68,9 +71,9 @@ impl Membership {
     /// This process's number, unless it has yet to [`join`](Self::join).
     #[inline(always)]
     pub(crate) fn owner(&self) -> Option<u16> {
-        // One comparison rules out both zero and a number that was a parent's.
+        // One comparison rules out both none and a number that was a parent's.
         let number = self.number.load(Acquire) ^ u64::from(fork_depth()) << 32;
-        (1..=MAX_OWNER.into()).contains(&number).then_some(number as u16)
+        (number <= MAX_OWNER.into()).then_some(number as u16)
     }
 
     pub(crate) fn may_have_others(&self, segment: &Segment) -> bool {
@@ -184,7 +187,7 @@ impl Membership {
                     unmark(tables, owner);
                 }
                 segment.release(owner, taken.ok().flatten());
-                self.number.store(0, Release);
+                self.number.store(NONE, Release);
             }
         }
     }
@@ -201,7 +204,7 @@ impl Membership {
 
     /// Sends later calls to [`join`](Self::join), and keeps the number's lock.
     pub(crate) fn stop_calls(&self) {
-        self.number.swap(0, AcqRel);
+        self.number.swap(NONE, AcqRel);
     }
 
     /// Gives the number up, after which the other processes end this one's calls.

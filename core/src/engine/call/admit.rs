@@ -66,7 +66,7 @@ impl<'a> Engine<'a> {
         let record = self.permits.record(record)?;
         let (summary, row) = (record.summary(), self.rows.at(record.summary().row_at())?);
         let arrival = self.arrival::<true, _>(summary.resource(), version, call, now_ns, platform);
-        let mut taken = Taken { timeout_ns: record.timeout_ns(), ..Taken::new(record, false) };
+        let mut taken = Taken::new(record, false);
         if let Some(plan) = self.arena.plan(record.plan())
             && arrival.take_all(plan, position, &mut taken).is_ok()
         {
@@ -176,6 +176,7 @@ impl<'a> Engine<'a> {
             Err(refusal) => return Some(count(refusal, resource, row)),
         };
         arrival.is_pinned = true;
+        record.note_timeout(0);
         let mut taken = Taken::new(record, true);
         let halt = match self.arena.plan(snapshot.plan()) {
             None => (Step(0), Stop::Damaged),
@@ -228,10 +229,11 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// Every step has passed the call, and its record is described.
     #[inline(always)]
     pub(super) fn admit(&self, row: Row<'_, 'a>, taken: Taken<'a>) -> Admission {
-        let Taken { record, wait_ns, timeout_ns, .. } = taken;
+        let Taken { record, wait_ns, .. } = taken;
         let record = if HOSTED { record.reread() } else { record };
         row.add(Counter::Admitted, 1);
-        record.admit(timeout_ns);
+        let timeout_ns = record.timeout_ns();
+        record.admit();
         Admission { permit: self.engine.permits.id_of(&record), wait_ns, timeout_ns }
     }
 

@@ -48,7 +48,6 @@ pub(crate) struct Taken<'a> {
     /// Holds in use.
     pub(crate) held: usize,
     pub(crate) wait_ns: u64,
-    pub(crate) timeout_ns: u64,
     /// Whether every step was checked before any was taken.
     pub(crate) is_checked: bool,
     /// Whether a shadow would have refused.
@@ -58,7 +57,7 @@ pub(crate) struct Taken<'a> {
 impl<'a> Taken<'a> {
     #[inline(always)]
     pub(super) const fn new(record: Record<'a>, is_checked: bool) -> Self {
-        Self { record, held: 0, wait_ns: 0, timeout_ns: 0, is_checked, is_shadowed: false }
+        Self { record, held: 0, wait_ns: 0, is_checked, is_shadowed: false }
     }
 
     #[inline(always)]

@@ -2,7 +2,6 @@
 //! [resolved](super::resolved) plan and a permit record keep each.
 
 use crate::arithmetic::Field;
-use crate::engine::Reason;
 
 /// In the order of any plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,21 +26,6 @@ pub(super) const ROUTINE_HOLDS: u32 = 3;
 pub(super) const PLACES: usize = 8;
 
 impl Form {
-    /// Why it refuses a call, if it ever does.
-    #[inline(always)]
-    pub(super) const fn reason(self) -> Reason {
-        match self {
-            Self::Access => Reason::Access,
-            Self::SystemBulkhead => Reason::System,
-            Self::Breaker => Reason::Breaker,
-            Self::Bulkhead => Reason::Bulkhead,
-            Self::KeyedBucket | Self::KeyedWindow | Self::Bucket | Self::Window | Self::Lease => {
-                Reason::Limit
-            }
-            Self::Timeout | Self::Retry | Self::General => Reason::Capacity,
-        }
-    }
-
     #[inline(always)]
     pub(super) const fn is_keyed(self) -> bool {
         matches!(self, Self::KeyedBucket | Self::KeyedWindow)
@@ -75,11 +59,12 @@ impl Form {
     }
 }
 
-/// The forms of a plan's steps.
+/// The forms of a plan's steps, in the lowest [`BITS`](Self::BITS) of a word.
 #[derive(Clone, Copy)]
 pub(crate) struct Forms(pub(super) u64);
 
 impl Forms {
+    pub(super) const BITS: u32 = Self::flag(Form::General).ilog2() + 1;
     /// The parity of a plain bucket's word.
     pub(super) const PARITY: Field = Field::new(0, 1);
     /// The forms whose routines read a call's origin or keys.

@@ -7,14 +7,15 @@ use super::arrival::{Arrival, Taken};
 use super::forms::Form;
 use super::resolved::Reading;
 use crate::Denied;
-use crate::engine::Platform;
 use crate::engine::features::seldom;
 use crate::engine::rules::{
     Access, Breaker, Bucket, Bulkhead, KeyedWindow, Lease, Retry, Rule, Timeout, Window,
 };
+use crate::engine::{Platform, Reason};
 
-/// The form at which a pass has stopped, and that step's refusal if it has made one.
-type Stopped = (Form, Option<Denied>);
+/// The form at which a pass has stopped, and that step's refusal if it has made one. A bulkhead's
+/// routine makes none, so its kind's reason is never a system rule's.
+type Stopped = (Form, Option<(Reason, Denied)>);
 
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// Takes from each step if there is a `taken`, and otherwise checks each.
@@ -61,7 +62,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         match self.try_routine::<R>(plan, form, taken) {
             Some(Ok(())) => Ok(()),
             Some(Err(denied)) if !takes && (!form.is_keyed() || self.passes_plain_limit(plan)) => {
-                Err((form, Some(denied)))
+                Err((form, Some((R::REASON, denied))))
             }
             Some(Err(_)) | None => Err((form, None)),
         }

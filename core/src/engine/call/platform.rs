@@ -35,6 +35,16 @@ pub trait Platform: Readings {
         0
     }
 
+    /// Lends itself to a function that few calls reach. One that is kept in registers lends a copy,
+    /// so that the other calls never put it in memory.
+    #[inline(always)]
+    fn lend<T>(&self, function: impl FnOnce(&Self) -> T) -> T
+    where
+        Self: Sized,
+    {
+        function(self)
+    }
+
     /// The time that paces the search for dead owners, on a clock that all of them share.
     /// `None` if there are no other owners.
     fn recovery_time_ns(&self) -> Option<u64> {

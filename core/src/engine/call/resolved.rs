@@ -1,7 +1,7 @@
 //! A resource's plan as one caller keeps it: decoded once, with each index checked and turned into
 //! a reference. It lies outside the engine's memory, where nothing else can damage it.
 //!
-//! Any call that finds it out of date rewrites it, under a sequence number that is odd meanwhile.
+//! Any call that finds it out of date rewrites it, under a sequence number that is marked meanwhile.
 //! A reader uses what it has loaded only if the number is still the same, and until then holds no
 //! more than references to some words of the engine. Nobody waits: a call that meets a writer goes
 //! by the plan itself. Stores are Release and loads Acquire, so that a reader who sees any word of
@@ -9,7 +9,6 @@
 
 use super::arrival::Arrival;
 use super::forms::{Form, Forms, PLACES, ROUTINE_HOLDS};
-use crate::Denied;
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, AtomicRef, Relaxed, Release, Word, fence, replace};
 use crate::engine::rules::{Rule, Stage};
@@ -17,7 +16,7 @@ use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::tables::permits::Summary;
 use crate::engine::tables::plan::PlanView;
 use crate::engine::tables::resources::{RESOURCE_WORDS, Resource, Snapshot};
-use crate::engine::{Counter, Engine, Refusal, ResourceId};
+use crate::engine::{Counter, Engine, ResourceId};
 use crate::histogram::bin_of;
 
 /// What a kind makes of a step: its form, and two operands for its routine.
@@ -63,12 +62,12 @@ struct Place<'a> {
 /// One caller's copy of a resource's plan, for [`Engine::enter_resolved`].
 #[repr(C)]
 pub struct ResolvedPlan<'a> {
+    /// The sequence number, above its marks and the plan's [`Forms`].
     sequence: Word,
     resource: AtomicRef<'a, [Word; RESOURCE_WORDS]>,
     version: Word,
     /// What the resource's plan word held at that version.
     plan: Word,
-    forms: Word,
     summary: Word,
     /// The resource's generation above its index. Relaxed: it is checked on every use.
     id: Word,
@@ -86,8 +85,10 @@ const BIN: Field = Field::new(0, 8);
 const RECORD: Field = Field::new(8, 24);
 const SETTINGS: Field = Field::new(32, 32);
 
-/// The sequence number before the first writer. No writer leaves it so.
-const EMPTY: u64 = 1;
+/// The marks: it has had no writer yet, or has one now.
+const EMPTY: u64 = 1 << Forms::BITS;
+const WRITING: u64 = 2 * EMPTY;
+const SEQUENCE_STEP: u64 = 2 * WRITING;
 
 impl<'a> ResolvedPlan<'a> {
     /// An empty one, which the resource's first call fills. `None` if the engine has no such place.
@@ -100,7 +101,6 @@ impl<'a> ResolvedPlan<'a> {
             resource: AtomicRef::new(resource),
             version: zero(),
             plan: zero(),
-            forms: zero(),
             summary: zero(),
             places: core::array::from_fn(|_| Place {
                 state: AtomicRef::new(state),
@@ -127,31 +127,30 @@ impl<'a> ResolvedPlan<'a> {
         self.id.store(u64::from(id.generation) << 32 | u64::from(id.index), Relaxed);
     }
 
-    /// `None` if it is empty, or being written.
+    /// `None` if it is empty, is being written, or has one of the `unwanted` forms.
     #[inline(always)]
-    fn read(&self) -> Option<Reading<'_, 'a>> {
-        let sequence = self.sequence.load(Acquire);
-        let read = || Reading { plan: self, sequence, forms: Forms(self.forms.load(Acquire)) };
-        sequence.is_multiple_of(2).then(read)
+    fn read(&self, unwanted: u64) -> Option<Reading<'_, 'a>> {
+        let forms = Forms(self.sequence.load(Acquire));
+        (forms.0 & (EMPTY | WRITING | unwanted) == 0).then_some(Reading { plan: self, forms })
     }
 
-    /// The same for a call at `now_ns`, with the plan that it stands for. `None` too if the resource
-    /// is forced or needs upkeep, or if the call `IS_PLAIN` and the plan reads its names.
+    /// The same for a call at `now_ns`, with its resource. `None` too if the resource
+    /// is forced or needs upkeep.
     #[inline(always)]
-    pub(super) fn read_for<const IS_PLAIN: bool>(
+    pub(super) fn read_for(
         &self,
+        unwanted: u64,
         now_ns: u64,
-    ) -> Option<(Reading<'_, 'a>, Snapshot<'a>)> {
-        let reading = self.read().filter(|it| !IS_PLAIN || it.forms.0 & Forms::NAMED == 0)?;
+    ) -> Option<(Reading<'_, 'a>, Resource<'a>)> {
+        let reading = self.read(unwanted)?;
         let resource = Resource(self.resource.load());
-        (!resource.needs_upkeep(now_ns) && !resource.is_forced())
-            .then(|| (reading, reading.snapshot(resource)))
+        (!resource.needs_upkeep(now_ns) && !resource.is_forced()).then_some((reading, resource))
     }
 
     /// A hint, which [`read_for`](Self::read_for) confirms, and so Relaxed.
     #[inline(always)]
     pub(super) fn reads_names(&self) -> bool {
-        self.forms.load(Relaxed) & Forms::NAMED != 0
+        self.sequence.load(Relaxed) & Forms::NAMED != 0
     }
 
     /// Whether a call is best checked before it takes. Its verdict is the same either way.
@@ -166,18 +165,18 @@ impl<'a> ResolvedPlan<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Reading<'p, 'a> {
     plan: &'p ResolvedPlan<'a>,
-    sequence: u64,
+    /// With the sequence number above them.
     pub(super) forms: Forms,
 }
 
 impl<'p, 'a> Reading<'p, 'a> {
     #[inline(always)]
     pub(super) fn is_whole(self) -> bool {
-        self.plan.sequence.load(Relaxed) == self.sequence
+        self.plan.sequence.load(Relaxed) == self.forms.0
     }
 
     #[inline(always)]
-    fn snapshot(self, resource: Resource<'a>) -> Snapshot<'a> {
+    pub(super) fn snapshot(self, resource: Resource<'a>) -> Snapshot<'a> {
         let (version, seen) = (self.plan.version.load(Acquire), self.plan.plan.load(Acquire));
         Snapshot { resource, version, seen }
     }
@@ -200,9 +199,8 @@ impl<'p, 'a> Reading<'p, 'a> {
     }
 
     #[inline(always)]
-    pub(super) fn refusal(self, form: Form, denied: Denied) -> Option<Refusal> {
-        let rule = self.plan.rules.get(form.place())?.load(Acquire) as u32;
-        Some(Refusal { reason: form.reason(), rule, denied })
+    pub(super) fn rule(self, form: Form) -> Option<u32> {
+        Some(self.plan.rules.get(form.place())?.load(Acquire) as u32)
     }
 }
 
@@ -239,12 +237,12 @@ impl<'a> Engine<'a> {
     pub fn resolve(&self, resolved: &ResolvedPlan<'a>) -> Option<()> {
         let (id, before) = (resolved.id(), resolved.sequence.load(Acquire));
         let snapshot = self.resources.snapshot(self.resources.of(id.index)?);
-        let is_current = resolved.read().is_some_and(|reading| {
+        let is_current = resolved.read(0).is_some_and(|reading| {
             let kept = reading.snapshot(Resource(resolved.resource.load()));
             core::ptr::eq(kept.resource.0, snapshot.resource.0)
                 && (kept.version, kept.seen) == (snapshot.version, snapshot.seen)
         });
-        let is_free = before.is_multiple_of(2) || before == EMPTY;
+        let is_free = before & WRITING == 0;
         let has_routines = self.permits.grows() && self.permits.holds >= ROUTINE_HOLDS;
         (!is_current && is_free && snapshot.is_of(id) && has_routines).then_some(())?;
 
@@ -254,8 +252,7 @@ impl<'a> Engine<'a> {
         // Pairs with the fence in `pinned_plans`, which comes before any word is reused. So whoever
         // reads what was made of such words also sees that the plan is gone.
         fence(Acquire);
-        let writing = (before | 1) + 2;
-        replace(&resolved.sequence, before, writing).then_some(())?;
+        replace(&resolved.sequence, before, before | WRITING).then_some(())?;
 
         let mut forms = if steps.len() < plan.words.len() { Forms::flag(Form::General) } else { 0 };
         let mut held = 0;
@@ -283,9 +280,8 @@ impl<'a> Engine<'a> {
         resolved.resource.store(snapshot.resource.0);
         resolved.version.store(snapshot.version, Release);
         resolved.plan.store(snapshot.seen, Release);
-        resolved.forms.store(forms, Release);
         resolved.summary.store(Summary::new(plan.head).holding(held).0, Release);
-        resolved.sequence.store(writing + 1, Release);
+        resolved.sequence.store((before | (SEQUENCE_STEP - 1)) + 1 + forms, Release);
         Some(())
     }
 

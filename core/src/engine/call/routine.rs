@@ -15,12 +15,18 @@ use crate::engine::features::seldom;
 use crate::engine::tables::permits::{Claim, Record};
 use crate::engine::tables::resources::Snapshot;
 use crate::engine::tables::rows::Row;
-use crate::engine::{Admission, Call, Counter, Engine, EnterError, Platform, Reason};
+use crate::engine::{
+    Admission, Alone, Call, Counter, Engine, EnterError, Platform, Reason, Refusal,
+};
 
 const PLAIN: Call<'static> = Call::new().priority(Priority::Normal);
 
 /// When a call is made, and the stripe that counts it.
 type Moment = (u64, usize);
+
+/// Claims a record for the resource with this index, and pins the snapshot's plan with it.
+trait Pin<'a>: FnOnce(u32, Snapshot<'a>, Row<'_, 'a>) -> Option<Record<'a>> {}
+impl<'a, F: FnOnce(u32, Snapshot<'a>, Row<'_, 'a>) -> Option<Record<'a>>> Pin<'a> for F {}
 
 impl<'a> Engine<'a> {
     /// Like [`enter`](Self::enter) and quicker, for a caller that keeps the resource's plan.
@@ -44,12 +50,13 @@ impl<'a> Engine<'a> {
             }
             if progress.is_checked() {
                 progress = match call.inbound {
-                    true => self.take_plain_call::<true>(plan, moment, platform),
-                    false => self.take_plain_call::<false>(plan, moment, platform),
+                    true => self.take_plain_call::<true>(plan, moment, platform.owner()),
+                    false => self.take_plain_call::<false>(plan, moment, platform.owner()),
                 };
             }
         } else {
-            progress = self.begin_any_call(plan, &copy(), moment, platform);
+            let call = &copy();
+            progress = platform.lend(move |it| self.begin_any_call(plan, call, moment, it));
         }
         if let Some(admission) = progress.admission() {
             return Ok(admission);
@@ -57,9 +64,11 @@ impl<'a> Engine<'a> {
         if let Some(refusal) = progress.refusal() {
             return Err(EnterError::Refused(refusal));
         }
-        self.carry_on(progress.part(), plan, &copy(), now_ns, platform).verdict(&self.permits)
+        let (part, call) = (progress.part(), &copy());
+        platform.lend(move |it| self.carry_on(part, plan, call, now_ns, it)).verdict(&self.permits)
     }
 
+    /// Only routines that read a call's names ask anything of the platform.
     #[inline(never)]
     fn check_plain_call(
         &self,
@@ -68,9 +77,8 @@ impl<'a> Engine<'a> {
         max_wait_ns: u64,
         moment: Moment,
     ) -> Progress {
-        // Only the refusal of a key asks anything of the platform.
         let call = &Call { inbound, max_wait_ns, ..PLAIN };
-        self.check::<true>(plan, call, moment, &crate::engine::Alone).unwrap_or_else(Progress::none)
+        self.check(plan, Forms::NAMED, call, moment, &Alone).unwrap_or_else(Progress::none)
     }
 
     #[inline(never)]
@@ -78,10 +86,10 @@ impl<'a> Engine<'a> {
         &self,
         plan: &ResolvedPlan<'a>,
         moment: Moment,
-        platform: &impl Platform,
+        owner: u16,
     ) -> Progress {
         let call = &Call { inbound: IS_INBOUND, ..PLAIN };
-        self.take::<true, _>(plan, call, moment, platform, Self::pin_recent)
+        self.take(plan, Forms::NAMED, call, moment, &Alone, self.pin_recent(owner))
             .unwrap_or_else(Progress::none)
     }
 
@@ -99,7 +107,7 @@ impl<'a> Engine<'a> {
                 return progress;
             }
         }
-        self.take::<false, _>(plan, call, moment, platform, Self::pin_recent)
+        self.take(plan, 0, call, moment, platform, self.pin_recent(platform.owner()))
             .unwrap_or_else(Progress::none)
     }
 
@@ -111,7 +119,7 @@ impl<'a> Engine<'a> {
         moment: Moment,
         platform: &impl Platform,
     ) -> Progress {
-        self.check::<false>(plan, call, moment, platform).unwrap_or_else(Progress::none)
+        self.check(plan, 0, call, moment, platform).unwrap_or_else(Progress::none)
     }
 
     /// Finishes what the routines have left. If they could not begin, it first sees to the reason
@@ -143,91 +151,78 @@ impl<'a> Engine<'a> {
     /// Takes with any record. A refusing resource is left alone, so that a full table is not searched
     /// twice for each refusal.
     #[inline(never)]
-    fn take_afresh<P: Platform>(
+    fn take_afresh(
         &self,
         plan: &ResolvedPlan<'a>,
         call: &Call<'_>,
         now_ns: u64,
-        platform: &P,
+        platform: &impl Platform,
     ) -> Option<Progress> {
         (!plan.is_wary()).then_some(())?;
-        let pin = |engine: &Self, index, snapshot, row: Row<'_, 'a>, platform: &P| {
-            engine.pin(index, snapshot, row, false, platform).ok()?
+        let pin = |index, snapshot, row: Row<'_, 'a>| {
+            self.pin(index, snapshot, row, false, platform).ok()?
         };
-        self.take::<false, _>(plan, call, (now_ns, platform.stripe_hint()), platform, pin)
+        self.take(plan, 0, call, (now_ns, platform.stripe_hint()), platform, pin)
     }
 
     /// Pins a plan with the record that is at hand.
     #[inline(always)]
-    fn pin_recent(
-        &self,
-        index: u32,
-        snapshot: Snapshot<'a>,
-        row: Row<'_, 'a>,
-        platform: &impl Platform,
-    ) -> Option<Record<'a>> {
-        let claim = Claim::new(snapshot.plan(), platform.owner());
-        let record = self.permits.claim_recent(row, index, claim, ROUTINE_HOLDS)?;
-        self.confirm(record, index, snapshot, row)
+    fn pin_recent(&self, owner: u16) -> impl Pin<'a> {
+        #[inline(always)]
+        move |index, snapshot: Snapshot<'a>, row: Row<'_, 'a>| {
+            let claim = Claim::new(snapshot.plan(), owner);
+            let record = self.permits.claim_recent(row, index, claim, ROUTINE_HOLDS)?;
+            self.confirm(record, index, snapshot, row)
+        }
     }
 
     /// Takes a call as far as its routines go, with the record that `pin` claims. `None`, with
-    /// nothing changed, if it needs more than routine from the start.
+    /// nothing changed, if it needs more than routine from the start or its plan has `unwanted` forms.
     #[inline(always)]
-    fn take<const IS_PLAIN: bool, P: Platform>(
+    fn take(
         &self,
         plan: &ResolvedPlan<'a>,
+        unwanted: u64,
         call: &Call<'_>,
         (now_ns, stripe): Moment,
-        platform: &P,
-        pin: impl FnOnce(&Self, u32, Snapshot<'a>, Row<'_, 'a>, &P) -> Option<Record<'a>>,
+        platform: &impl Platform,
+        pin: impl Pin<'a>,
     ) -> Option<Progress> {
-        let (plan, snapshot) = plan.read_for::<IS_PLAIN>(now_ns)?;
-        let summary = plan.summary();
+        let (plan, resource) = plan.read_for(unwanted, now_ns)?;
+        let (snapshot, summary) = (plan.snapshot(resource), plan.summary());
         plan.is_whole().then_some(())?;
         let index = summary.resource();
         let row = self.rows.for_call(index, snapshot.resource, stripe)?;
-        let record = pin(self, index, snapshot, row, platform)?;
+        let record = pin(index, snapshot, row)?;
         record.describe(summary.of_call(call.inbound, row.at), now_ns);
+        record.note_timeout(0);
 
         let arrival = self.routine_arrival(snapshot.version, true, call, now_ns, platform);
         let mut taken = Taken::new(record, false);
         let Err((form, _)) = arrival.pass(plan, Some(&mut taken)) else {
             return Some(Progress::of(Ok(arrival.admit(row, taken))));
         };
-        Some(self.stop_at(form, plan.forms, record.index, taken.timeout_ns, snapshot.version))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn stop_at(
-        &self,
-        form: Form,
-        forms: Forms,
-        record: usize,
-        timeout_ns: u64,
-        version: u64,
-    ) -> Progress {
-        self.permits.record(record).inspect(|record| record.note_timeout(timeout_ns));
-        Progress::partly(Part { record, version, position: forms.position_of(form) })
+        Some(stop_at(form, plan.forms, record.index, snapshot.version))
     }
 
     /// Checks a call against each step, with no record, and counts its refusal. `None` if unsure.
     #[inline(always)]
-    fn check<const IS_PLAIN: bool>(
+    fn check(
         &self,
         plan: &ResolvedPlan<'a>,
+        unwanted: u64,
         call: &Call<'_>,
         (now_ns, stripe): Moment,
         platform: &impl Platform,
     ) -> Option<Progress> {
-        let (plan, snapshot) = plan.read_for::<IS_PLAIN>(now_ns)?;
-        (!plan.forms.has(Form::General)).then_some(())?;
-        let arrival = self.routine_arrival(snapshot.version, false, call, now_ns, platform);
+        let (plan, resource) = plan.read_for(unwanted | Forms::flag(Form::General), now_ns)?;
+        // No routine that only checks reads the version.
+        let arrival = self.routine_arrival(0, false, call, now_ns, platform);
         let Err((form, denied)) = arrival.pass(plan, None) else {
             return Some(Progress::CHECKED);
         };
-        let refusal = plan.refusal(form, denied?)?;
+        let ((reason, denied), snapshot) = (denied?, plan.snapshot(resource));
+        let refusal = Refusal { reason, rule: plan.rule(form)?, denied };
         let keyed = form.is_keyed().then(|| Some((plan.summary().resource(), plan.step(form)?)));
         // Pairs with the fence in `pinned_plans`, which comes before any word is reused.
         fence(Acquire);
@@ -235,7 +230,7 @@ impl<'a> Engine<'a> {
         snapshot.still_holds(self.header).then_some(())?;
         let row = self.rows.for_call(0, snapshot.resource, stripe)?;
         // The commonest is compiled as a constant.
-        match refusal.reason {
+        match reason {
             Reason::Limit => row.add(Counter::RefusedLimit, 1),
             reason => {
                 seldom();
@@ -247,4 +242,10 @@ impl<'a> Engine<'a> {
         }
         Some(Progress::of(Err(EnterError::Refused(refusal))))
     }
+}
+
+#[cold]
+#[inline(never)]
+fn stop_at(form: Form, forms: Forms, record: usize, version: u64) -> Progress {
+    Progress::partly(Part { record, version, position: forms.position_of(form) })
 }

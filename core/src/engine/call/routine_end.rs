@@ -4,6 +4,7 @@
 use super::finish::Ended;
 use super::forms::{Form, ROUTINE_HOLDS};
 use crate::Outcome;
+use crate::atomic::Relaxed;
 use crate::engine::features::seldom;
 use crate::engine::rules::Breaker;
 use crate::engine::tables::permits::{Record, Status, Summary};
@@ -29,45 +30,23 @@ impl<'a> Engine<'a> {
             return None;
         }
         // The commonest outcomes are compiled as constants.
-        if outcome == Outcome::Success
-            && self.end_routinely(record, summary, Outcome::Success, now_ns).is_some()
-        {
+        let ended = match outcome {
+            Outcome::Success => self.end_routinely(record, summary, Outcome::Success, now_ns),
+            Outcome::Failure => self.fail_routinely(record.index, now_ns),
+            Outcome::Neutral | Outcome::Timeout => None,
+        };
+        if ended.is_some() {
             return Some(outcome);
         }
-        Some(self.end_apart(record.index, outcome, now_ns, platform))
+        seldom();
+        let index = record.index;
+        Some(platform.lend(move |it| self.finish(index, Status::IN_FLIGHT, outcome, now_ns, it)))
     }
 
-    #[cold]
     #[inline(never)]
-    fn end_apart(
-        &self,
-        index: usize,
-        outcome: Outcome,
-        now_ns: u64,
-        platform: &impl Platform,
-    ) -> Outcome {
-        let record =
-            self.permits.record_with(index, ROUTINE_HOLDS).filter(|_| outcome == Outcome::Failure);
-        match record.and_then(
-            #[inline(always)]
-            |record| self.end_routinely(record, record.summary(), Outcome::Failure, now_ns),
-        ) {
-            Some(()) => outcome,
-            None => self.end_slowly(index, outcome, now_ns, platform),
-        }
-    }
-
-    /// A cold call tells the compiler which branches are unlikely.
-    #[cold]
-    #[inline(never)]
-    fn end_slowly(
-        &self,
-        index: usize,
-        outcome: Outcome,
-        now_ns: u64,
-        platform: &impl Platform,
-    ) -> Outcome {
-        self.finish(index, Status::IN_FLIGHT, outcome, now_ns, platform)
+    fn fail_routinely(&self, index: usize, now_ns: u64) -> Option<()> {
+        let record = self.permits.record_with(index, ROUTINE_HOLDS)?;
+        self.end_routinely(record, record.summary(), Outcome::Failure, now_ns)
     }
 
     #[inline(always)]
@@ -84,7 +63,8 @@ impl<'a> Engine<'a> {
             (is_routine && !record.overran(record.elapsed_ns(now_ns))).then_some(())?;
         }
         (!self.resources.of(summary.resource())?.is_new_second(now_ns)).then_some(())?;
-        let elapsed_ns = record.elapsed_ns(now_ns);
+        // Relaxed: see the permit table.
+        let elapsed_ns = now_ns.checked_sub(record.start_ns().load(Relaxed))?;
 
         let hold = record.hold(Form::Breaker.hold()?)?;
         match hold.ticket() {
@@ -112,7 +92,7 @@ impl<'a> Engine<'a> {
     fn end_seat_routinely(&self, record: Record<'a>, form: Form) -> Option<()> {
         let hold = record.hold(form.hold()?)?;
         match hold.plain_seat() {
-            Some(seat) => self.seats().try_give_back(seat).then_some(()),
+            Some(seat) => self.seats().give_back_routinely(seat).then_some(()),
             None => hold.is_empty().then_some(()),
         }
     }

@@ -49,11 +49,11 @@ impl Reason {
         Self::Throttle,
     ];
 
-    /// The reverse of `as u8`. The compiler makes nothing of this search.
+    /// The reverse of `as u32`. The compiler makes nothing of this search.
     #[cfg(feature = "hosted")]
     #[inline(always)]
-    pub(crate) fn numbered(number: u8) -> Option<Self> {
-        Self::ALL.into_iter().find(|reason| *reason as u8 == number)
+    pub(crate) fn numbered(number: u32) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| *reason as u32 == number)
     }
 
     /// The reason as rule files and metrics spell it.

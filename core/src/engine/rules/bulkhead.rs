@@ -233,7 +233,7 @@ impl Rule for Bulkhead {
         if let Some(step) = measured_by {
             word = word.measured(hold, step);
         }
-        arrival.engine.seats().try_take(hold, word).then_some(Ok(()))
+        (word.has_receipt() && word.take(hold)).then_some(Ok(()))
     }
 
     fn advise(arena: Arena<'_>, step: Step, advice: &mut Advice) -> Option<()> {

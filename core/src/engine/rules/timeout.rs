@@ -40,7 +40,7 @@ impl Rule for Timeout {
         taken: &mut Taken<'a>,
         selected: Selected,
     ) -> Result<(), Stop> {
-        taken.timeout_ns = current_ns(arrival.arena, selected.step).ok_or(Stop::Damaged)?;
+        taken.record.note_timeout(current_ns(arrival.arena, selected.step).ok_or(Stop::Damaged)?);
         Ok(())
     }
 
@@ -60,7 +60,7 @@ impl Rule for Timeout {
         if let Some(taken) = taken {
             let [min_ns, max_ns] = step.operands;
             let policy = TimeoutPolicy { min_ns, max_ns, ..Default::default() };
-            taken.timeout_ns = policy.current_ns(step.state.first_chunk()?);
+            taken.record.note_timeout(policy.current_ns(step.state.first_chunk()?));
         }
         Some(Ok(()))
     }

@@ -6,11 +6,13 @@
 
 use super::arena::{PLACE, Step};
 use super::header::Header;
+use super::holds::HOLD_NUMBER;
 use super::plan::{IS_WATCHED, OBSERVES, Plan, RESOURCE};
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
 use crate::engine::ExitError;
 use crate::engine::features::HOSTED;
+use crate::primitives::bulkhead;
 
 /// The head, the start of the work, a summary and the timeout. Holds follow.
 pub(crate) const FIXED_WORDS: usize = 4;
@@ -162,8 +164,9 @@ pub(crate) struct Record<'a> {
     seen: u64,
     fixed: &'a [Word; FIXED_WORDS],
     pub(super) holds: &'a [Pair],
-    /// The place of its holds among the table's words.
-    pub(super) holds_at: usize,
+    /// Its first hold's number and its serial, where a signature has them.
+    pub(super) number: u64,
+    pub(super) serial: u64,
 }
 
 impl<'a> Record<'a> {
@@ -203,11 +206,6 @@ impl<'a> Record<'a> {
         OWNER.get(self.seen) as u16
     }
 
-    #[inline(always)]
-    pub(super) const fn serial(&self) -> u64 {
-        SERIAL.get(self.seen)
-    }
-
     pub(super) const fn was_never_used(&self) -> bool {
         self.seen == 0
     }
@@ -244,9 +242,12 @@ impl<'a> Record<'a> {
 
     /// Turns a record that is described into that of an admitted call.
     #[inline(always)]
-    pub(crate) fn admit(&self, timeout_ns: u64) {
-        self.note_timeout(timeout_ns);
-        self.set_status(Status::IN_FLIGHT);
+    pub(crate) fn admit(&self) {
+        // It is busy. Release: as in `set_status`.
+        self.fixed[0].store(
+            self.seen.wrapping_add(STATUS.put(Status::IN_FLIGHT.0 - Status::BUSY.0)),
+            Release,
+        );
     }
 
     /// Release pairs with the next Acquire read of the head.
@@ -268,14 +269,19 @@ impl<'a> Record<'a> {
         // SeqCst: see `Snapshot::still_holds`. It also acquires the last holder's writes.
         let is_claimed = self.status() == Status::FREE
             && self.fixed[0].compare_exchange(self.seen, next, SeqCst, Relaxed).is_ok();
-        is_claimed.then_some(Self { seen: next, ..self })
+        is_claimed.then(|| self.with_head(next))
     }
 
     /// Makes a dead owner's record `owner`'s, unless it has changed.
     pub(crate) fn take_over(self, owner: u16) -> Option<Self> {
         // The new serial changes the head even when the owner's number stays the same.
-        let next = Claim::new(self.plan(), owner).0 | SERIAL.put(self.serial() + 1);
-        replace(&self.fixed[0], self.seen, next).then_some(Self { seen: next, ..self })
+        let next = Claim::new(self.plan(), owner).0 | SERIAL.put(SERIAL.get(self.seen) + 1);
+        replace(&self.fixed[0], self.seen, next).then(|| self.with_head(next))
+    }
+
+    #[inline(always)]
+    const fn with_head(self, seen: u64) -> Self {
+        Self { seen, serial: bulkhead::SERIAL.put(SERIAL.get(seen)), ..self }
     }
 }
 
@@ -310,8 +316,13 @@ impl<'a> Permits<'a> {
         let at = index as u32 as usize * self.record_words as usize;
         let words = self.words.get(at..at + FIXED_WORDS + 2 * holds as usize)?;
         let (fixed, holds) = words.split_first_chunk::<FIXED_WORDS>()?;
-        let (holds, holds_at) = (holds.as_chunks().0, at + FIXED_WORDS);
-        Some(Record { index, seen: fixed[0].load(Acquire), fixed, holds, holds_at })
+        // Holds are pairs of words, so their places are even.
+        let (holds, number) =
+            (holds.as_chunks().0, (at + FIXED_WORDS) as u64 * (HOLD_NUMBER.put(1) / 2));
+        Some(
+            Record { index, seen: 0, fixed, holds, number, serial: 0 }
+                .with_head(fixed[0].load(Acquire)),
+        )
     }
 
     /// A record's first word, which is not read.

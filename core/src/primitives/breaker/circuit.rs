@@ -239,26 +239,27 @@ impl<'a> Circuit<'a> {
     /// A good call lowers the share of bad ones, so it can trip only as one of the first `min_calls`.
     #[inline(always)]
     pub(crate) fn try_count_good(&self, ticket: u64) -> bool {
-        // The total is read before the state: see `weigh`.
-        let reading = self.samples.read();
         #[cold]
         #[inline(always)]
         fn is_clean(reading: Reading) -> bool {
             !BreakerPolicy::has_bad(reading.count())
         }
-        match self.state.load(Acquire) == ticket {
-            false => true,
-            true if self.policy.buckets() == 0 => is_clean(reading),
-            true => {
-                (self.policy.is_past_min_calls(reading.count())
-                    || is_clean(reading) && !is_full(reading.count()))
-                    && compete(
-                        self.samples.total,
-                        reading.total,
-                        reading.total.wrapping_add(GOOD_SAMPLE),
-                    )
-            }
+        // The total is read before the state: see `weigh`.
+        if self.policy.buckets() == 0 {
+            return is_clean(self.samples.read()) || self.state.load(Acquire) != ticket;
         }
+        let reading = self.samples.read();
+        let trips_nothing = || {
+            self.policy.is_past_min_calls(reading.count())
+                || is_clean(reading) && !is_full(reading.count())
+        };
+        self.state.load(Acquire) != ticket
+            || trips_nothing()
+                && compete(
+                    self.samples.total,
+                    reading.total,
+                    reading.total.wrapping_add(GOOD_SAMPLE),
+                )
     }
 
     fn sample<const BUCKETS: bool>(

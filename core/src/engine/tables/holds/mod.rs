@@ -95,9 +95,8 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn hold(&self, position: usize) -> Option<Hold<'a>> {
         let [mark, ticket] = self.holds.get(position)?;
-        // Holds are pairs of words, so their places are even.
-        let number = (self.holds_at + 2 * position) as u64 * (HOLD_NUMBER.put(1) / 2);
-        Some(Hold { mark, ticket, number, serial: SERIAL.put(self.serial()) })
+        let number = self.number + position as u64 * HOLD_NUMBER.put(1);
+        Some(Hold { mark, ticket, number, serial: self.serial })
     }
 
     /// Its first `count` holds, or all that it has.

@@ -16,10 +16,10 @@ use super::*;
 use crate::LineId;
 use crate::atomic::compete;
 use crate::engine::Engine;
-use crate::engine::features::{HOSTED, KEYS, seldom};
+use crate::engine::features::{HOSTED, KEYS};
 use crate::engine::tables::permits::Permits;
 use crate::key_table::Entry;
-use crate::primitives::bulkhead::{returned, taken};
+use crate::primitives::bulkhead::{COUNT, returned, taken};
 
 /// The state of a bulkhead where tables grow: its word, one for priorities, and its receipt.
 pub(crate) type SeatState = [Word; 3];
@@ -30,7 +30,7 @@ pub(crate) struct SeatWord<'a> {
     word: &'a Word,
     receipt: Option<&'a Word>,
     pub(crate) seen: u64,
-    /// How a mark names it.
+    /// The mark of a hold that wants one of its seats, but for the serial.
     target: u64,
 }
 
@@ -42,7 +42,7 @@ impl<'a> SeatWord<'a> {
 
     #[inline(always)]
     pub(crate) fn of_key(entry: Entry<'a>) -> Self {
-        let target = TARGET.put(entry.position as u64) | IS_KEYED.put(1);
+        let target = TARGET.put(entry.position as u64) | IS_KEYED.put(1) | PHASE.put(SEAT_WANTED);
         Self { word: entry.state, receipt: None, seen: entry.seen, target }
     }
 
@@ -61,6 +61,41 @@ impl<'a> SeatWord<'a> {
 
     pub(crate) const fn line(self) -> LineId {
         line_of(self.target)
+    }
+
+    /// Whether its signer is known to be settled, so that it may be replaced.
+    #[inline(always)]
+    pub(crate) fn has_receipt(self) -> bool {
+        self.receipt.is_some_and(|receipt| receipt.load(Acquire) == self.seen)
+    }
+
+    /// Takes a free seat, once the word may be replaced. False if it has changed.
+    #[inline(always)]
+    pub(crate) fn take(self, hold: Hold<'a>) -> bool {
+        let next = taken(self.seen, hold.number + hold.serial);
+        let wanted = hold.serial + self.target;
+        hold.mark.store(wanted, Release);
+        if !compete(self.word, self.seen, next) {
+            hold.mark.store(DONE, Release);
+            return false;
+        }
+        hold.mark.store(wanted + PHASE.put(SEAT_HELD - SEAT_WANTED), Release);
+        self.receipt.inspect(|receipt| receipt.store(next, Release));
+        true
+    }
+
+    /// The same for giving one back. False too if none is taken.
+    #[inline(always)]
+    fn give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
+        // The mark's own serial, since recovery gives the record a new one.
+        let signature = hold.number + (mark & SERIAL.put(u64::MAX)) + IS_RETURN.put(1);
+        let Some(next) = returned(self.seen, signature) else { return false };
+        if !compete(self.word, self.seen, next) {
+            return false;
+        }
+        hold.mark.store(DONE, Release);
+        self.receipt.inspect(|receipt| receipt.store(next, Release));
+        true
     }
 }
 
@@ -90,10 +125,10 @@ impl HeldSeat<'_> {
     }
 }
 
-/// The part of a mark that is the same for all seats of a bulkhead with a [`SeatState`].
+/// The mark of a hold that wants a seat of a bulkhead with a [`SeatState`], but for the serial.
 #[inline(always)]
 pub(crate) const fn seat_mark(bulkhead: Step) -> u64 {
-    TARGET.put(bulkhead.state_at() as u64) | HAS_RECEIPTS.put(1)
+    TARGET.put(bulkhead.state_at() as u64) | HAS_RECEIPTS.put(1) | PHASE.put(SEAT_WANTED)
 }
 
 /// The seats of all of an engine's bulkheads.
@@ -137,60 +172,37 @@ impl<'a> Seats<'_, 'a> {
     #[inline(always)]
     pub(crate) fn try_take(self, hold: Hold<'a>, seats: SeatWord<'a>) -> bool {
         self.make_replaceable(seats);
-        let next = taken(seats.seen, hold.number + hold.serial);
-        let mark = hold.serial | seats.target;
-        hold.mark.store(mark | PHASE.put(SEAT_WANTED), Release);
-        if !compete(seats.word, seats.seen, next) {
-            hold.mark.store(DONE, Release);
-            return false;
-        }
-        hold.mark.store(mark | PHASE.put(SEAT_HELD), Release);
-        seats.receipt.inspect(|receipt| receipt.store(next, Release));
-        true
+        seats.take(hold)
     }
 
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn give_back(self, seat: HeldSeat<'a>) {
-        while !self.try_give_back(seat) {}
-    }
-
-    /// False if the bulkhead's word changed meanwhile.
-    #[inline(always)]
-    pub(crate) fn try_give_back(self, HeldSeat { hold, mark }: HeldSeat<'a>) -> bool {
-        // The mark's own serial, since recovery gives the record a new one.
-        let signature = hold.number + (mark & SERIAL.put(u64::MAX)) + IS_RETURN.put(1);
-        let change = self.named_by(mark).and_then(|it| Some((it, returned(it.seen, signature)?)));
-        let Some((seats, next)) = change else {
-            seldom();
-            hold.mark.store(DONE, Release);
-            return true;
-        };
-        self.make_replaceable(seats);
-        if !compete(seats.word, seats.seen, next) {
-            return false;
+        while let Some(seats) = self.named_by(seat.mark).filter(|it| COUNT.get(it.seen) != 0) {
+            self.make_replaceable(seats);
+            if seats.give_back(seat) {
+                return;
+            }
         }
-        hold.mark.store(DONE, Release);
-        seats.receipt.inspect(|receipt| receipt.store(next, Release));
-        true
+        seat.hold.mark.store(DONE, Release);
     }
 
-    /// Comes before every change of a bulkhead's word.
+    /// One try, if the bulkhead's word has its receipt. False, with nothing changed, if not.
+    #[cfg(feature = "hosted")]
     #[inline(always)]
-    fn make_replaceable(self, SeatWord { receipt, seen, .. }: SeatWord<'a>) {
-        match receipt {
-            None => self.settle(seen),
-            Some(receipt) if receipt.load(Acquire) == seen => {}
-            Some(receipt) => self.settle_without(receipt, seen),
-        }
+    pub(crate) fn give_back_routinely(self, seat: HeldSeat<'a>) -> bool {
+        let Some(seats) = self.named_by(seat.mark) else { return false };
+        seats.has_receipt() && seats.give_back(seat)
     }
 
-    #[cold]
-    #[inline(never)]
-    fn settle_without(self, receipt: &Word, word: u64) {
-        // Serials wrap, so an old receipt could pass for that of the change that comes next. Relaxed:
-        // that change publishes this.
-        receipt.store(0, Relaxed);
-        self.settle(word);
+    /// Comes before every change of a bulkhead's word that lacks its receipt.
+    #[inline(always)]
+    fn make_replaceable(self, seats: SeatWord<'a>) {
+        if !seats.has_receipt() {
+            // Serials wrap, so an old receipt could pass for that of the change that comes next.
+            // Relaxed: that change publishes this.
+            seats.receipt.inspect(|receipt| receipt.store(0, Relaxed));
+            self.settle(seats.seen);
+        }
     }
 
     /// Makes sure that the hold which signed `word` shows the change that it made.
