@@ -9,6 +9,7 @@ use resilience_core::{Key, KeyChange, REPORT_INTERVAL_NS, Renewal};
 use serde_json::json;
 
 use crate::compile::{self, WriteLock};
+use crate::instance::Instance;
 use crate::instance::Process;
 use crate::rules::{Kind, Limit, Origins, Per, Rate, Target};
 use crate::{Engine, Error, os};
@@ -101,20 +102,32 @@ pub struct Leases {
     claim: u64,
 }
 
+impl Instance {
+    /// What `owner` writes to become the agent. Its word changes when its number goes to another process.
+    fn claim_of(&self, owner: u16) -> Option<u64> {
+        // Relaxed: its holder wrote it before the claim, and a stale value only refuses a newcomer once more.
+        let word = self.tables().owners.get(usize::from(owner).checked_sub(1)?)?.load(Relaxed);
+        Some(word & !u64::from(u32::MAX) | u64::from(owner))
+    }
+
+    fn is_claim_held(&self, claim: u64) -> bool {
+        let is_alive =
+            |owner| self.process().is_ok_and(|it| it.owner() == owner || it.is_alive(owner));
+        self.claim_of(claim as u16) == Some(claim) && is_alive(claim as u16)
+    }
+
+    pub(crate) fn has_agent(&self) -> bool {
+        // Relaxed: an agent that is missed has only just started, and then loads its rules itself.
+        self.is_claim_held(self.tables().control.agent.load(Relaxed))
+    }
+}
+
 impl Engine {
     /// Becomes the engine's agent, until the result is dropped or this process ends.
     pub fn leases(&self) -> Result<Leases, Error> {
         let (process, tables) = (self.0.process()?, self.0.tables());
-        // An owner's word changes when its number goes to another process. Relaxed: its holder
-        // wrote it before the claim, and a stale value only refuses a newcomer once more.
-        let claim_of = |owner: u16| {
-            let word = tables.owners.get(usize::from(owner).checked_sub(1)?)?.load(Relaxed);
-            Some(word & !u64::from(u32::MAX) | u64::from(owner))
-        };
-        let claim = claim_of(process.owner()).ok_or_else(|| self.0.unreadable())?;
-        let is_held = |seen: u64| {
-            seen == claim || claim_of(seen as u16) == Some(seen) && process.is_alive(seen as u16)
-        };
+        let claim = self.0.claim_of(process.owner()).ok_or_else(|| self.0.unreadable())?;
+        let is_held = |seen: u64| self.0.is_claim_held(seen);
         // AcqRel pairs with the last holder's giving up.
         let agent = tables.control.agent;
         if agent.fetch_update(AcqRel, Acquire, |seen| (!is_held(seen)).then_some(claim)).is_err() {

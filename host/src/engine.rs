@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
 use crate::rules::{Rule, RuleError};
-use crate::sources::Change;
+use crate::sources::{Change, Publication};
 use crate::{Capacities, Error, Guard, Options, RuleSet, succession};
 
 /// The source that rules belong to unless another is named.
@@ -24,12 +24,8 @@ pub struct Engine(pub(crate) Arc<Instance>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceState {
-    /// Whether they come from a load, and not from what processes opened with or watch.
-    pub is_loaded: bool,
     /// The living processes that opened with rules for it, or watch a file for it.
     pub processes: usize,
-    /// Changes whenever the rules of those processes do.
-    pub release: u64,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
@@ -96,6 +92,17 @@ impl Engine {
         self.apply(source, read().as_ref(), Change::Load).map(drop)
     }
 
+    /// Like [`load_with`](Self::load_with), for an agent. The rules stay through the service's
+    /// releases, except for those that a release changes, and through its restarts while an agent runs.
+    pub fn load_published(
+        &self,
+        source: &str,
+        publication: Publication,
+        read: impl FnOnce() -> Result<RuleSet, RuleError>,
+    ) -> Result<(), Error> {
+        self.apply(source, read().as_ref(), Change::Publish(publication)).map(drop)
+    }
+
     pub(crate) fn apply(
         &self,
         source: &str,
@@ -134,12 +141,7 @@ impl Engine {
     pub fn source_state(&self, source: &str) -> Result<Option<SourceState>, Error> {
         Ok(self.0.settled_catalogue()?.source(source).map(|source| {
             let declared = &source.text.declarations;
-            let members = Vec::from_iter(self.0.segment.members(self.0.tables()));
-            SourceState {
-                is_loaded: declared.load.is_some(),
-                processes: declared.processes(members.iter().copied()),
-                release: declared.release(self.0.core(), &members),
-            }
+            SourceState { processes: declared.processes(self.0.segment.members(self.0.tables())) }
         }))
     }
 

@@ -3,19 +3,40 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use resilience::{Engine, Error};
+use resilience::rules::{Difference, differences};
+use resilience::{Engine, Error, Publication};
 
 use super::Trouble;
-use super::published::Published;
 use crate::fleet::Server;
 use crate::fleet::rules::{self, Fetched, Stored};
-use crate::text::warn;
+use crate::text::{counted, warn};
 
 /// Asking needs no second protocol, and misses nothing over a lost connection or a failover.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A text with no date gets one this long before it was fetched, since a later text may have been
 /// dated already and be on its way.
 const UNDATED_AGE_MS: u64 = 10_000;
+
+/// The last good text of a source.
+struct Published {
+    text: Vec<u8>,
+    published_ms: u64,
+}
+
+fn load(engine: &Engine, source: &str, text: &[u8]) -> Result<(), Error> {
+    let publication =
+        Publication { adds: rules::adds(text), id: rules::date_ms(text).unwrap_or(0) };
+    engine.load_published(source, publication, || rules::parse(text))?;
+    let own = engine.own_rules(source)?.unwrap_or_default();
+    let differences = differences(&own, &engine.rules(Some(source))?);
+    let replaced = match differences.iter().filter(|it| !matches!(it, Difference::Added(_))).count()
+    {
+        0 => String::new(),
+        count => format!(", in place of {} of the service's own", counted(count, "rule")),
+    };
+    warn(format_args!("loaded source {source:?} from Redis{replaced}"));
+    Ok(())
+}
 
 #[derive(Default)]
 struct Follower {
@@ -63,8 +84,11 @@ impl Follower {
                 let last_ms = self.in_force.get(&source).map_or(0, |last| last.published_ms);
                 fetched.now_ms.saturating_sub(UNDATED_AGE_MS).max(last_ms.saturating_add(1))
             });
-            match Published::load(engine, &source, stored.text(), published_ms) {
-                Ok(published) => _ = self.in_force.insert(source.clone(), published),
+            let text = stored.text().to_vec();
+            match load(engine, &source, &text) {
+                Ok(()) => {
+                    _ = self.in_force.insert(source.clone(), Published { text, published_ms })
+                }
                 Err(Error::Busy) => return Err(Error::Busy),
                 Err(error) => warn(format_args!(
                     "keeping the last good rules of source {source:?}, not those in Redis: {error}"
@@ -76,15 +100,6 @@ impl Follower {
     }
 
     fn poll(&mut self, engine: &Engine, server: &mut Server) -> anyhow::Result<()> {
-        for (source, published) in &mut self.in_force {
-            match published.follow_service(engine, source) {
-                Ok(()) => {}
-                Err(Error::Busy) => return Err(Error::Busy.into()),
-                Err(error) => warn(format_args!(
-                    "cannot load source {source:?} from Redis beside the service's own rules: {error}"
-                )),
-            }
-        }
         if rules::revision(server)? == self.revision && self.is_settled {
             return Ok(());
         }

@@ -11,7 +11,6 @@ mod keys;
 mod lease;
 mod ledger;
 mod metrics;
-mod published;
 #[cfg(test)]
 mod simulation;
 mod trouble;

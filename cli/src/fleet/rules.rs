@@ -42,8 +42,7 @@ impl Stored {
     }
 
     pub fn published_ms(&self) -> Option<u64> {
-        let line = || str::from_utf8(&self.0).ok()?.lines().nth(1)?.strip_prefix(PUBLISHED_AT);
-        self.restored().map(|(_, ms)| ms).or_else(|| line()?.parse().ok())
+        self.restored().map(|(_, ms)| ms).or_else(|| date_ms(&self.0))
     }
 }
 
@@ -108,6 +107,10 @@ pub fn restore(
     command.arg(format!("{SOURCE_PREFIX}{source}")).arg(stored.map_or(&[][..], |it| &it.0));
     command.arg([text, format!("{RESTORED_AS_OF}{published_ms}").as_bytes()].concat());
     server.request(|connection| command.arg(REVISION).arg(new_revision()).exec(connection))
+}
+
+pub fn date_ms(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok()?.lines().nth(1)?.strip_prefix(PUBLISHED_AT)?.parse().ok()
 }
 
 pub fn adds(text: &[u8]) -> bool {

@@ -100,29 +100,25 @@ fn agents_give_a_server_that_lost_its_data_the_newest_rules_back() {
 }
 
 #[test]
-fn the_fleets_rules_come_back_after_a_restart_with_or_without_redis() {
+fn published_rules_and_their_counts_hold_through_releases_and_restarts_while_an_agent_runs() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
-    let start = |host: &Host| {
-        let rules = RuleSet::from_text(&limit("own")).unwrap();
-        let options = Options::new().shared(host.engine.segment_path().unwrap());
-        options.source("web").rules(rules).open().unwrap()
-    };
-    let service = start(&host);
+    let service = host.start_service("db=1/s");
     host.start_agent(&["--redis", &redis.url()]);
-    assert!(load(&limit("fleet"), &["--redis", &redis.url(), "--source", "web"]).status.success());
+    assert!(load(&limit("fleet"), &["--redis", &redis.url()]).status.success());
     eventually("it has them", || names(&host) == ["fleet"]);
-    let restart = |service| {
-        let version = host.engine.version();
-        drop(service);
-        let service = start(&host);
-        eventually("it has them again", || {
-            host.engine.version() >= version + 2 && names(&host) == ["fleet"]
-        });
-        service
-    };
-    let service = restart(service);
+    assert_eq!(host.admits(5), 3);
+    // Neither Redis nor the agent has any part in it.
     drop(redis);
-    restart(service);
+    host.agent().signal(Signal::SIGSTOP);
+    let release = host.start_service("db=2/s");
+    assert_eq!(host.admits(5), 0);
+    drop((service, release));
+    let restarted = host.start_service("db=2/s");
+    assert_eq!(host.admits(5), 0);
+    host.agent().end(Signal::SIGKILL);
+    drop(restarted);
+    let _alone = host.start_service("db=2/s");
+    assert_eq!(host.admits(5), 5);
 }
 
 /// Limits with no name, from words such as `api=5/s`.
@@ -155,14 +151,16 @@ fn rules_published_with_no_source_join_the_services_own_and_the_later_change_to_
     host.await_limits("api=9/day new=9/s");
     let first = host.start_service("api=1/s api=1/day db=1/s old=1/s");
     host.await_limits("api=1/s api=9/day new=9/s db=1/s old=1/s");
-    host.await_log("in place of 1 rule of the service's own");
 
     let second = host.start_service("api=2/s api=1/day db=2/s");
     host.await_limits("api=2/s api=9/day new=9/s db=2/s old=1/s");
     drop(first);
     let third = host.start_service("api=2/s api=3/day db=2/s");
     host.await_limits("api=2/s api=3/day new=9/s db=2/s");
-    host.await_log("except for 1 rule that the service has changed since");
+    host.agent().end(Signal::SIGTERM);
+    host.start_agent(&["--redis", &redis.url()]);
+    host.await_log("loaded source");
+    host.await_limits("api=2/s api=3/day new=9/s db=2/s");
     drop(third);
     host.await_limits("api=2/s api=9/day new=9/s db=2/s");
     publish("[]");
@@ -177,6 +175,7 @@ fn rules_that_replace_the_services_source_do_so_until_a_release_or_until_they_ar
     host.start_agent(&["--redis", &redis.url()]);
     publish_as_released(&redis, &limits("api=9/s new=9/s"));
     host.await_limits("api=9/s new=9/s");
+    host.await_log("in place of 2 rules of the service's own");
     let _second = host.start_service("api=2/s db=1/s");
     host.await_limits("api=2/s db=1/s new=9/s");
     for (rules, expected) in [(&*limits("api=8/s"), "api=8/s"), ("[]", "api=2/s db=1/s")] {

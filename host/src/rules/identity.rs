@@ -84,7 +84,7 @@ pub(crate) fn predecessors(before: &[Identified], after: &[Identified]) -> Vec<O
 }
 
 /// The rules of `older` that `newer` has no version of, and whose names it leaves free.
-pub fn not_replaced(older: &[Rule], newer: &[Rule]) -> Vec<Rule> {
+pub(crate) fn not_replaced(older: &[Rule], newer: &[Rule]) -> Vec<Rule> {
     let parts = identify(older);
     let taken: HashSet<_> = predecessors(&parts, &identify(newer)).into_iter().flatten().collect();
     let names: HashSet<&String> = newer.iter().flat_map(|rule| &rule.name).collect();

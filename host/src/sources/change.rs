@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::declarations::{Load, combined};
 use super::draft::{Draft, rules_of};
 use super::own::{OwnRules, WatchedFile};
+use super::published::Publication;
 use crate::compile::{Catalogue, SourceText, WriteLock};
 use crate::instance::Instance;
 use crate::rules::{Format, to_toml};
@@ -25,6 +26,8 @@ pub(crate) enum Change<'a> {
     Watch(&'a WatchedFile),
     /// Somebody asks for just these.
     Load,
+    /// An agent has them from its fleet.
+    Publish(Publication),
 }
 
 type Request<'a> = Option<(&'a str, &'a RuleSet, Change<'a>)>;
@@ -35,6 +38,7 @@ fn agree(current: &Catalogue, draft: &Draft<'_>) -> bool {
     let is_same = |before: &SourceText, after: &SourceText| {
         let loads = [before, after].map(|text| text.declarations.load.as_ref());
         (&before.name, &before.toml) == (&after.name, &after.toml)
+            && before.declarations.published == after.declarations.published
             && match loads {
                 [Some(before), Some(after)] => {
                     after.outranks.iter().all(|set| before.outranks.contains(set))
@@ -64,7 +68,7 @@ impl Instance {
             Change::Open => self.declare_for_master(None),
             // An old worker that is on its way out does not speak for its master.
             Change::Watch(_) => self.declare_for_master(Some(before).filter(|id| *id != 0)),
-            Change::Load => {}
+            Change::Load | Change::Publish(_) => {}
         }
         Ok(is_changed)
     }
@@ -91,7 +95,7 @@ impl Instance {
                 own.read_file(source, file, rules)?;
                 to_toml(&rules_of(&own.files(source).unwrap_or_default())?)
             }
-            Change::Open | Change::Load => {
+            Change::Open | Change::Load | Change::Publish(_) => {
                 if !own.is_watching(source) {
                     own.replace(source, rules);
                 }
@@ -127,15 +131,22 @@ impl Instance {
         let mut own = own.clone();
         draft.update(&mut own);
         match request {
-            Some((source, rules, Change::Open)) => own.replace(source, rules),
+            Some((source, rules, Change::Open)) => {
+                draft.restart(source, || !self.has_agent());
+                own.replace(source, rules);
+            }
             Some((source, rules, Change::Watch(file))) => {
                 own.read_file(source, file, rules)?.inspect(|edit| draft.edit(source, edit));
             }
-            Some((.., Change::Load)) | None => {}
+            Some((.., Change::Load | Change::Publish(_))) | None => {}
         }
         draft.declare(&own);
-        if let Some((source, rules, Change::Load)) = request {
-            draft.load(source, to_toml(rules.rules()));
+        match request {
+            Some((source, rules, Change::Load)) => draft.load(source, to_toml(rules.rules())),
+            Some((source, rules, Change::Publish(publication))) => {
+                draft.publish(source, to_toml(rules.rules()), publication)?;
+            }
+            Some((.., Change::Open | Change::Watch(_))) | None => {}
         }
         draft.settle(most).map(|()| (draft, own))
     }
@@ -169,10 +180,14 @@ impl Instance {
             // Where the rules of all releases do not fit together, the newest have the room.
             (lock, _) => {
                 let lock = lock?;
-                match self.write(&lock, own, request, usize::MAX) {
-                    Err(Error::Capacity(_)) => self.write(&lock, own, request, 1),
-                    written => written,
+                let least = usize::from(matches!(request, Some((.., Change::Publish(_)))));
+                let mut written = self.write(&lock, own, request, usize::MAX);
+                for most in (least..=1).rev() {
+                    if let Err(Error::Capacity(_)) = written {
+                        written = self.write(&lock, own, request, most);
+                    }
                 }
+                written
             }
         }
     }

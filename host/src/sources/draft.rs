@@ -7,6 +7,7 @@ use resilience_core::engine::Engine as Core;
 use super::declarations::{Declarations, Files, Load, digest, set_digest};
 use super::own::{Edit, OwnRules};
 use super::parse;
+use super::published::{Publication, Published};
 use crate::compile::SourceText;
 use crate::rules::{Rule, not_replaced, to_toml};
 use crate::{Error, RuleSet, os};
@@ -170,8 +171,43 @@ impl<'a> Draft<'a> {
         (text.toml, text.declarations.basis) = (toml, 0);
     }
 
-    /// Puts in force what follows from the `most` highest sets of each source. With no living set,
-    /// a source stays as it is.
+    /// Ends any load. With no rules, a publication that adds only takes the last one away.
+    pub(super) fn publish(
+        &mut self,
+        source: &str,
+        toml: String,
+        publication: Publication,
+    ) -> Result<(), Error> {
+        let (core, living) = (self.core, self.living());
+        let text = self.source(source);
+        let declared = &mut text.declarations;
+        let is_same = |last: &Published| (&last.toml, last.publication) == (&toml, publication);
+        let earlier = declared.published.take().filter(is_same).and_then(|last| last.earlier);
+        let mut published = Published { toml, publication, earlier };
+        text.toml = match declared.ranked(core, &living).as_slice() {
+            [] => published.toml.clone(),
+            sets => published.merge(core, &merged(sets)?)?,
+        };
+        let is_withdrawn = publication.adds && published.toml == to_toml(&[]);
+        (declared.published, declared.load, declared.basis) =
+            ((!is_withdrawn).then_some(published), None, 0);
+        Ok(())
+    }
+
+    /// Drops what was published for a source whose processes have all gone, if it `is_orphaned`.
+    pub(super) fn restart(&mut self, source: &str, is_orphaned: impl FnOnce() -> bool) {
+        let (core, living) = (self.core, self.living());
+        let declared = &mut self.source(source).declarations;
+        if declared.published.is_some()
+            && declared.ranked(core, &living).is_empty()
+            && is_orphaned()
+        {
+            (declared.published, declared.basis) = (None, 0);
+        }
+    }
+
+    /// Puts in force what follows from the `most` highest sets of each source. Zero means the highest
+    /// alone, with no published rules. With no living set, a source stays as it is.
     pub(super) fn settle(&mut self, most: usize) -> Result<(), Error> {
         let (core, living) = (self.core, self.living());
         for text in self.sources.values_mut() {
@@ -180,7 +216,10 @@ impl<'a> Draft<'a> {
             let is_outranked = declared.load.as_ref().is_some_and(|load| !load.outranks.is_empty());
             let basis = declared.release(core, &living);
             if !sets.is_empty() && !is_outranked && basis != declared.basis {
-                text.toml = merged(&sets[..most.min(sets.len())])?;
+                let own = merged(&sets[..most.clamp(1, sets.len())])?;
+                // A release starts even if the two are too large together.
+                let published = text.declarations.published.as_mut().filter(|_| most != 0);
+                text.toml = published.and_then(|it| it.merge(core, &own).ok()).unwrap_or(own);
                 (text.declarations.load, text.declarations.basis) = (None, basis);
             }
             text.declarations.forget_all_but(core, &living);

@@ -2,16 +2,18 @@
 //!
 //! A process *declares* the rules that it opens an engine with, and the files that it watches. A
 //! shared engine keeps each declaration while a process that made it lives, and each source's rules
-//! in force follow from those, unless a load outranks them.
+//! in force follow from those and from what an agent has published, unless a load outranks them.
 
 mod change;
 mod declarations;
 mod draft;
 mod own;
+mod published;
 
 pub(crate) use change::Change;
 pub(crate) use declarations::Declarations;
 pub(crate) use own::{OwnRules, WatchedFile};
+pub use published::Publication;
 
 use crate::rules::{self, Format, Rule};
 use crate::{Error, Fault};
