@@ -134,7 +134,6 @@ public final class Guard {
 
     private Permit admit(Call call, long answer) {
         if (answer >= Native.QUICK_REFUSED) {
-            LastError.note(true);
             throw explain(call, answer);
         }
         return new Permit(this, call, answer);

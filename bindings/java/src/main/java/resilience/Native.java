@@ -78,12 +78,12 @@ final class Native {
 
     /** In place of an event's number: take the oldest that has not been taken. */
     static final long NEXT_EVENT = -1;
-    /** In place of a key's length. */
     /** A call's direction. */
     static final int OUTBOUND = 0;
     static final int INBOUND = 1;
     static final int INBOUND_AGAIN = 2;
 
+    /** In place of a key's length. */
     static final int NO_KEY = -1;
     /** In place of why a request was refused: it timed out. */
     static final int TIMED_OUT = 0;
@@ -123,6 +123,10 @@ final class Native {
     static native String version();
     static native String statusMessage(int status);
     static native String whyNoRetryTime(int status);
+
+    /** Null if this JVM cannot show a frame's local variables. */
+    static native StackWalker localsWalker();
+    static native Object[] locals(StackWalker.StackFrame frame);
 
     static native long newClock();
     static native void freeClock(long clock);

@@ -43,7 +43,7 @@ public final class Permit implements AutoCloseable {
 
     private final Guard guard;
     private final Scope scope = Scope.current();
-    private final long earlierRefusals = LastError.refusals();
+    private final long earlierRefusal = Unwinding.latestRefusal();
     /** With the cost that it was last charged. */
     private Call call;
     private Schedule schedule;
@@ -130,7 +130,6 @@ public final class Permit implements AutoCloseable {
 
     /** Ends the call as a failure. */
     public void fail() {
-        LastError.note(false);
         end(Native.FAILURE);
     }
 
@@ -180,20 +179,14 @@ public final class Permit implements AutoCloseable {
 
     /**
      * Ends the call as a failure unless it has ended, so that an exception which skips {@link
-     * #succeed()} counts against the breaker. It is neutral if another guard has thrown a refusal
-     * on this thread since the call began, and no guarded call has failed on it since. So a block
-     * that catches a refusal and goes on should report its errors to {@link #end(Throwable)}. It
-     * never throws.
+     * #succeed()} counts against the breaker. It is neutral if that exception is an inner guard's
+     * refusal, or was caused by one. It never throws.
      */
     @Override
     public void close() {
         // A stale read can only show the call as open, and the exchange then settles it.
         if (state != ENDED) {
-            boolean isRefused = LastError.isRefusalAfter(earlierRefusals);
-            if (!isRefused) {
-                LastError.note(false);
-            }
-            endQuietly(isRefused ? Native.NEUTRAL : Native.FAILURE);
+            endQuietly(Unwinding.isByRefusalAfter(earlierRefusal) ? Native.NEUTRAL : Native.FAILURE);
         }
     }
 

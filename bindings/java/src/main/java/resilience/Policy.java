@@ -176,7 +176,6 @@ final class Policy<T> {
     /** Ends a call that gave no value, and is not to be retried. */
     @SuppressWarnings("unchecked") // Only judge() makes this guard's bad results, from a T.
     T conclude(Step<T> step) throws Exception {
-        LastError.note(!step.isFallback() && RejectedException.in(step.error()).isPresent());
         if (step.error() instanceof Error error) {
             throw error;
         }

@@ -15,6 +15,8 @@ public final class RejectedException extends GuardException {
         static final Label NONE = new Label(0, "", "");
     }
 
+    /** Its place among this process's refusals. */
+    final transient long number = Unwinding.countRefusal();
     private final Reason reason;
     private final Label label;
     /** The packed answer, whose time is unpacked only if it is asked for. Zero has no time. */

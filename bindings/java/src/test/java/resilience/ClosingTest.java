@@ -3,14 +3,19 @@ package resilience;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
+import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ForkJoinPool;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 
 /** How a permit counts when it is closed with no outcome, after an inner guard's refusal. */
 @SuppressWarnings("try")
 class ClosingTest extends Rig {
+    /** Enough for the JVM to compile the blocks, whose frames then differ. */
+    private static final long CALLS = 1000;
+
     private Guard outer;
     private Guard inner;
 
@@ -29,9 +34,11 @@ class ClosingTest extends Rig {
 
     private void assertEnds(long failed, long neutral, Runnable block) {
         Stats before = outer.stats();
-        assertThrows(RuntimeException.class, block::run);
+        for (int call = 0; call < CALLS; call++) {
+            assertThrows(RuntimeException.class, block::run);
+        }
         Stats after = outer.stats();
-        assertEquals(List.of(failed, neutral),
+        assertEquals(List.of(failed * CALLS, neutral * CALLS),
                 List.of(after.failed() - before.failed(), after.cancelled() - before.cancelled()));
     }
 
@@ -39,7 +46,7 @@ class ClosingTest extends Rig {
     void aRefusalThatComesOutIsNeutral() {
         List<Runnable> ways = List.of(inner::enter, () -> inner.protect().get(() -> 1),
                 () -> inner.acquireAsync(Call.DEFAULT).join(),
-                () -> inner.protect().command(() -> 1).queue().join());
+                () -> CompletableFuture.runAsync(inner::enter, ForkJoinPool.commonPool()).join());
         for (Runnable work : ways) {
             assertEnds(0, 2, () -> {
                 try (Permit first = outer.enter(); Holder second = new Holder(outer.tryEnter())) {
@@ -59,51 +66,58 @@ class ClosingTest extends Rig {
     }
 
     @Test
-    void aRefusalThatWasNeverThrownOrCameBeforeThePermitExcusesNothing() {
-        List<Runnable> ways = List.of(inner::allow, inner::tryEnter, () -> {},
-                () -> inner.protect().fallback(cause -> 1).get(() -> 1),
-                () -> engine.guard("other").protect().fallback(cause -> 1).get(inner::enter),
-                () -> CompletableFuture.runAsync(inner::enter, task -> new Thread(task).start())
-                        .exceptionally(refusal -> null).join());
-        for (Runnable work : ways) {
-            assertThrows(RejectedException.class, inner::enter);
-            assertEnds(1, 0, () -> {
-                try (Permit permit = outer.enter()) {
-                    work.run();
-                    throw new IllegalStateException("the dependency failed");
+    void aRefusalThatWasCaughtExcusesNoLaterError() {
+        assertEnds(1, 0, () -> {
+            RejectedException kept = null;
+            List<RejectedException> all = new ArrayList<>();
+            try (Permit permit = outer.enter()) {
+                try {
+                    inner.enter();
+                } catch (RejectedException refusal) {
+                    kept = refusal;
                 }
-            });
-        }
-    }
-
-    @Test
-    void aRefusalThatWasCaughtExcusesNoGuardedCallsLaterFailure() {
-        Guard other = engine.guard("other");
-        List<Runnable> ways = List.of(() -> other.enter().fail(), () -> other.enter().close(),
-                () -> other.protect().get(() -> Integer.parseInt("down")));
-        for (Runnable work : ways) {
-            assertEnds(1, 0, () -> {
-                try (Permit permit = outer.enter()) {
-                    assertThrows(RejectedException.class, inner::enter);
-                    work.run();
+                throw new IllegalStateException("the dependency failed");
+            } finally {
+                all.add(kept);
+            }
+        });
+        assertEnds(1, 0, () -> {
+            try (Permit permit = outer.enter()) {
+                try {
+                    inner.enter();
+                } catch (RejectedException refusal) {
                     throw new IllegalStateException("the other way failed too");
                 }
-            });
-        }
+            }
+        });
     }
 
     @Test
-    void aReturnFromARefusalsCatchIsNeutral() {
-        try (Permit permit = outer.enter()) {
+    void aBlockThatEndsWithNoOutcomeFailsAfterACaughtRefusal() {
+        assertEnds(1, 0, () -> {
+            try (Permit permit = outer.enter()) {
+                try {
+                    inner.enter();
+                } catch (RejectedException refusal) {
+                    assertEquals(Reason.LIMIT, refusal.reason());
+                }
+            }
+            throw new IllegalStateException();
+        });
+    }
+
+    @Test
+    void aRefusalFromBeforeThePermitExcusesNothing() {
+        assertEnds(1, 0, () -> {
             try {
                 inner.enter();
             } catch (RejectedException refusal) {
-                return;
+                try (Permit permit = outer.enter()) {
+                    assertThrows(RejectedException.class, inner::enter);
+                }
+                throw refusal;
             }
-        } finally {
-            assertEquals(List.of(0L, 1L),
-                    List.of(outer.stats().failed(), outer.stats().cancelled()));
-        }
+        });
     }
 
     @Test
