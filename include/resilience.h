@@ -788,6 +788,10 @@ typedef uint32_t rsl_facts;
 // A server's client disconnected. Unlike a cancellation, it is never taken for a deadline.
 #define RSL_END_CLIENT_LEFT 9
 
+// The work made another guard's call, whose deadline passed before it could begin, and let that
+// error out.
+#define RSL_END_INNER_DEADLINE 10
+
 // The code says that the work may be repeated after this.
 #define RSL_SAFE_TO_RETRY 16
 

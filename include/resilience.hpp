@@ -251,7 +251,9 @@ private:
         rsl_quota unused;
         if (!permit && rsl_guard_quota(native(), nullptr, 0, &unused) == RSL_ERROR_CLOSED) return Error(RSL_ERROR_CLOSED);
         end_attempt(run, permit, RSL_END_NOT_STARTED, 0);
-        return Error(Error::Kind::deadline, "the deadline has passed");
+        Error error(Error::Kind::deadline, "the deadline has passed");
+        error.ending_ = RSL_END_INNER_DEADLINE;
+        return error;
     }
 
     void failed(Run &run, rsl_permit permit, const Error &error) const noexcept {
@@ -294,24 +296,25 @@ private:
     static Error caught(const std::exception &thrown) {
         const auto kind = (is_handling<RetryOn>() || ...) ? Error::Kind::retryable : Error::Kind::failed;
         Error error(kind, thrown.what(), std::current_exception());
-        if (holds_refusal(error.thrown())) error.ending_ = RSL_END_INNER_REFUSAL;
+        error.ending_ = ending_of(error.thrown());
         return error;
     }
 
-    // Whether an exception is a refusal, or was put around one by std::throw_with_nested.
-    static bool holds_refusal(std::exception_ptr thrown) noexcept {
+    // Finds an inner call that never began, even if std::throw_with_nested has wrapped its error.
+    static rsl_facts ending_of(std::exception_ptr thrown) noexcept {
         while (thrown) {
             try {
                 std::rethrow_exception(thrown);
             } catch (const std::nested_exception &wrapper) {
                 thrown = wrapper.nested_ptr();
             } catch (const Error &error) {
-                return error.kind() == Error::Kind::refused;
+                if (error.kind() == Error::Kind::refused) return RSL_END_INNER_REFUSAL;
+                return error.kind() == Error::Kind::deadline ? RSL_END_INNER_DEADLINE : RSL_END_RAISED;
             } catch (...) {
-                return false;
+                break;
             }
         }
-        return false;
+        return RSL_END_RAISED;
     }
 
     // Rethrowing tells the type without RTTI, which some programs switch off.

@@ -101,9 +101,9 @@ public:
     explicit Error(const Error &) = default;
     explicit Error(Error &&) = default;
     template <class = void>
-    Error(const Error &other) noexcept : Error(other) { count_.start_if(kind_ == Kind::refused); }
+    Error(const Error &other) noexcept : Error(other) { count_.start_if(never_began()); }
     template <class = void>
-    Error(Error &&other) noexcept : Error(std::move(other)) { count_.start_if(kind_ == Kind::refused); }
+    Error(Error &&other) noexcept : Error(std::move(other)) { count_.start_if(never_began()); }
     Error &operator=(const Error &) = default;
     Error &operator=(Error &&) = default;
 
@@ -150,6 +150,8 @@ private:
 
     Error(Kind kind, std::string message, std::exception_ptr thrown = nullptr)
         : kind_(kind), cause_(std::make_shared<Cause>(Cause{std::move(message), thrown})) {}
+
+    bool never_began() const noexcept { return kind_ == Kind::refused || kind_ == Kind::deadline; }
 
     void follow(Error earlier) {
         cause_ = std::make_shared<Cause>(Cause{what(), nullptr, std::make_shared<Error>(std::move(earlier))});

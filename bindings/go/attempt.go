@@ -14,16 +14,17 @@ import (
 type facts = C.uint32_t
 
 const (
-	returned     facts = C.RSL_END_RETURNED
-	raised       facts = C.RSL_END_RAISED
-	ignored      facts = C.RSL_END_IGNORED
-	innerRefusal facts = C.RSL_END_INNER_REFUSAL
-	pastTimeout  facts = C.RSL_END_TIMED_OUT
-	pastDeadline facts = C.RSL_END_DEADLINE
-	cancelled    facts = C.RSL_END_CANCELLED
-	clientLeft   facts = C.RSL_END_CLIENT_LEFT
-	notStarted   facts = C.RSL_END_NOT_STARTED
-	declined     facts = C.RSL_END_DECLINED
+	returned      facts = C.RSL_END_RETURNED
+	raised        facts = C.RSL_END_RAISED
+	ignored       facts = C.RSL_END_IGNORED
+	innerRefusal  facts = C.RSL_END_INNER_REFUSAL
+	innerDeadline facts = C.RSL_END_INNER_DEADLINE
+	pastTimeout   facts = C.RSL_END_TIMED_OUT
+	pastDeadline  facts = C.RSL_END_DEADLINE
+	cancelled     facts = C.RSL_END_CANCELLED
+	clientLeft    facts = C.RSL_END_CLIENT_LEFT
+	notStarted    facts = C.RSL_END_NOT_STARTED
+	declined      facts = C.RSL_END_DECLINED
 
 	safeToRetry  facts = C.RSL_SAFE_TO_RETRY
 	hasFallback  facts = C.RSL_HAS_FALLBACK
@@ -156,11 +157,13 @@ func (a *attempt) explain(err error) (facts, error) {
 	switch {
 	case ending != cancelled && errors.Is(err, ErrRejected):
 		return innerRefusal, err
+	case !isInterrupted && errors.Is(err, errTooLate):
+		return innerDeadline, err
 	case !isInterrupted:
 		return raised, err
 	case ending != pastTimeout:
 		return ending, err
-	case err == context.DeadlineExceeded || err == timeout:
+	case err == context.DeadlineExceeded || err == errTooLate || err == timeout:
 		return pastTimeout, timeout
 	default:
 		return pastTimeout, &cutShort{timeout, err}

@@ -54,6 +54,26 @@ func (timeoutError) Timeout() bool        { return true }
 func (timeoutError) Is(target error) bool { return target == ErrTimeout }
 func (timeoutError) Unwrap() error        { return context.DeadlineExceeded }
 
+// errTooLate is the context.DeadlineExceeded of a call that never began. An outer call can tell it
+// from a dependency's.
+var errTooLate error = tooLateError{}
+
+type tooLateError struct{}
+
+func (tooLateError) Error() string   { return context.DeadlineExceeded.Error() }
+func (tooLateError) Timeout() bool   { return true }
+func (tooLateError) Temporary() bool { return true }
+func (tooLateError) Unwrap() error   { return context.DeadlineExceeded }
+
+// unstarted is the error of a call whose context ended with err before the work could begin.
+func unstarted(ctx context.Context, err error) error {
+	if err != context.DeadlineExceeded {
+		return err
+	}
+	chainOf(ctx).noteRefusal(true)
+	return errTooLate
+}
+
 // cutShort is the work's own error after a timeout.
 type cutShort struct {
 	timeoutError

@@ -111,11 +111,11 @@ func (g *Guard) AcquireWith(ctx context.Context, call Call) (Permit, error) {
 // default one.
 func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) error {
 	if err := ctx.Err(); err != nil {
-		return g.engine.unlessClosed(err)
+		return g.engine.unlessClosed(unstarted(ctx, err))
 	}
 	inherited, left := chainOf(ctx), remaining(ctx)
 	if left <= 0 {
-		return g.engine.unlessClosed(context.DeadlineExceeded)
+		return g.engine.unlessClosed(unstarted(ctx, context.DeadlineExceeded))
 	}
 	if inherited != &noChain || left != Forever {
 		var whole Call
@@ -130,7 +130,7 @@ func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) 
 	if code == mustQueue {
 		var err error
 		if code, err = g.awaitSeat(ctx, how, call, given); err != nil {
-			return err
+			return unstarted(ctx, err)
 		}
 	}
 	inherited.noteRefusal(code > C.RSL_OK)
@@ -146,7 +146,7 @@ func (g *Guard) await(ctx context.Context, how mode, call *Call, given *answer) 
 	} else if how == toWait {
 		g.exitOwned(given.verdict.permit, success)
 	}
-	return err
+	return unstarted(ctx, err)
 }
 
 // Retry decides whether to repeat a call that has failed so many times, and gives the pause before

@@ -52,8 +52,9 @@ func (p Permit) Fail() error { return p.exit(failure) }
 // Cancel ends the call in a way that says nothing of the dependency.
 func (p Permit) Cancel() error { return p.exit(neutral) }
 
-// End ends the call by the work's error, as [Do] does: nil succeeds, a refusal by an inner guard is
-// neutral, a context's error means that the caller gave up, and any other error fails.
+// End ends the call by the work's error, as [Do] does: nil succeeds, an inner call that was
+// refused or too late to begin is neutral, a context's error means that the caller gave up, and any
+// other error fails.
 func (p Permit) End(err error) error {
 	told := report{facts: raised}
 	switch {
@@ -63,6 +64,8 @@ func (p Permit) End(err error) error {
 		return ErrStale
 	case errors.Is(err, ErrRejected):
 		told.facts = innerRefusal
+	case errors.Is(err, errTooLate):
+		told.facts = innerDeadline
 	case errors.Is(err, context.Canceled):
 		told.facts = cancelled
 	case errors.Is(err, context.DeadlineExceeded):

@@ -145,6 +145,10 @@ func (r *callReplay) endStep(ctx context.Context, step []string) error {
 		return errIgnored
 	case "inner":
 		return must(r.engine.Guard("shut")).Wait(ctx)
+	case "late":
+		late, cancel := context.WithTimeout(background, 0)
+		defer cancel()
+		return must(r.engine.Guard("plain")).Run(late, func(context.Context) error { return nil })
 	case "close":
 		r.engine.Close()
 		return safeError(0)

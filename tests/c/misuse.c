@@ -241,7 +241,7 @@ static void attempts_and_waiters_check_their_arguments(void) {
     fixture f = open_rules("[[retry]]\nresource='r'");
     IS_NULL(rsl_guard_enter_waiting(f.guard, NULL, RSL_NEVER, NULL));
     IS_NULL(rsl_guard_begin_integer_quick(NULL, 1));
-    IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_END_CLIENT_LEFT + 1, 1, 0, RSL_NEVER));
+    IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_END_INNER_DEADLINE + 1, 1, 0, RSL_NEVER));
     IS_ENUM(rsl_guard_end_attempt(f.guard, 0, RSL_PUSHED_BACK << 1, 1, 0, RSL_NEVER));
     EQUAL(rsl_guard_await_seat(f.guard, -1, RSL_NEVER), RSL_ERROR_STALE);
     const rsl_permit permit = admit(f);

@@ -79,6 +79,7 @@ private:
         if (kind == "fail") throw std::runtime_error("error");
         if (kind == "ignored") return Error::ignored("error");
         if (kind == "inner") return guard("shut").enter().error();
+        if (kind == "late") return guard("plain").call(Call().within({}), [](auto &) {}).error();
         if (kind == "hang") return retries_timeouts ? Error::retryable("timeout") : Error::failed("timeout");
         if (kind == "close") engine_->close();
         if (kind != "close" && kind != "safe") return "unknown step " + kind;

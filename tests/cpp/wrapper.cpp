@@ -240,6 +240,22 @@ void an_inner_refusal_that_is_thrown_is_neutral() {
     CHECK(w.stats().cancelled == 2 && !w.stats().failed);
 }
 
+void an_inner_call_that_is_too_late_to_begin_is_neutral_however_it_is_thrown() {
+    World w(RETRY);
+    const Guard inner = w.engine.guard("inner").value();
+    const auto too_late = [&](auto &&) { inner.call(resilience::Call().within({}), [](auto &) {}).value(); };
+    CHECK(!w.guard.call<std::exception>(too_late));
+    CHECK(!w.guard.call([&](auto &attempt) {
+        try {
+            too_late(attempt);
+        } catch (...) {
+            std::throw_with_nested(std::range_error("no price"));
+        }
+    }));
+    CHECK(throws<Error>([&] { too_late(w.guard.enter().value()); }));
+    CHECK(w.stats().cancelled == 3 && !w.stats().failed && !w.stats().retries);
+}
+
 void a_permit_that_an_inner_refusal_destroys_is_neutral() {
     World w("[[bulkhead]]\nresource='inner'\nmax=0");
     const Guard inner = w.engine.guard("inner").value();
@@ -324,6 +340,7 @@ int main() {
     RUN(exceptions_are_failures());
     RUN(only_an_exception_thrown_after_a_permit_was_made_fails_it());
     RUN(an_inner_refusal_that_is_thrown_is_neutral());
+    RUN(an_inner_call_that_is_too_late_to_begin_is_neutral_however_it_is_thrown());
     RUN(a_permit_that_an_inner_refusal_destroys_is_neutral());
     RUN(a_thrown_error_counts_as_a_returned_one_but_is_not_safe_to_retry());
 #endif

@@ -75,6 +75,8 @@ class Runner:
         self.clock.advance(int(time) / 1000)
         if kind == "inner":
             self.guards["shut"].enter()
+        if kind == "late":
+            self.guard("plain").protect(within=0)(str)()
         if kind == "close":
             self.engine.close()
         if error := {"fail": Failed, "safe": Safe, "close": Safe, "ignored": Ignored}.get(kind):

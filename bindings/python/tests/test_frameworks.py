@@ -1,6 +1,7 @@
 """How each framework's adapter admits, answers and counts a request."""
 
 import asyncio
+import contextlib
 import json
 from contextlib import suppress
 from threading import Timer
@@ -25,6 +26,14 @@ def test_a_refusal_inside_a_handler_is_answered_as_one(site):
     for response in [request() for _ in range(3)]:
         assert (response.status, json.loads(response.body)["detail"]) == (429, "inner")
     assert counts(engine.guard("/work")) == {"cancelled": 3}
+
+
+def test_a_call_inside_a_handler_that_is_too_late_to_begin_is_no_failure(site):
+    engine = Engine([])
+    request = site(engine, engine.guard("sms").protect(within=0)(str))
+    with contextlib.suppress(TimeoutError):
+        request()
+    assert counts(engine.guard("/work")) == {"cancelled": 1}
 
 
 def test_a_handler_that_gives_up_at_its_timeout_is_answered_504(site, guard_with, clock):

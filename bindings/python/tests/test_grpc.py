@@ -143,13 +143,14 @@ def test_a_server_counts_each_code_however_it_is_set(serve, style, kind):
         (lambda context: context.set_code(StatusCode.UNAVAILABLE), StatusCode.UNAVAILABLE),
         (lambda _: 1 / 0, StatusCode.UNKNOWN),
         (lambda _: inner.enter(), StatusCode.RESOURCE_EXHAUSTED),
+        (lambda _: inner.protect(within=0)(str)(), StatusCode.DEADLINE_EXCEEDED),
     ]
     engine, pending = Engine([Rule("limit", resource="inner", rate="0/s")]), iter(steps)
     inner, address = engine.guard("inner"), serve(lambda c: next(pending)[0](c), engine, style)
     assert [error_of(call, address, kind).code() for _ in steps] == [code for _, code in steps]
     guard = engine.guard(method_of(kind))
     eventually(lambda: not guard.stats().in_flight)
-    assert counts(guard) == {"succeeded": 1, "failed": 3, "cancelled": 1}
+    assert counts(guard) == {"succeeded": 1, "failed": 3, "cancelled": 2}
 
 
 def test_a_server_refuses_with_the_reasons_code(serve, style, kind, clock):

@@ -30,6 +30,7 @@ fn only_an_ending_that_may_be_repeated_draws_on_the_budget() {
         (Ignored, Outcome::Neutral, Next::Return),
         (Declined, Outcome::Neutral, retry),
         (InnerRefusal, Outcome::Neutral, Next::FallBack),
+        (InnerDeadline, Outcome::Neutral, Next::FallBack),
         (TimedOut, Outcome::Timeout, retry),
         (Deadline, Outcome::Neutral, Next::FallBack),
         (Cancelled, Outcome::Neutral, Next::Return),
@@ -53,4 +54,18 @@ fn only_an_ending_that_may_be_repeated_draws_on_the_budget() {
         let is_timeout = Decision::of(facts, overrun, history, || None).outcome == Outcome::Timeout;
         assert_eq!(is_timeout, ending != NotStarted, "{ending:?}");
     }
+}
+
+#[test]
+fn an_inner_call_with_no_time_left_does_not_excuse_work_that_used_its_own_time_up() {
+    let facts = Facts { is_safe_to_retry: true, ..Facts::new(Ending::InnerDeadline) };
+    let decide = |remaining_ns, timeout_ns| {
+        let timing = Timing { elapsed_ns: SECOND, timeout_ns };
+        let history = || History::Successes { p99_ns: SECOND / 100 };
+        let decision = Decision::of(Facts { remaining_ns, ..facts }, timing, history, || Some(7));
+        (decision.outcome, decision.next)
+    };
+    assert_eq!(decide(Some(1), SECOND + 1), (Outcome::Neutral, Next::Return));
+    assert_eq!(decide(Some(0), 0), (Outcome::Timeout, Next::Return));
+    assert_eq!(decide(None, SECOND), (Outcome::Timeout, Next::Retry { pause_ns: 7 }));
 }

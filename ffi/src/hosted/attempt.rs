@@ -44,6 +44,9 @@ pub const RSL_END_NOT_STARTED: rsl_facts = 7;
 pub const RSL_END_DECLINED: rsl_facts = 8;
 /// A server's client disconnected. Unlike a cancellation, it is never taken for a deadline.
 pub const RSL_END_CLIENT_LEFT: rsl_facts = 9;
+/// The work made another guard's call, whose deadline passed before it could begin, and let that
+/// error out.
+pub const RSL_END_INNER_DEADLINE: rsl_facts = 10;
 /// The code says that the work may be repeated after this.
 pub const RSL_SAFE_TO_RETRY: rsl_facts = 0x10;
 /// There is a fallback to run.
@@ -133,6 +136,7 @@ fn to_ending(facts: rsl_facts) -> Checked<Ending> {
         RSL_END_NOT_STARTED => Ok(Ending::NotStarted),
         RSL_END_DECLINED => Ok(Ending::Declined),
         RSL_END_CLIENT_LEFT => Ok(Ending::ClientLeft),
+        RSL_END_INNER_DEADLINE => Ok(Ending::InnerDeadline),
         _ => Err(RSL_ERROR_ENUM),
     }
 }

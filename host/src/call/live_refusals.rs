@@ -2,12 +2,20 @@
 //!
 //! The work's error may be of any type, and may hold the refusal at any depth, so it cannot be
 //! searched. But a refusal that the work made and has not dropped is one that it has handed on.
+//!
+//! [`CallError::TimedOut`](crate::CallError) has no part whose drop could be seen. So work that fails
+//! after it was given one, by a call that never began, is taken to have handed that on.
 
 use std::cell::Cell;
 
+use crate::Ending;
+
+/// What a call that was too late to begin adds to the count, which refusals never reach.
+const TOO_LATE: i64 = 1 << 40;
+
 thread_local! {
-    /// Refusals made on this thread, less those dropped on it.
-    static LIVE: Cell<isize> = const { Cell::new(0) };
+    /// Refusals made on this thread, less those dropped on it, and [`TOO_LATE`] for each such call.
+    static LIVE: Cell<i64> = const { Cell::new(0) };
 }
 
 /// The part of a [`Rejected`](crate::Rejected) that is counted.
@@ -34,16 +42,26 @@ impl Drop for Live {
     }
 }
 
-/// Runs `work`, and gives the refusals that it made less those that it dropped.
+/// Notes that this thread's code is told of a call whose deadline passed before it could begin.
+pub(super) fn note_too_late() {
+    LIVE.set(LIVE.get().wrapping_add(TOO_LATE));
+}
+
+/// Runs `work`, and gives the change that it made to the count.
 #[inline(always)]
-pub(super) fn count_change<R>(work: impl FnOnce() -> R) -> (R, isize) {
+pub(super) fn watch<R>(work: impl FnOnce() -> R) -> (R, i64) {
     let before = LIVE.get();
     (work(), LIVE.get().wrapping_sub(before))
 }
 
-/// Runs `work`, and tells whether a refusal came out of it.
-#[inline(always)]
-pub(super) fn watch<R>(work: impl FnOnce() -> R) -> (R, bool) {
-    let (result, change) = count_change(work);
-    (result, change > 0)
+/// How work ended that made this change and failed, if an inner call is to blame.
+pub(super) const fn ending_of(change: i64) -> Option<Ending> {
+    let late_calls = change.wrapping_add(TOO_LATE / 2) / TOO_LATE;
+    if change.wrapping_sub(late_calls * TOO_LATE) > 0 {
+        Some(Ending::InnerRefusal)
+    } else if late_calls > 0 {
+        Some(Ending::InnerDeadline)
+    } else {
+        None
+    }
 }

@@ -26,6 +26,7 @@ enum Trouble {
     Safe(Option<Duration>),
     Ignored,
     Inner(resilience::Error),
+    Late(Box<CallError<Trouble>>),
     SocketTimeout,
 }
 
@@ -42,6 +43,7 @@ fn describe(cause: CallError<Trouble>) -> String {
             format!("refused:{}{caused}", rejected.reason())
         }
         CallError::Failed(Trouble::Inner(error)) => describe(error.into()),
+        CallError::Failed(Trouble::Late(error)) => describe(*error),
         CallError::Failed(Trouble::SocketTimeout) | CallError::TimedOut => "timeout".into(),
         CallError::Failed(_) => "error".into(),
         CallError::Engine(error) => error.to_string().replace("the engine is ", ""),
@@ -73,6 +75,12 @@ impl Work {
             "safe" => Trouble::Safe(parts.get(2).copied().map(time)),
             "ignored" => Trouble::Ignored,
             "inner" => Trouble::Inner(self.engine.guard("shut").unwrap().enter().unwrap_err()),
+            "late" => {
+                let inner = self.engine.guard("plain").unwrap();
+                Trouble::Late(
+                    inner.call().within(Duration::ZERO).run(|_| Ok(())).unwrap_err().into(),
+                )
+            }
             "close" => (self.engine.close(), Trouble::Safe(None)).1,
             other => panic!("unknown step {other}"),
         }))
@@ -88,7 +96,7 @@ macro_rules! with_options {
             .retry_after(|trouble| if let Trouble::Safe(pause) = trouble { *pause } else { None })
             .retry_on(move |trouble| match trouble {
                 Trouble::Safe(_) | Trouble::Inner(_) | Trouble::Ignored => true,
-                Trouble::SocketTimeout => retries_timeouts,
+                Trouble::SocketTimeout | Trouble::Late(_) => retries_timeouts,
                 Trouble::Plain => false,
             });
         for option in $options.split(',') {

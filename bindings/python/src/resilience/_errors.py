@@ -64,22 +64,26 @@ class Rejected(Exception):
         return f"{self.resource!r} was refused{rule} ({self.reason}){message}{retry}"
 
 
-def refusal_in(error: BaseException) -> Rejected | None:
-    """The refusal that an error is, that it was raised from, or that its whole group holds."""
+class Timeout(TimeoutError):
+    """A timeout rule's time, or the caller's deadline, ran out."""
+
+    _has_begun = True
+
+
+def unstarted_in(error: BaseException) -> Rejected | Timeout | None:
+    """Why a call never began, if an error is that, was raised from it, or is a group of such."""
     cause: BaseException | None = error
     # Causes can form a circle.
     for _ in range(16):
         if cause is None or isinstance(cause, Rejected):
             return cause
+        if isinstance(cause, Timeout) and not cause._has_begun:
+            return cause
         if isinstance(cause, BaseExceptionGroup):
-            refusals = [refusal_in(member) for member in cause.exceptions]
-            return refusals[0] if all(refusals) else None
+            found = [unstarted_in(member) for member in cause.exceptions]
+            return found[0] if all(found) else None
         cause = cause.__cause__
     return None
-
-
-class Timeout(TimeoutError):
-    """A timeout rule's time, or the caller's deadline, ran out."""
 
 
 class BadResult(Exception):

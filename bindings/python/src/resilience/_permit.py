@@ -14,6 +14,7 @@ from ._abi import (
     END_CANCELLED,
     END_DEADLINE,
     END_IGNORED,
+    END_INNER_DEADLINE,
     END_INNER_REFUSAL,
     END_NOT_STARTED,
     END_RAISED,
@@ -34,7 +35,7 @@ from ._abi import (
 from ._call import NO_DETAILS, Details
 from ._context import NO_CHAIN, Scope, current_chain, remaining_ns
 from ._convert import checked, pause_to_ns, to_seconds, whole
-from ._errors import StalePermit, refusal_in
+from ._errors import Rejected, StalePermit, unstarted_in
 from ._native import begin_like_quick, end_attempt_quick, exit_quick, timeout_quick, wide
 from ._quota import Quota
 from ._resource import Resource
@@ -60,7 +61,9 @@ def ending_of(error: BaseException) -> int:
     if not isinstance(error, Exception):
         # A generator is closed between its items, when nobody is waiting for the work.
         return END_IGNORED if isinstance(error, GeneratorExit) else END_CANCELLED
-    return END_RAISED if refusal_in(error) is None else END_INNER_REFUSAL
+    if (inner := unstarted_in(error)) is None:
+        return END_RAISED
+    return END_INNER_REFUSAL if isinstance(inner, Rejected) else END_INNER_DEADLINE
 
 
 @cache

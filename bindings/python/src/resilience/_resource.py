@@ -80,7 +80,7 @@ class Resource(Owner):
         # Allowing waits for nothing, so no deadline bears on it.
         if chain.deadline is not None and decide is not allow_like_quick:
             if (left_ns := chain.deadline.remaining_ns()) == 0 and not self.engine._is_closed:
-                raise self._timeout()
+                raise self._too_late()
             form, key = self._describe(chain, details, left_ns), None
         elif key is not None and isinstance(key, tuple):
             form, key = self._describe(chain, details), None
@@ -166,3 +166,9 @@ class Resource(Owner):
 
     def _timeout(self) -> Timeout:
         return Timeout(f"the call of {self.resource!r} ran out of time")
+
+    def _too_late(self) -> Timeout:
+        """The timeout of a call whose work never began."""
+        error = self._timeout()
+        error._has_begun = False
+        return error

@@ -25,6 +25,9 @@ pub enum Ending {
     Declined,
     /// Another guard's refusal came out of the work.
     InnerRefusal,
+    /// The work made another guard's call, whose deadline passed before it could begin, and let that
+    /// error out.
+    InnerDeadline,
     /// The timeout rule's time ran out, or that of the work's own client.
     TimedOut,
     /// The caller's deadline passed.
@@ -142,8 +145,13 @@ impl Decision {
         retry: impl FnOnce() -> Option<u64>,
     ) -> Self {
         // Work that was given the time left fails with an error of its own when that runs out.
+        // So does an inner call that inherited it.
+        let is_timeout_spent = (1..=timing.elapsed_ns).contains(&timing.timeout_ns);
         let ending = match facts.ending {
-            Ending::Raised if facts.remaining_ns == Some(0) => Ending::Deadline,
+            Ending::Raised | Ending::InnerDeadline if facts.remaining_ns == Some(0) => {
+                Ending::Deadline
+            }
+            Ending::InnerDeadline if is_timeout_spent => Ending::TimedOut,
             ending => ending,
         };
         let outcome = match ending {
@@ -151,7 +159,9 @@ impl Decision {
             _ if (1..timing.elapsed_ns).contains(&timing.timeout_ns) => Outcome::Timeout,
             Ending::Returned => Outcome::Success,
             Ending::Raised => Outcome::Failure,
-            Ending::Ignored | Ending::Declined | Ending::InnerRefusal => Outcome::Neutral,
+            Ending::Ignored | Ending::Declined | Ending::InnerRefusal | Ending::InnerDeadline => {
+                Outcome::Neutral
+            }
             Ending::TimedOut => Outcome::Timeout,
             Ending::Deadline | Ending::Cancelled | Ending::ClientLeft => {
                 if is_hang(ending, timing, history) { Outcome::Timeout } else { Outcome::Neutral }
@@ -162,7 +172,10 @@ impl Decision {
             Ending::Returned | Ending::Ignored | Ending::Cancelled | Ending::ClientLeft => {
                 Next::Return
             }
-            Ending::InnerRefusal | Ending::Deadline | Ending::NotStarted => last_resort,
+            Ending::InnerRefusal
+            | Ending::InnerDeadline
+            | Ending::Deadline
+            | Ending::NotStarted => last_resort,
             Ending::Raised | Ending::Declined | Ending::TimedOut => {
                 let pause_ns = facts.is_safe_to_retry.then(retry).flatten();
                 pause_ns.map_or(last_resort, |pause_ns| Next::Retry { pause_ns })

@@ -114,14 +114,14 @@ impl<'a, T, E> AsyncProtected<'a, T, E> {
         let cause = loop {
             let pause = match self.attempt(&mut run, &mut work).await {
                 Ok(value) => return Ok(value),
-                Err(Step::Return(cause)) => return Err(cause),
+                Err(Step::Return(cause)) => return Err(run.hand_over(cause)),
                 Err(Step::FallBack(cause)) => break cause,
                 Err(Step::Retry(pause)) => pause,
             };
             sleep(self.guard.engine(), pause).await;
         };
         match &self.fallback {
-            Some(fallback) => fallback(cause).await,
+            Some(fallback) => fallback(cause).await.map_err(|cause| run.hand_over(cause)),
             None => Err(cause),
         }
     }
@@ -152,7 +152,7 @@ impl<'a, T, E> AsyncProtected<'a, T, E> {
         if run.is_late() {
             return Err(run.too_late(Some(permit.into_id())));
         }
-        let (attempt, mut refusals) = (run.attempt(admission), 0);
+        let (attempt, mut inner_change) = (run.attempt(admission), 0);
         // The work is dropped at the end of this block, before its seats go back.
         let finished = {
             let priority = self.call.priority.unwrap_or_else(current_priority);
@@ -160,8 +160,8 @@ impl<'a, T, E> AsyncProtected<'a, T, E> {
             let mut alarm = pin!(ring_at(engine, attempt.deadline_ns));
             poll_fn(|context| {
                 let poll = || with_priority(priority, || future.as_mut().poll(context));
-                let (polled, change) = live_refusals::count_change(poll);
-                refusals += change;
+                let (polled, change) = live_refusals::watch(poll);
+                inner_change = change.wrapping_add(inner_change);
                 if polled.is_ready() {
                     return polled.map(Some);
                 }
@@ -175,7 +175,7 @@ impl<'a, T, E> AsyncProtected<'a, T, E> {
                 return Ok(value);
             }
             Some(Err(error)) => {
-                (run.facts_of_error(&error, refusals > 0), CallError::Failed(error))
+                (run.facts_of_error(&error, inner_change), CallError::Failed(error))
             }
             None => {
                 let ending = run.late_ending(attempt.deadline_ns);

@@ -124,7 +124,7 @@ impl<'a, T, E> Protected<'a, T, E> {
     {
         self.protect(|run, admission| {
             let (permit, attempt) = (Permit::new(self.guard, admission), run.attempt(admission));
-            let (result, holds_refusal) = live_refusals::watch(|| match self.call.priority {
+            let (result, inner_change) = live_refusals::watch(|| match self.call.priority {
                 None => work(attempt),
                 Some(priority) => with_priority(priority, || work(attempt)),
             });
@@ -136,7 +136,7 @@ impl<'a, T, E> Protected<'a, T, E> {
                     Ok(value)
                 }
                 Err(error) => {
-                    let facts = run.facts_of_error(&error, holds_refusal);
+                    let facts = run.facts_of_error(&error, inner_change);
                     Err(run.end(Some(permit.into_id()), facts, CallError::Failed(error)))
                 }
             }
@@ -174,8 +174,10 @@ impl<'a, T, E> Protected<'a, T, E> {
         loop {
             match self.take_turn(&mut run).and_then(|admission| attempt(&mut run, admission)) {
                 Ok(value) => return Ok(value),
-                Err(Step::Return(cause)) => return Err(cause),
-                Err(Step::FallBack(cause)) => return (self.fallback)(cause),
+                Err(Step::Return(cause)) => return Err(run.hand_over(cause)),
+                Err(Step::FallBack(cause)) => {
+                    return (self.fallback)(cause).map_err(|cause| run.hand_over(cause));
+                }
                 Err(Step::Retry(pause)) => self.guard.engine().sleep(pause),
             }
         }

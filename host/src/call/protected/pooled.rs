@@ -88,8 +88,8 @@ pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
             permit.succeed();
             Ok(value)
         }
-        (Err(error), holds_refusal) => {
-            let facts = run.facts_of_error(&error, holds_refusal);
+        (Err(error), inner_change) => {
+            let facts = run.facts_of_error(&error, inner_change);
             Err(run.end(Some(permit.into_id()), facts, CallError::Failed(error)))
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Attempt, CallError};
+use crate::call::live_refusals;
 use crate::clock::as_ns;
 use crate::{Admission, Declined, Ending, Facts, Guard, Next, PermitId};
 
@@ -40,6 +41,7 @@ pub(super) struct Run<'r, 'g, E, Test: ?Sized, Read: ?Sized> {
     pub(super) number: u32,
     /// What the attempt before this one came to.
     earlier: Option<CallError<E>>,
+    is_too_late: bool,
 }
 
 impl<'r, 'g, E, Test, Read> Run<'r, 'g, E, Test, Read>
@@ -51,7 +53,7 @@ where
     pub(super) fn new(guard: &'g Guard, terms: &'r Terms<E, Test, Read>) -> Self {
         let deadline_ns =
             terms.within.map(|time| guard.engine().now_ns().saturating_add(as_ns(time)));
-        Self { guard, terms, deadline_ns, number: 1, earlier: None }
+        Self { guard, terms, deadline_ns, number: 1, earlier: None, is_too_late: false }
     }
 
     #[inline]
@@ -85,12 +87,13 @@ where
     }
 
     /// It runs the caller's closures, so call it while a panic would still end the permit.
-    pub(super) fn facts_of_error(&self, error: &E, holds_refusal: bool) -> Facts {
+    pub(super) fn facts_of_error(&self, error: &E, inner_change: i64) -> Facts {
         if (self.terms.is_ignored)(error) {
             return self.facts(Ending::Ignored);
         }
-        // An error with nothing to drop owns no refusal, so any that lives is kept elsewhere.
-        if holds_refusal && std::mem::needs_drop::<E>() {
+        // An error with nothing to drop owns no inner call's error, so any such is kept elsewhere.
+        let inner = live_refusals::ending_of(inner_change).filter(|_| std::mem::needs_drop::<E>());
+        if inner == Some(Ending::InnerRefusal) {
             return self.facts(Ending::InnerRefusal);
         }
         let is_declined = (self.terms.is_declined)(error);
@@ -98,7 +101,11 @@ where
             is_safe_to_retry: (self.terms.is_safe_to_retry)(error),
             is_pushed_back: is_declined,
             retry_after_ns: (self.terms.retry_after)(error).map_or(0, as_ns),
-            ..self.facts(if is_declined { Ending::Declined } else { Ending::Raised })
+            ..self.facts(if is_declined {
+                Ending::Declined
+            } else {
+                inner.unwrap_or(Ending::Raised)
+            })
         }
     }
 
@@ -126,7 +133,17 @@ where
         if let (None, Err(fault)) = (permit, self.guard.instance().check_open()) {
             return self.declined(None, Declined::Fault(fault));
         }
+        self.is_too_late = true;
         self.end(permit, self.facts(Ending::NotStarted), CallError::TimedOut)
+    }
+
+    /// The error of the whole call, on its way to code that may be another call's work.
+    #[inline]
+    pub(super) fn hand_over(&self, error: CallError<E>) -> CallError<E> {
+        if self.is_too_late && matches!(error, CallError::TimedOut) {
+            live_refusals::note_too_late();
+        }
+        error
     }
 
     pub(super) fn end(

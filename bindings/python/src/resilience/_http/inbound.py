@@ -9,6 +9,7 @@ from itertools import starmap
 from typing import Any, Generic, TypeAlias, TypedDict, TypeVar
 
 from .._abi import (
+    END_INNER_DEADLINE,
     END_INNER_REFUSAL,
     END_NOT_STARTED,
     END_TIMED_OUT,
@@ -21,7 +22,7 @@ from .._call import Inbound, Keys, Priority, describe, form_of, key_bytes, prior
 from .._context import CHAIN, Chain
 from .._convert import utf8
 from .._engine import Engine
-from .._errors import EngineClosed, EngineError, Rejected, Timeout, refusal_in
+from .._errors import EngineClosed, EngineError, Rejected, Timeout, unstarted_in
 from .._events import logger
 from .._guard import Guard
 from .._hooks import hook
@@ -344,12 +345,15 @@ class Gate(Generic[Request]):
 
     def _answer_for(self, visit: Visit, error: BaseException | None) -> Response | None:
         """The answer for an error that came out of a handler, if the error is one of ours."""
-        if error is not None and (rejected := refusal_in(error)):
+        inner = None if error is None else unstarted_in(error)
+        if isinstance(inner, Rejected):
             visit.ending = END_INNER_REFUSAL
-            return self._refuse(visit, rejected)
+            return self._refuse(visit, inner)
         if isinstance(error, Timeout) and visit.is_overdue():
             visit.ending = END_TIMED_OUT
             return _with_length(protocol.timeout_response())
+        if inner is not None:
+            visit.ending = END_INNER_DEADLINE
         return None
 
 

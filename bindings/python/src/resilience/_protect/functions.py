@@ -213,7 +213,7 @@ def _attempt_in_pool(run: Run) -> object:
         except Exception as error:
             return run.raised(error)
     if task.take_work() is not None:
-        return run.not_started(permit._guard._timeout())
+        return run.not_started(permit._guard._too_late())
     return _leave(run, task, permit._late_ending(), permit._guard._timeout())
 
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from .._abi import (
     END_CANCELLED,
     END_DEADLINE,
+    END_INNER_DEADLINE,
     END_NOT_STARTED,
     END_RAISED,
     END_TIMED_OUT,
@@ -94,7 +95,7 @@ class Run:
     def missed(self, facts: int, cause: Exception) -> object:
         """Ends an attempt that gave no value."""
         policy, pause_ns = self.policy, 0
-        if facts & ~STILL_RUNNING in (END_RAISED, END_TIMED_OUT, END_DEADLINE):
+        if facts & ~STILL_RUNNING in (END_RAISED, END_TIMED_OUT, END_DEADLINE, END_INNER_DEADLINE):
             try:
                 is_safe = self.may_retry and policy.is_safe_to_retry(cause)
                 if policy.retry_after is not None and (is_safe or not policy.retries):

@@ -129,6 +129,8 @@ class _Refused(Rejected, _Unsent):
 
 
 class _Late(Timeout, _Unsent):
+    _has_begun = False
+
     def code(self) -> grpc.StatusCode:
         return grpc.StatusCode.DEADLINE_EXCEEDED
 

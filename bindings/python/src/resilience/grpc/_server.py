@@ -10,11 +10,11 @@ from urllib.parse import unquote
 import grpc
 
 from .. import _native
-from .._abi import END_CLIENT_LEFT, END_DEADLINE, END_IGNORED, END_INNER_REFUSAL
+from .._abi import END_CLIENT_LEFT, END_DEADLINE, END_IGNORED, END_INNER_DEADLINE, END_INNER_REFUSAL
 from .._call import Keys, Priority
 from .._context import CHAIN, Deadline
 from .._engine import Engine
-from .._errors import EngineClosed, Rejected, Timeout, refusal_in
+from .._errors import EngineClosed, Rejected, Timeout, unstarted_in
 from .._hooks import Function
 from .._http.inbound import Gate
 from .._http.visit import Visit
@@ -75,13 +75,13 @@ class Served(Visit):
 
     def settle(self, error: BaseException | None) -> Status | None:
         """Ends the call, and gives the status for an error of ours that came out of its handler."""
-        status, context = None, self.context
+        status, inner, context = None, None, self.context
         self.status = number_of(context.code())
         if isinstance(error, Exception) and not self.status:
             self.status = number_of(grpc.StatusCode.UNKNOWN)
-            if rejected := refusal_in(error):
-                self.ending, status = END_INNER_REFUSAL, (code_of(rejected), _words(rejected))
-                context.set_trailing_metadata(trailers_of(rejected))
+            if isinstance(inner := unstarted_in(error), Rejected):
+                self.ending, status = END_INNER_REFUSAL, (code_of(inner), _words(inner))
+                context.set_trailing_metadata(trailers_of(inner))
             elif isinstance(error, EngineClosed):
                 status = grpc.StatusCode.UNAVAILABLE, "the server is closing"
             elif isinstance(error, Timeout):
@@ -89,6 +89,8 @@ class Served(Visit):
                 self.status = number_of(status[0])
         if self.ending is None:
             self.ending = self._how_caller_left(error)
+        if self.ending is None and inner is not None:
+            self.ending = END_INNER_DEADLINE
         self.end()
         return status
 

@@ -87,7 +87,7 @@ class _Refused(Rejected, AioRpcError):
 
 
 class _Late(Timeout, AioRpcError):
-    pass
+    _has_begun = False
 
 
 def _unsent(error: Rejected | Timeout) -> AioRpcError:

@@ -7,7 +7,7 @@ import java.util.Map;
 public enum Fault {
     /** The service failed. */
     SERVICE(500),
-    /** A guard inside the handler refused a call. */
+    /** A guard inside the handler refused a call, or had no time left to begin it. */
     INNER_REFUSAL(429),
     /** The request was malformed or denied. */
     BAD_REQUEST(400),
@@ -60,7 +60,7 @@ public enum Fault {
 
     /** Judges an error. {@code hasBegun} says whether part of the response has been sent. */
     public static Fault of(Throwable error, boolean hasBegun) {
-        if (RejectedException.in(error).isPresent()) {
+        if (RejectedException.in(error).isPresent() || TimedOutException.isUnstartedIn(error)) {
             return INNER_REFUSAL;
         }
         Throwable cause = error;

@@ -34,6 +34,7 @@ final class Native {
     static final int END_NOT_STARTED = 7;
     static final int END_DECLINED = 8;
     static final int END_CLIENT_LEFT = 9;
+    static final int END_INNER_DEADLINE = 10;
     static final int SAFE_TO_RETRY = 0x10;
     static final int HAS_FALLBACK = 0x20;
     static final int STILL_RUNNING = 0x40;

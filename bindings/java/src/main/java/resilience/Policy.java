@@ -128,8 +128,11 @@ final class Policy<T> {
         if (outcome == Native.NEUTRAL) {
             return Native.END_DECLINED;
         }
-        return RejectedException.in(error).isPresent()
-                ? Native.END_INNER_REFUSAL
+        if (RejectedException.in(error).isPresent()) {
+            return Native.END_INNER_REFUSAL;
+        }
+        return TimedOutException.isUnstartedIn(error)
+                ? Native.END_INNER_DEADLINE
                 : Native.END_RAISED;
     }
 
@@ -165,6 +168,9 @@ final class Policy<T> {
     /** Ends an attempt whose work never began. {@code last} is the error of the one before. */
     Step<T> notStarted(Permit permit, GuardException cause, Throwable last, int number) {
         cause.follow(last);
+        if (cause instanceof TimedOutException late) {
+            late.markUnstarted();
+        }
         Facts facts = stopped(cause, Native.END_NOT_STARTED, null);
         long next = permit == null
                 ? guard.endAttempt(Permit.NONE, facts, number, Nanos.NEVER)

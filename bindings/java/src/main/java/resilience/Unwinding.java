@@ -30,8 +30,12 @@ final class Unwinding {
 
     /** Whether the exception is, or was caused by, a refusal that came after this one. */
     static boolean isByRefusalAfter(long refusal) {
-        return latestRefusal() > refusal && Frames.WALKER != null
-                && RejectedException.in(exception()).filter(it -> it.number > refusal).isPresent();
+        if (latestRefusal() <= refusal || Frames.WALKER == null) {
+            return false;
+        }
+        Throwable thrown = exception();
+        return RejectedException.in(thrown).filter(it -> it.number > refusal).isPresent()
+                || TimedOutException.in(thrown).filter(it -> it.number > refusal).isPresent();
     }
 
     private static Throwable exception() {

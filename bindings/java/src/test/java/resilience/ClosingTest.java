@@ -3,6 +3,7 @@ package resilience;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -45,6 +46,7 @@ class ClosingTest extends Rig {
     @Test
     void aRefusalThatComesOutIsNeutral() {
         List<Runnable> ways = List.of(inner::enter, () -> inner.protect().get(() -> 1),
+                () -> inner.protect().within(Duration.ZERO).get(() -> 1),
                 () -> inner.acquireAsync(Call.DEFAULT).join(),
                 () -> CompletableFuture.runAsync(inner::enter, ForkJoinPool.commonPool()).join());
         for (Runnable work : ways) {

@@ -204,6 +204,7 @@ class ProtectedCallsTest {
                 case "safe" -> throw new Safe(step.length > 2 ? millis(step[2]) : null);
                 case "ignored" -> throw new FileNotFoundException();
                 case "inner" -> replay.guard("shut").enter();
+                case "late" -> replay.guard("plain").protect().within(Duration.ZERO).get(() -> 1);
                 case "close" -> {
                     replay.engine.close();
                     throw new Safe(null);
