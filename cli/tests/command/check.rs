@@ -18,6 +18,29 @@ fn check_prints_worst_cases_and_notes() {
 }
 
 #[test]
+fn check_says_how_many_seats_paced_calls_can_hold_and_a_queue_keeps_them_from_refusal() {
+    let folder = Folder::new();
+    let bulkhead = "[[bulkhead]]\npattern = 'd.'\nmax = 4\n";
+    folder
+        .write("limit.toml", "[[limit]]\nresource = 'db'\nrate = '50/s'\nmax_wait = '1s'")
+        .write("seats.toml", bulkhead)
+        .write("queue.toml", format!("{bulkhead}queue = 50"))
+        .write("other.toml", "[[bulkhead]]\nresource = 'cache'\nmax = 4")
+        .write("system.toml", "[system]\nmax_in_flight = 9")
+        .write("calls.csv", format!("time_ms,resource,duration_ms\n{}", "0,db,1\n".repeat(20)));
+    let note = "note: db: calls that wait for their turn hold seats, up to 50, out of";
+    assert_has(&folder.ok("check limit.toml seats.toml"), &format!("{note} a bulkhead's 4;"));
+    assert_has(&folder.ok("check limit.toml system.toml"), &format!("{note} the 9 of"));
+    assert!(!folder.ok("check limit.toml queue.toml other.toml").contains("note"));
+
+    let admitted = |file| {
+        let simulate = format!("simulate --calls calls.csv --verdicts --rules limit.toml {file}");
+        folder.ok(&simulate).lines().filter(|line| line.starts_with("pass")).count()
+    };
+    assert_eq!((admitted("seats.toml"), admitted("queue.toml")), (4, 20));
+}
+
+#[test]
 fn check_names_file_line_and_cause_of_every_bad_file() {
     let folder = Folder::new();
     folder.write("flow.json", FLOW).write("bad.toml", "[[limit]]\nresource = 'a'\nrat = '1/s'");
