@@ -95,6 +95,9 @@ fn a_dead_owners_permits_come_back_once() {
     child.kill();
     eventually(|| a.allow());
     assert_eq!((fill(&a, Call::new()).len(), count(&a, Counter::Recovered)), (3, 3));
+    // `fill` has dropped its three, and one call is still in flight.
+    let ends = [Counter::Succeeded, Counter::Cancelled, Counter::Recovered];
+    assert_eq!((ends.map(|end| count(&a, end)), count(&a, Counter::Admitted)), ([1, 3, 3], 8));
 }
 
 #[test]
