@@ -76,6 +76,22 @@ fn auto_admits_slow_calls_from_the_start() {
 }
 
 #[test]
+fn auto_admits_the_calls_that_a_pause_of_its_process_held_up() {
+    for scenario in Scenario::pausing() {
+        let figures = run_ours(AUTO, &scenario, 1..2);
+        assert!(figures.false_refusals <= 0.002, "{}: {figures:?}", scenario.name);
+    }
+}
+
+#[test]
+fn pauses_do_not_hide_a_queue() {
+    for pauses_ms in [(300, 100), (2000, 300)].map(Some) {
+        let figures = run_ours(AUTO, &Scenario { pauses_ms, ..scenario("double") }, 1..2);
+        assert!(figures.goodput >= 0.5 && figures.p99 <= 2.0, "{figures:?}");
+    }
+}
+
+#[test]
 fn auto_soon_admits_calls_that_have_become_slow() {
     for (name, seeds) in [("50 ms to 1 s", 1..9), ("slower, with streams", 1..3)] {
         let figures = run_ours(AUTO, &scenario(name), seeds);

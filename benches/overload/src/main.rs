@@ -118,7 +118,7 @@ fn main() {
 /// More scenarios than there is time to ask the peers about.
 fn print_ours_alone(first: u64) {
     println!("\n| a server with room | refused, % |\n|---|--:|");
-    for scenario in Scenario::roomy() {
+    for scenario in Scenario::roomy().into_iter().chain(Scenario::pausing()) {
         let refused = run_ours(AUTO, &scenario, 1..11).false_refusals;
         print_row(&scenario.name, [format!("{:.1}", 100.0 * refused)]);
     }

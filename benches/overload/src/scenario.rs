@@ -34,6 +34,8 @@ pub struct Scenario {
     pub thrash: f64,
     /// The share of each priority, the highest first.
     pub priorities: Vec<f64>,
+    /// How often the guard's process stops, as for garbage collection, and for how many milliseconds.
+    pub pauses_ms: Option<(u64, u64)>,
 }
 
 /// One call.
@@ -61,6 +63,7 @@ impl Scenario {
             kinds: vec![(1.0, mean_ms)],
             sigma: 0.5,
             thrash: 0.0,
+            pauses_ms: None,
             priorities: vec![1.0],
         }
     }
@@ -164,6 +167,7 @@ impl Scenario {
             kinds,
             sigma: random.pick(&[0.2, 0.5, 0.8, 1.0]),
             thrash: random.pick(&[0.0, 0.0, 0.0, 0.1, 0.3]),
+            pauses_ms: None,
             priorities: vec![1.0],
         }
     }
@@ -188,6 +192,34 @@ impl Scenario {
                 ..Self::new("slower, with streams", 50.0, 1e7, &streaming)
             },
         ]
+    }
+
+    /// A server at a quarter of its capacity or less, behind a process that keeps pausing.
+    pub fn pausing() -> Vec<Self> {
+        let pausing = |mean_ms: u32, rate, workers, (every_ms, pause_ms)| {
+            let name = format!("{rate}/s of {mean_ms} ms, {pause_ms} ms pause in {every_ms}");
+            let phases = [phase(2, rate, workers), phase(20_000 / rate + 6, rate, workers)];
+            let pauses_ms = Some((every_ms, pause_ms));
+            Self { pauses_ms, ..Self::new(&name, mean_ms.into(), 5000.0, &phases) }
+        };
+        vec![
+            pausing(1, 2000, 8, (1000, 20)),
+            pausing(1, 2000, 8, (2000, 200)),
+            pausing(2, 4000, 200, (100, 30)),
+            pausing(10, 1000, 64, (1000, 100)),
+            pausing(10, 200, 8, (5000, 500)),
+            pausing(100, 500, 200, (3000, 50)),
+            pausing(100, 500, 200, (5000, 300)),
+            pausing(20, 50, 8, (10_000, 1000)),
+        ]
+    }
+
+    /// When the guard's process sees what happens at `at_ns`. It takes a millisecond to catch up.
+    pub fn seen_ns(&self, at_ns: u64) -> u64 {
+        let Some((every_ms, pause_ms)) = self.pauses_ms else { return at_ns };
+        let (every_ns, behind_ns) = (every_ms * 1_000_000, (pause_ms + 1) * 1_000_000);
+        let left_ns = every_ns - at_ns % every_ns;
+        if left_ns < behind_ns { at_ns + left_ns - left_ns / (pause_ms + 1) } else { at_ns }
     }
 
     /// Like [`drawn`](Self::drawn), with every range far wider, and troubles that last less long.
@@ -227,6 +259,7 @@ impl Scenario {
             kinds,
             sigma: random.pick(&[0.05, 0.3, 0.6, 1.2]),
             thrash: random.pick(&[0.0, 0.0, 0.0, 0.1, 0.5]),
+            pauses_ms: None,
             priorities: vec![1.0],
         }
     }
@@ -259,7 +292,7 @@ impl Scenario {
                     self.kinds[random.weighted(self.kinds.iter().map(|kind| kind.0))];
                 let demand_ns = 1 + (mean_ms * 1e6 * random.lognormal(self.sigma)) as u64;
                 let priority = random.weighted(self.priorities.iter().copied());
-                arrivals.push(Arrival { at_ns, demand_ns, priority });
+                arrivals.push(Arrival { at_ns: self.seen_ns(at_ns), demand_ns, priority });
             }
         }
         arrivals

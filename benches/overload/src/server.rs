@@ -86,7 +86,8 @@ impl<'a, L: Limiter> Run<'a, L> {
             let Some((call, token)) = self.waiting.pop_front() else { break };
             let drag = 1.0 + self.scenario.thrash * excess as f64 / workers as f64;
             let service_ns = self.arrivals[call].demand_ns as f64 * slowdown * drag;
-            self.working.push(Reverse((now_ns + 1 + service_ns as u64, call, token)));
+            let end_ns = self.scenario.seen_ns(now_ns + 1 + service_ns as u64);
+            self.working.push(Reverse((end_ns, call, token)));
         }
     }
 }

@@ -146,8 +146,9 @@ fn contested_seats(
     }
     arrival.require_pin()?;
     if policy.sizing() == Sizing::Auto {
+        // That may have made room.
         controller.refuse(used, now_ns);
-        return Ok(seats);
+        return Ok(controller.seats_for(callers, priority, owner));
     }
     let has_part =
         used == seats && (asking == Asking::AfterCheck || controller.draw_lots(callers, priority));

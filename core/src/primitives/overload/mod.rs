@@ -23,8 +23,8 @@ use crate::{Outcome, Priority, Readings, Signal};
 
 /// However quick calls are, a window lasts this long.
 const SHORTEST_WINDOW_NS: u64 = 2 * MILLISECOND_NS;
-const STATE_WORDS: usize = 22;
-pub(crate) const CONTROLLER_WORDS: usize = 14 + STATE_WORDS;
+const STATE_WORDS: usize = 23;
+pub(crate) const CONTROLLER_WORDS: usize = 15 + STATE_WORDS;
 
 /// What only the owner of a closed window reads and writes.
 type StateWords = [Word; STATE_WORDS];
@@ -52,6 +52,8 @@ struct Decision {
     /// Under a signal, either of these two ends the window. Otherwise it needs both.
     calls: u64,
     duration: Number,
+    /// Unless zero, a window that is this much overdue has met a pause.
+    overdue: Number,
 }
 
 /// A controller over borrowed words. A call that sees the words of two decisions at once is
@@ -86,6 +88,7 @@ impl<'a> Controller<'a> {
         stage_word = 11,
         busy_since_ns = 12,
         shares_word = 13,
+        paused_at_ns = 14,
     }
 
     #[inline(always)]
@@ -220,7 +223,10 @@ impl<'a> Controller<'a> {
     /// Counts a call that found no seat.
     #[inline(never)]
     pub(crate) fn refuse(self, in_flight: u64, now_ns: u64) {
-        if self.signal.is_some() || now_ns < self.start_ns().load(Relaxed) {
+        if self.signal.is_some()
+            || now_ns < self.start_ns().load(Relaxed)
+            || self.follow_pause(now_ns)
+        {
             return;
         }
         self.window().add_refusal();
@@ -234,6 +240,31 @@ impl<'a> Controller<'a> {
             closed.sample.calls = 0;
             self.decide(closed, in_flight, now_ns, &Unread);
         }
+    }
+
+    /// Drops a window in which calls stopped, as they do for garbage collection, and makes room for
+    /// those that were held up. False if there was no such pause.
+    fn follow_pause(self, now_ns: u64) -> bool {
+        // Calls that went on coming while none ended were refused, and that is a hang.
+        let has_paused = |_| {
+            (1..=now_ns).contains(&self.paused_at_ns().load(Relaxed))
+                && self.window().refusals.load(Relaxed) == 0
+        };
+        let Some(closed) = self.window().close(self.start_ns(), now_ns, has_paused) else {
+            return false;
+        };
+        let mut capacity = Capacity::load(self.state());
+        let decision = capacity.catch_up(&closed.sample, whole(self.most_seats));
+        self.window().reopen(closed, || {
+            capacity.store(self.state());
+            self.publish(&decision, now_ns);
+        });
+        true
+    }
+
+    const fn state(self) -> &'a StateWords {
+        let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
+        state
     }
 
     /// Whether a call that starts now will end in a window that is full, and so need not be measured.
@@ -259,6 +290,9 @@ impl<'a> Controller<'a> {
     #[inline(never)]
     pub(crate) fn sample(self, ended: EndedCall, callers: u64) {
         let EndedCall { outcome, elapsed_ns, others, now_ns, owner } = ended;
+        if self.signal.is_none() && self.follow_pause(now_ns) {
+            return;
+        }
         let (window, drain_ns) = (self.window(), self.drain_ns().load(Relaxed));
         let [start_ns, end_ns] = [self.start_ns(), self.end_ns()].map(|ns| ns.load(Relaxed));
         // A window lasts a little over half of a call's usual time.
@@ -315,8 +349,7 @@ impl<'a> Controller<'a> {
 
     #[cold]
     fn decide(self, closed: Closed, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
-        let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
-        let sample = closed.sample;
+        let (state, sample) = (self.state(), closed.sample);
         if let Some(signal) = self.signal {
             let mut pressure = Pressure::load(state);
             let decision = pressure.decide(signal, &sample, in_flight, now_ns, readings);
@@ -345,7 +378,10 @@ impl<'a> Controller<'a> {
         self.stage_word().store(decision.stage as u64, Relaxed);
         self.limit_word().store(decision.limit.to_word(), Relaxed);
         self.start_ns().store(start_ns, Relaxed);
-        self.end_ns().store(start_ns.saturating_add(duration_ns), Relaxed);
+        let end_ns = start_ns.saturating_add(duration_ns);
+        let paused_at_ns = end_ns.saturating_add(decision.overdue.to_ns());
+        self.end_ns().store(end_ns, Relaxed);
+        self.paused_at_ns().store(if decision.overdue > ZERO { paused_at_ns } else { 0 }, Relaxed);
         self.calls_needed().store(decision.calls, Relaxed);
         self.drain_ns().store(decision.drain.to_ns(), Relaxed);
     }

@@ -10,6 +10,7 @@
 //! little near them.
 
 mod experiment;
+mod pause;
 mod state;
 mod watch;
 
@@ -206,6 +207,7 @@ impl Capacity {
     pub(super) fn decide(&mut self, sample: &Sample, in_flight: u64, most: Number) -> Decision {
         self.windows = self.windows.saturating_add(1);
         let now = self.read(sample, in_flight);
+        self.follow_rate(sample);
         let mut round_trip = self.baseline * (self.skew + now.wait * overstatement(self.skew));
         let skipped_trips = match self.phase {
             _ if 4 * sample.timeouts > 3 * sample.calls => self.back_off(now),
@@ -253,6 +255,7 @@ impl Capacity {
             drain: if is_probing { self.baseline * self.skew * skipped_trips } else { ZERO },
             calls: self.calls_needed().round(),
             duration: round_trip * percent(60),
+            overdue: self.overdue(),
         }
     }
 

@@ -65,11 +65,13 @@ pub(in super::super) struct Capacity {
     pub(super) ended: Number,
     /// While filling, the recent time from one such end to the next.
     pub(super) pace: Number,
+    /// The calls that have ended in a second, lately.
+    pub(super) rate: Number,
 }
 
 impl Capacity {
     /// In the order of their words, which follow those of the flags and the counts.
-    const fn numbers(&mut self) -> [&mut Number; 17] {
+    const fn numbers(&mut self) -> [&mut Number; 18] {
         [
             &mut self.limit,
             &mut self.baseline,
@@ -88,6 +90,7 @@ impl Capacity {
             &mut self.highest_limit,
             &mut self.ended,
             &mut self.pace,
+            &mut self.rate,
         ]
     }
 

@@ -1,0 +1,44 @@
+//! Pauses of the guard's own process, as for garbage collection or under a CPU quota.
+//!
+//! Calls that a pause held up end late, and those that came meanwhile arrive together. That looks
+//! like a queue and a flood, but the traffic is no more than usual, and the server has room for it.
+
+use super::super::Decision;
+use super::super::number::{HALF, Number, ONE, ZERO, percent, whole};
+use super::super::window::{MAX_CALLS, Sample};
+use super::{Capacity, Phase, fence};
+
+const SECOND: Number = whole(1_000_000);
+/// A window needs a third as many, so that chance almost never leaves it short for this long.
+const MISSED_CALLS: Number = whole(24);
+/// A longer silence is more likely a lull, and makes room for no more calls.
+const LONGEST_PAUSE: Number = whole(1_500_000);
+
+impl Capacity {
+    /// An average over time, so that calls which come in batches count with their gaps.
+    pub(super) fn follow_rate(&mut self, sample: &Sample) {
+        let mut rate = whole(sample.calls) * SECOND / sample.duration.max(ONE);
+        if sample.calls == MAX_CALLS && self.overdue() * HALF < sample.mean_latency {
+            // A full window does not tell how many calls ended, but Little's law does.
+            rate = rate.max(sample.others * SECOND / sample.mean_latency.max(ONE));
+        }
+        self.rate.approach(rate, sample.duration / (sample.duration + SECOND));
+    }
+
+    /// How late a window must be to have met a pause. Zero unless the server has room.
+    pub(super) fn overdue(&self) -> Number {
+        let has_room = self.phase == Phase::Open && !self.is_filling && self.rate > ONE;
+        if has_room { (MISSED_CALLS * SECOND / self.rate).max(ONE) } else { ZERO }
+    }
+
+    /// Leaves the limit as it is, but for one window adds seats for the calls that the pause held up.
+    pub(in super::super) fn catch_up(&mut self, sample: &Sample, most: Number) -> Decision {
+        let pause = sample.duration.min(LONGEST_PAUSE);
+        let held_up = self.rate * pause / SECOND * percent(130);
+        let seats = fence(self.usual_load + held_up).max(self.limit) + self.stuck;
+        self.rate.approach(ZERO, sample.duration / (sample.duration + whole(4) * SECOND));
+        let round_trip = self.baseline * self.skew;
+        let usual = self.decision(round_trip, ZERO, most);
+        Decision { limit: whole(seats.min(most).round()), skip: pause * HALF + round_trip, ..usual }
+    }
+}
