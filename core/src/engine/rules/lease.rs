@@ -159,6 +159,32 @@ impl Lease {
         }
     }
 
+    /// Its [routine](Rule::routine) with no running lease, for a local window and enough savings.
+    #[inline(never)]
+    fn pass_cut_off(
+        arena: Arena<'_>,
+        step: Step,
+        now_ns: u64,
+        cost: u32,
+        takes: bool,
+    ) -> Option<Result<(), Denied>> {
+        let (lease, policy) = Self::of(arena, step)?;
+        let local =
+            Some(Step(policy.local)).filter(|it| it.is(StepKind::Window) && it.has_only(0))?;
+        let price_ns = (policy.saves != 0).then(|| policy.price_ns(cost));
+        let has_saved = |takes| {
+            price_ns
+                .is_none_or(|ns| lease.is_saving() && lease.pass_savings(now_ns, ns, takes).is_ok())
+        };
+        has_saved(false).then_some(())?;
+        let verdict = Window::pass_plainly(arena, local, now_ns, cost, takes)?;
+        if verdict.is_ok() && takes {
+            has_saved(true).then_some(())?;
+            lease.note_local(now_ns, cost);
+        }
+        Some(verdict)
+    }
+
     /// Charges the local limit as far as it has room, and returns the cost that it then counts.
     fn charge_local(
         engine: &Engine<'_>,
@@ -232,7 +258,10 @@ impl Rule for Lease {
         let ([max_cost, enough], (step, arrival)) = (step.operands, step.step(arrival)?);
         let lease = Self::of(arrival.arena, step)?.0;
         let (now_ns, cost) = (arrival.now_ns, arrival.call.cost);
-        (u64::from(cost) <= max_cost && lease.is_running(now_ns)).then_some(())?;
+        (u64::from(cost) <= max_cost).then_some(())?;
+        if !lease.is_running(now_ns) {
+            return Self::pass_cut_off(arrival.arena, step, now_ns, cost, taken.is_some());
+        }
         match Self::has_stock(lease, now_ns, cost, taken.is_some()) {
             true => Some(Ok(())),
             false => lease.refuse_again(now_ns, cost, enough).map(Err),

@@ -68,6 +68,23 @@ impl Window {
         Some(if takes { window.take(now_ns, cost) } else { window.check(now_ns, cost).map(drop) })
     }
 
+    /// The whole routine, for a step that is in no plan.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(super) fn pass_plainly(
+        arena: Arena<'_>,
+        step: Step,
+        now_ns: u64,
+        cost: u32,
+        takes: bool,
+    ) -> Option<Result<(), Denied>> {
+        let limit = WindowPolicy::load(arena.policy(step)?)?.limit;
+        match primitive::passes_quickly(arena.state(step)?, limit, now_ns, cost, takes) {
+            true => Some(Ok(())),
+            false => Self::pass_slowly(arena, step, now_ns, cost, takes),
+        }
+    }
+
     /// The window at its full rate.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn of(arena: Arena<'_>, step: Step) -> Option<primitive::Window<'_>> {
