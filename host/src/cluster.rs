@@ -53,7 +53,8 @@ pub struct ClusterLimit {
     overrides: HashMap<u64, Allowance>,
     memory_ns: u64,
     rule: u32,
-    resource: String,
+    /// One of its resources, which lasts for as long as a rule names it.
+    resource: ResourceId,
 }
 
 /// A key's [name](Key::fleet_name), what has happened to it, and the cost concerned.
@@ -148,7 +149,7 @@ impl Leases {
         self.engine.0.tables().control.host_id.load(Relaxed)
     }
 
-    /// The cluster limits now in force.
+    /// The cluster limits now in force. [`Error::Busy`] if a reload comes between.
     pub fn limits(&self) -> Result<Vec<ClusterLimit>, Error> {
         let (mut limits, mut ranks) = (Vec::new(), HashMap::<String, usize>::new());
         for source in &self.engine.0.current_catalogue()?.sources {
@@ -161,6 +162,8 @@ impl Leases {
                 let mut resources: Vec<&String> = resources.iter().collect();
                 resources.sort_unstable();
                 let Some(&resource) = resources.first().filter(|_| limit.cluster) else { continue };
+                let resource =
+                    compile::find(self.engine.0.tables(), resource).ok_or(Error::Busy)?;
                 let origin = match &limit.scope.origins {
                     Origins::Only(origin) => Some(origin),
                     Origins::All | Origins::Others => None,
@@ -195,7 +198,7 @@ impl Leases {
                         .fold(own.memory_ns(), |most, it| most.max(it.memory_ns())),
                     overrides,
                     rule: entry.id,
-                    resource: resource.clone(),
+                    resource,
                 });
             }
         }
@@ -228,8 +231,7 @@ impl Leases {
         act: impl FnOnce(&Core<'_>, (ResourceId, u32), &Process<'_>) -> Option<T>,
     ) -> Option<T> {
         let instance = &self.engine.0;
-        let id = compile::find(instance.tables(), &limit.resource)?;
-        act(instance.core(), (id, limit.rule), &instance.process().ok()?)
+        act(instance.core(), (limit.resource, limit.rule), &instance.process().ok()?)
     }
 
     /// Takes what has happened to a keyed limit's keys since the last time, and tells whether that
@@ -244,19 +246,23 @@ impl Leases {
         Some((changes, is_whole))
     }
 
-    /// The cost that counts against a key on this host.
-    pub fn count_of(&self, limit: &ClusterLimit, key: u64) -> Option<u64> {
-        let now_ns = self.engine.now_ns();
-        self.with_rule(limit, |core, rule, process| core.shared_count(rule, key, now_ns, process))
+    /// The cost that counts against each key on this host. There are fewer counts than keys where
+    /// [`report`](Self::report) would give `None`.
+    pub fn counts_of(&self, limit: &ClusterLimit, keys: &[u64]) -> Vec<u64> {
+        let (mut counts, now_ns) = (Vec::with_capacity(keys.len()), self.engine.now_ns());
+        self.with_rule(limit, |core, rule, process| {
+            core.shared_counts(rule, keys, now_ns, process, |count| counts.push(count))
+        });
+        counts
     }
 
-    /// Adds `change` to that cost. False if a reload came between, and nothing has changed.
-    pub fn change_count(&self, limit: &ClusterLimit, key: u64, change: i64) -> bool {
+    /// Adds a change to that cost for each key, and returns how many it made before any reload.
+    pub fn change_counts(&self, limit: &ClusterLimit, changes: &[(u64, i64)]) -> usize {
         let now_ns = self.engine.now_ns();
-        self.with_rule(limit, |core, rule, process| {
-            core.change_shared_count(rule, (key, change), now_ns, process)
-        })
-        .is_some()
+        let made = self.with_rule(limit, |core, rule, process| {
+            Some(core.change_shared_counts(rule, changes, now_ns, process))
+        });
+        made.unwrap_or(0)
     }
 
     /// Notes that another host reset a key `age_ns` ago, so that earlier calls here get no refund.

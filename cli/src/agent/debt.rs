@@ -98,6 +98,10 @@ impl Debt {
         self.slices.retain(|(_, cost)| *cost != 0);
     }
 
+    pub fn preload(&self) {
+        std::hint::black_box((self.slices.front().copied(), self.slices.back().copied()));
+    }
+
     /// The cost that counts against the key, in whole calls.
     pub fn owed(&self) -> u64 {
         self.in_window.saturating_add(self.excess.ceil() as u64)

@@ -92,7 +92,7 @@ impl Account {
         }
         changes.sort_unstable_by_key(|(_, change, _)| *change);
         for (key, change, amount) in changes {
-            let counted = || leases.count_of(limit, key).unwrap_or(0);
+            let counted = || leases.counts_of(limit, &[key]).pop().unwrap_or(0);
             match change {
                 // Calls may have left the window while nobody collected them.
                 KeyChange::Used if was_away => {
@@ -125,20 +125,18 @@ impl Account {
         if self.place == Place::default() {
             return self.collect(leases, limit, now_ns);
         }
-        let keys = self.ledger.changed.drain();
-        let counts: Vec<_> = keys.map(|key| (key, leases.count_of(limit, key))).collect();
+        let keys = Vec::from_iter(self.ledger.changed.drain());
+        let counts = leases.counts_of(limit, &keys);
+        self.ledger.changed.extend(&keys[counts.len()..]);
         let forgiven = std::mem::take(&mut self.ledger.forgiven);
         self.collect(leases, limit, now_ns);
         let is_partial = now_ns < self.is_partial_until_ns;
         if !is_partial {
             (self.complete, self.unshared) = Default::default();
         }
-        for (key, count) in counts {
-            let owed = self.ledger.owed(limit, key, now_ns.cast_signed());
-            let Some(count) = count else {
-                self.ledger.changed.insert(key);
-                continue;
-            };
+        let mut changes = Vec::with_capacity(keys.len());
+        let debts = self.ledger.all_owed(limit, &keys, now_ns.cast_signed());
+        for ((key, count), owed) in keys.into_iter().zip(counts).zip(debts) {
             let change = owed.wrapping_sub(count).cast_signed();
             let is_forgiven = || forgiven.contains(&key) || self.ledger.forgiven.contains(&key);
             if is_partial && self.complete.insert(key) && change < 0 && !is_forgiven() {
@@ -149,10 +147,12 @@ impl Account {
                     now_ns.cast_signed(),
                     (key, KeyChange::Used, count - owed),
                 );
-            } else if change != 0 && !leases.change_count(limit, key, change) {
-                self.ledger.changed.insert(key);
+            } else if change != 0 {
+                changes.push((key, change));
             }
         }
+        let made = leases.change_counts(limit, &changes);
+        self.ledger.changed.extend(changes[made..].iter().map(|(key, _)| key));
     }
 
     fn next_changes(&mut self, limit: &ClusterLimit, now_ns: u64) -> Vec<KeyReport> {
@@ -182,9 +182,7 @@ impl Account {
         let own = news.snapshot.as_ref().map(|(age_ns, bytes)| {
             std::mem::replace(&mut self.ledger, Ledger::decode(bytes, at(*age_ns)))
         });
-        for (age_ns, batch) in &news.batches {
-            self.ledger.apply(limit, at(*age_ns), batch);
-        }
+        self.ledger.apply(limit, news.batches.iter().map(|(age_ns, batch)| (at(*age_ns), batch)));
         if own.is_some() {
             for ((key, change), amount) in self.unsent.iter().rev() {
                 self.ledger.change(limit, at(0), (*key, *change, *amount));

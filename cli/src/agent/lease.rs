@@ -24,6 +24,8 @@ use crate::text::warn;
 const LEASE_NS: u64 = 600 * MILLISECOND_NS;
 /// The longest time between exchanges.
 const HEARTBEAT_NS: u64 = 200 * MILLISECOND_NS;
+/// Leases are not extended by less, which a busy host would do to each of them at every tick.
+const LEAST_EXTENSION_NS: u64 = 120 * MILLISECOND_NS;
 /// Each limit adds this to the time between the reports on a quiet one, up to a bound.
 const QUIET_NS_PER_LIMIT: u64 = 20 * MILLISECOND_NS;
 const MAX_QUIET_NS: u64 = 2 * SECOND_NS;
@@ -231,6 +233,7 @@ impl Leaser {
             if let Some(Granted { renewal, term_ends_ns, .. }) = &mut account.granted
                 && !account.is_failing
                 && (now_ns..until_ns.min(*term_ends_ns)).contains(&renewal.until_ns)
+                && renewal.until_ns + LEAST_EXTENSION_NS <= until_ns
             {
                 renewal.until_ns = until_ns.min(*term_ends_ns);
                 self.leases.renew(limit, *renewal);

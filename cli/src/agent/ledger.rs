@@ -11,6 +11,7 @@ use crate::fleet::usage::{Batch, Decoder, Encoder};
 
 /// How long a sender that has gone quiet might still repeat its last batch.
 const SENDER_MEMORY_NS: i64 = 3_600_000_000_000;
+const KEYS_AT_ONCE: usize = 32;
 /// How far two ledgers may differ on the time of one reset.
 const RESET_SLACK_NS: i64 = 1_000_000_000;
 
@@ -49,6 +50,22 @@ impl Ledger {
         self.forgiven.extend((change != KeyChange::Used).then_some(key));
     }
 
+    /// Acts on each item, whose key's debt is unlikely to be in the cache. So debts are first loaded
+    /// some at a time, in loops that are short enough for the processor to wait for many at once.
+    fn for_each<T: Copy>(
+        &mut self,
+        items: &[T],
+        key_of: impl Fn(&T) -> u64,
+        mut act: impl FnMut(&mut Self, T),
+    ) {
+        for some in items.chunks(KEYS_AT_ONCE) {
+            let mut debts = [None; KEYS_AT_ONCE];
+            debts.iter_mut().zip(some).for_each(|(debt, it)| *debt = self.debts.get(&key_of(it)));
+            debts.into_iter().flatten().for_each(|(debt, _)| debt.preload());
+            some.iter().for_each(|item| act(self, *item));
+        }
+    }
+
     /// Notes that a batch counts. False if it did already.
     pub fn note_batch(&mut self, batch: &Batch, at_ns: i64) -> bool {
         let last = self.senders.entry(batch.sender).or_insert((0, at_ns));
@@ -57,10 +74,18 @@ impl Ledger {
         is_new
     }
 
-    pub fn apply(&mut self, limit: &ClusterLimit, at_ns: i64, batch: &Batch) {
-        if self.note_batch(batch, at_ns) {
-            batch.changes.iter().for_each(|change| self.change(limit, at_ns, *change));
-        }
+    /// Each batch comes with its time.
+    pub fn apply<'a>(
+        &mut self,
+        limit: &ClusterLimit,
+        batches: impl Iterator<Item = (i64, &'a Batch)>,
+    ) {
+        let changes: Vec<_> = batches
+            .filter(|(at_ns, batch)| self.note_batch(batch, *at_ns))
+            .flat_map(|(at_ns, batch)| batch.changes.iter().map(move |change| (at_ns, *change)))
+            .collect();
+        let change = |ledger: &mut Self, (at_ns, change)| ledger.change(limit, at_ns, change);
+        self.for_each(&changes, |(_, (key, ..))| *key, change);
     }
 
     /// Marks the keys whose counts have fallen by `now_ns`, and forgets old senders and resets.
@@ -89,6 +114,13 @@ impl Ledger {
             *timer_ns = next_ns;
             self.timers.push(Reverse((next_ns, key)));
         }
+        owed
+    }
+
+    /// The same for many keys.
+    pub fn all_owed(&mut self, limit: &ClusterLimit, keys: &[u64], now_ns: i64) -> Vec<u64> {
+        let mut owed = Vec::with_capacity(keys.len());
+        self.for_each(keys, |key| *key, |ledger, key| owed.push(ledger.owed(limit, key, now_ns)));
         owed
     }
 

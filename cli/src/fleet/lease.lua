@@ -15,7 +15,7 @@ local TICK_MS = 50 -- between the reports of a busy host
 local MAX_GAP_MS = 500 -- between them, when the host or the network is slow
 local BUCKET_SLACK_MS = 150 -- of refill beyond the burst, for tokens that are on their way
 local MAX_IDLE_MS = 5 -- for each token of a window, which is the most time in stock that is made up for
-local WINDOW_ENTRIES = 50
+local WINDOW_ENTRIES = 100 -- a token comes back late by half of one, on average
 local MAX_GONE = 100 -- records of hosts that may yet return
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 

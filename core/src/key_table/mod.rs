@@ -132,6 +132,16 @@ impl<'a> KeyTable<'a> {
         None
     }
 
+    /// Brings the places where a key's searches begin into the cache.
+    #[cfg(feature = "hosted")]
+    #[inline(always)]
+    pub(crate) fn preload(&self, address: Address) {
+        for [word, _] in self.groups(address).filter_map(|group| group.pairs.get(group.home)) {
+            // Relaxed: the value is not used.
+            core::hint::black_box(word.load(crate::atomic::Relaxed));
+        }
+    }
+
     /// A key's entry, made if need be.
     #[cfg_attr(target_has_atomic = "64", inline(always))]
     pub(crate) fn entry(

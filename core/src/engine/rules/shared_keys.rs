@@ -4,13 +4,13 @@
 //! go by a name that is the same on every host. The agent collects what they use, and corrects their
 //! counts by what other hosts report.
 
-use super::Correction;
 use super::select::Selected;
+use super::{Correction, StepKind};
 use crate::arithmetic::{mul_div, plus, scale};
 use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::tables::arena::{Arena, List, Step};
 use crate::engine::{Call, Engine, Platform, Quota, ResourceId, Writer};
-use crate::key_table::Tenure;
+use crate::key_table::{KeyUse, Tenure};
 use crate::limits::SECOND_NS;
 use crate::primitives::outbox::REACH;
 use crate::{Denied, Key, KeyChange, KeyNote, Outbox, Overflow, REPORT_INTERVAL_NS};
@@ -19,6 +19,7 @@ use crate::{Denied, Key, KeyChange, KeyNote, Outbox, Overflow, REPORT_INTERVAL_N
 const START_NS: u64 = 2 * SECOND_NS;
 /// The spill is a row of levels, like the key table. Each is four times as long as the one before.
 const FIRST_LEVEL_ROWS: usize = 2048;
+const KEYS_AT_ONCE: usize = 32;
 
 impl<'a> Arena<'a> {
     /// `None` for a step whose keys are not shared.
@@ -199,32 +200,64 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// The cost that counts against a key on this host.
-    pub fn shared_count(
+    /// Acts on each of many keys in turn, under one pin, until `act` gives `None`.
+    ///
+    /// Few of them are in the cache. So their entries are first loaded some at a time, in a loop
+    /// that is short enough for the processor to wait for all at once.
+    fn with_shared_keys<P: Platform>(
         &self,
         rule: (ResourceId, u32),
-        name: u64,
-        now_ns: u64,
-        platform: &impl Platform,
-    ) -> Option<u64> {
+        mut names: impl Iterator<Item = u64>,
+        (now_ns, platform): (u64, &P),
+        mut act: impl FnMut(&Arrival<'_, 'a, P>, Selected) -> Option<()>,
+    ) -> Option<()> {
         self.with_shared_step(rule, now_ns, platform, |arrival, step| {
-            Some(arrival.quota_of(self.select_shared(step, name)?)?.used)
+            let key_use = if step.is(StepKind::Bucket) { KeyUse::Bucket } else { KeyUse::Window };
+            loop {
+                let keys = names.by_ref().take(KEYS_AT_ONCE);
+                let keys: Option<heapless::Vec<_, KEYS_AT_ONCE>> =
+                    keys.map(|name| self.select_shared(step, name)).collect();
+                let keys = keys?;
+                for key in &keys {
+                    self.keys.table().preload(self.arena.address(step, key.hash, key_use)?);
+                }
+                keys.iter().try_for_each(|key| act(arrival, *key))?;
+                if !keys.is_full() {
+                    return Some(());
+                }
+            }
         })
     }
 
-    /// Adds `change` to that cost. What a window loses comes off its oldest calls. A key that finds
-    /// no entry is left out, since its own calls find none either.
-    pub fn change_shared_count(
+    /// Tells `found` the cost that counts against each key on this host.
+    pub fn shared_counts(
         &self,
         rule: (ResourceId, u32),
-        (name, change): (u64, i64),
+        names: &[u64],
         now_ns: u64,
         platform: &impl Platform,
+        mut found: impl FnMut(u64),
     ) -> Option<()> {
-        self.with_shared_step(rule, now_ns, platform, |arrival, step| {
-            let corrected =
-                arrival.correct(self.select_shared(step, name)?, Correction::By(change));
-            (!matches!(corrected, Err(Stop::Again))).then_some(())
+        self.with_shared_keys(rule, names.iter().copied(), (now_ns, platform), |arrival, key| {
+            arrival.quota_of(key).map(|quota| found(quota.used))
         })
+    }
+
+    /// Adds a change to that cost for each key, and returns how many it got to before any reload.
+    /// What a window loses comes off its oldest calls. A key that finds no entry is left out, since
+    /// its own calls find none either.
+    pub fn change_shared_counts(
+        &self,
+        rule: (ResourceId, u32),
+        changes: &[(u64, i64)],
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> usize {
+        let (names, mut done) = (changes.iter().map(|(name, _)| *name), 0);
+        self.with_shared_keys(rule, names, (now_ns, platform), |arrival, key| {
+            let corrected = arrival.correct(key, Correction::By(changes.get(done)?.1));
+            (!matches!(corrected, Err(Stop::Again))).then(|| done += 1)
+        });
+        done
     }
 }
