@@ -194,7 +194,7 @@ impl Account {
             if is_lost && self.place != Place::default() {
                 // With the batches that are news to it, it has the calls from both sides of the loss.
                 let new = news.batches.iter().filter(|it| at(it.0) >= self.heard_ns.cast_signed());
-                new.for_each(|(age_ns, batch)| own.apply(limit, at(*age_ns), batch));
+                own.apply(limit, new.map(|(age_ns, batch)| (at(*age_ns), batch)));
             }
             let may_lack = |key| is_lost || self.unshared.contains(&key);
             self.offers_snapshot = self.ledger.keep_missing(limit, own, at(0), may_lack);
