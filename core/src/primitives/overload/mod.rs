@@ -23,6 +23,8 @@ use crate::{Outcome, Priority, Readings, Signal};
 
 /// However quick calls are, a window lasts this long.
 const SHORTEST_WINDOW_NS: u64 = 2 * MILLISECOND_NS;
+/// A longer silence is more likely a lull or a hang.
+const LONGEST_PAUSE_NS: u64 = 1500 * MILLISECOND_NS;
 const STATE_WORDS: usize = 23;
 pub(crate) const CONTROLLER_WORDS: usize = 15 + STATE_WORDS;
 
@@ -247,7 +249,9 @@ impl<'a> Controller<'a> {
     fn follow_pause(self, now_ns: u64) -> bool {
         // Calls that went on coming while none ended were refused, and that is a hang.
         let has_paused = |_| {
-            (1..=now_ns).contains(&self.paused_at_ns().load(Relaxed))
+            let paused_at_ns = self.paused_at_ns().load(Relaxed);
+            paused_at_ns != 0
+                && now_ns.checked_sub(paused_at_ns).is_some_and(|ns| ns < LONGEST_PAUSE_NS)
                 && self.window().refusals.load(Relaxed) == 0
         };
         let Some(closed) = self.window().close(self.start_ns(), now_ns, has_paused) else {

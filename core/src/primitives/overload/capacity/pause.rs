@@ -11,8 +11,6 @@ use super::{Capacity, Phase, fence};
 const SECOND: Number = whole(1_000_000);
 /// A window needs a third as many, so that chance almost never leaves it short for this long.
 const MISSED_CALLS: Number = whole(24);
-/// A longer silence is more likely a lull, and makes room for no more calls.
-const LONGEST_PAUSE: Number = whole(1_500_000);
 
 impl Capacity {
     /// An average over time, so that calls which come in batches count with their gaps.
@@ -33,7 +31,7 @@ impl Capacity {
 
     /// Leaves the limit as it is, but for one window adds seats for the calls that the pause held up.
     pub(in super::super) fn catch_up(&mut self, sample: &Sample, most: Number) -> Decision {
-        let pause = sample.duration.min(LONGEST_PAUSE);
+        let pause = sample.duration;
         let held_up = self.rate * pause / SECOND * percent(130);
         let seats = fence(self.usual_load + held_up).max(self.limit) + self.stuck;
         self.rate.approach(ZERO, sample.duration / (sample.duration + whole(4) * SECOND));
