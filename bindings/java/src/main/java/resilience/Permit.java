@@ -140,7 +140,7 @@ public final class Permit implements AutoCloseable {
     public void end(Throwable error) {
         if (error == null) {
             succeed();
-        } else if (RejectedException.in(error).isPresent()) {
+        } else if (RejectedException.in(error).isPresent() || TimedOutException.isUnstartedIn(error)) {
             cancel();
         } else {
             fail();
