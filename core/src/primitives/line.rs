@@ -14,6 +14,8 @@ pub struct Line {
     /// The most calls that may be in line: its `queue`, and one for each free seat, since the call
     /// that is due that seat is as good as running.
     pub room: u64,
+    /// The bulkhead's word that `room` was worked out from.
+    pub seats_seen: u64,
     /// The longest that one may wait. `u64::MAX` if the rule does not say.
     pub max_wait_ns: u64,
 }

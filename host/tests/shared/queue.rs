@@ -43,6 +43,19 @@ fn two_callers_share_one_seat_and_one_place_without_a_refusal() {
 }
 
 #[test]
+fn callers_who_fill_the_seats_and_the_queue_exactly_are_never_refused() {
+    let place = Place::new();
+    let caller = |place: &Place| {
+        let (_engine, a) = place.open("[[bulkhead]]; resource='a'; max=2; queue=2");
+        for _ in 0..20_000 {
+            let _permit = a.enter_waiting(&Call::new(), Some(LONG_WAIT)).unwrap();
+            std::thread::yield_now();
+        }
+    };
+    [(); 4].map(|()| place.spawn(caller)).into_iter().for_each(Child::succeeds);
+}
+
+#[test]
 fn the_queue_has_one_length_and_one_order_for_all_who_share_it() {
     let place = Place::new();
     let (_engine, here) = place.open("[[bulkhead]]; resource='a'; max=1; queue=3");

@@ -157,6 +157,7 @@ impl Bulkhead {
                 id: word.line(),
                 rule: arrival.arena.rule_of(step),
                 room: policy.queue.saturating_add(seats.saturating_sub(used)),
+                seats_seen: word.seen,
                 max_wait_ns: policy.max_wait_ns,
             })
         };

@@ -268,8 +268,6 @@ impl Lines {
             && let Some(placed) = self.calls.get(&rank)
         {
             group.last_called = None;
-            // Counted before the room is read too, since a call that joins later has room of its own.
-            let length = process.line(id).count_down_to(Priority::Low);
             let tried = placed.waiting.try_turn(Stance::InLine(id, rank, group.place));
             if let Tried::MustWait(line) = tried
                 && line.id == id
@@ -278,10 +276,10 @@ impl Lines {
                 if line.max_wait_ns < std::mem::replace(&mut group.max_wait_ns, line.max_wait_ns) {
                     self.shorten_waits(process, line);
                 }
-                if length > line.room {
-                    self.shed_overflow(process, line);
+                if self.shed_overflow(process, line) {
+                    break;
                 }
-                break;
+                continue;
             }
             let Some(placed) = self.remove(process, rank) else { break };
             has_moved = true;
@@ -321,20 +319,24 @@ impl Lines {
     }
 
     /// Turns the last calls away while the line is over its room, as it is after calls of a higher
-    /// priority have joined it when it was full.
-    fn shed_overflow(&mut self, process: &Process<'_>, line: Line) {
+    /// priority have joined it when it was full. False if its room must be worked out again.
+    fn shed_overflow(&mut self, process: &Process<'_>, line: Line) -> bool {
         let view = process.line(line.id);
         while view.count_down_to(Priority::Low) > line.room
             && let Some(owner) = view.last_owner()
         {
+            if !process.instance.core().is_room_current(&line) {
+                return false;
+            }
             match self.groups.get(&line.id).and_then(|group| group.ranks.last()) {
                 Some(&last) if owner == process.owner() => self.turn_away(process, last),
                 _ => {
                     process.ring(owner);
-                    return;
+                    break;
                 }
             }
         }
+        true
     }
 
     pub(super) fn longest_sleep(&self, clock: &Clock) -> Duration {

@@ -100,7 +100,11 @@ impl Process<'_> {
             Stance::InLine(own, ..) if own == line.id => true,
             Stance::Newcomer | Stance::InLine(..) => {
                 let (view, now_ns) = (self.line(line.id), self.instance.clock.real_ns());
-                let has_room = || view.count_down_to(priority) < line.room;
+                // In doubt it goes on to take a place, which counts again.
+                let has_room = || {
+                    view.count_down_to(priority) < line.room
+                        || !self.instance.core().is_room_current(&line)
+                };
                 has_room()
                     || self.waiters().is_search_due(now_ns, SEARCH_PERIOD_NS)
                         && self.reclaim(view)

@@ -140,6 +140,15 @@ impl<'a> Engine<'a> {
     pub(crate) const fn seats(&self) -> Seats<'_, 'a> {
         Seats(self)
     }
+
+    /// Whether no seat has been taken or given back since a line's room was worked out. Only then
+    /// does a count of its calls, made in between, say whether it is full: a caller may have ended
+    /// one call and joined the line with its next.
+    #[cfg(feature = "hosted")]
+    pub fn is_room_current(&self, line: &crate::Line) -> bool {
+        // Relaxed: the count's Acquire loads come first, and pair with that caller's publishing.
+        self.seats().target_of(line.id.0).is_none_or(|word| word.load(Relaxed) == line.seats_seen)
+    }
 }
 
 impl<'a> Seats<'_, 'a> {
