@@ -31,7 +31,13 @@ impl Table {
 
     /// Shows one call. Each owner has a rule of its own, so that no share stands in the way.
     fn join(&self, id: u64, owner: u16) -> Option<Place> {
-        let line = Line { id: LineId(id), rule: owner.into(), room: 1, seats_seen: 0, max_wait_ns: u64::MAX };
+        let line = Line {
+            id: LineId(id),
+            rule: owner.into(),
+            room: 1,
+            seats_seen: 0,
+            max_wait_ns: u64::MAX,
+        };
         let rank = Rank::last(Priority::High);
         let mut group = Group {
             first: rank,
