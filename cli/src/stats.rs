@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use resilience::ClusterMode;
+
 use crate::report;
 use crate::segment::Segment;
 use crate::text::printable;
@@ -38,7 +40,11 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
             table.write(out)?;
         }
     }
-    for (at, remark) in report::rule_remarks(&stats).enumerate() {
+    let local = stats.rules.iter().filter(|rule| rule.cluster == Some(ClusterMode::Local));
+    let local = local.map(|rule| {
+        format!("the cluster limit {:?} is local: no agent here is in touch with Redis", rule.name)
+    });
+    for (at, remark) in report::rule_remarks(&stats).chain(local).enumerate() {
         writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, printable(&remark))?;
     }
     Ok(())

@@ -182,3 +182,11 @@ fn stats_show_the_present_size_of_an_auto_bulkhead() {
     let _permit = db.enter().unwrap();
     assert_has(&folder.ok("stats --shared ./segment"), " 1/32 ");
 }
+
+#[test]
+fn stats_say_that_a_cluster_limit_has_no_agent() {
+    let folder = Folder::new();
+    let _engine =
+        folder.serve("[[limit]]\nname = 'all'\nresource = 'a'\nrate = '9/s'\ncluster = true");
+    assert_has(&folder.ok("stats --shared ./segment"), "the cluster limit \"all\" is local");
+}
