@@ -70,10 +70,11 @@ def run():
 def serve(run):
     """Starts a server, which is guarded if it is given an engine, and gives its address."""
 
-    def start(work, engine=None, style="blocking", **options):
+    def start(work, engine=None, style="blocking", layers=1, **options):
         handlers = [Handlers(work, style == "async")]
         if style == "blocking":
-            ours = [resilience.grpc.ServerInterceptor(engine, **options)] if engine else []
+            count = layers if engine else 0
+            ours = [resilience.grpc.ServerInterceptor(engine, **options) for _ in range(count)]
             server = grpc.server(ThreadPoolExecutor(4), handlers, ours)
             port = server.add_insecure_port("127.0.0.1:0")
             server.start()
@@ -81,7 +82,7 @@ def serve(run):
             return f"127.0.0.1:{port}"
 
         async def start_async():
-            ours = [resilience.grpc.aio.ServerInterceptor(engine, **options)]
+            ours = [resilience.grpc.aio.ServerInterceptor(engine, **options) for _ in range(layers)]
             server = grpc.aio.server(ThreadPoolExecutor(4), handlers, ours)
             port = server.add_insecure_port("127.0.0.1:0")
             await server.start()
@@ -134,6 +135,12 @@ def client(request, run):
     if request.param == "blocking":
         return call
     return lambda *arguments, **options: run(call_async(*arguments, **options))
+
+
+def test_system_rules_count_a_call_once_under_two_interceptors(serve, style, kind):
+    address = serve(lambda _: "done", Engine([Rule("system", max_rate="2/h")]), style, layers=2)
+    assert [call(address, kind) for _ in range(2)] == [b"done"] * 2
+    assert error_of(call, address, kind).code() == StatusCode.UNAVAILABLE
 
 
 def test_a_server_counts_each_code_however_it_is_set(serve, style, kind):

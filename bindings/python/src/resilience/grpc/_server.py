@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 from urllib.parse import unquote
 
 import grpc
@@ -26,6 +28,20 @@ _NO_DEADLINE_SECONDS = 1e9
 _DEADLINE_SLACK_SECONDS = 0.005
 
 Status = tuple[grpc.StatusCode, str]
+Counters = dict[Engine, "Server"]
+"""For each engine, the interceptor that has shown one call to its system rules."""
+_COUNTERS: ContextVar[Counters] = ContextVar("resilience.grpc")
+
+
+@contextmanager
+def shared_counters() -> Iterator[Counters]:
+    """Gives the same counters to all of our interceptors that wrap a call's handler in the block."""
+    counters = _COUNTERS.get({})
+    token = _COUNTERS.set(counters)
+    try:
+        yield counters
+    finally:
+        _COUNTERS.reset(token)
 
 
 class Options(TypedDict, total=False):
@@ -64,8 +80,9 @@ class _Recorder:
 class Served(Visit):
     """One call, from before its admission until its handler ends."""
 
-    def __init__(self, engine: Engine, context: Any) -> None:
+    def __init__(self, engine: Engine, context: Any, counters: Counters) -> None:
         super().__init__()
+        self.counters = counters
         self.context = context if hasattr(context, "code") else _Recorder(context)
         self.outcome_of = _native.grpc_outcome
         self.has_answered = False
@@ -133,14 +150,26 @@ class Server(Gate[Any]):
         peer = unquote(context.peer()).removeprefix("ipv4:").removeprefix("ipv6:")
         return peer, ",".join(values_in(context.invocation_metadata(), self._asgi_header.decode()))
 
-    def _wrap(self, method: str, behave: Function, takes_stream: bool, gives_stream: bool) -> Any:
+    def _join(self, visit: Visit, request: Any) -> bool:
+        is_first = cast(Served, visit).counters.setdefault(self._engine, self) is self
+        visit.inbound = is_first or "again"
+        return is_first
+
+    def _wrap(
+        self,
+        method: str,
+        counters: Counters,
+        behave: Function,
+        takes_stream: bool,
+        gives_stream: bool,
+    ) -> Any:
         def begin(call: Served) -> None:
             # Its time may be the caller's, who has yet to send what the handler waits for.
             call.has_answered = takes_stream
             self._begin(call, call.context, "POST", method, method)
 
         def unary(request: Any, context: Any) -> Any:
-            call = Served(self._engine, context)
+            call = Served(self._engine, context, counters)
             outer = call.chain
             try:
                 begin(call)
@@ -155,7 +184,7 @@ class Server(Gate[Any]):
             return response
 
         def stream(request: Any, context: Any) -> Iterator[Any]:
-            call, responses = Served(self._engine, context), None
+            call, responses = Served(self._engine, context, counters), None
             try:
                 while True:
                     token = CHAIN.set(call.chain)
@@ -189,5 +218,6 @@ class ServerInterceptor(Server, grpc.ServerInterceptor):
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
         """Wraps the handler of one call."""
-        handler = continuation(details)
-        return handler and with_behaviour(handler, partial(self._wrap, details.method))
+        with shared_counters() as counters:
+            handler = continuation(details)
+        return handler and with_behaviour(handler, partial(self._wrap, details.method, counters))

@@ -22,7 +22,7 @@ from .._errors import Rejected, Timeout
 from .._hooks import Function
 from .._http.outbound import at_once
 from ._client import Client, Sent
-from ._server import Served, Server, with_behaviour
+from ._server import Counters, Served, Server, shared_counters, with_behaviour
 from ._status import code_of, trailers_of
 
 __all__ = ["ServerInterceptor", "client_interceptors"]
@@ -35,11 +35,18 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
         self, continuation: Callable[[Any], Awaitable[Any]], details: Any
     ) -> Any:
         """Wraps the handler of one call."""
-        handler = await continuation(details)
-        return handler and with_behaviour(handler, partial(self._wrap_async, details.method))
+        with shared_counters() as counters:
+            handler = await continuation(details)
+        wrap = partial(self._wrap_async, details.method, counters)
+        return handler and with_behaviour(handler, wrap)
 
     def _wrap_async(
-        self, method: str, behave: Function, takes_stream: bool, gives_stream: bool
+        self,
+        method: str,
+        counters: Counters,
+        behave: Function,
+        takes_stream: bool,
+        gives_stream: bool,
     ) -> Any:
         # Each call has a task of its own, and so a context that needs no restoring.
         async def begin(call: Served) -> None:
@@ -47,7 +54,7 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
             await self._begin_async(call, call.context, "POST", method, method)
 
         async def coroutine(request: Any, context: Any) -> Any:
-            call = Served(self._engine, context)
+            call = Served(self._engine, context, counters)
             try:
                 await begin(call)
                 # A stream that is written to the context gives no sign of flowing.
@@ -61,7 +68,7 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
             return response
 
         async def generator(request: Any, context: Any) -> AsyncIterator[Any]:
-            call = Served(self._engine, context)
+            call = Served(self._engine, context, counters)
             try:
                 await begin(call)
                 async for response in behave(request, context):
@@ -79,7 +86,7 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
             return generator
         if inspect.iscoroutinefunction(behave):
             return coroutine
-        return self._wrap(method, behave, takes_stream, gives_stream)
+        return self._wrap(method, counters, behave, takes_stream, gives_stream)
 
 
 class _Refused(Rejected, AioRpcError):
