@@ -249,8 +249,8 @@ impl Platform for Process<'_> {
     }
 
     #[inline(always)]
-    fn hash_entrance(&self, hash: impl FnOnce(&[u8]) -> u64) -> u64 {
-        crate::call::inherited::read_entrance(|name| hash(name.as_bytes()))
+    fn test_entrance(&self, test: impl FnOnce(&[u8]) -> bool) -> bool {
+        crate::call::inherited::read_entrance(|name| test(name.as_bytes()))
     }
 
     #[inline(always)]

@@ -184,6 +184,24 @@ def test_an_entrance_may_be_any_name_of_the_route(entrance):
     assert [call_wsgi(app, path_).status for path_ in ("/in/7", "/out/7")] == [418, 200]
 
 
+def test_rules_may_spell_one_entrance_with_its_method_and_without():
+    engine = Engine(
+        [
+            Rule("limit", resource="db", entrance="/in", rate="0/s"),
+            Rule("limit", resource="mail", entrance="POST /in", rate="0/s"),
+        ]
+    )
+
+    def view():
+        return " ".join(name for name in ("db", "mail") if engine.guard(name).allow())
+
+    app = flask.Flask("site")
+    app.add_url_rule("/in", "in", view, methods=["GET", "POST"])
+    resilience.flask.protect(app, engine)
+    client = app.test_client()
+    assert [client.get("/in").text, client.post("/in").text] == ["mail", ""]
+
+
 def test_a_django_route_is_one_resource_in_every_language(stack):
     engine = Engine()
     middleware = ["django.middleware.locale.LocaleMiddleware", DJANGO_MIDDLEWARE]

@@ -211,7 +211,9 @@ fn most_holds(entries: &[&Entry]) -> usize {
                     *by_origin.entry(origin).or_default() += 1
                 }
                 Scope { entrance: Some(entrance), .. } => {
-                    *by_entrance.entry(entrance).or_default() += 1
+                    // A call from `GET /items` also passes the rules for `/items`.
+                    let route = entrance.find('/').map_or(&entrance[..], |at| &entrance[at..]);
+                    *by_entrance.entry(route).or_default() += 1
                 }
                 _ => always += 1,
             },

@@ -48,6 +48,14 @@ fn an_entrance_selects_calls() {
 }
 
 #[test]
+fn an_entrance_with_no_method_selects_every_method() {
+    on_both_kinds("RULE resource='a'; entrance='/cart'", |_, take| {
+        let names = ["POST /cart", "/cart", "POST /carts", "my /cart"];
+        assert_eq!(names.map(|name| take("a", Call::new().entrance(name))), [2, 0, 5, 5]);
+    });
+}
+
+#[test]
 fn a_related_resource_holds_another_back() {
     on_both_kinds("RULE resource='a'; related='write'", |_, take| {
         assert_eq!(["a", "write", "a"].map(|name| take(name, Call::new())), [5, 5, 0]);

@@ -26,13 +26,12 @@ pub trait Platform: Readings {
         &[]
     }
 
-    /// What `hash` makes of the entrance of a call that states none, or zero if it has none. It is
-    /// asked only by a rule that names an entrance.
-    fn hash_entrance(&self, _hash: impl FnOnce(&[u8]) -> u64) -> u64
+    /// Tests the entrance of a call that states none. It is asked only by a rule that names one.
+    fn test_entrance(&self, _test: impl FnOnce(&[u8]) -> bool) -> bool
     where
         Self: Sized,
     {
-        0
+        false
     }
 
     /// Lends itself to a function that few calls reach. One that is kept in registers lends a copy,

@@ -126,6 +126,12 @@ impl<'a> Arena<'a> {
     }
 }
 
+/// The `/items` of `GET /items`.
+fn route_after_method(name: &[u8]) -> Option<&[u8]> {
+    let method_length = name.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    name.get(method_length..)?.strip_prefix(b" ").filter(|route| route.starts_with(b"/"))
+}
+
 impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// `None` if the step does not apply to this call.
     #[cfg_attr(feature = "hosted", inline(always))]
@@ -138,7 +144,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             let selection = self.arena.selection(step).ok_or(Stop::Damaged)?;
             if HOSTED
                 && (selection.origin != 0 && selection.origin != self.hash_origin()
-                    || selection.entrance != 0 && selection.entrance != self.hash_entrance())
+                    || selection.entrance != 0 && !self.has_entrance(selection.entrance))
             {
                 return Ok(None);
             }
@@ -195,13 +201,17 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         self.hash_name(origin_of(self.call, self.platform))
     }
 
+    /// Whether the call's entrance has this hash, with its HTTP method or without.
     #[inline(always)]
-    fn hash_entrance(&self) -> u64 {
-        if !self.call.entrance.is_empty() {
-            return self.hash_name(self.call.entrance);
-        }
+    fn has_entrance(&self, hash: u64) -> bool {
         let engine = self.engine;
-        self.platform.hash_entrance(move |name| engine.hash(named(name)))
+        let is_named = move |name: &[u8]| engine.hash(named(name)) == hash;
+        let test =
+            move |name: &[u8]| is_named(name) || route_after_method(name).is_some_and(is_named);
+        match self.call.entrance {
+            [] => self.platform.test_entrance(test),
+            stated => test(stated),
+        }
     }
 
     /// Whether the call's origin is in a step's list.

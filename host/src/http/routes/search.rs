@@ -212,8 +212,9 @@ impl<'a> Search<'a> {
         let names = guesses.iter().chain([&self.own]).chain(certain).copied();
         // Guesses must stay in front.
         let movable = if guesses.is_empty() { usize::MAX } else { guesses.len() };
-        let entrance =
-            names.clone().take(movable).find(|name| self.table.entrances.contains(*name));
+        // A name with a method also passes the rules for that name without one.
+        let entrances = names.clone().take(movable).filter(|it| self.table.entrances.contains(*it));
+        let entrance = entrances.min_by_key(|name| name.starts_with('/'));
         entrance.into_iter().chain(names.filter(|name| Some(*name) != entrance)).for_each(charge);
         let is_lost = self.request.may_go_on && self.request.routes.is_empty();
         if !guesses.is_empty()

@@ -185,9 +185,12 @@ class Routes:
             if of_method := self._method_rules.resource(method, name):
                 earlier.insert(0, of_method)
         earlier += sorted(route.name for route in subtrees if route.text not in routes)
-        # The last is the entrance of the handler's calls.
-        names = sorted(dict.fromkeys([*earlier, template]), key=self._entrances.__contains__)
+        names = sorted(dict.fromkeys([*earlier, template]), key=self._rank_as_entrance)
         return tuple(names) if earlier else template
+
+    def _rank_as_entrance(self, name: str) -> int:
+        """The highest is the entrance. A name with a method also passes the rules for its route."""
+        return 0 if name not in self._entrances else 1 if name.startswith("/") else 2
 
     def _routes_in_rules(self, version: int) -> list[_Route]:
         """The names in the rules that look like routes."""
