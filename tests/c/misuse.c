@@ -425,6 +425,7 @@ static void any_number_has_an_answer(void) {
     EQUAL(rsl_abi_version(), RSL_ABI_VERSION);
     CONTAINS(rsl_version(), ".");
     CONTAINS(rsl_status_message(INT32_MIN), "unknown");
+    EQUAL(strlen(rsl_why_no_retry_time(INT32_MIN)), 0);
     CHECK(!*rsl_reason_name(RSL_OK));
     IS_ENUM(rsl_http_status(RSL_OK));
     CHECK(!rsl_http_is_failure(500 + 65536) && !rsl_http_is_retryable(-1));
