@@ -35,7 +35,7 @@ _COUNTERS: ContextVar[Counters] = ContextVar("resilience.grpc")
 
 @contextmanager
 def shared_counters() -> Iterator[Counters]:
-    """Gives the same counters to all of our interceptors that wrap a call's handler in the block."""
+    """Gives the same counters to each of our interceptors that wraps a handler in the block."""
     counters = _COUNTERS.get({})
     token = _COUNTERS.set(counters)
     try:
