@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use resilience_core::engine::*;
 use resilience_core::limits::{MILLISECOND_NS, SECOND_NS};
@@ -13,7 +14,8 @@ use crate::rig::*;
 /// Places in a controller's words.
 const SAMPLES: usize = 1;
 const LIMIT: usize = 4;
-const WINDOWS: usize = 15;
+const START: usize = 5;
+const WINDOWS: usize = 16;
 
 fn sized(sizing: Sizing) -> StepSpec {
     StepSpec::new(1, Action::Bulkhead(BulkheadPolicy::new(100).unwrap().with_sizing(sizing)))
@@ -93,4 +95,15 @@ fn a_decider_that_stops_is_replaced_and_then_changes_nothing() {
         busy.result(step)
     });
     assert_eq!(result, (3, 49));
+}
+
+#[test]
+fn a_window_whose_decider_was_killed_is_not_taken_for_a_pause() {
+    let (samples, start_ns) = once(|| {
+        let (rig, [step]) = Rig::with([sized(Sizing::Auto)]);
+        rig.controller(step, SAMPLES).store(1 << 63 | (NOW - 5 * SECOND_NS), Relaxed);
+        assert!(rig.call(FIRST));
+        (rig.controller_word(step, SAMPLES), rig.controller_word(step, START))
+    });
+    assert_eq!((samples, start_ns), (0, NOW));
 }

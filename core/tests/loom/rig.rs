@@ -283,10 +283,14 @@ impl Rig {
     }
 
     /// One of the words of a step's controller, which are the longest run that it has.
-    pub fn controller_word(&self, step: Step, index: usize) -> u64 {
+    pub fn controller(&self, step: Step, index: usize) -> &Word {
         let mut longest = (0, 0);
         self.engine().visit_step(step, |_| true, &mut |at, len| longest = longest.max((len, at)));
-        self.arena()[longest.1 + index].load(Relaxed)
+        &self.arena()[longest.1 + index]
+    }
+
+    pub fn controller_word(&self, step: Step, index: usize) -> u64 {
+        self.controller(step, index).load(Relaxed)
     }
 
     pub fn count(&self, counter: Counter) -> u64 {

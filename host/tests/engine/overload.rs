@@ -1,9 +1,10 @@
 //! Bulkheads that size themselves, and priorities. `benches/overload` has them under real load.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use resilience::Priority::{Critical, High, Low, Normal};
-use resilience::{Call, Guard, ManualClock, Outcome, Priority, Reason, with_priority};
+use resilience::{Call, Guard, ManualClock, Outcome, Permit, Priority, Reason, with_priority};
 
 use crate::support::*;
 
@@ -165,6 +166,53 @@ fn calls_that_never_end_do_not_shut_out_the_rest_and_a_hang_gets_no_new_seats() 
     offer(&a, &clock, 20, 500, Outcome::Success);
     let before = size(&a);
     assert!((before..before * 5 / 4).contains(&hang(&a, &clock)), "{before}");
+}
+
+/// Makes calls that each take `ticks` of `tick`, one in each, and returns those still in flight.
+fn flow<'a>(
+    guard: &'a Guard,
+    clock: &ManualClock,
+    (tick, ticks): (Duration, usize),
+    calls: usize,
+) -> VecDeque<Option<Permit<&'a Guard>>> {
+    let mut inside = VecDeque::new();
+    for _ in 0..calls {
+        inside.push_back(guard.enter().ok());
+        clock.advance(tick);
+        if inside.len() > ticks {
+            inside.pop_front().flatten().map(Permit::succeed);
+        }
+    }
+    inside
+}
+
+#[test]
+fn a_hang_under_steady_traffic_is_not_taken_for_a_pause() {
+    for (tick, ticks) in [(ms(1), 10), (ms(1), 100), (ms(1), 1000), (ms(10), 20)] {
+        // The hang begins at different points of a window.
+        for tenths in 0..6 {
+            let (_, a, clock) = manual(AUTO);
+            let mut hung = flow(&a, &clock, (tick, ticks), ticks * (500 + tenths) / 10 + 1000);
+            let before = size(&a);
+            for _ in 0..ticks + 200 {
+                hung.push_back(a.enter().ok());
+                clock.advance(tick);
+            }
+            assert_eq!(size(&a), before, "{ticks} in flight, {tenths} tenths");
+        }
+    }
+}
+
+#[test]
+fn a_short_pause_in_a_long_window_adds_few_seats() {
+    for calls in (12_000..12_600).step_by(50) {
+        let (_, a, clock) = manual(AUTO);
+        let mut inside = flow(&a, &clock, (ms(20), 1000), calls);
+        let before = size(&a);
+        clock.advance(ms(1400));
+        inside.pop_front().flatten().unwrap().succeed();
+        assert!(size(&a) < before * 5 / 4, "{} after {before}, at call {calls}", size(&a));
+    }
 }
 
 /// How many calls get a seat in 500 s, if none of them ends.

@@ -173,7 +173,7 @@ impl<'a> Controller<'a> {
     pub(crate) fn needs_poll(self, now_ns: u64) -> bool {
         match self.signal {
             Some(_) => now_ns >= self.end_ns().load(Relaxed),
-            None => !self.is_at(Stage::Plain),
+            None => !self.is_at(Stage::Plain) || self.is_nearly_paused(now_ns),
         }
     }
 
@@ -182,6 +182,9 @@ impl<'a> Controller<'a> {
     #[inline(never)]
     pub(crate) fn poll(self, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
         if self.signal.is_none() {
+            if self.is_nearly_paused(now_ns) {
+                self.rule_out_pause();
+            }
             return self.start(in_flight, now_ns);
         }
         let is_due = |calls| {
@@ -231,6 +234,7 @@ impl<'a> Controller<'a> {
         {
             return;
         }
+        self.rule_out_pause();
         self.window().add_refusal();
         // Far longer than it would take one seat to give the samples so far and one more.
         let has_stalled = |calls: u64| {
@@ -244,16 +248,33 @@ impl<'a> Controller<'a> {
         }
     }
 
+    /// Whether the window is over half way from its end to being taken for a pause.
+    #[inline(always)]
+    fn is_nearly_paused(self, now_ns: u64) -> bool {
+        let [end_ns, paused_at_ns] =
+            [self.end_ns(), self.paused_at_ns()].map(|ns| ns.load(Relaxed));
+        now_ns >= end_ns && (end_ns.midpoint(paused_at_ns)..paused_at_ns).contains(&now_ns)
+    }
+
+    /// Calls that go on coming while none ends show a hang, which must get no new seats.
+    fn rule_out_pause(self) {
+        if self.paused_at_ns().load(Relaxed) != 0 {
+            self.paused_at_ns().store(0, Relaxed);
+        }
+    }
+
     /// Drops a window in which calls stopped, as they do for garbage collection, and makes room for
     /// those that were held up. False if there was no such pause.
     fn follow_pause(self, now_ns: u64) -> bool {
-        // Calls that went on coming while none ended were refused, and that is a hang.
         let has_paused = |_| {
             let paused_at_ns = self.paused_at_ns().load(Relaxed);
             paused_at_ns != 0
                 && now_ns.checked_sub(paused_at_ns).is_some_and(|ns| ns < LONGEST_PAUSE_NS)
-                && self.window().refusals.load(Relaxed) == 0
         };
+        // `close` gives out an abandoned window without asking.
+        if !has_paused(0) {
+            return false;
+        }
         let Some(closed) = self.window().close(self.start_ns(), now_ns, has_paused) else {
             return false;
         };

@@ -3,9 +3,9 @@
 //! Calls that a pause held up end late, and those that came meanwhile arrive together. That looks
 //! like a queue and a flood, but the traffic is no more than usual, and the server has room for it.
 
-use super::super::Decision;
 use super::super::number::{HALF, Number, ONE, ZERO, percent, whole};
 use super::super::window::{MAX_CALLS, Sample};
+use super::super::{Decision, LONGEST_PAUSE_NS};
 use super::{Capacity, Phase, fence};
 
 const SECOND: Number = whole(1_000_000);
@@ -31,10 +31,11 @@ impl Capacity {
 
     /// Leaves the limit as it is, but for one window adds seats for the calls that the pause held up.
     pub(in super::super) fn catch_up(&mut self, sample: &Sample, most: Number) -> Decision {
-        let pause = sample.duration;
+        // Calls flowed for most of a long window.
+        let pause = sample.duration.min(Number::from_ns(LONGEST_PAUSE_NS));
         let held_up = self.rate * pause / SECOND * percent(130);
         let seats = fence(self.usual_load + held_up).max(self.limit) + self.stuck;
-        self.rate.approach(ZERO, sample.duration / (sample.duration + whole(4) * SECOND));
+        self.rate.approach(ZERO, pause / (pause + whole(4) * SECOND));
         let round_trip = self.baseline * self.skew;
         let usual = self.decision(round_trip, ZERO, most);
         Decision { limit: whole(seats.min(most).round()), skip: pause * HALF + round_trip, ..usual }
