@@ -405,9 +405,15 @@ impl<'a> LineView<'a> {
         Terms { rank: Rank(LEVEL.put(priority as u64) | order), max_wait_ns }
     }
 
-    /// The owner of the call that is served last, which must leave if the line is over its room.
-    pub fn last_owner(self) -> Option<u16> {
-        self.groups().max_by_key(|(_, group)| group.last).map(|(entry, _)| entry.owner())
+    /// If the line is over `room`, the owner of the call that is served last, which must leave. One
+    /// look gives both, or a call that showed for a moment could push out one that has room.
+    pub fn owner_over(self, room: u64) -> Option<u16> {
+        let mut count = 0_u64;
+        let (last, _) = self.groups().max_by_key(|(_, group)| {
+            count = count.saturating_add(group.queued_down_to(Priority::Low));
+            group.last
+        })?;
+        (count > room).then(|| last.owner())
     }
 
     /// Frees the places of owners that are gone, for `owner`, and tells whether there were any.

@@ -149,8 +149,11 @@ impl Lines {
         level.count += 1;
         group.ranks.insert(rank);
         group.publish(process);
-        // Counted after it shows, so that no two processes both take the last place.
-        if view.count_down_to(priority) > line.room {
+        // Counted after it shows, so that no two processes both take the last place. If the room has
+        // changed meanwhile, serving the line decides.
+        if view.count_down_to(priority) > line.room
+            && process.instance.core().is_room_current(&line)
+        {
             self.withdraw(process, line.id, rank);
             return Err(NoPlace::QueueIsFull(placed.waiting));
         }
@@ -322,9 +325,7 @@ impl Lines {
     /// priority have joined it when it was full. False if its room must be worked out again.
     fn shed_overflow(&mut self, process: &Process<'_>, line: Line) -> bool {
         let view = process.line(line.id);
-        while view.count_down_to(Priority::Low) > line.room
-            && let Some(owner) = view.last_owner()
-        {
+        while let Some(owner) = view.owner_over(line.room) {
             if !process.instance.core().is_room_current(&line) {
                 return false;
             }
