@@ -211,16 +211,15 @@ fn most_holds(entries: &[&Entry]) -> usize {
                     *by_origin.entry(origin).or_default() += 1
                 }
                 Scope { entrance: Some(entrance), .. } => {
-                    // A call from `GET /items` also passes the rules for `/items`.
-                    let route = entrance.find('/').map_or(&entrance[..], |at| &entrance[at..]);
-                    *by_entrance.entry(route).or_default() += 1
+                    *by_entrance.entry(&entrance[..]).or_default() += 1
                 }
                 _ => always += 1,
             },
             Kind::Limit(_) | Kind::Timeout(_) | Kind::Retry(_) | Kind::Access(_) => {}
         }
     }
-    always
-        + by_origin.into_values().max().unwrap_or(0)
-        + by_entrance.into_values().max().unwrap_or(0)
+    // A call from `GET /items` also passes the rules for `/items`.
+    let of_route = |name: &str| by_entrance.get(name.split_once(' ')?.1).copied();
+    let with_routes = by_entrance.iter().map(|(name, count)| count + of_route(name).unwrap_or(0));
+    always + by_origin.into_values().max().unwrap_or(0) + with_routes.max().unwrap_or(0)
 }

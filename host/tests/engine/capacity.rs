@@ -31,6 +31,17 @@ fn a_pattern_rule_that_does_not_fit_names_its_option() {
 }
 
 #[test]
+fn only_entrances_that_one_call_can_have_add_to_its_holds() {
+    let open = |entrances: &[&str]| {
+        let rule = |name| format!("[[bulkhead]]; resource='a'; max=1; entrance='{name}';");
+        let rules = rules(&entrances.iter().map(rule).collect::<String>());
+        Options::new().capacities(Capacities { holds: 1, ..SMALL }).rules(rules).open()
+    };
+    assert!(open(&["GET /x", "POST /x", "one/x", "two/x"]).is_ok());
+    assert_says(open(&["GET /x", "/x"]), "`holds`");
+}
+
+#[test]
 fn no_error_advises_raising_what_is_at_its_largest() {
     let breakers = rules(&"[[breaker]]; resource='a'; error_count=1;".repeat(65));
     let open = |holds| {
