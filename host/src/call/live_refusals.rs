@@ -47,19 +47,27 @@ pub(super) fn note_too_late() {
     LIVE.set(LIVE.get().wrapping_add(TOO_LATE));
 }
 
-/// Runs `work`, and gives the change that it made to the count.
+/// Runs `work`, and gives the change that it made to the count. Work further out sees none of its
+/// late calls, unless the caller notes them again.
 #[inline(always)]
 pub(super) fn watch<R>(work: impl FnOnce() -> R) -> (R, i64) {
     let before = LIVE.get();
-    (work(), LIVE.get().wrapping_sub(before))
+    let (result, change) = (work(), LIVE.get().wrapping_sub(before));
+    if change != 0 {
+        LIVE.set(before.wrapping_add(refusals_in(change)));
+    }
+    (result, change)
+}
+
+const fn refusals_in(change: i64) -> i64 {
+    change.wrapping_add(TOO_LATE / 2).rem_euclid(TOO_LATE) - TOO_LATE / 2
 }
 
 /// How work ended that made this change and failed, if an inner call is to blame.
 pub(super) const fn ending_of(change: i64) -> Option<Ending> {
-    let late_calls = change.wrapping_add(TOO_LATE / 2) / TOO_LATE;
-    if change.wrapping_sub(late_calls * TOO_LATE) > 0 {
+    if refusals_in(change) > 0 {
         Some(Ending::InnerRefusal)
-    } else if late_calls > 0 {
+    } else if change > 0 {
         Some(Ending::InnerDeadline)
     } else {
         None

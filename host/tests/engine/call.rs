@@ -107,6 +107,23 @@ fn an_inner_refusal_is_neutral_however_it_is_wrapped_unless_the_work_has_handled
 }
 
 #[test]
+fn a_late_call_excuses_the_calls_around_it_only_until_one_of_them_recovers() {
+    let (engine, a, _) = manual("[]");
+    let [middle, inner] = ["b", "c"].map(|name| engine.guard(name).unwrap());
+    let late = |_: Attempt<'_>| {
+        let result = inner.call::<(), ()>().within(ms(0)).run(|_| Ok(()));
+        result.map_err(|_| "too late".to_owned())
+    };
+    _ = a.call().run(|_| middle.call().run(late));
+    assert_eq!([count(&a, Counter::Cancelled), count(&a, Counter::Failed)], [1, 0]);
+    _ = a.call().run(|_| {
+        middle.call().fallback(|_| Ok(())).run(late).unwrap();
+        Err::<(), _>("the dependency is down".to_owned())
+    });
+    assert_eq!([count(&a, Counter::Cancelled), count(&a, Counter::Failed)], [1, 1]);
+}
+
+#[test]
 fn a_refusal_that_is_kept_does_not_excuse_an_error_that_cannot_hold_it() {
     let (engine, a, _) = manual("[[bulkhead]]; resource='b'; max=0");
     let (b, mut kept) = (engine.guard("b").unwrap(), Vec::new());

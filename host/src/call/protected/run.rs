@@ -1,6 +1,7 @@
 //! What every style of protected call shares: the facts of an attempt, and the decision on them.
 
 use std::fmt;
+use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
 use super::{Attempt, CallError};
@@ -41,7 +42,8 @@ pub(super) struct Run<'r, 'g, E, Test: ?Sized, Read: ?Sized> {
     pub(super) number: u32,
     /// What the attempt before this one came to.
     earlier: Option<CallError<E>>,
-    is_too_late: bool,
+    /// The kind of the last attempt's error, if that tells of a call that was too late to begin.
+    late_error: Option<Discriminant<CallError<E>>>,
 }
 
 impl<'r, 'g, E, Test, Read> Run<'r, 'g, E, Test, Read>
@@ -53,7 +55,7 @@ where
     pub(super) fn new(guard: &'g Guard, terms: &'r Terms<E, Test, Read>) -> Self {
         let deadline_ns =
             terms.within.map(|time| guard.engine().now_ns().saturating_add(as_ns(time)));
-        Self { guard, terms, deadline_ns, number: 1, earlier: None, is_too_late: false }
+        Self { guard, terms, deadline_ns, number: 1, earlier: None, late_error: None }
     }
 
     #[inline]
@@ -133,14 +135,15 @@ where
         if let (None, Err(fault)) = (permit, self.guard.instance().check_open()) {
             return self.declined(None, Declined::Fault(fault));
         }
-        self.is_too_late = true;
-        self.end(permit, self.facts(Ending::NotStarted), CallError::TimedOut)
+        let step = self.end(permit, self.facts(Ending::NotStarted), CallError::TimedOut);
+        self.late_error = Some(discriminant(&CallError::TimedOut));
+        step
     }
 
     /// The error of the whole call, on its way to code that may be another call's work.
     #[inline]
     pub(super) fn hand_over(&self, error: CallError<E>) -> CallError<E> {
-        if self.is_too_late && matches!(error, CallError::TimedOut) {
+        if self.late_error == Some(discriminant(&error)) {
             live_refusals::note_too_late();
         }
         error
@@ -152,6 +155,7 @@ where
         facts: Facts,
         cause: CallError<E>,
     ) -> Step<E> {
+        self.late_error = (facts.ending == Ending::InnerDeadline).then(|| discriminant(&cause));
         match self.guard.end_attempt(permit, facts).next {
             Next::Return => Step::Return(cause),
             Next::FallBack => Step::FallBack(cause),
