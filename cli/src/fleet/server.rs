@@ -83,6 +83,20 @@ impl RedisArgs {
     }
 }
 
+/// The names that rustls gives to certificates which OpenSSL makes by default, and what to do.
+const CERTIFICATE_ADVICE: [(&str, &str); 2] = [
+    (
+        "CaUsedAsEndEntity",
+        "the server's certificate is marked as an authority's; make it with \
+         `-addext basicConstraints=CA:FALSE`",
+    ),
+    (
+        "UnsupportedCertVersion",
+        "the certificate of --redis-cert, or the server's, is not X.509 version 3; make it with an \
+         extension, such as subjectAltName",
+    ),
+];
+
 /// A server can repeat a command's arguments in its error.
 fn explain(info: &ConnectionInfo, error: &RedisError) -> anyhow::Error {
     let cause = match info.redis_settings().password() {
@@ -90,7 +104,8 @@ fn explain(info: &ConnectionInfo, error: &RedisError) -> anyhow::Error {
         Some(password) if !password.is_empty() => error.to_string().replace(password, "***"),
         _ => error.to_string(),
     };
-    anyhow!("Redis at {}: {cause}", info.addr())
+    let advice = CERTIFICATE_ADVICE.iter().find(|(name, _)| cause.contains(name));
+    anyhow!("Redis at {}: {}", info.addr(), advice.map_or(&cause[..], |(_, advice)| advice))
 }
 
 /// A server, and a connection to it that is made whenever there is none.

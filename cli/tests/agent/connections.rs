@@ -95,6 +95,13 @@ fn tls_works_and_checks_both_certificates() {
     assert_publishes_and_leases(&rules, &trusting(&ca));
     assert!(failure(load(&rules, &trusting(&stranger))).contains("UnknownIssuer"));
     assert!(failure(load(&rules, &trusting(&ca)[..4])).contains("Redis at 127.0.0.1"));
+
+    let ca_key = path("ca.key");
+    let self_signed = Redis::with(&format!(
+        "port 0\ntls-port $PORT\ntls-ca-cert-file {ca}\ntls-cert-file {ca}\ntls-key-file {ca_key}"
+    ));
+    let url = format!("rediss://127.0.0.1:{}", self_signed.port);
+    assert!(failure(load(&rules, &["--redis", &url, "--redis-ca", &ca])).contains("CA:FALSE"));
 }
 
 #[test]
