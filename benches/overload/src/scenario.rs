@@ -198,7 +198,8 @@ impl Scenario {
     pub fn pausing() -> Vec<Self> {
         let pausing = |mean_ms: u32, rate, workers, (every_ms, pause_ms)| {
             let name = format!("{rate}/s of {mean_ms} ms, {pause_ms} ms pause in {every_ms}");
-            let phases = [phase(2, rate, workers), phase(20_000 / rate + 6, rate, workers)];
+            let seconds = [2 + mean_ms / 200 * 10, 20_000 / rate + 6];
+            let phases = seconds.map(|seconds| phase(seconds, rate, workers));
             let pauses_ms = Some((every_ms, pause_ms));
             Self { pauses_ms, ..Self::new(&name, mean_ms.into(), 5000.0, &phases) }
         };
@@ -211,6 +212,10 @@ impl Scenario {
             pausing(100, 500, 200, (3000, 50)),
             pausing(100, 500, 200, (5000, 300)),
             pausing(20, 50, 8, (10_000, 1000)),
+            // Pauses that are shorter than a call, of calls that are alike.
+            Self { sigma: 0.02, ..pausing(400, 200, 400, (5400, 200)) },
+            Self { sigma: 0.02, ..pausing(300, 100, 200, (5000, 250)) },
+            Self { sigma: 0.02, ..pausing(400, 2000, 4000, (3100, 150)) },
         ]
     }
 

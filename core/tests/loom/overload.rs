@@ -15,7 +15,7 @@ use crate::rig::*;
 const SAMPLES: usize = 1;
 const LIMIT: usize = 4;
 const START: usize = 5;
-const WINDOWS: usize = 16;
+const WINDOWS: usize = 17;
 
 fn sized(sizing: Sizing) -> StepSpec {
     StepSpec::new(1, Action::Bulkhead(BulkheadPolicy::new(100).unwrap().with_sizing(sizing)))

@@ -22,7 +22,7 @@ pub(super) const fn ring_pairs(policy: &BulkheadPolicy) -> usize {
     match policy.sizing() {
         Sizing::Plain => 0,
         Sizing::Fixed => 1,
-        Sizing::Auto | Sizing::Steered(_) => CONTROLLER_WORDS / 2,
+        Sizing::Auto | Sizing::Steered(_) => CONTROLLER_WORDS.div_ceil(2),
     }
 }
 

@@ -26,7 +26,7 @@ const SHORTEST_WINDOW_NS: u64 = 2 * MILLISECOND_NS;
 /// A longer silence is more likely a lull or a hang.
 const LONGEST_PAUSE_NS: u64 = 1500 * MILLISECOND_NS;
 const STATE_WORDS: usize = 23;
-pub(crate) const CONTROLLER_WORDS: usize = 15 + STATE_WORDS;
+pub(crate) const CONTROLLER_WORDS: usize = 16 + STATE_WORDS;
 
 /// What only the owner of a closed window reads and writes.
 type StateWords = [Word; STATE_WORDS];
@@ -54,8 +54,8 @@ struct Decision {
     /// Under a signal, either of these two ends the window. Otherwise it needs both.
     calls: u64,
     duration: Number,
-    /// Unless zero, a window that is this much overdue has met a pause.
-    overdue: Number,
+    /// Unless zero, a pause is when no call starts or ends for this long.
+    silence: Number,
 }
 
 /// A controller over borrowed words. A call that sees the words of two decisions at once is
@@ -90,7 +90,8 @@ impl<'a> Controller<'a> {
         stage_word = 11,
         busy_since_ns = 12,
         shares_word = 13,
-        paused_at_ns = 14,
+        beat_due_ns = 14,
+        beat_gap_ns = 15,
     }
 
     #[inline(always)]
@@ -173,7 +174,7 @@ impl<'a> Controller<'a> {
     pub(crate) fn needs_poll(self, now_ns: u64) -> bool {
         match self.signal {
             Some(_) => now_ns >= self.end_ns().load(Relaxed),
-            None => !self.is_at(Stage::Plain) || self.is_nearly_paused(now_ns),
+            None => !self.is_at(Stage::Plain) || now_ns >= self.beat_due_ns().load(Relaxed),
         }
     }
 
@@ -182,9 +183,7 @@ impl<'a> Controller<'a> {
     #[inline(never)]
     pub(crate) fn poll(self, in_flight: u64, now_ns: u64, readings: &dyn Readings) {
         if self.signal.is_none() {
-            if self.is_nearly_paused(now_ns) {
-                self.rule_out_pause();
-            }
+            self.beat(now_ns);
             return self.start(in_flight, now_ns);
         }
         let is_due = |calls| {
@@ -228,13 +227,13 @@ impl<'a> Controller<'a> {
     /// Counts a call that found no seat.
     #[inline(never)]
     pub(crate) fn refuse(self, in_flight: u64, now_ns: u64) {
-        if self.signal.is_some()
-            || now_ns < self.start_ns().load(Relaxed)
-            || self.follow_pause(now_ns)
-        {
+        // The server may be full, and then a pause must get no seats.
+        if self.beat_due_ns().load(Relaxed) != u64::MAX {
+            self.beat_due_ns().store(u64::MAX, Relaxed);
+        }
+        if self.signal.is_some() || now_ns < self.start_ns().load(Relaxed) {
             return;
         }
-        self.rule_out_pause();
         self.window().add_refusal();
         // Far longer than it would take one seat to give the samples so far and one more.
         let has_stalled = |calls: u64| {
@@ -248,47 +247,29 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// Whether the window is over half way from its end to being taken for a pause.
-    #[inline(always)]
-    fn is_nearly_paused(self, now_ns: u64) -> bool {
-        let [end_ns, paused_at_ns] =
-            [self.end_ns(), self.paused_at_ns()].map(|ns| ns.load(Relaxed));
-        now_ns >= end_ns && (end_ns.midpoint(paused_at_ns)..paused_at_ns).contains(&now_ns)
-    }
-
-    /// Calls that go on coming while none ends show a hang, which must get no new seats.
-    fn rule_out_pause(self) {
-        if self.paused_at_ns().load(Relaxed) != 0 {
-            self.paused_at_ns().store(0, Relaxed);
+    /// Notes that a call has started or ended, which one does in each gap while traffic flows. If
+    /// two gaps have passed with none, the process has paused, as for garbage collection. That
+    /// drops the window, and makes room for the calls that were held up. In a hang, calls still start.
+    fn beat(self, now_ns: u64) {
+        let [due_ns, gap_ns] = [self.beat_due_ns(), self.beat_gap_ns()].map(|ns| ns.load(Relaxed));
+        let Some(late_ns) = now_ns.checked_sub(due_ns).filter(|_| gap_ns != 0) else { return };
+        if !(gap_ns..LONGEST_PAUSE_NS).contains(&late_ns) {
+            // If this fails, another call or a decision has moved it.
+            replace(self.beat_due_ns(), due_ns, now_ns.saturating_add(gap_ns));
+            return;
         }
-    }
-
-    /// Drops a window in which calls stopped, as they do for garbage collection, and makes room for
-    /// those that were held up. False if there was no such pause.
-    fn follow_pause(self, now_ns: u64) -> bool {
-        let has_paused = |_| {
-            let paused_at_ns = self.paused_at_ns().load(Relaxed);
-            paused_at_ns != 0
-                && now_ns.checked_sub(paused_at_ns).is_some_and(|ns| ns < LONGEST_PAUSE_NS)
-        };
-        // `close` gives out an abandoned window without asking.
-        if !has_paused(0) {
-            return false;
-        }
-        let Some(closed) = self.window().close(self.start_ns(), now_ns, has_paused) else {
-            return false;
-        };
+        let is_due = |_| self.beat_due_ns().load(Relaxed) == due_ns;
+        let Some(closed) = self.window().close(self.start_ns(), now_ns, is_due) else { return };
         let mut capacity = Capacity::load(self.state());
-        let decision = capacity.catch_up(&closed.sample, whole(self.most_seats));
+        let decision = capacity.catch_up(Number::from_ns(late_ns + gap_ns), whole(self.most_seats));
         self.window().reopen(closed, || {
             capacity.store(self.state());
             self.publish(&decision, now_ns);
         });
-        true
     }
 
     const fn state(self) -> &'a StateWords {
-        let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
+        let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, state @ ..] = self.words;
         state
     }
 
@@ -302,7 +283,7 @@ impl<'a> Controller<'a> {
     #[inline(always)]
     pub(crate) fn wants_sample(self, now_ns: u64) -> bool {
         self.window().calls() < MAX_CALLS
-            || now_ns >= self.end_ns().load(Relaxed)
+            || now_ns >= self.end_ns().load(Relaxed).min(self.beat_due_ns().load(Relaxed))
             || self.times_calls()
     }
 
@@ -315,9 +296,7 @@ impl<'a> Controller<'a> {
     #[inline(never)]
     pub(crate) fn sample(self, ended: EndedCall, callers: u64) {
         let EndedCall { outcome, elapsed_ns, others, now_ns, owner } = ended;
-        if self.signal.is_none() && self.follow_pause(now_ns) {
-            return;
-        }
+        self.beat(now_ns);
         let (window, drain_ns) = (self.window(), self.drain_ns().load(Relaxed));
         let [start_ns, end_ns] = [self.start_ns(), self.end_ns()].map(|ns| ns.load(Relaxed));
         // A window lasts a little over half of a call's usual time.
@@ -403,10 +382,11 @@ impl<'a> Controller<'a> {
         self.stage_word().store(decision.stage as u64, Relaxed);
         self.limit_word().store(decision.limit.to_word(), Relaxed);
         self.start_ns().store(start_ns, Relaxed);
-        let end_ns = start_ns.saturating_add(duration_ns);
-        let paused_at_ns = end_ns.saturating_add(decision.overdue.to_ns());
-        self.end_ns().store(end_ns, Relaxed);
-        self.paused_at_ns().store(if decision.overdue > ZERO { paused_at_ns } else { 0 }, Relaxed);
+        self.end_ns().store(start_ns.saturating_add(duration_ns), Relaxed);
+        let gap_ns = decision.silence.to_ns() / 2;
+        self.beat_gap_ns().store(gap_ns, Relaxed);
+        let due_ns = if gap_ns == 0 { u64::MAX } else { now_ns.saturating_add(gap_ns) };
+        self.beat_due_ns().store(due_ns, Relaxed);
         self.calls_needed().store(decision.calls, Relaxed);
         self.drain_ns().store(decision.drain.to_ns(), Relaxed);
     }

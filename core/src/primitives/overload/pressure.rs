@@ -98,7 +98,7 @@ impl Pressure {
             drain: settle,
             calls: MAX_CALLS,
             duration: Number::from_ns(signal.period_ns()),
-            overdue: ZERO,
+            silence: ZERO,
         }
     }
 

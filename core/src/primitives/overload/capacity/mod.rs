@@ -255,7 +255,7 @@ impl Capacity {
             drain: if is_probing { self.baseline * self.skew * skipped_trips } else { ZERO },
             calls: self.calls_needed().round(),
             duration: round_trip * percent(60),
-            overdue: self.overdue(),
+            silence: self.silence(),
         }
     }
 
