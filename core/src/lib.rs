@@ -51,7 +51,7 @@ pub use primitives::keyed::{KeyDenied, KeyedBucket};
 #[cfg(feature = "hosted")]
 pub use primitives::keyed_window;
 #[cfg(feature = "hosted")]
-pub use primitives::lease::{LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
+pub use primitives::lease::{Heard, LEASE_WORDS, Lease, LeaseReport, REPORT_INTERVAL_NS, Renewal};
 pub use primitives::line::{Line, LineId};
 #[cfg(feature = "hosted")]
 pub use primitives::outbox::{AGE_PARTS, KeyChange, KeyNote, Outbox, Overflow};

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
-use resilience_core::engine::{ClusterReport, Engine as Core, Platform, ResourceId};
+use resilience_core::engine::{
+    AGE_MARKS, AgeMark, ClusterReport, Engine as Core, Platform, ResourceId,
+};
 use resilience_core::{Key, KeyChange, REPORT_INTERVAL_NS, Renewal};
 use serde_json::json;
 
@@ -210,6 +212,13 @@ impl Leases {
     pub fn report(&self, limit: &ClusterLimit, now_ns: u64) -> Option<ClusterReport> {
         self.with_rule(limit, |core, (id, rule), process| {
             core.report_lease(id, rule, now_ns, process)
+        })
+    }
+
+    /// The ages of the calls that a limit's local limit counts, if that is a window.
+    pub fn local_ages(&self, limit: &ClusterLimit, now_ns: u64) -> Option<[AgeMark; AGE_MARKS]> {
+        self.with_rule(limit, |core, (id, rule), process| {
+            core.local_ages(id, rule, now_ns, process)
         })
     }
 

@@ -7,13 +7,14 @@
 use std::sync::Arc;
 
 use redis::Value;
-use resilience::primitives::engine::ClusterReport;
+use resilience::primitives::engine::{AgeMark, ClusterReport};
 use resilience::primitives::limits::{MILLISECOND_NS, SECOND_NS};
-use resilience::primitives::{REPORT_INTERVAL_NS, Renewal};
+use resilience::primitives::{Heard, REPORT_INTERVAL_NS, Renewal};
 use resilience::{ClusterLimit, Engine, Error, Leases};
 
 use super::Trouble;
 use super::accounts::Accounts;
+use super::ages::FleetWindow;
 use super::demand::{Demand, FleetSize};
 use super::exchange::{Answer, Party};
 use crate::fleet::Request;
@@ -39,12 +40,8 @@ struct Granted {
     renewal: Renewal,
     /// The lease may never run past this.
     term_ends_ns: u64,
-    /// The total that was reported.
-    admitted: u64,
     /// The tokens that the host was left with.
     allowed: u64,
-    /// What the fleet had spent.
-    spent: u64,
     is_scarce: bool,
 }
 
@@ -57,6 +54,7 @@ struct Account {
     /// Zero when there is something to say at the next look.
     report_by_ns: u64,
     granted: Option<Granted>,
+    window: FleetWindow,
     is_failing: bool,
     trouble: Trouble,
 }
@@ -72,20 +70,33 @@ impl Account {
             || is_short && self.demand.was_called_within(SECOND_NS, now_ns)
     }
 
-    /// What the fleet had spent and what this host has admitted since, as far as they still count.
-    fn recall(&self, limit: &ClusterLimit, report: &ClusterReport, now_ns: u64) -> (u64, u64) {
-        let Some(granted) = self.granted else { return (0, report.local_count) };
+    /// What the fleet had spent and what this host has admitted since, as far as they still count,
+    /// and the ages of the first.
+    fn recall(
+        &self,
+        limit: &ClusterLimit,
+        report: &ClusterReport,
+        now_ns: u64,
+    ) -> (u64, u64, Vec<AgeMark>) {
+        let Heard { asked_ns, admitted, fleet_spent } = report.heard;
+        if asked_ns == 0 {
+            return (0, report.local_count, Vec::new());
+        }
         let Counted { count, period, .. } = limits::counted(limit);
-        let periods =
-            now_ns.saturating_sub(granted.renewal.asked_ns) as f64 / period.as_nanos() as f64;
-        let freed = match limit.burst {
-            Some(_) => (periods * count as f64) as u64,
-            None if periods < 1.0 => 0,
-            None => u64::MAX,
+        let period_ns = period.as_nanos() as u64;
+        let periods = now_ns.saturating_sub(asked_ns) as f64 / period_ns as f64;
+        let (freed, ages) = match limit.burst {
+            Some(_) => ((periods * count as f64) as u64, Vec::new()),
+            None if periods < 1.0 => {
+                (0, self.window.marks(fleet_spent, asked_ns, period_ns, now_ns))
+            }
+            None => (u64::MAX, Vec::new()),
         };
-        let since = report.lease.admitted.saturating_sub(granted.admitted);
-        let counted = report.local_count.saturating_add(granted.allowed.saturating_sub(freed));
-        (granted.spent.saturating_sub(freed), since.min(counted))
+        let expired = ages.iter().find(|mark| mark.age_ns >= period_ns);
+        let recalled = expired.map_or(fleet_spent.saturating_sub(freed), |mark| mark.younger);
+        let allowed = self.granted.map_or(0, |granted| granted.allowed);
+        let counted = report.local_count.saturating_add(allowed.saturating_sub(freed));
+        (recalled, report.lease.admitted.saturating_sub(admitted).min(counted), ages)
     }
 }
 
@@ -144,9 +155,20 @@ impl Leaser {
         self.lease_ns() + self.quiet_ns()
     }
 
+    /// The ages of the calls that a host has admitted while it was cut off. Those from its last stock
+    /// may not be among them, so none is made older than the end of that lease.
+    fn unheard_ages(&self, limit: &ClusterLimit, heard: Heard) -> Vec<AgeMark> {
+        let most_ns = self.sent_ns.saturating_sub(heard.asked_ns + self.term_ns());
+        let is_wanted = most_ns != 0 && limit.burst.is_none();
+        let marks = is_wanted.then(|| self.leases.local_ages(limit, self.sent_ns)).flatten();
+        let capped = |mark: AgeMark| AgeMark { age_ns: mark.age_ns.min(most_ns), ..mark };
+        marks.into_iter().flatten().map(capped).collect()
+    }
+
     fn request(&self, at: usize, report: &ClusterReport, ask: Option<Ask>) -> Request {
         let ((limit, account), lease) = (&self.accounts.all[at], &report.lease);
-        let (recalled, unheard) = account.recall(limit, report, self.sent_ns);
+        let (recalled, unheard, recalled_ages) = account.recall(limit, report, self.sent_ns);
+        let period_ns = limit.rate.period.as_nanos() as u64;
         let report = Report {
             host_id: self.leases.host_id(),
             sent_ns: self.sent_ns,
@@ -155,14 +177,17 @@ impl Leaser {
             admitted: lease.admitted,
             admitted_age_ns: self.sent_ns.saturating_sub(lease.spent_by_ns),
             unheard,
-            heard_ns: account.granted.map_or(0, |granted| granted.renewal.asked_ns),
+            unheard_ages: self.unheard_ages(limit, report.heard),
+            heard_ns: report.heard.asked_ns,
             recalled,
+            recalled_ages,
             refund: lease.refunded,
             refund_age_ns: self.sent_ns.saturating_sub(lease.refunded_from_ns),
             ask: ask.unwrap_or_default(),
             was_refused: lease.smallest_refused.is_some(),
             is_leaving: ask.is_none(),
             may_join: self.accounts.may_join(at),
+            wants_window: limit.burst.is_none() && account.window.is_stale(period_ns, self.sent_ns),
         };
         limits::request(limit, &report)
     }
@@ -188,7 +213,7 @@ impl Leaser {
         account.must_report(&report, ask, now_ns).then_some((report, ask))
     }
 
-    fn apply(&mut self, at: usize, report: &ClusterReport, grant: &Grant, term_ns: u64) {
+    fn apply(&mut self, at: usize, report: &ClusterReport, grant: Grant, term_ns: u64) {
         let (sent_ns, lease_ns, quiet_ns) = (self.sent_ns, self.lease_ns(), self.quiet_ns());
         let (limit, account) = &mut self.accounts.all[at];
         let Counted { count, period, capacity } = limits::counted(limit);
@@ -197,6 +222,8 @@ impl Leaser {
         let renewal = Renewal {
             change: grant.allowed.wrapping_sub(report.lease.held).cast_signed(),
             asked_ns: sent_ns,
+            admitted: report.lease.admitted,
+            fleet_spent: grant.spent,
             until_ns: sent_ns + lease_ns.min(term_ns),
             ready_ns: sent_ns.saturating_add(grant.ready_in_ns),
             hosts: account.fleet_size.settle(report.hosts, grant.hosts, sent_ns),
@@ -205,6 +232,9 @@ impl Leaser {
             unspent_for_ns: unspent_for_ns.try_into().unwrap_or(u64::MAX),
         };
         self.leases.renew(limit, renewal);
+        if let Some(slices) = grant.window {
+            account.window = FleetWindow::new(self.engine.now_ns(), slices);
+        }
         if let Some(report_in_ns) = grant.report_in_ns {
             account.look_at_ns = self.engine.now_ns() + report_in_ns;
         }
@@ -215,9 +245,7 @@ impl Leaser {
         let granted = Granted {
             renewal: Renewal { change: 0, ..renewal },
             term_ends_ns: sent_ns + term_ns,
-            admitted: report.lease.admitted,
             allowed: grant.allowed,
-            spent: grant.spent,
             is_scarce: grant.is_scarce,
         };
         account.is_failing = false;
@@ -287,7 +315,7 @@ impl Party for Leaser {
                 continue;
             }
             match answer.and_then(limits::grant) {
-                Ok(grant) => self.apply(at, &report, &grant, term_ns),
+                Ok(grant) => self.apply(at, &report, grant, term_ns),
                 Err(cause) => {
                     let (limit, account) = &mut self.accounts.all[at];
                     let name = &limit.name;

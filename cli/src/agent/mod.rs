@@ -1,6 +1,7 @@
 //! `resilience agent`.
 
 mod accounts;
+mod ages;
 mod dashboard;
 mod debt;
 mod demand;

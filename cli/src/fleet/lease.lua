@@ -20,7 +20,9 @@ local MAX_GONE = 100 -- records of hosts that may yet return
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
 local id, count, period, burst, sent_at, term, held, admitted, admitted_age, unheard, heard_at, recalled, refund,
-  refund_age, want, peak, lot, was_refused, is_leaving, may_join = struct.unpack('<c8ddddddddddddddddBBB', ARGV[1])
+  refund_age, want, peak, lot, was_refused, is_leaving, may_join, wants_window =
+  struct.unpack('<c8ddddddddddddddddBBBB', ARGV[1])
+local own_marks, recalled_marks = ARGV[2], ARGV[3]
 local is_window = burst == 0
 local own_capacity = is_window and count or burst
 
@@ -85,6 +87,23 @@ local function spend(amount, stamp)
     table.insert(stamps, at + 1, stamp)
     table.insert(amounts, at + 1, amount)
   end
+end
+
+-- Spends calls that may be old, and returns the part that still counts. Each mark says that all but
+-- `younger` of them are at least `age` old.
+local function spend_late(amount, stamp, marks)
+  local done = 0
+  for at = 1, #marks, 16 do
+    local age, younger = struct.unpack('<dd', marks, at)
+    younger = max(done, min(younger, amount))
+    spend(younger - done, stamp)
+    done, stamp = younger, min(stamp, now - age)
+    if stamp + period <= now then
+      return done
+    end
+  end
+  spend(amount - done, stamp)
+  return amount
 end
 
 local kept, held_outside = {}, 0
@@ -171,7 +190,7 @@ if is_known then
   local idle = pool[IDLE] + own * (now - seen)
   local stamp = max(now - admitted_age - max(0, TICK_MS - period / 100), seen - idle / max(1, spent))
   pool[IDLE] = min(idle + spent * (stamp - seen), count * MAX_IDLE_MS)
-  spend(spent, stamp)
+  spent = spend_late(spent, stamp, own_marks)
   gap = max(TICK_MS, min(now - seen, MAX_GAP_MS))
 elseif may_join == 0 then
   return false
@@ -220,8 +239,7 @@ if not is_known then
   local known = max(pool[BEFORE_LOSS] - refill, min(0, pool[BEFORE_LOSS]))
   local missing = recalls and max(0, recalled - ceil(known)) or 0
   pool[BEFORE_LOSS] = missing > 0 and recalled + refill or pool[BEFORE_LOSS]
-  spend(missing + spent, now)
-  unspent = unspent - missing - spent
+  unspent = unspent - spend_late(missing, now, recalled_marks) - spend_late(spent, now, own_marks)
 end
 
 -- Tokens go to whoever asks, but for those kept for hosts that have had less than their share.
@@ -312,5 +330,5 @@ redis.call(
   'PX', string.format('%.0f', max(memory, whole_in) + 6 * GONE_MS))
 return {
   allowed, size, max(0, unspent), max(0, capacity - unspent), ready_in, whole_in, report_in,
-  now < scarce_until and 1 or 0,
+  now < scarce_until and 1 or 0, wants_window == 1 and { now, stamps, amounts },
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use redis::Value;
 use resilience::ClusterLimit;
+use resilience::primitives::engine::AgeMark;
 use resilience::primitives::limits::MILLISECOND_NS;
 
 use super::{Request, Script};
@@ -39,10 +40,13 @@ pub struct Report {
     pub admitted_age_ns: u64,
     /// The part of that which still counts, and which the server may not have heard of.
     pub unheard: u64,
+    /// The ages of those calls, youngest first.
+    pub unheard_ages: Vec<AgeMark>,
     /// When the last report that the server answered was sent. Zero if there was none.
     pub heard_ns: u64,
     /// What the server then said that the fleet had spent, in case it has forgotten.
     pub recalled: u64,
+    pub recalled_ages: Vec<AgeMark>,
     pub refund: u64,
     /// The age of the oldest call that the refund is for.
     pub refund_age_ns: u64,
@@ -52,6 +56,8 @@ pub struct Report {
     pub is_leaving: bool,
     /// If not, a server that does not know the host changes nothing, and answers with nil.
     pub may_join: bool,
+    /// The answer is to show the fleet's window.
+    pub wants_window: bool,
 }
 
 /// The server's answer.
@@ -69,6 +75,8 @@ pub struct Grant {
     pub report_in_ns: Option<u64>,
     /// Some host has lately been refused tokens.
     pub is_scarce: bool,
+    /// The age and the cost of each of its slices, oldest first, if the report asked for them.
+    pub window: Option<Vec<(u64, u64)>>,
 }
 
 /// A limit as the server counts it.
@@ -108,18 +116,41 @@ pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
     let numbers = [count as f64, period.as_secs_f64() * 1e3]
         .into_iter()
         .chain(whole_numbers.map(|number| number as f64));
+    let flags = [report.was_refused, report.is_leaving, report.may_join, report.wants_window];
     let packed = (report.host_id.to_le_bytes().into_iter())
         .chain(numbers.flat_map(f64::to_le_bytes))
-        .chain([report.was_refused, report.is_leaving, report.may_join].map(u8::from));
+        .chain(flags.map(u8::from));
+    let pack = |marks: &[AgeMark]| {
+        let numbers = marks.iter().flat_map(|mark| [mark.age_ns / MILLISECOND_NS, mark.younger]);
+        numbers.flat_map(|number| (number as f64).to_le_bytes()).collect()
+    };
+    let arguments = vec![packed.collect(), pack(&report.unheard_ages), pack(&report.recalled_ages)];
     let name = format!("limit:{STATE_FORMAT}:{}", limit.key);
-    Request { script: &SCRIPT, name, arguments: vec![packed.collect()] }
+    Request { script: &SCRIPT, name, arguments }
 }
 
 pub fn grant(answer: Value) -> anyhow::Result<Grant> {
-    let (allowed, hosts, unspent, spent, ready_ms, whole_ms, report_ms, is_scarce) =
+    let (allowed, hosts, unspent, spent, ready_ms, whole_ms, report_ms, is_scarce, window) =
         redis::from_redis_value(answer)?;
     let [ready_in_ns, whole_in_ns, report_in_ns] =
         [ready_ms, whole_ms, report_ms].map(|ms: u64| ms.saturating_mul(MILLISECOND_NS));
     let report_in_ns = Some(report_in_ns).filter(|ns| *ns != 0);
-    Ok(Grant { allowed, hosts, unspent, spent, ready_in_ns, whole_in_ns, report_in_ns, is_scarce })
+    let window = Option::map(window, slices);
+    Ok(Grant {
+        allowed,
+        hosts,
+        unspent,
+        spent,
+        ready_in_ns,
+        whole_in_ns,
+        report_in_ns,
+        is_scarce,
+        window,
+    })
+}
+
+fn slices((now_ms, stamps_ms, costs): (i64, Vec<i64>, Vec<u64>)) -> Vec<(u64, u64)> {
+    // The server has cut the stamps to whole numbers.
+    let age_ms = |stamp_ms: i64| now_ms.saturating_sub(stamp_ms).max(1).cast_unsigned() - 1;
+    stamps_ms.into_iter().map(|ms| age_ms(ms).saturating_mul(MILLISECOND_NS)).zip(costs).collect()
 }

@@ -46,7 +46,7 @@ pub use {
     config::spec::{Role, Selectors, StepSpec},
     config::writer::{Allocator, ArenaFull, Bump, Writer},
     rules::Action,
-    rules::lease::{ClusterReport, LeasePolicy},
+    rules::lease::{AGE_MARKS, AgeMark, ClusterReport, LeasePolicy},
 };
 
 use crate::{ConfigError, Key, Word};

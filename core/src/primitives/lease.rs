@@ -10,7 +10,7 @@ use crate::limits::{MAX_DURATION_NS, MAX_TIME_NS, MILLISECOND_NS, SECOND_NS};
 use crate::{BucketLevel, Denied};
 
 /// The size of a lease.
-pub const LEASE_WORDS: usize = 16;
+pub const LEASE_WORDS: usize = 18;
 
 /// The stock is one word, so a token leaves it and counts as spent in one step.
 const HELD: Field = Field::new(0, 31);
@@ -45,6 +45,17 @@ pub struct LeaseReport {
     pub refunded_from_ns: u64,
 }
 
+/// What the server last said. The lease keeps it, so that it outlasts the agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Heard {
+    /// When the report that it answered was made. Zero if there has been none.
+    pub asked_ns: u64,
+    /// That report's [`LeaseReport::admitted`].
+    pub admitted: u64,
+    /// What the fleet had spent.
+    pub fleet_spent: u64,
+}
+
 /// The server's answer to a report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Renewal {
@@ -52,6 +63,10 @@ pub struct Renewal {
     pub change: i64,
     /// When the report that it answers was made.
     pub asked_ns: u64,
+    /// That report's [`LeaseReport::admitted`].
+    pub admitted: u64,
+    /// What the fleet has spent.
+    pub fleet_spent: u64,
     /// When the lease ends. Zero ends it now.
     pub until_ns: u64,
     /// When the server expects to have tokens again.
@@ -96,6 +111,8 @@ pub struct Lease<'a> {
     refunded_from_ns: &'a Word,
     /// The cost refused up to the last report.
     refused: &'a Word,
+    /// The parts of [`Heard`], which only the agent uses.
+    heard: [&'a Word; 3],
 }
 
 /// Keeps a time that is a long duration before the clock's start above zero, which stands for none.
@@ -108,7 +125,7 @@ impl<'a> Lease<'a> {
         let [stock, until_ns, spent_by_ns, ready_ns, newly_refused, smallest_refused, rest @ ..] =
             words;
         let [admitted_locally, spent, hosts, exhausted_at, whole_ns, saved_from, rest @ ..] = rest;
-        let [refunded, refunded_from_ns, refused, ..] = rest;
+        let [refunded, refunded_from_ns, refused, asked_ns, reported, fleet_spent] = rest;
         Self {
             stock,
             until_ns,
@@ -125,6 +142,7 @@ impl<'a> Lease<'a> {
             refunded,
             refunded_from_ns,
             refused,
+            heard: [asked_ns, reported, fleet_spent],
         }
     }
 
@@ -325,8 +343,16 @@ impl<'a> Lease<'a> {
         }
     }
 
+    /// Only for the agent.
+    pub fn heard(&self) -> Heard {
+        let [asked_ns, admitted, fleet_spent] = self.heard.map(|word| word.load(Relaxed));
+        Heard { asked_ns, admitted, fleet_spent }
+    }
+
     /// Only for the agent, once for each report.
     pub fn renew(&self, renewal: Renewal) {
+        let heard = [renewal.asked_ns, renewal.admitted, renewal.fleet_spent];
+        self.heard.iter().zip(heard).for_each(|(word, value)| word.store(value, Relaxed));
         // The share saves up from when the server spoke, and starts with its part of what was left.
         let saved_ns = renewal.unspent_for_ns.min(MAX_DURATION_NS);
         self.saved_from.store(renewal.asked_ns.min(MAX_TIME_NS) + EPOCH_NS - saved_ns, Release);

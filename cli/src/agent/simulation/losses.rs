@@ -2,7 +2,7 @@
 
 use resilience::Call;
 
-use super::fleet::{Fleet, cluster_limit};
+use super::fleet::{Fleet, Log, cluster_limit};
 use super::keys::{admits, ann, remaining};
 use super::leases::report_as_released;
 use super::server::Saved;
@@ -39,6 +39,59 @@ fn a_limit_gives_exactly_its_quota_through_a_failover_or_an_outage_whoever_came_
             admitted += fleet.offer(4000, &[200, 200, 0, 200]).total();
             assert_eq!(admitted, 1000, "{settings}, {is_empty}, {outage_ms}");
         }
+    }
+}
+
+/// Redis is away for `outage_ms`, and comes back with what it had `lost_ms` before, or with nothing.
+fn go_through_outage(rates: &[u64], outage_ms: u64, lost_ms: Option<u64>) -> [Log; 2] {
+    let mut fleet = Fleet::new(3, &cluster_limit("rate = '300/10s'"));
+    let mut whole = fleet.offer(14_000 - lost_ms.unwrap_or(0), rates);
+    let saved = save(&mut fleet, lost_ms.is_none());
+    whole.0.extend(fleet.offer(lost_ms.unwrap_or(0), rates).0);
+    fleet.loss_percent = 100;
+    whole.0.extend(fleet.offer(outage_ms, rates).0);
+    fleet.loss_percent = 0;
+    fleet.redis.go_back_to(&saved);
+    let after = fleet.offer(12_000, rates);
+    whole.0.extend(&after.0);
+    [whole, after]
+}
+
+#[test]
+fn a_fleet_at_seven_tenths_of_a_window_refuses_next_to_nothing_after_an_outage() {
+    for (outage_ms, lost_ms) in
+        [(0, None), (4000, None), (12_000, None), (8000, Some(0)), (3000, Some(5000))]
+    {
+        let [_, after] = go_through_outage(&[7; 3], outage_ms, lost_ms);
+        assert!(after.total() >= 250, "{} of 252: {outage_ms}, {lost_ms:?}", after.total());
+    }
+}
+
+#[test]
+fn calls_that_the_server_hears_of_late_count_for_a_whole_period() {
+    for (outage_ms, lost_ms) in [(0, None), (4000, None), (8000, Some(0)), (3000, Some(5000))] {
+        let [whole, _] = go_through_outage(&[14; 3], outage_ms, lost_ms);
+        // Each host that is cut off may spend its share early, but none may once it is back.
+        let back_ms = 17_000 + outage_ms;
+        for (at_ms, _) in whole.0.iter().filter(|(at_ms, _)| *at_ms >= back_ms) {
+            let span = at_ms - 9999..=*at_ms;
+            let admitted = whole.0.iter().filter(|(ms, _)| span.contains(ms)).count();
+            assert!(admitted <= 300, "{admitted} at {at_ms}: {outage_ms}, {lost_ms:?}");
+        }
+    }
+}
+
+#[test]
+fn a_spent_limit_stays_spent_when_the_server_and_every_agent_restart() {
+    for (settings, rates) in KINDS.into_iter().zip([[500, 0, 0], [100, 400, 0]]) {
+        let mut fleet = Fleet::new(3, &cluster_limit(settings));
+        let before = fleet.offer(1500, &rates).total();
+        fleet.idle(500);
+        (0..3).for_each(|host| fleet.kill_agent(host));
+        fleet.redis.lose_data();
+        (0..3).for_each(|host| fleet.start_agent(host));
+        fleet.idle(1000);
+        assert_eq!(before + fleet.offer(3000, &[200; 3]).total(), 1000, "{settings}");
     }
 }
 

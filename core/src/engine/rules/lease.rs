@@ -11,7 +11,7 @@ use crate::engine::{Engine, Gauge, Platform, Quota, Reason, ResourceId};
 use crate::limits::SECOND_NS;
 use crate::primitives::bucket::Request;
 use crate::primitives::lease::{self as primitive, MAX_STOCK};
-use crate::{BucketPolicy, Charge, Denied, LEASE_WORDS, LeaseReport, Rate, Renewal};
+use crate::{BucketPolicy, Charge, Denied, Heard, LEASE_WORDS, LeaseReport, Rate, Renewal};
 
 const _: () = assert!(LeasePolicy::WORDS <= POLICY_WORDS);
 
@@ -54,11 +54,25 @@ impl LeasePolicy {
     }
 }
 
+/// The parts into which [`AgeMark`]s divide a window.
+pub const AGE_MARKS: usize = 20;
+
+/// Says of some calls that all but a cost of `younger` are at least `age_ns` old.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AgeMark {
+    /// Zero says nothing.
+    pub age_ns: u64,
+    /// What may be younger.
+    pub younger: u64,
+}
+
 /// Where a cluster limit stands on this host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClusterReport {
     /// Its lease.
     pub lease: LeaseReport,
+    /// What the server last said of it.
+    pub heard: Heard,
     /// The cost that its local limit still counts.
     pub local_count: u64,
     /// The hosts that shared it at the last renewal. Zero if there has been none.
@@ -372,10 +386,32 @@ impl<'a> Engine<'a> {
             let report = lease.report(now_ns);
             Some(ClusterReport {
                 lease: report,
+                heard: lease.heard(),
                 local_count: Lease::charge_local(self, local, report.newly_spent, version, now_ns)?,
                 hosts: lease.hosts(),
                 planned_hosts: policy.hosts as u32,
             })
+        })
+    }
+
+    /// The ages of the calls that a cluster limit's local limit counts, youngest first. `None` too if
+    /// that is no window.
+    pub fn local_ages(
+        &self,
+        id: ResourceId,
+        rule: u32,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) -> Option<[AgeMark; AGE_MARKS]> {
+        self.with_lease_step(id, rule, platform, |step, _| {
+            let is_window = |local: &Step| local.is(StepKind::Window) && !local.has(Step::SHUT);
+            let window = Window::of(self.arena, self.local_of(step).filter(is_window)?)?;
+            let interval_ns = window.tally.interval_ns();
+            Some(core::array::from_fn(|at| {
+                let age_ns = mul_div(interval_ns, at as u64 + 1, AGE_MARKS as u64);
+                let later_ns = now_ns.saturating_add(interval_ns.saturating_sub(age_ns));
+                AgeMark { age_ns, younger: window.count(later_ns) }
+            }))
         })
     }
 
