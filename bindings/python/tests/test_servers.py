@@ -159,6 +159,29 @@ def test_a_client_that_leaves_before_its_answer_is_no_success(pair, tmp_path):
         assert counts(guard) == {"cancelled": 1}
 
 
+@pytest.mark.parametrize("pair", PAIRS)
+def test_a_client_that_leaves_while_it_waits_for_a_seat_is_not_served(pair, tmp_path):
+    (tmp_path / "rules.toml").write_text("[[bulkhead]]\nresource = '/held'\nmax = 1\nqueue = 2")
+    settings = {"RULES": tmp_path / "rules.toml", "SEGMENT": tmp_path / "segment"}
+    with serving(f"table {pair} {{fd}}", TABLE_SERVER.parent, **settings) as port:
+        assert get(port, "/limited") == (200, "limited")
+        engine = Engine(shared=tmp_path / "segment", attach_only=True)
+        guard = engine.guard("/held")
+        with ThreadPoolExecutor(1) as first:
+            served = first.submit(get, port, "/held")
+            eventually(lambda: guard.stats().in_flight)
+            clients = [socket.create_connection(("127.0.0.1", port)) for _ in range(3)]
+            for client in clients:
+                client.sendall(b"GET /held HTTP/1.1\r\nHost: site\r\n\r\n")
+            eventually(lambda: guard.stats().refused)
+            for client in clients:
+                client.close()
+            engine.guard("release").allow()
+            assert served.result() == (200, "held")
+        eventually(lambda: get(port, "/held") == (200, "held"))
+        assert engine.guard("holding").stats().admitted == 2
+
+
 STREAM_APP = """
 import flask, resilience, resilience.flask
 engine = resilience.Engine([resilience.Rule("limit", resource="rows", rate="0/s")])

@@ -21,7 +21,7 @@ from django.utils.module_loading import import_string
 from ._abi import END_CLIENT_LEFT, END_IGNORED
 from ._context import CHAIN
 from ._errors import EngineClosed, Rejected
-from ._http.disconnects import client_watch
+from ._http.disconnects import WsgiVisit
 from ._http.django_router import template_of, templates
 from ._http.errors import has_client_left
 from ._http.inbound import Gate
@@ -150,12 +150,11 @@ class Middleware(Gate[HttpRequest]):
     def __call__(self, request: Any) -> HttpResponseBase | Awaitable[HttpResponseBase]:
         if self._is_async:
             return self._call_async(request)
-        visit = request._resilience_visit = Visit()
+        visit = request._resilience_visit = WsgiVisit(request.META)
         outer = visit.chain
-        has_left = client_watch(request.META)
         try:
             response = self._get_response(request)
-            if has_left is not None and visit.ending is None and has_left():
+            if visit.ending is None and visit.has_left():
                 visit.ending = END_CLIENT_LEFT
             if request.resolver_match is None:
                 response = self._admit(request) or response

@@ -12,10 +12,10 @@ from typing import Any, Unpack, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ._abi import END_CLIENT_LEFT
-from ._context import CHAIN, current_chain
+from ._context import CHAIN
 from ._engine import Engine
 from ._http import errors, routers
-from ._http.disconnects import client_watch
+from ._http.disconnects import WsgiVisit
 from ._http.inbound import Gate, Options, Request
 from ._http.layers import find_layer
 from ._http.protocol import Response, problem_response
@@ -79,15 +79,14 @@ def _is_file(body: object, environ: WSGIEnvironment) -> bool:
     return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
 
 
-class _Exchange(Visit):
+class _Exchange(WsgiVisit):
     """A visit that stands between the application and the server's `start_response`."""
 
     _replacement: Response | None = None
 
     def __init__(self, gate: _Wrapper[Any], environ: WSGIEnvironment, start: StartResponse) -> None:
-        self.chain = current_chain()
+        WsgiVisit.__init__(self, environ)
         self._gate, self._start_response = gate, start
-        self._has_left = client_watch(environ)
 
     def answer_for(self, error: BaseException) -> Response | None:
         return self._gate._answer_for(self, error)
@@ -100,7 +99,7 @@ class _Exchange(Visit):
                 self._replacement = answer
                 self.send(answer, *error, **named)
                 return len
-        if self._has_left is not None and self.ending is None and self._has_left():
+        if self.ending is None and self.has_left():
             self.ending = END_CLIENT_LEFT
         for name, value in headers:
             if name.lower() == "content-length":

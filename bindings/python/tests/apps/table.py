@@ -30,6 +30,7 @@ async def async_chunks():
 
 def hold():
     """Answers a little after a call of "release"."""
+    engine.guard("holding").allow()
     while not engine.guard("release").stats().admitted:
         time.sleep(PAUSE_SECONDS)
     time.sleep(0.1)

@@ -68,8 +68,11 @@ class Exchange(Visit):
         if self.ending is None:
             self.ending = END_IGNORED if is_clients_turn or self.status else END_CLIENT_LEFT
 
+    def has_left(self) -> bool:
+        return getattr(self._cycle, "disconnected", None) is True
+
     def _look_for_client(self) -> None:
-        if getattr(self._cycle, "disconnected", None) is True:
+        if self.has_left():
             self._note_leaving(False)
 
     def _is_last(self, chunk: bytes) -> bool:

@@ -281,8 +281,9 @@ class Gate(Generic[Request]):
 
     def _take_turn(self, visit: Visit, asked: Permit | bool) -> None:
         if isinstance(asked, Permit):
+            is_queued = asked._is_queued()
             asked._take_turn(asked._details)
-            self._let_in(visit, asked)
+            self._let_in(visit, asked, is_queued)
 
     async def _begin_async(
         self, visit: Visit, request: Request, method: str, path: str, template: str | None
@@ -311,10 +312,16 @@ class Gate(Generic[Request]):
 
     async def _take_turn_async(self, visit: Visit, asked: Permit | bool) -> None:
         if isinstance(asked, Permit):
+            is_queued = asked._is_queued()
             await asked._take_turn_async(asked._details)
-            self._let_in(visit, asked)
+            self._let_in(visit, asked, is_queued)
 
-    def _let_in(self, visit: Visit, permit: Permit) -> None:
+    def _let_in(self, visit: Visit, permit: Permit, was_queued: bool) -> None:
+        # To serve a client that has given up would keep the others waiting until they do too.
+        if (was_queued or permit._wait_ns) and visit.has_left():
+            permit._report(END_NOT_STARTED)
+            reason = "bulkhead" if was_queued else "limit"
+            raise Rejected(permit._guard.resource, reason, None, None, None)
         visit.admit(permit)
         if self._header_style:
             call = permit._guard, permit._chain, permit._details

@@ -81,6 +81,10 @@ class Visit:
         headers, sender.headers = sender.headers, ()
         return headers
 
+    def has_left(self) -> bool:
+        """Whether its client is known to have disconnected."""
+        return self.sender is not None and self.sender.has_left()
+
     def is_overdue(self) -> bool:
         """Whether the time of one of its timeout rules has run out."""
         if self.permit is not None and self.permit._rule_remaining_ns() == 0:

@@ -90,6 +90,11 @@ class Served(Visit):
         if seconds is not None and seconds < _NO_DEADLINE_SECONDS:
             self.deadline = Deadline(engine, engine._after(round(seconds * 1e9)), None)
 
+    def has_left(self) -> bool:
+        """A coroutine's context cannot tell, but then its task is cancelled."""
+        is_active = getattr(self.context, "is_active", None)
+        return is_active is not None and not is_active()
+
     def settle(self, error: BaseException | None) -> Status | None:
         """Ends the call, and gives the status for an error of ours that came out of its handler."""
         status, inner, context = None, None, self.context
@@ -114,8 +119,7 @@ class Served(Visit):
     def _how_caller_left(self, error: BaseException | None) -> int | None:
         context = self.context
         is_late = self.deadline is not None and context.time_remaining() <= _DEADLINE_SLACK_SECONDS
-        is_active = getattr(context, "is_active", None)
-        is_cancelled = not isinstance(error, Exception | None) or (is_active and not is_active())
+        is_cancelled = not isinstance(error, Exception | None) or self.has_left()
         if not (is_late or is_cancelled):
             return None
         # A stream that was flowing was not what its caller waited for.
