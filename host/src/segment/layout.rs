@@ -256,7 +256,9 @@ mod tests {
         [[limit]]; resource='a'; rate='90/s'; [[limit]]; resource='a'; rate='9/s'; per='key';
         [[bulkhead]]; resource='a'; max=3; [[bulkhead]]; resource='a'; max=2; per='key';
         [[breaker]]; resource='a'; error_ratio=0.5; [[timeout]]; resource='a'; after='1s';
-        [[retry]]; resource='a'; [[throttle]]; resource='a'; [[access]]; resource='a'; deny=['x']";
+        [[retry]]; resource='a'; [[throttle]]; resource='a'; [[access]]; resource='a'; deny=['x'];
+        [[bulkhead]]; resource='a'; max='auto'; [[limit]]; resource='a'; rate='80/s'; cluster=true;
+        [[limit]]; resource='a'; rate='8/s'; per='key'; cluster=true";
 
     /// The tables' sizes, and the core's words after a few calls under every kind of rule.
     fn fingerprint() -> u64 {
@@ -264,7 +266,7 @@ mod tests {
         let path = folder.path().join("segment");
         let options = Options::new()
             .shared(&path)
-            .capacities(Capacities::from_array([8, 16, 64, 32, 16, 4, 1]))
+            .capacities(Capacities::from_array([8, 256, 64, 32, 16, 6, 1]))
             .rules(RuleSet::from_text(&RULES.replace(';', "\n")).unwrap())
             .clock(clock.clone())
             .seed(7);
@@ -287,6 +289,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 11_608_648_487_196_704_522));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 344_103_362_125_446_857));
     }
 }
