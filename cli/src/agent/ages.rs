@@ -35,7 +35,9 @@ impl FleetWindow {
         // Slices that may have left by then would hide as many later calls.
         let was_counted = |age_ns| age_at(asked_ns + 2 * EXCHANGE_NS, age_ns) < period_ns;
         let counted = self.slices.iter().rev().take_while(|(age_ns, _)| was_counted(*age_ns));
-        let mut younger = spent.saturating_sub(counted.clone().map(|(_, cost)| cost).sum());
+        // If they hold more than was spent, refunds or a shorter period have changed them since.
+        let since = spent.checked_sub(counted.clone().map(|(_, cost)| cost).sum());
+        let (counted, mut younger) = (counted.filter(|_| since.is_some()), since.unwrap_or(0));
         let mut last =
             AgeMark { age_ns: now_ns.saturating_sub(asked_ns + EXCHANGE_NS), younger: 0 };
         let mut marks = vec![last];

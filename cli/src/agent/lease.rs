@@ -78,7 +78,7 @@ impl Account {
         report: &ClusterReport,
         now_ns: u64,
     ) -> (u64, u64, Vec<AgeMark>) {
-        let Heard { asked_ns, admitted, fleet_spent } = report.heard;
+        let Heard { asked_ns, admitted, fleet_spent, .. } = report.heard;
         if asked_ns == 0 {
             return (0, report.local_count, Vec::new());
         }
@@ -167,6 +167,8 @@ impl Leaser {
 
     fn request(&self, at: usize, report: &ClusterReport, ask: Option<Ask>) -> Request {
         let ((limit, account), lease) = (&self.accounts.all[at], &report.lease);
+        let heard = Some(report.heard).filter(|it| it.was_bucket == limit.burst.is_some());
+        let report = &ClusterReport { heard: heard.unwrap_or_default(), ..*report };
         let (recalled, unheard, recalled_ages) = account.recall(limit, report, self.sent_ns);
         let period_ns = limit.rate.period.as_nanos() as u64;
         let report = Report {
@@ -224,6 +226,7 @@ impl Leaser {
             asked_ns: sent_ns,
             admitted: report.lease.admitted,
             fleet_spent: grant.spent,
+            is_bucket: limit.burst.is_some(),
             until_ns: sent_ns + lease_ns.min(term_ns),
             ready_ns: sent_ns.saturating_add(grant.ready_in_ns),
             hosts: account.fleet_size.settle(report.hosts, grant.hosts, sent_ns),

@@ -13,6 +13,7 @@ local SHORT_TERM_MS = 1000 -- of a lease whose host reports several times a seco
 local FAIR_PART = 0.8 -- of an equal share, which is kept for a host that asks for it
 local TICK_MS = 50 -- between the reports of a busy host
 local MAX_GAP_MS = 500 -- between them, when the host or the network is slow
+local EXCHANGE_MS = 1000 -- from a report to its answer, at most
 local BUCKET_SLACK_MS = 150 -- of refill beyond the burst, for tokens that are on their way
 local MAX_IDLE_MS = 5 -- for each token of a window, which is the most time in stock that is made up for
 local WINDOW_ENTRIES = 100 -- a token comes back late by half of one, on average
@@ -43,7 +44,7 @@ now = now + elapsed
 local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
 local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM, IDLE =
   8, 9, 10, 11, 12, 13, 14, 15, 16
-local TIGHTEST, WAITER, WAITS_UNTIL, LOSS_AT, BEFORE_LOSS = 17, 18, 19, 20, 21
+local TIGHTEST, WAITER, WAITS_UNTIL, LOSS_AT, BEFORE_LOSS, KNOWN_AT = 17, 18, 19, 20, 21, 22
 local pool
 for _, holder in ipairs(holders) do
   pool = holder[ID] == 'pool' and holder or pool
@@ -228,11 +229,22 @@ else
 end
 
 -- A server that has lost data learns from its hosts what the fleet had spent. BEFORE_LOSS is the most
--- of that which it knows of, so what has been spent since hides nothing that a later host recalls.
+-- of that which it knows of, as of KNOWN_AT, so what has been spent since hides nothing that a later
+-- host recalls.
 -- A loss shows as a new state, as a long silence, or as a host that was forgotten since the last one.
-local recalls = not is_known and recalled > 0
-if not pool[LOSS_AT] or elapsed > term or (recalls and pool[LOSS_AT] < now - (sent_at - heard_at)) then
+local recalls, recalled_at = not is_known and recalled > 0, now - (sent_at - heard_at)
+if not pool[KNOWN_AT] or elapsed > term or (recalls and pool[LOSS_AT] < recalled_at) then
   pool[LOSS_AT], pool[BEFORE_LOSS] = now, capacity - unspent - (is_known and spent or 0)
+  pool[KNOWN_AT] = now - elapsed
+end
+-- An older account of a window gives way whole, since calls of it that have left would hide later ones.
+local blur = EXCHANGE_MS + period / WINDOW_ENTRIES
+if recalls and is_window and (pool[BEFORE_LOSS] <= 0 or recalled_at > pool[KNOWN_AT] + blur) then
+  for at = 1, #stamps do
+    local part = stamps[at] <= pool[KNOWN_AT] + 2 * blur and max(0, min(pool[BEFORE_LOSS], amounts[at])) or 0
+    amounts[at], pool[BEFORE_LOSS], unspent = amounts[at] - part, pool[BEFORE_LOSS] - part, unspent + part
+  end
+  pool[BEFORE_LOSS], pool[KNOWN_AT] = 0, recalled_at
 end
 if not is_known then
   local refill = is_window and 0 or (now - pool[LOSS_AT]) * rate
@@ -330,5 +342,5 @@ redis.call(
   'PX', string.format('%.0f', max(memory, whole_in) + 6 * GONE_MS))
 return {
   allowed, size, max(0, unspent), max(0, capacity - unspent), ready_in, whole_in, report_in,
-  now < scarce_until and 1 or 0, wants_window == 1 and { now, stamps, amounts },
+  now < scarce_until and 1 or 0, wants_window == 1 and { now, is_tightest and stamps or {}, amounts },
 }

@@ -54,6 +54,8 @@ pub struct Heard {
     pub admitted: u64,
     /// What the fleet had spent.
     pub fleet_spent: u64,
+    /// The limit was a token bucket. The server counts those apart from windows.
+    pub was_bucket: bool,
 }
 
 /// The server's answer to a report.
@@ -67,6 +69,8 @@ pub struct Renewal {
     pub admitted: u64,
     /// What the fleet has spent.
     pub fleet_spent: u64,
+    /// The limit is a token bucket.
+    pub is_bucket: bool,
     /// When the lease ends. Zero ends it now.
     pub until_ns: u64,
     /// When the server expects to have tokens again.
@@ -345,13 +349,14 @@ impl<'a> Lease<'a> {
 
     /// Only for the agent.
     pub fn heard(&self) -> Heard {
-        let [asked_ns, admitted, fleet_spent] = self.heard.map(|word| word.load(Relaxed));
-        Heard { asked_ns, admitted, fleet_spent }
+        let [asked_ns, admitted, spent] = self.heard.map(|word| word.load(Relaxed));
+        Heard { asked_ns, admitted, fleet_spent: spent >> 1, was_bucket: spent & 1 != 0 }
     }
 
     /// Only for the agent, once for each report.
     pub fn renew(&self, renewal: Renewal) {
-        let heard = [renewal.asked_ns, renewal.admitted, renewal.fleet_spent];
+        let spent = renewal.fleet_spent << 1 | u64::from(renewal.is_bucket);
+        let heard = [renewal.asked_ns, renewal.admitted, spent];
         self.heard.iter().zip(heard).for_each(|(word, value)| word.store(value, Relaxed));
         // The share saves up from when the server spoke, and starts with its part of what was left.
         let saved_ns = renewal.unspent_for_ns.min(MAX_DURATION_NS);

@@ -204,6 +204,16 @@ fn a_hang_under_steady_traffic_is_not_taken_for_a_pause() {
 }
 
 #[test]
+fn calls_that_rest_are_not_taken_for_a_pause() {
+    let (_, a, clock) = manual(AUTO);
+    let tick = Duration::from_micros(100);
+    flow(&a, &clock, (tick, 1000), 100_000).into_iter().flatten().for_each(|it| _ = it.succeed());
+    let before = size(&a);
+    flow(&a, &clock, (tick, 5), 60_000).into_iter().flatten().for_each(|it| _ = it.succeed());
+    assert!(before > 1000 && size(&a) < before / 2, "{} after {before}", size(&a));
+}
+
+#[test]
 fn a_short_pause_in_a_long_window_adds_few_seats() {
     for calls in (12_000..12_600).step_by(50) {
         let (_, a, clock) = manual(AUTO);

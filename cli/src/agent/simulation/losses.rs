@@ -82,6 +82,31 @@ fn calls_that_the_server_hears_of_late_count_for_a_whole_period() {
 }
 
 #[test]
+fn a_host_that_heard_long_ago_hides_none_of_the_calls_that_another_recalls() {
+    let mut fleet = Fleet::new(2, &cluster_limit("rate = '300/10s'"));
+    let mut log = fleet.offer(12_000, &[0, 29]);
+    fleet.kill_agent(0);
+    log.0.extend(fleet.offer(8000, &[0, 29]).0);
+    fleet.freeze_agent(1, |fleet| {
+        fleet.redis.lose_data();
+        fleet.start_agent(0);
+        fleet.idle(100);
+    });
+    let after = fleet.offer(12_000, &[0, 200]);
+    log.0.extend(&after.0);
+    assert!(log.most_in(10_000) <= 300 && after.total() >= 250, "{}", log.most_in(10_000));
+}
+
+#[test]
+fn a_window_that_becomes_a_bucket_starts_at_worst_empty() {
+    let mut fleet = Fleet::new(1, &cluster_limit("rate = '6000/10min'"));
+    assert!(fleet.offer(3000, &[2000]).total() > 5000);
+    fleet.hosts[0].engine.load_text(&cluster_limit("rate = '6000/10min'\nburst = 100")).unwrap();
+    let admitted = fleet.offer(5000, &[100]).total();
+    assert!((40..=50).contains(&admitted), "{admitted}");
+}
+
+#[test]
 fn a_spent_limit_stays_spent_when_the_server_and_every_agent_restart() {
     for (settings, rates) in KINDS.into_iter().zip([[500, 0, 0], [100, 400, 0]]) {
         let mut fleet = Fleet::new(3, &cluster_limit(settings));

@@ -252,14 +252,17 @@ impl<'a> Controller<'a> {
     /// drops the window, and makes room for the calls that were held up. In a hang, calls still start.
     fn beat(self, now_ns: u64) {
         let [due_ns, gap_ns] = [self.beat_due_ns(), self.beat_gap_ns()].map(|ns| ns.load(Relaxed));
-        let Some(late_ns) = now_ns.checked_sub(due_ns).filter(|_| gap_ns != 0) else { return };
-        if !(gap_ns..LONGEST_PAUSE_NS).contains(&late_ns) {
-            // If this fails, another call or a decision has moved it.
-            replace(self.beat_due_ns(), due_ns, now_ns.saturating_add(gap_ns));
+        if gap_ns == 0
+            || now_ns < due_ns
+            || !replace(self.beat_due_ns(), due_ns, now_ns.saturating_add(gap_ns))
+        {
             return;
         }
-        let is_due = |_| self.beat_due_ns().load(Relaxed) == due_ns;
-        let Some(closed) = self.window().close(self.start_ns(), now_ns, is_due) else { return };
+        // Calls that rest do not come here.
+        let late_ns = now_ns.saturating_sub(due_ns.max(self.rest_until_ns().load(Relaxed)));
+        let has_paused = (gap_ns..LONGEST_PAUSE_NS).contains(&late_ns);
+        let close = || self.window().close(self.start_ns(), now_ns, |_| true);
+        let Some(closed) = has_paused.then(close).flatten() else { return };
         let mut capacity = Capacity::load(self.state());
         let decision = capacity.catch_up(Number::from_ns(late_ns + gap_ns), whole(self.most_seats));
         self.window().reopen(closed, || {

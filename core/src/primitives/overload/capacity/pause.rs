@@ -26,7 +26,7 @@ impl Capacity {
     /// The shortest silence that is a pause. Zero unless the server has room.
     pub(super) fn silence(&self) -> Number {
         let has_room = self.phase == Phase::Open && !self.is_filling && self.rate > ONE;
-        // The usual limit has room for a shorter one. And calls may rest for all of a short window.
+        // The usual limit has room for a shorter one, and a scheduler's hiccups must drop no window.
         let least =
             (self.baseline * self.skew * percent(20)).max(Number::from_ns(2 * SHORTEST_WINDOW_NS));
         if has_room { (MISSED_CALLS * SECOND / self.rate).max(least) } else { ZERO }
