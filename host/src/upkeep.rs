@@ -2,8 +2,8 @@
 //! ten times a second at most. It allocates nothing unless the rules in force must change.
 
 use std::io::{Cursor, Write};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use resilience_core::limits::MILLISECOND_NS;
 
@@ -17,12 +17,16 @@ const SEGMENT_CHECK_NS: u64 = 400 * MILLISECOND_NS;
 /// A time that no reading of a clock falls shortly after.
 pub(crate) const NEVER: u64 = 1 << 63;
 
+const LONE_CLUSTER_LIMIT: &str = "libresilience: a limit with `cluster` holds for this process alone, \
+    since no agent can reach a private engine; open the engine with `shared`\n";
+
 /// Relaxed throughout: the times only elect a caller.
 pub(crate) struct Upkeep {
     /// A checked reading of the clock.
     last_ns: AtomicU64,
     segment_checked_ns: AtomicU64,
     warnings: AtomicU64,
+    has_cluster_limit: AtomicBool,
     deletion_warning: String,
 }
 
@@ -32,10 +36,15 @@ impl Upkeep {
             last_ns: AtomicU64::new(NEVER),
             segment_checked_ns: AtomicU64::new(NEVER),
             warnings: AtomicU64::new(0),
+            has_cluster_limit: AtomicBool::new(false),
             deletion_warning: segment.path().map_or_else(String::new, |path| {
                 format!("libresilience: the shared segment {path:?} has been deleted; processes that start from now on will not share this one's limits\n")
             }),
         }
+    }
+
+    pub(crate) fn note_cluster_limit(&self, is_present: bool) {
+        self.has_cluster_limit.store(is_present, Relaxed);
     }
 
     /// Leaves all of it to the next call.
@@ -63,6 +72,11 @@ impl Instance {
         let (upkeep, now_ns) = (&self.upkeep, self.clock.check());
         upkeep.last_ns.store(now_ns, Relaxed);
         if self.segment.path().is_none() {
+            // It waits for a call on a real clock, since tools and tests load a service's rules too.
+            let is_alone = upkeep.has_cluster_limit.load(Relaxed) && !self.clock.is_manual();
+            if is_alone && upkeep.warnings.fetch_add(1, Relaxed) == 0 {
+                os::warn(LONE_CLUSTER_LIMIT);
+            }
             return now_ns;
         }
         self.share_cpu_reading();

@@ -6,6 +6,7 @@ import logging
 import os
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -309,3 +310,13 @@ def test_a_permit_comes_back_when_it_is_collected_after_its_guard():
     del cycle
     gc.collect()
     assert counts(engine.guard("work")) == {"cancelled": 1}
+
+
+def test_a_private_engine_says_once_that_its_cluster_limit_is_its_own(capfd, tmp_path):
+    rules = [Rule("limit", resource="api", rate="9/s", cluster=True)]
+    for options, lines in [({"shared": tmp_path / "segment"}, 0), ({}, 1)]:
+        guard = Engine(rules, **options).guard("api")
+        for _ in range(3):
+            guard.allow()
+            time.sleep(0.11)
+        assert capfd.readouterr().err.count("holds for this process alone") == lines

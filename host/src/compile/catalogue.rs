@@ -10,7 +10,7 @@ use super::sources::{self, SourceText};
 use crate::Error;
 use crate::instance::Instance;
 use crate::rules::{
-    Identified, Patterns, Rule, RuleError, Scope, Target, ValueError, identify, predecessors,
+    Identified, Kind, Patterns, Rule, RuleError, Scope, Target, ValueError, identify, predecessors,
     resource_of_pattern,
 };
 
@@ -101,6 +101,11 @@ impl Source {
         Self::new(core, text, rules).map(Arc::new)
     }
 
+    fn has_all_of(&self, other: &Self) -> bool {
+        let own: HashSet<u64> = self.entries.iter().map(|entry| entry.identity).collect();
+        other.entries.iter().all(|entry| own.contains(&entry.identity))
+    }
+
     /// The entries that cover a resource without naming it, in their order.
     fn matching<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s Entry> {
         let mut found = self.inbound.clone();
@@ -180,13 +185,14 @@ impl Catalogue {
         Self { version, sources, naming, measuring }
     }
 
-    /// Where rules are told apart only by their order: the identity that each of these has in `next`,
+    /// Where rules are told apart only by their order, or some have gone: the identity that each of these has in `next`,
     /// if it is still there. Any other rule keeps its own.
     pub(super) fn successors(&self, next: &Self) -> HashMap<u64, Option<u64>> {
         let mut successors = HashMap::new();
         for after in &next.sources {
             let may_move = |before: &&Arc<Source>| {
-                (before.has_twins || after.has_twins) && !Arc::ptr_eq(before, after)
+                !Arc::ptr_eq(before, after)
+                    && (before.has_twins || after.has_twins || !after.has_all_of(before))
             };
             let Some(before) = self.source(&after.text.name).filter(may_move) else { continue };
             successors.extend(before.entries.iter().map(|entry| (entry.identity, None)));
@@ -204,6 +210,11 @@ impl Catalogue {
 
     pub(crate) fn texts(&self) -> impl Iterator<Item = &SourceText> {
         self.sources.iter().map(|source| &source.text)
+    }
+
+    pub(super) fn has_cluster_limit(&self) -> bool {
+        let mut rules = self.sources.iter().flat_map(|source| &source.rules);
+        rules.any(|rule| matches!(&rule.kind, Kind::Limit(limit) if limit.cluster))
     }
 
     pub(crate) fn rule_count(&self) -> usize {

@@ -55,6 +55,7 @@ impl WriteLock<'_> {
         let next = Arc::new(Catalogue::new(current.version.wrapping_add(1), sources));
         self.with_index(|| self.publish(&next, &current.successors(&next)))?;
         self.instance.catalogue.keep(&next);
+        self.instance.upkeep.note_cluster_limit(next.has_cluster_limit());
         Ok(())
     }
 

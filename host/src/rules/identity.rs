@@ -20,6 +20,10 @@ impl Identified {
     pub(crate) fn is_twin(&self) -> bool {
         !self.identity.ends_with(" 0")
     }
+
+    fn without_name(&self) -> String {
+        format!("{:?} {:?}", self.rule.target, self.rule.kind)
+    }
 }
 
 fn parts(rule: &Rule) -> Vec<(&'static str, Rule)> {
@@ -60,7 +64,8 @@ pub(crate) fn identify(rules: &[Rule]) -> Vec<Identified> {
 }
 
 /// For each rule `after` a reload, the position of the one `before` whose state it keeps. Among rules
-/// that are alike, equal ones pair first, then limits of one period, and then the rest in order.
+/// that are alike, equal ones pair first, then limits of one period, and then the rest in order. Last
+/// come rules that have only gained or lost a name.
 pub(crate) fn predecessors(before: &[Identified], after: &[Identified]) -> Vec<Option<usize>> {
     let period = |rule: &Rule| match &rule.kind {
         Kind::Limit(limit) => format!("{:?}", limit.rate.period),
@@ -78,6 +83,17 @@ pub(crate) fn predecessors(before: &[Identified], after: &[Identified]) -> Vec<O
             *found =
                 free.get_mut(&(&part.likeness, mark(&part.rule))).and_then(VecDeque::pop_front);
             found.inspect(|at| is_taken[*at] = true);
+        }
+    }
+    let mut free = HashMap::<_, VecDeque<usize>>::new();
+    for (at, part) in before.iter().enumerate().filter(|(at, _)| !is_taken[*at]) {
+        free.entry((part.rule.name.is_some(), part.without_name())).or_default().push_back(at);
+    }
+    for (part, found) in after.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
+        // A fleet knows a limit by its name.
+        if !free.is_empty() && !matches!(&part.rule.kind, Kind::Limit(limit) if limit.cluster) {
+            let counterparts = free.get_mut(&(part.rule.name.is_none(), part.without_name()));
+            *found = counterparts.and_then(VecDeque::pop_front);
         }
     }
     found

@@ -205,6 +205,18 @@ fn a_breaker_keeps_its_samples() {
 }
 
 #[test]
+fn a_rule_that_only_gains_or_loses_a_name_keeps_its_state() {
+    for kind in ["rate='3/h'", "rate='3/h'; per='key'"] {
+        let ((engine, a, _), ann) = (manual(&limit(kind)), Call::new().key("ann"));
+        assert_eq!(passes_with(&a, ann, 1), 1);
+        reload(&engine, &limit(&format!("{kind}; name='plan'")));
+        assert_eq!(passes_with(&a, ann, 1), 1);
+        reload(&engine, &limit(kind));
+        assert_eq!(passes_with(&a, ann, 9), 1, "{kind}");
+    }
+}
+
+#[test]
 fn a_name_carries_state_to_other_resources() {
     let (engine, a, _) = manual(&limit("rate='3/s'; name='plan'"));
     assert_eq!(passes(&a, 2), 2);
