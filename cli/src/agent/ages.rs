@@ -29,7 +29,7 @@ impl FleetWindow {
     }
 
     /// The ages at `now_ns` of what the fleet had `spent` by a report of `asked_ns`, youngest first.
-    /// No call is made older than it is.
+    /// They err towards young, unless refunds have changed the window since it was seen.
     pub fn marks(&self, spent: u64, asked_ns: u64, period_ns: u64, now_ns: u64) -> Vec<AgeMark> {
         let age_at = |at_ns: u64, age_ns: u64| (at_ns + age_ns).saturating_sub(self.seen_ns);
         // Slices that may have left by then would hide as many later calls.

@@ -185,8 +185,8 @@ impl Catalogue {
         Self { version, sources, naming, measuring }
     }
 
-    /// Where rules are told apart only by their order, or some have gone: the identity that each of these has in `next`,
-    /// if it is still there. Any other rule keeps its own.
+    /// Where rules are told apart only by their order, or one may have gained or lost a name: the
+    /// identity that each has in `next`, if it is still there. Any other rule keeps its own.
     pub(super) fn successors(&self, next: &Self) -> HashMap<u64, Option<u64>> {
         let mut successors = HashMap::new();
         for after in &next.sources {
