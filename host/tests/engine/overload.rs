@@ -180,7 +180,7 @@ fn flow<'a>(
         inside.push_back(guard.enter().ok());
         clock.advance(tick);
         if inside.len() > ticks {
-            inside.pop_front().flatten().map(Permit::succeed);
+            inside.drain(..1).flatten().for_each(Permit::succeed);
         }
     }
     inside
@@ -207,9 +207,9 @@ fn a_hang_under_steady_traffic_is_not_taken_for_a_pause() {
 fn calls_that_rest_are_not_taken_for_a_pause() {
     let (_, a, clock) = manual(AUTO);
     let tick = Duration::from_micros(100);
-    flow(&a, &clock, (tick, 1000), 100_000).into_iter().flatten().for_each(|it| _ = it.succeed());
+    flow(&a, &clock, (tick, 1000), 100_000).into_iter().flatten().for_each(Permit::succeed);
     let before = size(&a);
-    flow(&a, &clock, (tick, 5), 60_000).into_iter().flatten().for_each(|it| _ = it.succeed());
+    flow(&a, &clock, (tick, 5), 60_000).into_iter().flatten().for_each(Permit::succeed);
     assert!(before > 1000 && size(&a) < before / 2, "{} after {before}", size(&a));
 }
 
