@@ -15,8 +15,8 @@ use std::time::Duration;
 use crate::call::per_process::{PerProcess, lock};
 use crate::instance::Instance;
 use crate::os::{self, file::fingerprint};
-use crate::rules::Format;
-use crate::sources::{Change, WatchedFile};
+use crate::rules::{Format, is_hystrix_file};
+use crate::sources::{Change, OwnRules};
 use crate::{Engine, Error, Fault, RuleSet};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -38,7 +38,8 @@ pub(crate) struct Watch {
 impl Engine {
     /// Loads a file into `source` now, and starts a thread that does so after each change.
     ///
-    /// Each file that is watched under one source keeps its own rules. In a shared engine a change
+    /// Each file that is watched under one source keeps its own rules, but Hystrix's files are read
+    /// as one. In a shared engine a change
     /// reaches every process that had the same file, so one watcher serves all and many do no harm.
     /// A bad file leaves the rules as they were.
     /// `report` hears, on the watcher's thread, of each change that it applies or refuses.
@@ -53,31 +54,40 @@ impl Engine {
         let (engine, source, path) =
             (self.clone(), source.to_owned(), std::path::absolute(&path).unwrap_or(path));
         let is_stopped = Arc::new(AtomicBool::new(false));
+        let flag = Arc::downgrade(&is_stopped);
+        let is_hystrixs = is_hystrix_file(&path, format);
+        // Another watcher may add a file to the group, so it is looked up each time.
+        let instance = self.0.clone();
+        let name = source.clone();
+        let look = move || -> Result<Vec<_>, Error> {
+            let group = |own: &OwnRules| own.group_of(&name, &path, is_hystrixs);
+            let paths = instance.own_rules.read(instance.lock_timeout, group)?;
+            Ok(paths.into_iter().map(|path| (fingerprint(&path), path)).collect())
+        };
+        let read = move |files: &[(_, PathBuf)]| {
+            RuleSet::from_files(files.iter().map(|(_, path)| path), format)
+        };
+        let files = look()?;
+        engine.apply(&source, read(&files).as_ref(), Change::Watch(&flag))?;
         // A process has one thread that uses these, so a lock is taken only if a fork left it so.
-        let (last_loaded, report) = (Mutex::new(fingerprint(&path)), Mutex::new(report));
-        let file = WatchedFile { path: path.clone(), watcher: Arc::downgrade(&is_stopped) };
-        engine.apply(
-            &source,
-            RuleSet::from_files([&path], format).as_ref(),
-            Change::Watch(&file),
-        )?;
+        let (last_loaded, report) = (Mutex::new(files), Mutex::new(report));
 
         let stop = is_stopped.clone();
         let follow = Box::new(move || {
             OWN_FLAG.set(Arc::as_ptr(&stop));
-            let mut loaded = last_loaded.try_lock().ok().and_then(|loaded| *loaded);
-            let mut seen = loaded;
+            let mut loaded = last_loaded.try_lock().map(|last| last.clone()).unwrap_or_default();
+            let mut seen = loaded.clone();
             while !stop.load(Relaxed) && engine.0.check_open().is_ok() {
                 // A file that is being written may be valid and incomplete, so it must stand
                 // still from one look to the next, and while it is read.
-                let before = std::mem::replace(&mut seen, fingerprint(&path));
-                let rules = (seen == before && seen != loaded)
-                    .then(|| RuleSet::from_files([&path], format));
-                if let Some(rules) = rules.filter(|_| fingerprint(&path) == seen) {
-                    let result = engine.apply(&source, rules.as_ref(), Change::Watch(&file));
+                let before =
+                    std::mem::replace(&mut seen, look().unwrap_or_else(|_| loaded.clone()));
+                let rules = (seen == before && seen != loaded).then(|| read(&seen));
+                if let Some(rules) = rules.filter(|_| look().is_ok_and(|now| now == seen)) {
+                    let result = engine.apply(&source, rules.as_ref(), Change::Watch(&flag));
                     if !matches!(result, Err(Error::Busy | Error::Fault(Fault::Closed))) {
-                        loaded = seen;
-                        _ = last_loaded.try_lock().map(|mut last| *last = seen);
+                        loaded.clone_from(&seen);
+                        _ = last_loaded.try_lock().map(|mut last| last.clone_from(&seen));
                         if !matches!(result, Ok(false)) {
                             _ = report.try_lock().map(|mut report| report(result.map(drop)));
                         }

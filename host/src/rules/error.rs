@@ -48,6 +48,9 @@ impl std::error::Error for ValueError {}
 /// Past this, notes are not worked out or kept.
 pub(super) const MAX_NOTES: usize = 1000;
 
+/// Where several files are parsed as one, the lines of each are numbered from a multiple of this.
+pub(super) const LINES_PER_FILE: usize = 2 * super::bounds::MAX_FILE_BYTES as usize;
+
 /// An error or a note that does not know its file yet.
 #[derive(Debug)]
 pub(super) struct Fault {
@@ -64,6 +67,14 @@ impl Fault {
     pub fn whole(cause: impl Into<String>) -> Self {
         let cause = cause.into();
         Self { line: None, cause }
+    }
+
+    /// Names its file, which is one of the `origins` that were parsed as one.
+    pub fn locate(self, origins: &[&str]) -> RuleError {
+        match self.line.and_then(|line| Some((origins.get(line / LINES_PER_FILE)?, line))) {
+            Some((origin, line)) => RuleError::new(origin, Some(line % LINES_PER_FILE), self.cause),
+            None => RuleError::new(origins.join(", "), None, self.cause),
+        }
     }
 }
 

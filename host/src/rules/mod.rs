@@ -29,6 +29,7 @@ mod build;
 mod describe;
 mod document;
 mod error;
+mod files;
 mod format;
 mod hystrix;
 mod identity;
@@ -42,13 +43,10 @@ mod toml_write;
 mod units;
 mod validate;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
-use bounds::MAX_FILE_BYTES;
 use error::{Fault, MAX_NOTES};
 pub use error::{RuleError, ValueError};
+pub(crate) use files::is_hystrix_file;
+pub use files::read;
 pub use format::Format;
 pub use identity::{Difference, differences};
 pub(crate) use identity::{Identified, identify, not_replaced, predecessors};
@@ -73,39 +71,33 @@ pub struct Parsed {
 /// `origin` is a file name or a label. Errors carry it, and it hints at the format and at the
 /// kind of a Sentinel file.
 pub fn parse(text: &str, origin: &str, format: Format) -> Result<Parsed, RuleError> {
-    let locate = |fault: Fault| RuleError::new(origin, fault.line, fault.cause);
-    size::check_bytes(text.len() as u64).map_err(locate)?;
-    let text = text.trim_start_matches('\u{feff}');
-    if format::is_empty_set(text).map_err(locate)? {
-        return Ok(Parsed::default());
-    }
+    collect(&[origin], |found| {
+        size::check_bytes(text.len() as u64)?;
+        let text = text.trim_start_matches('\u{feff}');
+        if format::is_empty_set(text)? {
+            return Ok(());
+        }
+        match format.resolve(text, origin) {
+            Format::Toml => toml_read::read(text, found),
+            Format::Hystrix => hystrix::read(&[(text, origin)], found),
+            kind => sentinel::read(text, origin, kind, found),
+        }
+    })
+}
+
+/// What a parser finds in the texts of these `origins`.
+fn collect(
+    origins: &[&str],
+    parser: impl FnOnce(&mut validate::Checked) -> Result<(), Fault>,
+) -> Result<Parsed, RuleError> {
     let mut found = validate::Checked::default();
-    match format.resolve(text, origin) {
-        Format::Toml => toml_read::read(text, &mut found),
-        Format::Hystrix => hystrix::read(text, format::hystrix_syntax(text, origin), &mut found),
-        kind => sentinel::read(text, origin, kind, &mut found),
-    }
-    .and_then(|()| size::check_stored(&found.rules))
-    .map_err(locate)?;
+    let checked = parser(&mut found).and_then(|()| size::check_stored(&found.rules));
+    checked.map_err(|fault| fault.locate(origins))?;
     found.notes.sort_by_key(|note| note.line);
     if found.notes.len() > MAX_NOTES {
         found.notes.truncate(MAX_NOTES);
         found.notes.push(Fault::whole(format!("there are more than these {MAX_NOTES} notes")));
     }
-    let notes = found.notes.into_iter().map(|note| locate(note).to_string());
+    let notes = found.notes.into_iter().map(|note| note.locate(origins).to_string());
     Ok(Parsed { rules: found.rules, notes: notes.collect() })
-}
-
-/// Reads, parses and validates a rule file of at most 16 MiB.
-pub fn read(path: &Path, format: Format) -> Result<Parsed, RuleError> {
-    let origin = path.to_string_lossy();
-    let unreadable = |error| RuleError::new(&*origin, None, format!("cannot read it: {error}"));
-    let file = File::open(path).map_err(unreadable)?;
-    let locate = |fault: Fault| RuleError::new(&*origin, fault.line, fault.cause);
-    size::check_bytes(file.metadata().map_err(unreadable)?.len()).map_err(locate)?;
-    // A pipe reports no length, so the read is bounded as well.
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    size::check_bytes(bytes.len() as u64).map_err(locate)?;
-    parse(&format::decode(bytes, &origin, format).map_err(locate)?, &origin, format)
 }

@@ -1,8 +1,9 @@
 //! Valid rules, ready to load, and where they came from.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::rules::{self, Format, Rule, RuleError};
+use super::files::{File, parse_together};
+use crate::rules::{self, Format, Parsed, Rule, RuleError};
 
 /// The origin of rules that come from no file.
 const NO_FILE: &str = "<text>";
@@ -11,11 +12,18 @@ const NO_FILE: &str = "<text>";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RuleSet {
     pub(crate) rules: Vec<Rule>,
-    /// The absolute paths that they were read from, with links left as they are.
-    pub(crate) files: Vec<String>,
-    /// How many of the rules each file gave.
-    file_lengths: Vec<usize>,
+    /// The files that they were read from, in the order of their rules.
+    groups: Vec<FileGroup>,
     notes: Vec<String>,
+}
+
+/// Files that are parsed as one: all of a set's Hystrix files, or any other file alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct FileGroup {
+    /// Absolute, with links left as they are.
+    pub(crate) paths: Vec<PathBuf>,
+    pub(crate) is_hystrixs: bool,
+    rule_count: usize,
 }
 
 impl RuleSet {
@@ -24,26 +32,62 @@ impl RuleSet {
         Self::from_files([path], Format::Auto)
     }
 
-    /// Reads several files as one set.
+    /// Reads several files as one set. See [`from_each`](Self::from_each) for Hystrix's files.
     pub fn from_files(
         paths: impl IntoIterator<Item: AsRef<Path>>,
         format: Format,
     ) -> Result<Self, RuleError> {
         let mut set = Self::default();
-        for path in paths {
-            let path = path.as_ref();
-            let parsed = rules::read(path, format)?;
-            set.file_lengths.push(parsed.rules.len());
-            set.rules.extend(parsed.rules);
-            set.notes.extend(parsed.notes);
-            set.files.push(
-                std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy().into_owned(),
-            );
+        for (_, part) in Self::from_each(paths, format) {
+            let part = part?;
+            set.rules.extend(part.rules);
+            set.groups.extend(part.groups);
+            set.notes.extend(part.notes);
         }
-        if set.files.len() > 1 {
+        if set.groups.len() > 1 {
             rules::validate(&set.rules).map_err(|error| set.error(error.cause))?;
         }
         Ok(set)
+    }
+
+    /// Reads each file as a set of its own, but all of Hystrix's as one, since they add to each
+    /// other. Each set comes with its paths.
+    pub fn from_each<P: AsRef<Path>>(
+        paths: impl IntoIterator<Item = P>,
+        format: Format,
+    ) -> Vec<(Vec<P>, Result<Self, RuleError>)> {
+        let (mut sets, mut hystrix) = (Vec::new(), None);
+        for path in paths {
+            match File::read(path.as_ref(), format) {
+                Ok(file) if file.is_hystrixs(format) => {
+                    let (_, paths, files) = hystrix.get_or_insert((sets.len(), vec![], vec![]));
+                    paths.push(path);
+                    files.push(file);
+                }
+                file => {
+                    let parsed = file.and_then(|file| file.parse(format));
+                    sets.push(Self::of_group(vec![path], parsed, false));
+                }
+            }
+        }
+        if let Some((position, paths, files)) = hystrix {
+            sets.insert(position, Self::of_group(paths, parse_together(&files), true));
+        }
+        sets
+    }
+
+    fn of_group<P: AsRef<Path>>(
+        given: Vec<P>,
+        parsed: Result<Parsed, RuleError>,
+        is_hystrixs: bool,
+    ) -> (Vec<P>, Result<Self, RuleError>) {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let set = parsed.map(|Parsed { rules, notes }| {
+            let paths = given.iter().map(|path| absolute(path.as_ref())).collect();
+            let groups = vec![FileGroup { paths, is_hystrixs, rule_count: rules.len() }];
+            Self { rules, groups, notes }
+        });
+        (given, set)
     }
 
     /// Parses text of any format.
@@ -53,7 +97,7 @@ impl RuleSet {
 
     /// Parses text of one format.
     pub fn parse(text: &str, format: Format) -> Result<Self, RuleError> {
-        let rules::Parsed { rules, notes } = rules::parse(text, NO_FILE, format)?;
+        let Parsed { rules, notes } = rules::parse(text, NO_FILE, format)?;
         Ok(Self { rules, notes, ..Self::default() })
     }
 
@@ -74,18 +118,27 @@ impl RuleSet {
         &self.notes
     }
 
-    /// Each file with its rules, or all of the rules if they came from no file.
-    pub(crate) fn by_file(&self) -> impl Iterator<Item = (Option<&str>, &[Rule])> {
+    /// Each group of files with its rules, or all of the rules if they came from no file.
+    pub(crate) fn by_group(&self) -> impl Iterator<Item = (FileGroup, &[Rule])> {
         let mut rest = self.rules.as_slice();
-        let files = self.files.iter().zip(&self.file_lengths).map(move |(file, len)| {
-            (Some(file.as_str()), rest.split_off(..*len).unwrap_or_default())
+        let groups = (self.groups.iter()).map(move |group| {
+            (group.clone(), rest.split_off(..group.rule_count).unwrap_or_default())
         });
-        files.chain(self.files.is_empty().then_some((None, self.rules.as_slice())))
+        groups.chain(self.groups.is_empty().then(|| (FileGroup::default(), self.rules.as_slice())))
+    }
+
+    pub(crate) fn has_hystrix_files(&self) -> bool {
+        self.groups.iter().any(|group| group.is_hystrixs)
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.groups.iter().flat_map(|group| &group.paths)
     }
 
     pub(crate) fn error(&self, cause: impl AsRef<str>) -> RuleError {
+        let files = Vec::from_iter(self.paths().map(|path| path.to_string_lossy()));
         RuleError::new(
-            if self.files.is_empty() { NO_FILE.to_owned() } else { self.files.join(", ") },
+            if files.is_empty() { NO_FILE.into() } else { files.join(", ") },
             None,
             cause,
         )

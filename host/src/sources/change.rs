@@ -1,12 +1,13 @@
 //! Changing an engine's sources.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::declarations::{Load, combined};
 use super::draft::{Draft, rules_of};
-use super::own::{OwnRules, WatchedFile};
+use super::own::OwnRules;
 use super::published::Publication;
 use crate::compile::{Catalogue, SourceText, WriteLock};
 use crate::instance::Instance;
@@ -22,8 +23,8 @@ const OPTIONAL_WAIT: Duration = Duration::from_secs(1);
 pub(crate) enum Change<'a> {
     /// The engine is opened with them.
     Open,
-    /// They are in a file that is watched.
-    Watch(&'a WatchedFile),
+    /// They are in files that are watched, until this flag is set.
+    Watch(&'a Weak<AtomicBool>),
     /// Somebody asks for just these.
     Load,
     /// An agent has them from its fleet.
@@ -91,8 +92,8 @@ impl Instance {
     ) -> Result<(OwnRules, bool), Error> {
         let mut own = own.clone();
         let toml = match how {
-            Change::Watch(file) => {
-                own.read_file(source, file, rules)?;
+            Change::Watch(watcher) => {
+                own.read_file(source, watcher, rules)?;
                 to_toml(&rules_of(&own.files(source).unwrap_or_default())?)
             }
             Change::Open | Change::Load | Change::Publish(_) => {
@@ -135,8 +136,8 @@ impl Instance {
                 draft.restart(source, || !self.has_agent());
                 own.replace(source, rules);
             }
-            Some((source, rules, Change::Watch(file))) => {
-                own.read_file(source, file, rules)?.inspect(|edit| draft.edit(source, edit));
+            Some((source, rules, Change::Watch(watcher))) => {
+                own.read_file(source, watcher, rules)?.inspect(|edit| draft.edit(source, edit));
             }
             Some((.., Change::Load | Change::Publish(_))) | None => {}
         }

@@ -12,7 +12,7 @@ mod published;
 
 pub(crate) use change::Change;
 pub(crate) use declarations::Declarations;
-pub(crate) use own::{OwnRules, WatchedFile};
+pub(crate) use own::OwnRules;
 pub use published::Publication;
 
 use crate::rules::{self, Format, Rule};

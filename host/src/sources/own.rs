@@ -8,13 +8,15 @@ use std::sync::{Arc, Weak};
 
 use super::declarations::Files;
 use super::parse;
+use crate::rules::set::FileGroup;
 use crate::rules::{not_replaced, to_toml};
 use crate::{Error, RuleSet};
 
 #[derive(Clone)]
 struct Part {
-    /// `None` for rules that were given as text or built in code.
-    file: Option<PathBuf>,
+    /// The files that were parsed as one. None for rules that were given as text or built in code.
+    paths: Vec<PathBuf>,
+    is_hystrixs: bool,
     /// What this process last read.
     read: Arc<str>,
     /// What it stands for now, which another process's watcher may have changed.
@@ -28,18 +30,12 @@ impl Part {
         self.watcher.upgrade().is_some_and(|is_stopped| !is_stopped.load(Relaxed))
     }
 
-    fn is_file(&self, path: &Path) -> bool {
+    fn has_file(&self, path: &Path) -> bool {
         let is_linked = |file: &Path| {
             file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|path| path == file))
         };
-        self.file.as_deref().is_some_and(|file| file == path || is_linked(file))
+        self.paths.iter().any(|file| file == path || is_linked(file))
     }
-}
-
-/// A file, and the flag that stops its watcher.
-pub(crate) struct WatchedFile {
-    pub(crate) path: PathBuf,
-    pub(crate) watcher: Weak<AtomicBool>,
 }
 
 /// A watched file's change: its place in this process's set, and its text before and after.
@@ -73,11 +69,24 @@ impl OwnRules {
     }
 
     pub(super) fn replace(&mut self, source: &str, rules: &RuleSet) {
-        let parts = rules.by_file().map(|(file, rules)| {
+        let parts = rules.by_group().map(|(FileGroup { paths, is_hystrixs, .. }, rules)| {
             let toml: Arc<str> = to_toml(rules).into();
-            Part { file: file.map(PathBuf::from), read: toml.clone(), toml, watcher: Weak::new() }
+            Part { paths, is_hystrixs, read: toml.clone(), toml, watcher: Weak::new() }
         });
         self.0.insert(source.to_owned(), parts.collect());
+    }
+
+    /// The files that must be read with the one at `path`, and that one, in their order.
+    pub(crate) fn group_of(&self, source: &str, path: &Path, is_hystrixs: bool) -> Vec<PathBuf> {
+        let mut parts = self.0.get(source).into_iter().flatten();
+        match parts.clone().find(|part| part.has_file(path)) {
+            Some(part) if part.paths.len() > 1 => part.paths.clone(),
+            Some(_) => vec![path.into()],
+            None => {
+                let others = parts.find(|part| is_hystrixs && part.is_hystrixs);
+                others.iter().flat_map(|part| &part.paths).cloned().chain([path.into()]).collect()
+            }
+        }
     }
 
     /// Puts a file's new rules in place of its old ones. A file that is new to the source replaces
@@ -85,27 +94,30 @@ impl OwnRules {
     pub(super) fn read_file(
         &mut self,
         source: &str,
-        file: &WatchedFile,
+        watcher: &Weak<AtomicBool>,
         rules: &RuleSet,
     ) -> Result<Option<Edit>, Error> {
         let parts = self.0.entry(source.to_owned()).or_default();
         let after: Arc<str> = to_toml(rules.rules()).into();
         let new = Part {
-            file: Some(file.path.clone()),
+            paths: rules.paths().cloned().collect(),
+            is_hystrixs: rules.has_hystrix_files(),
             read: after.clone(),
             toml: after.clone(),
-            watcher: file.watcher.clone(),
+            watcher: watcher.clone(),
         };
         let is_copy =
             |part: &Part| part.read == after && !part.is_watched() && !rules.rules().is_empty();
-        let position = (parts.iter().position(|part| part.watcher.ptr_eq(&file.watcher)))
-            .or_else(|| parts.iter().position(|part| part.is_file(&file.path)))
+        let position = (parts.iter().position(|part| part.watcher.ptr_eq(watcher)))
+            .or_else(|| {
+                parts.iter().position(|part| new.paths.iter().any(|path| part.has_file(path)))
+            })
             .or_else(|| parts.iter().position(is_copy));
         if let Some(position) = position {
             let before = std::mem::replace(&mut parts[position], new).read;
             return Ok((before != after).then_some(Edit { position, before, after }));
         }
-        parts.retain(|part| part.file.is_some());
+        parts.retain(|part| !part.paths.is_empty());
         for part in parts.iter_mut().filter(|part| !part.is_watched()) {
             part.toml = to_toml(&not_replaced(&parse(&part.toml)?, rules.rules())).into();
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 
 use resilience::rules::Format;
-use resilience::{Call, Engine, Error, Watcher};
+use resilience::{Call, Engine, Error, RuleSet, Watcher};
 
 use crate::support::*;
 
@@ -44,6 +44,37 @@ fn it_follows_writes_and_renames_and_outlasts_a_bad_file() {
     assert_says(next_report(), "cannot read");
     drop(watcher);
     assert_eq!((reports.recv().is_err(), seats(&engine)), (true, 3));
+}
+
+#[test]
+fn hystrixs_files_are_read_as_one_whichever_is_opened_or_watched() {
+    for (opened, watched, is_shared) in [
+        (&[0, 1][..], &[0][..], false),
+        (&[0, 1], &[0, 1], true),
+        (&[], &[1, 0], false),
+        (&[1], &[0], true),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = ["defaults.properties", "commands.yml"].map(|name| folder.path().join(name));
+        let write_defaults = |size| {
+            fs::write(&paths[0], format!("hystrix.threadpool.default.coreSize={size}")).unwrap();
+        };
+        write_defaults(2);
+        let command = "hystrix.command.a.execution.isolation.thread.timeoutInMilliseconds: 70";
+        fs::write(&paths[1], command).unwrap();
+        let rules = RuleSet::from_files(opened.iter().map(|at| &paths[*at]), Format::Auto);
+        let options = resilience::Options::new().rules(rules.unwrap());
+        let options =
+            if is_shared { options.shared(folder.path().join("segment")) } else { options };
+        let engine = options.open().unwrap();
+        let _watchers = Vec::from_iter(watched.iter().map(|at| watch(&engine, &paths[*at])));
+        let together = || RuleSet::from_files(&paths, Format::Auto).unwrap().rules().to_vec();
+        assert_eq!((engine.rules(None).unwrap(), seats(&engine)), (together(), 2));
+
+        write_defaults(30);
+        eventually(|| seats(&engine) == 30);
+        assert_eq!(engine.rules(None).unwrap(), together());
+    }
 }
 
 #[test]

@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use super::bounds::{MAX_BUCKETS, MAX_IN_FLIGHT, MIN_SPAN};
 use super::document::{Node, Value};
-use super::error::{Fault, quoted};
+use super::error::{Fault, LINES_PER_FILE, quoted};
+use super::format::hystrix_syntax;
 use super::model::*;
 use super::validate::Checked;
 use placeholders::Placeholders;
@@ -25,17 +26,33 @@ pub(super) enum Syntax {
     Yaml,
 }
 
-/// The properties that Spring would have from the text.
-fn properties_in_force(
+/// The documents of the file at `position` among those that are parsed as one.
+fn documents_of(
     text: &str,
     syntax: Syntax,
+    position: usize,
+    notes: &mut Vec<Fault>,
+) -> Result<Vec<Vec<Node>>, Fault> {
+    let first_line = position.saturating_mul(LINES_PER_FILE);
+    let moved = |fault: Fault| Fault { line: fault.line.map(|line| first_line + line), ..fault };
+    let mut own_notes = Vec::new();
+    let mut documents = match syntax {
+        Syntax::Properties => properties::parse(text),
+        Syntax::Yaml => yaml::parse(text, &mut own_notes),
+    }
+    .map_err(moved)?;
+    documents.iter_mut().flatten().for_each(|property| property.line += first_line);
+    notes.extend(own_notes.into_iter().map(moved));
+    Ok(documents)
+}
+
+/// The properties that Spring would have from the documents.
+fn properties_in_force(
+    documents: Vec<Vec<Node>>,
+    origins: &[&str],
     notes: &mut Vec<Fault>,
 ) -> Result<Vec<Node>, Fault> {
-    let documents = match syntax {
-        Syntax::Properties => properties::parse(text)?,
-        Syntax::Yaml => yaml::parse(text, notes)?,
-    };
-    let mut properties = profiles::select(documents, notes)?;
+    let mut properties = profiles::select(documents, origins, notes)?;
     let mut placeholders = Placeholders::new(properties.iter());
     let fill = |node: &Node| {
         let may_count = is_ours(&node.key) || node.key.contains("ribbon.");
@@ -50,8 +67,16 @@ fn properties_in_force(
     Ok(properties)
 }
 
-pub(super) fn read(text: &str, syntax: Syntax, found: &mut Checked) -> Result<(), Fault> {
-    let properties = properties_in_force(text, syntax, &mut found.notes)?;
+/// Reads texts, each given with its origin, as one.
+pub(super) fn read(texts: &[(&str, &str)], found: &mut Checked) -> Result<(), Fault> {
+    let (mut documents, mut syntax) = (Vec::new(), Syntax::Properties);
+    for (position, (text, origin)) in texts.iter().enumerate() {
+        let own = hystrix_syntax(text, origin);
+        documents.extend(documents_of(text, own, position, &mut found.notes)?);
+        syntax = if own == Syntax::Yaml { own } else { syntax };
+    }
+    let origins = Vec::from_iter(texts.iter().map(|(_, origin)| *origin));
+    let properties = properties_in_force(documents, &origins, &mut found.notes)?;
     let Sorted { commands, pools, zuul } = settings::sort(&properties, syntax, &mut found.notes)?;
     let services = zuul.iter().flat_map(|zuul| zuul.services.keys());
     let named: BTreeSet<&str> = commands.keys().chain(services).collect();

@@ -1,6 +1,7 @@
 //! Which of a file's documents Spring would use, and in what order.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 use super::placeholders::{Placeholders, environment};
 use super::settings::is_ours;
@@ -14,14 +15,19 @@ const PLATFORM_CONDITION: &str = "spring.config.activate.oncloudplatform";
 const OLD_CONDITION: &str = "spring.profiles";
 const ACTIVE: &str = "spring.profiles.active";
 const MAX_PROFILES: usize = 32;
+const EXTENSIONS: [&str; 3] = ["properties", "yml", "yaml"];
 
 /// The properties in force. Of two with one name, the later stands.
 pub(super) fn select(
     documents: Vec<Vec<Node>>,
+    origins: &[&str],
     notes: &mut Vec<Fault>,
 ) -> Result<Vec<Node>, Fault> {
     let conditions: Vec<_> = documents.iter().map(|nodes| Document::new(nodes)).collect();
     let active = active_profiles(&conditions, notes)?;
+    notes.extend(unread_files(origins, &active).map(|file| {
+        Fault::whole(format!("{} is not read; to use it, load it after this", quoted(&file)))
+    }));
     let mut ranks = Vec::new();
     for (document, nodes) in conditions.iter().zip(&documents) {
         let rank = document.rank(&active)?;
@@ -136,11 +142,20 @@ fn active_profiles(
         waiting.extend(more.into_iter().rev());
         active.push(profile);
     }
-    if let Some(node) = last(ACTIVE).first() {
-        let file = quoted(&format!("application-{}", active[active.len() - 1]));
-        notes.push(node.fault(format!("chooses among this file's documents; {file} is not read")));
-    }
     Ok(active)
+}
+
+/// The files of active profiles that lie beside those that were given, and are not among them.
+fn unread_files(origins: &[&str], active: &[String]) -> impl Iterator<Item = String> {
+    let mut files = BTreeSet::new();
+    for origin in origins.iter().map(Path::new) {
+        let stem = origin.file_stem().unwrap_or_default().to_string_lossy();
+        for (profile, extension) in active.iter().flat_map(|it| EXTENSIONS.map(|end| (it, end))) {
+            files.insert(origin.with_file_name(format!("{stem}-{profile}.{extension}")));
+        }
+    }
+    files.retain(|file| !origins.iter().any(|origin| file == Path::new(origin)) && file.is_file());
+    files.into_iter().map(|file| file.to_string_lossy().into_owned())
 }
 
 /// One name more than may be active is enough to refuse.

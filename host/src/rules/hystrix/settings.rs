@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Syntax;
 use super::zuul::Zuul;
 use crate::rules::document::Node;
-use crate::rules::error::{Fault, MAX_NOTES, nearest, quoted};
+use crate::rules::error::{Fault, LINES_PER_FILE, MAX_NOTES, nearest, quoted};
 
 pub(super) const STRATEGY: &str = "execution.isolation.strategy";
 pub(super) const TIMEOUT_MS: &str = "execution.isolation.thread.timeoutInMilliseconds";
@@ -136,7 +136,10 @@ impl<'a> Settings<'a> {
             return Some(ignored(property, "it is only for a named command"));
         }
         let replaced = self.set(key, name, property)?;
-        Some(ignored(replaced, &format!("line {} sets it again", property.line)))
+        // To replace another file's property is what a profile's file is for.
+        (replaced.line / LINES_PER_FILE == property.line / LINES_PER_FILE).then(|| {
+            ignored(replaced, &format!("line {} sets it again", property.line % LINES_PER_FILE))
+        })
     }
 }
 
@@ -222,7 +225,7 @@ fn refusal(properties: &[Node], notes: &[Fault]) -> Fault {
     }
     let mut cause = "no property starts with `hystrix.`; write [] to mean no rules".to_owned();
     if let Some(note) = notes.iter().find(|note| note.cause.starts_with("ignored")) {
-        cause += &format!(". Line {}: {}", note.line.unwrap_or(1), note.cause);
+        cause += &format!(". Line {}: {}", note.line.unwrap_or(1) % LINES_PER_FILE, note.cause);
     }
     Fault::whole(cause)
 }
