@@ -986,8 +986,7 @@ rsl_status rsl_guard_quota(const struct rsl_guard *guard,
                            struct rsl_quota *quota);
 
 // Makes `cost` the true cost of a call that has not yet ended. More goes into debt, and less comes
-// back. `call` is as it was admitted, and may be NULL; to charge again, give it the cost that was
-// charged last.
+// back. `call` is as it was admitted, and may be NULL. A later charge replaces this one.
 rsl_status rsl_guard_charge(const struct rsl_guard *guard,
                             rsl_permit permit,
                             const struct rsl_call *call,

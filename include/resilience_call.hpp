@@ -184,7 +184,7 @@ public:
     std::optional<Quota> quota(const Call &details = {}) const noexcept { return detail::quota(guard_, details, 0); }
 
     // Makes `cost` the true cost of the call, which is as it was admitted: more goes into debt, and less
-    // comes back. To charge again, give the call the cost that was charged last.
+    // comes back. A later charge replaces this one.
     Result<> charge(const Call &details, uint32_t cost) const noexcept {
         const rsl_call call = details.native();
         if (const rsl_status status = rsl_guard_charge(guard_, id_, &call, cost)) return Error(status);

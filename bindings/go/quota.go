@@ -49,8 +49,7 @@ func (g *Guard) quotaOf(call Call, ruleID C.uint32_t) (Quota, error) {
 }
 
 // Charge makes cost the true cost of the call that this permit was given to. More goes into debt, and
-// less comes back. It must come before the permit's end. To charge again, set the call's Cost to what
-// was charged last.
+// less comes back. It must come before the permit's end. A later charge replaces this one.
 func (p Permit) Charge(call Call, cost uint32) error {
 	if p.guard == nil {
 		return ErrStale

@@ -1,10 +1,9 @@
 //! `resilience check`.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
-use resilience::rules::{Format, Kind, Origins, Per, Rule, RuleError, Target, compile_pattern};
+use resilience::rules::{Kind, Origins, Rule, RuleError, Target};
 use resilience::{DEFAULT_SOURCE, Engine, Error, RuleSet};
 
 use crate::rule_files::{RuleFiles, named_resources};
@@ -26,14 +25,13 @@ fn open(rules: &RuleSet) -> Result<(), Error> {
     engine.load_rules(DEFAULT_SOURCE, &RuleSet::new(all_but_one.iter().cloned())?)
 }
 
-fn check(file: &Path, format: Format) -> Result<RuleSet, RuleError> {
-    let rules = RuleSet::from_files([file], format)?;
+fn check(files: &str, rules: RuleSet) -> Result<RuleSet, RuleError> {
     open(&rules).map(|()| rules).map_err(|error| {
         let cause = match error {
             Error::Rules(error) => error.cause,
             other => other.to_string(),
         };
-        RuleError::new(file.to_string_lossy(), None, cause)
+        RuleError::new(files, None, cause)
     })
 }
 
@@ -63,68 +61,21 @@ fn worst_case(rule: &Rule) -> Option<String> {
     Some(printable(&format!("{subject}: {}{shadow}", limit.worst_case())))
 }
 
-/// Whether one call can meet both. Two patterns are only compared as text.
-fn overlap(one: &Target, other: &Target) -> bool {
-    match (one, other) {
-        (Target::Inbound, _) | (_, Target::Inbound) => true,
-        (Target::Resources(names), Target::Resources(others)) => {
-            names.iter().any(|name| others.contains(name))
-        }
-        (Target::Resources(names), Target::Pattern(pattern))
-        | (Target::Pattern(pattern), Target::Resources(names)) => compile_pattern(pattern)
-            .is_ok_and(|pattern| names.iter().any(|name| pattern.is_match(name))),
-        (Target::Pattern(_), Target::Pattern(_)) => one == other,
-    }
-}
-
-/// How many seats of `seating` the calls that wait under `pacing` can hold. A bulkhead that has a
-/// queue, or finds its own size, makes room for them.
-fn seats_of_waiting_calls(pacing: &Rule, seating: &Rule) -> Option<String> {
-    let Kind::Limit(limit) = &pacing.kind else { return None };
-    let waiting = (limit.max_wait?.as_nanos() * u128::from(limit.rate.count))
-        .div_ceil(limit.rate.period.as_nanos());
-    let seats = match &seating.kind {
-        Kind::Bulkhead(it) if !it.auto && it.queue == 0 && it.max_wait.is_none() => {
-            it.scope.related.is_none().then_some(())?;
-            format!("a bulkhead's {}; a `queue` there lets other calls wait for one", it.max)
-        }
-        Kind::System(it) if !it.auto => {
-            format!("the {} of `max_in_flight`, if they are inbound", it.max_in_flight?)
-        }
-        _ => return None,
-    };
-    let applies = waiting != 0 && !pacing.shadow && !seating.shadow;
-    (applies && overlap(&pacing.target, &seating.target)).then(|| {
-        let each = match limit.scope.per {
-            Some(Per::Key(_)) => " for each key",
-            _ if limit.scope.is_divided() => " for each origin",
-            _ => "",
-        };
-        printable(&format!(
-            "{}: calls that wait for their turn hold seats, up to {waiting}{each}, out of {seats}",
-            subject(&pacing.target)
-        ))
-    })
-}
-
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<ExitCode> {
-    let (files, format) = (&args.rules.files, args.rules.format.format);
-    let checked: Vec<_> = files.iter().map(|file| check(file, format)).collect();
+    let (mut files, mut checked) = (Vec::new(), Vec::new());
+    for (paths, rules) in RuleSet::from_each(&args.rules.files, args.rules.format.format) {
+        let names = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ");
+        checked.push(rules.and_then(|rules| check(&names, rules)));
+        files.push(names);
+    }
     let all = || checked.iter().flatten().flat_map(RuleSet::rules);
     let report = |out: &mut dyn Write| {
         for (file, rules) in files.iter().zip(&checked) {
             let Ok(rules) = rules else { continue };
             let count = counted(rules.rules().len(), "rule");
-            writeln!(out, "{}: ok, {count}", printable(&file.to_string_lossy()))?;
+            writeln!(out, "{}: ok, {count}", printable(file))?;
             for line in rules.rules().iter().filter_map(worst_case) {
                 writeln!(out, "  {line}")?;
-            }
-            let is_pacing =
-                |rule: &&Rule| matches!(&rule.kind, Kind::Limit(limit) if limit.max_wait.is_some());
-            for pacing in rules.rules().iter().filter(is_pacing) {
-                for note in all().filter_map(|seating| seats_of_waiting_calls(pacing, seating)) {
-                    writeln!(out, "  note: {note}")?;
-                }
             }
             for note in rules.notes() {
                 writeln!(out, "  note: {note}")?;

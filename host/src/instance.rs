@@ -276,8 +276,8 @@ impl Platform for Process<'_> {
         self.offer_seat(line);
     }
 
-    fn keeps_lacking_key(&self, rule: &[u8]) {
-        crate::upkeep::warn_of_missing_keys(rule);
+    fn keeps_skipping(&self, rule: &[u8], lack: resilience_core::engine::Lack) {
+        crate::upkeep::warn_of_skipped_rule(rule, lack);
     }
 
     fn back(&self, words: &[resilience_core::Word]) -> bool {

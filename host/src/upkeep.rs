@@ -5,6 +5,7 @@ use std::io::{Cursor, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use resilience_core::engine::Lack;
 use resilience_core::limits::MILLISECOND_NS;
 
 use crate::clock::TRUST_NS;
@@ -100,15 +101,21 @@ impl Instance {
 
 /// Says that a rule is being skipped. It runs within a call, so it allocates nothing.
 #[cold]
-pub(crate) fn warn_of_missing_keys(rule: &[u8]) {
+pub(crate) fn warn_of_skipped_rule(rule: &[u8], lack: Lack) {
     // A name has at most 512 bytes, and none takes more than six when it is escaped.
     let mut line = Cursor::new([0; 4096]);
     let rule = rule.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    let written = writeln!(
-        line,
-        "libresilience: calls keep skipping the rule {rule:?}, because they lack the key or origin \
-         that it divides by; a server needs its clients' addresses, or a key function"
-    );
+    let why = match lack {
+        Lack::Key => {
+            "they lack the key or origin that it divides by; a server needs its clients' addresses, \
+             or a key function"
+        }
+        Lack::Entrance => {
+            "they have no entrance; if a request's handler makes them, pass its context on to them"
+        }
+    };
+    let written =
+        writeln!(line, "libresilience: calls keep skipping the rule {rule:?}, because {why}");
     if let (Ok(()), Ok(line)) =
         (written, str::from_utf8(&line.get_ref()[..line.position() as usize]))
     {

@@ -18,26 +18,46 @@ fn check_prints_worst_cases_and_notes() {
 }
 
 #[test]
-fn check_says_how_many_seats_paced_calls_can_hold_and_a_queue_keeps_them_from_refusal() {
+fn calls_that_wait_for_their_turn_get_no_other_call_refused_for_want_of_a_seat() {
     let folder = Folder::new();
     let bulkhead = "[[bulkhead]]\npattern = 'd.'\nmax = 4\n";
     folder
         .write("limit.toml", "[[limit]]\nresource = 'db'\nrate = '50/s'\nmax_wait = '1s'")
         .write("seats.toml", bulkhead)
-        .write("queue.toml", format!("{bulkhead}queue = 50"))
-        .write("other.toml", "[[bulkhead]]\nresource = 'cache'\nmax = 4")
-        .write("system.toml", "[system]\nmax_in_flight = 9")
-        .write("calls.csv", format!("time_ms,resource,duration_ms\n{}", "0,db,1\n".repeat(20)));
-    let note = "note: db: calls that wait for their turn hold seats, up to 50, out of";
-    assert_has(&folder.ok("check limit.toml seats.toml"), &format!("{note} a bulkhead's 4;"));
-    assert_has(&folder.ok("check limit.toml system.toml"), &format!("{note} the 9 of"));
-    assert!(!folder.ok("check limit.toml queue.toml other.toml").contains("note"));
-
-    let admitted = |file| {
-        let simulate = format!("simulate --calls calls.csv --verdicts --rules limit.toml {file}");
-        folder.ok(&simulate).lines().filter(|line| line.starts_with("pass")).count()
+        .write("no-wait.toml", format!("{bulkhead}max_wait = '0s'"))
+        .write("calls.csv", format!("time_ms,resource,duration_ms\n{}", "0,db,1\n".repeat(80)));
+    let admitted = |files| {
+        let simulate = format!("simulate --calls calls.csv --verdicts --rules {files}");
+        Vec::from_iter(
+            folder.ok(&simulate).lines().filter(|it| it.starts_with("pass")).map(String::from),
+        )
     };
-    assert_eq!((admitted("seats.toml"), admitted("queue.toml")), (4, 20));
+    let (alone, seated) = (admitted("limit.toml"), admitted("limit.toml seats.toml"));
+    assert_eq!((alone.len(), admitted("limit.toml no-wait.toml").len()), (51, 4));
+    assert_eq!(seated, alone[..50]);
+}
+
+#[test]
+fn hystrixs_files_add_to_each_other_and_a_fault_names_its_own_file() {
+    let folder = Folder::new();
+    let timeout = "execution.isolation.thread.timeoutInMilliseconds";
+    let base = format!("spring.profiles.active=prod\nhystrix.command.default.{timeout}=3000\n");
+    let prod = "hystrix.threadpool.default.coreSize: 40\nhystrix.command.pay.groupKey: bank\n";
+    folder
+        .write("app.properties", format!("{base}hystrix.threadpool.default.coreSize=2"))
+        .write("app-prod.yml", prod)
+        .write("joined.properties", format!("{base}{prod}"))
+        .write("bad.yml", "\n\nhystrix.threadpool.default.coreSize: many")
+        .write("limit.toml", "[[limit]]\nresource = 'pay'\nrate = '1/s'");
+    let converted = folder.ok("convert app.properties app-prod.yml");
+    assert_has(&converted, "resource = \"pay\"\nafter = \"3s\"");
+    assert_eq!(converted, folder.ok("convert joined.properties"));
+
+    let report = folder.ok("check app.properties limit.toml app-prod.yml");
+    assert!(report.starts_with("app.properties, app-prod.yml: ok, 6 rules\n"), "{report}");
+    assert!(!report.contains("not read") && !report.contains("again"), "{report}");
+    assert_has(&folder.ok("check app.properties"), "\"app-prod.yml\" is not read");
+    assert!(folder.error("check app.properties bad.yml").starts_with("bad.yml:3: "));
 }
 
 #[test]

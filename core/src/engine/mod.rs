@@ -22,8 +22,8 @@ mod observe;
 mod tables;
 
 pub use call::advice::{Advice, Pool};
-pub use call::platform::{Alone, Platform};
-pub use call::policy::{Decision, Ending, Facts, History, Next, Timing};
+pub use call::platform::{Alone, Lack, Platform};
+pub use call::policy::{Decision, Ending, Facts, History, Next, Silence, Timing};
 pub use call::request::{Call, KeyList, Keys};
 pub use call::verdict::{Admission, EnterError, ExitError, Reason, Refusal};
 pub use config::fixed::{FixedError, FixedLayout, FixedRule, FixedRules, FixedSizes, MAX_FIXED};

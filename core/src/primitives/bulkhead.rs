@@ -47,7 +47,7 @@ const THRESHOLD: Field = Field::new(3, 61);
 
 record! {
     /// A bulkhead's settings, checked.
-    pub struct BulkheadPolicy[5] {
+    pub struct BulkheadPolicy[6] {
         /// Calls that may run at once.
         seats,
         /// Threads in the pool that runs the work. Zero if the caller runs it.
@@ -57,6 +57,8 @@ record! {
         /// The longest that one may wait.
         max_wait_ns,
         sizing,
+        /// Not zero if `max_wait_ns` is for a seat and a paced turn together.
+        covers_turns,
     }
 }
 
@@ -66,7 +68,14 @@ impl BulkheadPolicy {
         if max > MAX_IN_FLIGHT {
             return Err(ConfigError::InFlight);
         }
-        Ok(Self { seats: max as u64, threads: 0, queue: 0, max_wait_ns: 0, sizing: 0 })
+        Ok(Self {
+            seats: max as u64,
+            threads: 0,
+            queue: 0,
+            max_wait_ns: 0,
+            sizing: 0,
+            covers_turns: 0,
+        })
     }
 
     /// Gives out its seats in this way.
@@ -111,6 +120,11 @@ impl BulkheadPolicy {
     /// seats has none to wait for.
     pub const fn with_queue(self, queue: u32, max_wait_ns: u64) -> Self {
         Self { queue: if self.seats == 0 { 0 } else { queue as u64 }, max_wait_ns, ..self }
+    }
+
+    /// Takes a call's wait for a seat out of the time that it may then wait for a paced turn.
+    pub const fn covering_turns(self) -> Self {
+        Self { covers_turns: 1, ..self }
     }
 }
 

@@ -18,4 +18,6 @@ pub struct Line {
     pub seats_seen: u64,
     /// The longest that one may wait. `u64::MAX` if the rule does not say.
     pub max_wait_ns: u64,
+    /// Whether that is for a seat and a paced turn together.
+    pub covers_turns: bool,
 }

@@ -1,7 +1,7 @@
 //! What an attempt's decision asks for, and its edges. The conformance suite has the table's rows.
 
 use resilience_core::Outcome;
-use resilience_core::engine::{Decision, Ending, Facts, History, Next, Timing};
+use resilience_core::engine::{Decision, Ending, Facts, History, Next, Silence, Timing};
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ fn gave_up(elapsed_ns: u64, history: History) -> Outcome {
 #[test]
 fn a_hang_is_three_times_a_slow_success_and_more_than_a_threads_pause() {
     for (p99_ns, longest_ns) in [(100 * MS, 300 * MS), (1000, 5 * MS)] {
-        let history = History::Successes { p99_ns };
+        let history = History::Successes { p99_ns, silence: Silence::default() };
         assert_eq!(gave_up(longest_ns, history), Outcome::Neutral);
         assert_eq!(gave_up(longest_ns + 1, history), Outcome::Timeout);
     }
@@ -61,7 +61,7 @@ fn an_inner_call_with_no_time_left_does_not_excuse_work_that_used_its_own_time_u
     let facts = Facts { is_safe_to_retry: true, ..Facts::new(Ending::InnerDeadline) };
     let decide = |remaining_ns, timeout_ns| {
         let timing = Timing { elapsed_ns: SECOND, timeout_ns };
-        let history = || History::Successes { p99_ns: SECOND / 100 };
+        let history = || History::Successes { p99_ns: SECOND / 100, silence: Silence::default() };
         let decision = Decision::of(Facts { remaining_ns, ..facts }, timing, history, || Some(7));
         (decision.outcome, decision.next)
     };

@@ -8,8 +8,14 @@ fn shares(has_memory: bool) -> [usize; 2] {
     let words = Vec::from_iter((0..Waiters::words(SHARD_GROUPS)).map(|_| Word::new(0)));
     let waiters = Waiters::new(&words, SHARD_GROUPS).unwrap();
     [1, 2].map(|rule| {
-        let line =
-            |id| Line { id: LineId(id), rule, room: 1, seats_seen: 0, max_wait_ns: u64::MAX };
+        let line = |id| Line {
+            id: LineId(id),
+            rule,
+            room: 1,
+            seats_seen: 0,
+            max_wait_ns: u64::MAX,
+            covers_turns: false,
+        };
         (0..).map_while(|id| waiters.open(&line(id), 1, |_| has_memory)).count()
     })
 }

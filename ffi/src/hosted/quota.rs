@@ -56,8 +56,7 @@ pub unsafe extern "C" fn rsl_guard_quota(
 }
 
 /// Makes `cost` the true cost of a call that has not yet ended. More goes into debt, and less comes
-/// back. `call` is as it was admitted, and may be NULL; to charge again, give it the cost that was
-/// charged last.
+/// back. `call` is as it was admitted, and may be NULL. A later charge replaces this one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rsl_guard_charge(
     guard: Option<&rsl_guard>,

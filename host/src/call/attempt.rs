@@ -41,7 +41,7 @@ impl Guard {
         };
         let timing = permit.and_then(|permit| self.timing_of(permit, facts.ending));
         let timing = timing.unwrap_or_default();
-        let history = || self.history(timing.unseen_deadline_ns(facts.ending));
+        let history = || self.note_give_up(facts.ending, timing.elapsed_ns);
         let decision = Decision::of(facts, timing, history, retry);
         let counted = permit.and_then(|permit| {
             if facts.is_pushed_back || facts.retry_after_ns != 0 {
@@ -74,14 +74,9 @@ impl Guard {
         Some(Timing { elapsed_ns: self.engine().now_ns().saturating_sub(start_ns), timeout_ns })
     }
 
-    /// It is asked once for each caller that gives up, and counts that caller.
-    fn history(&self, cancelled_ns: u64) -> History {
-        let instance = self.instance();
-        let history = instance.core().history(self.id().index);
-        if matches!(history, History::NoSuccess { .. }) && instance.process().is_ok() {
-            instance.core().count_early_give_up(self.id(), cancelled_ns);
-        }
-        history
+    /// Only a permit that stands has a time, so the engine is open and this process may write to it.
+    fn note_give_up(&self, ending: Ending, elapsed_ns: u64) -> History {
+        self.instance().core().note_give_up(self.id(), ending, elapsed_ns, self.engine().now_ns())
     }
 
     /// Says that a call's work begins only now, as in a pool. Its time and its timeout start again.

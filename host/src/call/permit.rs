@@ -88,8 +88,7 @@ impl<G: Borrow<Guard>> Permit<G> {
         self.guard.borrow().quota(call)
     }
 
-    /// Makes `cost` the true cost of `call`, which is as it was admitted. See [`Guard::charge`]. To
-    /// charge again, give `call` the cost that was charged last.
+    /// Makes `cost` the true cost of `call`, which is as it was admitted. See [`Guard::charge`].
     pub fn charge(&self, call: &Call<'_>, cost: u32) -> Result<(), Error> {
         // Only a forked child finds the permit unusable, and nothing counts there.
         self.guard.borrow().charge(self.id(), call, cost).map(drop)

@@ -106,8 +106,8 @@ impl Guard {
         self.with_limits(|core, id, now_ns, process| core.reset(id, call, now_ns, process))
     }
 
-    /// Makes `cost` the true cost of a call that is in flight. `call` is as it was admitted, with the
-    /// cost that counts so far.
+    /// Makes `cost` the true cost of a call that is in flight. `call` is as it was admitted. A
+    /// later charge replaces this one.
     ///
     /// More goes into debt. Less comes back, as far as the limit would have had that room had the
     /// call stated its true cost.

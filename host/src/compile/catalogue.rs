@@ -22,6 +22,8 @@ pub(crate) struct Entry {
     pub(crate) identity: u64,
     /// Stands for the identity and the wording together, so that bindings can cache the wording.
     pub(crate) id: u32,
+    /// The hash of its source's name.
+    pub(super) source: u64,
     except: HashSet<String>,
 }
 
@@ -40,6 +42,11 @@ impl Entry {
 
     pub(super) fn resources(&self) -> &[String] {
         self.rule.target.names()
+    }
+
+    /// The resources that share the step that it has for `resource`.
+    pub(super) fn sharers<'e>(&'e self, resource: &'e str) -> impl Iterator<Item = &'e str> {
+        self.resources().iter().map(String::as_str).chain(self.is_general().then_some(resource))
     }
 
     /// Whether it can cover a resource that it does not name.
@@ -64,6 +71,7 @@ pub(crate) struct Source {
 impl Source {
     pub(super) fn new(core: &Core<'_>, text: SourceText, rules: Vec<Rule>) -> Result<Self, Error> {
         let hash = |text: String| core.hash(Key::Bytes(text.as_bytes()));
+        let source = hash(text.name.clone());
         let mut namesakes = HashMap::<String, usize>::new();
         let mut entries = Vec::with_capacity(rules.len());
         let identified = identify(&rules);
@@ -78,7 +86,7 @@ impl Source {
                 rule.name.clone().unwrap_or_else(|| default_name(kind, &covers, &mut namesakes));
             let id = (hash(format!("{identity} {name:?} {:?}", rule.message)) >> 32).max(1) as u32;
             let except = rule.except.iter().cloned().collect();
-            entries.push(Entry { rule, name, identity, id, except });
+            entries.push(Entry { rule, name, identity, id, source, except });
         }
         let patterns = compile_patterns(&entries)
             .map_err(|error| RuleError::new(&text.name, None, error.to_string()))?;
@@ -165,6 +173,8 @@ pub(crate) struct Catalogue {
     naming: HashMap<String, Vec<Position>>,
     /// The entries that measure each resource for the sake of another.
     measuring: HashMap<String, Vec<Position>>,
+    /// Whether any limit makes calls wait.
+    pub(super) has_pacing: bool,
 }
 
 impl Catalogue {
@@ -182,7 +192,10 @@ impl Catalogue {
                 }
             }
         }
-        Self { version, sources, naming, measuring }
+        let is_pacing =
+            |rule: &Rule| matches!(&rule.kind, Kind::Limit(it) if it.max_wait.is_some());
+        let has_pacing = sources.iter().flat_map(|source| &source.rules).any(is_pacing);
+        Self { version, sources, naming, measuring, has_pacing }
     }
 
     /// Where rules are told apart only by their order, or one may have gained or lost a name: the

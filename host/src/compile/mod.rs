@@ -6,11 +6,13 @@
 mod adopt;
 mod bytes;
 mod catalogue;
+mod choice;
 mod directory;
 mod groups;
 mod heap;
 mod lock;
 mod lower;
+mod pacing;
 mod planner;
 mod publish;
 mod reclaim;

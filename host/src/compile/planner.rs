@@ -8,7 +8,8 @@ use resilience_core::engine::{ArenaFull, Engine as Core, List, Plan, ResourceId,
 
 use super::catalogue::{Catalogue, Entry, is_per_resource};
 use super::heap::Heap;
-use super::{CATALOGUE, WriteLock};
+use super::pacing::PacedQueue;
+use super::{CATALOGUE, WriteLock, choice};
 use crate::rules::{Kind, Origins, Scope};
 use crate::{Capacities, Error};
 
@@ -135,26 +136,7 @@ impl<'p> Planner<'p> {
         name: &str,
         covering: &[&Entry],
     ) -> Result<Plan, Failure> {
-        let mut entries = covering.to_vec();
-        // A call has one timeout and one retry rule: the first, and a named one before a pattern.
-        // A timeout for outbound calls leaves the choice open for inbound ones.
-        let (mut has_timeout, mut has_retry, mut outbound_timeout) = (false, false, None);
-        entries.retain(|entry| match entry.rule.kind {
-            Kind::Timeout(_) if entry.rule.outbound_only => {
-                outbound_timeout = outbound_timeout.or((!has_timeout).then_some(*entry));
-                false
-            }
-            Kind::Timeout(_) => !std::mem::replace(&mut has_timeout, true),
-            Kind::Retry(_) => !std::mem::replace(&mut has_retry, true),
-            Kind::Limit(_)
-            | Kind::Bulkhead(_)
-            | Kind::Breaker(_)
-            | Kind::Access(_)
-            | Kind::System(_)
-            | Kind::Throttle(_) => true,
-        });
-        // Of two timeouts that apply to a call, the engine takes the later.
-        entries.extend(outbound_timeout);
+        let entries = choice::applying(covering);
         let meters: Vec<&Entry> = self.catalogue.measuring(name).collect();
         let holds = most_holds(&entries)
             + meters.iter().filter(|entry| matches!(entry.rule.kind, Kind::Bulkhead(_))).count();
@@ -185,12 +167,19 @@ impl<'p> Planner<'p> {
             return Ok(step);
         }
         let earlier = self.earlier.get(entry.identity, index);
+        let paced = PacedQueue::of(self.catalogue, entry, resource);
         let step = if is_per_resource(entry.identity) && index != CATALOGUE.index {
             let template = self.step(entry, CATALOGUE.index, "")?;
-            let origins = self.other_origins(entry, resource)?;
-            self.writer.copy(template, earlier, origins)?
+            if paced.is_some() {
+                self.write(entry, self.core.info_of(template), resource, earlier, paced)?
+            } else {
+                let origins = self.other_origins(entry, resource)?;
+                self.writer.copy(template, earlier, origins)?
+            }
         } else {
-            self.write(entry, resource, earlier)?
+            let info = self.rule_info(entry, earlier)?;
+            let is_template = is_per_resource(entry.identity);
+            self.write(entry, info, resource, earlier, paced.filter(|_| !is_template))?
         };
         self.written.0.insert(state_key(entry.identity, index), step);
         Ok(step)

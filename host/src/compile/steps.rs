@@ -11,6 +11,7 @@ use resilience_core::{ConfigError, Key};
 
 use super::catalogue::Entry;
 use super::lower;
+use super::pacing::PacedQueue;
 use super::planner::{Failure, Planner};
 use super::share::local_share;
 use crate::rules::{Access, Kind, Limit, Origins, Scope};
@@ -20,10 +21,11 @@ impl Planner<'_> {
     pub(super) fn write(
         &mut self,
         entry: &Entry,
+        info: RuleInfo,
         resource: &str,
         mut earlier: Option<Step>,
+        paced: Option<PacedQueue>,
     ) -> Result<Step, Failure> {
-        let info = self.rule_info(entry, earlier)?;
         let mut selectors =
             Selectors { is_outbound_only: entry.rule.outbound_only, ..Selectors::default() };
         let (mut role, mut warm_up) = (Role::Own, None);
@@ -45,11 +47,11 @@ impl Planner<'_> {
                 let overrides = bulkhead.overrides.iter().map(|(key, max)| (key, *max));
                 selectors.overrides = self.write_overrides(
                     overrides,
-                    |max| lower::bulkhead(bulkhead, max),
+                    |max| lower::bulkhead(bulkhead, max, paced),
                     earlier,
                     false,
                 )?;
-                lower::bulkhead(bulkhead, bulkhead.max)?
+                lower::bulkhead(bulkhead, bulkhead.max, paced)?
             }
             Kind::Breaker(breaker) => lower::breaker(breaker)?,
             Kind::Timeout(timeout) => lower::timeout(*timeout)?,
@@ -88,7 +90,11 @@ impl Planner<'_> {
         Ok(step)
     }
 
-    fn rule_info(&mut self, entry: &Entry, earlier: Option<Step>) -> Result<RuleInfo, ArenaFull> {
+    pub(super) fn rule_info(
+        &mut self,
+        entry: &Entry,
+        earlier: Option<Step>,
+    ) -> Result<RuleInfo, ArenaFull> {
         let label = Label {
             name: entry.name.as_bytes(),
             message: entry.rule.message.as_deref().unwrap_or_default().as_bytes(),
@@ -211,12 +217,7 @@ impl Planner<'_> {
             return Ok(None);
         }
         let catalogue = self.catalogue;
-        let resources = entry
-            .resources()
-            .iter()
-            .map(String::as_str)
-            .chain(entry.is_general().then_some(resource));
-        let neighbours = resources.flat_map(|name| catalogue.covering(name));
+        let neighbours = entry.sharers(resource).flat_map(|name| catalogue.covering(name));
         // A shadow refuses nothing, so it must not exempt its origin from a rule that does.
         let peers = neighbours.filter(|other| {
             discriminant(&other.rule.kind) == discriminant(&entry.rule.kind)

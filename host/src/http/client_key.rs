@@ -2,6 +2,8 @@
 
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{Error, printable};
 
@@ -49,6 +51,7 @@ impl TrustedProxies {
             && let Ok(address) = text.parse()
             && (forwarded.is_empty() || !self.contains(IpAddr::V4(address)))
         {
+            self.warn_if_proxy(IpAddr::V4(address), forwarded);
             return Some(ClientKey::verbatim(text.as_bytes()));
         }
         match Hop::parse(peer) {
@@ -60,7 +63,33 @@ impl TrustedProxies {
 
     /// Like [`client_key`](Self::client_key), for a peer that is known to have an IP address.
     pub fn client_key_of(&self, peer: IpAddr, forwarded: &[u8]) -> ClientKey {
+        self.warn_if_proxy(peer, forwarded);
         self.follow(Some(peer), forwarded).unwrap_or(peer).into()
+    }
+
+    /// Says once that a peer looks like a proxy of the server's own, if none has been named.
+    fn warn_if_proxy(&self, peer: IpAddr, forwarded: &[u8]) {
+        // Relaxed: it guards no other word.
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if forwarded.is_empty() || !self.0.is_empty() || HAS_WARNED.load(Relaxed) {
+            return;
+        }
+        let peer = peer.to_canonical();
+        let is_private = match peer {
+            IpAddr::V4(address) => address.is_private(),
+            IpAddr::V6(address) => address.is_unique_local(),
+        };
+        // A server that reads the header itself gives one of its addresses as the peer.
+        let is_peer = |entry| matches!(Hop::parse(node_of(entry)), Hop::Address(it) if it.to_canonical() == peer);
+        if (is_private || peer.is_loopback())
+            && !split_from_right(forwarded, b',').any(is_peer)
+            && !HAS_WARNED.swap(true, Relaxed)
+        {
+            super::warn(&format!(
+                "requests come through a proxy at {peer}, so rules with per = \"key\" count all of \
+                 its clients as one; if it is yours, list it among the middleware's trusted proxies"
+            ));
+        }
     }
 
     fn contains(&self, address: IpAddr) -> bool {

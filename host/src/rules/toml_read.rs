@@ -1,5 +1,6 @@
 //! Reads this library's TOML.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -57,14 +58,27 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
         tables.extend(section.items().iter().map(|table| (table, kind)));
     }
     tables.sort_by_key(|(table, _)| table.line);
+    let mut taken = HashSet::new();
     for (table, (_, keys, read_kind)) in tables {
         only_keys(table, keys)?;
-        found.add(rule(table, *read_kind)?).map_err(|flaw| {
+        let rule = rule(table, *read_kind)?;
+        found.notes.extend(outranked(&rule, &mut taken).map(|note| Fault::at(table.line, note)));
+        found.add(rule).map_err(|flaw| {
             Fault::at(table.get(flaw.key).unwrap_or(table).line, flaw.to_string())
         })?;
         found.notes.extend(table.fields().iter().filter_map(likely_slip));
     }
     Ok(())
+}
+
+/// A note on a timeout or retry rule whose resources are all `taken` by earlier ones of its kind.
+fn outranked(rule: &Rule, taken: &mut HashSet<(&'static str, String)>) -> Option<String> {
+    matches!(rule.kind, Kind::Timeout(_) | Kind::Retry(_)).then_some(())?;
+    let kind = rule.kind_name();
+    let claims = Vec::from_iter(rule.target.names().iter().map(|name| (kind, name.clone())));
+    let is_outranked = !claims.is_empty() && claims.iter().all(|claim| taken.contains(claim));
+    taken.extend(claims.into_iter().filter(|_| !rule.outbound_only));
+    is_outranked.then(|| format!("this {kind} rule never applies: a resource has only its first"))
 }
 
 /// A note on a value that is valid, and seldom means what its writer thinks.

@@ -289,6 +289,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 344_103_362_125_446_857));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 15_139_989_128_000_867_984));
     }
 }

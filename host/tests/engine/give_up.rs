@@ -32,6 +32,48 @@ fn dropped_permits_open_the_breaker_of_a_dependency_that_hangs() {
     assert_eq!(a.stats().unwrap().breaker, Some(BreakerState::Open));
 }
 
+/// A dependency whose calls take 50 ms, and one in twenty of them 400 ms.
+fn with_a_long_tail() -> (Guard, ManualClock) {
+    let (_, a, clock) = manual(BREAKER);
+    for call in 0..200 {
+        end_after(&a, &clock, if call % 20 == 0 { 400 } else { 50 }, Ending::Returned);
+    }
+    (a, clock)
+}
+
+#[test]
+fn a_hang_opens_the_breaker_under_a_deadline_that_slow_successes_come_near() {
+    for (millis, ending, neutral) in
+        [(1000, Ending::Deadline, 10), (1000, Ending::Cancelled, 10), (200, Ending::Deadline, 50)]
+    {
+        let (a, clock) = with_a_long_tail();
+        let is_timeout = |_| end_after(&a, &clock, millis, ending) == Outcome::Timeout;
+        assert_eq!((0..100).position(is_timeout), Some(neutral), "{ending:?} after {millis} ms");
+        (0..2).for_each(|_| _ = end_after(&a, &clock, millis, ending));
+        assert_eq!(a.stats().unwrap().breaker, Some(BreakerState::Open));
+
+        clock.advance(ms(5000));
+        assert_eq!(end_after(&a, &clock, millis, ending), Outcome::Timeout, "the probe");
+        clock.advance(ms(5000));
+        end_after(&a, &clock, 50, Ending::Returned);
+        assert_eq!(end_after(&a, &clock, millis, ending), Outcome::Neutral, "once it has healed");
+    }
+}
+
+#[test]
+fn no_hang_is_seen_in_early_give_ups_a_burst_of_them_or_clients_that_leave() {
+    let (a, clock) = with_a_long_tail();
+    (0..500).for_each(|_| _ = end_after(&a, &clock, 45, Ending::Deadline));
+    (0..500).for_each(|_| _ = end_after(&a, &clock, 1000, Ending::ClientLeft));
+    for _ in 0..20 {
+        end_after(&a, &clock, 50, Ending::Returned);
+        let burst = Vec::from_iter((0..100).map(|_| a.enter().unwrap()));
+        clock.advance(ms(1000));
+        drop(burst);
+    }
+    assert_eq!([Counter::Cancelled, Counter::TimedOut].map(|one| count(&a, one)), [3000, 0]);
+}
+
 #[test]
 fn only_successes_say_how_long_a_healthy_call_takes() {
     for (past, millis) in [(Ending::Raised, 30_000), (Ending::Raised, 1), (Ending::TimedOut, 10)] {

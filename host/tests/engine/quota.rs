@@ -34,6 +34,22 @@ fn a_keyed_rate_admits_at_most_its_count_in_any_span_and_a_burst_makes_it_a_buck
 }
 
 #[test]
+fn a_later_charge_replaces_an_earlier_one_of_the_same_call_only() {
+    for kind in KINDS {
+        let (_engine, guard, _) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let call = ann().cost(5);
+        for spent in [0, 15, 30] {
+            let permit = guard.enter_with(&call).unwrap();
+            for cost in [20, 40, 0, 15] {
+                permit.charge(&call, cost).unwrap();
+                assert_eq!(remaining(&guard, call), 100 - spent - u64::from(cost), "{kind}");
+            }
+            permit.succeed();
+        }
+    }
+}
+
+#[test]
 fn thousands_of_keys_at_four_fifths_of_their_rate_are_never_refused() {
     let (_engine, guard, clock) = manual(&limit("rate='8/min';per='key'"));
     for _ in 0..20 {

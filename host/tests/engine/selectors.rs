@@ -210,6 +210,38 @@ fn an_overrun_is_a_timeout_and_a_named_rule_beats_a_pattern() {
 }
 
 #[test]
+fn of_several_timeouts_or_retry_rules_a_source_has_its_first_and_the_strictest_source_wins() {
+    let both = |target: &str, number: u64| {
+        format!("[[timeout]];{target};after='{number}s';[[retry]];{target};attempts={number};")
+    };
+    let (named, general) = ("resource='a'", "pattern='.*'");
+    for (own, operators, wanted) in [
+        (both(named, 5) + &both(named, 2), "[]".into(), 5),
+        (both(general, 5) + &both(general, 2), both(general, 9), 5),
+        (both(named, 5), both(named, 2), 2),
+        (both(named, 5), both(named, 9), 5),
+        (both(general, 5), both(general, 2), 2),
+        (both(named, 5), both(general, 2), 5),
+        (both(general, 5), both(named, 9), 9),
+    ] {
+        for source in ["a-first", "z-last"] {
+            let (engine, a, _) = manual(&own);
+            engine.load_rules(source, &rules(&operators)).unwrap();
+            let (timeout, attempts) = (a.enter().unwrap().timeout(), a.advice().unwrap().attempts);
+            assert_eq!((timeout, attempts), (Some(ms(1000) * wanted), wanted), "{own} {operators}");
+        }
+    }
+    let notes = |text: String| rules(&text).notes().to_vec();
+    assert_eq!(
+        notes(both(named, 5) + &both(named, 2)),
+        [(7, "timeout"), (10, "retry")].map(|(line, kind)| {
+            format!("<text>:{line}: this {kind} rule never applies: a resource has only its first")
+        })
+    );
+    assert!(notes(both(named, 5) + &both("resources=['a','b']", 2)).is_empty());
+}
+
+#[test]
 fn a_timeout_follows_response_times() {
     let (_, a, clock) = manual("[[timeout]]; resource='a'; after='p99'; min='1ms'; max='5s'");
     assert_eq!(a.enter().unwrap().timeout(), Some(ms(5000)));

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use resilience::{Call, Counter, Error, Fault, Options, Reason, RuleSet};
+use resilience::{Call, Counter, Engine, Error, Fault, Options, Reason, RuleSet};
 
 use crate::process::*;
 use crate::support::*;
@@ -172,6 +172,48 @@ fn a_reader_sees_everything_and_changes_nothing() {
     assert_says(reader.load_text("[]"), "reading only");
     assert_says(reader.guard("new"), "reading only");
     assert!(std::fs::read(place.path()).unwrap() == before);
+}
+
+#[test]
+fn a_proxy_of_the_servers_own_is_logged_once_if_none_is_trusted() {
+    if role().is_none() {
+        let output = assert_passes(rerun("behind a proxy"));
+        let warnings = Vec::from_iter(output.lines().filter(|line| line.contains("a proxy at")));
+        return assert!(matches!(warnings[..], [line] if line.contains("10.0.0.5,")), "{output}");
+    }
+    for (trusted, peer, forwarded) in [
+        ("", "10.0.0.1:80", ""),
+        ("", "198.51.100.2:80", "192.0.2.7"),
+        ("", "10.0.0.3:0", "10.0.0.3"),
+        ("10.9.9.9", "10.0.0.4:80", "192.0.2.7"),
+        ("", "[::ffff:10.0.0.5]:80", "192.0.2.7"),
+        ("", "10.0.0.6:80", "192.0.2.7"),
+    ] {
+        let proxies = resilience::http::TrustedProxies::parse(trusted).unwrap();
+        let key = proxies.client_key(peer.as_bytes(), forwarded.as_bytes()).unwrap();
+        assert!(peer.contains(str::from_utf8(key.as_bytes()).unwrap()));
+    }
+}
+
+#[test]
+fn a_rule_for_an_entrance_is_logged_once_if_it_has_seen_only_calls_with_none() {
+    if role().is_none() {
+        let output = assert_passes(rerun("no entrance"));
+        let warnings = Vec::from_iter(output.lines().filter(|line| line.contains("no entrance;")));
+        return assert!(
+            matches!(warnings[..], [line] if line.contains("\"limit:lost\"")),
+            "{output}"
+        );
+    }
+    for (resource, entrances) in
+        [("lost", ["", ""]), ("works", ["export", ""]), ("other", ["x", "x"])]
+    {
+        let limit = format!("[[limit]]; resource='{resource}'; rate='99/h'; entrance='export'");
+        let guard = Engine::new(rules(&limit)).unwrap().guard(resource).unwrap();
+        entrances
+            .into_iter()
+            .for_each(|name| _ = passes_with(&guard, Call::new().entrance(name), 20));
+    }
 }
 
 #[test]

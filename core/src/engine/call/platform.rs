@@ -64,9 +64,8 @@ pub trait Platform: Readings {
     /// A seat of such a bulkhead has been given back.
     fn seat_freed(&self, _line: LineId) {}
 
-    /// Several calls have skipped the rule of this name, because they lacked the key or origin that
-    /// it divides by. It is told once for each rule.
-    fn keeps_lacking_key(&self, _rule: &[u8]) {}
+    /// Several calls have skipped the rule of this name. It is told once for each rule and lack.
+    fn keeps_skipping(&self, _rule: &[u8], _lack: Lack) {}
 
     /// Whether another owner is still there. In doubt, it is.
     fn is_alive(&self, _owner: u16) -> bool {
@@ -86,3 +85,12 @@ pub struct Alone;
 
 impl Readings for Alone {}
 impl Platform for Alone {}
+
+/// What a call needs for a rule to apply to it, and does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    /// The key or origin that the rule divides by.
+    Key,
+    /// Any entrance, under a rule that names one.
+    Entrance,
+}

@@ -6,11 +6,13 @@ use crate::Outcome;
 const HANG_FACTOR: u64 = 3;
 /// Any thread may be paused for this long, however quick the dependency is.
 const SHORTEST_HANG_NS: u64 = 5_000_000;
-/// Callers that may give up on a resource that has never worked, before that counts against it.
+/// Callers that may give up with no success between them, before that counts against a resource.
 const FREE_GIVE_UPS: u64 = 10;
 /// A cancellation may be a deadline that the library was not given, or mere impatience. It is taken
 /// for a deadline once cancelled calls have waited this long in all.
 const CANCELLED_WAITS_NS: u64 = 10_000_000_000;
+/// A burst of impatient callers gives up all at once, so a hang must also have lasted this long.
+const SHORTEST_SILENCE_NS: u64 = 10_000_000_000;
 
 /// What became of an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,14 +88,6 @@ pub struct Timing {
     pub timeout_ns: u64,
 }
 
-impl Timing {
-    /// The call's time if it may have ended at a deadline that the library was not given, or zero.
-    pub fn unseen_deadline_ns(self, ending: Ending) -> u64 {
-        // Not for `ClientLeft`: anybody can connect and leave, and the handler's time then goes on.
-        if ending == Ending::Cancelled { self.elapsed_ns } else { 0 }
-    }
-}
-
 /// What a resource's earlier calls say of a healthy one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum History {
@@ -108,7 +102,18 @@ pub enum History {
     Successes {
         /// The time within which 99 in 100 of them did.
         p99_ns: u64,
+        /// The silence that this call is part of. It is empty if the call ended too soon to tell.
+        silence: Silence,
     },
+}
+
+/// The calls since a resource's last success whose callers gave up after more than its median time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Silence {
+    /// How many came before this one. The count stops at 15.
+    pub give_ups: u64,
+    /// The time since the first of them.
+    pub lasted_ns: u64,
 }
 
 /// What the caller does after an attempt.
@@ -200,8 +205,9 @@ fn is_hang(ending: Ending, timing: Timing, history: impl FnOnce() -> History) ->
                 ending == Ending::Cancelled && cancelled_ns >= CANCELLED_WAITS_NS;
             give_ups >= FREE_GIVE_UPS && (ending == Ending::Deadline || is_unseen_deadline)
         }
-        History::Successes { p99_ns } => {
+        History::Successes { p99_ns, silence } => {
             elapsed_ns > p99_ns.saturating_mul(HANG_FACTOR).max(SHORTEST_HANG_NS)
+                || silence.give_ups >= FREE_GIVE_UPS && silence.lasted_ns >= SHORTEST_SILENCE_NS
         }
     }
 }

@@ -193,8 +193,8 @@ impl<'a> Engine<'a> {
         Some(is_keyed)
     }
 
-    /// Makes `cost` the cost of a call that is in flight. `call` is as it was admitted, with the cost
-    /// that counts so far. False if no permit record is free, and nothing has changed.
+    /// Makes `cost` the cost of a call that is in flight. `call` is as it was admitted.
+    /// False if no permit record is free, and nothing has changed.
     pub fn charge(
         &self,
         permit: PermitId,
@@ -209,6 +209,7 @@ impl<'a> Engine<'a> {
         let arena = self.backed_arena();
         let admitted_under = arena.plan(record.plan()).ok_or(ExitError::Stale)?;
         let admitted_ns = self.permits.admitted_ns(&record);
+        let counted = self.permits.note_cost(&record, cost).unwrap_or(call.cost);
 
         let charged = self.change_limits(id, call, now_ns, platform, |arrival, selected| {
             // Only the state that counted the call can give some back, and only over the same period.
@@ -228,12 +229,15 @@ impl<'a> Engine<'a> {
             let buckets = arena.with_inner_step(selected.own).filter(|it| it.is(StepKind::Bucket));
             let waits = buckets.filter_map(|step| Some(Bucket::policy(arena, step)?.max_wait_ns));
             let admitted_ns = admitted_ns.saturating_sub(waits.max().unwrap_or(0));
-            let charge = Charge { admitted_ns, counted: call.cost, cost };
+            let charge = Charge { admitted_ns, counted, cost };
             match charge.more() != 0 || charge.less() != 0 && still_counts() {
                 true => arrival.charge(selected, charge),
                 false => Ok(()),
             }
         });
+        if charged.is_none() {
+            self.permits.note_cost(&record, counted);
+        }
         Ok(charged.is_some())
     }
 }

@@ -17,10 +17,11 @@ use crate::limits::SECOND_NS;
 pub(crate) const COUNTER_WORDS: usize = 32;
 /// A fixed engine has only the first of them: no fixed rule touches the others.
 pub(crate) const FIXED_COUNTER_WORDS: usize = 20;
-/// The one word among them that is no counter. What most calls write lies in one cache line with it.
+/// Two words among them are no counters. What most calls write lies in one cache line with the first.
 pub(crate) const FREE_LIST_AT: usize = 7;
+pub(crate) const SILENCE_AT: usize = COUNTER_WORDS - 1;
 
-const _: () = assert!((Counter::EarlyCancelledNs as usize) < COUNTER_WORDS);
+const _: () = assert!((Counter::EarlyCancelledNs as usize) < SILENCE_AT);
 const _: () = assert!((Counter::StillRunning as usize) < FIXED_COUNTER_WORDS);
 
 /// Something that is counted for each resource.
@@ -185,7 +186,7 @@ impl<'a> Engine<'a> {
         let mut counts = Counts::default();
         if HOSTED {
             self.rows_of(index).for_each(|row| accumulate(&mut counts.0, row.counters()));
-            counts.0[FREE_LIST_AT] = 0;
+            (counts.0[FREE_LIST_AT], counts.0[SILENCE_AT]) = (0, 0);
         } else if let Some(row) = self.resources.get(index).and(self.rows.own(index)) {
             accumulate(&mut counts.0, row.counters());
         }

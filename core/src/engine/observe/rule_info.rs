@@ -6,7 +6,7 @@ use crate::arithmetic::Field;
 use crate::atomic::{Relaxed, Word};
 use crate::engine::config::writer::{Allocator, ArenaFull, Writer};
 use crate::engine::tables::arena::{Arena, PLACE, Step};
-use crate::engine::{Engine, ResourceId};
+use crate::engine::{Engine, Lack, Platform, ResourceId};
 
 /// Where each value lies. The name and the message follow, eight bytes to a word.
 const MATCHED: usize = 0;
@@ -15,7 +15,11 @@ const CALLS_WITHOUT_KEY: usize = 2;
 const HOT_KEYS_AT: usize = 3;
 const IDENTITY: usize = 4;
 const LABEL_LENGTHS: usize = 5;
-const INFO_WORDS: usize = 6;
+const CALLS_WITHOUT_ENTRANCE: usize = 6;
+const INFO_WORDS: usize = 7;
+
+/// A stray call or two that lack what a rule needs are no sign of a mistake.
+const CALLS_BEFORE_WARNING: u64 = 4;
 
 const NAME_BYTES: Field = Field::new(0, 16);
 const MESSAGE_BYTES: Field = Field::new(16, 16);
@@ -120,16 +124,21 @@ impl<'a> Arena<'a> {
         self.info_word(info, SHADOW_REFUSALS).map(|count| count.fetch_add(1, Relaxed));
     }
 
+    /// Counts a call that skips a rule, and tells the platform once there have been several.
     #[cold]
-    pub(crate) fn note_missing_key(self, info: RuleInfo, platform: &impl crate::engine::Platform) {
-        /// A stray call or two without a key is no sign of a mistake.
-        const CALLS_BEFORE_WARNING: u64 = 4;
-        let count = self.info_word(info, CALLS_WITHOUT_KEY);
+    pub(crate) fn note_lack(self, info: RuleInfo, lack: Lack, platform: &impl Platform) {
+        let count = match lack {
+            Lack::Key => self.info_word(info, CALLS_WITHOUT_KEY),
+            // Where a rule works, calls with no entrance are background work, and must stay quick.
+            Lack::Entrance => self.info_word(info, CALLS_WITHOUT_ENTRANCE).filter(|count| {
+                count.load(Relaxed) <= CALLS_BEFORE_WARNING && !self.has_matched(info)
+            }),
+        };
         if count.is_some_and(|count| count.fetch_add(1, Relaxed) == CALLS_BEFORE_WARNING) {
             let (mut name, lengths) = ([0; 512], self.info_values(info)[LABEL_LENGTHS]);
             let words = self.0.get(info.0 + INFO_WORDS..).unwrap_or_default();
             unpack(words.get(..label_words(lengths)).unwrap_or_default(), &mut name);
-            platform.keeps_lacking_key(name.get(..NAME_BYTES.index(lengths)).unwrap_or(&name));
+            platform.keeps_skipping(name.get(..NAME_BYTES.index(lengths)).unwrap_or(&name), lack);
         }
     }
 

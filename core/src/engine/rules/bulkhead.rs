@@ -159,6 +159,7 @@ impl Bulkhead {
                 room: policy.queue.saturating_add(seats.saturating_sub(used)),
                 seats_seen: word.seen,
                 max_wait_ns: policy.max_wait_ns,
+                covers_turns: policy.covers_turns != 0,
             })
         };
         line().is_some_and(|line| arrival.platform.will_wait(line, arrival.priority()))

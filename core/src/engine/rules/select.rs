@@ -7,7 +7,7 @@ use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::features::{HOSTED, KEYS};
 use crate::engine::tables::arena::{Arena, List, SALT_AT, SELECTION_AT, Selection, Step, search};
 use crate::engine::tables::origins::Origins;
-use crate::engine::{Call, Platform};
+use crate::engine::{Call, Lack, Platform};
 #[cfg(feature = "hosted")]
 use crate::key_table::Entry;
 use crate::key_table::{Address, KeyUse};
@@ -142,10 +142,13 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         let mut selected = Selected::whole(step);
         if step.has(Step::SELECTS) {
             let selection = self.arena.selection(step).ok_or(Stop::Damaged)?;
-            if HOSTED
-                && (selection.origin != 0 && selection.origin != self.hash_origin()
-                    || selection.entrance != 0 && !self.has_entrance(selection.entrance))
-            {
+            if HOSTED && selection.origin != 0 && selection.origin != self.hash_origin() {
+                return Ok(None);
+            }
+            if HOSTED && selection.entrance != 0 && !self.has_entrance(selection.entrance) {
+                if is_taking && !self.test_entrance(|name| !name.is_empty()) {
+                    self.arena.note_lack(self.arena.info_of(step), Lack::Entrance, self.platform);
+                }
                 return Ok(None);
             }
             if KEYS && let Some(key) = selection.key_of(self.call, self.platform) {
@@ -156,7 +159,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
                 };
                 if selected.hash == 0 {
                     if HOSTED && is_taking {
-                        self.arena.note_missing_key(self.arena.info_of(step), self.platform);
+                        self.arena.note_lack(self.arena.info_of(step), Lack::Key, self.platform);
                     }
                     return Ok(None);
                 }
@@ -206,8 +209,13 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     fn has_entrance(&self, hash: u64) -> bool {
         let engine = self.engine;
         let is_named = move |name: &[u8]| engine.hash(named(name)) == hash;
-        let test =
-            move |name: &[u8]| is_named(name) || route_after_method(name).is_some_and(is_named);
+        self.test_entrance(move |name| {
+            is_named(name) || route_after_method(name).is_some_and(is_named)
+        })
+    }
+
+    #[inline(always)]
+    fn test_entrance(&self, test: impl FnOnce(&[u8]) -> bool) -> bool {
         match self.call.entrance {
             [] => self.platform.test_entrance(test),
             stated => test(stated),

@@ -137,8 +137,8 @@ impl Capacities {
 
     const fn record_words(&self) -> usize {
         const LINE_WORDS: usize = PADDING_WORDS / 2;
-        // A hosted record has a spare hold: see `Permits::move_start`.
-        let holds = self.holds as usize + self.growth().is_some() as usize;
+        // A hosted record has two spare holds: see `Permits::move_start` and `note_cost`.
+        let holds = self.holds as usize + 2 * self.growth().is_some() as usize;
         let words = permits::FIXED_WORDS + 2 * holds;
         // Calls mostly use a record's first line. With an even number of lines to a record, those
         // would crowd into a part of the cache.

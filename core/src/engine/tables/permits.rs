@@ -41,6 +41,10 @@ const IS_INBOUND_AGAIN: Field = Field::new(30, 1);
 const IS_MOVED: Field = Field::new(31, 1);
 const ROW: Field = Field::new(32, 32);
 
+/// The last word of a hosted record has the last cost that was charged, and whose it is.
+const CHARGED_COST: Field = Field::new(0, 32);
+const CHARGED_BY: Field = Field::new(32, 32);
+
 /// Where a record stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Status(u64);
@@ -357,6 +361,17 @@ impl<'a> Permits<'a> {
         }
         record.fixed[2].store(record.summary().0 | IS_MOVED.put(1), Release);
         record.start_ns().store(start_ns, Release);
+    }
+
+    /// Notes that a call now costs `cost`, and returns what was last noted for it. Nothing clears
+    /// the note, which would slow every call: the record's next serial puts it out of date.
+    pub(crate) fn note_cost(&self, record: &Record<'_>, cost: u32) -> Option<u32> {
+        let end = (record.index + 1) * self.record_words as usize;
+        let word = self.words.get(end.wrapping_sub(1)).filter(|_| self.step != 0)?;
+        let this_call = SERIAL.get(record.seen) + 1;
+        // Relaxed: the swap alone orders the charges of one call.
+        let before = word.swap(CHARGED_BY.put(this_call) | CHARGED_COST.put(cost.into()), Relaxed);
+        (CHARGED_BY.get(before) == this_call).then_some(CHARGED_COST.get(before) as u32)
     }
 
     /// Every record that is in use.

@@ -11,7 +11,9 @@ use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Relaxed, Release, Word, replace};
 use crate::engine::Platform;
 use crate::engine::features::HOSTED;
-use crate::engine::observe::counters::{COUNTER_WORDS, Counter, FIXED_COUNTER_WORDS, FREE_LIST_AT};
+use crate::engine::observe::counters::{
+    COUNTER_WORDS, Counter, FIXED_COUNTER_WORDS, FREE_LIST_AT, SILENCE_AT,
+};
 use crate::histogram::{BANDS, BINS, band_of, bin_of};
 
 /// A row is cut into slices of two cache lines. A block holds the first slice of each of its rows,
@@ -131,6 +133,11 @@ impl<'a> Row<'_, 'a> {
     #[inline(always)]
     pub(super) fn free_list(self) -> &'a Word {
         &self.first_slice[FREE_LIST_AT]
+    }
+
+    /// Where a resource's own row keeps its [`Silence`](crate::engine::Silence).
+    pub(crate) fn silence(self) -> Option<&'a Word> {
+        self.counters().nth(SILENCE_AT)
     }
 
     #[cfg_attr(feature = "hosted", inline(always))]

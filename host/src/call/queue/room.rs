@@ -210,6 +210,9 @@ fn place(
             Tried::MustWait(line) => line,
         };
         let (now_ns, real_ns) = (clock.now_ns(), clock.real_ns());
+        if line.covers_turns {
+            waiting.deadline_ns = waiting.deadline_ns.min(now_ns.saturating_add(line.max_wait_ns));
+        }
         let terms = process.line(line.id).terms(&line, priority, now_ns);
         let until_ns = now_ns.saturating_add(terms.max_wait_ns).min(waiting.deadline_ns);
         if until_ns <= now_ns {
