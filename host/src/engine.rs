@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::instance::Instance;
 use crate::rules::bounds::MAX_NAME_BYTES;
 use crate::rules::{Rule, RuleError};
-use crate::sources::{Change, Publication};
+use crate::sources::{Change, Overridden, Publication};
 use crate::{Capacities, Error, Guard, Options, RuleSet, succession};
 
 /// The source that rules belong to unless another is named.
@@ -94,13 +94,35 @@ impl Engine {
 
     /// Like [`load_with`](Self::load_with), for an agent. The rules stay through the service's
     /// releases, except for those that a release changes, and through its restarts while an agent runs.
+    /// A rule counts as changed unless it is `overridden`, which by default the present ones are.
     pub fn load_published(
         &self,
         source: &str,
         publication: Publication,
+        overridden: Option<&Overridden>,
         read: impl FnOnce() -> Result<RuleSet, RuleError>,
     ) -> Result<(), Error> {
-        self.apply(source, read().as_ref(), Change::Publish(publication)).map(drop)
+        self.apply(source, read().as_ref(), Change::Publish(publication, overridden)).map(drop)
+    }
+
+    /// What a source's published rules override. `None` if there are none, or if this engine has
+    /// neither been told nor had rules of the service since they came.
+    pub fn overridden(&self, source: &str) -> Result<Option<Overridden>, Error> {
+        let catalogue = self.0.settled_catalogue()?;
+        let published = catalogue.source(source).map(|it| &it.text.declarations.published);
+        Ok(published.and_then(|published| published.as_ref()?.overridden.clone()))
+    }
+
+    /// Each source that living processes of a shared engine have rules for, and a number that changes
+    /// with those rules. It means nothing to another engine.
+    pub fn releases(&self) -> Result<Vec<(String, u64)>, Error> {
+        let catalogue = self.0.current_catalogue()?;
+        let living = Vec::from_iter(self.0.segment.living_ids(self.0.tables(), None));
+        let texts = catalogue.sources.iter().map(|source| &source.text);
+        Ok(texts
+            .filter(|text| text.declarations.processes(living.iter().copied()) != 0)
+            .map(|text| (text.name.clone(), text.declarations.release(self.0.core(), &living)))
+            .collect())
     }
 
     pub(crate) fn apply(

@@ -74,7 +74,7 @@ pub use resilience_core::engine::{
 pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Priority, Readings};
 pub use rules::set::RuleSet;
 pub use segment::remove_segment;
-pub use sources::Publication;
+pub use sources::{Overridden, Publication};
 pub use watch::Watcher;
 
 /// Runs the code in the manual's pages.

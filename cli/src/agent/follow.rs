@@ -3,40 +3,20 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use resilience::rules::{Difference, differences};
-use resilience::{Engine, Error, Publication};
+use resilience::{Engine, Error};
 
 use super::Trouble;
+use super::published::Published;
+use super::releases::Releases;
 use crate::fleet::Server;
 use crate::fleet::rules::{self, Fetched, Stored};
-use crate::text::{counted, warn};
+use crate::text::warn;
 
 /// Asking needs no second protocol, and misses nothing over a lost connection or a failover.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A text with no date gets one this long before it was fetched, since a later text may have been
 /// dated already and be on its way.
 const UNDATED_AGE_MS: u64 = 10_000;
-
-/// The last good text of a source.
-struct Published {
-    text: Vec<u8>,
-    published_ms: u64,
-}
-
-fn load(engine: &Engine, source: &str, text: &[u8]) -> Result<(), Error> {
-    let publication =
-        Publication { adds: rules::adds(text), id: rules::date_ms(text).unwrap_or(0) };
-    engine.load_published(source, publication, || rules::parse(text))?;
-    let own = engine.own_rules(source)?.unwrap_or_default();
-    let differences = differences(&own, &engine.rules(Some(source))?);
-    let replaced = match differences.iter().filter(|it| !matches!(it, Difference::Added(_))).count()
-    {
-        0 => String::new(),
-        count => format!(", in place of {} of the service's own", counted(count, "rule")),
-    };
-    warn(format_args!("loaded source {source:?} from Redis{replaced}"));
-    Ok(())
-}
 
 #[derive(Default)]
 struct Follower {
@@ -49,7 +29,9 @@ struct Follower {
     /// The text of each source that was last applied or refused, and so is not tried again.
     tried: HashMap<String, Vec<u8>>,
     in_force: HashMap<String, Published>,
+    releases: Releases,
     restoring: Trouble,
+    recording: Trouble,
 }
 
 impl Follower {
@@ -65,7 +47,8 @@ impl Follower {
             };
             let stored = fetched.sources.get(source);
             if stored.is_none_or(|stored| stored.text() != copy.text && is_outdated(stored)) {
-                match rules::restore(server, source, (&copy.text, copy.published_ms), stored) {
+                let lost = (&copy.text[..], copy.overridden.as_ref(), copy.published_ms);
+                match rules::restore(server, source, lost, stored) {
                     Ok(()) => warn(format_args!("put source {source:?} back, since Redis lost it")),
                     failed => outcome = failed,
                 }
@@ -75,32 +58,57 @@ impl Follower {
         outcome
     }
 
-    fn apply(&mut self, engine: &Engine, fetched: Fetched) -> Result<(), Error> {
-        for (source, stored) in fetched.sources {
-            if self.tried.get(&source).is_some_and(|tried| tried == stored.text()) {
+    fn apply(&mut self, engine: &Engine, fetched: &Fetched) -> Result<(), Error> {
+        for (source, stored) in &fetched.sources {
+            if self.tried.get(source).is_some_and(|tried| tried == stored.text()) {
                 continue;
             }
             let published_ms = stored.published_ms().unwrap_or_else(|| {
-                let last_ms = self.in_force.get(&source).map_or(0, |last| last.published_ms);
+                let last_ms = self.in_force.get(source).map_or(0, |last| last.published_ms);
                 fetched.now_ms.saturating_sub(UNDATED_AGE_MS).max(last_ms.saturating_add(1))
             });
-            let text = stored.text().to_vec();
-            match load(engine, &source, &text) {
-                Ok(()) => {
-                    _ = self.in_force.insert(source.clone(), Published { text, published_ms })
-                }
-                Err(Error::Busy) => return Err(Error::Busy),
-                Err(error) => warn(format_args!(
-                    "keeping the last good rules of source {source:?}, not those in Redis: {error}"
-                )),
+            let came_first = self.releases.ran_by(source, published_ms);
+            if let Some(copy) = Published::load(engine, source, stored, published_ms, came_first)? {
+                self.in_force.insert(source.clone(), copy);
             }
-            self.tried.insert(source, stored.text().to_vec());
+            self.tried.insert(source.clone(), stored.text().to_vec());
         }
         Ok(())
     }
 
+    /// Agrees with the fleet on what each source overrides. Returns whether nothing is left to do.
+    fn agree(
+        &mut self,
+        engine: &Engine,
+        server: &mut Server,
+        fetched: &Fetched,
+    ) -> Result<bool, Error> {
+        let (mut is_agreed, mut outcome) = (true, Ok(()));
+        for (source, copy) in &mut self.in_force {
+            let stored = fetched.sources.get(source).filter(|stored| stored.text() == copy.text);
+            let Some(stored) = stored else { continue };
+            copy.learn(engine, source, stored)?;
+            let own = copy.overridden.clone().or(engine.overridden(source)?);
+            if let Some(own) = own.filter(|own| stored.overridden.as_ref() != Some(own)) {
+                // Even after a write, which the server may lose before the next poll.
+                is_agreed = false;
+                if copy.may_record() {
+                    outcome = outcome.and(rules::record(server, source, stored, &own));
+                }
+            }
+        }
+        match outcome {
+            Ok(()) => _ = self.recording.end(),
+            Err(error) => self
+                .recording
+                .note(format!("cannot record what the fleet's rules override: {error}")),
+        }
+        Ok(is_agreed)
+    }
+
     fn poll(&mut self, engine: &Engine, server: &mut Server) -> anyhow::Result<()> {
-        if rules::revision(server)? == self.revision && self.is_settled {
+        let is_same = rules::revision(server)? == self.revision;
+        if !self.releases.look(engine)? && is_same && self.is_settled {
             return Ok(());
         }
         let mut fetched = rules::fetch(server)?;
@@ -112,8 +120,9 @@ impl Follower {
             Ok(()) => _ = self.restoring.end(),
             Err(error) => self.restoring.note(format!("cannot put back lost rules: {error}")),
         }
-        self.apply(engine, fetched)?;
-        self.is_settled = !self.restoring.is_on();
+        self.apply(engine, &fetched)?;
+        self.releases.date(fetched.now_ms);
+        self.is_settled = self.agree(engine, server, &fetched)? && !self.restoring.is_on();
         Ok(())
     }
 }

@@ -12,6 +12,8 @@ mod keys;
 mod lease;
 mod ledger;
 mod metrics;
+mod published;
+mod releases;
 #[cfg(test)]
 mod simulation;
 mod trouble;

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
-use resilience::RuleSet;
 use resilience::rules::{Format, RuleError, to_toml};
+use resilience::{Overridden, RuleSet};
 
 use super::Server;
 
@@ -20,7 +20,10 @@ const HEADER: &str = "# resilience rules, format 1\n";
 const ADDS: &str = "# adds to the service's own rules\n";
 /// The second line: this, and milliseconds since 1970. Version 0.1.0 does not write it.
 const PUBLISHED_AT: &str = "# published at ";
-/// Likewise, after the text of a source that an agent has put back.
+/// After the text: this, and the digests of the service's rules that it overrides. Being one value,
+/// the two are replaced, lost and put back together.
+const OVERRIDES: &str = "\n# overrides ";
+/// Last, in a source that an agent has put back: this, and when it was published.
 const RESTORED_AS_OF: &str = "\n# restored as of ";
 const FETCH: &str = "return { redis.call('TIME'), redis.call('HGETALL', KEYS[1]) }";
 const REPLACE_IF_UNCHANGED: &str = "if (redis.call('HGET', KEYS[1], ARGV[1]) or '') == ARGV[2] then
@@ -28,22 +31,46 @@ const REPLACE_IF_UNCHANGED: &str = "if (redis.call('HGET', KEYS[1], ARGV[1]) or 
 end";
 
 /// One source as the server has it.
-pub struct Stored(Vec<u8>);
+pub struct Stored {
+    value: Vec<u8>,
+    text_len: usize,
+    pub overridden: Option<Overridden>,
+    restored_ms: Option<u64>,
+}
+
+/// Takes the last line off `text`, if it is `mark` and something that `read` accepts.
+fn take_mark<T>(text: &mut &[u8], mark: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let (rest, line) = str::from_utf8(text).ok()?.rsplit_once(mark)?;
+    read(line).inspect(|_| *text = rest.as_bytes())
+}
 
 impl Stored {
-    fn restored(&self) -> Option<(&str, u64)> {
-        let (text, date) = str::from_utf8(&self.0).ok()?.rsplit_once(RESTORED_AS_OF)?;
-        Some((text, date.parse().ok()?))
+    fn new(value: Vec<u8>) -> Self {
+        let mut text = &value[..];
+        let restored_ms = take_mark(&mut text, RESTORED_AS_OF, |date| date.parse().ok());
+        let overridden = take_mark(&mut text, OVERRIDES, |digests| {
+            digests.split(' ').map(|digest| u64::from_str_radix(digest, 16).ok()).collect()
+        });
+        Self { text_len: text.len(), value, overridden, restored_ms }
     }
 
     /// The text as it was published.
     pub fn text(&self) -> &[u8] {
-        self.restored().map_or(&self.0, |(text, _)| text.as_bytes())
+        &self.value[..self.text_len]
     }
 
     pub fn published_ms(&self) -> Option<u64> {
-        self.restored().map(|(_, ms)| ms).or_else(|| date_ms(&self.0))
+        self.restored_ms.or_else(|| date_ms(&self.value))
     }
+}
+
+fn marked(text: &[u8], overridden: Option<&Overridden>, restored_ms: Option<u64>) -> Vec<u8> {
+    let overrides = overridden.map(|digests| {
+        let digests = Vec::from_iter(digests.iter().map(|digest| format!("{digest:x}")));
+        format!("{OVERRIDES}{}", digests.join(" "))
+    });
+    let restored = restored_ms.map(|ms| format!("{RESTORED_AS_OF}{ms}"));
+    [text, String::from_iter(overrides.into_iter().chain(restored)).as_bytes()].concat()
 }
 
 /// All that the server had at one moment.
@@ -69,7 +96,7 @@ pub fn fetch(server: &mut Server) -> anyhow::Result<Fetched> {
     let ((seconds, microseconds), mut fields): ((u64, u64), BTreeMap<String, Vec<u8>>) =
         server.request(|it| redis::cmd("EVAL").arg(FETCH).arg(1).arg(key).query(it))?;
     let source = |(field, text): (String, _)| {
-        Some((field.strip_prefix(SOURCE_PREFIX)?.into(), Stored(text)))
+        Some((field.strip_prefix(SOURCE_PREFIX)?.into(), Stored::new(text)))
     };
     Ok(Fetched {
         now_ms: seconds * 1000 + microseconds / 1000,
@@ -95,18 +122,39 @@ pub fn publish(
     server.request(|connection| command.arg(REVISION).arg(new_revision()).exec(connection))
 }
 
+/// Does nothing if what is `stored` has changed meanwhile.
+fn replace(
+    server: &mut Server,
+    source: &str,
+    stored: Option<&Stored>,
+    value: &[u8],
+) -> anyhow::Result<()> {
+    let mut command = redis::cmd("EVAL");
+    command.arg(REPLACE_IF_UNCHANGED).arg(1).arg(server.key(KEY));
+    command.arg(format!("{SOURCE_PREFIX}{source}")).arg(stored.map_or(&[][..], |it| &it.value));
+    command.arg(value).arg(REVISION).arg(new_revision());
+    server.request(|connection| command.exec(connection))
+}
+
 /// Puts a `text` back in place of what is `stored`, unless that has changed meanwhile.
 pub fn restore(
     server: &mut Server,
     source: &str,
-    (text, published_ms): (&[u8], u64),
+    (text, overridden, published_ms): (&[u8], Option<&Overridden>, u64),
     stored: Option<&Stored>,
 ) -> anyhow::Result<()> {
-    let mut command = redis::cmd("EVAL");
-    command.arg(REPLACE_IF_UNCHANGED).arg(1).arg(server.key(KEY));
-    command.arg(format!("{SOURCE_PREFIX}{source}")).arg(stored.map_or(&[][..], |it| &it.0));
-    command.arg([text, format!("{RESTORED_AS_OF}{published_ms}").as_bytes()].concat());
-    server.request(|connection| command.arg(REVISION).arg(new_revision()).exec(connection))
+    replace(server, source, stored, &marked(text, overridden, Some(published_ms)))
+}
+
+/// Records what the text that is `stored` overrides, unless that has changed meanwhile.
+pub fn record(
+    server: &mut Server,
+    source: &str,
+    stored: &Stored,
+    overridden: &Overridden,
+) -> anyhow::Result<()> {
+    let value = marked(stored.text(), Some(overridden), stored.restored_ms);
+    replace(server, source, Some(stored), &value)
 }
 
 pub fn date_ms(text: &[u8]) -> Option<u64> {

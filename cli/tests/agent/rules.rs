@@ -4,10 +4,10 @@ use std::fs;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-use resilience::rules::differences;
-use resilience::{ClusterMode, Engine, Options, RuleSet};
+use resilience::{ClusterMode, Options, RuleSet};
 
 use crate::redis_server::Redis;
+use crate::service::{limits, publish_as_released};
 use crate::support::*;
 
 fn limit(name: &str) -> String {
@@ -121,27 +121,6 @@ fn published_rules_and_their_counts_hold_through_releases_and_restarts_while_an_
     assert_eq!(host.admits(5), 5);
 }
 
-/// Limits with no name, from words such as `api=5/s`.
-fn limits(words: &str) -> String {
-    let table = |(name, rate)| format!("[[limit]]\nresource = '{name}'\nrate = '{rate}'\n");
-    words.split(' ').flat_map(|word| word.split_once('=')).map(table).collect()
-}
-
-impl Host {
-    fn start_service(&self, words: &str) -> Engine {
-        let options = Options::new().shared(self.engine.segment_path().unwrap());
-        options.rules(RuleSet::from_text(&limits(words)).unwrap()).open().unwrap()
-    }
-
-    #[track_caller]
-    fn await_limits(&self, words: &str) {
-        let expected = RuleSet::from_text(&limits(words)).unwrap();
-        eventually(&format!("the rules are {words}"), || {
-            differences(expected.rules(), &self.engine.rules(None).unwrap()).is_empty()
-        });
-    }
-}
-
 #[test]
 fn rules_published_with_no_source_join_the_services_own_and_the_later_change_to_each_wins() {
     let (redis, mut host) = (Redis::start(), Host::new(""));
@@ -182,11 +161,6 @@ fn rules_that_replace_the_services_source_do_so_until_a_release_or_until_they_ar
         assert!(load(rules, &["--redis", &redis.url(), "--source", "default"]).status.success());
         host.await_limits(expected);
     }
-}
-
-fn publish_as_released(redis: &Redis, rules: &str) {
-    let text = format!("# resilience rules, format 1\n{rules}");
-    redis.run::<()>(&["HSET", "resilience:rules", "source:default", &text, "revision", &text]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::declarations::{Load, combined};
 use super::draft::{Draft, rules_of};
 use super::own::OwnRules;
-use super::published::Publication;
+use super::published::{Overridden, Publication};
 use crate::compile::{Catalogue, SourceText, WriteLock};
 use crate::instance::Instance;
 use crate::rules::{Format, to_toml};
@@ -28,7 +28,7 @@ pub(crate) enum Change<'a> {
     /// Somebody asks for just these.
     Load,
     /// An agent has them from its fleet.
-    Publish(Publication),
+    Publish(Publication, Option<&'a Overridden>),
 }
 
 type Request<'a> = Option<(&'a str, &'a RuleSet, Change<'a>)>;
@@ -69,7 +69,7 @@ impl Instance {
             Change::Open => self.declare_for_master(None),
             // An old worker that is on its way out does not speak for its master.
             Change::Watch(_) => self.declare_for_master(Some(before).filter(|id| *id != 0)),
-            Change::Load | Change::Publish(_) => {}
+            Change::Load | Change::Publish(..) => {}
         }
         Ok(is_changed)
     }
@@ -96,7 +96,7 @@ impl Instance {
                 own.read_file(source, watcher, rules)?;
                 to_toml(&rules_of(&own.files(source).unwrap_or_default())?)
             }
-            Change::Open | Change::Load | Change::Publish(_) => {
+            Change::Open | Change::Load | Change::Publish(..) => {
                 if !own.is_watching(source) {
                     own.replace(source, rules);
                 }
@@ -139,13 +139,13 @@ impl Instance {
             Some((source, rules, Change::Watch(watcher))) => {
                 own.read_file(source, watcher, rules)?.inspect(|edit| draft.edit(source, edit));
             }
-            Some((.., Change::Load | Change::Publish(_))) | None => {}
+            Some((.., Change::Load | Change::Publish(..))) | None => {}
         }
         draft.declare(&own);
         match request {
             Some((source, rules, Change::Load)) => draft.load(source, to_toml(rules.rules())),
-            Some((source, rules, Change::Publish(publication))) => {
-                draft.publish(source, to_toml(rules.rules()), publication)?;
+            Some((source, rules, Change::Publish(publication, overridden))) => {
+                draft.publish(source, to_toml(rules.rules()), publication, overridden)?;
             }
             Some((.., Change::Open | Change::Watch(_))) | None => {}
         }
@@ -181,7 +181,7 @@ impl Instance {
             // Where the rules of all releases do not fit together, the newest have the room.
             (lock, _) => {
                 let lock = lock?;
-                let least = usize::from(matches!(request, Some((.., Change::Publish(_)))));
+                let least = usize::from(matches!(request, Some((.., Change::Publish(..)))));
                 let mut written = self.write(&lock, own, request, usize::MAX);
                 for most in (least..=1).rev() {
                     if let Err(Error::Capacity(_)) = written {

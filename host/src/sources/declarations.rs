@@ -1,7 +1,7 @@
 //! What processes have declared for one source, and which of it ranks highest.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use resilience_core::Key;
@@ -9,7 +9,7 @@ use resilience_core::engine::Engine as Core;
 use serde_json::{Value, json};
 
 use super::draft::merged;
-use super::published::{Publication, Published};
+use super::published::{Overridden, Publication, Published};
 use crate::Error;
 use crate::rules::Rule;
 use crate::segment::Fingerprint;
@@ -29,7 +29,7 @@ pub(crate) struct Declarations {
     /// A digest of the sets that the rules in force were made from. Zero if they were not.
     pub(super) basis: u64,
     pub(crate) load: Option<Load>,
-    pub(super) published: Option<Published>,
+    pub(crate) published: Option<Published>,
 }
 
 /// A load that is in force.
@@ -75,7 +75,7 @@ impl Declarations {
     }
 
     /// A digest of the sets that `living` processes declared.
-    pub(super) fn release(&self, core: &Core<'_>, living: &[u32]) -> u64 {
+    pub(crate) fn release(&self, core: &Core<'_>, living: &[u32]) -> u64 {
         combined(core, self.ranked(core, living).iter().map(|files| set_digest(core, files)))
     }
 
@@ -127,9 +127,9 @@ impl Declarations {
             .load
             .as_ref()
             .map(|load| json!([load.outranks, load.inherited.map(|set| [set.seed, set.digest])]));
-        let published = self.published.iter().map(|Published { toml, publication, earlier }| {
+        let published = self.published.iter().map(|Published { toml, publication, overridden }| {
             let toml = Some(toml).filter(|toml| *toml != in_force);
-            json!([toml, publication.adds, publication.id, earlier])
+            json!([toml, publication.adds, publication.id, overridden])
         });
         let parts =
             [self.sets.iter().map(set).collect(), json!(self.seen), json!(self.basis), json!(load)];
@@ -139,7 +139,7 @@ impl Declarations {
     pub(crate) fn decode(text: &str, in_force: &str) -> Option<Self> {
         type Sets = Vec<(u32, Vec<Option<String>>)>;
         type StoredLoad = Option<(Vec<u64>, Option<(u64, u64)>)>;
-        type StoredPublished = Option<(Option<String>, bool, u64, Option<BTreeSet<u64>>)>;
+        type StoredPublished = Option<(Option<String>, bool, u64, Option<Overridden>)>;
         let mut parts: Vec<Value> = serde_json::from_str(text).ok()?;
         parts.resize(5, Value::Null);
         let (sets, seen, basis, load, published): (Sets, _, _, StoredLoad, StoredPublished) =
@@ -156,10 +156,10 @@ impl Declarations {
                 outranks,
                 inherited: inherited.map(|(seed, digest)| Fingerprint { seed, digest }),
             }),
-            published: published.map(|(toml, adds, id, earlier)| Published {
+            published: published.map(|(toml, adds, id, overridden)| Published {
                 toml: toml.unwrap_or_else(|| in_force.to_owned()),
                 publication: Publication { adds, id },
-                earlier,
+                overridden,
             }),
         })
     }

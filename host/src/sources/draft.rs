@@ -7,7 +7,7 @@ use resilience_core::engine::Engine as Core;
 use super::declarations::{Declarations, Files, Load, digest, set_digest};
 use super::own::{Edit, OwnRules};
 use super::parse;
-use super::published::{Publication, Published};
+use super::published::{Overridden, Publication, Published};
 use crate::compile::SourceText;
 use crate::rules::{Rule, not_replaced, to_toml};
 use crate::{Error, RuleSet, os};
@@ -171,22 +171,29 @@ impl<'a> Draft<'a> {
         (text.toml, text.declarations.basis) = (toml, 0);
     }
 
-    /// Ends any load. With no rules, a publication that adds only takes the last one away.
+    /// Ends any load, unless the only news is what is `overridden`. With no rules, a publication that
+    /// adds only takes the last one away.
     pub(super) fn publish(
         &mut self,
         source: &str,
         toml: String,
         publication: Publication,
+        overridden: Option<&Overridden>,
     ) -> Result<(), Error> {
         let (core, living) = (self.core, self.living());
         let text = self.source(source);
         let declared = &mut text.declarations;
         let is_same = |last: &Published| (&last.toml, last.publication) == (&toml, publication);
-        let earlier = declared.published.take().filter(is_same).and_then(|last| last.earlier);
-        let mut published = Published { toml, publication, earlier };
+        let last = declared.published.take().filter(is_same).map(|last| last.overridden);
+        let overridden = overridden.cloned().or_else(|| last.clone().flatten());
+        let mut published = Published { toml, publication, overridden };
+        if declared.load.is_some() && last.is_some_and(|last| last != published.overridden) {
+            declared.published = Some(published);
+            return Ok(());
+        }
         text.toml = match declared.ranked(core, &living).as_slice() {
             [] => published.toml.clone(),
-            sets => published.merge(core, &merged(sets)?)?,
+            sets => published.merge(&merged(sets)?)?,
         };
         let is_withdrawn = publication.adds && published.toml == to_toml(&[]);
         (declared.published, declared.load, declared.basis) =
@@ -219,7 +226,7 @@ impl<'a> Draft<'a> {
                 let own = merged(&sets[..most.clamp(1, sets.len())])?;
                 // A release starts even if the two are too large together.
                 let published = text.declarations.published.as_mut().filter(|_| most != 0);
-                text.toml = published.and_then(|it| it.merge(core, &own).ok()).unwrap_or(own);
+                text.toml = published.and_then(|it| it.merge(&own).ok()).unwrap_or(own);
                 (text.declarations.load, text.declarations.basis) = (None, basis);
             }
             text.declarations.forget_all_but(core, &living);

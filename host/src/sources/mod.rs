@@ -13,7 +13,7 @@ mod published;
 pub(crate) use change::Change;
 pub(crate) use declarations::Declarations;
 pub(crate) use own::OwnRules;
-pub use published::Publication;
+pub use published::{Overridden, Publication};
 
 use crate::rules::{self, Format, Rule};
 use crate::{Error, Fault};

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use resilience_core::engine::Engine as Core;
+use resilience_core::Key;
 
-use super::declarations::digest;
 use super::parse;
 use crate::rules::{Difference, Rule, differences, identify, not_replaced, to_toml};
 use crate::{Error, RuleSet};
@@ -18,27 +17,43 @@ pub struct Publication {
     pub id: u64,
 }
 
+/// The versions of the service's rules that a publication overrides, as digests that are the same on
+/// every host. The union of two overrides what either does.
+pub type Overridden = BTreeSet<u64>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Published {
     pub(super) toml: String,
     pub(super) publication: Publication,
-    /// The digests of the service's rules when these came, or of the first that it had afterwards.
-    pub(super) earlier: Option<BTreeSet<u64>>,
+    /// As the fleet has it. Until then, the service's rules when these came, or the first that it had
+    /// afterwards.
+    pub(crate) overridden: Option<Overridden>,
+}
+
+/// Fleets store these, so a change to the text of a rule would end its override at an upgrade.
+fn digest_of(rule: &Rule) -> u64 {
+    digest(to_toml(std::slice::from_ref(rule)).as_bytes())
+}
+
+fn digest(bytes: &[u8]) -> u64 {
+    Key::Bytes(bytes).fleet_name().unwrap_or_default()
 }
 
 impl Published {
     /// Rule by rule, the later change wins: a published rule, unless the service has changed its
     /// `own` since.
-    pub(super) fn merge(&mut self, core: &Core<'_>, own: &str) -> Result<String, Error> {
+    pub(super) fn merge(&mut self, own: &str) -> Result<String, Error> {
         let (own, published) = (parse(own)?, parse(&self.toml)?);
-        let digest_of = |rule: &Rule| digest(core, &to_toml(std::slice::from_ref(rule)));
-        let now: BTreeSet<_> = identify(&own).iter().map(|part| digest_of(&part.rule)).collect();
-        let earlier = self.earlier.get_or_insert_with(|| now.clone());
-        if *earlier == now && !self.publication.adds {
+        let now: Overridden = identify(&own).iter().map(|part| digest_of(&part.rule)).collect();
+        // The whole has a digest too, since a release may only remove a rule.
+        let whole = digest(&Vec::from_iter(now.iter().flat_map(|rule| rule.to_le_bytes())));
+        let overridden =
+            self.overridden.get_or_insert_with(|| now.into_iter().chain([whole]).collect());
+        if overridden.contains(&whole) && !self.publication.adds {
             return Ok(self.toml.clone());
         }
         let later = |difference| match difference {
-            Difference::Changed { before, .. } if !earlier.contains(&digest_of(&before)) => {
+            Difference::Changed { before, .. } if !overridden.contains(&digest_of(&before)) => {
                 Some(before)
             }
             _ => None,
