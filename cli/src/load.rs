@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
-use anyhow::{Context, ensure};
 use resilience::rules::{Difference, Rule, differences, to_toml};
 use resilience::{DEFAULT_SOURCE, Engine, RuleSet};
 
 use crate::fleet::{self, RedisArgs};
+use crate::place::Place;
 use crate::rule_files::RuleFiles;
 use crate::segment::Segment;
 use crate::text::counted;
@@ -80,17 +80,10 @@ fn load(
 
 pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     let (rules, source) = (args.rules.read()?, args.source.as_deref().unwrap_or(DEFAULT_SOURCE));
-    let Some(mut server) = args.redis.server()? else {
-        let engine = args.segment.as_ref().context("give --shared or --redis")?.attach()?;
-        return load(&engine, source, &rules, out);
+    let mut server = match Place::of(args.segment.as_ref(), &args.redis)? {
+        Place::Segment(segment) => return load(&segment.attach()?, source, &rules, out),
+        Place::Fleet(server) => server,
     };
-    // A segment that only the environment names is no part of this request.
-    let usual = std::env::var_os("RESILIENCE_SHARED");
-    let names_segment = |segment: &Segment| Some(segment.shared.as_os_str()) != usual.as_deref();
-    ensure!(
-        !args.segment.as_ref().is_some_and(names_segment),
-        "give --shared or --redis, not both"
-    );
     // A source's name that the agents would refuse is refused here, where somebody sees it.
     Engine::new(RuleSet::default())?.load_rules(source, &RuleSet::default())?;
     // With no rules it withdraws the source, which gives the service its own back.

@@ -9,6 +9,7 @@ mod fleet;
 mod key;
 mod load;
 mod os;
+mod place;
 mod remove;
 mod report;
 mod rule_files;
@@ -36,7 +37,7 @@ enum Command {
     Stats(stats::Args),
     Agent(Box<agent::Args>),
     Load(Box<load::Args>),
-    Rules(rules::Args),
+    Rules(Box<rules::Args>),
     Breaker(breaker::Args),
     Key(key::Args),
     Remove(remove::Args),

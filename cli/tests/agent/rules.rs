@@ -219,6 +219,27 @@ fn the_agent_moves_to_a_segment_that_replaces_its_own() {
 }
 
 #[test]
+fn the_rules_command_prints_what_is_published() {
+    let redis = Redis::start();
+    let url = redis.url();
+    let run = |more: &[&str]| resilience().args(["rules", "--redis", &url]).args(more).output();
+    let shown = |more: &[&str]| String::from_utf8(run(more).unwrap().stdout).unwrap();
+    assert_eq!(RuleSet::from_text(&shown(&[])).unwrap().rules(), []);
+    assert!(load(&limits("api=5/s"), &["--redis", &url]).status.success());
+    assert!(load(&limits("db=7/s"), &["--redis", &url, "--source", "fleet"]).status.success());
+    let default = "# source \"default\", added to the service's own rules\n\
+        [[limit]]\nresource = \"api\"\nrate = \"5/s\"\n";
+    let fleet = "# source \"fleet\"\n[[limit]]\nresource = \"db\"\nrate = \"7/s\"\n";
+    assert_eq!(shown(&[]), format!("{default}\n{fleet}"));
+    assert!(failure(run(&["--source", "typo"]).unwrap()).contains("no source \"typo\""));
+    assert!(failure(run(&["--shared", "./s"]).unwrap()).contains("not both"));
+
+    redis.run::<()>(&["HSET", "resilience:rules", "source:broken", "speed = 1"]);
+    assert!(failure(run(&[]).unwrap()).contains("cannot read source \"broken\""));
+    assert_eq!(shown(&["--source", "fleet"]), fleet);
+}
+
+#[test]
 fn load_refuses_what_no_agent_could_use() {
     let (redis, rules) = (Redis::start(), limit("any"));
     let url = redis.url();
