@@ -235,8 +235,11 @@ impl Leaser {
             unspent_for_ns: unspent_for_ns.try_into().unwrap_or(u64::MAX),
         };
         self.leases.renew(limit, renewal);
-        if let Some(slices) = grant.window {
-            account.window = FleetWindow::new(self.engine.now_ns(), slices);
+        match grant.window {
+            Some(slices) => {
+                account.window = FleetWindow::new(self.engine.now_ns(), slices, grant.refunds)
+            }
+            None => account.window.note(grant.refunds),
         }
         if let Some(report_in_ns) = grant.report_in_ns {
             account.look_at_ns = self.engine.now_ns() + report_in_ns;

@@ -45,11 +45,14 @@ local ID, SEEN, HELD, ADMITTED = 1, 2, 4, 5
 local RECORDS, SIZE, ASKED, CLAIMED, SWEPT, NEEDIEST, NEEDIEST_SERVED, NEEDIEST_CLAIM, IDLE =
   8, 9, 10, 11, 12, 13, 14, 15, 16
 local TIGHTEST, WAITER, WAITS_UNTIL, LOSS_AT, BEFORE_LOSS, KNOWN_AT = 17, 18, 19, 20, 21, 22
+-- A total of the window's refunds, and the last time that the total may have been lost.
+local REFUNDED, REFUNDED_SINCE = 23, 24
 local pool
 for _, holder in ipairs(holders) do
   pool = holder[ID] == 'pool' and holder or pool
 end
 pool = pool or { 'pool', now, 0, 0, 0, 0, 0, '', 0, 0, 0, now, '', 0, 0, 0, false, '', 0 }
+pool[REFUNDED], pool[REFUNDED_SINCE] = pool[REFUNDED] or 0, pool[REFUNDED_SINCE] or 0
 
 -- While hosts differ on the limit, as in a rollout, all go by the tightest. Otherwise the hosts that
 -- have it would always find it spent.
@@ -197,6 +200,7 @@ elseif may_join == 0 then
   return false
 else
   place, refund = place or #records + 1, 0
+  pool[REFUNDED_SINCE] = heard_at > 0 and wall or pool[REFUNDED_SINCE]
 end
 served = served + spent
 pool[SIZE] = pool[SIZE] + (is_counted and 0 or 1)
@@ -220,7 +224,7 @@ if is_window then
   for at = 1, #stamps do
     if refund > 0 and stamps[at] >= refund_from then
       local part = min(refund, amounts[at])
-      amounts[at], refund = amounts[at] - part, refund - part
+      amounts[at], refund, pool[REFUNDED] = amounts[at] - part, refund - part, pool[REFUNDED] + part
     end
     unspent = unspent - amounts[at]
   end
@@ -343,4 +347,5 @@ redis.call(
 return {
   allowed, size, max(0, unspent), max(0, capacity - unspent), ready_in, whole_in, report_in,
   now < scarce_until and 1 or 0, wants_window == 1 and { now, is_tightest and stamps or {}, amounts },
+  pool[REFUNDED], pool[REFUNDED_SINCE],
 }

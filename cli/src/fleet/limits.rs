@@ -77,6 +77,22 @@ pub struct Grant {
     pub is_scarce: bool,
     /// The age and the cost of each of its slices, oldest first, if the report asked for them.
     pub window: Option<Vec<(u64, u64)>>,
+    pub refunds: Refunds,
+}
+
+/// All that refunds have taken out of a window.
+#[derive(Clone, Copy, Default)]
+pub struct Refunds {
+    total: u64,
+    /// Changes when the server may have lost some of the total.
+    since_ms: u64,
+}
+
+impl Refunds {
+    /// What has been refunded after an `earlier` answer, if the server still knows.
+    pub fn after(self, earlier: Self) -> Option<u64> {
+        self.total.checked_sub(earlier.total).filter(|_| self.since_ms == earlier.since_ms)
+    }
 }
 
 /// A limit as the server counts it.
@@ -130,8 +146,19 @@ pub fn request(limit: &ClusterLimit, report: &Report) -> Request {
 }
 
 pub fn grant(answer: Value) -> anyhow::Result<Grant> {
-    let (allowed, hosts, unspent, spent, ready_ms, whole_ms, report_ms, is_scarce, window) =
-        redis::from_redis_value(answer)?;
+    let (
+        allowed,
+        hosts,
+        unspent,
+        spent,
+        ready_ms,
+        whole_ms,
+        report_ms,
+        is_scarce,
+        window,
+        total,
+        since_ms,
+    ) = redis::from_redis_value(answer)?;
     let [ready_in_ns, whole_in_ns, report_in_ns] =
         [ready_ms, whole_ms, report_ms].map(|ms: u64| ms.saturating_mul(MILLISECOND_NS));
     let report_in_ns = Some(report_in_ns).filter(|ns| *ns != 0);
@@ -146,6 +173,7 @@ pub fn grant(answer: Value) -> anyhow::Result<Grant> {
         report_in_ns,
         is_scarce,
         window,
+        refunds: Refunds { total, since_ms },
     })
 }
 

@@ -98,6 +98,25 @@ fn a_host_that_heard_long_ago_hides_none_of_the_calls_that_another_recalls() {
 }
 
 #[test]
+fn calls_that_follow_a_refund_count_for_a_whole_period_after_a_loss() {
+    // In one of the two, the agents do not see the window again between the refund and the loss.
+    for wait_ms in [10_000, 10_500] {
+        let mut fleet = Fleet::new(2, &cluster_limit("rate = '100/20s'"));
+        let (guard, call) = (fleet.hosts[0].guard.clone(), Call::new());
+        let permit = guard.enter().unwrap();
+        permit.charge(&call, 60).unwrap();
+        fleet.idle(wait_ms);
+        permit.charge(&call.cost(60), 0).unwrap();
+        let before = fleet.offer(200, &[0, 300]).total();
+        fleet.idle(250);
+        fleet.redis.lose_data();
+        fleet.idle(12_000);
+        let after = fleet.offer(1000, &[100; 2]).total();
+        assert!(before >= 30 && before + after == 100, "{before} and {after}: {wait_ms}");
+    }
+}
+
+#[test]
 fn a_window_that_becomes_a_bucket_starts_at_worst_empty() {
     let mut fleet = Fleet::new(1, &cluster_limit("rate = '6000/10min'"));
     assert!(fleet.offer(3000, &[2000]).total() > 5000);
