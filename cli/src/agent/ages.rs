@@ -4,12 +4,12 @@
 //! within its limit would refuse every call for most of that time.
 
 use resilience::primitives::engine::{AGE_MARKS, AgeMark};
-use resilience::primitives::limits::SECOND_NS;
 
+use crate::fleet::TIMEOUT;
 use crate::fleet::limits::Refunds;
 
 /// The server runs a script no later than this after it was sent, or the answer is given up.
-const EXCHANGE_NS: u64 = SECOND_NS;
+pub const EXCHANGE_NS: u64 = TIMEOUT.as_nanos() as u64;
 
 /// The fleet's window, as the server last showed it.
 #[derive(Default)]

@@ -14,7 +14,7 @@ use resilience::{ClusterLimit, Engine, Error, Leases};
 
 use super::Trouble;
 use super::accounts::Accounts;
-use super::ages::FleetWindow;
+use super::ages::{EXCHANGE_NS, FleetWindow};
 use super::demand::{Demand, FleetSize};
 use super::exchange::{Answer, Party};
 use crate::fleet::Request;
@@ -311,7 +311,7 @@ impl Party for Leaser {
         let (now_ns, term_ns) = (self.engine.now_ns(), self.term_ns());
         if answers.iter().any(Result::is_ok) {
             // The estimate rises at once, and falls by an eighth with each exchange.
-            let round_trip_ns = now_ns.saturating_sub(self.sent_ns).min(SECOND_NS);
+            let round_trip_ns = now_ns.saturating_sub(self.sent_ns).min(EXCHANGE_NS);
             self.round_trip_ns = round_trip_ns.max(self.round_trip_ns / 8 * 7);
             self.heard_ns = self.sent_ns;
         }

@@ -8,9 +8,11 @@ use resilience::ClusterLimit;
 use resilience::primitives::engine::AgeMark;
 use resilience::primitives::limits::MILLISECOND_NS;
 
-use super::{Request, Script};
+use super::{Request, Script, TIMEOUT};
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&include_str!("lease.lua").replace("$TIMEOUT_MS", &TIMEOUT.as_millis().to_string()))
+});
 /// Part of each key. Agents that use different ones do not share a limit.
 const STATE_FORMAT: u32 = 1;
 /// Lua's numbers are exact below this.

@@ -8,4 +8,4 @@ mod server;
 pub mod usage;
 
 pub use script::{Request, Script};
-pub use server::{RedisArgs, Server};
+pub use server::{RedisArgs, Server, TIMEOUT};

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 use redis::Cmd;
 
 pub struct Script {
-    pub source: &'static str,
+    pub source: String,
     hash: String,
 }
 
 impl Script {
-    pub fn new(source: &'static str) -> Self {
-        Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
+    pub fn new(source: &str) -> Self {
+        Self { source: source.to_owned(), hash: redis::Script::new(source).get_hash().to_owned() }
     }
 }
 
@@ -27,8 +27,8 @@ impl Request {
     /// down. So a server that lacks it is sent its source.
     pub(super) fn command(&self, key: &str, sends_source: bool) -> Cmd {
         let (verb, script) = match sends_source {
-            true => ("EVAL", self.script.source),
-            false => ("EVALSHA", &*self.script.hash),
+            true => ("EVAL", &self.script.source),
+            false => ("EVALSHA", &self.script.hash),
         };
         let mut command = redis::cmd(verb);
         command.arg(script).arg(1).arg(key).arg(&self.arguments);

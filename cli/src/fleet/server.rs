@@ -13,7 +13,8 @@ use redis::{
 use super::Request;
 
 const PASSWORD_VARIABLE: &str = "RESILIENCE_REDIS_PASSWORD";
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest from a request to its answer. After that the answer is given up.
+pub const TIMEOUT: Duration = Duration::from_secs(1);
 /// How often to look for a new layout of a cluster while one of its nodes is failing.
 const REMAP_INTERVAL: Duration = Duration::from_secs(2);
 

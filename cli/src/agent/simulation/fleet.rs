@@ -12,10 +12,9 @@ use super::server::TimedRedis;
 use crate::agent::exchange::{Answer, Party};
 use crate::agent::keys::KeySharer;
 use crate::agent::lease::Leaser;
-use crate::fleet::Request;
+use crate::fleet::{Request, TIMEOUT};
 
-/// After this an agent gives an exchange up.
-const TIMEOUT_MS: u64 = 1000;
+const TIMEOUT_MS: u64 = TIMEOUT.as_millis() as u64;
 
 /// SplitMix64.
 pub struct Random(pub u64);
@@ -135,7 +134,7 @@ impl Fleet {
         self.runs += requests.len() as u64;
         let now_ns = self.now_ms * MILLISECOND_NS;
         let run =
-            |it: &Request| Ok(self.redis.run(it.script.source, &it.name, &it.arguments, now_ns));
+            |it: &Request| Ok(self.redis.run(&it.script.source, &it.name, &it.arguments, now_ns));
         requests.iter().map(run).collect()
     }
 
