@@ -74,7 +74,10 @@ impl Instance {
         upkeep.last_ns.store(now_ns, Relaxed);
         if self.segment.path().is_none() {
             // It waits for a call on a real clock, since tools and tests load a service's rules too.
-            let is_alone = upkeep.has_cluster_limit.load(Relaxed) && !self.clock.is_manual();
+            // A program that holds the leases is its own agent.
+            let is_alone = upkeep.has_cluster_limit.load(Relaxed)
+                && !self.clock.is_manual()
+                && !self.has_agent();
             if is_alone && upkeep.warnings.fetch_add(1, Relaxed) == 0 {
                 os::warn(LONE_CLUSTER_LIMIT);
             }

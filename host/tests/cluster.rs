@@ -219,3 +219,22 @@ fn an_engine_has_one_agent_at_a_time_and_keeps_its_name() {
     assert_eq!(engine.leases().unwrap().host_id(), id);
     assert_ne!(Host::new(&limit("rate = '9/s'")).leases.host_id(), id);
 }
+
+#[test]
+fn a_private_engine_says_that_its_cluster_limit_is_alone_unless_it_has_an_agent() {
+    const ROLE: &str = "RESILIENCE_TEST_ROLE";
+    if let Ok(role) = std::env::var(ROLE) {
+        let engine = Engine::new(RuleSet::from_text(&limit("rate = '9/s'")).unwrap()).unwrap();
+        let _leases = (role == "agent").then(|| engine.leases().unwrap());
+        engine.guard("api").unwrap().allow();
+        return;
+    }
+    for (role, is_warned) in [("alone", true), ("agent", false)] {
+        let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+        test.args(["--exact", std::thread::current().name().unwrap()]).env(ROLE, role);
+        let output = test.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(log.contains("holds for this process alone"), is_warned, "{role}");
+    }
+}
