@@ -51,11 +51,19 @@ def dependency():
 
 
 @pytest.fixture(scope="session")
-def django_settings():
+def django_settings(tmp_path_factory):
     import django
     from django.conf import settings
 
-    settings.configure(ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None)
+    file = tmp_path_factory.mktemp("django") / "db.sqlite3"
+    options = {"init_command": "PRAGMA synchronous = OFF"}
+    databases = {
+        "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": file, "OPTIONS": options}
+    }
+    # Only the models of an installed application have reverse relations.
+    settings.configure(
+        ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None, DATABASES=databases, INSTALLED_APPS=["support"]
+    )
     django.setup()
 
 

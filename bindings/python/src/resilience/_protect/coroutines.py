@@ -18,9 +18,12 @@ from .._native import begin_like_quick, give_up_quick, succeed_quick
 from .._permit import hold
 from .generators import follow_async_items, follow_items
 from .policy import Policy
+from .querysets import follow_queryset, is_queryset, is_unevaluated
 from .run import MISSED, Run
 
 _NO_SCOPE = nullcontext()
+_MAX_VALUE_TYPES = 1024
+_value_types: set[type] = set()
 
 
 def protect_coroutine(policy: Policy, function: Function) -> Function:
@@ -55,10 +58,10 @@ def protect_coroutine(policy: Policy, function: Function) -> Function:
                 run = Run(policy, function, args, kwargs, details)
                 _, answer = hold(run.permit, answer), 0
                 return await run_async(run, error=error)
-            if type(result) in _FOLLOWERS:
+            if type(result) not in _value_types and (follow := _follower_of(result)):
                 run = Run(policy, function, args, kwargs, details)
                 _, answer = hold(run.permit, answer), 0
-                return _FOLLOWERS[type(result)](run, result)
+                return follow(run, result)
             ended, answer = answer, 0
             if ended := succeed_quick(guard._handle, ended):
                 guard._ended(ended)
@@ -109,7 +112,7 @@ async def _attempt(run: Run, work: Awaitable[object] | None) -> object:
         if alarm is not None and alarm.has_rung:
             return run.missed(permit._late_ending(), error)
         return run.raised(error)
-    follow = _FOLLOWERS.get(type(result))
+    follow = None if type(result) in _value_types else _follower_of(result)
     return run.returned(result) if follow is None else follow(run, result)
 
 
@@ -138,4 +141,14 @@ _FOLLOWERS: dict[type, Callable[[Run, Any], Any]] = {
     GeneratorType: follow_items,
     AsyncGeneratorType: follow_async_items,
 }
-"""What follows an awaited result. Any other is a value: pools and clients are awaitable too."""
+
+
+def _follower_of(result: object) -> Callable[[Run, Any], Any] | None:
+    """What follows an awaited result. Most awaitables are values, as pools and clients are."""
+    if is_queryset(result):
+        return follow_queryset if is_unevaluated(result) else None
+    if (follow := _FOLLOWERS.get(type(result))) is None:
+        if len(_value_types) >= _MAX_VALUE_TYPES:
+            _value_types.clear()
+        _value_types.add(type(result))
+    return follow

@@ -1,4 +1,4 @@
-"""Follows work that a plain function returns for later: a coroutine, a future or a generator."""
+"""Follows work that a plain function returns for later, such as a coroutine or a generator."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from .._abi import END_CANCELLED, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
 from .._errors import Timeout
 from .._hooks import Function, discard, is_kind
 from .generators import follow_async_items, follow_items
+from .querysets import follow_queryset, is_queryset, is_unevaluated
 from .run import MISSED, Run
 
 Follower: TypeAlias = Callable[[Run, Any], Any]
@@ -200,6 +201,8 @@ def _follower_of(result: object) -> Follower | None:
         return follow_async_items
     if isinstance(result, Iterator | AsyncIterator) and _only_gives_items(type(result)):
         return _follow_iterator if isinstance(result, Iterator) else _follow_async_iterator
+    if is_queryset(result):
+        return follow_queryset if is_unevaluated(result) else None
     return _follow_block if isinstance(result, _GeneratorContextManagerBase) else None
 
 
@@ -236,8 +239,10 @@ class Results:
 
     def follower_of(self, result: object) -> Follower | None:
         """What follows a result, or None if it is a value."""
-        follower = None if type(result) in _value_types else _follower_of(result)
-        if follower is None:
+        is_known = type(result) in _value_types
+        follower = None if is_known else _follower_of(result)
+        # The next QuerySet may be unevaluated.
+        if follower is None and not is_known and not is_queryset(result):
             if len(_value_types) >= _MAX_VALUE_TYPES:
                 _value_types.clear()
             _value_types.add(type(result))

@@ -1,0 +1,85 @@
+"""Makes protected calls of the queries that a call has left for later."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
+from copy import copy
+from typing import Any, Self
+
+from .._errors import Rejected, Timeout
+from .generators import async_items, iterate
+from .policy import Policy
+from .run import MISSED, Run
+
+_RUNNING: ContextVar[tuple[object, ...]] = ContextVar("resilience.queries", default=())
+"""The resources of the queries under way. One query may make another, as a prefetch does."""
+
+
+class Queries:
+    """The queries of one call. They stay on their caller's thread, which owns the transaction."""
+
+    def __init__(self, run: Run) -> None:
+        self.resource = run.policy.guard.engine, run.policy.guard.resource
+        self._policy, self._args, self._kwargs = run.policy, run.args, run.kwargs
+        self._details = run.details
+        self._is_paid_for = True
+        # The fallback and `is_failure` know only the function's own result.
+        self._bare = copy(run.policy)
+        self._bare.fallback = self._bare.is_failure = None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _next_run(self, policy: Policy, work: Callable[[], Any]) -> Run:
+        run = Run(policy, lambda *_, **__: work(), self._args, self._kwargs, self._details)
+        # The call itself has paid the rate limits for the first query.
+        if self._is_paid_for:
+            self._is_paid_for = False
+            origin, key, _, inbound, priority = self._details
+            run.details = origin, key, 0, inbound, priority
+        return run
+
+    def call(self, work: Callable[[], Any], *, is_result: bool, may_retry: bool) -> Any:
+        """One query. `is_result` says that it gives what the function itself returned."""
+        if self.resource in (running := _RUNNING.get()):
+            return work()
+        run = self._next_run(self._policy if is_result else self._bare, work)
+        run.may_retry &= may_retry
+        try:
+            scope = run.scope()
+            arguments = run, (*running, self.resource)
+            return scope.run(self._attempts, *arguments) if scope else self._attempts(*arguments)
+        finally:
+            run.abandon()
+
+    def _attempts(self, run: Run, running: tuple[object, ...]) -> Any:
+        while (result := _attempt(run, running)) is MISSED:
+            if (pause_ns := run.retry()) is None:
+                return run.give_up()
+            run.details = self._details
+            run.policy.guard.engine._sleep(pause_ns)
+        return result
+
+    def items(self, items: Iterator[Any]) -> Iterator[Any]:
+        """A query that lasts from its first row to its last."""
+        return iterate(self._next_run(self._bare, lambda: items))
+
+    def async_items(self, items: AsyncIterator[Any]) -> Any:
+        """Like `items`."""
+        return async_items(lambda: (self._next_run(self._bare, lambda: items), None))()
+
+
+def _attempt(run: Run, running: tuple[object, ...]) -> object:
+    try:
+        run.permit._take_turn(run.details)
+    except (Rejected, Timeout) as cause:
+        return run.not_started(cause)
+    token = _RUNNING.set(running)
+    try:
+        result = run.function()
+    except Exception as error:
+        return run.raised(error)
+    finally:
+        _RUNNING.reset(token)
+    return run.returned(result)
