@@ -14,8 +14,10 @@ import (
 // A Transport is an http.RoundTripper that guards outgoing requests.
 //
 // A request holds its permit, and is under the timeout of the rules, until its response's body has
-// been read or closed. An error or a 5xx status, other than 501 and 505, counts as a failure. Time that
-// is spent waiting for a connection of our own, or between reads, does not count against the server.
+// been read, closed or garbage collected. An error or a 5xx status, other than 501 and 505, counts as a
+// failure. Time that is spent waiting for a connection of our own, or between reads, does not count
+// against the server.
+//
 // With a retry rule, a request that is safe to repeat is sent again after an error or a 408, 429, 502,
 // 503 or 504, and no sooner than Retry-After asks. Only Engine must be set.
 type Transport struct {
@@ -186,10 +188,9 @@ func (t *Transport) send(
 	}
 	if response.Body == http.NoBody {
 		guarded.Close()
-	} else {
-		response.Body = guarded
+		return response, next, nil
 	}
-	return response, next, nil
+	return handOver(response, guarded), next, nil
 }
 
 // isMalformed reports whether net/http would not send a request as it is. Those errors have no types.
@@ -267,8 +268,10 @@ func (b *guardedBody) Read(buffer []byte) (int, error) {
 	return count, err
 }
 
-func (b *guardedBody) Close() error {
+func (b *guardedBody) Close() error { return b.closeAs(returned) }
+
+func (b *guardedBody) closeAs(ending facts) error {
 	b.stop()
-	defer b.end(returned)
+	defer b.end(ending)
 	return b.ReadCloser.Close()
 }

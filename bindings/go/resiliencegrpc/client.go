@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +65,8 @@ func UnaryClientInterceptor(engine *resilience.Engine, options *ClientOptions) g
 }
 
 // StreamClientInterceptor is [UnaryClientInterceptor] for streams, which are never retried. A stream
-// is one call. It holds its permit until it is read to its end, fails, or its context ends.
+// is one call. It holds its permit until it is read to its end, fails, is garbage collected, or its
+// context ends.
 func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) grpc.StreamClientInterceptor {
 	return func(
 		ctx context.Context, description *grpc.StreamDesc, connection *grpc.ClientConn, method string,
@@ -79,7 +81,14 @@ func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) 
 			return nil, withStatus(err)
 		}
 		var ending sync.Once
-		end := func(err error) { ending.Do(func() { rpc.End(resultOfSending(err)) }) }
+		count := func(err error) { ending.Do(func() { rpc.End(resultOfSending(err)) }) }
+		// gRPC holds end for as long as the stream is open, so nothing there may lead to guarded.
+		guarded := &clientStream{waits: activity{onBusy: rpc.Resume, onIdle: rpc.Pause}}
+		cleanup := runtime.AddCleanup(guarded, count, errDropped)
+		end := func(err error) {
+			cleanup.Stop()
+			count(err)
+		}
 		// gRPC calls OnFinish however a stream ends, but an inner interceptor may never reach gRPC.
 		defer func() {
 			if stream == nil {
@@ -92,9 +101,13 @@ func StreamClientInterceptor(engine *resilience.Engine, options *ClientOptions) 
 			return nil, err
 		}
 		rpc.Pause()
-		return &clientStream{stream, activity{onBusy: rpc.Resume, onIdle: rpc.Pause}}, nil
+		guarded.ClientStream = stream
+		return guarded, nil
 	}
 }
+
+// errDropped ends only the call. The server may still be working on what the stream has sent.
+var errDropped = status.Error(codes.Canceled, "the stream was dropped")
 
 // A clientStream counts only the time that it waits for its server.
 type clientStream struct {

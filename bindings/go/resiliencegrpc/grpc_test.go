@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -330,4 +331,19 @@ func TestOnlyAStreamsOwnTimeOpensItsServersBreaker(t *testing.T) {
 			}))
 	}
 	equal(t, [...]codes.Code{serve(0), serve(0), serve(time.Hour), serve(0)}, [...]codes.Code{3: codes.Unavailable})
+}
+
+func TestAStreamThatIsDroppedGivesBackItsSeat(t *testing.T) {
+	r := newRig(t, "[]", "[]", func(ctx context.Context) error { <-ctx.Done(); return nil })
+	inFlight := func() uint64 {
+		runtime.GC()
+		return must(must(r.client.Guard(watch)).Stats()).InFlight
+	}
+	stream := must(health.NewHealthClient(r.connection).Watch(background, &health.HealthCheckRequest{}))
+	equal(t, inFlight(), 1)
+	must(stream.Recv())
+	for start := time.Now(); inFlight() != 0 && time.Since(start) < time.Minute; {
+		runtime.Gosched()
+	}
+	equal(t, settled(t, r.client, watch), counts{cancelled: 1})
 }
