@@ -1,5 +1,6 @@
 package resilience.spring;
 
+import java.lang.ref.Reference;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
@@ -27,6 +28,9 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
     private final Engine engine;
     private final Function<ClientRequest, String> resource;
 
+    /** A response, and the end of its body if it has one. */
+    private record Answer(ClientResponse response, CompletableFuture<Void> end) {}
+
     /** The resource is the URL's host, with its port unless that is the scheme's own. */
     public GuardExchangeFilter(Engine engine) {
         this(engine, request -> Outbound.hostOf(request.url()));
@@ -44,10 +48,10 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
         if (name == null) {
             return next.exchange(request);
         }
-        Protection<ClientResponse> protection = Outbound.protect(engine.guard(name),
-                request.method(), source -> source instanceof ClientResponse response
-                        ? Outbound.reply(
-                                response.statusCode().value(), response.headers().asHttpHeaders())
+        Protection<Answer> protection = Outbound.protect(engine.guard(name),
+                request.method(), source -> source instanceof Answer answer
+                        ? Outbound.reply(answer.response.statusCode().value(),
+                                answer.response.headers().asHttpHeaders())
                         : null);
         return Mono.defer(() -> {
             AtomicReference<ClientResponse> latest = new AtomicReference<>();
@@ -56,12 +60,25 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
                 discard(latest);
                 Demand demand = new Demand(attempt.stopwatch());
                 return next.exchange(watch.of(request))
-                        .<ClientResponse>map(response -> hasBody(request, response)
+                        .map(response -> hasBody(request, response)
                                 ? follow(response, attempt, demand, name)
-                                : response)
-                        .doOnNext(latest::set);
-            }).doOnNext(delivered -> latest.set(null)).doFinally(signal -> discard(latest));
+                                : new Answer(response, null))
+                        .doOnNext(answer -> latest.set(answer.response));
+            }).map(GuardExchangeFilter::handOver)
+                    .doOnNext(delivered -> latest.set(null)).doFinally(signal -> discard(latest));
         });
+    }
+
+    /** A copy that only the caller holds, whose call ends if its body is dropped unsubscribed. */
+    private static ClientResponse handOver(Answer answer) {
+        if (answer.end == null) {
+            return answer.response;
+        }
+        Object held = new Object();
+        Dropped.watch(held, answer.end);
+        // From the subscription on, the connection holds it through this callback.
+        return answer.response.mutate().body(body -> body.doFinally(
+                signal -> Reference.reachabilityFence(held))).build();
     }
 
     /** Nobody need subscribe to an empty body, so such a call must end with its headers. */
@@ -80,7 +97,7 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
     }
 
     /** The response, with a body that ends the attempt and that the attempt's timeout ends. */
-    private static ClientResponse follow(ClientResponse response, Attempt attempt, Demand demand,
+    private static Answer follow(ClientResponse response, Attempt attempt, Demand demand,
             String name) {
         CompletableFuture<Void> end = new CompletableFuture<>();
         Sinks.One<Boolean> stop = Sinks.one();
@@ -89,7 +106,8 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
             stop.tryEmitValue(true);
             end.cancel(false);
         });
-        return response.mutate().body(body -> demand.time(body.takeUntilOther(stop.asMono())
+        ClientResponse followed = response.mutate().body(body -> demand.time(body
+                        .takeUntilOther(stop.asMono())
                         .concatWith(Mono.defer(() -> attempt.isCancelled()
                                 ? Mono.error(new TimedOutException(name))
                                 : Mono.empty())))
@@ -100,5 +118,6 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
                     demand.end();
                     end.complete(null);
                 })).build();
+        return new Answer(followed, end);
     }
 }

@@ -22,8 +22,8 @@ import resilience.TimedOutException;
 
 /**
  * Makes each request of a RestClient or a RestTemplate a protected call, which lasts until its
- * response is read or closed. A timeout stops the request, and a retry rule repeats only idempotent
- * ones.
+ * response is read, closed or garbage collected. A timeout stops the request, and a retry rule
+ * repeats only idempotent ones.
  */
 public final class GuardInterceptor implements ClientHttpRequestInterceptor {
     private final Engine engine;
@@ -78,7 +78,9 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
             });
             // From here on, only the time inside a read is the server's.
             answer.attempt.stopwatch().pause();
-            return answer;
+            HandedResponse handed = new HandedResponse(answer);
+            Dropped.watch(handed, answer.end);
+            return handed;
         } catch (Exception error) {
             discard(latest);
             if (error instanceof InterruptedException) {

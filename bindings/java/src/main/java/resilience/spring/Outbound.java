@@ -36,7 +36,8 @@ final class Outbound {
 
     static <T> Protection<T> protect(Guard guard, HttpMethod method,
             Function<Object, Http.Reply> read) {
-        Protection<T> protection = guard.<T>protect().readHttp(read).ignoreIf(Outbound::isPoolFull);
+        Protection<T> protection = guard.<T>protect().readHttp(read)
+                .ignoreIf(Outbound::isPoolFull).ignore(Dropped.class);
         return protection.retryIf(error -> Http.isIdempotent(method.name())
                 && (error instanceof BadResultException bad
                         ? Http.isRetryable(read.apply(bad.result()).status())

@@ -11,6 +11,7 @@ import static resilience.boot.Waits.outcomes;
 import com.sun.net.httpserver.HttpExchange;
 import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
+import java.io.InputStream;
 import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -31,6 +32,7 @@ import org.springframework.context.annotation.AnnotationConfigApplicationContext
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.core.io.FileSystemResource;
 import org.springframework.core.io.Resource;
+import org.springframework.core.io.buffer.DataBuffer;
 import org.springframework.core.io.buffer.DataBufferUtils;
 import org.springframework.http.HttpMethod;
 import org.springframework.http.MediaType;
@@ -386,6 +388,53 @@ class ClientsTest {
         client.head().uri("http://" + host).retrieve().toEntityFlux(String.class).block();
         client.get().uri("http://" + host).retrieve().toEntityFlux(String.class).block();
         assertEquals(List.of(2, 0, 0, 0), outcomes(guard));
+    }
+
+    private void collectTheDroppedResponse() {
+        eventually(() -> {
+            System.gc();
+            return guard.stats().inFlight() == 0;
+        });
+        assertEquals(List.of(0, 0, 0, 1), outcomes(guard));
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"JDK", "NETTY", "APACHE"})
+    void aRestClientsBodyThatIsDroppedGivesBackItsSeat(Factory factory) throws IOException {
+        engine.load(Rules.of(Rule.timeout(host, Duration.ofHours(1))));
+        statuses.add(STALLED);
+        InputStream body = context.getBean(RestClient.Builder.class).requestFactory(factory.make())
+                .build().get().uri("http://" + host)
+                .exchange((request, response) -> response.getBody(), false);
+        System.gc();
+        assertEquals(1, guard.stats().inFlight());
+        assertEquals('.', body.read());
+        body = null;
+        collectTheDroppedResponse();
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aWebClientsBodyThatIsDroppedGivesBackItsSeat(Transport transport) {
+        statuses.add(STALLED);
+        webClient(transport.connector()).get().uri("http://" + host).retrieve()
+                .toEntityFlux(String.class).block();
+        collectTheDroppedResponse();
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aWebClientsBodyThatIsBeingReadKeepsItsSeat(Transport transport) {
+        statuses.add(STALLED);
+        Queue<Boolean> parts = new ConcurrentLinkedQueue<>();
+        webClient(transport.connector()).get().uri("http://" + host).retrieve()
+                .bodyToFlux(DataBuffer.class).map(DataBufferUtils::release)
+                .subscribe(parts::add, serverHasStopped -> {});
+        eventually(() -> !parts.isEmpty());
+        System.gc();
+        statuses.add(200);
+        assertEquals("200", send(Client.WEB, HttpMethod.GET));
+        assertEquals(0, guard.stats().cancelled());
     }
 
     @Test
