@@ -15,6 +15,7 @@ import org.springframework.http.client.ClientHttpRequestExecution;
 import org.springframework.http.client.ClientHttpRequestInterceptor;
 import org.springframework.http.client.ClientHttpResponse;
 import resilience.Attempt;
+import resilience.Call;
 import resilience.Engine;
 import resilience.Http;
 import resilience.Protection;
@@ -28,6 +29,7 @@ import resilience.TimedOutException;
 public final class GuardInterceptor implements ClientHttpRequestInterceptor {
     private final Engine engine;
     private final Function<HttpRequest, String> resource;
+    private final Function<String, Call> calls;
 
     /** The resource is the URL's host, with its port unless that is the scheme's own. */
     public GuardInterceptor(Engine engine) {
@@ -36,8 +38,19 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
 
     /** Names each request's resource, or gives null to send it unguarded. */
     public GuardInterceptor(Engine engine, Function<HttpRequest, String> resource) {
+        this(engine, resource, name -> Call.DEFAULT);
+    }
+
+    private GuardInterceptor(Engine engine, Function<HttpRequest, String> resource,
+            Function<String, Call> calls) {
         this.engine = Objects.requireNonNull(engine, "engine");
         this.resource = Objects.requireNonNull(resource, "resource");
+        this.calls = Objects.requireNonNull(calls, "calls");
+    }
+
+    /** A copy that makes each request as the call that a function gives for its resource. */
+    public GuardInterceptor calls(Function<String, Call> byResource) {
+        return new GuardInterceptor(engine, resource, byResource);
     }
 
     @Override
@@ -49,8 +62,8 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
         }
         // A client refuses a header that it cannot send with IllegalArgumentException.
         Protection<Response> protection = Outbound.<Response>protect(
-                engine.guard(name), request.getMethod(), GuardInterceptor::replyOf)
-                .ignore(IllegalArgumentException.class).interrupting();
+                engine.guard(name), calls.apply(name), request.getMethod(),
+                GuardInterceptor::replyOf).ignore(IllegalArgumentException.class).interrupting();
         Downstream downstream = new Downstream(request, this, execution);
         AtomicReference<Response> latest = new AtomicReference<>();
         try {

@@ -7,6 +7,7 @@ import java.util.function.Function;
 import org.springframework.http.HttpHeaders;
 import org.springframework.http.HttpMethod;
 import resilience.BadResultException;
+import resilience.Call;
 import resilience.Guard;
 import resilience.Http;
 import resilience.Protection;
@@ -34,9 +35,9 @@ final class Outbound {
                 headers.getFirst(HttpHeaders.DATE));
     }
 
-    static <T> Protection<T> protect(Guard guard, HttpMethod method,
+    static <T> Protection<T> protect(Guard guard, Call call, HttpMethod method,
             Function<Object, Http.Reply> read) {
-        Protection<T> protection = guard.<T>protect().readHttp(read)
+        Protection<T> protection = guard.<T>protect().with(call).readHttp(read)
                 .ignoreIf(Outbound::isPoolFull).ignore(Dropped.class);
         return protection.retryIf(error -> Http.isIdempotent(method.name())
                 && (error instanceof BadResultException bad

@@ -1,13 +1,12 @@
 package resilience.boot;
 
-import java.util.function.BiConsumer;
-import org.apache.commons.logging.LogFactory;
+import java.util.function.Supplier;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
-import org.springframework.core.env.ConfigurableEnvironment;
+import org.springframework.util.function.SingletonSupplier;
 import org.springframework.web.client.RestClient;
 import org.springframework.web.reactive.function.client.WebClient;
 import resilience.Engine;
@@ -28,8 +27,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceRestClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, RestClient.Builder.class,
-                    (builder, engine) -> builder.requestInterceptors(
-                            all -> all.add(0, new GuardInterceptor(engine))));
+                    (builder, engine, calls) -> builder.requestInterceptors(
+                            all -> all.add(0, new GuardInterceptor(engine).calls(calls))));
         }
     }
 
@@ -39,34 +38,46 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceWebClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, WebClient.Builder.class,
-                    (builder, engine) -> builder.filters(
-                            all -> all.add(0, new GuardExchangeFilter(engine))));
+                    (builder, engine, calls) -> builder.filters(
+                            all -> all.add(0, new GuardExchangeFilter(engine).calls(calls))));
         }
     }
 
     /** Boot's own customizers of these builders moved between Boot 3 and 4. */
-    private record Builders<B>(ConfigurableApplicationContext context, Class<B> type,
-            BiConsumer<B, Engine> guard) implements BeanPostProcessor {
+    private static final class Builders<B> implements BeanPostProcessor {
+        private final ConfigurableApplicationContext context;
+        private final Class<B> type;
+        private final Guarding<B> guarding;
+        /** One for all builders, since a program may ask for a new builder for each request. */
+        private final Supplier<HostCalls> calls = SingletonSupplier.of(this::newCalls);
+
+        Builders(ConfigurableApplicationContext context, Class<B> type, Guarding<B> guarding) {
+            this.context = context;
+            this.type = type;
+            this.guarding = guarding;
+        }
+
         @Override
         public Object postProcessAfterInitialization(Object bean, String name) {
-            if (type.isInstance(bean) && isEnabled()) {
-                guard.accept(type.cast(bean), context.getBean(Engine.class));
+            if (type.isInstance(bean) && !Boolean.FALSE.equals(asked())) {
+                guarding.guard(type.cast(bean), context.getBean(Engine.class), calls.get());
             }
             return bean;
         }
 
-        /**
-         * Hystrix's defaults are meant for commands, and would give each host a command's limits.
-         */
-        private boolean isEnabled() {
-            ConfigurableEnvironment environment = context.getEnvironment();
-            Boolean asked = environment.getProperty(ENABLED, Boolean.class);
-            if (asked == null && new HystrixProperties(environment, context).hasDefaults()) {
-                LogFactory.getLog("resilience").info("HTTP clients are not guarded by host, since"
-                        + " Hystrix's defaults would cover them. " + ENABLED + " decides this");
-                return false;
-            }
-            return asked == null || asked;
+        private Boolean asked() {
+            return context.getEnvironment().getProperty(ENABLED, Boolean.class);
         }
+
+        /** Whoever turns the guards on by name asks for Hystrix's defaults too. */
+        private HostCalls newCalls() {
+            HystrixProperties hystrix = new HystrixProperties(context.getEnvironment(), context);
+            return new HostCalls(context.getBean(Engine.class),
+                    () -> asked() == null && hystrix.hasDefaults());
+        }
+    }
+
+    private interface Guarding<B> {
+        void guard(B builder, Engine engine, HostCalls calls);
     }
 }

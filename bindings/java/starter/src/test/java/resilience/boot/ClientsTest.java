@@ -17,6 +17,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutorService;
@@ -27,9 +28,11 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.core.NestedExceptionUtils;
+import org.springframework.core.env.MapPropertySource;
 import org.springframework.core.io.FileSystemResource;
 import org.springframework.core.io.Resource;
 import org.springframework.core.io.buffer.DataBuffer;
@@ -233,6 +236,59 @@ class ClientsTest {
         assertEquals(Reason.THROTTLE, held.reason());
         clock.advance(held.retryAfter().orElseThrow());
         assertEquals("200", send(client, HttpMethod.POST, 200));
+    }
+
+    /** Defaults that refuse every call that they cover. */
+    private void loadHystrixDefaults() {
+        String property = "hystrix.command.default.circuitBreaker.forceOpen";
+        context.getEnvironment().getPropertySources()
+                .addFirst(new MapPropertySource("hystrix", Map.of(property, "true")));
+        engine.load(Rules.text(property + "=true").source("hystrix"));
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void hystrixsDefaultsSkipAHostAndItsOwnRulesApply(Client client) {
+        loadHystrixDefaults();
+        assertFalse(engine.guard("command").allow());
+        assertEquals("200", send(client, HttpMethod.GET, 200));
+
+        engine.load(Rules.of(Rule.limit(host, "1/min")));
+        assertEquals("200", send(client, HttpMethod.GET, 200));
+        assertEquals(Reason.LIMIT, assertThrows(RejectedException.class,
+                () -> send(client, HttpMethod.GET)).reason());
+    }
+
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', quoteCharacter = '"', textBlock = """
+            limit = [{pattern = '127\\..*', rate = '0/s', outbound_only = true}]      | true
+            limit = [{pattern = 'other', rate = '0/s', outbound_only = true}]         | false
+            timeout = [{pattern = '.*', after = '1h', outbound_only = true}]          | true
+            retry = [{pattern = '.*'}]                                                | false
+            """)
+    void onlyAnOutboundRuleOfItsOwnBringsAHostUnderHystrixsDefaults(String rule, boolean isUnder) {
+        loadHystrixDefaults();
+        engine.load(Rules.text(rule));
+        if (isUnder) {
+            assertThrows(RejectedException.class, () -> send(Client.REST, HttpMethod.GET, 200));
+        } else {
+            assertEquals("200", send(Client.REST, HttpMethod.GET, 200));
+        }
+    }
+
+    @Test
+    void hystrixsDefaultsSkipAHostThoughTheyArriveLater() {
+        assertEquals("200", send(Client.REST, HttpMethod.GET, 200));
+        loadHystrixDefaults();
+        assertEquals("200", send(Client.REST, HttpMethod.GET, 200));
+    }
+
+    @Test
+    void guardsThatAreTurnedOnByNameTakeHystrixsDefaults() {
+        context.getEnvironment().getPropertySources().addFirst(
+                new MapPropertySource("own", Map.of("resilience.clients.enabled", "true")));
+        loadHystrixDefaults();
+        assertThrows(RejectedException.class, () -> send(Client.REST, HttpMethod.GET, 200));
     }
 
     @Test
