@@ -1,10 +1,12 @@
 """The adapters for httpx, requests and aiohttp, against a server on loopback."""
 
 import asyncio
+import gc
 import gzip
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from email.utils import formatdate
 from functools import partial
 
@@ -352,3 +354,50 @@ def test_aiohttps_own_retry_and_total_add_no_attempt(guard_with, dependency, ste
     with pytest.raises((aiohttp.ServerDisconnectedError, TimeoutError)):
         asyncio.run(main())
     assert counts(guard) == expected
+
+
+@pytest.mark.parametrize("reads", [False, True], ids=["unread", "begun"])
+@pytest.mark.parametrize("client", ["requests", "httpx", "async_httpx", "aiohttp"])
+def test_a_response_that_is_dropped_frees_its_seat(client, reads, guard_with, dependency):
+    guard, url = guard_with(dependency.resource), dependency.url
+    dependency.usual = "stall"
+
+    # Each gives the body alone, which is all that a reader needs to keep.
+    async def body_of_requests(stack):
+        session = stack.enter_context(resilience.requests.protect(requests.Session(), guard.engine))
+        session.trust_env = False
+        return session.get(url, stream=True).iter_content(1)
+
+    async def body_of_httpx(stack):
+        plain = stack.enter_context(httpx.Client(verify=False, trust_env=False))
+        session = resilience.httpx.protect(plain, guard.engine)
+        return session.send(session.build_request("GET", url), stream=True).iter_bytes()
+
+    async def body_of_async_httpx(stack):
+        session = httpx.AsyncClient(verify=False, trust_env=False)
+        stack.push_async_callback(resilience.httpx.protect(session, guard.engine).aclose)
+        return (await session.send(session.build_request("GET", url), stream=True)).aiter_bytes()
+
+    async def body_of_aiohttp(stack):
+        session = await stack.enter_async_context(aiohttp.ClientSession())
+        return (await resilience.aiohttp.protect(session, guard.engine).get(url)).content.iter_any()
+
+    open_body = locals()[f"body_of_{client}"]
+
+    async def main():
+        async with AsyncExitStack() as stack:
+            body = await open_body(stack)
+            gc.collect()
+            if reads:
+                assert (await anext(body) if hasattr(body, "__anext__") else next(body)) == b"4"
+            assert counts(guard) == {"in_flight": 1}
+            del body
+            # The loop closes an async generator in a later turn.
+            for _ in range(10):
+                gc.collect()
+                if "in_flight" not in counts(guard):
+                    break
+                await asyncio.sleep(0)
+            assert counts(guard) == {"cancelled": 1}
+
+    asyncio.run(main())

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
+from weakref import WeakMethod
 
 import aiohttp
 from aiohttp import ClientRequest, ClientResponse, StreamReader
@@ -97,19 +98,44 @@ class _Middleware(Client[ClientRequest, ClientResponse]):
 
         if content.is_eof() or connection is None or response.status == 101:
             return finish()
+        body = _Content(self, attempt, request, response)
+        _loosen(response)
+        attempt.end_with(body)
         content.on_eof(attempt.finish)
         connection.add_callback(finish)
-        response.content = _Content(self, attempt, request, content)  # type: ignore[assignment]
+        connection.add_callback(body.let_go)
+        response.content = body  # type: ignore[assignment]
+
+
+def _loosen(response: ClientResponse) -> None:
+    """Lets a response that is dropped be collected. Its connection holds it by one callback."""
+    callbacks, held = response.content._eof_callbacks, WeakMethod(response._response_eof)
+
+    def end() -> None:
+        if (own := held()) is not None:
+            own()
+
+    callbacks[:] = [end if each == response._response_eof else each for each in callbacks]
 
 
 class _Content:
     """A response's body, whose reads are the attempt's time."""
 
     def __init__(
-        self, client: _Middleware, attempt: Attempt, request: ClientRequest, content: StreamReader
+        self,
+        client: _Middleware,
+        attempt: Attempt,
+        request: ClientRequest,
+        response: ClientResponse,
     ) -> None:
         self._client, self._attempt, self._request = client, attempt, request
-        self._content = content
+        self._content = response.content
+        # A reader may keep only the body, and a response that is collected closes its connection.
+        self._response: ClientResponse | None = response
+
+    def let_go(self) -> None:
+        """Breaks the cycle with the response, once that has given up its connection."""
+        self._response = None
 
     def __aiter__(self) -> Any:
         return aiohttp.streams.AsyncStreamIterator(self.readline)

@@ -83,6 +83,7 @@ class _Client(Client[httpx.Request, httpx.Response]):
             decoder = _Decoder(response._get_content_decoder(), attempt)
             vars(response)["_decoder"] = decoder
         response.stream = _Body(self, attempt, request, response.stream, decoder)
+        attempt.end_with(response.stream)
 
     def _discard(self, response: httpx.Response) -> None:
         response.close()

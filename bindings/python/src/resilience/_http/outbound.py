@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -33,7 +34,7 @@ ENDINGS = {
 class Attempt(Permit):
     """A permit whose time runs only while the server is waited for, and not our pool or reader."""
 
-    __slots__ = ("_since_ns", "_spent_ns", "is_queued", "number", "outcome")
+    __slots__ = ("_since_ns", "_spent_ns", "_tether", "is_queued", "number", "outcome")
 
     def __init__(self, guard: Resource, number: int) -> None:
         super().__init__(guard)
@@ -43,6 +44,7 @@ class Attempt(Permit):
         self.outcome = _abi.SUCCESS
         self._spent_ns = 0
         self._since_ns: int | None = None
+        self._tether: object = None
 
     def begin(self, details: Details, cause: Exception | None) -> None:
         """Waits for admission. A refusal carries the last attempt's error."""
@@ -98,14 +100,20 @@ class Attempt(Permit):
             return seconds
         return max(left if seconds is None else min(seconds, left), 1e-6)
 
+    def end_with(self, body: object) -> None:
+        """Ends it if a body is dropped. A client's pool may hold the attempt itself for ever."""
+        self._tether = weakref.ref(body, lambda _: self.report(_abi.END_IGNORED))
+
     def finish(self) -> None:
         """The response has been read or closed."""
+        self._tether = None
         if self._live:
             self.resume()
             self._end(self.outcome)
 
     def report(self, facts: int, retry_after_ns: int = 0) -> int | None:
         """Says what happened, and gives the pause before another attempt, if there is to be one."""
+        self._tether = None
         self.resume()
         answer = self._report(facts, self.number, retry_after_ns)
         return answer >> _abi.NEXT_PAUSE_SHIFT if answer & _abi.NEXT_RETRY else None
