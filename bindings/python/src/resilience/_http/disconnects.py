@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from .._context import current_chain
 from .visit import Visit
 
 # Looking drops the GIL, which would cost a quick request more than its handler does.
@@ -18,7 +17,7 @@ class WsgiVisit(Visit):
     """A visit that can tell it, under waitress and gunicorn."""
 
     def __init__(self, environ: Mapping[str, Any]) -> None:
-        self.chain = current_chain()
+        Visit.__init__(self)
         channel = getattr(environ.get("waitress.client_disconnected"), "__self__", None)
         self._connection = getattr(channel, "socket", None) or environ.get("gunicorn.socket")
         self._start = time.monotonic()

@@ -261,10 +261,12 @@ class Gate(Generic[Request]):
     ) -> None:
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
         way = self._known_way(method, path, template)
-        if asked := way and self._join(visit, request) and self._ask(visit, way, request):
+        is_first = way and self._join(visit, request)
+        if asked := way and is_first and self._ask(visit, way, request):
             self._take_turn(visit, asked)
         elif resource := self._name(request, method, path, template):
-            self._join(visit, request)
+            if not way:
+                self._join(visit, request)
             self._begin_as(resource, visit, request)
 
     def _begin_as(self, resource: Resources, visit: Visit, request: Request) -> None:
@@ -290,10 +292,12 @@ class Gate(Generic[Request]):
     ) -> None:
         """Like `_begin`."""
         way = self._known_way(method, path, template)
-        if asked := way and self._join(visit, request) and self._ask(visit, way, request):
+        is_first = way and self._join(visit, request)
+        if asked := way and is_first and self._ask(visit, way, request):
             await self._take_turn_async(visit, asked)
         elif resource := self._name(request, method, path, template):
-            self._join(visit, request)
+            if not way:
+                self._join(visit, request)
             await self._begin_async_as(resource, visit, request)
 
     async def _begin_async_as(self, resource: Resources, visit: Visit, request: Request) -> None:
