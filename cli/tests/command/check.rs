@@ -35,6 +35,13 @@ fn calls_that_wait_for_their_turn_get_no_other_call_refused_for_want_of_a_seat()
     let (alone, seated) = (admitted("limit.toml"), admitted("limit.toml seats.toml"));
     assert_eq!((alone.len(), admitted("limit.toml no-wait.toml").len()), (51, 4));
     assert_eq!(seated, alone[..50]);
+
+    // The queue is never empty, and that is no overload.
+    let bursts =
+        (0..50).map(|at| format!("{},db,1\n", at * 200).repeat(if at == 0 { 30 } else { 10 }));
+    folder
+        .write("calls.csv", format!("time_ms,resource,duration_ms\n{}", String::from_iter(bursts)));
+    assert_eq!(admitted("limit.toml seats.toml"), admitted("limit.toml"));
 }
 
 #[test]

@@ -57,8 +57,8 @@ record! {
         /// The longest that one may wait.
         max_wait_ns,
         sizing,
-        /// Not zero if `max_wait_ns` is for a seat and a paced turn together.
-        covers_turns,
+        /// Not zero if the queue is only for seats that are held by calls which wait for a paced turn.
+        is_for_turns,
     }
 }
 
@@ -74,7 +74,7 @@ impl BulkheadPolicy {
             queue: 0,
             max_wait_ns: 0,
             sizing: 0,
-            covers_turns: 0,
+            is_for_turns: 0,
         })
     }
 
@@ -120,11 +120,6 @@ impl BulkheadPolicy {
     /// seats has none to wait for.
     pub const fn with_queue(self, queue: u32, max_wait_ns: u64) -> Self {
         Self { queue: if self.seats == 0 { 0 } else { queue as u64 }, max_wait_ns, ..self }
-    }
-
-    /// Takes a call's wait for a seat out of the time that it may then wait for a paced turn.
-    pub const fn covering_turns(self) -> Self {
-        Self { covers_turns: 1, ..self }
     }
 }
 

@@ -13,7 +13,7 @@
 
 use core::ops::Range;
 
-pub use super::line::{Line, LineId};
+pub use super::line::{Line, LineId, Purpose};
 use crate::Priority;
 use crate::arithmetic::Field;
 use crate::atomic::{AcqRel, Acquire, Relaxed, Release, SeqCst, Word, fence, replace, win_period};
@@ -394,9 +394,11 @@ impl<'a> LineView<'a> {
     pub fn terms(self, line: &Line, priority: Priority, arrival_ns: u64) -> Terms {
         // Relaxed: the ticket only breaks ties.
         let ticket = self.waiters.header[0].fetch_add(1, Relaxed);
-        let is_overloaded = self
-            .since_ns(priority)
-            .is_some_and(|since_ns| arrival_ns.saturating_sub(since_ns) >= line.max_wait_ns);
+        // A queue for turns need never empty, and its calls are served in time all the same.
+        let is_overloaded = line.purpose == Purpose::Seats
+            && self
+                .since_ns(priority)
+                .is_some_and(|since_ns| arrival_ns.saturating_sub(since_ns) >= line.max_wait_ns);
         let (order, max_wait_ns) = if is_overloaded {
             (TICKET.put(!ticket), line.max_wait_ns / OVERLOAD_WAIT_DIVISOR)
         } else {

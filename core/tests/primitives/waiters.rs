@@ -1,7 +1,7 @@
 //! The table of calls that wait for a seat, as it grows and fills.
 
 use resilience_core::Word;
-use resilience_core::waiters::{Line, LineId, SHARD_GROUPS, Waiters};
+use resilience_core::waiters::{Line, LineId, Purpose, SHARD_GROUPS, Waiters};
 
 /// The places that each of two rules gets in turn, if it asks until it is refused.
 fn shares(has_memory: bool) -> [usize; 2] {
@@ -14,7 +14,7 @@ fn shares(has_memory: bool) -> [usize; 2] {
             room: 1,
             seats_seen: 0,
             max_wait_ns: u64::MAX,
-            covers_turns: false,
+            purpose: Purpose::Seats,
         };
         (0..).map_while(|id| waiters.open(&line(id), 1, |_| has_memory)).count()
     })

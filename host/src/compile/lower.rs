@@ -8,7 +8,6 @@ use resilience_core::{
     Force, RetryPolicy, Signal, Sizing, ThrottlePolicy, TimeoutPolicy, WindowPolicy,
 };
 
-use super::pacing::PacedQueue;
 use crate::clock::as_ns;
 use crate::rules::{
     self, Breaker, Bulkhead, Forced, Isolation, Limit, Origins, Rate, Retry, Scope, System,
@@ -70,7 +69,7 @@ pub(super) fn unbounded_seats() -> Lowered {
 }
 
 /// A bulkhead of `max` seats: its own, or one key's.
-pub(super) fn bulkhead(bulkhead: &Bulkhead, max: u32, paced: Option<PacedQueue>) -> Lowered {
+pub(super) fn bulkhead(bulkhead: &Bulkhead, max: u32) -> Lowered {
     let max_wait_ns = bulkhead.max_wait.map(as_ns);
     let queue = match (bulkhead.queue, max_wait_ns) {
         (_, Some(0)) => 0,
@@ -78,11 +77,9 @@ pub(super) fn bulkhead(bulkhead: &Bulkhead, max: u32, paced: Option<PacedQueue>)
         (queue, _) => queue,
     };
     let sizing = if bulkhead.auto { Sizing::Auto } else { Sizing::Fixed };
-    let policy = BulkheadPolicy::new(max)?.with_sizing(sizing);
-    let policy = match paced {
-        Some(paced) => policy.with_queue(paced.calls, as_ns(paced.max_wait)).covering_turns(),
-        None => policy.with_queue(queue, max_wait_ns.unwrap_or(u64::MAX)),
-    };
+    let policy = BulkheadPolicy::new(max)?
+        .with_sizing(sizing)
+        .with_queue(queue, max_wait_ns.unwrap_or(u64::MAX));
     Ok(Action::Bulkhead(match bulkhead.isolation {
         Isolation::Semaphore => policy,
         Isolation::Thread => policy.pooled(),

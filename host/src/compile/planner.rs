@@ -8,8 +8,9 @@ use resilience_core::engine::{ArenaFull, Engine as Core, List, Plan, ResourceId,
 
 use super::catalogue::{Catalogue, Entry, is_per_resource};
 use super::heap::Heap;
-use super::pacing::PacedQueue;
+use super::pacing::PacedQueues;
 use super::{CATALOGUE, WriteLock, choice};
+use crate::clock::as_ns;
 use crate::rules::{Kind, Origins, Scope};
 use crate::{Capacities, Error};
 
@@ -94,6 +95,7 @@ pub(super) struct Planner<'p> {
     pub(super) meters: HashMap<u64, Step>,
     /// The lists of this version so far, by their contents.
     pub(super) lists: HashMap<Vec<u64>, List>,
+    paced_queues: PacedQueues,
 }
 
 impl<'p> Planner<'p> {
@@ -115,6 +117,7 @@ impl<'p> Planner<'p> {
             written,
             meters: HashMap::new(),
             lists: HashMap::new(),
+            paced_queues: PacedQueues::default(),
         }
     }
 
@@ -167,20 +170,18 @@ impl<'p> Planner<'p> {
             return Ok(step);
         }
         let earlier = self.earlier.get(entry.identity, index);
-        let paced = PacedQueue::of(self.catalogue, entry, resource);
         let step = if is_per_resource(entry.identity) && index != CATALOGUE.index {
             let template = self.step(entry, CATALOGUE.index, "")?;
-            if paced.is_some() {
-                self.write(entry, self.core.info_of(template), resource, earlier, paced)?
-            } else {
-                let origins = self.other_origins(entry, resource)?;
-                self.writer.copy(template, earlier, origins)?
-            }
+            let origins = self.other_origins(entry, resource)?;
+            self.writer.copy(template, earlier, origins)?
         } else {
-            let info = self.rule_info(entry, earlier)?;
-            let is_template = is_per_resource(entry.identity);
-            self.write(entry, info, resource, earlier, paced.filter(|_| !is_template))?
+            self.write(entry, resource, earlier)?
         };
+        if index != CATALOGUE.index
+            && let Some(queue) = self.paced_queues.of(self.catalogue, entry, resource)
+        {
+            self.writer.queue_for_turns(step, queue.calls, as_ns(queue.max_wait));
+        }
         self.written.0.insert(state_key(entry.identity, index), step);
         Ok(step)
     }

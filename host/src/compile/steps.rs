@@ -11,7 +11,6 @@ use resilience_core::{ConfigError, Key};
 
 use super::catalogue::Entry;
 use super::lower;
-use super::pacing::PacedQueue;
 use super::planner::{Failure, Planner};
 use super::share::local_share;
 use crate::rules::{Access, Kind, Limit, Origins, Scope};
@@ -21,11 +20,10 @@ impl Planner<'_> {
     pub(super) fn write(
         &mut self,
         entry: &Entry,
-        info: RuleInfo,
         resource: &str,
         mut earlier: Option<Step>,
-        paced: Option<PacedQueue>,
     ) -> Result<Step, Failure> {
+        let info = self.rule_info(entry, earlier)?;
         let mut selectors =
             Selectors { is_outbound_only: entry.rule.outbound_only, ..Selectors::default() };
         let (mut role, mut warm_up) = (Role::Own, None);
@@ -47,11 +45,11 @@ impl Planner<'_> {
                 let overrides = bulkhead.overrides.iter().map(|(key, max)| (key, *max));
                 selectors.overrides = self.write_overrides(
                     overrides,
-                    |max| lower::bulkhead(bulkhead, max, paced),
+                    |max| lower::bulkhead(bulkhead, max),
                     earlier,
                     false,
                 )?;
-                lower::bulkhead(bulkhead, bulkhead.max, paced)?
+                lower::bulkhead(bulkhead, bulkhead.max)?
             }
             Kind::Breaker(breaker) => lower::breaker(breaker)?,
             Kind::Timeout(timeout) => lower::timeout(*timeout)?,
@@ -90,11 +88,7 @@ impl Planner<'_> {
         Ok(step)
     }
 
-    pub(super) fn rule_info(
-        &mut self,
-        entry: &Entry,
-        earlier: Option<Step>,
-    ) -> Result<RuleInfo, ArenaFull> {
+    fn rule_info(&mut self, entry: &Entry, earlier: Option<Step>) -> Result<RuleInfo, ArenaFull> {
         let label = Label {
             name: entry.name.as_bytes(),
             message: entry.rule.message.as_deref().unwrap_or_default().as_bytes(),

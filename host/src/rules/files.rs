@@ -48,15 +48,23 @@ impl File {
 
     /// Whether it holds Hystrix's settings, which other such files add to.
     pub(super) fn is_hystrixs(&self, format: Format) -> bool {
-        format::is_empty_set(self.content()).is_ok_and(|is_empty| !is_empty)
-            && format.resolve(self.content(), &self.origin) == Format::Hystrix
+        match format::is_empty_set(self.content()) {
+            // It keeps its place among the others for when it is filled.
+            Ok(true) => format.resolve("", &self.origin) == Format::Hystrix,
+            Ok(false) => format.resolve(self.content(), &self.origin) == Format::Hystrix,
+            Err(_) => false,
+        }
     }
 }
 
 /// Parses Hystrix's files as one, as Hystrix and Spring do: a command in one takes the defaults of
 /// another, and a later file's property replaces an earlier one's.
 pub(super) fn parse_together(files: &[File]) -> Result<Parsed, RuleError> {
-    let texts = Vec::from_iter(files.iter().map(|file| (file.content(), file.origin.as_str())));
+    let filled = files.iter().filter(|file| !format::is_empty_set(file.content()).unwrap_or(false));
+    let texts = Vec::from_iter(filled.map(|file| (file.content(), file.origin.as_str())));
+    if texts.is_empty() {
+        return Ok(Parsed::default());
+    }
     let origins = Vec::from_iter(texts.iter().map(|(_, origin)| *origin));
     collect(&origins, |found| hystrix::read(&texts, found))
 }

@@ -21,20 +21,26 @@ struct Part {
     read: Arc<str>,
     /// What it stands for now, which another process's watcher may have changed.
     toml: Arc<str>,
-    watcher: Weak<AtomicBool>,
+    watchers: Vec<Weak<AtomicBool>>,
+}
+
+fn is_running(watcher: &Weak<AtomicBool>) -> bool {
+    // A forked child never drops what its parent's thread held. Relaxed: it guards no other word.
+    watcher.upgrade().is_some_and(|is_stopped| !is_stopped.load(Relaxed))
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    one == other
+        || one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|it| it == one))
 }
 
 impl Part {
     fn is_watched(&self) -> bool {
-        // A forked child never drops what its parent's thread held. Relaxed: it guards no other word.
-        self.watcher.upgrade().is_some_and(|is_stopped| !is_stopped.load(Relaxed))
+        self.watchers.iter().any(is_running)
     }
 
     fn has_file(&self, path: &Path) -> bool {
-        let is_linked = |file: &Path| {
-            file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|path| path == file))
-        };
-        self.paths.iter().any(|file| file == path || is_linked(file))
+        self.paths.iter().any(|file| is_same_file(file, path))
     }
 }
 
@@ -71,7 +77,7 @@ impl OwnRules {
     pub(super) fn replace(&mut self, source: &str, rules: &RuleSet) {
         let parts = rules.by_group().map(|(FileGroup { paths, is_hystrixs, .. }, rules)| {
             let toml: Arc<str> = to_toml(rules).into();
-            Part { paths, is_hystrixs, read: toml.clone(), toml, watcher: Weak::new() }
+            Part { paths, is_hystrixs, read: toml.clone(), toml, watchers: Vec::new() }
         });
         self.0.insert(source.to_owned(), parts.collect());
     }
@@ -79,14 +85,16 @@ impl OwnRules {
     /// The files that must be read with the one at `path`, and that one, in their order.
     pub(crate) fn group_of(&self, source: &str, path: &Path, is_hystrixs: bool) -> Vec<PathBuf> {
         let mut parts = self.0.get(source).into_iter().flatten();
-        match parts.clone().find(|part| part.has_file(path)) {
-            Some(part) if part.paths.len() > 1 => part.paths.clone(),
-            Some(_) => vec![path.into()],
-            None => {
-                let others = parts.find(|part| is_hystrixs && part.is_hystrixs);
-                others.iter().flat_map(|part| &part.paths).cloned().chain([path.into()]).collect()
-            }
+        if let Some(part) = parts.clone().find(|part| part.has_file(path)) {
+            // The watcher's own name for its file may be a link, which it must follow.
+            let named =
+                |file: &PathBuf| if is_same_file(file, path) { path.into() } else { file.clone() };
+            return part.paths.iter().map(named).collect();
         }
+        let others = parts.find(|part| is_hystrixs && part.is_hystrixs).into_iter();
+        // A file that is gone has been replaced by this one.
+        let others = others.flat_map(|part| &part.paths).filter(|file| file.exists());
+        others.cloned().chain([path.into()]).collect()
     }
 
     /// Puts a file's new rules in place of its old ones. A file that is new to the source replaces
@@ -99,23 +107,29 @@ impl OwnRules {
     ) -> Result<Option<Edit>, Error> {
         let parts = self.0.entry(source.to_owned()).or_default();
         let after: Arc<str> = to_toml(rules.rules()).into();
-        let new = Part {
+        let mut new = Part {
             paths: rules.paths().cloned().collect(),
             is_hystrixs: rules.has_hystrix_files(),
             read: after.clone(),
             toml: after.clone(),
-            watcher: watcher.clone(),
+            watchers: vec![watcher.clone()],
         };
         let is_copy =
             |part: &Part| part.read == after && !part.is_watched() && !rules.rules().is_empty();
-        let position = (parts.iter().position(|part| part.watcher.ptr_eq(watcher)))
-            .or_else(|| {
-                parts.iter().position(|part| new.paths.iter().any(|path| part.has_file(path)))
-            })
-            .or_else(|| parts.iter().position(is_copy));
+        let position = (parts
+            .iter()
+            .position(|part| part.watchers.iter().any(|it| it.ptr_eq(watcher))))
+        .or_else(|| parts.iter().position(|part| new.paths.iter().any(|path| part.has_file(path))))
+        .or_else(|| parts.iter().position(|part| new.is_hystrixs && part.is_hystrixs))
+        .or_else(|| parts.iter().position(is_copy));
         if let Some(position) = position {
-            let before = std::mem::replace(&mut parts[position], new).read;
-            return Ok((before != after).then_some(Edit { position, before, after }));
+            let old = &mut parts[position];
+            let others = old.watchers.iter().filter(|it| is_running(it) && !it.ptr_eq(watcher));
+            new.watchers.extend(others.cloned());
+            // A file that joins a group is new to this process, and no news to the others.
+            let is_edit = new.paths.iter().all(|path| old.has_file(path)) || !new.is_hystrixs;
+            let before = std::mem::replace(old, new).read;
+            return Ok((is_edit && before != after).then_some(Edit { position, before, after }));
         }
         parts.retain(|part| !part.paths.is_empty());
         for part in parts.iter_mut().filter(|part| !part.is_watched()) {

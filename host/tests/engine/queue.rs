@@ -69,6 +69,26 @@ fn beside_a_paced_limit_a_call_waits_for_a_seat_and_its_turn_within_that_limits_
 }
 
 #[test]
+fn beside_a_paced_limit_a_bulkhead_whose_calls_all_run_refuses_at_once() {
+    for keys in ["", "per='key'; overrides={vip=3};"] {
+        let max = if keys.is_empty() { 3 } else { 0 };
+        let (_, a, clock) = manual(&format!(
+            "[[bulkhead]]; pattern='.'; max={max}; {keys}
+             [[limit]]; resource='a'; rate='10/s'; max_wait='1s'"
+        ));
+        let vip = Call::new().key("vip");
+        let _hung = fill(&a, vip);
+        clock.advance(ms(199));
+        let waiter = a.join_queue(&vip, None);
+        assert!(is_waiting(&waiter), "{keys}");
+        assert_eq!(a.begin(&Call::new().key("other")).is_ok(), keys.is_empty());
+        clock.advance(ms(1));
+        assert_eq!(refused(&a.join_queue(&vip, None)), Reason::Bulkhead, "{keys}");
+        assert!(is_waiting(&waiter), "{keys}");
+    }
+}
+
+#[test]
 fn a_waiting_call_has_its_own_entrance_whoever_frees_the_seat() {
     let (_, a, _) =
         manual(&one_seat("queue=1; [[limit]]; resource='a'; entrance='export'; rate='1/h'"));

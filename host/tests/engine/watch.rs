@@ -56,10 +56,7 @@ fn hystrixs_files_are_read_as_one_whichever_is_opened_or_watched() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         let paths = ["defaults.properties", "commands.yml"].map(|name| folder.path().join(name));
-        let write_defaults = |size| {
-            fs::write(&paths[0], format!("hystrix.threadpool.default.coreSize={size}")).unwrap();
-        };
-        write_defaults(2);
+        write_pool(&paths[0], 2);
         let command = "hystrix.command.a.execution.isolation.thread.timeoutInMilliseconds: 70";
         fs::write(&paths[1], command).unwrap();
         let rules = RuleSet::from_files(opened.iter().map(|at| &paths[*at]), Format::Auto);
@@ -71,10 +68,52 @@ fn hystrixs_files_are_read_as_one_whichever_is_opened_or_watched() {
         let together = || RuleSet::from_files(&paths, Format::Auto).unwrap().rules().to_vec();
         assert_eq!((engine.rules(None).unwrap(), seats(&engine)), (together(), 2));
 
-        write_defaults(30);
+        write_pool(&paths[0], 30);
         eventually(|| seats(&engine) == 30);
         assert_eq!(engine.rules(None).unwrap(), together());
     }
+}
+
+fn write_pool(path: &Path, size: usize) {
+    fs::write(path, format!("hystrix.threadpool.default.coreSize={size}")).unwrap();
+}
+
+#[test]
+fn a_hystrix_file_keeps_its_place_while_it_is_empty_and_leaves_its_group_when_it_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second, third] =
+        ["1.properties", "2.yml", "3.properties"].map(|it| folder.path().join(it));
+    fs::write(&first, "[]").unwrap();
+    fs::write(&second, "hystrix.threadpool.default.coreSize: 2").unwrap();
+    let engine = Engine::new(RuleSet::default()).unwrap();
+    let watchers = [&first, &second].map(|path| watch(&engine, path));
+    let command = "hystrix.command.a.circuitBreaker.enabled=false";
+    fs::write(&first, format!("hystrix.threadpool.default.coreSize=1\n{command}")).unwrap();
+    eventually(|| engine.guard("a").unwrap().stats().unwrap().breaker.is_none());
+    assert_eq!(seats(&engine), 2);
+
+    drop(watchers);
+    [first, second].iter().for_each(|path| fs::remove_file(path).unwrap());
+    write_pool(&third, 3);
+    let _watcher = watch(&engine, &third);
+    assert_eq!(engine.rules(None).unwrap(), RuleSet::from_file(&third).unwrap().rules());
+}
+
+#[test]
+fn a_recycled_worker_that_watches_hystrixs_files_one_by_one_undoes_no_release() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    fs::write(at("base.properties"), "hystrix.command.a.circuitBreaker.enabled=false").unwrap();
+    write_pool(&at("old.properties"), 2);
+    write_pool(&at("new.properties"), 5);
+    let start = |release: &str| {
+        let engine = resilience::Options::new().shared(at("segment")).open().unwrap();
+        (["base.properties", release].map(|name| watch(&engine, &at(name))), engine)
+    };
+    let (_old, new) = (start("old.properties"), start("new.properties"));
+    assert_eq!(seats(&new.1), 5);
+    let _recycled = start("old.properties");
+    assert_eq!(seats(&new.1), 5);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use resilience_core::engine::Platform;
-use resilience_core::waiters::{Line, LineId, Rank};
+use resilience_core::waiters::{Line, LineId, Purpose, Rank};
 
 use super::lines::{Lines, NoPlace, Placed, Waiting};
 use super::reply::{Answer, Listeners};
@@ -210,7 +210,7 @@ fn place(
             Tried::MustWait(line) => line,
         };
         let (now_ns, real_ns) = (clock.now_ns(), clock.real_ns());
-        if line.covers_turns {
+        if line.purpose != Purpose::Seats {
             waiting.deadline_ns = waiting.deadline_ns.min(now_ns.saturating_add(line.max_wait_ns));
         }
         let terms = process.line(line.id).terms(&line, priority, now_ns);
