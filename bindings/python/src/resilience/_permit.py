@@ -134,13 +134,12 @@ class Permit:
 
     def charge(self, cost: int) -> None:
         """Gives the call's true cost, before its end. More goes into debt, and less comes back."""
-        guard, (origin, key, _, inbound, priority) = self._guard, self._details
+        guard = self._guard
         call, long = guard._describe(self._chain, self._details), self._long_permit()
         status = long and _native.guard_charge(guard._handle, wide(long), call, whole("cost", cost))
         if not long or status == ERROR_STALE:
             raise self._stale()
         checked(status)
-        self._details = origin, key, cost, inbound, priority
 
     def succeed(self) -> None:
         """The call worked. If it overran its timeout, it counts as timed out."""

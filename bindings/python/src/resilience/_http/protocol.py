@@ -170,11 +170,11 @@ class ClientKeys(Owner):
         if key is None:
             if len(self._known) >= _MAX_CLIENTS:
                 self._known.clear()
-            if not self._has_proxies and (key := self._ask(peer, "")):
-                self._known[peer] = key
-                return key
+            # The library sees each peer's first header, so that it can warn of a proxy.
             key = self._ask(peer, forwarded)
-            if len(forwarded) <= _LONGEST_CACHED_HEADER:
+            if not self._has_proxies and self._ask(peer, ""):
+                self._known[peer] = key
+            elif len(forwarded) <= _LONGEST_CACHED_HEADER:
                 self._known[peer, forwarded] = key
         return key or None
 

@@ -66,10 +66,14 @@ public final class Call {
 
     /** Sets how many calls it counts as in rate limits. */
     public Call withCost(int count) {
+        return new Call(origin, entrance, keys, checkCost(count), direction, maxWaitNs, priority);
+    }
+
+    static int checkCost(int count) {
         if (count < 0) {
             throw new IllegalArgumentException("a cost must not be negative, but is " + count);
         }
-        return new Call(origin, entrance, keys, count, direction, maxWaitNs, priority);
+        return count;
     }
 
     /** Sets whether it comes from outside, so that system rules apply. */

@@ -44,8 +44,7 @@ public final class Permit implements AutoCloseable {
     private final Guard guard;
     private final Scope scope = Scope.current();
     private final long earlierRefusal = Unwinding.latestRefusal();
-    /** With the cost that it was last charged. */
-    private Call call;
+    private final Call call;
     private Schedule schedule;
     /** Null, or the same request's permit of another resource, which is charged with this one. */
     private Permit earlier;
@@ -107,9 +106,7 @@ public final class Permit implements AutoCloseable {
      * debt, and less comes back. It throws if the call has ended.
      */
     public synchronized void charge(int cost) {
-        Call charged = call.withCost(cost);
-        account().charge(whileOpen(), cost);
-        call = charged;
+        account().charge(whileOpen(), Call.checkCost(cost));
         if (earlier != null) {
             earlier.charge(cost);
         }
