@@ -47,7 +47,7 @@ const THRESHOLD: Field = Field::new(3, 61);
 
 record! {
     /// A bulkhead's settings, checked.
-    pub struct BulkheadPolicy[6] {
+    pub struct BulkheadPolicy[5] {
         /// Calls that may run at once.
         seats,
         /// Threads in the pool that runs the work. Zero if the caller runs it.
@@ -57,8 +57,6 @@ record! {
         /// The longest that one may wait.
         max_wait_ns,
         sizing,
-        /// Not zero if the queue is only for seats that are held by calls which wait for a paced turn.
-        is_for_turns,
     }
 }
 
@@ -68,14 +66,7 @@ impl BulkheadPolicy {
         if max > MAX_IN_FLIGHT {
             return Err(ConfigError::InFlight);
         }
-        Ok(Self {
-            seats: max as u64,
-            threads: 0,
-            queue: 0,
-            max_wait_ns: 0,
-            sizing: 0,
-            is_for_turns: 0,
-        })
+        Ok(Self { seats: max as u64, threads: 0, queue: 0, max_wait_ns: 0, sizing: 0 })
     }
 
     /// Gives out its seats in this way.

@@ -135,6 +135,22 @@ impl WindowCharges<'_> {
         }
     }
 
+    /// Takes back the time that a call closed it for, once its cost has been lowered and refunded.
+    /// Another call may have closed it too, so it stays closed for as long as what is left calls for.
+    pub(crate) fn reopen(self, tally: Tally<'_>, now_ns: u64, charge: Charge, limit: u64) {
+        let until_ns = |from_ns, cost| match cost > limit {
+            true => plus(from_ns, mul_div(tally.interval_ns(), cost, limit)),
+            false => 0,
+        };
+        let seen = self.closed_until_ns.load(Acquire);
+        let is_recent = now_ns < plus(charge.admitted_ns, tally.interval_ns());
+        if is_recent && seen <= until_ns(now_ns, charge.counted.into()) {
+            let (_, left, _) = self.scan(tally, now_ns, 0);
+            // A call that closes it meanwhile has the last word.
+            replace(self.closed_until_ns, seen, seen.min(until_ns(now_ns, left)));
+        }
+    }
+
     /// A reading, its count less the refunds, and the first time at which that is at most `wanted`.
     #[inline(never)]
     pub(crate) fn scan(self, tally: Tally<'_>, now_ns: u64, wanted: u64) -> (Reading, u64, u64) {

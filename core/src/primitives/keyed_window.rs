@@ -275,14 +275,20 @@ impl KeyedWindowPolicy {
         Some(window).filter(|window| !window.is_sealed())
     }
 
+    /// How much longer than a period a group of this `count` lasts.
+    fn debt_ns(&self, count: u64) -> u64 {
+        mul_div(self.period_ns, count.saturating_sub(self.limit), self.limit)
+    }
+
     /// Takes up to `amount` off the first group that has a count and expires at `from_ns` or later,
-    /// and returns how much that was.
+    /// and returns how much that was. Cost that only leaves with time shortens no debt that remains.
     fn try_lower(
         &self,
         window: KeyWindow<'_>,
         now_ns: u64,
         from_ns: u64,
         amount: u64,
+        is_refund: bool,
     ) -> Option<u64> {
         let (window, expiry_of) = (self.unsealed(window)?, |word| Group::unpack(word).expiry_ns);
         let older = window.older.into_iter().flatten().zip(window.load_checked()?);
@@ -294,10 +300,13 @@ impl KeyedWindowPolicy {
         let Some((word, seen, group)) = target else { return Some(0) };
         let amount = amount.min(group.count);
         let mut next = Group { count: group.count - amount, ..group };
-        if seen == window.seen && (next.count..group.count).contains(&self.limit) {
-            // Out of debt, it loses the time that the debt added. Not simply a period from
+        if seen == window.seen
+            && group.count > self.limit
+            && (is_refund || next.count <= self.limit)
+        {
+            // It loses the time that this much of its debt added. Not simply a period from
             // `now_ns`, which may be older than its calls.
-            let added_ns = mul_div(self.period_ns, group.count - self.limit, self.limit);
+            let added_ns = self.debt_ns(group.count) - self.debt_ns(next.count);
             let floors = older.map(|(_, seen)| plus(expiry_of(seen), 1));
             let least_ns = floors.fold(self.expiry_ns(now_ns), u64::max).min(group.expiry_ns);
             next.expiry_ns = group.expiry_ns.saturating_sub(added_ns).max(least_ns);
@@ -317,14 +326,16 @@ impl KeyedWindowPolicy {
     ) -> Option<u64> {
         let expiry_ns = self.expiry_ns(admitted_ns);
         // Past this the call's group may be gone, and the amount would come off other calls.
-        let is_kept = plus(expiry_ns, self.period_ns) > window.newest().expiry_ns;
-        if is_kept { self.try_lower(window, now_ns, expiry_ns, amount) } else { Some(0) }
+        let Group { expiry_ns: newest_ns, count } = window.newest();
+        let is_kept =
+            plus(expiry_ns, self.period_ns) > newest_ns.saturating_sub(self.debt_ns(count));
+        if is_kept { self.try_lower(window, now_ns, expiry_ns, amount, true) } else { Some(0) }
     }
 
     /// Lets up to `amount` of the oldest group's cost leave now, and returns how much did. `None` if
     /// another call came between.
     pub fn try_expire(&self, window: KeyWindow<'_>, now_ns: u64, amount: u64) -> Option<u64> {
-        self.try_lower(window, now_ns, plus(now_ns, 1), amount)
+        self.try_lower(window, now_ns, plus(now_ns, 1), amount, false)
     }
 
     /// Forgets every call. False if another call came between.

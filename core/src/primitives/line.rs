@@ -18,19 +18,4 @@ pub struct Line {
     pub seats_seen: u64,
     /// The longest that one may wait. `u64::MAX` if the rule does not say.
     pub max_wait_ns: u64,
-    /// What its calls wait for.
-    pub purpose: Purpose,
-}
-
-/// Why a bulkhead lets calls wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    /// Its rule says so.
-    Seats,
-    /// Its seats may be held by calls that wait for a paced turn. The line's `max_wait_ns` is then
-    /// for a seat and a turn together.
-    Turns {
-        /// Whether any seat is held in that way now. If not, the bulkhead is really full.
-        takes_newcomers: bool,
-    },
 }

@@ -13,7 +13,7 @@
 
 use core::ops::Range;
 
-pub use super::line::{Line, LineId, Purpose};
+pub use super::line::{Line, LineId};
 use crate::Priority;
 use crate::arithmetic::Field;
 use crate::atomic::{AcqRel, Acquire, Relaxed, Release, SeqCst, Word, fence, replace, win_period};
@@ -394,11 +394,9 @@ impl<'a> LineView<'a> {
     pub fn terms(self, line: &Line, priority: Priority, arrival_ns: u64) -> Terms {
         // Relaxed: the ticket only breaks ties.
         let ticket = self.waiters.header[0].fetch_add(1, Relaxed);
-        // A queue for turns need never empty, and its calls are served in time all the same.
-        let is_overloaded = line.purpose == Purpose::Seats
-            && self
-                .since_ns(priority)
-                .is_some_and(|since_ns| arrival_ns.saturating_sub(since_ns) >= line.max_wait_ns);
+        let is_overloaded = self
+            .since_ns(priority)
+            .is_some_and(|since_ns| arrival_ns.saturating_sub(since_ns) >= line.max_wait_ns);
         let (order, max_wait_ns) = if is_overloaded {
             (TICKET.put(!ticket), line.max_wait_ns / OVERLOAD_WAIT_DIVISOR)
         } else {
@@ -410,12 +408,12 @@ impl<'a> LineView<'a> {
     /// If the line is over `room`, the owner of the call that is served last, which must leave. One
     /// look gives both, or a call that showed for a moment could push out one that has room.
     pub fn owner_over(self, room: u64) -> Option<u16> {
-        let (mut count, mut last) = (0_u64, None);
-        for (entry, group) in self.groups() {
+        let mut count = 0_u64;
+        let (last, _) = self.groups().max_by_key(|(_, group)| {
             count = count.saturating_add(group.queued_down_to(Priority::Low));
-            last = last.max(Some((group.last, entry.owner())));
-        }
-        last.filter(|_| count > room).map(|(_, owner)| owner)
+            group.last
+        })?;
+        (count > room).then(|| last.owner())
     }
 
     /// Frees the places of owners that are gone, for `owner`, and tells whether there were any.

@@ -37,7 +37,6 @@ impl Table {
             room: 1,
             seats_seen: 0,
             max_wait_ns: u64::MAX,
-            purpose: Purpose::Seats,
         };
         let rank = Rank::last(Priority::High);
         let mut group = Group {

@@ -1,21 +1,15 @@
 //! The table of calls that wait for a seat, as it grows and fills.
 
 use resilience_core::Word;
-use resilience_core::waiters::{Line, LineId, Purpose, SHARD_GROUPS, Waiters};
+use resilience_core::waiters::{Line, LineId, SHARD_GROUPS, Waiters};
 
 /// The places that each of two rules gets in turn, if it asks until it is refused.
 fn shares(has_memory: bool) -> [usize; 2] {
     let words = Vec::from_iter((0..Waiters::words(SHARD_GROUPS)).map(|_| Word::new(0)));
     let waiters = Waiters::new(&words, SHARD_GROUPS).unwrap();
     [1, 2].map(|rule| {
-        let line = |id| Line {
-            id: LineId(id),
-            rule,
-            room: 1,
-            seats_seen: 0,
-            max_wait_ns: u64::MAX,
-            purpose: Purpose::Seats,
-        };
+        let line =
+            |id| Line { id: LineId(id), rule, room: 1, seats_seen: 0, max_wait_ns: u64::MAX };
         (0..).map_while(|id| waiters.open(&line(id), 1, |_| has_memory)).count()
     })
 }

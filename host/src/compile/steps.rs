@@ -211,7 +211,12 @@ impl Planner<'_> {
             return Ok(None);
         }
         let catalogue = self.catalogue;
-        let neighbours = entry.sharers(resource).flat_map(|name| catalogue.covering(name));
+        let resources = entry
+            .resources()
+            .iter()
+            .map(String::as_str)
+            .chain(entry.is_general().then_some(resource));
+        let neighbours = resources.flat_map(|name| catalogue.covering(name));
         // A shadow refuses nothing, so it must not exempt its origin from a rule that does.
         let peers = neighbours.filter(|other| {
             discriminant(&other.rule.kind) == discriminant(&entry.rule.kind)

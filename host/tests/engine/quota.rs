@@ -50,6 +50,29 @@ fn a_later_charge_replaces_an_earlier_one_of_the_same_call_only() {
 }
 
 #[test]
+fn a_charge_far_above_the_limit_can_be_lowered_and_leaves_another_calls_debt() {
+    for (kind, high) in KINDS.into_iter().flat_map(|kind| [101, 250, 1000].map(|high| (kind, high)))
+    {
+        let (_engine, guard, clock) = manual(&limit(&format!("rate='100/min';{kind}")));
+        let [mine, other] = [(); 2].map(|()| guard.enter_with(&ann()).unwrap());
+        mine.charge(&ann(), high).unwrap();
+        assert!(guard.allow_with(&ann()).is_err(), "{kind} {high}");
+        mine.charge(&ann(), 40).unwrap();
+        assert_eq!(remaining(&guard, ann()), 59, "{kind} {high}");
+        assert!(guard.allow_with(&ann()).is_ok(), "{kind} {high}");
+
+        other.charge(&ann(), 299).unwrap();
+        mine.charge(&ann(), 1000).unwrap();
+        mine.charge(&ann(), 0).unwrap();
+        // A bucket admits a call again while it still lacks all but one of its tokens.
+        clock.advance(MINUTE * 2);
+        assert!(guard.allow_with(&ann()).is_err(), "{kind} {high}");
+        clock.advance(MINUTE + ms(1000));
+        assert_eq!(remaining(&guard, ann()), 100, "{kind} {high}");
+    }
+}
+
+#[test]
 fn thousands_of_keys_at_four_fifths_of_their_rate_are_never_refused() {
     let (_engine, guard, clock) = manual(&limit("rate='8/min';per='key'"));
     for _ in 0..20 {

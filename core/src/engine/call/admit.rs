@@ -222,7 +222,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         let summary = summary.again(self.call.inbound_again).holding(taken.held);
         taken.record.describe(summary, if HOSTED { self.now_ns } else { start_ns });
         if HOSTED && taken.wait_ns != 0 {
-            self.engine.note_turn(taken.record.index, start_ns);
+            self.engine.permits.move_start(taken.record.index, start_ns);
         }
     }
 

@@ -3,24 +3,23 @@
 use super::select::Selected;
 #[cfg(feature = "hosted")]
 use super::sizing::{self, seats};
-use super::{POLICY_WORDS, Rule, Stage, StepKind};
-use crate::atomic::{Relaxed, Word};
+use super::{POLICY_WORDS, Rule, Stage};
+use crate::Line;
 #[cfg(feature = "hosted")]
 use crate::engine::Gauge;
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::features::HOSTED;
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::tables::holds::SeatWord;
-use crate::engine::{Advice, Engine, Platform, Pool, Reason};
+use crate::engine::{Advice, Platform, Pool, Reason};
 use crate::key_table::KeyUse;
 use crate::primitives::bulkhead::COUNT;
 use crate::{BulkheadPolicy, Denied};
-use crate::{Line, Purpose};
 #[cfg(feature = "hosted")]
 use {
     super::{Form, Resolved, Routine},
     crate::Priority,
-    crate::engine::config::writer::{Allocator, Writer},
+    crate::atomic::Relaxed,
     crate::engine::features::seldom,
     crate::engine::tables::holds::seat_mark,
 };
@@ -35,54 +34,6 @@ pub(crate) struct Bulkhead;
 #[cfg_attr(feature = "hosted", inline(always))]
 fn policy(arena: Arena<'_>, step: Step) -> Result<BulkheadPolicy, Stop> {
     arena.policy(step).and_then(BulkheadPolicy::load).ok_or(Stop::Damaged)
-}
-
-/// The settings for a call's key. Overrides are shared by resources, and so lack a queue for turns.
-#[cfg_attr(feature = "hosted", inline(always))]
-fn policy_of(arena: Arena<'_>, selected: Selected) -> Result<BulkheadPolicy, Stop> {
-    let own = policy(arena, selected.own)?;
-    if !HOSTED {
-        return Ok(own);
-    }
-    Ok(match policy(arena, selected.step)? {
-        BulkheadPolicy { is_for_turns: 0, .. } => own,
-        rule => BulkheadPolicy {
-            is_for_turns: 1,
-            ..own.with_queue(rule.queue as u32, rule.max_wait_ns)
-        },
-    })
-}
-
-/// The latest turn that a call with one of a step's seats was given, if it has a queue for turns.
-/// It lies in the ring, after the word of [`sizing`]. Relaxed: it guards no other word.
-fn last_turn_ns(arena: Arena<'_>, step: Step) -> Option<&Word> {
-    let has_one = step.is(StepKind::Bulkhead) && policy(arena, step).ok()?.is_for_turns != 0;
-    arena.settings(step)?.ring_block().map(|[_, word]| word).filter(|_| has_one)
-}
-
-impl Engine<'_> {
-    /// Notes that the call of a permit record keeps its seats while it waits until `start_ns`.
-    #[cold]
-    pub(crate) fn note_turn(&self, index: usize, start_ns: u64) {
-        self.permits.move_start(index, start_ns);
-        let plan = self.permits.record(index).and_then(|record| self.arena.plan(record.plan()));
-        for step in plan.into_iter().flat_map(|plan| plan.steps()) {
-            last_turn_ns(self.arena, step).map(|word| word.fetch_max(start_ns, Relaxed));
-        }
-    }
-}
-
-#[cfg(feature = "hosted")]
-impl<A: Allocator> Writer<'_, A> {
-    /// Gives a bulkhead's step, which is of a fixed size and in no plan yet, a queue for as long as
-    /// calls that wait for a paced turn hold any of its seats.
-    pub fn queue_for_turns(&mut self, step: Step, calls: u32, max_wait_ns: u64) {
-        let arena = self.engine.arena;
-        if let (Some(words), Ok(policy)) = (arena.policy(step), policy(arena, step)) {
-            BulkheadPolicy { queue: calls.into(), max_wait_ns, is_for_turns: 1, ..policy }
-                .store(words);
-        }
-    }
 }
 
 /// Why seats are asked for. Whatever a call's way through admission, its refusal counts once.
@@ -195,8 +146,9 @@ impl Bulkhead {
     pub(crate) fn will_wait(arrival: &Arrival<'_, '_, impl Platform>, step: Step) -> bool {
         let line = || {
             let selected = arrival.select(step, false).ok()??;
-            let policy =
-                policy_of(arrival.arena, selected).ok().filter(|policy| has_queue(step, policy))?;
+            let policy = policy(arrival.arena, selected.own)
+                .ok()
+                .filter(|policy| has_queue(step, policy))?;
             let word = seat_word(arrival, selected).ok()?;
             let used = COUNT.get(word.seen);
             // A controller gives no size when it has no seat, so as not to count a second refusal.
@@ -207,9 +159,6 @@ impl Bulkhead {
                 room: policy.queue.saturating_add(seats.saturating_sub(used)),
                 seats_seen: word.seen,
                 max_wait_ns: policy.max_wait_ns,
-                purpose: last_turn_ns(arrival.arena, step).map_or(Purpose::Seats, |last_ns| {
-                    Purpose::Turns { takes_newcomers: arrival.now_ns < last_ns.load(Relaxed) }
-                }),
             })
         };
         line().is_some_and(|line| arrival.platform.will_wait(line, arrival.priority()))
@@ -223,7 +172,7 @@ impl Rule for Bulkhead {
 
     #[inline(always)]
     fn check(arrival: &Arrival<'_, '_, impl Platform>, selected: Selected) -> Result<(), Stop> {
-        let policy = policy_of(arrival.arena, selected)?;
+        let policy = policy(arrival.arena, selected.own)?;
         match has_queue(selected.step, &policy) {
             true => Self::check_line(arrival, selected, &policy, Asking::ToJudge),
             false => check_seat(arrival, selected, &policy),
@@ -236,7 +185,7 @@ impl Rule for Bulkhead {
         taken: &mut Taken<'a>,
         selected: Selected,
     ) -> Result<(), Stop> {
-        let policy = policy_of(arrival.arena, selected)?;
+        let policy = policy(arrival.arena, selected.own)?;
         let has_queue = has_queue(selected.step, &policy);
         if has_queue && !taken.is_checked {
             Self::check_line(arrival, selected, &policy, Asking::InHope)?;

@@ -212,6 +212,7 @@ impl Rule for Window {
         let charges = window.charges.ok_or(Stop::Damaged)?;
         if charge.less() != 0 {
             charges.refund(window.tally, charge.admitted_ns, charge.less().into());
+            charges.reopen(window.tally, arrival.now_ns, charge, window.limit);
         } else if charges.closed_for_ns(arrival.now_ns) != 0 {
             // Calls see that it is closed only while its total has no room for them.
             charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);

@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use resilience_core::engine::Platform;
-use resilience_core::waiters::{Line, LineId, Purpose, Rank};
+use resilience_core::waiters::{Line, LineId, Rank};
 
 use super::lines::{Lines, NoPlace, Placed, Waiting};
 use super::reply::{Answer, Listeners};
@@ -210,9 +210,6 @@ fn place(
             Tried::MustWait(line) => line,
         };
         let (now_ns, real_ns) = (clock.now_ns(), clock.real_ns());
-        if line.purpose != Purpose::Seats {
-            waiting.deadline_ns = waiting.deadline_ns.min(now_ns.saturating_add(line.max_wait_ns));
-        }
         let terms = process.line(line.id).terms(&line, priority, now_ns);
         let until_ns = now_ns.saturating_add(terms.max_wait_ns).min(waiting.deadline_ns);
         if until_ns <= now_ns {

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use resilience_core::engine::Platform;
-use resilience_core::waiters::{Line, LineId, LineView, Place, Purpose, Rank, Waiters};
+use resilience_core::waiters::{Line, LineId, LineView, Place, Rank, Waiters};
 
 use crate::instance::Process;
 use crate::os::wake;
@@ -98,7 +98,6 @@ impl Process<'_> {
         let may_wait = match turn.stance {
             Stance::Leaving => false,
             Stance::InLine(own, ..) if own == line.id => true,
-            _ if line.purpose == (Purpose::Turns { takes_newcomers: false }) => false,
             Stance::Newcomer | Stance::InLine(..) => {
                 let (view, now_ns) = (self.line(line.id), self.instance.clock.real_ns());
                 // In doubt it goes on to take a place, which counts again.
