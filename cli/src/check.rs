@@ -19,7 +19,7 @@ pub struct Args {
 /// Does what a service does when it starts and at its first reload, which needs room for two
 /// versions. So whatever passes here works there.
 fn open(rules: &RuleSet) -> Result<(), Error> {
-    let engine = Engine::new(rules.clone())?;
+    let engine = Engine::new(RuleSet::new(rules.rules().iter().cloned())?)?;
     named_resources(rules).into_iter().try_for_each(|name| engine.guard(name).map(drop))?;
     let all_but_one = rules.rules().split_last().map_or(&[][..], |(_, others)| others);
     engine.load_rules(DEFAULT_SOURCE, &RuleSet::new(all_but_one.iter().cloned())?)

@@ -31,8 +31,8 @@ pub struct RuleFiles {
 
 /// Reads files as one set, and reports on standard error what an import ignored or changed.
 pub fn read(files: &[PathBuf], format: &FormatArg) -> Result<RuleSet, RuleError> {
-    let rules = RuleSet::from_files(files, format.format)?;
-    rules.notes().iter().for_each(|note| warn(format_args!("note: {note}")));
+    let mut rules = RuleSet::from_files(files, format.format)?;
+    rules.take_notes().iter().for_each(|note| warn(format_args!("note: {note}")));
     Ok(rules)
 }
 

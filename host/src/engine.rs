@@ -138,7 +138,7 @@ impl Engine {
         }
         let load = |rules: &RuleSet| match self.0.change(source, rules, how) {
             Err(Error::Capacity(cause) | Error::Invalid(cause)) => Err(rules.error(cause).into()),
-            loaded => loaded,
+            loaded => loaded.inspect(|_| self.0.upkeep.warn_of_slips(&rules.slips)),
         };
         let rules = rules.map_err(|error| error.clone().into());
         let loaded =

@@ -1,6 +1,7 @@
 //! What a process does between calls. The library has no thread for it, so a call does it, about
 //! ten times a second at most. It allocates nothing unless the rules in force must change.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{Cursor, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -28,6 +29,8 @@ pub(crate) struct Upkeep {
     segment_checked_ns: AtomicU64,
     warnings: AtomicU64,
     has_cluster_limit: AtomicBool,
+    /// The hash of the slips that were logged last.
+    slips: AtomicU64,
     deletion_warning: String,
 }
 
@@ -38,6 +41,7 @@ impl Upkeep {
             segment_checked_ns: AtomicU64::new(NEVER),
             warnings: AtomicU64::new(0),
             has_cluster_limit: AtomicBool::new(false),
+            slips: AtomicU64::new(0),
             deletion_warning: segment.path().map_or_else(String::new, |path| {
                 format!("libresilience: the shared segment {path:?} has been deleted; processes that start from now on will not share this one's limits\n")
             }),
@@ -46,6 +50,18 @@ impl Upkeep {
 
     pub(crate) fn note_cluster_limit(&self, is_present: bool) {
         self.has_cluster_limit.store(is_present, Relaxed);
+    }
+
+    /// Logs the likely mistakes in rules that have been loaded, unless it has just done so.
+    pub(crate) fn warn_of_slips(&self, slips: &[String]) {
+        const MOST_LINES: usize = 10;
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(slips);
+        if !slips.is_empty() && self.slips.swap(hash, Relaxed) != hash {
+            slips
+                .iter()
+                .take(MOST_LINES)
+                .for_each(|slip| os::warn(&format!("libresilience: {slip}\n")));
+        }
     }
 
     /// Leaves all of it to the next call.

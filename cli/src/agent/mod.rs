@@ -47,10 +47,10 @@ pub struct Args {
     /// Where to serve /metrics: HOST:PORT, or a port on loopback
     #[arg(long, value_name = "ADDRESS", default_value = "9464", value_parser = http::address)]
     listen: SocketAddr,
-    /// A rule file to load now, and again whenever it changes
-    #[arg(long, value_name = "FILE")]
-    rules: Option<PathBuf>,
-    /// The source that the rule file replaces
+    /// Rule files to load now, and again whenever one changes
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    rules: Vec<PathBuf>,
+    /// The source that the rule files replace
     #[arg(long, default_value = DEFAULT_SOURCE, requires = "rules")]
     source: String,
     #[command(flatten)]
@@ -67,8 +67,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let server = args.redis.server()?;
     let listener = http::listen(args.listen, "--listen")?;
     let mut options = args.segment.options().source(&args.source);
-    if let Some(path) = &args.rules {
-        options = options.rules(rule_files::read(std::slice::from_ref(path), &args.format)?);
+    if !args.rules.is_empty() {
+        options = options.rules(rule_files::read(&args.rules, &args.format)?);
     }
     let engine = options.open()?;
     let watch = |path: &PathBuf| {
@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Err(error) => warn(format_args!("keeping the last good rules: {error}")),
         })
     };
-    let _watcher = args.rules.as_ref().map(watch).transpose()?;
+    let _watchers = args.rules.iter().map(watch).collect::<Result<Vec<_>, _>>()?;
 
     let (exchanging, has_left) = mpsc::channel::<()>();
     let mut stops = Vec::new();

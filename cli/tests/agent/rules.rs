@@ -255,14 +255,18 @@ fn load_refuses_what_no_agent_could_use() {
 fn the_agent_follows_its_rule_file_and_keeps_the_last_good_rules() {
     let mut host = Host::new("");
     let file = host.path("rules.toml");
+    let empty = host.path("more.toml");
     fs::write(&file, limit("first")).unwrap();
-    host.start_agent(&["--rules", file.to_str().unwrap()]);
+    fs::write(&empty, "[]").unwrap();
+    host.start_agent(&["--rules", file.to_str().unwrap(), empty.to_str().unwrap()]);
     assert_eq!(names(&host), ["first"]);
     fs::write(&file, limit("second")).unwrap();
     eventually("it has reloaded", || names(&host) == ["second"]);
     fs::write(&file, "[[limit]]\nspeed = 1").unwrap();
     host.await_log("rules.toml:2");
     assert_eq!(names(&host), ["second"]);
+    fs::write(&empty, limit("third")).unwrap();
+    eventually("it has loaded the other file", || names(&host) == ["second", "third"]);
     assert!(host.agent().end(Signal::SIGTERM).success());
     assert_eq!(host.engine.stats().unwrap().processes, 1);
 }

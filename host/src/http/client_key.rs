@@ -67,11 +67,11 @@ impl TrustedProxies {
         self.follow(Some(peer), forwarded).unwrap_or(peer).into()
     }
 
-    /// Says once that a peer looks like a proxy of the server's own, if none has been named.
+    /// Says once that a peer looks like a proxy of the server's own, and is not trusted.
     fn warn_if_proxy(&self, peer: IpAddr, forwarded: &[u8]) {
         // Relaxed: it guards no other word.
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-        if forwarded.is_empty() || !self.0.is_empty() || HAS_WARNED.load(Relaxed) {
+        if forwarded.is_empty() || HAS_WARNED.load(Relaxed) || self.contains(peer) {
             return;
         }
         let peer = peer.to_canonical();

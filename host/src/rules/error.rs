@@ -56,17 +56,23 @@ pub(super) const LINES_PER_FILE: usize = 2 * super::bounds::MAX_FILE_BYTES as us
 pub(super) struct Fault {
     pub line: Option<usize>,
     pub cause: String,
+    /// Whether a note tells of something that its author is unlikely to have meant.
+    pub is_slip: bool,
 }
 
 impl Fault {
     pub fn at(line: usize, cause: impl Into<String>) -> Self {
         let (line, cause) = (Some(line), cause.into());
-        Self { line, cause }
+        Self { line, cause, is_slip: false }
     }
 
     pub fn whole(cause: impl Into<String>) -> Self {
         let cause = cause.into();
-        Self { line: None, cause }
+        Self { line: None, cause, is_slip: false }
+    }
+
+    pub fn slip(self) -> Self {
+        Self { is_slip: true, ..self }
     }
 
     /// Names its file, which is one of the `origins` that were parsed as one.

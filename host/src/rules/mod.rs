@@ -64,6 +64,8 @@ pub struct Parsed {
     pub rules: Vec<Rule>,
     /// What an import ignored or changed, each as `file:line: text`.
     pub notes: Vec<String>,
+    /// Those of the notes that tell of a likely mistake, such as a mistyped name.
+    pub slips: Vec<String>,
 }
 
 /// Parses and validates rule text.
@@ -98,6 +100,11 @@ fn collect(
         found.notes.truncate(MAX_NOTES);
         found.notes.push(Fault::whole(format!("there are more than these {MAX_NOTES} notes")));
     }
-    let notes = found.notes.into_iter().map(|note| note.locate(origins).to_string());
-    Ok(Parsed { rules: found.rules, notes: notes.collect() })
+    let mut parsed = Parsed { rules: found.rules, ..Parsed::default() };
+    for note in found.notes {
+        let (is_slip, text) = (note.is_slip, note.locate(origins).to_string());
+        parsed.slips.extend(is_slip.then(|| text.clone()));
+        parsed.notes.push(text);
+    }
+    Ok(parsed)
 }

@@ -15,6 +15,8 @@ pub struct RuleSet {
     /// The files that they were read from, in the order of their rules.
     groups: Vec<FileGroup>,
     notes: Vec<String>,
+    /// The notes that an engine logs when it loads them.
+    pub(crate) slips: Vec<String>,
 }
 
 /// Files that are parsed as one: all of a set's Hystrix files, or any other file alone.
@@ -43,6 +45,7 @@ impl RuleSet {
             set.rules.extend(part.rules);
             set.groups.extend(part.groups);
             set.notes.extend(part.notes);
+            set.slips.extend(part.slips);
         }
         if set.groups.len() > 1 {
             rules::validate(&set.rules).map_err(|error| set.error(error.cause))?;
@@ -82,10 +85,10 @@ impl RuleSet {
         is_hystrixs: bool,
     ) -> (Vec<P>, Result<Self, RuleError>) {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
-        let set = parsed.map(|Parsed { rules, notes }| {
+        let set = parsed.map(|Parsed { rules, notes, slips }| {
             let paths = given.iter().map(|path| absolute(path.as_ref())).collect();
             let groups = vec![FileGroup { paths, is_hystrixs, rule_count: rules.len() }];
-            Self { rules, groups, notes }
+            Self { rules, groups, notes, slips }
         });
         (given, set)
     }
@@ -97,8 +100,8 @@ impl RuleSet {
 
     /// Parses text of one format.
     pub fn parse(text: &str, format: Format) -> Result<Self, RuleError> {
-        let Parsed { rules, notes } = rules::parse(text, NO_FILE, format)?;
-        Ok(Self { rules, notes, ..Self::default() })
+        let Parsed { rules, notes, slips } = rules::parse(text, NO_FILE, format)?;
+        Ok(Self { rules, notes, slips, ..Self::default() })
     }
 
     /// Checks rules that were built in code.
@@ -116,6 +119,12 @@ impl RuleSet {
     /// What an import ignored or changed, each as `file:line: text`.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// The [`notes`](Self::notes), for a caller that shows them. An engine then logs none of them.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        self.slips.clear();
+        std::mem::take(&mut self.notes)
     }
 
     /// Each group of files with its rules, or all of the rules if they came from no file.

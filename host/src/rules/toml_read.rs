@@ -46,7 +46,7 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
         if let Some(source) = line.and_then(|line| text.lines().nth(line - 1)) {
             cause += &format!(", in {}", quoted(source));
         }
-        Fault { line, cause }
+        Fault { line, ..Fault::whole(cause) }
     })?;
     let sections = fields(root.into_inner(), &lines);
     let mut tables = Vec::new();
@@ -62,7 +62,9 @@ pub(super) fn read(text: &str, found: &mut Checked) -> Result<(), Fault> {
     for (table, (_, keys, read_kind)) in tables {
         only_keys(table, keys)?;
         let rule = rule(table, *read_kind)?;
-        found.notes.extend(outranked(&rule, &mut taken).map(|note| Fault::at(table.line, note)));
+        found
+            .notes
+            .extend(outranked(&rule, &mut taken).map(|note| Fault::at(table.line, note).slip()));
         found.add(rule).map_err(|flaw| {
             Fault::at(table.get(flaw.key).unwrap_or(table).line, flaw.to_string())
         })?;
@@ -95,7 +97,7 @@ fn likely_slip(field: &Node) -> Option<Fault> {
         }
         _ => return None,
     };
-    Some(field.fault(format!("= {} {advice}", quoted(&text))))
+    Some(field.fault(format!("= {} {advice}", quoted(&text))).slip())
 }
 
 fn fields(table: DeTable<'_>, lines: &Lines) -> Vec<Node> {

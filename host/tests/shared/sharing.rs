@@ -175,7 +175,31 @@ fn a_reader_sees_everything_and_changes_nothing() {
 }
 
 #[test]
-fn a_proxy_of_the_servers_own_is_logged_once_if_none_is_trusted() {
+fn a_likely_mistake_in_the_rules_is_logged_once_and_other_notes_are_not() {
+    if role().is_none() {
+        let output = assert_passes(rerun("typos"));
+        let lines = Vec::from_iter(
+            output.lines().filter(|line| line.starts_with("libresilience: <text>:")),
+        );
+        let wanted = ["did you mean `coreSize`", "did you mean `count`", "never applies"];
+        assert_eq!(lines.len(), wanted.len(), "{output}");
+        return assert!(
+            lines.iter().zip(wanted).all(|(line, words)| line.contains(words)),
+            "{output}"
+        );
+    }
+    let engine = Engine::new(RuleSet::default()).unwrap();
+    for text in [
+        "server.port=1; hystrix.threadpool.a.coreSize=1; hystrix.threadpool.b.corSize=2",
+        r#"[{"resource": "a", "count": 1, "cuont": 2, "zzz": 3}]"#,
+        "[[retry]]; resource='a'; [[retry]]; resource='a'",
+    ] {
+        (0..2).for_each(|_| reload(&engine, text));
+    }
+}
+
+#[test]
+fn a_proxy_of_the_servers_own_is_logged_once_if_it_is_not_trusted() {
     if role().is_none() {
         let output = assert_passes(rerun("behind a proxy"));
         let warnings = Vec::from_iter(output.lines().filter(|line| line.contains("a proxy at")));
@@ -185,8 +209,8 @@ fn a_proxy_of_the_servers_own_is_logged_once_if_none_is_trusted() {
         ("", "10.0.0.1:80", ""),
         ("", "198.51.100.2:80", "192.0.2.7"),
         ("", "10.0.0.3:0", "10.0.0.3"),
-        ("10.9.9.9", "10.0.0.4:80", "192.0.2.7"),
-        ("", "[::ffff:10.0.0.5]:80", "192.0.2.7"),
+        ("10.0.0.4", "10.0.0.4:80", "unknown"),
+        ("10.9.9.9", "[::ffff:10.0.0.5]:80", "192.0.2.7"),
         ("", "10.0.0.6:80", "192.0.2.7"),
     ] {
         let proxies = resilience::http::TrustedProxies::parse(trusted).unwrap();
@@ -205,14 +229,20 @@ fn a_rule_for_an_entrance_is_logged_once_if_it_has_seen_only_calls_with_none() {
             "{output}"
         );
     }
-    for (resource, entrances) in
-        [("lost", ["", ""]), ("works", ["export", ""]), ("other", ["x", "x"])]
-    {
-        let limit = format!("[[limit]]; resource='{resource}'; rate='99/h'; entrance='export'");
-        let guard = Engine::new(rules(&limit)).unwrap().guard(resource).unwrap();
+    for (resource, entrances) in [
+        ("lost", ["", ""]),
+        ("works", ["export", ""]),
+        ("other", ["x", "x"]),
+        ("startup", ["export"; 2]),
+    ] {
+        let limit = format!("[[limit]]; resource='{resource}'; rate='999/h'; entrance='export'");
+        let engine = Engine::new(rules(&limit)).unwrap();
+        let (guard, route) = (engine.guard(resource).unwrap(), engine.guard("export").unwrap());
+        assert_eq!(passes(&guard, 20), 20);
+        let _request = route.enter_with(&Call::new().inbound()).unwrap();
         entrances
             .into_iter()
-            .for_each(|name| _ = passes_with(&guard, Call::new().entrance(name), 20));
+            .for_each(|name| _ = passes_with(&guard, Call::new().entrance(name), 99));
     }
 }
 

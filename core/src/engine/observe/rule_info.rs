@@ -124,24 +124,6 @@ impl<'a> Arena<'a> {
         self.info_word(info, SHADOW_REFUSALS).map(|count| count.fetch_add(1, Relaxed));
     }
 
-    /// Counts a call that skips a rule, and tells the platform once there have been several.
-    #[cold]
-    pub(crate) fn note_lack(self, info: RuleInfo, lack: Lack, platform: &impl Platform) {
-        let count = match lack {
-            Lack::Key => self.info_word(info, CALLS_WITHOUT_KEY),
-            // Where a rule works, calls with no entrance are background work, and must stay quick.
-            Lack::Entrance => self.info_word(info, CALLS_WITHOUT_ENTRANCE).filter(|count| {
-                count.load(Relaxed) <= CALLS_BEFORE_WARNING && !self.has_matched(info)
-            }),
-        };
-        if count.is_some_and(|count| count.fetch_add(1, Relaxed) == CALLS_BEFORE_WARNING) {
-            let (mut name, lengths) = ([0; 512], self.info_values(info)[LABEL_LENGTHS]);
-            let words = self.0.get(info.0 + INFO_WORDS..).unwrap_or_default();
-            unpack(words.get(..label_words(lengths)).unwrap_or_default(), &mut name);
-            platform.keeps_skipping(name.get(..NAME_BYTES.index(lengths)).unwrap_or(&name), lack);
-        }
-    }
-
     pub(crate) fn hot_keys_at(self, info: RuleInfo) -> Option<usize> {
         Some(PLACE.index(self.info_word(info, HOT_KEYS_AT)?.load(Relaxed))).filter(|at| *at != 0)
     }
@@ -153,6 +135,44 @@ impl<'a> Arena<'a> {
 }
 
 impl Engine<'_> {
+    /// Counts a call that skips a step for want of a key, and tells the platform of the fifth.
+    #[cold]
+    pub(crate) fn note_missing_key(&self, step: Step, platform: &impl Platform) {
+        let info = self.arena.info_of(step);
+        let count = self.arena.info_word(info, CALLS_WITHOUT_KEY);
+        if count.is_some_and(|count| count.fetch_add(1, Relaxed) == CALLS_BEFORE_WARNING) {
+            self.tell_of_skips(info, Lack::Key, platform);
+        }
+    }
+
+    /// The same for want of any entrance, if the rule has never matched and a request is being served:
+    /// other such calls are background work. Looking for a request is slow, so ever fewer calls do.
+    #[cold]
+    pub(crate) fn note_missing_entrance(&self, step: Step, platform: &impl Platform) {
+        const LAST_LOOK: u64 = 1 << 16;
+        let info = self.arena.info_of(step);
+        if let Some(count) = self.arena.info_word(info, CALLS_WITHOUT_ENTRANCE)
+            && count.load(Relaxed) <= LAST_LOOK
+            && !self.arena.has_matched(info)
+            && let before @ CALLS_BEFORE_WARNING.. = count.fetch_add(1, Relaxed)
+            && before.is_power_of_two()
+            && self
+                .permits
+                .in_use()
+                .any(|it| it.status().is_admitted() && it.summary().is_inbound())
+            && count.swap(LAST_LOOK + 2, Relaxed) <= LAST_LOOK + 1
+        {
+            self.tell_of_skips(info, Lack::Entrance, platform);
+        }
+    }
+
+    fn tell_of_skips(&self, info: RuleInfo, lack: Lack, platform: &impl Platform) {
+        let (mut name, lengths) = ([0; 512], self.arena.info_values(info)[LABEL_LENGTHS]);
+        let words = self.arena.0.get(info.0 + INFO_WORDS..).unwrap_or_default();
+        unpack(words.get(..label_words(lengths)).unwrap_or_default(), &mut name);
+        platform.keeps_skipping(name.get(..NAME_BYTES.index(lengths)).unwrap_or(&name), lack);
+    }
+
     /// The label and counts of a step's rule.
     pub fn info_of(&self, step: Step) -> RuleInfo {
         self.backed_arena().info_of(step)

@@ -7,7 +7,7 @@ use crate::engine::call::arrival::{Arrival, Stop};
 use crate::engine::features::{HOSTED, KEYS};
 use crate::engine::tables::arena::{Arena, List, SALT_AT, SELECTION_AT, Selection, Step, search};
 use crate::engine::tables::origins::Origins;
-use crate::engine::{Call, Lack, Platform};
+use crate::engine::{Call, Platform};
 #[cfg(feature = "hosted")]
 use crate::key_table::Entry;
 use crate::key_table::{Address, KeyUse};
@@ -147,7 +147,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             }
             if HOSTED && selection.entrance != 0 && !self.has_entrance(selection.entrance) {
                 if is_taking && !self.test_entrance(|name| !name.is_empty()) {
-                    self.arena.note_lack(self.arena.info_of(step), Lack::Entrance, self.platform);
+                    self.engine.note_missing_entrance(step, self.platform);
                 }
                 return Ok(None);
             }
@@ -159,7 +159,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
                 };
                 if selected.hash == 0 {
                     if HOSTED && is_taking {
-                        self.arena.note_lack(self.arena.info_of(step), Lack::Key, self.platform);
+                        self.engine.note_missing_key(step, self.platform);
                     }
                     return Ok(None);
                 }

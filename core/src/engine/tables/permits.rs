@@ -131,6 +131,10 @@ impl Summary {
         ROW.index(self.0)
     }
 
+    pub(crate) const fn is_inbound(self) -> bool {
+        self.has(IS_INBOUND)
+    }
+
     #[inline(always)]
     pub(crate) const fn skipped_steps(self) -> u64 {
         Step::skipped_by(self.has(IS_INBOUND), self.has(IS_INBOUND_AGAIN))

@@ -147,7 +147,7 @@ impl Import<'_> {
         let kind = rule.kind_name();
         self.found.add(rule).map_err(|flaw| Fault {
             line: self.commands.line(key).or(self.pools.line(key)),
-            cause: format!("in the {kind} rule for {}, {flaw}", quoted(key)),
+            ..Fault::whole(format!("in the {kind} rule for {}, {flaw}", quoted(key)))
         })
     }
 
@@ -236,7 +236,7 @@ impl Import<'_> {
             };
             self.found.notes.push(Fault {
                 line: self.pools.line(pool),
-                cause: format!("no command runs in the pool {}, {outcome}", quoted(pool)),
+                ..Fault::whole(format!("no command runs in the pool {}, {outcome}", quoted(pool)))
             });
         }
         Ok(members)

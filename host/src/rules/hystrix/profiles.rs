@@ -26,7 +26,7 @@ pub(super) fn select(
     let conditions: Vec<_> = documents.iter().map(|nodes| Document::new(nodes)).collect();
     let active = active_profiles(&conditions, notes)?;
     notes.extend(unread_files(origins, &active).map(|file| {
-        Fault::whole(format!("{} is not read; to use it, load it after this", quoted(&file)))
+        Fault::whole(format!("{} is not read; to use it, load it after this", quoted(&file))).slip()
     }));
     let mut ranks = Vec::new();
     for (document, nodes) in conditions.iter().zip(&documents) {

@@ -126,7 +126,7 @@ impl<'a> Settings<'a> {
         let Some((key, name)) = names.iter().find_map(|name| Some((key_of(path, name)?, *name)))
         else {
             // In YAML, a heading with nothing under it is an empty property.
-            return (wants_advice && !is_empty).then(|| ignored(property, &advice(path, names)));
+            return (wants_advice && !is_empty).then(|| unknown(property, path, names));
         };
         if is_empty {
             return Some(ignored(property, "it has no value"));
@@ -186,15 +186,14 @@ pub(super) fn is_ours(name: &str) -> bool {
 const NO_MEANING: &str = "it has no meaning here";
 const NOT_HYSTRIXS: &str = "it does not start with `hystrix.`";
 
-fn advice(path: &str, names: &[&str]) -> String {
+/// The note on a command's or a pool's property that has none of these `names`.
+fn unknown(property: &Node, path: &str, names: &[&str]) -> Fault {
     if WITHOUT_MEANING.split(' ').any(|name| key_of(path, name).is_some()) {
-        return NO_MEANING.into();
+        return ignored(property, NO_MEANING);
     }
     let name = path.split_once('.').map_or(path, |(_, name)| name);
-    match nearest(name, names) {
-        Some(right) => format!("Hystrix has no such property; did you mean `{right}`?"),
-        None => "Hystrix has no such property".into(),
-    }
+    let advice = nearest(name, names).map(|right| format!("; did you mean `{right}`?"));
+    ignored(property, &format!("Hystrix has no such property{}", advice.unwrap_or_default())).slip()
 }
 
 fn ignored(property: &Node, why: &str) -> Fault {
@@ -268,7 +267,8 @@ pub(super) fn sort<'a>(
         } else if is_resilience4j(property) {
             Some(ignored(property, "resilience4j's settings are not supported"))
         } else if syntax == Syntax::Properties || is_astray(&property.key) {
-            Some(ignored(property, if is_zuuls(property) { NO_MEANING } else { NOT_HYSTRIXS }))
+            let why = if is_zuuls(property) { NO_MEANING } else { NOT_HYSTRIXS };
+            Some(Fault { is_slip: is_astray(&property.key), ..ignored(property, why) })
         } else {
             None
         };

@@ -101,9 +101,10 @@ pub(super) fn note_unknown_fields(rules: &[&Node], notes: &mut Vec<Fault>) {
         if notes.len() <= MAX_NOTES && seen.insert(&field.key) {
             let advice =
                 nearest(&field.key, &known).map(|name| format!("; did you mean `{name}`?"));
+            let is_slip = advice.is_some();
             let note =
                 format!("ignored the field {}{}", quoted(&field.key), advice.unwrap_or_default());
-            notes.push(Fault::at(field.line, note));
+            notes.push(Fault { is_slip, ..Fault::at(field.line, note) });
         }
     }
 }
