@@ -276,6 +276,15 @@ impl Platform for Process<'_> {
         self.offer_seat(line);
     }
 
+    #[inline(always)]
+    fn booking(&self) -> resilience_core::engine::Booking {
+        self.turn.map(Turn::booking).unwrap_or_default()
+    }
+
+    fn is_early(&self, wait_ns: u64) {
+        self.turn.inspect(|turn| turn.note_early(wait_ns));
+    }
+
     fn keeps_skipping(&self, rule: &[u8], lack: resilience_core::engine::Lack) {
         crate::upkeep::warn_of_skipped_rule(rule, lack);
     }

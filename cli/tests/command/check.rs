@@ -20,28 +20,17 @@ fn check_prints_worst_cases_and_notes() {
 #[test]
 fn calls_that_wait_for_their_turn_get_no_other_call_refused_for_want_of_a_seat() {
     let folder = Folder::new();
-    let bulkhead = "[[bulkhead]]\npattern = 'd.'\nmax = 4\n";
+    let bursts =
+        (0..50).map(|at| format!("{},db,1\n", at * 200).repeat(if at == 0 { 80 } else { 10 }));
     folder
         .write("limit.toml", "[[limit]]\nresource = 'db'\nrate = '50/s'\nmax_wait = '1s'")
-        .write("seats.toml", bulkhead)
-        .write("no-wait.toml", format!("{bulkhead}max_wait = '0s'"))
-        .write("calls.csv", format!("time_ms,resource,duration_ms\n{}", "0,db,1\n".repeat(80)));
-    let admitted = |files| {
-        let simulate = format!("simulate --calls calls.csv --verdicts --rules {files}");
-        Vec::from_iter(
-            folder.ok(&simulate).lines().filter(|it| it.starts_with("pass")).map(String::from),
-        )
-    };
-    let (alone, seated) = (admitted("limit.toml"), admitted("limit.toml seats.toml"));
-    assert_eq!((alone.len(), admitted("limit.toml no-wait.toml").len()), (51, 4));
-    assert_eq!(seated, alone[..50]);
-
-    // The queue is never empty, and that is no overload.
-    let bursts =
-        (0..50).map(|at| format!("{},db,1\n", at * 200).repeat(if at == 0 { 30 } else { 10 }));
-    folder
+        .write("seats.toml", "[[bulkhead]]\npattern = 'd.'\nmax = 2")
         .write("calls.csv", format!("time_ms,resource,duration_ms\n{}", String::from_iter(bursts)));
-    assert_eq!(admitted("limit.toml seats.toml"), admitted("limit.toml"));
+    let verdicts =
+        |files| folder.ok(&format!("simulate --calls calls.csv --verdicts --rules {files}"));
+    let seated = verdicts("limit.toml seats.toml");
+    assert_eq!(seated, verdicts("limit.toml"));
+    assert_eq!(seated.lines().filter(|line| line.starts_with("pass")).count(), 541);
 }
 
 #[test]

@@ -408,12 +408,12 @@ impl<'a> LineView<'a> {
     /// If the line is over `room`, the owner of the call that is served last, which must leave. One
     /// look gives both, or a call that showed for a moment could push out one that has room.
     pub fn owner_over(self, room: u64) -> Option<u16> {
-        let mut count = 0_u64;
-        let (last, _) = self.groups().max_by_key(|(_, group)| {
+        let (mut count, mut last) = (0_u64, None);
+        for (entry, group) in self.groups() {
             count = count.saturating_add(group.queued_down_to(Priority::Low));
-            group.last
-        })?;
-        (count > room).then(|| last.owner())
+            last = last.max(Some((group.last, entry.owner())));
+        }
+        last.filter(|_| count > room).map(|(_, owner)| owner)
     }
 
     /// Frees the places of owners that are gone, for `owner`, and tells whether there were any.

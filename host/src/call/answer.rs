@@ -25,13 +25,22 @@ impl Guard {
         call: &Call<'_>,
         turn: Option<&Turn>,
     ) -> Result<Admission, Declined> {
-        self.ask::<false>(call, turn)
+        self.ask::<false, true>(call, turn)
+    }
+
+    /// The same without the steps' routines, which know of no booked turn.
+    pub(super) fn decide_stepwise(
+        &self,
+        call: &Call<'_>,
+        turn: &Turn,
+    ) -> Result<Admission, Declined> {
+        self.ask::<false, false>(call, Some(turn))
     }
 
     /// Decides a call that may not wait, and ends it at once.
     #[inline(always)]
     pub(super) fn decide_and_succeed(&self, call: &Call<'_>) -> Result<(), Declined> {
-        self.ask::<true>(&Call { max_wait_ns: 0, ..*call }, None).map(drop)
+        self.ask::<true, true>(&Call { max_wait_ns: 0, ..*call }, None).map(drop)
     }
 
     /// Zero if the engine has been closed meanwhile.
@@ -41,7 +50,7 @@ impl Guard {
     }
 
     #[inline(always)]
-    fn ask<const SUCCEEDS: bool>(
+    fn ask<const SUCCEEDS: bool, const IS_ROUTINE: bool>(
         &self,
         call: &Call<'_>,
         turn: Option<&Turn>,
@@ -51,7 +60,12 @@ impl Guard {
             if let Some(mut process) = instance.joined() {
                 process.turn = turn;
                 let now_ns = self.call_time_ns(instance);
-                match instance.tables.core.enter_resolved(self.plan(), call, now_ns, &process) {
+                let core = &instance.tables.core;
+                let verdict = match IS_ROUTINE {
+                    true => core.enter_resolved(self.plan(), call, now_ns, &process),
+                    false => core.enter(self.id(), call, now_ns, &process),
+                };
+                match verdict {
                     Ok(admission) if !SUCCEEDS || succeed(&process, admission.permit, now_ns) => {
                         return Ok(admission);
                     }

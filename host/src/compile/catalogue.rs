@@ -44,11 +44,6 @@ impl Entry {
         self.rule.target.names()
     }
 
-    /// The resources that share the step that it has for `resource`.
-    pub(super) fn sharers<'e>(&'e self, resource: &'e str) -> impl Iterator<Item = &'e str> {
-        self.resources().iter().map(String::as_str).chain(self.is_general().then_some(resource))
-    }
-
     /// Whether it can cover a resource that it does not name.
     pub(super) fn is_general(&self) -> bool {
         !matches!(self.rule.target, Target::Resources(_))
@@ -173,8 +168,6 @@ pub(crate) struct Catalogue {
     naming: HashMap<String, Vec<Position>>,
     /// The entries that measure each resource for the sake of another.
     measuring: HashMap<String, Vec<Position>>,
-    /// Whether any limit makes calls wait.
-    pub(super) has_pacing: bool,
 }
 
 impl Catalogue {
@@ -192,10 +185,7 @@ impl Catalogue {
                 }
             }
         }
-        let is_pacing =
-            |rule: &Rule| matches!(&rule.kind, Kind::Limit(it) if it.max_wait.is_some());
-        let has_pacing = sources.iter().flat_map(|source| &source.rules).any(is_pacing);
-        Self { version, sources, naming, measuring, has_pacing }
+        Self { version, sources, naming, measuring }
     }
 
     /// Where rules are told apart only by their order, or one may have gained or lost a name: the

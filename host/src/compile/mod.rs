@@ -12,7 +12,6 @@ mod groups;
 mod heap;
 mod lock;
 mod lower;
-mod pacing;
 mod planner;
 mod publish;
 mod reclaim;

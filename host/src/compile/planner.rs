@@ -8,9 +8,7 @@ use resilience_core::engine::{ArenaFull, Engine as Core, List, Plan, ResourceId,
 
 use super::catalogue::{Catalogue, Entry, is_per_resource};
 use super::heap::Heap;
-use super::pacing::PacedQueues;
 use super::{CATALOGUE, WriteLock, choice};
-use crate::clock::as_ns;
 use crate::rules::{Kind, Origins, Scope};
 use crate::{Capacities, Error};
 
@@ -95,7 +93,6 @@ pub(super) struct Planner<'p> {
     pub(super) meters: HashMap<u64, Step>,
     /// The lists of this version so far, by their contents.
     pub(super) lists: HashMap<Vec<u64>, List>,
-    paced_queues: PacedQueues,
 }
 
 impl<'p> Planner<'p> {
@@ -117,7 +114,6 @@ impl<'p> Planner<'p> {
             written,
             meters: HashMap::new(),
             lists: HashMap::new(),
-            paced_queues: PacedQueues::default(),
         }
     }
 
@@ -177,11 +173,6 @@ impl<'p> Planner<'p> {
         } else {
             self.write(entry, resource, earlier)?
         };
-        if index != CATALOGUE.index
-            && let Some(queue) = self.paced_queues.of(self.catalogue, entry, resource)
-        {
-            self.writer.queue_for_turns(step, queue.calls, as_ns(queue.max_wait));
-        }
         self.written.0.insert(state_key(entry.identity, index), step);
         Ok(step)
     }

@@ -1,5 +1,6 @@
 //! The engine within one process.
 
+mod booking;
 mod call;
 mod call_async;
 mod capacity;

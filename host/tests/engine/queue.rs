@@ -36,59 +36,6 @@ fn calls_are_served_in_order_and_one_too_many_is_refused_at_once() {
 }
 
 #[test]
-fn beside_a_paced_limit_a_call_waits_for_a_seat_and_its_turn_within_that_limits_time() {
-    let paced = "[[limit]]; resource='a'; rate='10/s'; max_wait='250ms';";
-    for target in ["resource='a'", "resources=['a','c']", "pattern='[ab]'"] {
-        let bulkhead = format!("[[bulkhead]]; {target}; max=3;");
-        let (engine, a, clock) = manual(&bulkhead);
-        let mut held = fill(&a, Call::new());
-        assert_eq!(refused(&join(&a, Normal)), Reason::Bulkhead);
-        held.clear();
-
-        reload(&engine, &(bulkhead.clone() + paced));
-        held = fill(&a, Call::new());
-        let [late, next, last] = [(); 3].map(|()| join(&a, Normal));
-        assert_eq!(refused(&join(&a, Normal)), Reason::Bulkhead, "{target}");
-        // The next turn is at 300 ms, which is 200 ms from now but 300 from these calls' arrival.
-        clock.advance(ms(100));
-        held.pop();
-        assert_eq!([late, next, last].each_ref().map(refused), [Reason::Limit; 3], "{target}");
-
-        held.push(a.enter().unwrap());
-        clock.advance(ms(100));
-        let in_time = join(&a, Normal);
-        reload(&engine, &(bulkhead + paced + "[[retry]]; resource='a'"));
-        assert!(is_waiting(&in_time), "{target}");
-        held.pop();
-        seated(&in_time);
-
-        let b = engine.guard("b").unwrap();
-        let _held = (0..3).map(|_| b.enter()).collect::<Vec<_>>();
-        assert_ne!(b.begin(&Call::new()), Ok(Begun::Queue), "{target}");
-    }
-}
-
-#[test]
-fn beside_a_paced_limit_a_bulkhead_whose_calls_all_run_refuses_at_once() {
-    for keys in ["", "per='key'; overrides={vip=3};"] {
-        let max = if keys.is_empty() { 3 } else { 0 };
-        let (_, a, clock) = manual(&format!(
-            "[[bulkhead]]; pattern='.'; max={max}; {keys}
-             [[limit]]; resource='a'; rate='10/s'; max_wait='1s'"
-        ));
-        let vip = Call::new().key("vip");
-        let _hung = fill(&a, vip);
-        clock.advance(ms(199));
-        let waiter = a.join_queue(&vip, None);
-        assert!(is_waiting(&waiter), "{keys}");
-        assert_eq!(a.begin(&Call::new().key("other")).is_ok(), keys.is_empty());
-        clock.advance(ms(1));
-        assert_eq!(refused(&a.join_queue(&vip, None)), Reason::Bulkhead, "{keys}");
-        assert!(is_waiting(&waiter), "{keys}");
-    }
-}
-
-#[test]
 fn a_waiting_call_has_its_own_entrance_whoever_frees_the_seat() {
     let (_, a, _) =
         manual(&one_seat("queue=1; [[limit]]; resource='a'; entrance='export'; rate='1/h'"));

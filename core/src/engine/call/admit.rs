@@ -68,6 +68,7 @@ impl<'a> Engine<'a> {
         let arrival = self.arrival::<true, _>(summary.resource(), version, call, now_ns, platform);
         let mut taken = Taken::new(record, false);
         if let Some(plan) = self.arena.plan(record.plan())
+            && !arrival.may_book(plan)
             && arrival.take_all(plan, position, &mut taken).is_ok()
         {
             arrival.describe(summary, taken);
@@ -162,7 +163,10 @@ impl<'a> Engine<'a> {
             ..self.arrival::<false, _>(id.index, snapshot.version, call, now_ns, platform)
         };
         let mut is_checked = false;
-        if HOSTED && let Some(plan) = arrival.arena.plan(snapshot.plan()) {
+        if HOSTED
+            && let Some(plan) = arrival.arena.plan(snapshot.plan())
+            && !arrival.may_book(plan)
+        {
             match arrival.check_all(plan.words) {
                 Ok(()) => is_checked = true,
                 Err((_, Stop::Again | Stop::Damaged)) => {}
@@ -180,6 +184,18 @@ impl<'a> Engine<'a> {
         let mut taken = Taken::new(record, true);
         let halt = match self.arena.plan(snapshot.plan()) {
             None => (Step(0), Stop::Damaged),
+            Some(plan)
+                if HOSTED
+                    && arrival.may_book(plan)
+                    && let Some(booked) = arrival.book(plan, &mut taken) =>
+            {
+                let Err(halt) = booked else {
+                    self.permits.release(&record, row, id.index);
+                    let early = Refusal { reason: Reason::Limit, rule: 0, denied: Denied::NEVER };
+                    return Some(Err(EnterError::Refused(early)));
+                };
+                halt
+            }
             Some(plan) => {
                 let checked = if is_checked { Ok(()) } else { arrival.check_all(plan.words) };
                 match checked.and_then(|()| arrival.take_all(plan, 0, &mut taken)) {

@@ -113,7 +113,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// A shadow is judged once, when it is taken.
     #[inline(never)]
     pub(crate) fn check(&self, step: Step) -> Result<(), Stop> {
-        if step.has(Step::SHADOW | Step::METER) {
+        if step.has(Step::SHADOW | Step::METER) || HOSTED && self.has_booked(step) {
             return Ok(());
         }
         let Some(selected) = self.select(step, false)? else { return Ok(()) };
@@ -145,6 +145,9 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
 
     #[inline(never)]
     pub(crate) fn take(&self, taken: &mut Taken<'a>, step: Step) -> Result<(), Stop> {
+        if HOSTED && self.has_booked(step) {
+            return Ok(());
+        }
         let Some(selected) = self.select(step, true)? else { return Ok(()) };
         match for_kind!(selected.own.kind().ok_or(Stop::Damaged)?, R => R::take(self, taken, selected))
         {

@@ -64,6 +64,15 @@ pub trait Platform: Readings {
     /// A seat of such a bulkhead has been given back.
     fn seat_freed(&self, _line: LineId) {}
 
+    /// What the call does if its paced turn has yet to come.
+    fn booking(&self) -> super::booking::Booking {
+        super::booking::Booking::Never
+    }
+
+    /// A call that asks or books must come back later: after `wait_ns`, if it has booked. Its
+    /// refusal is then not counted.
+    fn is_early(&self, _wait_ns: u64) {}
+
     /// Several calls have skipped the rule of this name. It is told once for each rule and lack.
     fn keeps_skipping(&self, _rule: &[u8], _lack: Lack) {}
 

@@ -289,6 +289,8 @@ impl<'a, A: Allocator> Writer<'a, A> {
             0 | 1 => FIRST_OF_LIMITS.max as usize,
             _ => steps.len() - count(&[Stage::Limit, Stage::Last]),
         };
-        flags | FIRST_OF_LIMITS.put(first_of_limits as u64)
+        flags
+            | FIRST_OF_LIMITS.put(first_of_limits as u64)
+            | BOOKS_TURNS.put(arena.books_turns(steps).into())
     }
 }

@@ -12,6 +12,8 @@ pub(crate) const RESOURCE: Field = Field::new(0, 20);
 pub(crate) const OBSERVES: Field = Field::new(28, 1);
 /// Its calls can be overdue: they have a timeout, or a breaker counts slow ones.
 pub(crate) const IS_WATCHED: Field = Field::new(29, 1);
+/// Its calls can [book](crate::engine::Booking) a paced turn.
+pub(crate) const BOOKS_TURNS: Field = Field::new(30, 1);
 pub(crate) const STEPS: Field = Field::new(32, 16);
 /// The position of the first of several limits. With fewer it is past the last step.
 pub(crate) const FIRST_OF_LIMITS: Field = Field::new(48, 16);

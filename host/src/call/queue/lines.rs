@@ -9,6 +9,7 @@ use resilience_core::engine::Platform;
 use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
 
 use super::reply::{Answer, Listeners, Replies};
+use super::sleepers::Sleepers;
 use super::turn::{Stance, Tried};
 use super::{WaiterId, bounded};
 use crate::call::inherited::Inherited;
@@ -45,11 +46,15 @@ impl Waiting {
         self.inherited.run(|| self.guard.try_turn(&call, stance))
     }
 
+    fn take_turn(&self) -> Answer {
+        self.inherited.run(|| self.guard.take_turn(&self.call.as_call()))
+    }
+
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.
     pub(super) fn turn_away(&self) -> Answer {
         match self.try_turn(Stance::Leaving) {
             Tried::Answered(answer) => answer,
-            Tried::MustWait(_) => self.refuse_for_capacity(),
+            Tried::MustWait(_) | Tried::Early { .. } => self.refuse_for_capacity(),
         }
     }
 
@@ -84,6 +89,7 @@ pub(super) struct Lines {
     calls: BTreeMap<Rank, Placed>,
     expiries: BTreeSet<(u64, Rank)>,
     groups: BTreeMap<LineId, OwnGroup>,
+    pub(super) sleepers: Sleepers,
     pub(super) replies: Replies,
     /// The real time by which the thread looks again. `None` while there is no thread.
     pub(super) next_look_ns: Option<u64>,
@@ -111,7 +117,8 @@ impl OwnGroup {
 impl Lines {
     /// `None` if no call waits.
     pub(super) fn next_expiry_ns(&self) -> Option<u64> {
-        self.expiries.first().map(|(until_ns, _)| *until_ns)
+        let expiry_ns = self.expiries.first().map(|(until_ns, _)| *until_ns);
+        expiry_ns.into_iter().chain(self.sleepers.next_turn_ns()).min()
     }
 
     pub(super) fn insert(
@@ -189,6 +196,9 @@ impl Lines {
         for placed in std::mem::take(&mut self.calls).into_values() {
             self.answer(&placed.waiting, Err(declined));
         }
+        while let Some(waiting) = self.sleepers.pop_due(u64::MAX) {
+            self.answer(&waiting, Err(declined));
+        }
     }
 
     fn turn_away(&mut self, process: &Process<'_>, rank: Rank) {
@@ -210,11 +220,15 @@ impl Lines {
     pub(super) fn serve(&mut self, process: &Process<'_>, from: LineId) -> Option<LineId> {
         let clock = &process.instance.clock;
         if clock.is_manual() && !self.is_stepped {
+            self.sleepers.sleep_on_manual(clock);
             let real_ns = clock.real_ns();
             let overdue = self.calls.values().filter(|call| call.real_until_ns <= real_ns);
             if let Some(until_ns) = overdue.map(|call| call.until_ns).min() {
                 clock.sleep(Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())));
             }
+        }
+        while let Some(waiting) = self.sleepers.pop_due(clock.now_ns()) {
+            self.answer(&waiting, waiting.take_turn());
         }
         while let Some(&(until_ns, rank)) = self.expiries.first()
             && until_ns <= clock.now_ns()
@@ -289,6 +303,7 @@ impl Lines {
             match tried {
                 Tried::Answered(answer) => self.answer(&placed.waiting, answer),
                 Tried::MustWait(line) => self.move_to(process, line, rank, placed),
+                Tried::Early { .. } => self.answer(&placed.waiting, placed.waiting.turn_away()),
             }
         }
         if has_moved {

@@ -1,4 +1,4 @@
-//! Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`.
+//! Waiting for a seat in a bulkhead that has a `queue` or a `max_wait`, or for a booked turn.
 //!
 //! A call that ends only *calls* the next waiter of its process, which wakes and admits itself. So an
 //! exit neither waits for a lock nor runs an admission, and no third thread comes between the two.
@@ -7,11 +7,14 @@ mod lines;
 mod notifier;
 mod reply;
 mod room;
+mod sleepers;
 mod stepped;
 mod turn;
 mod waiter;
 
 use std::time::Duration;
+
+use resilience_core::engine::Booking;
 
 pub(crate) use lines::MANUAL_CLOCK_POLL;
 pub use notifier::Notifier;
@@ -30,8 +33,8 @@ use crate::{Admission, Call, Declined, Error, Guard, Permit};
 pub enum Begun {
     /// It has its seats.
     Admitted(Admission),
-    /// A bulkhead is full and lets calls wait: see [`Guard::join_queue`]. Nothing has been taken or
-    /// counted.
+    /// A bulkhead is full and lets calls wait, or the call gets its seat only at its paced turn: see
+    /// [`Guard::join_queue`]. Nothing has been taken or counted.
     Queue,
 }
 
@@ -85,9 +88,9 @@ impl Guard {
     /// Like [`admit`](Self::admit), for a call that is willing to wait for a seat. It never blocks.
     #[inline(always)]
     pub fn begin(&self, call: &Call<'_>) -> Result<Begun, Declined> {
-        match self.try_turn(call, Stance::Newcomer) {
+        match self.try_turn(call, Stance::Newcomer(Booking::Asks)) {
             Tried::Answered(answer) => answer.map(Begun::Admitted),
-            Tried::MustWait(_) => Ok(Begun::Queue),
+            Tried::MustWait(_) | Tried::Early { .. } => Ok(Begun::Queue),
         }
     }
 

@@ -34,10 +34,17 @@ impl Listeners {
     }
 }
 
+/// Where a call waits.
+#[derive(Clone, Copy)]
+pub(super) enum Spot {
+    Line(Rank),
+    Turn { turn_ns: u64 },
+}
+
 #[derive(Default)]
 pub(super) struct Reply {
-    /// `None` if it was answered before it had a place.
-    pub(super) rank: Option<Rank>,
+    /// `None` if it was answered before it had one.
+    pub(super) spot: Option<Spot>,
     pub(super) answer: Option<Answer>,
     /// When an admitted call's paced turn comes.
     turn_ns: u64,
@@ -67,8 +74,8 @@ pub(super) struct Replies {
 }
 
 impl Replies {
-    pub(super) fn open(&mut self, id: WaiterId, rank: Option<Rank>, notifier: Option<&Notifier>) {
-        self.by_id.insert(id, Reply { rank, notifier: notifier.cloned(), ..Reply::default() });
+    pub(super) fn open(&mut self, id: WaiterId, spot: Option<Spot>, notifier: Option<&Notifier>) {
+        self.by_id.insert(id, Reply { spot, notifier: notifier.cloned(), ..Reply::default() });
     }
 
     /// Marks a waiter as offered a seat. `None` if it has nobody who could be told at once.
@@ -80,7 +87,10 @@ impl Replies {
     }
 
     pub(super) fn called_rank(&self, id: WaiterId) -> Option<Rank> {
-        self.by_id.get(&id).filter(|reply| reply.is_called)?.rank
+        let Spot::Line(rank) = self.by_id.get(&id).filter(|reply| reply.is_called)?.spot? else {
+            return None;
+        };
+        Some(rank)
     }
 
     pub(super) fn answer(&mut self, id: WaiterId, guard: &Guard, answer: Answer) {

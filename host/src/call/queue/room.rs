@@ -8,11 +8,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use resilience_core::engine::Platform;
-use resilience_core::waiters::{Line, LineId, Rank};
+use resilience_core::engine::{Booking, Platform};
+use resilience_core::waiters::{Line, LineId};
 
 use super::lines::{Lines, NoPlace, Placed, Waiting};
-use super::reply::{Answer, Listeners};
+use super::reply::{Answer, Listeners, Spot};
 use super::turn::{Stance, Tried};
 use super::{Notifier, WaiterId};
 use crate::call::per_process::{PerProcess, lock, lock_if_soon};
@@ -75,9 +75,11 @@ impl Room {
         let (id, mut lines) = (waiting.id, self.lines());
         let process = guard.instance().process().map_err(|fault| Err(Declined::Fault(fault)));
         match process.and_then(|process| Ok((place(&mut lines, &process, waiting)?, process))) {
-            Ok(((line, rank), process)) => {
-                lines.replies.open(id, Some(rank), notifier);
-                if !lines.is_stepped {
+            Ok(((spot, line), process)) => {
+                lines.replies.open(id, Some(spot), notifier);
+                if let (Spot::Line(rank), Some(line)) = (spot, line)
+                    && !lines.is_stepped
+                {
                     lines.settle_in(&process, line, rank);
                 }
             }
@@ -140,9 +142,15 @@ impl Room {
         // A call of a closed engine must let go of its guard too, which keeps the engine's memory.
         let process = process_for(guard.instance(), &mut lines);
         let reply = lines.replies.by_id.remove(&id);
-        let placed = process.zip(reply.as_ref().and_then(|reply| reply.rank));
-        let left = placed.and_then(|(it, rank)| Some((it, lines.remove(&it, rank)?)));
+        let (left, sleeper) = match reply.as_ref().and_then(|reply| reply.spot) {
+            Some(Spot::Line(rank)) => {
+                (process.and_then(|it| Some((it, lines.remove(&it, rank)?))), None)
+            }
+            Some(Spot::Turn { turn_ns }) => (None, lines.sleepers.remove(turn_ns, id)),
+            None => (None, None),
+        };
         unlock(lines);
+        drop(sleeper);
         let reply = reply.ok_or(ExitError::Stale)?;
         reply.listeners.threads.inspect(|threads| threads.notify_all());
         if let Some((process, placed)) = left {
@@ -193,7 +201,7 @@ fn place(
     lines: &mut Lines,
     process: &Process<'_>,
     mut waiting: Waiting,
-) -> Result<(Line, Rank), Answer> {
+) -> Result<(Spot, Option<Line>), Answer> {
     let (clock, priority) = (&process.instance.clock, waiting.call.priority.unwrap_or_default());
     if lines.next_look_ns.is_none() && !lines.is_stepped {
         // Never a place under this process's number: another of its threads may be freeing it.
@@ -205,8 +213,14 @@ fn place(
         lines.next_look_ns = Some(0);
     }
     for _ in 0..JOIN_TRIES {
-        let line = match waiting.try_turn(Stance::Newcomer) {
+        let line = match waiting.try_turn(Stance::Newcomer(Booking::Books)) {
             Tried::Answered(answer) => return Err(answer),
+            Tried::Early { wait_ns } => {
+                let turn_ns = clock.now_ns().saturating_add(wait_ns);
+                lines.sleepers.insert(turn_ns, waiting);
+                look_by(lines, process, turn_ns);
+                return Ok((Spot::Turn { turn_ns }, None));
+            }
             Tried::MustWait(line) => line,
         };
         let (now_ns, real_ns) = (clock.now_ns(), clock.real_ns());
@@ -220,19 +234,25 @@ fn place(
         let placed = Placed { waiting, line: line.id, until_ns, real_until_ns };
         waiting = match lines.insert(process, line, terms.rank, placed) {
             Ok(()) => {
-                let look_ns = real_ns + as_ns(lines.longest_sleep(clock));
-                if until_ns == lines.next_expiry_ns().unwrap_or(0)
-                    && let Some(planned_ns) = &mut lines.next_look_ns
-                    && look_ns < *planned_ns
-                {
-                    *planned_ns = look_ns;
-                    process.ring(process.owner());
-                }
-                return Ok((line, terms.rank));
+                look_by(lines, process, until_ns);
+                return Ok((Spot::Line(terms.rank), Some(line)));
             }
             Err(NoPlace::QueueIsFull(waiting)) => waiting,
             Err(NoPlace::TableIsFull(waiting)) => return Err(waiting.refuse_for_capacity()),
         };
     }
     Err(waiting.turn_away())
+}
+
+/// Wakes the thread if a wait that ends at `until_ns` is over before it would next look.
+fn look_by(lines: &mut Lines, process: &Process<'_>, until_ns: u64) {
+    let clock = &process.instance.clock;
+    let look_ns = clock.real_ns() + as_ns(lines.longest_sleep(clock));
+    if until_ns == lines.next_expiry_ns().unwrap_or(0)
+        && let Some(planned_ns) = &mut lines.next_look_ns
+        && look_ns < *planned_ns
+    {
+        *planned_ns = look_ns;
+        process.ring(process.owner());
+    }
 }

@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 
-use resilience_core::engine::Platform;
+use resilience_core::engine::{Booking, Platform};
 use resilience_core::waiters::{Line, LineId, LineView, Place, Rank, Waiters};
 
 use crate::instance::Process;
@@ -17,10 +17,12 @@ const SEARCH_PERIOD_NS: u64 = 1_000_000;
 /// How a call that is willing to wait stands to the lines.
 #[derive(Clone, Copy)]
 pub(super) enum Stance {
-    /// It has no place yet.
-    Newcomer,
+    /// It has no place yet. If a limit paces it, it does as its booking says.
+    Newcomer(Booking),
     /// It has this rank in this line, and is the first of the group at this place.
     InLine(LineId, Rank, Place),
+    /// The paced turn that it has booked has come.
+    Due,
     /// It can wait no longer, and only wants its refusal counted.
     Leaving,
 }
@@ -28,8 +30,29 @@ pub(super) enum Stance {
 /// One try at admission by a call that is willing to wait.
 pub(crate) struct Turn {
     stance: Stance,
-    /// Where it was told to wait.
-    line: Cell<Option<Line>>,
+    /// What it was told to wait for.
+    wait: Cell<Option<Wait>>,
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    Seat(Line),
+    Turn { wait_ns: u64 },
+}
+
+impl Turn {
+    #[inline(always)]
+    pub(crate) const fn booking(&self) -> Booking {
+        match self.stance {
+            Stance::Newcomer(booking) => booking,
+            Stance::Due => Booking::Due,
+            Stance::InLine(..) | Stance::Leaving => Booking::Never,
+        }
+    }
+
+    pub(crate) fn note_early(&self, wait_ns: u64) {
+        self.wait.set(Some(Wait::Turn { wait_ns }));
+    }
 }
 
 /// What such a try comes to.
@@ -37,14 +60,27 @@ pub(super) enum Tried {
     Answered(Result<Admission, Declined>),
     /// Nothing has been taken or counted.
     MustWait(Line),
+    /// Its paced turn has yet to come. If it has booked one, that is `wait_ns` from now.
+    Early {
+        wait_ns: u64,
+    },
 }
 
 impl Guard {
+    /// Admits a call whose booked turn has come. It waits for no seat.
+    pub(super) fn take_turn(&self, call: &Call<'_>) -> Result<Admission, Declined> {
+        self.decide_stepwise(call, &Turn { stance: Stance::Due, wait: Cell::new(None) })
+    }
+
     #[inline(always)]
     pub(super) fn try_turn(&self, call: &Call<'_>, stance: Stance) -> Tried {
-        let turn = Turn { stance, line: Cell::new(None) };
+        let turn = Turn { stance, wait: Cell::new(None) };
         let answer = self.decide(call, Some(&turn));
-        turn.line.get().map_or(Tried::Answered(answer), Tried::MustWait)
+        match turn.wait.get() {
+            None => Tried::Answered(answer),
+            Some(Wait::Seat(line)) => Tried::MustWait(line),
+            Some(Wait::Turn { wait_ns }) => Tried::Early { wait_ns },
+        }
     }
 }
 
@@ -73,7 +109,7 @@ impl Process<'_> {
     /// See [`Platform::is_owed`].
     pub(crate) fn owes_seats(&self, id: LineId, free: u64, priority: Priority) -> bool {
         let rank = match self.turn.map(|turn| turn.stance) {
-            None | Some(Stance::Newcomer) => Rank::last(priority),
+            None | Some(Stance::Newcomer(_) | Stance::Due) => Rank::last(priority),
             Some(Stance::InLine(_, rank, _)) => rank,
             Some(Stance::Leaving) => return true,
         };
@@ -96,9 +132,9 @@ impl Process<'_> {
     pub(crate) fn joins_line(&self, line: Line, priority: Priority) -> bool {
         let Some(turn) = self.turn else { return false };
         let may_wait = match turn.stance {
-            Stance::Leaving => false,
+            Stance::Due | Stance::Leaving => false,
             Stance::InLine(own, ..) if own == line.id => true,
-            Stance::Newcomer | Stance::InLine(..) => {
+            Stance::Newcomer(_) | Stance::InLine(..) => {
                 let (view, now_ns) = (self.line(line.id), self.instance.clock.real_ns());
                 // In doubt it goes on to take a place, which counts again.
                 let has_room = || {
@@ -111,7 +147,7 @@ impl Process<'_> {
                         && has_room()
             }
         };
-        turn.line.set(may_wait.then_some(line));
+        turn.wait.set(may_wait.then_some(Wait::Seat(line)));
         may_wait
     }
 

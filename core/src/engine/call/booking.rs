@@ -1,0 +1,86 @@
+//! Booking a paced turn, and coming back for a seat when it is due.
+//!
+//! A call that took its seats with its turn would hold them while it waits, and so get calls refused
+//! although nothing runs. So a caller that can come back takes only from the limits that pace it.
+//! At its turn it is admitted by all the other steps.
+//!
+//! That is not done beside a bulkhead with a queue. It refuses nobody, and calls that waited in it
+//! after their turns would start closer together than the limit allows.
+
+use super::arrival::{Arrival, Halt, Taken};
+use crate::engine::rules::{Bucket, Stage, StepKind};
+use crate::engine::tables::arena::{Arena, Step};
+use crate::engine::tables::plan::{BOOKS_TURNS, PlanView};
+use crate::engine::{Call, Platform};
+use crate::{BulkheadPolicy, Sizing};
+
+/// What a call does if a limit paces it, and a bulkhead has no queue for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Booking {
+    /// It takes its seats with its turn.
+    #[default]
+    Never,
+    /// It takes nothing, and [hears](Platform::is_early) that it would have to wait.
+    Asks,
+    /// It takes only its turn, and hears how long to wait.
+    Books,
+    /// Its turn has come, so it skips the limits that pace.
+    Due,
+}
+
+impl Arena<'_> {
+    fn paces(self, step: Step) -> bool {
+        let waits = |it: Step| {
+            it.is(StepKind::Bucket)
+                && Bucket::policy(self, it).is_some_and(|it| it.max_wait_ns != 0)
+        };
+        step.stage() == Stage::Limit && self.with_inner_step(step).any(waits)
+    }
+
+    /// Whether calls under a plan of these steps book their turns. `auto` makes room for them instead.
+    pub(crate) fn books_turns(self, steps: &[Step]) -> bool {
+        let bulkheads = steps.iter().filter(|step| is_seat(**step) && !step.has(Step::GATE));
+        let mut policies = bulkheads.filter_map(|step| BulkheadPolicy::load(self.policy(*step)?));
+        policies.clone().all(|policy| policy.queue == 0)
+            && policies.any(|policy| policy.sizing() == Sizing::Fixed)
+            && steps.iter().any(|step| self.paces(*step))
+    }
+}
+
+fn is_seat(step: Step) -> bool {
+    step.stage() == Stage::Seats && !step.has(Step::SYSTEM)
+}
+
+impl<'a, P: Platform> Arrival<'_, 'a, P> {
+    #[inline(always)]
+    pub(super) fn may_book(&self, plan: PlanView<'a>) -> bool {
+        plan.has(BOOKS_TURNS) && matches!(self.platform.booking(), Booking::Asks | Booking::Books)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_booked(&self, step: Step) -> bool {
+        self.platform.booking() == Booking::Due && self.arena.paces(step)
+    }
+
+    /// Does what the call's [`Booking`] says, under a pin. `None` if its turn is now.
+    #[inline(never)]
+    pub(super) fn book(
+        &self,
+        plan: PlanView<'a>,
+        taken: &mut Taken<'a>,
+    ) -> Option<Result<(), Halt>> {
+        let mut pacers = plan.steps().filter(|step| self.arena.paces(*step));
+        let at_once = Arrival { call: &Call { max_wait_ns: 0, ..*self.call }, ..*self };
+        pacers.clone().any(|step| at_once.check(step).is_err()).then_some(())?;
+
+        // A plan's seats lie together, and whether one is free now says nothing.
+        let mut others = plan.words.split(|word| is_seat(Step::of(word)));
+        Some(others.try_for_each(|words| self.check_all(words)).and_then(|()| {
+            if self.platform.booking() == Booking::Books {
+                pacers.try_for_each(|step| self.take(taken, step).map_err(|stop| (step, stop)))?;
+            }
+            self.platform.is_early(taken.wait_ns);
+            Ok(())
+        }))
+    }
+}
