@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.trickle(b"X: " if step == "trickle_head" else b"\r\n")
         status, headers = step if isinstance(step, tuple) else (step, {})
         with suppress(ConnectionError):
-            self.send_response_only(status if isinstance(status, int) else 200)
+            self.send_response_only(status if isinstance(status, int) else dependency.status)
             for name, value in {"Content-Length": len(dependency.body), **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
@@ -140,6 +140,7 @@ class Dependency(ThreadingHTTPServer):
     A step is a status, a status with headers, "hang" until `released` (but for the path /well),
     "drop" the connection, or "stall" or "cut" half-way through the body, or send a byte at a time
     for ever: "trickle" in the body, and "trickle_head" in a header.
+    "stall" and "cut" send `status`.
     """
 
     request_queue_size = 128
@@ -147,7 +148,7 @@ class Dependency(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.usual, self.requests = [], 200, []
-        self.body = b"42"
+        self.status, self.body = 200, b"42"
         self.released = threading.Event()
         self.resource = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.resource}/"

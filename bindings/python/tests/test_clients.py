@@ -356,11 +356,14 @@ def test_aiohttps_own_retry_and_total_add_no_attempt(guard_with, dependency, ste
     assert counts(guard) == expected
 
 
+@pytest.mark.parametrize(("status", "ending"), [(200, "cancelled"), (500, "failed")])
 @pytest.mark.parametrize("reads", [False, True], ids=["unread", "begun"])
 @pytest.mark.parametrize("client", ["requests", "httpx", "async_httpx", "aiohttp"])
-def test_a_response_that_is_dropped_frees_its_seat(client, reads, guard_with, dependency):
+def test_a_response_that_is_dropped_frees_its_seat(
+    client, reads, status, ending, guard_with, dependency
+):
     guard, url = guard_with(dependency.resource), dependency.url
-    dependency.usual = "stall"
+    dependency.usual, dependency.status = "stall", status
 
     # Each gives the body alone, which is all that a reader needs to keep.
     async def body_of_requests(stack):
@@ -398,6 +401,6 @@ def test_a_response_that_is_dropped_frees_its_seat(client, reads, guard_with, de
                 if "in_flight" not in counts(guard):
                     break
                 await asyncio.sleep(0)
-            assert counts(guard) == {"cancelled": 1}
+            assert counts(guard) == {ending: 1}
 
     asyncio.run(main())

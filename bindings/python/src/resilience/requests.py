@@ -191,6 +191,7 @@ class Adapter(Client[PreparedRequest, Response], BaseAdapter):
             return attempt.finish()
         body = _Body(attempt, raw, self._ending_of)
         vars(raw).update(release_conn=body.release_conn, stream=body.stream)
+        attempt.end_with(raw)
 
 
 class _Body:

@@ -44,7 +44,7 @@ class Attempt(Permit):
         self.outcome = _abi.SUCCESS
         self._spent_ns = 0
         self._since_ns: int | None = None
-        self._tether: object = None
+        self._tether: weakref.finalize[[], object] | None = None
 
     def begin(self, details: Details, cause: Exception | None) -> None:
         """Waits for admission. A refusal carries the last attempt's error."""
@@ -102,18 +102,32 @@ class Attempt(Permit):
 
     def end_with(self, body: object) -> None:
         """Ends it if a body is dropped. A client's pool may hold the attempt itself for ever."""
-        self._tether = weakref.ref(body, lambda _: self.report(_abi.END_IGNORED))
+        # The callback of a plain weak reference is skipped if that is collected with the body.
+        self._tether = weakref.finalize(body, self._dropped)
+        self._tether.atexit = False
+
+    def _dropped(self) -> None:
+        """A bad status needs no body to be believed, but a good one does."""
+        if self.outcome == _abi.SUCCESS:
+            self.report(_abi.END_IGNORED)
+        else:
+            self.finish()
+
+    def _untie(self) -> None:
+        tether, self._tether = self._tether, None
+        if tether is not None:
+            tether.detach()
 
     def finish(self) -> None:
         """The response has been read or closed."""
-        self._tether = None
+        self._untie()
         if self._live:
             self.resume()
             self._end(self.outcome)
 
     def report(self, facts: int, retry_after_ns: int = 0) -> int | None:
         """Says what happened, and gives the pause before another attempt, if there is to be one."""
-        self._tether = None
+        self._untie()
         self.resume()
         answer = self._report(facts, self.number, retry_after_ns)
         return answer >> _abi.NEXT_PAUSE_SHIFT if answer & _abi.NEXT_RETRY else None
