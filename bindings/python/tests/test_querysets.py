@@ -109,6 +109,38 @@ def test_a_query_is_one_call_and_a_dead_database_opens_the_breaker(
     assert counts(guard) == {"cancelled": 4, "failed": 2, "refused": 2, "succeeded": 1}
 
 
+WITHOUT_SQL = {
+    name: QUERIES[name][0]
+    for name in ("iteration", "count", "exists", "aggregate", "iterator", "aiterator", "update")
+} | {"bulk_create": lambda rows: rows.bulk_create([])}
+
+
+@pytest.mark.parametrize("query", WITHOUT_SQL.values(), ids=WITHOUT_SQL)
+def test_a_query_that_runs_no_sql_closes_no_breaker(query, books, guard_with, clock):
+    guard = guard_with(breaker={"consecutive_errors": 1, "open_for": "1min"})
+    find = guard(books.all)
+    with outage():
+        with pytest.raises(OperationalError):
+            pages(find())
+        clock.advance(61)
+        query(find().filter(pk__in=[]))
+    assert counts(guard) == {"cancelled": 3, "failed": 1} and guard.stats().breaker != "closed"
+    assert not connection.execute_wrappers
+
+
+@pytest.mark.parametrize("name", ["iteration", "iterator", "aiterator"])
+def test_a_query_that_finds_no_rows_succeeds(name, books, guard_with):
+    guard = guard_with()
+    assert WITHOUT_SQL[name](guard(books.filter)(pk=9)) == []
+    assert counts(guard) == BUILT | {"succeeded": 1}
+
+
+def test_a_raw_querys_iterator_succeeds(books, guard_with):
+    guard = guard_with()
+    assert pages(guard(books.raw)("SELECT * FROM library_book").iterator()) == [1, 2, 3]
+    assert counts(guard) == BUILT | {"succeeded": 1}
+
+
 def test_only_the_rows_that_are_asked_for_are_fetched_and_only_once(books, guard_with):
     guard = guard_with()
     with CaptureQueriesContext(connection) as made:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import nullcontext
 from typing import Any
 
-from .._abi import END_IGNORED, NEVER, SUCCESS
+from .._abi import END_IGNORED, NEVER
 from .._context import Scope
 from .._errors import Rejected, Timeout
 from .._hooks import Function
@@ -71,7 +71,7 @@ def iterate(run: Run, items: Iterable[Any] | None = None) -> Generator[Any, Any,
                 run.permit._report(END_IGNORED)
                 raise
             else:
-                run.permit._end(SUCCESS)
+                run.finish()
                 return result
         return (yield from run.give_up())
     finally:
@@ -118,7 +118,7 @@ def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]
                         except BaseException as thrown:
                             step = inner.athrow(thrown)
                 except StopAsyncIteration:
-                    run.permit._end(SUCCESS)
+                    run.finish()
                     return
                 except Exception as error:
                     run.raised(error)

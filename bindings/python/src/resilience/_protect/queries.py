@@ -7,13 +7,31 @@ from contextvars import ContextVar
 from copy import copy
 from typing import Any, Self
 
+from .._abi import NEUTRAL, SUCCESS
 from .._errors import Rejected, Timeout
 from .generators import async_items, iterate
 from .policy import Policy
 from .run import MISSED, Run
+from .sql import SqlWatch
 
 _RUNNING: ContextVar[tuple[object, ...]] = ContextVar("resilience.queries", default=())
 """The resources of the queries under way. One query may make another, as a prefetch does."""
+
+
+class _Query(Run):
+    """One that runs no SQL has learnt nothing of the database, and so is neutral."""
+
+    __slots__ = ("sql",)
+    sql: SqlWatch
+
+    def returned(self, result: object) -> object:
+        if self.sql.has_seen_sql:
+            return super().returned(result)
+        self.finish()
+        return result
+
+    def finish(self) -> None:
+        self.permit._end(SUCCESS if self.sql.has_seen_sql else NEUTRAL)
 
 
 class Queries:
@@ -31,8 +49,9 @@ class Queries:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def _next_run(self, policy: Policy, work: Callable[[], Any]) -> Run:
-        run = Run(policy, lambda *_, **__: work(), self._args, self._kwargs, self._details)
+    def _next_run(self, policy: Policy, work: Callable[[], Any], sql: SqlWatch) -> Run:
+        run = _Query(policy, lambda *_, **__: work(), self._args, self._kwargs, self._details)
+        run.sql = sql
         # The call itself has paid the rate limits for the first query.
         if self._is_paid_for:
             self._is_paid_for = False
@@ -44,7 +63,8 @@ class Queries:
         """One query. `is_result` says that it gives what the function itself returned."""
         if self.resource in (running := _RUNNING.get()):
             return work()
-        run = self._next_run(self._policy if is_result else self._bare, work)
+        sql = SqlWatch()
+        run = self._next_run(self._policy if is_result else self._bare, lambda: sql.call(work), sql)
         run.may_retry &= may_retry
         try:
             scope = run.scope()
@@ -61,13 +81,13 @@ class Queries:
             run.policy.guard.engine._sleep(pause_ns)
         return result
 
-    def items(self, items: Iterator[Any]) -> Iterator[Any]:
+    def items(self, items: Iterator[Any], sql: SqlWatch) -> Iterator[Any]:
         """A query that lasts from its first row to its last."""
-        return iterate(self._next_run(self._bare, lambda: items))
+        return iterate(self._next_run(self._bare, lambda: items, sql))
 
-    def async_items(self, items: AsyncIterator[Any]) -> Any:
+    def async_items(self, items: AsyncIterator[Any], sql: SqlWatch) -> Any:
         """Like `items`."""
-        return async_items(lambda: (self._next_run(self._bare, lambda: items), None))()
+        return async_items(lambda: (self._next_run(self._bare, lambda: items, sql), None))()
 
 
 def _attempt(run: Run, running: tuple[object, ...]) -> object:

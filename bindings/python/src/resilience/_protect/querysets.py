@@ -15,6 +15,7 @@ from .._abi import NEUTRAL
 from .._hooks import Function
 from .queries import Queries
 from .run import Run
+from .sql import SqlWatch
 
 _MODULE = "django.db.models.query"
 
@@ -126,9 +127,11 @@ def _write(method: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _stream(follow: Function, method: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    items = method(_copy(self, ()), *args, **kwargs)
+    plain, sql = _copy(self, ()), SqlWatch()
+    sql.follow(plain)
+    items = method(plain, *args, **kwargs)
     for layer in () if _is_none(self) else reversed(_layers(self)):
-        items = follow(layer, items)
+        items = follow(layer, items, sql)
     return items
 
 

@@ -73,9 +73,13 @@ class Run:
         is_failure = self.policy.is_failure
         if is_failure is not None and truth("is_failure", is_failure(result)):
             return self.missed(END_RAISED, BadResult(result))
-        self.permit._end(SUCCESS)
+        self.finish()
         self._cause = None
         return result
+
+    def finish(self) -> None:
+        """Ends an attempt whose work went well."""
+        self.permit._end(SUCCESS)
 
     def raised(self, error: Exception) -> object:
         """Ends an attempt whose work raised."""
