@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import operator
 import pickle
 from contextlib import contextmanager
 
@@ -239,6 +240,24 @@ def test_each_resource_on_the_way_counts_a_query_once(books, guard_with):
     assert [pages(book.sequels.all()) for book in rows] == [[3], []]
     assert counts(inner) == {"cancelled": 3, "succeeded": 1}
     assert counts(outer) == BUILT | {"succeeded": 1}
+
+
+@pytest.mark.parametrize(
+    ("combine", "expected"),
+    [(operator.or_, [1, 2, 3]), (operator.and_, [2]), (operator.xor, [1, 3])],
+)
+def test_a_combination_is_guarded_in_either_order(combine, expected, books, guard_with):
+    guard = guard_with(breaker={"consecutive_errors": 1})
+    guarded = guard(books.long)()
+    for plain in (books.filter(pk__lt=3), models.QuerySet(books.model).filter(pk__lt=3)):
+        for left, right in ((plain, guarded), (guarded, plain)):
+            guard.force("open")
+            with pytest.raises(Rejected):
+                pages(combine(left, right))
+            guard.force("auto")
+            assert pages(combine(left, right).order_by("pk")) == expected
+    with pytest.raises(TypeError):
+        combine(1, guarded)
 
 
 def test_a_related_managers_query_is_unchanged(books, guard_with):

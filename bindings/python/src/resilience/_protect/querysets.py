@@ -140,6 +140,17 @@ def _derive(method: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return made if not is_queryset(made) or _layers(made) else _copy(made, _layers(self))
 
 
+def _reflected(name: str) -> Function:
+    """The operator of `plain | guarded`. Python tries it first, since ours is the subclass."""
+
+    def combine(self: Any, left: Any) -> Any:
+        if not is_queryset(left) or not hasattr(left, name):
+            return NotImplemented
+        return _derive(getattr(left, name), self)
+
+    return combine
+
+
 def _reduce(_: Function, self: Any, protocol: int) -> Any:
     """It is pickled as a plain QuerySet, with the rows that Django would fetch for that."""
     if isinstance(self, sys.modules[_MODULE].QuerySet):
@@ -179,4 +190,6 @@ def _guarded_class(base: type) -> type:
         for name in names.split():
             if hasattr(base, name):
                 members[name] = _override(getattr(base, name), handle)
+    if hasattr(base, "__or__"):
+        members |= {f"__r{name}__": _reflected(f"__{name}__") for name in ("and", "or", "xor")}
     return type(base.__name__, (base,), members)
