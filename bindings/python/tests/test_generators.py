@@ -1,6 +1,8 @@
 """Generators are guarded until they end."""
 
 import asyncio
+from contextlib import asynccontextmanager, contextmanager
+from types import SimpleNamespace
 
 import pytest
 from support import counts
@@ -84,11 +86,11 @@ def test_an_error_fails_closing_cancels_and_an_overrun_times_out(guard_with, row
     guard, log = guard_with(timeout={"after": "1s"}), []
     with pytest.raises(OSError):
         list(rows(guard, OSError()))
-    closed, slow = rows(guard, log=log), rows(guard)
+    slow_log = SimpleNamespace(append=lambda _: clock.advance(2))
+    closed, slow = rows(guard, log=log), rows(guard, log=slow_log)
     next(closed), next(slow)
     closed.close()
     assert log == ["closed"]
-    clock.advance(2)
     list(slow)
     assert counts(guard) == {"failed": 1, "cancelled": 1, "timed_out": 1}
 
@@ -146,3 +148,70 @@ def test_a_slow_reader_that_stops_early_opens_no_breaker(style, guard_with, cloc
         clock.advance(60)
         reader.close()
     assert counts(guard) == {"succeeded": 1, "cancelled": 2}
+
+
+@pytest.mark.parametrize(("step_s", "ending"), [(0.2, "succeeded"), (0.4, "timed_out")])
+@pytest.mark.parametrize("style", ["plain", "async", "returned", "returned_async"])
+def test_a_generators_time_is_its_own_and_not_its_readers(style, step_s, ending, guard_with, clock):
+    guard = guard_with(timeout={"after": "1s"})
+
+    def rows(count=3):
+        for row in range(count):
+            clock.advance(step_s)
+            yield row
+
+    async def rows_later(count=3):
+        for row in rows(count):
+            yield row
+
+    def begin(rest):
+        clock.advance(step_s)
+        return rest(2)
+
+    reader = {
+        "plain": guard(rows),
+        "async": lambda: Driven(guard(rows_later)()),
+        "returned": lambda: guard(begin)(rows),
+        "returned_async": lambda: Driven(guard(begin)(rows_later)),
+    }[style]()
+    clock.advance(60)
+    for _ in reader:
+        clock.advance(60)
+    assert counts(guard) == {ending: 1}
+
+
+def test_a_function_that_is_slow_to_return_its_iterator_makes_a_slow_call(guard_with, clock):
+    guard = guard_with()
+    assert list(guard(lambda: clock.advance(5) or map(str, [1]))()) == ["1"]
+    assert guard.quantile(0.5) > 4
+
+
+def test_the_block_of_a_context_manager_is_its_generators_time(guard_with, clock):
+    guard = guard_with(timeout={"after": "1s"})
+
+    @contextmanager
+    @guard
+    def block():
+        yield
+
+    @asynccontextmanager
+    @guard
+    async def async_block():
+        yield
+
+    async def main():
+        async with async_block():
+            clock.advance(2)
+
+    with block():
+        clock.advance(2)
+    asyncio.run(main())
+    assert counts(guard) == {"timed_out": 2}
+
+
+def test_an_iterator_that_is_dropped_unread_is_neutral(guard_with, clock):
+    guard = guard_with(timeout={"after": "1s"})
+    rows = guard(lambda: map(str, [1]))()
+    clock.advance(2)
+    del rows
+    assert counts(guard) == {"cancelled": 1}

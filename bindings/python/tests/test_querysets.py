@@ -136,6 +136,22 @@ def test_a_query_that_finds_no_rows_succeeds(name, books, guard_with):
     assert counts(guard) == BUILT | {"succeeded": 1}
 
 
+def test_a_slow_reader_of_an_iterator_causes_no_timeout(books, guard_with, clock):
+    guard = guard_with(timeout={"after": "1s"})
+    rows = guard(books.all)()
+
+    async def main():
+        return [clock.advance(2) async for _ in rows.aiterator()]
+
+    assert len([clock.advance(2) for _ in rows.iterator()]) == len(asyncio.run(main())) == 3
+    assert counts(guard) == BUILT | {"succeeded": 2}
+
+
+def test_the_warning_about_a_timeout_offers_no_pool(books, guard_with, caplog):
+    guard_with(timeout={"after": "1s"})(books.all)()
+    assert "cannot interrupt" in caplog.text and "pooled" not in caplog.text
+
+
 def test_a_raw_querys_iterator_succeeds(books, guard_with):
     guard = guard_with()
     assert pages(guard(books.raw)("SELECT * FROM library_book").iterator()) == [1, 2, 3]

@@ -39,6 +39,14 @@ from .run import MISSED, Run
 _NOT_MADE = object()
 # The flags of an answer that has a timeout, and needs nothing else.
 _ONLY_TIMED = QUICK_TIMEOUT >> 31
+_PLAIN_WORK = (
+    "a plain function: give its sockets resilience.remaining(), "
+    "or let it run on another thread with protect(pooled=True)"
+)
+_WORK_FOR_LATER = (
+    "a query, an iterator or a future that a function returns: "
+    "set a timeout in its database or client too"
+)
 
 
 class _Site(Results):
@@ -179,10 +187,8 @@ def _attempt(run: Run, site: _Site) -> object:
         result = run.raised(error)
     if permit._timeout_ns and (result is MISSED or not hasattr(result, "__await__")):
         site.has_run_timed = True
-        site.guard._warn_of_idle_timeout(
-            "a plain function: give its sockets resilience.remaining(), "
-            "or let it run on another thread with protect(pooled=True)"
-        )
+        is_for_later = result is not MISSED and site.follower_of(result)
+        site.guard._warn_of_idle_timeout(_WORK_FOR_LATER if is_for_later else _PLAIN_WORK)
     return result
 
 

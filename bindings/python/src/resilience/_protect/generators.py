@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from .._abi import END_IGNORED, NEVER
@@ -12,6 +14,7 @@ from .._errors import Rejected, Timeout
 from .._hooks import Function
 from .policy import Policy
 from .run import Run
+from .stopwatch import ALWAYS_RUNNING, Stopwatch, WorkTime, resting
 
 
 def _check(policy: Policy) -> None:
@@ -27,30 +30,43 @@ def protect_generator(policy: Policy, function: Function) -> Function:
     _check(policy)
 
     def protected(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        details = policy.details(args, kwargs)
-        return (yield from iterate(Run(policy, function, args, kwargs, details)))
+        run = Run(policy, function, args, kwargs, policy.details(args, kwargs))
+        return (yield from iterate(run, None, _stopwatch_of_caller()))
 
     return protected
 
 
-class _Scoped:
-    """A generator whose steps run in a scope, which must not reach the code between them."""
+def _stopwatch_of_caller() -> Stopwatch | None:
+    """Under `@contextmanager`, what runs between a generator's steps is the work itself."""
+    driver = sys._getframe(1).f_back
+    return ALWAYS_RUNNING if driver and driver.f_globals is vars(contextlib) else None
 
-    def __init__(self, items: Iterable[Any], scope: Scope) -> None:
-        self._items, self._scope = iter(items), scope
 
-    def __iter__(self) -> _Scoped:
+class _Steps:
+    """A generator's steps. Their scope and their time must not reach the code between them."""
+
+    def __init__(self, items: Iterable[Any], scope: Scope | None, stopwatch: Stopwatch) -> None:
+        self._items, self._scope, self._stopwatch = iter(items), scope, stopwatch
+
+    def __iter__(self) -> _Steps:
         return self
 
     def __next__(self) -> Any:
-        return self._scope.run(next, self._items)
+        return self._step(next, self._items)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        step = getattr(self._items, name)
-        return lambda *args: self._scope.run(step, *args)
+        return partial(self._step, getattr(self._items, name))
+
+    def _step(self, step: Function, *args: Any) -> Any:
+        self._stopwatch.resume()
+        item = step(*args) if self._scope is None else self._scope.run(step, *args)
+        self._stopwatch.rest()
+        return item
 
 
-def iterate(run: Run, items: Iterable[Any] | None = None) -> Generator[Any, Any, Any]:
+def iterate(
+    run: Run, items: Iterable[Any] | None = None, stopwatch: Stopwatch | None = None
+) -> Generator[Any, Any, Any]:
     """The items of a call. If they are given, it has been admitted."""
     run.may_retry = False
     try:
@@ -60,14 +76,16 @@ def iterate(run: Run, items: Iterable[Any] | None = None) -> Generator[Any, Any,
         except (Rejected, Timeout) as cause:
             run.not_started(cause)
         else:
+            stopwatch = stopwatch or WorkTime(run.permit)
             try:
                 items = run.function(*run.args, **run.kwargs) if items is None else items
-                scope = run.scope()
-                result = yield from (items if scope is None else _Scoped(items, scope))
+                result = yield from _Steps(items, run.scope(), stopwatch)
             except Exception as error:
+                stopwatch.resume()
                 run.raised(error)
             except GeneratorExit:
                 # A reader that has had enough was not waiting, however long it took.
+                stopwatch.resume()
                 run.permit._report(END_IGNORED)
                 raise
             else:
@@ -89,11 +107,15 @@ def protect_async_generator(policy: Policy, function: Function) -> Function:
     )
 
 
-def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]]) -> Function:
+def async_items(
+    begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]],
+    given: Stopwatch | None = None,
+) -> Function:
     """An async generator function that does what `iterate` does, with what `begin` gives it."""
 
     async def protected(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         run, inner = begin(*args, **kwargs)
+        stopwatch = given or _stopwatch_of_caller()
         run.may_retry = False
         try:
             try:
@@ -102,16 +124,20 @@ def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]
             except (Rejected, Timeout) as cause:
                 run.not_started(cause)
             else:
+                stopwatch = stopwatch or WorkTime(run.permit)
                 try:
                     # This is `yield from`, which async generators lack.
                     inner = run.function(*run.args, **run.kwargs) if inner is None else inner
-                    scope, step = run.scope() or nullcontext(), inner.asend(None)
+                    scope, step = run.scope() or contextlib.nullcontext(), inner.asend(None)
                     while True:
+                        stopwatch.resume()
                         with scope:
                             item = await step
+                        stopwatch.rest()
                         try:
                             step = inner.asend((yield item))
                         except GeneratorExit:
+                            stopwatch.resume()
                             await inner.aclose()
                             run.permit._report(END_IGNORED)
                             raise
@@ -143,10 +169,11 @@ def _check_items(run: Run, work: object) -> None:
 def follow_items(run: Run, work: Any) -> Any:
     """Guards the items that an admitted call has returned."""
     _check_items(run, work)
-    return iterate(run, work)
+    return iterate(run, work, resting(run.permit))
 
 
 def follow_async_items(run: Run, work: Any) -> Any:
     """Like `follow_items`."""
     _check_items(run, work)
-    return async_items(lambda: (run, work))()
+    # With no work, the call has yet to be admitted.
+    return async_items(lambda: (run, work), None if work is None else resting(run.permit))()
