@@ -72,8 +72,10 @@ class ClientConfiguration {
         /** Whoever turns the guards on by name asks for Hystrix's defaults too. */
         private HostCalls newCalls() {
             HystrixProperties hystrix = new HystrixProperties(context.getEnvironment(), context);
-            return new HostCalls(context.getBean(Engine.class),
-                    () -> asked() == null && hystrix.hasDefaults());
+            // An application with an engine of its own has no reloader.
+            RuleReloader rules = context.getBeanProvider(RuleReloader.class).getIfAvailable();
+            return new HostCalls(context.getBean(Engine.class), () -> asked() == null
+                    && (hystrix.hasDefaults() || rules != null && rules.hasHystrixDefaults()));
         }
     }
 

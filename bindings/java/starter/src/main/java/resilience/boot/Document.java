@@ -17,8 +17,13 @@ import resilience.Rules;
  *
  * @param origin where the user wrote them
  * @param fileName a name for them, which can say what kind of Sentinel rules they are
+ * @param places where each line was written, if the content was put together from other files
  */
-record Document(String origin, String fileName, byte[] content) {
+record Document(String origin, String fileName, byte[] content, List<String> places) {
+    Document(String origin, String fileName, byte[] content) {
+        this(origin, fileName, content, List.of());
+    }
+
     /**
      * Gives an action all the documents as one set of rules, so that they change at one instant.
      * The engine reads a set from files, and those inside a jar are none until they are copied.
@@ -46,10 +51,17 @@ record Document(String origin, String fileName, byte[] content) {
         } catch (RuleException refused) {
             String message = refused.getMessage();
             for (int at = 0; at < copies.size(); at++) {
-                message = message.replace(copies.get(at).toString(), documents.get(at).origin);
+                message = documents.get(at).withOwnPlaces(message, copies.get(at), refused.line());
             }
             throw new IllegalArgumentException(message);
         }
+    }
+
+    private String withOwnPlaces(String message, Path copy, int line) {
+        String placed = line > 0 && line <= places.size()
+                ? message.replace(copy + ":" + line, places.get(line - 1))
+                : message;
+        return placed.replace(copy.toString(), origin);
     }
 
     private String safeName() {

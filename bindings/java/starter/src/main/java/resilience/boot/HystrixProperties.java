@@ -1,17 +1,21 @@
 package resilience.boot;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.function.Supplier;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.core.env.ConfigurableEnvironment;
@@ -35,6 +39,8 @@ final class HystrixProperties {
                     + "|circuit-?breaker|fallback|([^.]*key(?:-?override)?)$|[^.]+$).*");
     private static final Pattern VARIABLE =
             Pattern.compile("(HYSTRIX_(?:COMMAND|THREADPOOL)_)(.+_.+)");
+    private static final Pattern DEFAULT =
+            Pattern.compile("(?im)^hystrix[._](command|thread-?pool)[._]default[._]");
     private static final Pattern NEEDS_ESCAPE = Pattern.compile("[\\\\\\s:=#!]");
 
     private final ConfigurableEnvironment environment;
@@ -45,26 +51,30 @@ final class HystrixProperties {
         guardedResources = SingletonSupplier.of(() -> resourcesOf(beans));
     }
 
-    /** As a properties file, which is empty if there are none. */
-    String text() {
+    /** As a properties file, which is empty if there are none. It overrides {@code inFiles}. */
+    String text(Map<String, String> inFiles) {
         List<String> written = written();
         // Of two spellings the engine takes the later.
         Set<String> names = new LinkedHashSet<>();
         for (String spelling : written) {
             Matcher variable = VARIABLE.matcher(spelling);
-            String name = variable.matches() ? propertyOf(variable, written) : spelling;
+            String name = variable.matches() ? propertyOf(variable, written, inFiles) : spelling;
             names.remove(name);
             names.add(name);
         }
         return names.stream().filter(name -> !environment.getProperty(name, "").isBlank())
-                .map(name -> escape(name) + "=" + escape(environment.getProperty(name, "")) + "\n")
+                .map(name -> line(name, environment.getProperty(name, "")))
                 .collect(Collectors.joining());
     }
 
     /** Whether Hystrix's defaults are in force, which cover every outbound resource. */
     boolean hasDefaults() {
-        return written().stream().anyMatch(
-                name -> name.matches("(?i)hystrix[._](command|thread-?pool)[._]default[._].*"));
+        return written().stream().anyMatch(DEFAULT.asPredicate());
+    }
+
+    /** Whether a document that {@link RuleSources} gave has them. */
+    static boolean hasDefaults(Document document) {
+        return DEFAULT.matcher(new String(document.content(), UTF_8)).find();
     }
 
     /** The names of properties and variables, with those of the highest precedence last. */
@@ -82,15 +92,17 @@ final class HystrixProperties {
     }
 
     /** A variable has lost its key's case, so that comes from a property or an annotation. */
-    private String propertyOf(Matcher variable, List<String> written) {
+    private String propertyOf(Matcher variable, List<String> written, Map<String, String> inFiles) {
         String rest = variable.group(2);
         Set<String> keys = new TreeSet<>();
         if (!rest.startsWith("DEFAULT_")) {
             keys.addAll(guardedResources.get());
-            written.stream().map(PROPERTY::matcher).filter(Matcher::matches).forEach(property -> {
+            Stream<String> names = Stream.concat(written.stream(), inFiles.keySet().stream());
+            names.map(PROPERTY::matcher).filter(Matcher::matches).forEach(property -> {
                 keys.add(property.group(1));
                 if (property.group(2) != null) {
-                    keys.add(environment.getProperty(property.group(), ""));
+                    String name = property.group();
+                    keys.add(environment.getProperty(name, inFiles.getOrDefault(name, "")));
                 }
             });
         }
@@ -128,8 +140,14 @@ final class HystrixProperties {
         return resources;
     }
 
-    private static String escape(String text) {
-        return NEEDS_ESCAPE.matcher(text)
-                .replaceAll(match -> "\\\\u%04x".formatted((int) match.group().charAt(0)));
+    /** One line of a properties file. */
+    static String line(String name, String value) {
+        return escape(name, NEEDS_ESCAPE) + "=" + escape(value, NEEDS_ESCAPE) + "\n";
+    }
+
+    /** Writes what a pattern matches as a properties file's escapes. */
+    static String escape(String text, Pattern characters) {
+        return characters.matcher(text).replaceAll(match -> match.group().chars()
+                .mapToObj("\\\\u%04x"::formatted).collect(Collectors.joining()));
     }
 }

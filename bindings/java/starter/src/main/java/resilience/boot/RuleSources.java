@@ -53,10 +53,10 @@ final class RuleSources {
                         "resilience." + wrong + " is not read; did you mean " + right + "?");
             }
         });
-        List<Document> found = new ArrayList<>();
+        List<Document> given = new ArrayList<>();
         for (String location : binder.bind("resilience.files", Bindable.listOf(String.class))
                 .orElse(DEFAULT_FILES)) {
-            found.addAll(files(location));
+            given.addAll(files(location));
         }
         entries(binder, "resilience.text").forEach((name, text) -> {
             if (name.matches(".*\\.\\d+(\\..*)?")) {
@@ -65,15 +65,17 @@ final class RuleSources {
             }
             // A configuration centre empties the property of a document that was deleted.
             if (!text.isBlank()) {
-                found.add(new Document("resilience.text." + name, name, text.getBytes(UTF_8)));
+                given.add(new Document("resilience.text." + name, name, text.getBytes(UTF_8)));
             }
         });
+        HystrixFiles resolved = new HystrixFiles(given.stream().distinct().toList(), environment);
+        List<Document> found = new ArrayList<>(resolved.documents);
         InlineRules.read(environment).ifPresent(
                 toml -> found.add(new Document("resilience.rules", ".toml", toml.getBytes(UTF_8))));
         if (binder.bind("spring.cloud.sentinel.enabled", Boolean.class).orElse(true)) {
             found.addAll(sentinelFiles(binder));
         }
-        String settings = hystrix.text();
+        String settings = hystrix.text(resolved.properties);
         if (!settings.isEmpty()) {
             found.add(new Document("hystrix.*", "hystrix.properties", settings.getBytes(UTF_8)));
         }

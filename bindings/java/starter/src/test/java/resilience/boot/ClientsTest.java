@@ -284,6 +284,23 @@ class ClientsTest {
     }
 
     @Test
+    void hystrixsDefaultsFromAFileSkipAHost(@TempDir Path folder) throws IOException {
+        Path file = Files.writeString(folder.resolve("hystrix.yml"),
+                "hystrix.command:\n  default.circuitBreaker.forceOpen: true");
+        try (var own = new AnnotationConfigApplicationContext()) {
+            own.getEnvironment().getPropertySources().addFirst(
+                    new MapPropertySource("own", Map.of("resilience.files", file.toString())));
+            own.registerBean(RestClient.Builder.class, () -> RestClient.builder());
+            own.register(ResilienceAutoConfiguration.class);
+            own.refresh();
+            assertFalse(own.getBean(Engine.class).guard("command").allow());
+            statuses.add(200);
+            assertEquals("200", own.getBean(RestClient.Builder.class).build().get()
+                    .uri("http://" + host).retrieve().body(String.class));
+        }
+    }
+
+    @Test
     void guardsThatAreTurnedOnByNameTakeHystrixsDefaults() {
         context.getEnvironment().getPropertySources().addFirst(
                 new MapPropertySource("own", Map.of("resilience.clients.enabled", "true")));
@@ -476,6 +493,17 @@ class ClientsTest {
         webClient(transport.connector()).get().uri("http://" + host).retrieve()
                 .toEntityFlux(String.class).block();
         collectTheDroppedResponse();
+    }
+
+    @Test
+    void aServerErrorCountsAsAFailureThoughItsBodyIsDropped() {
+        statuses.addAll(List.of(500, 500));
+        context.getBean(RestClient.Builder.class).build().get().uri("http://" + host)
+                .exchange((request, response) -> response.getStatusCode(), false);
+        webClient(Transport.JDK.connector()).get().uri("http://" + host).retrieve()
+                .onStatus(status -> true, response -> Mono.empty())
+                .toEntityFlux(String.class).block();
+        assertEquals(List.of(0, 2, 0, 0), outcomes(guard));
     }
 
     @ParameterizedTest

@@ -36,6 +36,9 @@ import resilience.spring.Guarded;
 
 /** Where the starter's rules come from, and how they change. */
 class RulesTest {
+    private static final String TIMEOUT =
+            "hystrix.command.a.execution.isolation.thread.timeoutInMilliseconds";
+
     private final AnnotationConfigApplicationContext context =
             new AnnotationConfigApplicationContext();
     /** Stands where a configuration centre's properties do. */
@@ -178,6 +181,87 @@ class RulesTest {
                 assertEquals(Optional.of(Duration.ofMillis(millis)), permit.timeout());
             }
         });
+    }
+
+    /** Starts with files, each a name and then a text, with {@code <T>} for TIMEOUT. */
+    private Engine startWith(Path folder, String... files) throws IOException {
+        for (int at = 0; at < files.length; at += 2) {
+            Files.writeString(folder.resolve(files[at]), files[at + 1].replace("<T>", TIMEOUT));
+        }
+        return start("resilience.files: file:" + folder + "/*");
+    }
+
+    private static long timeoutOf(Engine engine, String resource) {
+        try (Permit permit = engine.guard(resource).enter()) {
+            return permit.timeout().map(Duration::toMillis).orElse(0L);
+        }
+    }
+
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', textBlock = """
+            a.yml        | <T>: 1;---;spring.config.activate.on-profile: prod;<T>: 2        | 2
+            a.yml        | <T>: 1;---;spring.config.activate.on-profile: [dev, eu];<T>: 2   | 2
+            a.yml        | <T>: 1;---;spring.config.activate.on-profile: "!prod";<T>: 2     | 1
+            a.yml        | spring.profiles: prod;<T>: 2;---;<T>: 1                          | 2
+            a.yml        | spring.profiles.active: dev;<T>: 1;---;spring.profiles: dev;<T>: 2 | 1
+            a.yml        | <T>: 1;---;spring.config.activate.on-cloud-platform: sap;<T>: 2  | 2
+            a.yml        | spring.config.activate.on-profile: dev;<T>: 2                    | 0
+            a.yml        | []                                                               | 0
+            a.properties | <T>=1;#---;spring.config.activate.on-profile=prod & eu;<T>=2     | 2
+            a.properties | <T>=${other.timeout:100}                                         | 2000
+            a.properties | other.timeout=5;<T>=${other.timeout}                             | 2000
+            a.properties | own=5;<T>=${own}                                                 | 5
+            a.properties | zuul.routes.a=/a;ribbon.ReadTimeout=${other.timeout:1}           | 6000
+            a.conf       | <T>=${other.timeout:100}                                         | 2000
+            a.conf       | zuul:;  routes.a: /a;ribbon:;  ReadTimeout: ${other.timeout:1}   | 6000
+            """)
+    void springsEnvironmentDecidesWhatAHystrixFileSays(String name, String lines, long millis,
+            @TempDir Path folder) throws IOException {
+        context.getEnvironment().setActiveProfiles("prod", "eu");
+        centre.putAll(Map.of("other.timeout", 2000, "spring.main.cloud-platform", "sap"));
+        assertEquals(millis, timeoutOf(startWith(folder, name, lines.replace(';', '\n')), "a"));
+    }
+
+    @ParameterizedTest
+    @CsvSource({"default, 1", "prod, 2", "prod eu, 3", "eu prod, 2"})
+    void aProfilesFileAppliesOnlyUnderItAndOutranksThePlainOne(String profiles, long millis,
+            @TempDir Path folder) throws IOException {
+        context.getEnvironment().setActiveProfiles(profiles.split(" "));
+        assertEquals(millis, timeoutOf(startWith(folder, "application.properties", "<T>=1",
+                "application-prod.properties", "<T>=2", "application-eu.yml", "<T>: 3",
+                "application-dev.yml", TIMEOUT.replace(".a.", ".b.") + ": no number"), "a"));
+    }
+
+    @Test
+    void theApplicationsPropertiesAndVariablesOutrankAHystrixFile(@TempDir Path folder)
+            throws IOException {
+        context.getEnvironment().getPropertySources().addFirst(new SystemEnvironmentPropertySource(
+                "variables", Map.of("HYSTRIX_COMMAND_GETUSER_EXECUTION_ISOLATION_THREAD"
+                        + "_TIMEOUTINMILLISECONDS", 7)));
+        Engine engine = startWith(folder, "a.properties", String.join("\n", "<T>=${slow:1}",
+                TIMEOUT.replace(".a.", ".getUser.") + "=1", TIMEOUT.replace(".a.", ".慢.") + "=9"));
+        assertEquals(7, timeoutOf(engine, "getUser"));
+        assertEquals(9, timeoutOf(engine, "慢"));
+        announce("slow", "2");
+        assertEquals(2, timeoutOf(engine, "a"));
+        announce(TIMEOUT, "3");
+        assertEquals(3, timeoutOf(engine, "a"));
+    }
+
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', textBlock = """
+            b.properties | # slow;;<T>=soon         | b.properties:3:
+            b.yml        | x: {y: 1, z: 2};<T>: ${no} | b.yml:2:
+            b.yml        | <T>: [                   | b.yml:
+            b.properties | x=${x};<T>=${x}          | b.properties:2:
+            b.properties | # half written           | b.properties:
+            """)
+    void anErrorInAHystrixFileNamesIt(String name, String lines, String place,
+            @TempDir Path folder) {
+        String message = assertThrows(BeanCreationException.class,
+                () -> startWith(folder, "a.properties", "<T>=1", name, lines.replace(';', '\n')))
+                .getMostSpecificCause().getMessage();
+        assertTrue(message.startsWith(place), message);
     }
 
     @Test
