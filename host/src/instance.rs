@@ -281,8 +281,8 @@ impl Platform for Process<'_> {
         self.turn.map(Turn::booking).unwrap_or_default()
     }
 
-    fn is_early(&self, wait_ns: u64) {
-        self.turn.inspect(|turn| turn.note_early(wait_ns));
+    fn is_early(&self, booked: resilience_core::engine::Booked) {
+        self.turn.inspect(|turn| turn.note_early(booked));
     }
 
     fn keeps_skipping(&self, rule: &[u8], lack: resilience_core::engine::Lack) {

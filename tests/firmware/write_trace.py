@@ -40,7 +40,7 @@ def main(simulator):
     calls = list(make_calls())
     rows = ["time_ms,resource,key,cost,duration_ms,error", *(",".join(map(str, c)) for c in calls)]
     rules = Path(__file__).with_name("replay.toml")
-    command = [simulator, "simulate", f"--rules={rules}", "--calls=-", "--verdicts"]
+    command = [simulator, "simulate", f"--rules={rules}", "--calls=-", "--verdicts", "--permits"]
     answers = subprocess.check_output(command, input="\n".join(rows), text=True).split()[1:]
     seen = {resource: set() for resource in VERDICTS}
     for call, answer in zip(calls, answers, strict=True):

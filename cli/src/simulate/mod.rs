@@ -39,6 +39,9 @@ pub struct Args {
     /// Print `verdict,wait_ms` for each call, in place of the summary
     #[arg(long)]
     verdicts: bool,
+    /// Make calls as `enter` or a microcontroller does, and not as protected calls
+    #[arg(long)]
+    permits: bool,
     /// Draw admitted calls, refused calls, breaker state and a server's latency over time
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
@@ -99,6 +102,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
     };
     let timeline = args.plot.as_ref().map(|_| timeline::Timeline::new(&args.plot_resource));
     let mut replay = Replay::new(rules.clone(), capacities, args.server, timeline)?;
+    replay.uses_permits = args.permits;
     let mut header = args.verdicts.then_some("verdict,wait_ms\n");
     let mut has_inbound = false;
     let mut write_verdicts = |replay: &mut Replay| {

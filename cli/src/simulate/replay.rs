@@ -99,6 +99,8 @@ pub struct Replay {
     pub engine: Engine,
     pub summary: Summary,
     pub timeline: Option<Timeline>,
+    /// Whether calls only ask for a permit, and do not wait as protected calls do.
+    pub uses_permits: bool,
     clock: ManualClock,
     /// The guards of the summary's rows. The last is replaced for each resource that has no row.
     guards: Vec<Option<Guard>>,
@@ -133,6 +135,7 @@ impl Replay {
             engine,
             summary: Summary::default(),
             timeline,
+            uses_permits: false,
             clock,
             guards: Vec::new(),
             server,
@@ -169,7 +172,11 @@ impl Replay {
         let Some(guard) = guard else {
             return self.settle(&entrant, Err(Reason::Capacity), now_ns);
         };
-        match reason_of(guard.begin(&arrival.call))? {
+        let begun = match self.uses_permits {
+            true => guard.admit(&arrival.call).map(Begun::Admitted),
+            false => guard.begin(&arrival.call),
+        };
+        match reason_of(begun)? {
             Ok(Begun::Admitted(admission)) => self.settle(&entrant, Ok(admission), now_ns)?,
             Ok(Begun::Queue) => self.waiting.join(&guard, &arrival.call, entrant),
             Err(reason) => self.settle(&entrant, Err(reason), now_ns)?,

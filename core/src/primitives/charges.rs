@@ -144,10 +144,12 @@ impl WindowCharges<'_> {
         };
         let seen = self.closed_until_ns.load(Acquire);
         let is_recent = now_ns < plus(charge.admitted_ns, tally.interval_ns());
-        if is_recent && seen <= until_ns(now_ns, charge.counted.into()) {
+        let is_own = seen != 0 && seen <= until_ns(now_ns, charge.counted.into());
+        // A call that closes it records its cost first. So the scan sees that cost, or its closing
+        // comes after this swap.
+        if is_recent && is_own && replace(self.closed_until_ns, seen, 0) {
             let (_, left, _) = self.scan(tally, now_ns, 0);
-            // A call that closes it meanwhile has the last word.
-            replace(self.closed_until_ns, seen, seen.min(until_ns(now_ns, left)));
+            self.closed_until_ns.fetch_max(seen.min(until_ns(now_ns, left)), AcqRel);
         }
     }
 

@@ -326,9 +326,11 @@ impl KeyedWindowPolicy {
     ) -> Option<u64> {
         let expiry_ns = self.expiry_ns(admitted_ns);
         // Past this the call's group may be gone, and the amount would come off other calls.
+        // A debt puts the newest group's expiry off, but makes it no newer than calls made now.
         let Group { expiry_ns: newest_ns, count } = window.newest();
-        let is_kept =
-            plus(expiry_ns, self.period_ns) > newest_ns.saturating_sub(self.debt_ns(count));
+        let without_debt_ns = newest_ns.saturating_sub(self.debt_ns(count));
+        let newest_ns = without_debt_ns.max(self.expiry_ns(now_ns)).min(newest_ns);
+        let is_kept = plus(expiry_ns, self.period_ns) > newest_ns;
         if is_kept { self.try_lower(window, now_ns, expiry_ns, amount, true) } else { Some(0) }
     }
 

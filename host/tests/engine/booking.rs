@@ -65,6 +65,34 @@ fn a_bulkhead_changes_nothing_for_paced_calls_that_do_not_overlap() {
 }
 
 #[test]
+fn other_rules_count_a_paced_call_once_and_as_it_arrives() {
+    let mut keys = vec!["ann"; 11];
+    keys.push("bob");
+    for other in [
+        "[[limit]]; resource='a'; rate='8/d'; per='key'",
+        "[[limit]]; resource='a'; rate='2/d'; per='key'; overrides={vip='3/d'}",
+        "[[limit]]; resource='a'; rate='2/d'; per='key'; burst=2",
+        "[[limit]]; resource='a'; rate='1/d'; shadow=true",
+        "[[limit]]; resource='b'; rate='1/d'; related='a'",
+        "[[retry]]; resource='a'",
+    ] {
+        let limits = format!("{PACED}{other}");
+        assert_eq!(run(&(seats(1) + &limits), &keys, 10).1, run(&limits, &keys, 10).1, "{other}");
+    }
+}
+
+#[test]
+fn a_call_that_has_booked_gets_its_refund_from_the_window_that_counted_it() {
+    let (_, a, _) = with_its_turn_spent(&format!("{PACED}[[limit]]; resource='a'; rate='50/s'"));
+    let call = Call::new().cost(5);
+    let permit = a.enter_waiting(&call, None).unwrap();
+    let used = || a.quotas(&call).unwrap().into_iter().find(|it| it.limit == 50).unwrap().used;
+    assert_eq!(used(), 6);
+    permit.charge(&call, 2).unwrap();
+    assert_eq!(used(), 3);
+}
+
+#[test]
 fn a_call_whose_turn_finds_every_seat_at_work_is_refused_and_uses_no_other_limit() {
     let rules = format!("{PACED}{}[[limit]]; resource='a'; name='day'; rate='99/d'", seats(2));
     let (a, results) = run(&rules, &["ann"; 6], 250);

@@ -73,6 +73,18 @@ fn a_charge_far_above_the_limit_can_be_lowered_and_leaves_another_calls_debt() {
 }
 
 #[test]
+fn an_old_calls_refund_leaves_later_calls_that_a_lowered_limit_has_put_in_debt() {
+    let (engine, guard, clock) = manual(&limit("rate='1000/min';per='key'"));
+    let call = ann().cost(500);
+    let old = guard.enter_with(&call).unwrap();
+    clock.advance(MINUTE * 5);
+    guard.allow_with(&call).unwrap();
+    reload(&engine, &limit("rate='100/min';per='key'"));
+    old.charge(&call, 0).unwrap();
+    assert_eq!(guard.quota(&call).unwrap().unwrap().used, 500);
+}
+
+#[test]
 fn thousands_of_keys_at_four_fifths_of_their_rate_are_never_refused() {
     let (_engine, guard, clock) = manual(&limit("rate='8/min';per='key'"));
     for _ in 0..20 {

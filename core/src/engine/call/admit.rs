@@ -19,7 +19,7 @@ use crate::engine::tables::permits::Summary;
 use crate::engine::tables::resources::{Resource, Snapshot};
 use crate::engine::tables::rows::Row;
 use crate::engine::{
-    Admission, Call, Counter, Engine, EnterError, Platform, Reason, Refusal, ResourceId,
+    Admission, Booking, Call, Counter, Engine, EnterError, Platform, Reason, Refusal, ResourceId,
 };
 use crate::{Denied, Force, Outcome};
 
@@ -236,8 +236,13 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         let start_ns = self.now_ns.saturating_add(taken.wait_ns);
         // Routines leave this flag out, since a plan with a step for outbound calls needs more than those.
         let summary = summary.again(self.call.inbound_again).holding(taken.held);
-        taken.record.describe(summary, if HOSTED { self.now_ns } else { start_ns });
-        if HOSTED && taken.wait_ns != 0 {
+        let admitted_ns = match self.platform.booking() {
+            _ if !HOSTED => start_ns,
+            Booking::Due(booked) => booked.booked_ns,
+            Booking::Never | Booking::Asks | Booking::Books => self.now_ns,
+        };
+        taken.record.describe(summary, admitted_ns);
+        if HOSTED && start_ns != admitted_ns {
             self.engine.permits.move_start(taken.record.index, start_ns);
         }
     }

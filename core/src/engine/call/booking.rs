@@ -1,8 +1,8 @@
 //! Booking a paced turn, and coming back for a seat when it is due.
 //!
 //! A call that took its seats with its turn would hold them while it waits, and so get calls refused
-//! although nothing runs. So a caller that can come back takes only from the limits that pace it.
-//! At its turn it is admitted by all the other steps.
+//! although nothing runs. So a caller that can come back takes only from the limits. At its turn it
+//! is admitted by all the other steps, and if one of those refuses it, its cost is refunded.
 //!
 //! That is not done beside a bulkhead with a queue. It refuses nobody, and calls that waited in it
 //! after their turns would start closer together than the limit allows.
@@ -22,19 +22,31 @@ pub enum Booking {
     Never,
     /// It takes nothing, and [hears](Platform::is_early) that it would have to wait.
     Asks,
-    /// It takes only its turn, and hears how long to wait.
+    /// It takes only from the limits, and hears when its turn is.
     Books,
-    /// Its turn has come, so it skips the limits that pace.
-    Due,
+    /// Its turn has come, so it skips the limits.
+    Due(Booked),
+}
+
+/// A turn that a call has booked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Booked {
+    /// When it comes.
+    pub turn_ns: u64,
+    /// When the limits counted the call.
+    pub(super) booked_ns: u64,
+    /// The version of the rules that did.
+    pub(super) version: u64,
 }
 
 impl Arena<'_> {
-    fn paces(self, step: Step) -> bool {
-        let waits = |it: Step| {
+    /// The bucket that makes a step's calls wait, which for a cluster limit is its local one.
+    fn pacer_of(self, step: Step) -> Option<Step> {
+        let waits = |it: &Step| {
             it.is(StepKind::Bucket)
-                && Bucket::policy(self, it).is_some_and(|it| it.max_wait_ns != 0)
+                && Bucket::policy(self, *it).is_some_and(|it| it.max_wait_ns != 0)
         };
-        step.stage() == Stage::Limit && self.with_inner_step(step).any(waits)
+        self.with_inner_step(step).find(waits).filter(|_| step.stage() == Stage::Limit)
     }
 
     /// Whether calls under a plan of these steps book their turns. `auto` makes room for them instead.
@@ -43,7 +55,7 @@ impl Arena<'_> {
         let mut policies = bulkheads.filter_map(|step| BulkheadPolicy::load(self.policy(*step)?));
         policies.clone().all(|policy| policy.queue == 0)
             && policies.any(|policy| policy.sizing() == Sizing::Fixed)
-            && steps.iter().any(|step| self.paces(*step))
+            && steps.iter().any(|step| self.pacer_of(*step).is_some())
     }
 }
 
@@ -59,7 +71,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
 
     #[inline(always)]
     pub(super) fn has_booked(&self, step: Step) -> bool {
-        self.platform.booking() == Booking::Due && self.arena.paces(step)
+        matches!(self.platform.booking(), Booking::Due(_)) && step.stage() == Stage::Limit
     }
 
     /// Does what the call's [`Booking`] says, under a pin. `None` if its turn is now.
@@ -69,17 +81,24 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         plan: PlanView<'a>,
         taken: &mut Taken<'a>,
     ) -> Option<Result<(), Halt>> {
-        let mut pacers = plan.steps().filter(|step| self.arena.paces(*step));
+        let mut pacers = plan.steps().filter_map(|step| self.arena.pacer_of(step));
         let at_once = Arrival { call: &Call { max_wait_ns: 0, ..*self.call }, ..*self };
-        pacers.clone().any(|step| at_once.check(step).is_err()).then_some(())?;
+        pacers.any(|step| at_once.check(step).is_err()).then_some(())?;
 
-        // A plan's seats lie together, and whether one is free now says nothing.
-        let mut others = plan.words.split(|word| is_seat(Step::of(word)));
+        // Whether a seat is free now says nothing, and a throttle must throw its dice only once.
+        let is_for_later = |step: Step| is_seat(step) || step.stage() == Stage::Overload;
+        let mut others = plan.words.split(|word| is_for_later(Step::of(word)));
         Some(others.try_for_each(|words| self.check_all(words)).and_then(|()| {
             if self.platform.booking() == Booking::Books {
-                pacers.try_for_each(|step| self.take(taken, step).map_err(|stop| (step, stop)))?;
+                let mut limits = plan.steps().filter(|step| step.stage() == Stage::Limit);
+                limits.try_for_each(|step| self.take(taken, step).map_err(|stop| (step, stop)))?;
             }
-            self.platform.is_early(taken.wait_ns);
+            let turn_ns = self.now_ns.saturating_add(taken.wait_ns);
+            self.platform.is_early(Booked {
+                turn_ns,
+                booked_ns: self.now_ns,
+                version: self.version,
+            });
             Ok(())
         }))
     }

@@ -1,5 +1,6 @@
 //! What the engine asks of the place where it runs.
 
+use super::booking::{Booked, Booking};
 use crate::{Line, LineId};
 use crate::{Priority, Readings, Word};
 
@@ -65,13 +66,13 @@ pub trait Platform: Readings {
     fn seat_freed(&self, _line: LineId) {}
 
     /// What the call does if its paced turn has yet to come.
-    fn booking(&self) -> super::booking::Booking {
-        super::booking::Booking::Never
+    fn booking(&self) -> Booking {
+        Booking::Never
     }
 
-    /// A call that asks or books must come back later: after `wait_ns`, if it has booked. Its
+    /// A call that asks or books must come back later: at this turn, if it has booked. Its
     /// refusal is then not counted.
-    fn is_early(&self, _wait_ns: u64) {}
+    fn is_early(&self, _booked: Booked) {}
 
     /// Several calls have skipped the rule of this name. It is told once for each rule and lack.
     fn keeps_skipping(&self, _rule: &[u8], _lack: Lack) {}

@@ -3,10 +3,11 @@
 //! None of it is on the path of a call. Each walks the resource's plan again, under a brief pin.
 
 use super::arrival::{Arrival, Stop};
+use super::booking::Booked;
 use crate::arithmetic::{plus, times};
 use crate::atomic::Relaxed;
 use crate::engine::rules::select::Selected;
-use crate::engine::rules::{Bucket, Correction, Rule, StepKind};
+use crate::engine::rules::{Bucket, Correction, Rule, Stage, StepKind};
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::expiring::Expiring;
 use crate::engine::tables::plan::PlanView;
@@ -58,6 +59,24 @@ impl<P: Platform> Arrival<'_, '_, P> {
             until_ns.fetch_max(self.now_ns.saturating_add(quota.reset_after_ns), Relaxed);
         }
         Ok(())
+    }
+
+    /// Makes a charge, or a refund if the step `has_counted` the call and has not been reset since.
+    fn charge_if(
+        &self,
+        selected: Selected,
+        charge: Charge,
+        has_counted: impl FnOnce() -> bool,
+    ) -> Result<(), Stop> {
+        let is_due = charge.more() != 0
+            || charge.less() != 0
+                && has_counted()
+                && !self.was_reset_since(selected, charge.admitted_ns);
+        // Later calls may have been given the turns that the last `max_wait` of its cost stood for.
+        let buckets = self.arena.with_inner_step(selected.own).filter(|it| it.is(StepKind::Bucket));
+        let waits = buckets.filter_map(|step| Some(Bucket::policy(self.arena, step)?.max_wait_ns));
+        let admitted_ns = charge.admitted_ns.saturating_sub(waits.max().unwrap_or(0));
+        if is_due { self.charge(selected, Charge { admitted_ns, ..charge }) } else { Ok(()) }
     }
 
     pub(crate) fn correct(&self, selected: Selected, correction: Correction) -> Result<(), Stop> {
@@ -220,24 +239,29 @@ impl<'a> Engine<'a> {
                         && self.permits.redeem(permit, platform.owner()).is_ok()
                         && arrival.select_limit(earlier).and_then(period_ns) == period_ns(selected)
             };
-            let still_counts = || {
-                admitted_under.steps().any(is_same)
-                    && !arrival.was_reset_since(selected, admitted_ns)
-            };
-            // Later calls may have been given the turns that the last `max_wait` of its cost stood for.
-            let arena = arrival.arena;
-            let buckets = arena.with_inner_step(selected.own).filter(|it| it.is(StepKind::Bucket));
-            let waits = buckets.filter_map(|step| Some(Bucket::policy(arena, step)?.max_wait_ns));
-            let admitted_ns = admitted_ns.saturating_sub(waits.max().unwrap_or(0));
             let charge = Charge { admitted_ns, counted, cost };
-            match charge.more() != 0 || charge.less() != 0 && still_counts() {
-                true => arrival.charge(selected, charge),
-                false => Ok(()),
-            }
+            arrival.charge_if(selected, charge, || admitted_under.steps().any(is_same))
         });
         if charged.is_none() {
             self.permits.note_cost(&record, counted);
         }
         Ok(charged.is_some())
+    }
+
+    /// Refunds a call that was refused at the turn that it had booked, unless rules have been loaded since.
+    pub fn cancel_booking(
+        &self,
+        id: ResourceId,
+        call: &Call<'_>,
+        booked: Booked,
+        now_ns: u64,
+        platform: &impl Platform,
+    ) {
+        let charge = Charge { admitted_ns: booked.booked_ns, counted: call.cost, cost: 0 };
+        self.change_limits(id, call, now_ns, platform, |arrival, selected| {
+            let has_counted =
+                || selected.step.stage() == Stage::Limit && arrival.version == booked.version;
+            arrival.charge_if(selected, charge, has_counted)
+        });
     }
 }

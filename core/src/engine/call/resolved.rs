@@ -14,7 +14,7 @@ use crate::atomic::{Acquire, AtomicRef, Relaxed, Release, Word, fence, replace};
 use crate::engine::rules::{Rule, Stage};
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::tables::permits::Summary;
-use crate::engine::tables::plan::PlanView;
+use crate::engine::tables::plan::{BOOKS_TURNS, PlanView};
 use crate::engine::tables::resources::{RESOURCE_WORDS, Resource, Snapshot};
 use crate::engine::{Counter, Engine, ResourceId};
 use crate::histogram::bin_of;
@@ -212,7 +212,8 @@ fn resolve_steps<'a>(
     plan: PlanView<'a>,
 ) -> heapless::Vec<Resolution<'a>, PLACES> {
     let mut resolved = heapless::Vec::<Resolution<'a>, PLACES>::new();
-    for step in plan.steps() {
+    // Whether a call books its turn is decided before it takes from any step.
+    for step in plan.steps().filter(|_| !plan.has(BOOKS_TURNS)) {
         let fits = |&(form, _): &Routine| {
             let last = resolved.last().map(|(_, (last, _), ..)| *last);
             last.is_none_or(|last| (last as u8) < form as u8 && last.place() != form.place())

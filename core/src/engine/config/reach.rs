@@ -4,18 +4,12 @@
 
 use crate::atomic::{SeqCst, fence};
 use crate::engine::observe::hot_keys::HOT_KEY_WORDS;
-use crate::engine::rules::{Bucket, Rule};
+use crate::engine::rules::Bucket;
 use crate::engine::tables::arena::{Arena, List, Step};
 use crate::engine::tables::plan::RESOURCE;
 use crate::engine::{Engine, Plan};
 
 impl Arena<'_> {
-    /// A step, and the one that only it names.
-    pub(crate) fn with_inner_step(self, step: Step) -> impl Iterator<Item = Step> {
-        let inner = step.kind().and_then(|kind| for_kind!(kind, R => R::inner_step(self, step)));
-        inner.into_iter().chain([step])
-    }
-
     /// A step's overrides, and those that it had before a change of rate.
     pub(super) fn override_lists(self, step: Step) -> [List; 2] {
         let own = self.selection(step).map(|selection| List(selection.overrides));

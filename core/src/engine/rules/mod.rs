@@ -324,3 +324,11 @@ impl Step {
 }
 
 pub(crate) const LAST_RANK: u8 = 9;
+
+impl Arena<'_> {
+    /// A step, and the one that only it names.
+    pub(crate) fn with_inner_step(self, step: Step) -> impl Iterator<Item = Step> {
+        let inner = step.kind().and_then(|kind| for_kind!(kind, R => R::inner_step(self, step)));
+        inner.into_iter().chain([step])
+    }
+}

@@ -213,14 +213,15 @@ impl Rule for Window {
         if charge.less() != 0 {
             charges.refund(window.tally, charge.admitted_ns, charge.less().into());
             charges.reopen(window.tally, arrival.now_ns, charge, window.limit);
-        } else if charges.closed_for_ns(arrival.now_ns) != 0 {
+            return Ok(());
+        }
+        if charges.closed_for_ns(arrival.now_ns) != 0 {
             // Calls see that it is closed only while its total has no room for them.
-            charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);
             window.tally.record_without_forgetting(arrival.now_ns, charge.more().into());
         } else {
-            charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);
             window.record(arrival.now_ns, charge.more().into());
         }
+        charges.close(window.tally, arrival.now_ns, charge.cost.into(), window.limit);
         Ok(())
     }
 

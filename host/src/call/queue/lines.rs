@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use resilience_core::engine::Platform;
+use resilience_core::engine::{Booked, Platform};
 use resilience_core::waiters::{Group, Level, Line, LineId, Place, Rank};
 
 use super::reply::{Answer, Listeners, Replies};
@@ -46,15 +46,15 @@ impl Waiting {
         self.inherited.run(|| self.guard.try_turn(&call, stance))
     }
 
-    fn take_turn(&self) -> Answer {
-        self.inherited.run(|| self.guard.take_turn(&self.call.as_call()))
+    fn take_turn(&self, booked: Booked) -> Answer {
+        self.inherited.run(|| self.guard.take_turn(&self.call.as_call(), booked))
     }
 
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.
     pub(super) fn turn_away(&self) -> Answer {
         match self.try_turn(Stance::Leaving) {
             Tried::Answered(answer) => answer,
-            Tried::MustWait(_) | Tried::Early { .. } => self.refuse_for_capacity(),
+            Tried::MustWait(_) | Tried::Early(_) => self.refuse_for_capacity(),
         }
     }
 
@@ -196,7 +196,7 @@ impl Lines {
         for placed in std::mem::take(&mut self.calls).into_values() {
             self.answer(&placed.waiting, Err(declined));
         }
-        while let Some(waiting) = self.sleepers.pop_due(u64::MAX) {
+        while let Some((waiting, _)) = self.sleepers.pop_due(u64::MAX) {
             self.answer(&waiting, Err(declined));
         }
     }
@@ -227,8 +227,8 @@ impl Lines {
                 clock.sleep(Duration::from_nanos(until_ns.saturating_sub(clock.now_ns())));
             }
         }
-        while let Some(waiting) = self.sleepers.pop_due(clock.now_ns()) {
-            self.answer(&waiting, waiting.take_turn());
+        while let Some((waiting, booked)) = self.sleepers.pop_due(clock.now_ns()) {
+            self.answer(&waiting, waiting.take_turn(booked));
         }
         while let Some(&(until_ns, rank)) = self.expiries.first()
             && until_ns <= clock.now_ns()
@@ -303,7 +303,7 @@ impl Lines {
             match tried {
                 Tried::Answered(answer) => self.answer(&placed.waiting, answer),
                 Tried::MustWait(line) => self.move_to(process, line, rank, placed),
-                Tried::Early { .. } => self.answer(&placed.waiting, placed.waiting.turn_away()),
+                Tried::Early(_) => self.answer(&placed.waiting, placed.waiting.turn_away()),
             }
         }
         if has_moved {

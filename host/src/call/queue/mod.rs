@@ -90,7 +90,7 @@ impl Guard {
     pub fn begin(&self, call: &Call<'_>) -> Result<Begun, Declined> {
         match self.try_turn(call, Stance::Newcomer(Booking::Asks)) {
             Tried::Answered(answer) => answer.map(Begun::Admitted),
-            Tried::MustWait(_) | Tried::Early { .. } => Ok(Begun::Queue),
+            Tried::MustWait(_) | Tried::Early(_) => Ok(Begun::Queue),
         }
     }
 

@@ -215,9 +215,9 @@ fn place(
     for _ in 0..JOIN_TRIES {
         let line = match waiting.try_turn(Stance::Newcomer(Booking::Books)) {
             Tried::Answered(answer) => return Err(answer),
-            Tried::Early { wait_ns } => {
-                let turn_ns = clock.now_ns().saturating_add(wait_ns);
-                lines.sleepers.insert(turn_ns, waiting);
+            Tried::Early(booked) => {
+                let turn_ns = booked.turn_ns;
+                lines.sleepers.insert(booked, waiting);
                 look_by(lines, process, turn_ns);
                 return Ok((Spot::Turn { turn_ns }, None));
             }

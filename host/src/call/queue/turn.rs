@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 
-use resilience_core::engine::{Booking, Platform};
+use resilience_core::engine::{Booked, Booking, Platform};
 use resilience_core::waiters::{Line, LineId, LineView, Place, Rank, Waiters};
 
 use crate::instance::Process;
@@ -22,7 +22,7 @@ pub(super) enum Stance {
     /// It has this rank in this line, and is the first of the group at this place.
     InLine(LineId, Rank, Place),
     /// The paced turn that it has booked has come.
-    Due,
+    Due(Booked),
     /// It can wait no longer, and only wants its refusal counted.
     Leaving,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Turn {
 #[derive(Clone, Copy)]
 enum Wait {
     Seat(Line),
-    Turn { wait_ns: u64 },
+    Turn(Booked),
 }
 
 impl Turn {
@@ -45,13 +45,13 @@ impl Turn {
     pub(crate) const fn booking(&self) -> Booking {
         match self.stance {
             Stance::Newcomer(booking) => booking,
-            Stance::Due => Booking::Due,
+            Stance::Due(booked) => Booking::Due(booked),
             Stance::InLine(..) | Stance::Leaving => Booking::Never,
         }
     }
 
-    pub(crate) fn note_early(&self, wait_ns: u64) {
-        self.wait.set(Some(Wait::Turn { wait_ns }));
+    pub(crate) fn note_early(&self, booked: Booked) {
+        self.wait.set(Some(Wait::Turn(booked)));
     }
 }
 
@@ -60,16 +60,26 @@ pub(super) enum Tried {
     Answered(Result<Admission, Declined>),
     /// Nothing has been taken or counted.
     MustWait(Line),
-    /// Its paced turn has yet to come. If it has booked one, that is `wait_ns` from now.
-    Early {
-        wait_ns: u64,
-    },
+    /// Its paced turn has yet to come. It has booked this one, unless it only asked.
+    Early(Booked),
 }
 
 impl Guard {
     /// Admits a call whose booked turn has come. It waits for no seat.
-    pub(super) fn take_turn(&self, call: &Call<'_>) -> Result<Admission, Declined> {
-        self.decide_stepwise(call, &Turn { stance: Stance::Due, wait: Cell::new(None) })
+    pub(super) fn take_turn(&self, call: &Call<'_>, booked: Booked) -> Result<Admission, Declined> {
+        let (instance, turn) =
+            (self.instance(), Turn { stance: Stance::Due(booked), wait: Cell::new(None) });
+        let answer = self.decide_stepwise(call, &turn);
+        if let (Err(_), Ok(process)) = (answer, instance.process()) {
+            instance.core().cancel_booking(
+                self.id(),
+                call,
+                booked,
+                instance.clock.now_ns(),
+                &process,
+            );
+        }
+        answer
     }
 
     #[inline(always)]
@@ -79,7 +89,7 @@ impl Guard {
         match turn.wait.get() {
             None => Tried::Answered(answer),
             Some(Wait::Seat(line)) => Tried::MustWait(line),
-            Some(Wait::Turn { wait_ns }) => Tried::Early { wait_ns },
+            Some(Wait::Turn(booked)) => Tried::Early(booked),
         }
     }
 }
@@ -109,7 +119,7 @@ impl Process<'_> {
     /// See [`Platform::is_owed`].
     pub(crate) fn owes_seats(&self, id: LineId, free: u64, priority: Priority) -> bool {
         let rank = match self.turn.map(|turn| turn.stance) {
-            None | Some(Stance::Newcomer(_) | Stance::Due) => Rank::last(priority),
+            None | Some(Stance::Newcomer(_) | Stance::Due(_)) => Rank::last(priority),
             Some(Stance::InLine(_, rank, _)) => rank,
             Some(Stance::Leaving) => return true,
         };
@@ -132,7 +142,7 @@ impl Process<'_> {
     pub(crate) fn joins_line(&self, line: Line, priority: Priority) -> bool {
         let Some(turn) = self.turn else { return false };
         let may_wait = match turn.stance {
-            Stance::Due | Stance::Leaving => false,
+            Stance::Due(_) | Stance::Leaving => false,
             Stance::InLine(own, ..) if own == line.id => true,
             Stance::Newcomer(_) | Stance::InLine(..) => {
                 let (view, now_ns) = (self.line(line.id), self.instance.clock.real_ns());
