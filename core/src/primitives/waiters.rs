@@ -307,11 +307,10 @@ impl<'a> Waiters<'a> {
     /// Frees every place whose owner is gone, for `owner`. It reads all of the table, since one that
     /// died while it opened or closed a place has left it unmarked.
     pub fn reclaim_all(&self, owner: u16, is_gone: impl Fn(u16) -> bool) {
-        for entry in (0..self.growths.len()).flat_map(|shard| self.all_entries(shard)) {
-            if entry.owner() != 0 && is_gone(entry.owner()) {
-                self.reclaim(&entry, owner);
-            }
-        }
+        // A `for` over nested iterators compiles to a test of unset words, which Valgrind reports.
+        let entries = (0..self.growths.len()).flat_map(|shard| self.all_entries(shard));
+        let gone = entries.filter(|entry| entry.owner() != 0 && is_gone(entry.owner()));
+        gone.for_each(|entry| _ = self.reclaim(&entry, owner));
     }
 
     /// True for one caller in each period, which paces the search for dead owners.

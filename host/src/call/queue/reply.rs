@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar};
 use std::task::Waker;
 
-use resilience_core::waiters::Rank;
+use resilience_core::waiters::{Line, Rank};
 
 use super::{Notifier, WaiterId};
 use crate::{Admission, Declined, Guard};
@@ -37,7 +37,7 @@ impl Listeners {
 /// Where a call waits.
 #[derive(Clone, Copy)]
 pub(super) enum Spot {
-    Line(Rank),
+    Line(Line, Rank),
     Turn { turn_ns: u64 },
 }
 
@@ -87,7 +87,7 @@ impl Replies {
     }
 
     pub(super) fn called_rank(&self, id: WaiterId) -> Option<Rank> {
-        let Spot::Line(rank) = self.by_id.get(&id).filter(|reply| reply.is_called)?.spot? else {
+        let Spot::Line(_, rank) = self.by_id.get(&id).filter(|reply| reply.is_called)?.spot? else {
             return None;
         };
         Some(rank)

@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use resilience_core::engine::{Booking, Platform};
-use resilience_core::waiters::{Line, LineId};
+use resilience_core::waiters::LineId;
 
 use super::lines::{Lines, NoPlace, Placed, Waiting};
 use super::reply::{Answer, Listeners, Spot};
@@ -75,9 +75,9 @@ impl Room {
         let (id, mut lines) = (waiting.id, self.lines());
         let process = guard.instance().process().map_err(|fault| Err(Declined::Fault(fault)));
         match process.and_then(|process| Ok((place(&mut lines, &process, waiting)?, process))) {
-            Ok(((spot, line), process)) => {
+            Ok((spot, process)) => {
                 lines.replies.open(id, Some(spot), notifier);
-                if let (Spot::Line(rank), Some(line)) = (spot, line)
+                if let Spot::Line(line, rank) = spot
                     && !lines.is_stepped
                 {
                     lines.settle_in(&process, line, rank);
@@ -143,7 +143,7 @@ impl Room {
         let process = process_for(guard.instance(), &mut lines);
         let reply = lines.replies.by_id.remove(&id);
         let (left, sleeper) = match reply.as_ref().and_then(|reply| reply.spot) {
-            Some(Spot::Line(rank)) => {
+            Some(Spot::Line(_, rank)) => {
                 (process.and_then(|it| Some((it, lines.remove(&it, rank)?))), None)
             }
             Some(Spot::Turn { turn_ns }) => (None, lines.sleepers.remove(turn_ns, id)),
@@ -197,11 +197,7 @@ impl Room {
     }
 }
 
-fn place(
-    lines: &mut Lines,
-    process: &Process<'_>,
-    mut waiting: Waiting,
-) -> Result<(Spot, Option<Line>), Answer> {
+fn place(lines: &mut Lines, process: &Process<'_>, mut waiting: Waiting) -> Result<Spot, Answer> {
     let (clock, priority) = (&process.instance.clock, waiting.call.priority.unwrap_or_default());
     if lines.next_look_ns.is_none() && !lines.is_stepped {
         // Never a place under this process's number: another of its threads may be freeing it.
@@ -219,7 +215,7 @@ fn place(
                 let turn_ns = booked.turn_ns;
                 lines.sleepers.insert(booked, waiting);
                 look_by(lines, process, turn_ns);
-                return Ok((Spot::Turn { turn_ns }, None));
+                return Ok(Spot::Turn { turn_ns });
             }
             Tried::MustWait(line) => line,
         };
@@ -235,7 +231,7 @@ fn place(
         waiting = match lines.insert(process, line, terms.rank, placed) {
             Ok(()) => {
                 look_by(lines, process, until_ns);
-                return Ok((Spot::Line(terms.rank), Some(line)));
+                return Ok(Spot::Line(line, terms.rank));
             }
             Err(NoPlace::QueueIsFull(waiting)) => waiting,
             Err(NoPlace::TableIsFull(waiting)) => return Err(waiting.refuse_for_capacity()),
