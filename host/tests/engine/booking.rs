@@ -125,13 +125,19 @@ fn a_blocking_call_sleeps_until_its_turn_and_is_refused_at_once_if_that_is_too_l
 
 #[test]
 fn a_call_that_waits_for_its_turn_can_leave_and_hears_of_a_closed_engine() {
-    let text = seats(1) + "[[limit]]; resource='a'; rate='1/h'; max_wait='9h'";
+    let text = seats(1)
+        + "[[limit]]; resource='a'; rate='1/h'; max_wait='9h';"
+        + "[[limit]]; resource='a'; rate='9/d'";
     let engine = Engine::new(rules(&text)).unwrap();
     let a = engine.guard("a").unwrap();
     assert!(a.allow());
     let [leaves, stays] = [(); 2].map(|()| join(&a, Priority::Normal));
     assert!(is_waiting(&leaves) && is_waiting(&stays));
+    let used = || Vec::from_iter(a.quotas(&Call::new()).unwrap().iter().map(|quota| quota.used));
+    assert_eq!(used(), [3, 3]);
     drop(leaves);
+    // The later call has been promised its turn, so no other may have the one before it.
+    assert_eq!(used(), [3, 2]);
     let stats = a.stats().unwrap();
     assert_eq!(
         (stats.in_flight, stats.counts.get(Counter::Admitted), stats.counts.refused()),

@@ -248,7 +248,7 @@ impl<'a> Engine<'a> {
         Ok(charged.is_some())
     }
 
-    /// Refunds a call that was refused at the turn that it had booked, unless rules have been loaded since.
+    /// Refunds a call that has booked a turn and will not be made, unless rules have been loaded since.
     pub fn cancel_booking(
         &self,
         id: ResourceId,

@@ -50,6 +50,10 @@ impl Waiting {
         self.inherited.run(|| self.guard.take_turn(&self.call.as_call(), booked))
     }
 
+    pub(super) fn cancel_booking(&self, booked: Booked) {
+        self.inherited.run(|| self.guard.cancel_booking(&self.call.as_call(), booked));
+    }
+
     /// The refusal by its bulkhead, counted. It is admitted only if that rule has gone.
     pub(super) fn turn_away(&self) -> Answer {
         match self.try_turn(Stance::Leaving) {

@@ -150,7 +150,7 @@ impl Room {
             None => (None, None),
         };
         unlock(lines);
-        drop(sleeper);
+        sleeper.inspect(|(waiting, booked)| waiting.cancel_booking(*booked));
         let reply = reply.ok_or(ExitError::Stale)?;
         reply.listeners.threads.inspect(|threads| threads.notify_all());
         if let Some((process, placed)) = left {

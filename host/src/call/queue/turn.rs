@@ -67,19 +67,17 @@ pub(super) enum Tried {
 impl Guard {
     /// Admits a call whose booked turn has come. It waits for no seat.
     pub(super) fn take_turn(&self, call: &Call<'_>, booked: Booked) -> Result<Admission, Declined> {
-        let (instance, turn) =
-            (self.instance(), Turn { stance: Stance::Due(booked), wait: Cell::new(None) });
-        let answer = self.decide_stepwise(call, &turn);
-        if let (Err(_), Ok(process)) = (answer, instance.process()) {
-            instance.core().cancel_booking(
-                self.id(),
-                call,
-                booked,
-                instance.clock.now_ns(),
-                &process,
-            );
+        let turn = Turn { stance: Stance::Due(booked), wait: Cell::new(None) };
+        self.decide_stepwise(call, &turn).inspect_err(|_| self.cancel_booking(call, booked))
+    }
+
+    /// Refunds a call that has booked a turn, and will not be made.
+    pub(super) fn cancel_booking(&self, call: &Call<'_>, booked: Booked) {
+        let instance = self.instance();
+        if let Ok(process) = instance.process() {
+            let now_ns = instance.clock.now_ns();
+            instance.core().cancel_booking(self.id(), call, booked, now_ns, &process);
         }
-        answer
     }
 
     #[inline(always)]
