@@ -95,29 +95,31 @@ def release(engine, segment, stop):
     def start(number):
         file = Path(segment).with_name(f"release-{number}.toml")
         file.write_text(f'bulkhead = [{{resource = "released", max = {number}}}]')
-        worker = workers.enter_context(Worker("python", segment, file))
+        worker = Worker("python", segment, file)
         worker.ask("reason", "released")
         return worker
 
     def is_in_force(number):
         return engine.rules("release") == [Rule("bulkhead", resource="released", max=number)]
 
-    with contextlib.ExitStack() as workers:
-        old, running = 1, start(1)
+    # No dead worker is kept, since this process's own memory is measured.
+    old, running = 1, start(1)
+    try:
         for new in itertools.count(2):
-            started = start(new)
-            assert is_in_force(new), "a release started without its rules"
-            recycled = start(old)
-            assert is_in_force(new), "an old worker reverted a release"
-            recycled.kill()
-            if new % 3:
-                running.kill()
-                old, running = new, started
-            else:
-                started.kill()
+            leaving = start(new)
+            try:
+                assert is_in_force(new), "a release started without its rules"
+                with start(old):
+                    assert is_in_force(new), "an old worker reverted a release"
+                if new % 3:
+                    old, running, leaving = new, leaving, running
+            finally:
+                leaving.kill()
             wait_until(partial(is_in_force, old))
             if stop.is_set():
                 return new
+    finally:
+        running.kill()
 
 
 def grow(engine, keys, due):
