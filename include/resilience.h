@@ -856,11 +856,13 @@ rsl_quick rsl_guard_give_up_quick(const struct rsl_guard *guard,
 // again.
 rsl_status rsl_guard_start_work(const struct rsl_guard *guard, rsl_permit permit);
 
-// Sets how long a call's work has run, to leave out time that was not the dependency's, such as that
-// between two reads of a response. `RSL_NEVER` stops the call's time until it is set again.
-rsl_status rsl_guard_set_elapsed(const struct rsl_guard *guard,
-                                 rsl_permit permit,
-                                 uint64_t elapsed_ns);
+// Stops a call's time and its timeout, for a wait that is not the dependency's, such as that between
+// two reads of a response. A paused call may be ended, or paused again.
+rsl_status rsl_guard_pause(const struct rsl_guard *guard,
+                           rsl_permit permit);
+
+// Lets a call's time run on, if it is paused.
+rsl_status rsl_guard_resume(const struct rsl_guard *guard, rsl_permit permit);
 
 // 1 the first time that it is asked of this resource and engine in this process, then 0, or a
 // negative status. It keeps the warning about a timeout that can interrupt nothing to one line.

@@ -176,8 +176,16 @@ static inline int64_t go_exit_owned(uintptr_t guard, uintptr_t notifier, rsl_per
     return go_intercepted(notifier);
 }
 
-static inline void go_set_elapsed(uintptr_t guard, rsl_permit permit, uint64_t elapsed_ns) {
-    rsl_guard_set_elapsed((rsl_guard *)guard, permit, elapsed_ns);
+static inline void go_pause(uintptr_t guard, rsl_permit permit) {
+    rsl_guard_pause((rsl_guard *)guard, permit);
+}
+
+static inline void go_resume(uintptr_t guard, rsl_permit permit) {
+    rsl_guard_resume((rsl_guard *)guard, permit);
+}
+
+static inline void go_start_work(uintptr_t guard, rsl_permit permit) {
+    rsl_guard_start_work((rsl_guard *)guard, permit);
 }
 
 static inline go_ended go_end_attempt(uintptr_t guard, uintptr_t notifier, rsl_permit permit,

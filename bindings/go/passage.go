@@ -190,7 +190,7 @@ func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) erro
 	for at, guard := range p.guards {
 		// No permit counts the time that it takes to get the later ones.
 		if at > 0 {
-			watch.permits[at-1].setElapsed(Forever)
+			watch.permits[at-1].pause()
 		}
 		var answered answer
 		err := guard.await(&p.ctx, toBegin, &call, &answered)
@@ -211,7 +211,7 @@ func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) erro
 		call.Inbound, call.isInboundAgain = false, true
 	}
 	for _, permit := range watch.permits[:len(p.guards)-1] {
-		permit.setElapsed(0)
+		permit.startWork()
 	}
 	p.attempt.start(&p.ctx, watch.permits[0], timeout)
 	watch.start(&p.attempt)

@@ -76,7 +76,9 @@ func (s *stopwatch) pause() {
 	defer s.lock.Unlock()
 	if !s.isPaused && !s.isStopped {
 		s.isPaused, s.pausedAt = true, s.now()
-		s.setElapsed(Forever)
+		for _, permit := range s.permits {
+			permit.pause()
+		}
 	}
 }
 
@@ -89,19 +91,25 @@ func (s *stopwatch) resume() {
 func (s *stopwatch) resumeLocked() {
 	if s.isPaused {
 		s.isPaused = false
-		s.setElapsed(s.pausedAt - s.startedAt - s.excused)
+		for _, permit := range s.permits {
+			permit.resume()
+		}
 		s.excused += s.now() - s.pausedAt
 	}
 }
 
-func (s *stopwatch) setElapsed(elapsed time.Duration) {
-	for _, permit := range s.permits {
-		permit.setElapsed(elapsed)
-	}
+func (p heldPermit) pause() {
+	C.go_pause(p.guard.address(), p.permit)
+	runtime.KeepAlive(p.guard)
 }
 
-func (p heldPermit) setElapsed(elapsed time.Duration) {
-	C.go_set_elapsed(p.guard.address(), p.permit, nanoseconds(elapsed))
+func (p heldPermit) resume() {
+	C.go_resume(p.guard.address(), p.permit)
+	runtime.KeepAlive(p.guard)
+}
+
+func (p heldPermit) startWork() {
+	C.go_start_work(p.guard.address(), p.permit)
 	runtime.KeepAlive(p.guard)
 }
 

@@ -137,7 +137,8 @@ static void every_exit_gives(rsl_guard *guard, rsl_permit permit, rsl_status sta
     EQUAL(rsl_guard_exit_owned(guard, permit, RSL_SUCCESS, NULL), status);
     EQUAL(rsl_guard_time_out(guard, permit), status);
     EQUAL(rsl_guard_start_work(guard, permit), status);
-    EQUAL(rsl_guard_set_elapsed(guard, permit, 0), status);
+    EQUAL(rsl_guard_pause(guard, permit), status);
+    EQUAL(rsl_guard_resume(guard, permit), status);
     EQUAL(rsl_guard_exit_quick(guard, short_permit, RSL_SUCCESS), status);
     EQUAL(rsl_guard_succeed_quick(guard, short_permit), status);
     EQUAL(rsl_guard_fail_quick(guard, short_permit), status);

@@ -150,10 +150,19 @@ def test_a_slow_reader_that_stops_early_opens_no_breaker(style, guard_with, cloc
     assert counts(guard) == {"succeeded": 1, "cancelled": 2}
 
 
-@pytest.mark.parametrize(("step_s", "ending"), [(0.2, "succeeded"), (0.4, "timed_out")])
+@pytest.mark.parametrize(
+    ("rules", "step_s", "ending"),
+    [
+        ({"timeout": {"after": "1s"}}, 0.2, "succeeded"),
+        ({"timeout": {"after": "1s"}}, 0.4, "timed_out"),
+        ({}, 0.4, "succeeded"),
+    ],
+)
 @pytest.mark.parametrize("style", ["plain", "async", "returned", "returned_async"])
-def test_a_generators_time_is_its_own_and_not_its_readers(style, step_s, ending, guard_with, clock):
-    guard = guard_with(timeout={"after": "1s"})
+def test_a_generators_time_is_its_own_and_not_its_readers(
+    style, rules, step_s, ending, guard_with, clock
+):
+    guard = guard_with(**rules)
 
     def rows(count=3):
         for row in range(count):
@@ -178,6 +187,7 @@ def test_a_generators_time_is_its_own_and_not_its_readers(style, step_s, ending,
     for _ in reader:
         clock.advance(60)
     assert counts(guard) == {ending: 1}
+    assert guard.quantile(0.5) == pytest.approx(3 * step_s, rel=0.1)
 
 
 def test_a_function_that_is_slow_to_return_its_iterator_makes_a_slow_call(guard_with, clock):

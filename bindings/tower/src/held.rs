@@ -1,7 +1,6 @@
 //! The permits of one request, and how much of its time is its handler's.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use resilience::{Ending, Facts, Guard, PermitId};
 
@@ -39,12 +38,12 @@ impl Stopwatch {
 
     pub(crate) fn wait_for_next_guard(&mut self) {
         self.paused_at_ns = self.permits.first().map(|_| self.started_ns);
-        self.set_elapsed(None);
+        self.tell(Guard::pause);
     }
 
     pub(crate) fn start(&mut self) {
         if self.paused_at_ns.take().is_some() {
-            self.set_elapsed(Some(Duration::ZERO));
+            self.tell(Guard::start_work);
         }
         self.started_ns = self.now_ns();
     }
@@ -52,15 +51,14 @@ impl Stopwatch {
     pub(crate) fn pause(&mut self) {
         if self.paused_at_ns.is_none() && !self.permits.is_empty() {
             self.paused_at_ns = Some(self.now_ns());
-            self.set_elapsed(None);
+            self.tell(Guard::pause);
         }
     }
 
     pub(crate) fn resume(&mut self) {
         if let Some(paused_at_ns) = self.paused_at_ns.take() {
-            let elapsed_ns = paused_at_ns.saturating_sub(self.started_ns + self.excused_ns);
             self.excused_ns += self.now_ns().saturating_sub(paused_at_ns);
-            self.set_elapsed(Some(Duration::from_nanos(elapsed_ns)));
+            self.tell(Guard::resume);
         }
     }
 
@@ -68,10 +66,10 @@ impl Stopwatch {
         self.permits.first().map_or(0, |(guard, _)| guard.engine().now_ns())
     }
 
-    fn set_elapsed(&self, elapsed: Option<Duration>) {
+    fn tell<T>(&self, step: fn(&Guard, PermitId) -> T) {
         for (guard, permit) in &self.permits {
             // Nothing counts in a closed engine.
-            _ = guard.set_elapsed(*permit, elapsed);
+            _ = step(guard, *permit);
         }
     }
 

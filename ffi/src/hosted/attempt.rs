@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use resilience::{Admission, Begun, Call, Ending, Facts, Key, Next, PermitId};
 
 use super::error::handle;
-use super::guard::{redeemed, rsl_guard, time_or_never};
+use super::guard::{redeemed, rsl_guard};
 use super::quick::{admitted, flag, lengthen, rsl_quick, with_events};
 use crate::boundary::{Checked, answer, run};
 use crate::call::{of_outcome, rsl_call, rsl_permit, with_call};
@@ -214,15 +214,17 @@ pub extern "C" fn rsl_guard_start_work(
     run(|| redeemed(handle(guard)?.guard.start_work(PermitId(permit))))
 }
 
-/// Sets how long a call's work has run, to leave out time that was not the dependency's, such as that
-/// between two reads of a response. `RSL_NEVER` stops the call's time until it is set again.
+/// Stops a call's time and its timeout, for a wait that is not the dependency's, such as that between
+/// two reads of a response. A paused call may be ended, or paused again.
 #[unsafe(no_mangle)]
-pub extern "C" fn rsl_guard_set_elapsed(
-    guard: Option<&rsl_guard>,
-    permit: rsl_permit,
-    elapsed_ns: u64,
-) -> rsl_status {
-    run(|| redeemed(handle(guard)?.guard.set_elapsed(PermitId(permit), time_or_never(elapsed_ns))))
+pub extern "C" fn rsl_guard_pause(guard: Option<&rsl_guard>, permit: rsl_permit) -> rsl_status {
+    run(|| redeemed(handle(guard)?.guard.pause(PermitId(permit))))
+}
+
+/// Lets a call's time run on, if it is paused.
+#[unsafe(no_mangle)]
+pub extern "C" fn rsl_guard_resume(guard: Option<&rsl_guard>, permit: rsl_permit) -> rsl_status {
+    run(|| redeemed(handle(guard)?.guard.resume(PermitId(permit))))
 }
 
 /// 1 the first time that it is asked of this resource and engine in this process, then 0, or a

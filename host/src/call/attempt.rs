@@ -6,15 +6,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use resilience_core::engine::{Decision, History, Timing};
-use resilience_core::limits::MAX_TIME_NS;
 
 use crate::call::per_process::{PerProcess, lock};
 use crate::clock::as_ns;
 use crate::instance::Instance;
 use crate::{Counter, Ending, ExitError, Facts, Fault, Guard, Next, Outcome, PermitId};
-
-/// The start of a call whose time is stopped.
-const STOPPED_NS: u64 = MAX_TIME_NS;
 
 /// What [`Guard::end_attempt`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +66,10 @@ impl Guard {
         if ending == Ending::Returned {
             return None;
         }
-        let (start_ns, timeout_ns) = self.schedule_of(permit).ok()?.ok()?;
-        Some(Timing { elapsed_ns: self.engine().now_ns().saturating_sub(start_ns), timeout_ns })
+        let timing = self.with_permit(|instance, process| {
+            instance.core().timing_of(permit, instance.clock.now_ns(), process)
+        });
+        timing.ok()?.ok()
     }
 
     /// Only a permit that stands has a time, so the engine is open and this process may write to it.
@@ -81,29 +79,30 @@ impl Guard {
 
     /// Says that a call's work begins only now, as in a pool. Its time and its timeout start again.
     pub fn start_work(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
-        // A paced call's start may still lie ahead.
-        let planned_ns = self.schedule_of(permit)?.map_or(0, |(start_ns, _)| start_ns);
-        let planned_ns = if planned_ns == STOPPED_NS { 0 } else { planned_ns };
-        self.set_start(permit, planned_ns.max(self.engine().now_ns()))
+        self.start_work_at(permit, self.engine().now_ns())
     }
 
-    /// Sets how long a call's work has run, to leave out time that was not the dependency's, such as
-    /// that between two reads of a response. `None` stops the call's time until it is set again.
-    pub fn set_elapsed(
-        &self,
-        permit: PermitId,
-        elapsed: Option<Duration>,
-    ) -> Result<Result<(), ExitError>, Fault> {
-        let start = |time| self.engine().now_ns().saturating_sub(as_ns(time));
-        self.set_start(permit, elapsed.map_or(STOPPED_NS, start))
-    }
-
-    pub(super) fn set_start(
+    pub(super) fn start_work_at(
         &self,
         permit: PermitId,
         start_ns: u64,
     ) -> Result<Result<(), ExitError>, Fault> {
-        self.with_permit(|instance, process| instance.core().set_start(permit, start_ns, process))
+        self.with_permit(|instance, process| instance.core().start_work(permit, start_ns, process))
+    }
+
+    /// Stops a call's time and its timeout, for a wait that is not the dependency's, such as that
+    /// between two reads of a response. A paused call may be ended, or paused again.
+    pub fn pause(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            instance.core().pause(permit, instance.clock.now_ns(), process)
+        })
+    }
+
+    /// Lets a call's time run on, if it is [paused](Self::pause).
+    pub fn resume(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
+        self.with_permit(|instance, process| {
+            instance.core().resume(permit, instance.clock.now_ns(), process)
+        })
     }
 
     /// True the first time that it is asked of this resource and engine in this process. It keeps the

@@ -155,9 +155,24 @@ fn a_calls_time_can_start_again_and_be_stopped() {
     clock.advance(ms(900));
     a.start_work(permit).unwrap().unwrap();
     assert_eq!(a.schedule_of(permit), Ok(Ok((900_000_000, 1_000_000_000))));
-    a.set_elapsed(permit, None).unwrap().unwrap();
-    clock.advance(ms(60_000));
-    a.set_elapsed(permit, Some(ms(300))).unwrap().unwrap();
+    for _ in 0..3 {
+        // A second pause or resumption changes nothing.
+        for (step, wait) in [(Guard::resume as fn(_, _) -> _, 50), (Guard::pause, 60_000)] {
+            for _ in 0..2 {
+                step(&a, permit).unwrap().unwrap();
+                clock.advance(ms(wait));
+            }
+        }
+    }
     assert_eq!(a.exit(permit, Outcome::Success), Ok(Ok(Outcome::Success)));
     assert_eq!(count(&a, Counter::TotalTimeNs), 300_000_000);
+}
+
+#[test]
+fn a_pause_does_not_hide_an_overrun_that_came_before_it() {
+    let (_, a, clock) = manual("[[timeout]]; resource='a'; after='1s'");
+    let permit = a.enter().unwrap().into_id();
+    clock.advance(ms(1100));
+    a.pause(permit).unwrap().unwrap();
+    assert_eq!(a.exit(permit, Outcome::Success), Ok(Ok(Outcome::Timeout)));
 }

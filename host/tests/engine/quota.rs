@@ -390,7 +390,7 @@ fn a_refund_goes_by_the_admission_however_the_start_of_the_work_has_moved() {
         assert_eq!(passes_with(&guard, whole, 1), 1);
         guard.start_work(pooled).unwrap().unwrap();
         guard.start_work(stopped).unwrap().unwrap();
-        guard.set_elapsed(stopped, None).unwrap().unwrap();
+        guard.pause(stopped).unwrap().unwrap();
         for permit in [pooled, stopped] {
             guard.charge(permit, &ann().cost(50), 0).unwrap().unwrap();
             assert_eq!(remaining(&guard, ann()), 0, "{kind}");
@@ -398,7 +398,7 @@ fn a_refund_goes_by_the_admission_however_the_start_of_the_work_has_moved() {
 
         clock.advance(MINUTE);
         let prompt = guard.enter_with(&whole).unwrap().into_id();
-        guard.set_elapsed(prompt, None).unwrap().unwrap();
+        guard.pause(prompt).unwrap().unwrap();
         guard.charge(prompt, &whole, 30).unwrap().unwrap();
         assert_eq!(remaining(&guard, ann()), 70, "{kind}");
     }

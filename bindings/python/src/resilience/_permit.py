@@ -270,6 +270,16 @@ class Permit:
             _native.guard_start_work(self._guard._handle, self._wide_long)
             self._due_ns = self._guard.engine._now_ns() + self._timeout_ns
 
+    def _pause(self) -> None:
+        """Stops the call's time, while its work waits for its own caller."""
+        if self._long or self._lengthen():
+            _native.guard_pause(self._guard._handle, self._wide_long)
+
+    def _resume(self) -> None:
+        """Lets the call's time run on."""
+        if self._long:
+            _native.guard_resume(self._guard._handle, self._wide_long)
+
     def _rule_remaining_ns(self) -> int:
         if not self._timeout_ns:
             return NEVER

@@ -1,6 +1,5 @@
 //! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
 
-use crate::atomic::Relaxed;
 use crate::engine::features::HOSTED;
 use crate::engine::rules::{Breaker, Rule};
 use crate::engine::tables::holds::{Held, HeldSeat};
@@ -222,33 +221,6 @@ impl<'a> Engine<'a> {
         for step in plan.steps().filter(|step| !step.has(skipped)) {
             step.kind().and_then(|kind| for_kind!(kind, R => R::finish(self.arena, step, ended)));
         }
-    }
-
-    /// Moves the start of a call's work, and so of its timeout. No other thread may be ending the
-    /// call.
-    pub fn set_start(
-        &self,
-        permit: PermitId,
-        start_ns: u64,
-        platform: &impl Platform,
-    ) -> Result<(), ExitError> {
-        let record = self.permits.redeem(permit, platform.owner())?;
-        if record.status().is_counted() {
-            return Err(ExitError::Stale);
-        }
-        self.permits.move_start(record.index, start_ns);
-        Ok(())
-    }
-
-    /// When a call's work may start, and how long it may take: zero if no rule says.
-    pub fn schedule_of(
-        &self,
-        permit: PermitId,
-        platform: &impl Platform,
-    ) -> Result<(u64, u64), ExitError> {
-        let record = self.permits.redeem(permit, platform.owner())?;
-        // Relaxed: see the permit table.
-        Ok((record.start_ns().load(Relaxed), record.timeout_ns()))
     }
 
     /// The permit of the call that now holds a [short](PermitId::short) permit's record.

@@ -25,5 +25,6 @@ pub(super) mod resolved;
 mod routine;
 #[cfg(feature = "hosted")]
 mod routine_end;
+mod stopwatch;
 mod upkeep;
 pub(super) mod verdict;

@@ -12,10 +12,14 @@ use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
 use crate::engine::ExitError;
 use crate::engine::features::HOSTED;
+use crate::limits::MAX_TIME_NS;
 use crate::primitives::bulkhead;
 
 /// The head, the start of the work, a summary and the timeout. Holds follow.
 pub(crate) const FIXED_WORDS: usize = 4;
+
+/// A paused call's start is this plus its time so far. No real start is as late.
+pub(crate) const PAUSED_NS: u64 = 2 * MAX_TIME_NS;
 
 /// The head's parts. The serial counts the record's uses.
 const PLAN: Field = PLACE;
@@ -220,7 +224,15 @@ impl<'a> Record<'a> {
 
     #[inline(always)]
     pub(crate) fn elapsed_ns(&self, now_ns: u64) -> u64 {
-        now_ns.saturating_sub(self.start_ns().load(Relaxed))
+        match self.start_ns().load(Relaxed) {
+            paused @ PAUSED_NS.. if HOSTED => paused - PAUSED_NS,
+            start_ns => now_ns.saturating_sub(start_ns),
+        }
+    }
+
+    /// Whether its time stands still.
+    pub(crate) fn is_paused(&self) -> bool {
+        HOSTED && self.start_ns().load(Relaxed) >= PAUSED_NS
     }
 
     /// Whether work that took so long ran past its timeout, if it has one.

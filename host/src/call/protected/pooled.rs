@@ -48,7 +48,7 @@ pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
             }
         }
     };
-    _ = guard.set_elapsed(permit, None);
+    _ = guard.pause(permit);
     if !pool::spawn(guard, job) {
         return Err(run.declined(Some(permit), Declined::Refused(Refusal::capacity())));
     }

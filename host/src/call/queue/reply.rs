@@ -59,7 +59,7 @@ impl Reply {
     pub(super) fn collect(self, guard: &Guard) -> Option<Answer> {
         let start = |admission: Admission| {
             let now_ns = guard.engine().now_ns();
-            _ = guard.set_start(admission.permit, self.turn_ns.max(now_ns));
+            _ = guard.start_work_at(admission.permit, self.turn_ns.max(now_ns));
             Admission { wait_ns: self.turn_ns.saturating_sub(now_ns), ..admission }
         };
         self.answer.map(|answer| answer.map(start))
@@ -97,7 +97,7 @@ impl Replies {
         let Some(reply) = self.by_id.get_mut(&id) else { return };
         if let Ok(admission) = answer {
             // The time that its caller takes to wake is no part of the work's.
-            _ = guard.set_elapsed(admission.permit, None);
+            _ = guard.pause(admission.permit);
             reply.turn_ns = guard.engine().now_ns().saturating_add(admission.wait_ns);
         }
         reply.answer = Some(answer);

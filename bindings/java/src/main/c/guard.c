@@ -117,8 +117,8 @@ METHOD(jint, startWork, jlong guard, jlong permit) {
     return rsl_guard_start_work(HANDLE(guard), (rsl_permit)permit);
 }
 
-METHOD(void, setElapsed, jlong guard, jlong permit, jlong elapsed_ns) {
-    rsl_guard_set_elapsed(HANDLE(guard), (rsl_permit)permit, to_time(elapsed_ns));
+METHOD(void, setPaused, jlong guard, jlong permit, jboolean is_paused) {
+    (is_paused ? rsl_guard_pause : rsl_guard_resume)(HANDLE(guard), (rsl_permit)permit);
 }
 
 METHOD(jint, pushBack, jlong guard, jlong permit, jlong retry_after_ns) {

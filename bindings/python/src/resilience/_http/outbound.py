@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar, cast
 
-from .. import _abi, _native
+from .. import _abi
 from .._abi import END_CANCELLED, END_NOT_STARTED, END_RAISED, END_TIMED_OUT, NEVER
 from .._call import Details, Keys
 from .._convert import text
@@ -71,13 +71,13 @@ class Attempt(Permit):
         """Stops its time."""
         if self._since_ns is not None:
             self._spent_ns, self._since_ns = self.elapsed_ns(), None
-            self._set_elapsed(NEVER)
+            self._pause()
 
     def resume(self) -> None:
         """Lets its time run on."""
         if self._since_ns is None:
             self._since_ns = self._guard.engine._now_ns()
-            self._set_elapsed(self._spent_ns)
+            self._resume()
 
     def join_pool(self) -> None:
         """It waits for one of the client's connections."""
@@ -92,6 +92,7 @@ class Attempt(Permit):
     def restart(self) -> None:
         """All of its time so far was our own."""
         self._spent_ns, self._since_ns = 0, None
+        self._start_work()
         self.leave_pool()
 
     def bound(self, seconds: float | None) -> float | None:
@@ -121,20 +122,13 @@ class Attempt(Permit):
     def finish(self) -> None:
         """The response has been read or closed."""
         self._untie()
-        if self._live:
-            self.resume()
-            self._end(self.outcome)
+        self._end(self.outcome)
 
     def report(self, facts: int, retry_after_ns: int = 0) -> int | None:
         """Says what happened, and gives the pause before another attempt, if there is to be one."""
         self._untie()
-        self.resume()
         answer = self._report(facts, self.number, retry_after_ns)
         return answer >> _abi.NEXT_PAUSE_SHIFT if answer & _abi.NEXT_RETRY else None
-
-    def _set_elapsed(self, elapsed_ns: int) -> None:
-        if long := self._lengthen():
-            _native.guard_set_elapsed(self._guard._handle, long, elapsed_ns)
 
     def _rule_remaining_ns(self) -> int:
         return max(self._timeout_ns - self.elapsed_ns(), 0) if self._timeout_ns else NEVER

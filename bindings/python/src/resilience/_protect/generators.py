@@ -14,7 +14,6 @@ from .._errors import Rejected, Timeout
 from .._hooks import Function
 from .policy import Policy
 from .run import Run
-from .stopwatch import ALWAYS_RUNNING, Stopwatch, WorkTime, resting
 
 
 def _check(policy: Policy) -> None:
@@ -31,22 +30,23 @@ def protect_generator(policy: Policy, function: Function) -> Function:
 
     def protected(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         run = Run(policy, function, args, kwargs, policy.details(args, kwargs))
-        return (yield from iterate(run, None, _stopwatch_of_caller()))
+        return (yield from iterate(run, None, _is_read_by_caller()))
 
     return protected
 
 
-def _stopwatch_of_caller() -> Stopwatch | None:
+def _is_read_by_caller() -> bool:
     """Under `@contextmanager`, what runs between a generator's steps is the work itself."""
     driver = sys._getframe(1).f_back
-    return ALWAYS_RUNNING if driver and driver.f_globals is vars(contextlib) else None
+    return not driver or driver.f_globals is not vars(contextlib)
 
 
 class _Steps:
     """A generator's steps. Their scope and their time must not reach the code between them."""
 
-    def __init__(self, items: Iterable[Any], scope: Scope | None, stopwatch: Stopwatch) -> None:
-        self._items, self._scope, self._stopwatch = iter(items), scope, stopwatch
+    def __init__(self, items: Iterable[Any], run: Run, has_reader: bool) -> None:
+        self._items, self._scope = iter(items), run.scope()
+        self._permit, self._has_reader = run.permit, has_reader
 
     def __iter__(self) -> _Steps:
         return self
@@ -58,17 +58,19 @@ class _Steps:
         return partial(self._step, getattr(self._items, name))
 
     def _step(self, step: Function, *args: Any) -> Any:
-        self._stopwatch.resume()
+        self._permit._resume()
         item = step(*args) if self._scope is None else self._scope.run(step, *args)
-        self._stopwatch.rest()
+        if self._has_reader:
+            self._permit._pause()
         return item
 
 
 def iterate(
-    run: Run, items: Iterable[Any] | None = None, stopwatch: Stopwatch | None = None
+    run: Run, items: Iterable[Any] | None = None, has_reader: bool | None = None
 ) -> Generator[Any, Any, Any]:
     """The items of a call. If they are given, it has been admitted."""
     run.may_retry = False
+    has_reader = _is_read_by_caller() if has_reader is None else has_reader
     try:
         try:
             if items is None:
@@ -76,16 +78,13 @@ def iterate(
         except (Rejected, Timeout) as cause:
             run.not_started(cause)
         else:
-            stopwatch = stopwatch or WorkTime(run.permit)
             try:
                 items = run.function(*run.args, **run.kwargs) if items is None else items
-                result = yield from _Steps(items, run.scope(), stopwatch)
+                result = yield from _Steps(items, run, has_reader)
             except Exception as error:
-                stopwatch.resume()
                 run.raised(error)
             except GeneratorExit:
                 # A reader that has had enough was not waiting, however long it took.
-                stopwatch.resume()
                 run.permit._report(END_IGNORED)
                 raise
             else:
@@ -107,15 +106,12 @@ def protect_async_generator(policy: Policy, function: Function) -> Function:
     )
 
 
-def async_items(
-    begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]],
-    given: Stopwatch | None = None,
-) -> Function:
+def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]]) -> Function:
     """An async generator function that does what `iterate` does, with what `begin` gives it."""
 
     async def protected(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         run, inner = begin(*args, **kwargs)
-        stopwatch = given or _stopwatch_of_caller()
+        has_reader = _is_read_by_caller()
         run.may_retry = False
         try:
             try:
@@ -124,20 +120,20 @@ def async_items(
             except (Rejected, Timeout) as cause:
                 run.not_started(cause)
             else:
-                stopwatch = stopwatch or WorkTime(run.permit)
                 try:
                     # This is `yield from`, which async generators lack.
                     inner = run.function(*run.args, **run.kwargs) if inner is None else inner
                     scope, step = run.scope() or contextlib.nullcontext(), inner.asend(None)
                     while True:
-                        stopwatch.resume()
+                        run.permit._resume()
                         with scope:
                             item = await step
-                        stopwatch.rest()
+                        if has_reader:
+                            run.permit._pause()
                         try:
                             step = inner.asend((yield item))
                         except GeneratorExit:
-                            stopwatch.resume()
+                            run.permit._resume()
                             await inner.aclose()
                             run.permit._report(END_IGNORED)
                             raise
@@ -169,11 +165,14 @@ def _check_items(run: Run, work: object) -> None:
 def follow_items(run: Run, work: Any) -> Any:
     """Guards the items that an admitted call has returned."""
     _check_items(run, work)
-    return iterate(run, work, resting(run.permit))
+    run.permit._pause()
+    return iterate(run, work)
 
 
 def follow_async_items(run: Run, work: Any) -> Any:
     """Like `follow_items`."""
     _check_items(run, work)
     # With no work, the call has yet to be admitted.
-    return async_items(lambda: (run, work), None if work is None else resting(run.permit))()
+    if work is not None:
+        run.permit._pause()
+    return async_items(lambda: (run, work))()

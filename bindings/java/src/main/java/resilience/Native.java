@@ -180,7 +180,7 @@ final class Native {
     static native long endAttempt(long guard, long permit, int facts, int attempts,
             long retryAfterNs, long remainingNs);
     static native int startWork(long guard, long permit);
-    static native void setElapsed(long guard, long permit, long elapsedNs);
+    static native void setPaused(long guard, long permit, boolean isPaused);
     static native int pushBack(long guard, long permit, long retryAfterNs);
     static native boolean shouldWarn(long guard);
     static native void force(long guard, int force);

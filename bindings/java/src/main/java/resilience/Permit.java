@@ -239,8 +239,8 @@ public final class Permit implements AutoCloseable {
                 guard.engine.time.deadlineIn(schedule.timeoutNs));
     }
 
-    void setElapsed(long elapsedNs) {
-        Native.setElapsed(guard.handle, Math.max(NONE, lengthen()), elapsedNs);
+    void setPaused(boolean isPaused) {
+        Native.setPaused(guard.handle, Math.max(NONE, lengthen()), isPaused);
         Reference.reachabilityFence(guard);
     }
 

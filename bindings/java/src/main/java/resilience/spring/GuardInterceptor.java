@@ -212,7 +212,6 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
             try {
                 source.close();
             } finally {
-                attempt.stopwatch().resume();
                 end.complete(null);
             }
         }
