@@ -190,6 +190,22 @@ typedef int32_t rsl_priority;
 // Refused first.
 #define RSL_PRIORITY_LOW 4
 
+// Which way a call goes.
+typedef int32_t rsl_direction;
+
+// To a dependency.
+#define RSL_DIRECTION_OUTBOUND 0
+
+// From outside, so that system rules apply.
+#define RSL_DIRECTION_INBOUND 1
+
+// To a request's second or later resource. System rules have counted the request and skip this
+// call, and so do rules with `outbound_only` or `commands_only`.
+#define RSL_DIRECTION_INBOUND_AGAIN 2
+
+// To a dependency that a framework guards unasked. Rules with `commands_only` skip it.
+#define RSL_DIRECTION_AUTOMATIC 3
+
 // What rules may ask about a call. Start from `rsl_default_call()`.
 typedef struct rsl_call {
     // `sizeof(rsl_call)`.
@@ -209,9 +225,8 @@ typedef struct rsl_call {
     uint32_t inbound;
     // How much it matters when there is not room for all.
     rsl_priority priority;
-    // Not zero, in place of `inbound`, for a request's second or later resource. System rules have
-    // counted the request and skip this call, and so do rules with `outbound_only`.
-    uint32_t inbound_again;
+    // For middleware, which has more to say than `inbound`. That is read only if this is zero.
+    rsl_direction direction;
 } rsl_call;
 
 // No time: waiting will not help, or there is no bound.
@@ -1401,7 +1416,8 @@ typedef struct rsl_cause {
 } rsl_cause;
 
 // One call's admission by a breaker or a bulkhead. Ending the call empties the token, so that
-// ending it again gives `RSL_ERROR_STALE`. Keep one copy of it.
+// ending it again gives `RSL_ERROR_STALE`. Keep one copy of it: ending a second copy would free
+// another call's seat.
 typedef struct rsl_token {
     uint64_t opaque[3];
 } rsl_token;
@@ -1733,7 +1749,8 @@ typedef int32_t rsl_fixed_kind;
 // A bulkhead.
 #define RSL_BULKHEAD_WORDS 10
 
-// A breaker of 10 buckets, which are two words each. One that counts errors in a row has none.
+// A breaker of 10 buckets, which are two words each. One that counts errors in a row needs
+// no buckets.
 #define RSL_BREAKER_WORDS 33
 
 // A timeout.
@@ -1754,7 +1771,7 @@ typedef int32_t rsl_fixed_kind;
 // See `RSL_ENGINE_WORDS`.
 #define RSL_PERMIT_WORDS 4
 
-// A retry rule's settings. None has a default.
+// A retry rule's settings. Only the budget has a default.
 typedef struct rsl_retry_config {
     // `sizeof(rsl_retry_config)`.
     uint32_t struct_size;
@@ -1764,7 +1781,8 @@ typedef struct rsl_retry_config {
     uint64_t backoff_ns;
     // A server's Retry-After that is longer than this ends the retries.
     uint64_t max_backoff_ns;
-    // The budget, as for `rsl_retry_budget_init`.
+    // The budget, as for `rsl_retry_budget_init`. If both are zero, it is a fifth of the calls, and
+    // at least ten retries.
     uint64_t share_ppb;
     uint32_t min_retries;
     // Not zero to draw each pause evenly from zero up to its length.

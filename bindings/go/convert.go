@@ -28,7 +28,7 @@ func durationOf(ns C.uint64_t) time.Duration {
 	return time.Duration(min(ns, math.MaxInt64))
 }
 
-func flag[T ~uint8 | ~uint32](isSet bool, bits T) T {
+func flag[T ~uint8 | ~int32 | ~uint32](isSet bool, bits T) T {
 	if isSet {
 		return bits
 	}

@@ -98,9 +98,10 @@ func (g *Guard) ask(how mode, call *Call, given *answer) C.rsl_status {
 	if call.MaxWait != 0 {
 		maxWaitNs = nanoseconds(call.MaxWait)
 	}
+	direction := flag[C.rsl_direction](call.Inbound, C.RSL_DIRECTION_INBOUND) |
+		flag[C.rsl_direction](call.isInboundAgain, C.RSL_DIRECTION_INBOUND_AGAIN)
 	code := C.go_ask_any(g.address(), how, C.uint32_t(max(call.Cost, 1)),
-		maxWaitNs, flag[C.uint32_t](call.Inbound, 1)|flag[C.uint32_t](call.isInboundAgain, 2),
-		C.rsl_priority(call.Priority),
+		maxWaitNs, direction, C.rsl_priority(call.Priority),
 		bytesOf(call.Origin), C.size_t(len(call.Origin)),
 		bytesOf(call.Entrance), C.size_t(len(call.Entrance)),
 		bytesOf(keys), C.uint32_t(len(call.Keys)), unsafe.SliceData(rooms), given)

@@ -132,12 +132,11 @@ static inline rsl_status go_look(uintptr_t address, go_mode mode, go_answer *ans
 }
 
 // `keys` holds the keys' bytes end to end, since C may not be given a list of Go's pointers.
-// `inbound` has a bit for each of the call's two fields.
 static inline rsl_status go_ask_any(uintptr_t guard, go_mode mode, uint32_t cost,
-                                    uint64_t max_wait_ns, uint32_t inbound, rsl_priority priority,
-                                    const char *origin, size_t origin_length, const char *entrance,
-                                    size_t entrance_length, const char *keys, uint32_t key_count,
-                                    go_key_room *rooms, go_answer *answer) {
+                                    uint64_t max_wait_ns, rsl_direction direction,
+                                    rsl_priority priority, const char *origin, size_t origin_length,
+                                    const char *entrance, size_t entrance_length, const char *keys,
+                                    uint32_t key_count, go_key_room *rooms, go_answer *answer) {
     for (uint32_t at = 0; at < key_count; at++) {
         rsl_key key = rsl_text_key((rsl_text){keys, rooms[at].words[0]});
         // A key is no larger than its room, so this overwrites no length that is still needed.
@@ -151,8 +150,7 @@ static inline rsl_status go_ask_any(uintptr_t guard, go_mode mode, uint32_t cost
     call.entrance = (rsl_text){entrance, entrance_length};
     call.keys = (rsl_key *)rooms;
     call.key_count = key_count;
-    call.inbound = inbound & 1;
-    call.inbound_again = inbound & 2;
+    call.direction = direction;
     call.priority = priority;
     return go_ask(guard, mode, &call, answer);
 }

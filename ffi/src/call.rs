@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use resilience_core::engine::{Admission, Call, KeyList, Keys, Refusal};
+use resilience_core::engine::{Admission, Call, Direction, KeyList, Keys, Refusal};
 use resilience_core::{Key, Outcome, Priority};
 
 use crate::boundary::{Checked, array};
@@ -40,6 +40,18 @@ pub(crate) const fn of_priority(priority: Priority) -> rsl_priority {
     RSL_PRIORITY_CRITICAL + priority as rsl_priority
 }
 
+/// Which way a call goes.
+pub type rsl_direction = i32;
+/// To a dependency.
+pub const RSL_DIRECTION_OUTBOUND: rsl_direction = 0;
+/// From outside, so that system rules apply.
+pub const RSL_DIRECTION_INBOUND: rsl_direction = 1;
+/// To a request's second or later resource. System rules have counted the request and skip this
+/// call, and so do rules with `outbound_only` or `commands_only`.
+pub const RSL_DIRECTION_INBOUND_AGAIN: rsl_direction = 2;
+/// To a dependency that a framework guards unasked. Rules with `commands_only` skip it.
+pub const RSL_DIRECTION_AUTOMATIC: rsl_direction = 3;
+
 /// What rules may ask about a call. Start from `rsl_default_call()`.
 #[repr(C)]
 pub struct rsl_call {
@@ -60,14 +72,13 @@ pub struct rsl_call {
     pub inbound: u32,
     /// How much it matters when there is not room for all.
     pub priority: rsl_priority,
-    /// Not zero, in place of `inbound`, for a request's second or later resource. System rules have
-    /// counted the request and skip this call, and so do rules with `outbound_only`.
-    pub inbound_again: u32,
+    /// For middleware, which has more to say than `inbound`. That is read only if this is zero.
+    pub direction: rsl_direction,
 }
 
 growing! {
     rsl_call: cost = 1, max_wait_ns = RSL_NEVER, origin, entrance, keys, key_count, inbound,
-    priority, inbound_again
+    priority, direction
 }
 
 /// Names one admitted call. It is never zero, and fits in 56 bits.
@@ -150,8 +161,13 @@ pub(crate) unsafe fn with_call<T>(
             converted.origin = call.origin.bytes()?;
             converted.entrance = call.entrance.bytes()?;
             converted.cost = call.cost;
-            converted.inbound = call.inbound != 0;
-            converted.inbound_again = call.inbound_again != 0;
+            converted.direction = match call.direction {
+                RSL_DIRECTION_OUTBOUND => Direction::inbound_if(call.inbound != 0),
+                RSL_DIRECTION_INBOUND => Direction::Inbound,
+                RSL_DIRECTION_INBOUND_AGAIN => Direction::InboundAgain,
+                RSL_DIRECTION_AUTOMATIC => Direction::Automatic,
+                _ => return Err(RSL_ERROR_ENUM),
+            };
             converted.max_wait_ns = call.max_wait_ns;
             converted.priority = to_priority(call.priority)?;
         }

@@ -68,8 +68,8 @@ pub use os::CancelDeferral;
 pub use os::machine::Machine;
 pub use resilience_core as primitives;
 pub use resilience_core::engine::{
-    Admission, Advice, Call, Counter, Counts, Ending, ExitError, Facts, Gauge, KeyList, Keys, Next,
-    PermitId, Pool, Reason, Recent, Refusal,
+    Admission, Advice, Call, Counter, Counts, Direction, Ending, ExitError, Facts, Gauge, KeyList,
+    Keys, Next, PermitId, Pool, Reason, Recent, Refusal,
 };
 pub use resilience_core::{BreakerState, Force, GiveUp, Key, Outcome, Priority, Readings};
 pub use rules::set::RuleSet;

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import subprocess
 import unittest
 
 from figures import BUILT, MACHINES, ROOT, footprint, run
@@ -60,6 +61,23 @@ class Firmware(unittest.TestCase):
         (output,) = re.findall(r"^```text\n(.*?)^```", MANUAL, re.M | re.S)
         self.passes("uplink", output)
         self.passes("uplink-rust", output)
+
+    def test_the_manuals_commands_build_and_run_the_example(self):
+        (output,) = re.findall(r"^```text\n(.*?)^```", MANUAL, re.M | re.S)
+        (script,) = re.findall(r"^```sh\n(arm-none-eabi-gcc.*?)^```", MANUAL, re.M | re.S)
+        script = script.replace("uplink.elf", "target/firmware/manual.elf")
+        # With no `-icount` the run would take its 8.5 s in real time.
+        script = script.replace("-nographic", "-nographic -icount shift=6,sleep=off")
+        done = subprocess.run(
+            ["sh", "-ec", script],
+            cwd=ROOT,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
+        )
+        self.assertEqual((done.returncode, done.stdout + done.stderr), (0, output))
 
     def test_the_manuals_code_is_that_of_the_examples(self):
         sources = [

@@ -63,7 +63,7 @@ static void a_bad_rule_is_named_and_changes_nothing(void) {
     rejects((rule){1, RSL_FIXED_BREAKER, .limit = bucket}, RSL_ERROR_NULL, "settings");
     rejects((rule){1, RSL_FIXED_BUCKET, LIMIT(.burst = 1)}, RSL_ERROR_INVALID, "rate");
     rejects((rule){1, RSL_FIXED_WINDOW, .limit = bucket}, RSL_ERROR_INVALID, "burst");
-    rejects((rule){1, RSL_FIXED_BULKHEAD, .per_key = 1}, RSL_ERROR_INVALID, "key");
+    rejects((rule){1, RSL_FIXED_BULKHEAD, .per_key = 1}, RSL_ERROR_INVALID, "feature `keys`");
     rejects(rules[3], RSL_ERROR_INVALID, "one timeout");
     CHECK(enter(RADIO, 0) == RSL_REFUSED_BULKHEAD);
 }
@@ -125,6 +125,38 @@ static void retries_back_off_within_their_budget(void) {
     CHECK(rsl_fixed_retry(&engine, RADIO, 0, 1, 0, RSL_NEVER, 0, &pause_ns) == RSL_GAVE_UP_BUDGET);
 }
 
+static int retries_with_no_budget_set(int calls) {
+    const rsl_fixed_rule retry[] = {{RSL_ON(RADIO), RSL_FIXED_RETRY, RETRY(.attempts = 3)}};
+    const rsl_fixed_config plain = CONFIG(retry, memory, .resources = 1, .permits = 1);
+    uint64_t pause_ns;
+    int retries = 0;
+    OK(rsl_fixed_init(&engine, &plain, NULL));
+    for (int attempts = 1;; attempts++) {
+        OK(enter(RADIO, 0));
+        OK(rsl_fixed_exit(&engine, verdict.permit, 0, RSL_FAILURE, NULL));
+        if (attempts < calls) continue;
+        if (rsl_fixed_retry(&engine, RADIO, 0, 1, 0, RSL_NEVER, 0, &pause_ns)) return retries;
+        retries++;
+    }
+}
+
+static void a_retry_rule_with_no_budget_has_the_usual_one(void) {
+    CHECK(retries_with_no_budget_set(1) == 10);
+    CHECK(retries_with_no_budget_set(200) == 40);
+}
+
+static void a_permit_from_before_a_restart_ends_no_later_call(void) {
+    OK(rsl_fixed_init(&engine, &config, NULL));
+    OK(enter(FLASH, 0));
+    rsl_permit old = verdict.permit;
+    OK(rsl_fixed_init(&engine, &config, NULL));
+    OK(enter(FLASH, 0));
+    rsl_permit held = verdict.permit;
+    CHECK(rsl_fixed_exit(&engine, old, 0, RSL_SUCCESS, NULL) == RSL_ERROR_STALE);
+    CHECK(enter(FLASH, 0) == RSL_REFUSED_BULKHEAD);
+    OK(rsl_fixed_exit(&engine, held, 0, RSL_SUCCESS, NULL));
+}
+
 static void permits_and_resources_have_an_end(void) {
     OK(rsl_fixed_init(&engine, &config, NULL));
     OK(enter(IDLE, 0));
@@ -141,6 +173,8 @@ int main(void) {
     a_refusal_names_its_rule_and_costs_the_others_nothing();
     a_late_call_times_out_and_opens_the_breaker();
     retries_back_off_within_their_budget();
+    a_retry_rule_with_no_budget_has_the_usual_one();
+    a_permit_from_before_a_restart_ends_no_later_call();
     permits_and_resources_have_an_end();
     return 0;
 }

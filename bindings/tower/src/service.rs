@@ -12,8 +12,8 @@ use http::{HeaderName, Method, Request, Response, StatusCode};
 use http_body::Body;
 use resilience::http::{HeaderStyle, Problem, QuotaHeaders, outcome};
 use resilience::{
-    Call, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected, current_origin,
-    current_priority,
+    Call, Direction, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected,
+    current_origin, current_priority,
 };
 use tower_service::Service;
 
@@ -169,13 +169,16 @@ async fn admit(
     for guard in guards {
         let mut earlier = charged.iter().filter(|(other, _)| other.engine() == guard.engine());
         // A request that passes two guards counts once in the system rules.
-        let inbound = earlier.clone().next().is_none();
+        let direction = match earlier.clone().next() {
+            None => Direction::Inbound,
+            Some(_) => Direction::InboundAgain,
+        };
         if earlier.any(|(other, told)| other.resource() == guard.resource() && told == description)
         {
             continue;
         }
         held.watch.lock().wait_for_next_guard();
-        let call = || Call { inbound, inbound_again: !inbound, ..description.call() };
+        let call = || description.call().direction(direction);
         let entering = guard.enter_async(&call(), None);
         let entered = entering.await;
         if let Some(style) = layer.settings.quota_headers {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
-use resilience::{Call, Key, Priority};
+use resilience::{Call, Direction, Key, Priority};
 use unicode_normalization::UnicodeNormalization;
 
 use super::numbers::{self, DecimalMark};
@@ -169,7 +169,7 @@ impl Columns {
         Ok(Arrival {
             time_ns: self.parse(row, self.time, None, nanoseconds)?,
             resource: cell(row, self.resource),
-            call: Call { inbound, ..call.priority(priority) },
+            call: call.priority(priority).direction(Direction::inbound_if(inbound)),
             duration_ns: self.parse(row, self.duration, Some(0), nanoseconds)?,
             fails: self.parse(row, self.error, Some(false), numbers::flag)?,
         })

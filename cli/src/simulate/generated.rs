@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use resilience::rules::{Rate, parse_duration};
-use resilience::{Call, Key, Priority, RuleSet};
+use resilience::{Call, Direction, Key, Priority, RuleSet};
 
 use super::replay::Arrival;
 use crate::rule_files::named_resources;
@@ -106,7 +106,8 @@ impl Load {
             each.saturating_mul(resources.len() as u128) <= MAX_CALLS,
             "a generated load can have {MAX_CALLS} calls; lower --rate or --duration"
         );
-        let call = Call { inbound: self.inbound, ..Call::new() }
+        let call = Call::new()
+            .direction(Direction::inbound_if(self.inbound))
             .origin(self.origin.as_deref().unwrap_or_default())
             .entrance(self.entrance.as_deref().unwrap_or_default());
         let levels = self.priorities.iter().cycle();

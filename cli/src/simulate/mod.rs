@@ -118,7 +118,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
         anyhow::Ok(())
     };
     let mut play = |arrival: &Arrival<'_>| {
-        has_inbound |= arrival.call.inbound;
+        has_inbound |= arrival.call.is_inbound();
         replay.enter(arrival)?;
         write_verdicts(&mut replay)
     };

@@ -252,6 +252,14 @@ fn after_a_restart_the_lists_mean_what_they_did() {
 }
 
 #[test]
+fn a_name_is_listed_as_it_is_in_force() {
+    let mut host = Host::new("");
+    let dashboard = Dashboard::joined_by(&mut host, &["--allow-edits"]);
+    assert_eq!(dashboard.set("flow", &json!([{"resource": " api ", "count": 0}])), success());
+    assert_eq!((&dashboard.rules("flow")[0]["resource"], host.admits(1)), (&json!("api"), 0));
+}
+
+#[test]
 fn a_number_is_shown_with_the_digits_that_it_was_sent_with() {
     let mut host = Host::new("");
     let dashboard = Dashboard::joined_by(&mut host, &["--allow-edits"]);

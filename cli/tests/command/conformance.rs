@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use resilience::{
-    Admission, Call, Counter, Engine, Force, GiveUp, Guard, Key, ManualClock, Options, Outcome,
-    Rejected, RuleSet,
+    Admission, Call, Counter, Direction, Engine, Force, GiveUp, Guard, Key, ManualClock, Options,
+    Outcome, Rejected, RuleSet,
 };
 
 use crate::support::{Folder, PROGRAM, files_in, in_repository};
@@ -82,7 +82,8 @@ impl<'a> Runner<'a> {
             }
             ["enter", id, resource, origin, entrance, keys, cost, direction] => {
                 let keys: Vec<_> = keys.split(',').filter_map(given).map(Key::from).collect();
-                let call = Call { inbound: direction == "in", ..Call::new() }
+                let call = Call::new()
+                    .direction(Direction::inbound_if(direction == "in"))
                     .origin(given(origin).unwrap_or_default())
                     .entrance(given(entrance).unwrap_or_default())
                     .keys(&keys)

@@ -23,6 +23,7 @@ mod tables;
 
 pub use call::advice::{Advice, Pool};
 pub use call::booking::{Booked, Booking};
+pub use call::direction::{Audience, Direction};
 pub use call::platform::{Alone, Lack, Platform};
 pub use call::policy::{Decision, Ending, Facts, History, Next, Silence, Timing};
 pub use call::request::{Call, KeyList, Keys};

@@ -83,6 +83,11 @@ record! {
 }
 
 impl RetryPolicy {
+    /// The usual budget: a retry for every five calls.
+    pub const DEFAULT_BUDGET_PPB: u64 = 200_000_000;
+    /// The retries in ten seconds that the usual budget allows whatever the traffic.
+    pub const DEFAULT_MIN_RETRIES: u32 = 10;
+
     /// Up to `attempts` in all. See [`RetryBudget::new`] for the last two settings.
     pub const fn new(
         attempts: u32,

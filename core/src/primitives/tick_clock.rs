@@ -10,12 +10,15 @@ use crate::{ConfigError, Rate};
 const QUARTER_BITS: u32 = 30;
 /// How far a reading may lag behind the latest: an eighth of a lap.
 const LAG_TICKS: u32 = 1 << 29;
+/// With a tick of 2^27 ns or more, a first lap would use up decades of the 95 years that time has.
+const SLOW_TICK_BITS: u32 = 27;
 
 /// Widens a wrapping 32-bit tick, with one load and a rare store, so interrupts may share it.
 ///
 /// Give it a reading at least every 2^31 ticks, which is 24 days at 1 kHz and 33 s at 64 MHz. A
 /// reading may be up to 2^29 ticks older than the latest. Time starts at the zero of the first
-/// reading's lap, so take that reading before the clock is shared.
+/// reading's lap, or under 2^24 ticks before that reading if the counter runs at 7 Hz or less. So
+/// take the first reading before the clock is shared.
 #[derive(Debug)]
 pub struct TickClock {
     whole_ns: u64,
@@ -24,6 +27,8 @@ pub struct TickClock {
     /// One more than the quarter laps before a recent reading, or zero before the first. Any
     /// recent value gives the same result, so a late store is harmless and Relaxed is enough.
     quarters: AtomicU32,
+    /// The tick at which time started. Relaxed: it is written before the clock is shared.
+    origin: AtomicU32,
 }
 
 impl TickClock {
@@ -37,14 +42,19 @@ impl TickClock {
         // Rounded up, so that a whole number of nanoseconds does not come out one short.
         let fraction =
             divide_wide((left_over as u128) << 64 | (ticks.count - 1) as u128, ticks.count);
-        Ok(Self { whole_ns, fraction, quarters: AtomicU32::new(0) })
+        Ok(Self { whole_ns, fraction, quarters: AtomicU32::new(0), origin: AtomicU32::new(0) })
     }
 
     /// The ticks since time started, given the counter's value.
     pub fn widen(&self, tick: u32) -> u64 {
         let seen = self.quarters.load(Relaxed);
         let ticks = match seen.checked_sub(1) {
-            None => tick.into(),
+            None => {
+                if self.whole_ns >> SLOW_TICK_BITS != 0 {
+                    self.origin.store(tick >> 24 << 24, Relaxed);
+                }
+                tick.into()
+            }
             Some(quarters) => {
                 let quarter_start = u64::from(quarters) << QUARTER_BITS;
                 let ahead = tick.wrapping_sub(quarter_start as u32).wrapping_add(LAG_TICKS);
@@ -55,7 +65,7 @@ impl TickClock {
         if quarters > seen {
             self.quarters.store(quarters, Relaxed);
         }
-        ticks
+        ticks.saturating_sub(self.origin.load(Relaxed).into())
     }
 
     /// The nanoseconds since time started, given the counter's value. It never drifts.

@@ -35,7 +35,8 @@ fn a_call_never_passes_on_the_allowance_of_the_key_that_took_its_entry() {
     // The first key's word is the one that the second will start from.
     // A known key goes by its step's routine, unless the step has a selector.
     let (plain, window) = (per_key(bucket(1, 1)), keyed_window(1));
-    let selectors = Selectors { is_outbound_only: true, ..plain.selectors };
+    let selectors =
+        Selectors { audience: resilience_core::engine::Audience::Outbound, ..plain.selectors };
     let general = StepSpec { selectors, ..plain };
     for (limit, first_cost) in
         [(plain, Some(1)), (general, Some(1)), (window, Some(0)), (window, None)]

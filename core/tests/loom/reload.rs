@@ -186,7 +186,10 @@ fn a_routine_refusal_without_a_pin_never_comes_from_reused_words() {
 #[test]
 fn a_refusal_without_a_pin_never_comes_from_reused_words() {
     expect(ENGINE, [None, Some((2, Some(SECOND_NS)))], || {
-        let selectors = Selectors { is_outbound_only: true, ..Selectors::default() };
+        let selectors = Selectors {
+            audience: resilience_core::engine::Audience::Outbound,
+            ..Selectors::default()
+        };
         refusal_during_a_reload(StepSpec { selectors, ..bucket(1, 1) })
     });
 }

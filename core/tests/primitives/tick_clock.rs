@@ -1,5 +1,6 @@
 //! The clock that widens a wrapping tick.
 
+use resilience_core::limits::MAX_TIME_NS;
 use resilience_core::{
     Breaker, BreakerConfig, ConfigError, Outcome, Rate, TickClock, Trip, checked,
 };
@@ -43,6 +44,18 @@ fn time_is_exact_over_many_laps_with_stale_readings() {
 fn a_reading_from_before_the_start_is_not_a_leap_forward() {
     static CLOCK: TickClock = checked!(TickClock::new(Rate::per_second(3)));
     assert_eq!([3, u32::MAX, 6].map(|tick| CLOCK.now_ns(tick)), [SECOND, 0, 2 * SECOND]);
+}
+
+#[test]
+fn a_slow_counter_that_starts_high_still_has_most_of_times_range_ahead() {
+    for hertz in [1, 2, 7, 8, 100] {
+        for first in [2_999_999_970, 3_000_000_000, 0xffff_fff0_u32] {
+            let clock = TickClock::new(Rate::per_second(hertz.into())).unwrap();
+            let start = clock.now_ns(first);
+            assert!(start < MAX_TIME_NS / 5, "{first} at {hertz} Hz");
+            assert_eq!(clock.now_ns(first.wrapping_add(60 * hertz)) - start, 60 * SECOND);
+        }
+    }
 }
 
 #[test]

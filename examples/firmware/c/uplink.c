@@ -71,7 +71,8 @@ int main(void) {
         if (status < 0) return 1;
         if (status > 0) {
             report("backing off\n");
-            sleep_ns(verdict.retry_after_ns);
+            // A full bulkhead, or a breaker that is forced open, cannot say when to try again.
+            sleep_ns(verdict.retry_after_ns == RSL_NEVER ? 1000 * MS : verdict.retry_after_ns);
             continue;
         }
         sleep_ns(verdict.wait_ns);

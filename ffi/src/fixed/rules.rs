@@ -30,7 +30,8 @@ pub const RSL_BUCKET_WORDS: usize = 17;
 pub const RSL_WINDOW_WORDS: usize = 57;
 /// A bulkhead.
 pub const RSL_BULKHEAD_WORDS: usize = 10;
-/// A breaker of 10 buckets, which are two words each. One that counts errors in a row has none.
+/// A breaker of 10 buckets, which are two words each. One that counts errors in a row needs
+/// no buckets.
 pub const RSL_BREAKER_WORDS: usize = 33;
 /// A timeout.
 pub const RSL_TIMEOUT_WORDS: usize = 11;
@@ -70,7 +71,7 @@ const _: () = {
     assert!(matches!(empty.words(), Ok(words) if words == expected));
 };
 
-/// A retry rule's settings. None has a default.
+/// A retry rule's settings. Only the budget has a default.
 #[repr(C)]
 pub struct rsl_retry_config {
     /// `sizeof(rsl_retry_config)`.
@@ -81,7 +82,8 @@ pub struct rsl_retry_config {
     pub backoff_ns: u64,
     /// A server's Retry-After that is longer than this ends the retries.
     pub max_backoff_ns: u64,
-    /// The budget, as for `rsl_retry_budget_init`.
+    /// The budget, as for `rsl_retry_budget_init`. If both are zero, it is a fifth of the calls, and
+    /// at least ten retries.
     pub share_ppb: u64,
     pub min_retries: u32,
     /// Not zero to draw each pause evenly from zero up to its length.
@@ -140,8 +142,11 @@ impl rsl_fixed_rule {
                 let retry = unsafe { sized(self.retry) }.map_err(unreadable)?;
                 let backoff = Backoff { base_ns: retry.backoff_ns, max_ns: retry.max_backoff_ns };
                 let (attempts, jitter) = (retry.attempts, retry.jitter != 0);
-                let policy =
-                    RetryPolicy::new(attempts, backoff, jitter, retry.share_ppb, retry.min_retries);
+                let (share_ppb, min_retries) = match (retry.share_ppb, retry.min_retries) {
+                    (0, 0) => (RetryPolicy::DEFAULT_BUDGET_PPB, RetryPolicy::DEFAULT_MIN_RETRIES),
+                    given => given,
+                };
+                let policy = RetryPolicy::new(attempts, backoff, jitter, share_ppb, min_retries);
                 FixedRule::retry(first, policy)
             }
             _ => return Err((RSL_ERROR_ENUM, "a rule's kind must be an RSL_FIXED_ constant")),

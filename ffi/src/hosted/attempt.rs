@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use resilience::{Admission, Begun, Call, Ending, Facts, Key, Next, PermitId};
+use resilience::{Admission, Begun, Call, Direction, Ending, Facts, Key, Next, PermitId};
 
 use super::error::handle;
 use super::guard::{redeemed, rsl_guard};
@@ -70,24 +70,24 @@ const MAX_PAUSE_NS: u64 = (1 << 53) - 1;
 
 impl rsl_guard {
     #[inline(always)]
-    fn wants_pool(&self, is_inbound: bool) -> bool {
+    fn wants_pool(&self, direction: Direction) -> bool {
         let (version, known) = (self.guard.engine().version(), self.pool_advice.load(Relaxed));
-        let advice = if known >> 2 == version { known } else { self.read_pool_advice(version) };
-        advice >> u8::from(is_inbound) & 1 != 0
+        let advice = if known >> 4 == version { known } else { self.read_pool_advice(version) };
+        advice >> direction as u8 & 1 != 0
     }
 
-    /// The version, above one bit for inbound calls and one for outbound calls.
+    /// The version, above a bit for each direction.
     #[cold]
     fn read_pool_advice(&self, version: u64) -> u64 {
         let Ok(advice) = self.guard.advice() else { return 0 };
-        let bits = u64::from(advice.pools_inbound_calls) << 1 | u64::from(advice.pool.is_some());
-        self.pool_advice.store(version << 2 | bits, Relaxed);
+        let bits = u64::from(advice.pooled_directions);
+        self.pool_advice.store(version << 4 | bits, Relaxed);
         bits
     }
 
     #[inline(always)]
-    pub(super) fn begun(&self, admission: Admission, is_inbound: bool) -> rsl_quick {
-        admitted(admission) | flag(self.wants_pool(is_inbound), RSL_QUICK_POOL)
+    pub(super) fn begun(&self, admission: Admission, direction: Direction) -> rsl_quick {
+        admitted(admission) | flag(self.wants_pool(direction), RSL_QUICK_POOL)
     }
 }
 
@@ -95,7 +95,7 @@ impl rsl_guard {
 pub(super) fn begin(guard: Option<&rsl_guard>, call: &Call<'_>) -> Checked<rsl_quick> {
     let guard = handle(guard)?;
     let answer = guard.guard.begin(call).map(|begun| match begun {
-        Begun::Admitted(admission) => guard.begun(admission, !call.is_outbound()),
+        Begun::Admitted(admission) => guard.begun(admission, call.direction),
         Begun::Queue => RSL_QUICK_QUEUE,
     });
     with_events(guard, answer)

@@ -66,7 +66,7 @@ pub extern "C" fn rsl_guard_await_seat(
         let waiter = WaiterId(waiter.cast_unsigned());
         let waited = waiter.wait(&guard.guard, Duration::from_nanos(block_ns));
         let answer = waited.map_err(of_exit_error)?.map_or(Ok(RSL_QUICK_QUEUE), |answer| {
-            answer.map(|admission| guard.begun(admission, waiter.is_inbound()))
+            answer.map(|admission| guard.begun(admission, waiter.direction()))
         });
         with_events(guard, answer)
     })

@@ -96,7 +96,8 @@ pub(super) fn refuse(
 }
 
 /// One call's admission by a breaker or a bulkhead. Ending the call empties the token, so that
-/// ending it again gives `RSL_ERROR_STALE`. Keep one copy of it.
+/// ending it again gives `RSL_ERROR_STALE`. Keep one copy of it: ending a second copy would free
+/// another call's seat.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct rsl_token {

@@ -26,16 +26,14 @@ pub(crate) struct OwnedCall {
     entrance: Box<[u8]>,
     keys: Box<[OwnedKey]>,
     cost: u32,
-    inbound: bool,
-    inbound_again: bool,
+    direction: crate::Direction,
     max_wait_ns: u64,
     pub(crate) priority: Option<Priority>,
 }
 
 impl OwnedCall {
     pub(crate) fn new(call: &Call<'_>) -> Self {
-        let Call { origin, entrance, keys, cost, inbound, inbound_again, max_wait_ns, priority } =
-            *call;
+        let Call { origin, entrance, keys, cost, direction, max_wait_ns, priority } = *call;
         let keys = match keys {
             Keys::One(Key::Absent) => Box::default(),
             Keys::One(key) => Box::from([OwnedKey::new(key)]),
@@ -43,19 +41,17 @@ impl OwnedCall {
             Keys::List(list) => (0..list.count()).map(|at| OwnedKey::new(list.key(at))).collect(),
         };
         let (origin, entrance) = (origin.into(), entrance.into());
-        Self { origin, entrance, keys, cost, inbound, inbound_again, max_wait_ns, priority }
+        Self { origin, entrance, keys, cost, direction, max_wait_ns, priority }
     }
 
     pub(crate) fn as_call(&self) -> Call<'_> {
-        let Self { origin, entrance, cost, inbound, inbound_again, max_wait_ns, priority, .. } =
-            self;
+        let Self { origin, entrance, cost, direction, max_wait_ns, priority, .. } = self;
         Call {
             origin,
             entrance,
             keys: if self.keys.len() > 1 { Keys::List(self) } else { Keys::One(self.key(0)) },
             cost: *cost,
-            inbound: *inbound,
-            inbound_again: *inbound_again,
+            direction: *direction,
             max_wait_ns: *max_wait_ns,
             priority: *priority,
         }

@@ -1,42 +1,43 @@
 //! A call has one timeout and one retry rule, however many cover its resource.
 
 use super::catalogue::Entry;
-use crate::rules::{Kind, Timeout};
+use crate::rules::{Audience, Kind, Timeout};
 
-/// Lower is stricter. `None` for a rule of another kind.
-type Looseness = fn(&Entry) -> Option<u128>;
-
-fn longest_time(entry: &Entry) -> Option<u128> {
-    let Kind::Timeout(Timeout::Fixed(max) | Timeout::Quantile { max, .. }) = entry.rule.kind else {
-        return None;
-    };
-    Some(max.as_nanos())
-}
-
-fn longest_inbound_time(entry: &Entry) -> Option<u128> {
-    longest_time(entry).filter(|_| !entry.rule.outbound_only)
-}
-
-fn attempts(entry: &Entry) -> Option<u128> {
-    let Kind::Retry(retry) = entry.rule.kind else { return None };
-    Some(retry.attempts.into())
+/// Lower is stricter. `None` for a kind of which a call passes through every rule.
+fn looseness(entry: &Entry) -> Option<u128> {
+    match entry.rule.kind {
+        Kind::Timeout(Timeout::Fixed(max) | Timeout::Quantile { max, .. }) => Some(max.as_nanos()),
+        Kind::Retry(retry) => Some(retry.attempts.into()),
+        Kind::Limit(_)
+        | Kind::Bulkhead(_)
+        | Kind::Breaker(_)
+        | Kind::Access(_)
+        | Kind::System(_)
+        | Kind::Throttle(_) => None,
+    }
 }
 
 /// A rule that names the resource wins over a pattern. Within a source the order is its author's,
 /// so the first wins. Sources have no order, so the strictest does.
-fn chosen<'e>(covering: &[&'e Entry], looseness: Looseness) -> Option<&'e Entry> {
-    let mut rivals = Vec::from_iter(covering.iter().copied().filter(|it| looseness(it).is_some()));
+fn chosen<'e>(covering: &[&'e Entry], is_rival: impl Fn(&Entry) -> bool) -> Option<&'e Entry> {
+    let mut rivals = Vec::from_iter(covering.iter().copied().filter(|entry| is_rival(entry)));
     rivals.dedup_by_key(|entry| (entry.is_general(), entry.source));
     rivals.into_iter().min_by_key(|entry| (entry.is_general(), looseness(entry)))
 }
 
 /// The rules that a resource's plan has, of those that are
-/// [`covering`](super::Catalogue::covering) it.
-pub(super) fn applying<'e>(covering: &[&'e Entry]) -> Vec<&'e Entry> {
-    let has_rivals = |entry: &&Entry| longest_time(entry).or(attempts(entry)).is_some();
-    let others = covering.iter().copied().filter(|entry| !has_rivals(entry));
-    // Of two timeouts that apply to a call, the engine takes the later.
-    let outbound = chosen(covering, longest_time).filter(|entry| entry.rule.outbound_only);
-    let choices = [chosen(covering, attempts), chosen(covering, longest_inbound_time), outbound];
-    others.chain(choices.into_iter().flatten()).collect()
+/// [`covering`](super::Catalogue::covering) it, each with the calls that it has been chosen for.
+pub(super) fn applying<'e>(covering: &[&'e Entry]) -> Vec<(&'e Entry, Audience)> {
+    let others = covering.iter().copied().filter(|entry| looseness(entry).is_none());
+    let retry = chosen(covering, |entry| matches!(entry.rule.kind, Kind::Retry(_)));
+    // Of the timeouts that apply to a call the engine takes the last, so the narrowest goes there.
+    let timeouts = [Audience::All, Audience::Outbound, Audience::Commands].map(|audience| {
+        let is_rival = |entry: &Entry| {
+            matches!(entry.rule.kind, Kind::Timeout(_)) && entry.rule.audience <= audience
+        };
+        Some((chosen(covering, is_rival)?, audience))
+    });
+    let mut timeouts = Vec::from_iter(timeouts.into_iter().flatten());
+    timeouts.dedup_by_key(|(entry, _)| entry.identity);
+    others.chain(retry).map(|entry| (entry, entry.rule.audience)).chain(timeouts).collect()
 }

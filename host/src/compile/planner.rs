@@ -135,7 +135,7 @@ impl<'p> Planner<'p> {
         name: &str,
         covering: &[&Entry],
     ) -> Result<Plan, Failure> {
-        let entries = choice::applying(covering);
+        let (entries, audiences): (Vec<_>, Vec<_>) = choice::applying(covering).into_iter().unzip();
         let meters: Vec<&Entry> = self.catalogue.measuring(name).collect();
         let holds = most_holds(&entries)
             + meters.iter().filter(|entry| matches!(entry.rule.kind, Kind::Bulkhead(_))).count();
@@ -150,10 +150,10 @@ impl<'p> Planner<'p> {
             matches!(entry.rule.kind, Kind::Limit(_) | Kind::Bulkhead(_) | Kind::Breaker(_))
         };
         self.writer.keep_together(entries.iter().filter(has_state).count() > 1);
-        let mut steps = entries
-            .iter()
-            .map(|entry| self.step(entry, id.index, name))
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut steps = Vec::new();
+        for (entry, audience) in entries.into_iter().zip(audiences) {
+            steps.push(self.step(entry, id.index, name)?.only_for(audience));
+        }
         for entry in meters {
             self.step(entry, id.index, name)?;
             steps.extend(self.meters.get(&entry.identity));

@@ -24,8 +24,7 @@ impl Planner<'_> {
         mut earlier: Option<Step>,
     ) -> Result<Step, Failure> {
         let info = self.rule_info(entry, earlier)?;
-        let mut selectors =
-            Selectors { is_outbound_only: entry.rule.outbound_only, ..Selectors::default() };
+        let mut selectors = Selectors { audience: entry.rule.audience, ..Selectors::default() };
         let (mut role, mut warm_up) = (Role::Own, None);
         let action = match &entry.rule.kind {
             Kind::Limit(limit) if limit.cluster && !limit.scope.is_divided() => {

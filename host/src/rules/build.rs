@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use resilience_core::RetryPolicy;
+
 use super::model::*;
 
 impl Rule {
@@ -13,7 +15,7 @@ impl Rule {
             name: None,
             message: None,
             shadow: false,
-            outbound_only: false,
+            audience: Audience::All,
             kind: kind.into(),
         }
     }
@@ -79,9 +81,9 @@ impl Rule {
         self
     }
 
-    /// Makes it skip inbound calls.
-    pub fn for_outbound_calls(mut self) -> Self {
-        self.outbound_only = true;
+    /// Makes it skip the calls of other directions.
+    pub fn only_for(mut self, audience: Audience) -> Self {
+        self.audience = audience;
         self
     }
 
@@ -299,7 +301,9 @@ impl Breaker {
 impl Retry {
     /// The default settings, with this first pause.
     pub fn from_backoff(backoff: Duration) -> Self {
-        Self { attempts: 3, backoff, max_backoff: None, jitter: true, budget: 0.2, min_retries: 10 }
+        let budget = RetryPolicy::DEFAULT_BUDGET_PPB as f64 / 1e9;
+        let min_retries = RetryPolicy::DEFAULT_MIN_RETRIES;
+        Self { attempts: 3, backoff, max_backoff: None, jitter: true, budget, min_retries }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub use resilience_core::engine::Audience;
+
 /// One rule: what it covers and what it does.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -15,8 +17,8 @@ pub struct Rule {
     pub message: Option<String>,
     /// Count what it would refuse, and refuse nothing.
     pub shadow: bool,
-    /// Skip calls that are marked inbound, as a server's middleware marks its requests.
-    pub outbound_only: bool,
+    /// The calls that it applies to, by their direction.
+    pub audience: Audience,
     /// What it does.
     pub kind: Kind,
 }

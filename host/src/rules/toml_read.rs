@@ -16,7 +16,7 @@ type Reader = fn(&Node) -> Result<Kind, Fault>;
 
 // Each constant is a list of keys, separated by spaces.
 const COMMON: &str = "name message shadow";
-const TARGET: &str = "resource resources pattern except outbound_only";
+const TARGET: &str = "resource resources pattern except outbound_only commands_only";
 const SCOPE: &str = "per key_index overrides origin other_origins entrance related";
 const LIMIT: &str = "rate burst max_wait warm_up cold_factor buckets cluster local_rate";
 const TRIPS: &str = "error_ratio error_count consecutive_errors slow_ratio";
@@ -79,7 +79,7 @@ fn outranked(rule: &Rule, taken: &mut HashSet<(&'static str, String)>) -> Option
     let kind = rule.kind_name();
     let claims = Vec::from_iter(rule.target.names().iter().map(|name| (kind, name.clone())));
     let is_outranked = !claims.is_empty() && claims.iter().all(|claim| taken.contains(claim));
-    taken.extend(claims.into_iter().filter(|_| !rule.outbound_only));
+    taken.extend(claims.into_iter().filter(|_| rule.audience == Audience::All));
     is_outranked.then(|| format!("this {kind} rule never applies: a resource has only its first"))
 }
 
@@ -182,8 +182,17 @@ fn rule(table: &Node, read_kind: Reader) -> Result<Rule, Fault> {
         name: table.optional("name", Node::text)?,
         message: table.optional("message", Node::text)?,
         shadow: table.or("shadow", Node::flag, false)?,
-        outbound_only: table.or("outbound_only", Node::flag, false)?,
+        audience: audience(table)?,
         kind: read_kind(table)?,
+    })
+}
+
+fn audience(table: &Node) -> Result<Audience, Fault> {
+    let is_set = |key| table.or(key, Node::flag, false);
+    Ok(match (is_set("outbound_only")?, is_set("commands_only")?) {
+        (_, true) => Audience::Commands,
+        (true, false) => Audience::Outbound,
+        (false, false) => Audience::All,
     })
 }
 

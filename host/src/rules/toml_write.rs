@@ -109,7 +109,8 @@ fn table(rule: &Rule) -> String {
         Target::Inbound => {}
     }
     out.unless("except", &rule.except[..], &[]);
-    out.unless("outbound_only", rule.outbound_only, false);
+    out.unless("outbound_only", rule.audience == Audience::Outbound, false);
+    out.unless("commands_only", rule.audience == Audience::Commands, false);
     match &rule.kind {
         Kind::Limit(settings) => limit(&mut out, settings),
         Kind::Bulkhead(settings) => bulkhead(&mut out, settings),

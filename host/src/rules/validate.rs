@@ -120,8 +120,6 @@ impl Seen {
         }
         let refuses = !matches!(rule.kind, Kind::Timeout(_) | Kind::Retry(_));
         forbid(rule.shadow && !refuses, "shadow", "is only for rules that refuse calls")?;
-        let is_retry = matches!(rule.kind, Kind::Retry(_));
-        forbid(rule.outbound_only && is_retry, "outbound_only", "is not for `retry`")?;
         match &rule.kind {
             Kind::Limit(settings) => limit(settings, &rule.target),
             Kind::Bulkhead(settings) => bulkhead(settings),
@@ -139,8 +137,16 @@ impl Seen {
         let is_pattern = matches!(rule.target, Target::Pattern(_));
         forbid(!rule.except.is_empty() && !is_pattern, "except", "needs `pattern`")?;
         names("except", &rule.except)?;
-        let covers_nothing = rule.outbound_only && rule.target == Target::Inbound;
-        forbid(covers_nothing, "outbound_only", "needs `resource`, `resources` or `pattern`")?;
+        if rule.audience != Audience::All {
+            let key =
+                if rule.audience == Audience::Commands { "commands_only" } else { "outbound_only" };
+            forbid(
+                rule.target == Target::Inbound,
+                key,
+                "needs `resource`, `resources` or `pattern`",
+            )?;
+            forbid(matches!(rule.kind, Kind::Retry(_)), key, "is not for `retry`")?;
+        }
         match (&rule.target, &rule.kind) {
             (Target::Inbound, Kind::System(_)) => Ok(()),
             (_, Kind::System(_)) => {

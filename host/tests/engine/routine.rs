@@ -23,7 +23,7 @@ fn transcript(text: &str, seed: u64) -> (Vec<String>, Counts) {
                 seen.push(format!("{:?}", a.exit(permit, outcome)));
             }
             _ => match a.admit(&Call {
-                inbound: below(2) == 0,
+                direction: resilience::Direction::from_bits(below(4)),
                 ..Call::new()
                     .entrance("door")
                     .origin(if below(20) == 0 { "bot" } else { "web" })

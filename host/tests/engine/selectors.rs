@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use resilience::rules::{Rate, Rule};
-use resilience::{Call, Counter, Engine, Force, Key, Outcome, Reason, RuleSet};
+use resilience::{Call, Counter, Direction, Engine, Force, Key, Outcome, Reason, RuleSet};
 
 use crate::support::*;
 
@@ -271,7 +271,8 @@ fn hystrixs_defaults_leave_inbound_calls_alone() {
     requests.into_iter().for_each(|request| request.fail());
     assert_eq!(fill(&guard, Call::new()).len(), 2);
     let advice = guard.advice().unwrap();
-    assert!(advice.pool.is_some() && !advice.pools_inbound_calls);
+    assert!(advice.pool.is_some());
+    assert_eq!(advice.pooled_directions, 1 << Direction::Outbound as u8);
 
     engine.load_rules("own", &rules("[[timeout]];pattern = '.+';after = '5s'")).unwrap();
     let timeout = |call| guard.enter_with(&call).unwrap().timeout();
@@ -282,7 +283,7 @@ fn hystrixs_defaults_leave_inbound_calls_alone() {
 
 #[test]
 fn a_call_that_is_inbound_again_skips_system_rules_and_those_for_outbound_calls() {
-    let again = Call::new().inbound_again();
+    let again = Call::new().direction(Direction::InboundAgain);
     for rule in ["limit]]; rate='0/s'", "bulkhead]]; max=0", "limit]]; rate='1/h'; burst=1"] {
         let rules =
             format!("[system]; max_in_flight=0; [[{rule}; pattern='.*'; outbound_only=true");
@@ -303,6 +304,69 @@ fn a_call_that_is_inbound_again_skips_system_rules_and_those_for_outbound_calls(
             permit.fail();
         }
         assert!(a.allow(), "{rule}");
+    }
+}
+
+#[test]
+fn each_audience_has_its_directions_when_a_call_begins_and_when_it_ends() {
+    let audiences = [
+        ("", [true; 4]),
+        ("outbound_only=true", [true, false, false, true]),
+        ("commands_only=true", [true, false, false, false]),
+        ("commands_only=true; outbound_only=true", [true, false, false, false]),
+    ];
+    for (audience, applies) in audiences {
+        for (direction, applies) in Direction::ALL.into_iter().zip(applies) {
+            let call = Call::new().direction(direction);
+            for (rule, reason) in [
+                ("limit]]; rate='1/h'", Reason::Limit),
+                ("limit]]; rate='1/h'; burst=1", Reason::Limit),
+                ("bulkhead]]; max=1", Reason::Bulkhead),
+            ] {
+                let (_, a, _) = manual(&format!("[[{rule}; pattern='.*'; {audience}"));
+                let (_first, second) = (a.enter_with(&call).unwrap(), a.enter_with(&call));
+                let refused = second.err().map(|error| error.rejected().unwrap().reason());
+                assert_eq!(refused, applies.then_some(reason), "{rule} {audience} {direction:?}");
+            }
+            let (_, a, _) =
+                manual(&format!("[[breaker]]; consecutive_errors=1; pattern='.*'; {audience}"));
+            a.enter_with(&call).unwrap().fail();
+            assert_eq!(!a.allow(), applies, "{audience} {direction:?}");
+        }
+    }
+}
+
+#[test]
+fn each_direction_gets_the_strictest_of_its_sources_first_timeouts() {
+    let timeout =
+        |after, audience| format!("[[timeout]]; pattern='.*'; after='{after}'; {audience};");
+    let own = timeout("9s", "commands_only=true")
+        + &timeout("7s", "outbound_only=true")
+        + &timeout("1s", "");
+    let (engine, a, _) = manual(&own);
+    let seconds = || {
+        Direction::ALL.map(|direction| {
+            a.enter_with(&Call::new().direction(direction)).unwrap().timeout().unwrap().as_secs()
+        })
+    };
+    assert_eq!(seconds(), [9, 1, 1, 7]);
+    for (after, expected) in [("8s", [8, 1, 1, 7]), ("5s", [5, 1, 1, 5]), ("20s", [9, 1, 1, 7])] {
+        engine.load_rules("operator", &rules(&timeout(after, ""))).unwrap();
+        assert_eq!(seconds(), expected, "{after}");
+    }
+}
+
+#[test]
+fn a_pool_that_is_named_has_room_for_every_call_that_it_is_for() {
+    let pool = |max, audience| {
+        format!(
+            "[[bulkhead]]; name='{max}'; pattern='.*'; max={max}; isolation='thread'; {audience};"
+        )
+    };
+    let (narrow, wide) = (pool(2, "commands_only=true"), pool(50, "outbound_only=true"));
+    for both in [narrow.clone() + &wide, wide + &narrow] {
+        let advice = manual(&both).1.advice().unwrap();
+        assert_eq!((advice.pool.unwrap().threads, advice.pooled_directions), (50, 0b1001));
     }
 }
 

@@ -51,9 +51,11 @@ fn a_commands_own_property_outranks_default_one_by_one() {
     let expected = [
         Rule::new("a", breaker.clone()),
         Rule::bulkhead("a", 3),
-        Rule::new(others(), breaker).excepting(["a"]).for_outbound_calls(),
-        Rule::timeout(others(), Duration::from_secs(1)).excepting(["a"]).for_outbound_calls(),
-        Rule::bulkhead(others(), 10).excepting(["a"]).for_outbound_calls(),
+        Rule::new(others(), breaker).excepting(["a"]).only_for(Audience::Commands),
+        Rule::timeout(others(), Duration::from_secs(1))
+            .excepting(["a"])
+            .only_for(Audience::Commands),
+        Rule::bulkhead(others(), 10).excepting(["a"]).only_for(Audience::Commands),
     ];
     assert_eq!(load(&text).rules, expected);
 }
@@ -88,7 +90,7 @@ fn commands_of_a_group_share_a_pool() {
     let expected = [
         pool("db", &["a", "b"], 4, 5),
         pool("mail", &["mail"], 2, 5),
-        others.excepting(["a", "b", "mail"]).for_outbound_calls(),
+        others.excepting(["a", "b", "mail"]).only_for(Audience::Commands),
     ];
     assert_eq!(of_kind(&text, "bulkhead"), expected);
     assert!(load(&text).notes[0].starts_with("app:5: no command runs in the pool \"mail\""));

@@ -170,8 +170,12 @@ impl Draw {
             _ => (self.text().into(), Vec::new()),
         };
         let (name, message) = (self.sometimes(Self::text), self.sometimes(Self::text));
-        let (shadow, outbound_only) = (self.flag(), self.flag() && target != Target::Inbound);
-        Rule { target, except, name, message, shadow, outbound_only, kind }
+        let audience = match self.below(4) {
+            0 if target != Target::Inbound => Audience::Outbound,
+            1 if target != Target::Inbound => Audience::Commands,
+            _ => Audience::All,
+        };
+        Rule { target, except, name, message, shadow: self.flag(), audience, kind }
     }
 }
 

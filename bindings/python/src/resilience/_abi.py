@@ -198,7 +198,7 @@ class Call(Structure):
         ("key_count", c_uint32),
         ("inbound", c_uint32),
         ("priority", c_int32),
-        ("inbound_again", c_uint32),
+        ("direction", c_int32),
     )
 
 

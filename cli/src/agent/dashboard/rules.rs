@@ -84,6 +84,14 @@ impl Rules {
             serde_json::from_str(data).context("`data` must be a JSON list of rules")?;
         let is_notice = |name: &Value| name.as_str().is_some_and(|name| name.starts_with(NOTICE));
         sent.retain(|rule| !rule.get("resource").is_some_and(is_notice));
+        // The import trims names, and the list must show those that are in force.
+        for (field, value) in sent.iter_mut().flatten() {
+            if let ("resource" | "refResource" | "limitApp", Value::String(name)) =
+                (&**field, value)
+            {
+                *name = name.trim().into();
+            }
+        }
         let rules = RuleSet::parse(&serde_json::to_string(&sent)?, kind)
             .map_err(|error| anyhow!(error.cause))?;
         ensure!(

@@ -200,8 +200,10 @@ impl<'a> Engine<'a> {
                 let checked = if is_checked { Ok(()) } else { arrival.check_all(plan.words) };
                 match checked.and_then(|()| arrival.take_all(plan, 0, &mut taken)) {
                     Ok(()) => {
-                        arrival
-                            .describe(Summary::new(plan.head).of_call(call.inbound, row.at), taken);
+                        arrival.describe(
+                            Summary::new(plan.head).of_call(call.direction, row.at),
+                            taken,
+                        );
                         return Some(Ok(arrival.admit(row, taken)));
                     }
                     Err(halt) => halt,
@@ -235,7 +237,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     fn describe(&self, summary: Summary, taken: Taken<'a>) {
         let start_ns = self.now_ns.saturating_add(taken.wait_ns);
         // Routines leave this flag out, since a plan with a step for outbound calls needs more than those.
-        let summary = summary.again(self.call.inbound_again).holding(taken.held);
+        let summary = summary.going(self.call.direction).holding(taken.held);
         let admitted_ns = match self.platform.booking() {
             _ if !HOSTED => start_ns,
             Booking::Due(booked) => booked.booked_ns,

@@ -26,8 +26,8 @@ pub struct Advice {
     pub attempts: u32,
     /// The pool to run the work in.
     pub pool: Option<Pool>,
-    /// Whether the work of inbound calls runs in a pool too.
-    pub pools_inbound_calls: bool,
+    /// The calls whose work runs in it: a bit for each [`Direction`](crate::engine::Direction).
+    pub pooled_directions: u8,
 }
 
 impl Engine<'_> {
@@ -38,8 +38,12 @@ impl Engine<'_> {
             for step in plan.steps().filter(|step| !step.has(Step::SHADOW)) {
                 let earlier_pool = advice.pool.take();
                 for_kind!(step.kind()?, R => R::advise(arena, step, &mut advice))?;
-                advice.pools_inbound_calls |= advice.pool.is_some() && !step.has(Step::OUTBOUND);
-                advice.pool = earlier_pool.or(advice.pool);
+                // Every call that this pool is for must find room in the one that is named.
+                if advice.pool.is_some() && step.directions() & !advice.pooled_directions != 0 {
+                    advice.pooled_directions |= step.directions();
+                } else {
+                    advice.pool = earlier_pool;
+                }
             }
             Some(advice)
         })

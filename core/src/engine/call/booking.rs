@@ -60,7 +60,7 @@ impl Arena<'_> {
 }
 
 fn is_seat(step: Step) -> bool {
-    step.stage() == Stage::Seats && !step.has(Step::SYSTEM)
+    step.stage() == Stage::Seats && !step.is_system()
 }
 
 impl<'a, P: Platform> Arrival<'_, 'a, P> {

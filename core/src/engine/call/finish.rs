@@ -217,8 +217,8 @@ impl<'a> Engine<'a> {
         if ended.outcome == Outcome::Neutral {
             return;
         }
-        let skipped = ended.summary.skipped_steps();
-        for step in plan.steps().filter(|step| !step.has(skipped)) {
+        let direction = ended.summary.direction();
+        for step in plan.steps().filter(|step| step.applies_to(direction)) {
             step.kind().and_then(|kind| for_kind!(kind, R => R::finish(self.arena, step, ended)));
         }
     }

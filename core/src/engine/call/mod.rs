@@ -4,6 +4,7 @@ pub(super) mod admit;
 pub(super) mod advice;
 pub(super) mod arrival;
 pub(super) mod booking;
+pub(super) mod direction;
 pub(super) mod finish;
 #[cfg(feature = "hosted")]
 pub(super) mod forms;

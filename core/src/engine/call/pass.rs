@@ -34,7 +34,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
             )*};
         }
         pass! { Access by Access; }
-        if self.call.inbound {
+        if self.call.is_inbound() {
             pass! { SystemBulkhead by Bulkhead; }
         }
         pass! { Breaker by Breaker; Bulkhead by Bulkhead; Timeout by Timeout; }

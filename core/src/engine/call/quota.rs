@@ -183,8 +183,9 @@ impl<'a> Engine<'a> {
         found: impl FnMut(Quota),
     ) -> Option<()> {
         self.with_arrival(id, call, now_ns, platform, |arrival, plan| {
-            let own =
-                plan.steps().filter(|step| !step.has(Step::SHADOW | Step::SYSTEM | Step::METER));
+            let own = plan
+                .steps()
+                .filter(|step| !step.has(Step::SHADOW | Step::METER) && !step.is_system());
             own.filter_map(|step| arrival.usable_quota(arrival.select_limit(step)?))
                 .for_each(found);
         })

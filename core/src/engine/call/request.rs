@@ -2,6 +2,7 @@
 
 #[cfg(doc)]
 use super::platform::Platform;
+use crate::engine::Direction;
 use crate::{Key, Priority};
 
 /// A call's keys, fetched by position.
@@ -52,11 +53,8 @@ pub struct Call<'a> {
     pub keys: Keys<'a>,
     /// How many calls it counts as in rate limits.
     pub cost: u32,
-    /// Whether it comes from outside, so that system rules apply.
-    pub inbound: bool,
-    /// Whether it is a further call of a request that system rules have counted as
-    /// [`inbound`](Self::inbound). They skip it, and so do rules for outbound calls.
-    pub inbound_again: bool,
+    /// Which way it goes.
+    pub direction: Direction,
     /// The longest that it will wait for a turn, if a limit allows as much.
     pub max_wait_ns: u64,
     /// How much it matters. `None` inherits [`Platform::priority`].
@@ -78,8 +76,7 @@ impl<'a> Call<'a> {
             entrance: &[],
             keys: Keys::One(Key::Absent),
             cost: 1,
-            inbound: false,
-            inbound_again: false,
+            direction: Direction::Outbound,
             max_wait_ns: u64::MAX,
             priority: None,
         }
@@ -113,18 +110,18 @@ impl<'a> Call<'a> {
 
     /// Marks the call as coming from outside.
     pub const fn inbound(self) -> Self {
-        Self { inbound: true, ..self }
+        self.direction(Direction::Inbound)
     }
 
-    /// Marks the call as that of a request's second or later resource, after an inbound one.
-    pub const fn inbound_again(self) -> Self {
-        Self { inbound: false, inbound_again: true, ..self }
+    /// Says which way the call goes.
+    pub const fn direction(self, direction: Direction) -> Self {
+        Self { direction, ..self }
     }
 
-    /// Whether it is neither inbound nor inbound again.
+    /// Whether system rules apply to it.
     #[inline(always)]
-    pub const fn is_outbound(&self) -> bool {
-        !(self.inbound | self.inbound_again)
+    pub const fn is_inbound(&self) -> bool {
+        matches!(self.direction, Direction::Inbound)
     }
 
     /// Sets the priority, in place of the one that the call would inherit.

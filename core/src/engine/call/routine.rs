@@ -11,6 +11,7 @@ use super::progress::Progress;
 use super::resolved::ResolvedPlan;
 use crate::Priority;
 use crate::atomic::{Acquire, fence};
+use crate::engine::Direction;
 use crate::engine::features::seldom;
 use crate::engine::tables::permits::{Claim, Record};
 use crate::engine::tables::resources::Snapshot;
@@ -46,10 +47,10 @@ impl<'a> Engine<'a> {
             && !plan.reads_names()
         {
             if plan.is_wary() {
-                progress = self.check_plain_call(plan, call.inbound, call.max_wait_ns, moment);
+                progress = self.check_plain_call(plan, call.direction, call.max_wait_ns, moment);
             }
             if progress.is_checked() {
-                progress = match call.inbound {
+                progress = match call.is_inbound() {
                     true => self.take_plain_call::<true>(plan, moment, platform.owner()),
                     false => self.take_plain_call::<false>(plan, moment, platform.owner()),
                 };
@@ -73,11 +74,11 @@ impl<'a> Engine<'a> {
     fn check_plain_call(
         &self,
         plan: &ResolvedPlan<'a>,
-        inbound: bool,
+        direction: Direction,
         max_wait_ns: u64,
         moment: Moment,
     ) -> Progress {
-        let call = &Call { inbound, max_wait_ns, ..PLAIN };
+        let call = &Call { direction, max_wait_ns, ..PLAIN };
         self.check(plan, Forms::NAMED, call, moment, &Alone).unwrap_or_else(Progress::none)
     }
 
@@ -88,7 +89,7 @@ impl<'a> Engine<'a> {
         moment: Moment,
         owner: u16,
     ) -> Progress {
-        let call = &Call { inbound: IS_INBOUND, ..PLAIN };
+        let call = &PLAIN.direction(Direction::inbound_if(IS_INBOUND));
         self.take(plan, Forms::NAMED, call, moment, &Alone, self.pin_recent(owner))
             .unwrap_or_else(Progress::none)
     }
@@ -194,7 +195,7 @@ impl<'a> Engine<'a> {
         let index = summary.resource();
         let row = self.rows.for_call(index, snapshot.resource, stripe)?;
         let record = pin(index, snapshot, row)?;
-        record.describe(summary.of_call(call.inbound, row.at), now_ns);
+        record.describe(summary.of_call(call.direction, row.at), now_ns);
         record.note_timeout(0);
 
         let arrival = self.routine_arrival(snapshot.version, true, call, now_ns, platform);

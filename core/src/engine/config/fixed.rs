@@ -1,6 +1,7 @@
 //! Rules that are fixed when the program is built, for an engine with no allocator.
 
 use core::fmt;
+use core::sync::atomic::AtomicU32;
 
 use heapless::Vec;
 
@@ -18,6 +19,16 @@ use crate::{
 
 /// The most resources of a fixed engine, and the most rules.
 pub const MAX_FIXED: usize = 32;
+
+/// Counts the program's starts of an engine.
+fn next_start() -> u32 {
+    // Not the shim's word: every target loads and stores 32 bits natively. Relaxed: two starts that
+    // race may get one number, which only costs them the check of each other's permits.
+    static STARTS: AtomicU32 = AtomicU32::new(0);
+    let start = STARTS.load(Relaxed);
+    STARTS.store(start.wrapping_add(1), Relaxed);
+    start
+}
 
 /// Why fixed rules were not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -233,12 +244,12 @@ impl FixedLayout {
             return Err(FixedError::Count);
         } else if rule.resources == 0 || rule.resources >> self.capacities.resources != 0 {
             return Err(FixedError::Resource);
-        } else if rule.is_keyed() && !takes_keys {
-            return Err(FixedError::Keys);
         } else if rule.warm_up.is_some() && !matches!(kind, StepKind::Bucket | StepKind::Window) {
             return Err(FixedError::WarmUp);
         } else if rule.is_keyed() && !KEYS || rule.warm_up.is_some() && !WARM_UP {
             return Err(FixedError::Feature);
+        } else if rule.is_keyed() && !takes_keys {
+            return Err(FixedError::Keys);
         } else if self.timed & timed | self.retried & retried != 0 {
             return Err(FixedError::Repeated);
         }
@@ -281,6 +292,7 @@ impl FixedLayout {
         if HOSTED {
             engine.prepare(&Alone);
         }
+        engine.permits.start_serials(next_start());
         let mut writer = engine.writer(Bump::new(self.capacities), 0, &Alone);
         let mut written = Vec::<(Step, u32), MAX_FIXED>::new();
         for rule in rules {

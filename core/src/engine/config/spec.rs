@@ -1,6 +1,7 @@
 //! What the writer is told of a step.
 
 use crate::WarmUp;
+use crate::engine::Audience;
 use crate::engine::rules::Action;
 use crate::engine::tables::arena::{List, Step};
 use crate::engine::{Per, RuleInfo};
@@ -28,8 +29,8 @@ pub struct Selectors {
     pub origin: u64,
     /// The only entrance.
     pub entrance: u64,
-    /// It skips calls that are marked inbound.
-    pub is_outbound_only: bool,
+    /// The directions of its calls. A system step has its own.
+    pub audience: Audience,
     /// What has an allowance of its own.
     pub per: Per,
     /// A limit's allowances are for all hosts together. Its overrides then go by their
@@ -66,7 +67,7 @@ impl StepSpec {
         let selectors = Selectors {
             origin: 0,
             entrance: 0,
-            is_outbound_only: false,
+            audience: Audience::All,
             per: Per::Rule,
             is_shared: false,
             origins: List::EMPTY,
@@ -90,7 +91,7 @@ impl StepSpec {
             if condition { flag } else { 0 }
         }
         let (kind, of_action, ring_pairs) = self.action.shape();
-        let Selectors { origin, entrance, is_outbound_only, per, .. } = self.selectors;
+        let Selectors { origin, entrance, audience, per, .. } = self.selectors;
         let of_role = match self.role {
             Role::Own => 0,
             Role::System => Step::SYSTEM,
@@ -102,9 +103,8 @@ impl StepSpec {
             | flag(origin != 0 || entrance != 0, Step::SELECTS)
             | flag(!matches!(per, Per::Rule), Step::SELECTS | Step::KEYED)
             | flag(self.selectors.is_shared, Step::SHARED)
-            | flag(is_outbound_only, Step::OUTBOUND)
             | flag(self.shadow, Step::SHADOW)
             | flag(self.warm_up.is_some(), Step::WARMS);
-        (Step::new(kind, flags), ring_pairs)
+        (Step::new(kind, flags).only_for(audience), ring_pairs)
     }
 }

@@ -156,10 +156,10 @@ impl Engine<'_> {
             && !self.arena.has_matched(info)
             && let before @ CALLS_BEFORE_WARNING.. = count.fetch_add(1, Relaxed)
             && before.is_power_of_two()
-            && self
-                .permits
-                .in_use()
-                .any(|it| it.status().is_admitted() && it.summary().is_inbound())
+            && self.permits.in_use().any(|it| {
+                it.status().is_admitted()
+                    && it.summary().direction() == crate::engine::Direction::Inbound
+            })
             && count.swap(LAST_LOOK + 2, Relaxed) <= LAST_LOOK + 1
         {
             self.tell_of_skips(info, Lack::Entrance, platform);

@@ -289,7 +289,7 @@ impl Step {
     #[inline(always)]
     pub(crate) const fn reason(self) -> Reason {
         match self.kind() {
-            Some(kind) if !self.has(Self::SYSTEM) => for_kind!(kind, R => R::REASON),
+            Some(kind) if !self.is_system() => for_kind!(kind, R => R::REASON),
             Some(_) | None => Reason::System,
         }
     }
@@ -310,11 +310,11 @@ impl Step {
         match self.stage() {
             Stage::Access => 0,
             Stage::Overload => 1,
-            Stage::Seats if self.has(Self::SYSTEM) => 2,
+            Stage::Seats if self.is_system() => 2,
             Stage::Breaker => 3,
             Stage::Seats => 4,
             Stage::Timeout => 5,
-            Stage::Limit if self.has(Self::SYSTEM) => 6,
+            Stage::Limit if self.is_system() => 6,
             // A race is likeliest to be lost on one key's small allowance, so that goes first.
             Stage::Limit if self.has(Self::KEYED) => 7,
             Stage::Limit => 8,

@@ -136,7 +136,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     /// `None` if the step does not apply to this call.
     #[cfg_attr(feature = "hosted", inline(always))]
     pub(crate) fn select(&self, step: Step, is_taking: bool) -> Result<Option<Selected>, Stop> {
-        if step.has(Step::skipped_by(self.call.inbound, self.call.inbound_again)) {
+        if !step.applies_to(self.call.direction) {
             return Ok(None);
         }
         let mut selected = Selected::whole(step);
@@ -230,20 +230,5 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
         }
         let origins = self.arena.list(List(selection.origins)).and_then(Origins::new);
         Ok(origins.ok_or(Stop::Damaged)?.contains(self.hash_origin()))
-    }
-}
-
-impl Step {
-    /// The flags of a step that may not apply to a call.
-    pub(crate) const SELECTIVE: u64 = Self::SELECTS | Self::SYSTEM | Self::OUTBOUND;
-
-    /// The flags of the steps that a call's direction rules out.
-    #[inline(always)]
-    pub(crate) const fn skipped_by(is_inbound: bool, is_inbound_again: bool) -> u64 {
-        match (is_inbound, HOSTED && is_inbound_again) {
-            (true, _) => Self::OUTBOUND,
-            (false, true) => Self::OUTBOUND | Self::SYSTEM,
-            (false, false) => Self::SYSTEM,
-        }
     }
 }

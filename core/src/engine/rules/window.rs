@@ -144,7 +144,7 @@ impl Window {
         let limit = warmth.map_or(warm.limit, |warmth| warmth.limit(warm.limit, now_ns, cost));
         #[cfg(feature = "hosted")]
         let limit =
-            if step.has(Step::SYSTEM) { Self::ranked(arrival, step, limit, cost)? } else { limit };
+            if step.is_system() { Self::ranked(arrival, step, limit, cost)? } else { limit };
         // The limit of one that warms up changes while the caller waits.
         decide(primitive::Window { limit, ..warm }).map_err(|denied| {
             Stop::Denied(warmth.map_or(denied, |warmth| warmth.retry(warm, now_ns, cost, denied)))

@@ -47,9 +47,8 @@ impl Step {
     /// It has a [`Selection`], which says which calls it applies to and how it divides them.
     pub(crate) const SELECTS: u64 = 1 << 52;
     pub(crate) const SHADOW: u64 = 1 << 53;
-    /// It applies to inbound calls only.
+    /// It is a system rule's, unless the next bit is set: see [`is_system`](Self::is_system).
     pub(crate) const SYSTEM: u64 = 1 << 54;
-    pub(crate) const OUTBOUND: u64 = 1 << 55;
     /// It only reads its state, which a meter on another resource writes.
     pub(crate) const GATE: u64 = 1 << 56;
     pub(crate) const METER: u64 = 1 << 57;

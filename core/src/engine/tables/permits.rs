@@ -4,14 +4,14 @@
 //! call's own threads write the next three words, so those are Relaxed; the head's Release stores
 //! and Acquire reads hand them over.
 
-use super::arena::{PLACE, Step};
+use super::arena::PLACE;
 use super::header::Header;
 use super::holds::HOLD_NUMBER;
 use super::plan::{IS_WATCHED, OBSERVES, Plan, RESOURCE};
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
-use crate::engine::ExitError;
 use crate::engine::features::HOSTED;
+use crate::engine::{Direction, ExitError};
 use crate::limits::MAX_TIME_NS;
 use crate::primitives::bulkhead;
 
@@ -39,10 +39,9 @@ const _: () = assert!(
 
 /// A summary has its plan's resource and flags, and these.
 const HELD: Field = Field::new(20, 7);
-const IS_INBOUND: Field = Field::new(27, 1);
-const IS_INBOUND_AGAIN: Field = Field::new(30, 1);
+const DIRECTION: Field = Field::new(30, 2);
 /// The start of the work has been moved. See [`Permits::move_start`].
-const IS_MOVED: Field = Field::new(31, 1);
+const IS_MOVED: Field = Field::new(27, 1);
 const ROW: Field = Field::new(32, 32);
 
 /// The last word of a hosted record has the last cost that was charged, and whose it is.
@@ -103,14 +102,14 @@ impl Summary {
 
     /// The same, for one of them.
     #[inline(always)]
-    pub(crate) fn of_call(self, is_inbound: bool, row_at: usize) -> Self {
-        Self(self.0 | IS_INBOUND.put(is_inbound.into()) | ROW.put(row_at as u64))
+    pub(crate) fn of_call(self, direction: Direction, row_at: usize) -> Self {
+        Self(self.0 | DIRECTION.put(direction as u64) | ROW.put(row_at as u64))
     }
 
-    /// The same, for one that may be [inbound again](crate::engine::Call::inbound_again).
+    /// The same, for a call that began as a plain one, and so as inbound or outbound.
     #[inline(always)]
-    pub(crate) fn again(self, is_inbound_again: bool) -> Self {
-        Self(self.0 | IS_INBOUND_AGAIN.put((HOSTED && is_inbound_again).into()))
+    pub(crate) fn going(self, direction: Direction) -> Self {
+        if HOSTED { Self(DIRECTION.with(self.0, direction as u64)) } else { self }
     }
 
     /// The same, for a call that uses at least so many holds.
@@ -135,13 +134,9 @@ impl Summary {
         ROW.index(self.0)
     }
 
-    pub(crate) const fn is_inbound(self) -> bool {
-        self.has(IS_INBOUND)
-    }
-
     #[inline(always)]
-    pub(crate) const fn skipped_steps(self) -> u64 {
-        Step::skipped_by(self.has(IS_INBOUND), self.has(IS_INBOUND_AGAIN))
+    pub(crate) const fn direction(self) -> Direction {
+        Direction::from_bits(DIRECTION.get(self.0))
     }
 
     /// Whether its plan has a flag, or it uses more than three holds.
@@ -350,6 +345,15 @@ impl<'a> Permits<'a> {
     #[inline(always)]
     pub(crate) fn head(&self, index: usize) -> Option<&'a Word> {
         self.words.get(index as u32 as usize * self.record_words as usize)
+    }
+
+    /// Sets a fixed engine's serials far from those of other starts, whose permits are then stale.
+    pub(crate) fn start_serials(&self, start: u32) {
+        let head = SERIAL.put((start.wrapping_mul(0x9e37_79b9) >> 7).into());
+        // Relaxed: nobody else uses the memory until the engine has started.
+        (0..self.len())
+            .filter_map(|at| self.record(at))
+            .for_each(|it| it.fixed[0].store(head, Relaxed));
     }
 
     /// The second word of the hold after those that a call uses. No mark gives it a meaning.

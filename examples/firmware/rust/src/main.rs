@@ -99,7 +99,8 @@ fn send_readings() -> Option<()> {
             }
             Err(EnterError::Refused(refusal)) => {
                 report("backing off\n");
-                sleep_ns(refusal.retry_after_ns()?);
+                // A full bulkhead, or a breaker that is forced open, cannot say when to try again.
+                sleep_ns(refusal.retry_after_ns().unwrap_or(SECOND_NS));
             }
             Err(EnterError::Gone | EnterError::Damaged) => return None,
         }

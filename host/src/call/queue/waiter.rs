@@ -11,7 +11,7 @@ use super::lines::Waiting;
 use crate::call::inherited::Inherited;
 use crate::call::owned::OwnedCall;
 use crate::clock::as_ns;
-use crate::{Admission, Call, Declined, ExitError, Guard, current_priority};
+use crate::{Admission, Call, Declined, Direction, ExitError, Guard, current_priority};
 
 /// A [`Waiter`] as a plain value, for bindings. No number is used twice in a process, or is zero.
 /// Its methods take the guard that it joined through.
@@ -27,8 +27,8 @@ impl WaiterId {
         notifier: Option<&Notifier>,
     ) -> Self {
         // Relaxed: any number that is new will do.
-        static NEXT: AtomicU64 = AtomicU64::new(2);
-        let id = Self(NEXT.fetch_add(2, Relaxed) | u64::from(!call.is_outbound()));
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let id = Self(NEXT.fetch_add(1, Relaxed) << 2 | call.direction as u64);
         let longest_ns = call.max_wait_ns.min(remaining.map_or(u64::MAX, as_ns));
         let waiting = Waiting {
             guard: guard.clone(),
@@ -41,9 +41,9 @@ impl WaiterId {
         id
     }
 
-    /// Whether its call is inbound, or inbound again.
-    pub const fn is_inbound(self) -> bool {
-        self.0 & 1 != 0
+    /// That of its call.
+    pub const fn direction(self) -> Direction {
+        Direction::from_bits(self.0)
     }
 
     /// Like [`Waiter::wait`]. An answer ends the waiter.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Mark;
 use super::name::{METHODS, is_route, is_route_pattern, split, widened};
 use super::tree::Tree;
+use crate::rules::Audience;
 use crate::rules::{Patterns, Per, Rule, Target, resource_of_pattern};
 
 #[derive(Default)]
@@ -53,7 +54,7 @@ impl Spelling {
 impl Table {
     pub(super) fn new(rules: &[Rule], exempt: &[String]) -> Self {
         let (mut named, mut patterns) = (Vec::new(), BTreeSet::new());
-        let inbound = || rules.iter().filter(|rule| !rule.outbound_only);
+        let inbound = || rules.iter().filter(|rule| rule.audience == Audience::All);
         for rule in inbound() {
             match &rule.target {
                 Target::Resources(names) => named.extend(names),

@@ -95,9 +95,10 @@ pub(super) fn read(texts: &[(&str, &str)], found: &mut Checked) -> Result<(), Fa
     if !import.commands.has(DEFAULT) && !import.pools.has(DEFAULT) && import.zuul.is_none() {
         return Ok(());
     }
-    // Hystrix's defaults are for commands, and a server's own requests are not commands.
     let others = |kind: Kind| {
-        Rule::new(Target::pattern(".*"), kind).excepting(named.iter().copied()).for_outbound_calls()
+        Rule::new(Target::pattern(".*"), kind)
+            .excepting(named.iter().copied())
+            .only_for(Audience::Commands)
     };
     for kind in import.command_rules(DEFAULT)? {
         import.add(others(kind), DEFAULT)?;

@@ -26,9 +26,7 @@ static inline bool open_call(JNIEnv *env, jbyteArray array, jint length, jlong m
     *call = rsl_default_call();
     call->max_wait_ns = to_time(max_wait_ns);
     call->cost = (uint32_t)read_number(in);
-    int64_t direction = read_number(in);
-    call->inbound = direction == resilience_Native_INBOUND;
-    call->inbound_again = direction == resilience_Native_INBOUND_AGAIN;
+    call->direction = (rsl_direction)read_number(in);
     call->priority = (rsl_priority)read_number(in);
     call->origin = read_text(in);
     call->entrance = read_text(in);

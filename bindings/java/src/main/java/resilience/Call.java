@@ -6,7 +6,7 @@ import java.time.Duration;
 public final class Call {
     /** An outbound call of cost 1 with no keys, which waits as long as the rules allow. */
     public static final Call DEFAULT =
-            new Call("", "", new Object[0], 1, Native.OUTBOUND, Nanos.NEVER, null);
+            new Call("", "", new Object[0], 1, Native.DIRECTION_OUTBOUND, Nanos.NEVER, null);
 
     private final String origin;
     private final String entrance;
@@ -31,7 +31,7 @@ public final class Call {
     /** The default call with one key. See {@link #withKeys}. */
     public static Call key(Object key) {
         return new Call(
-                "", "", new Object[] {toKey(key)}, 1, Native.OUTBOUND, Nanos.NEVER, null);
+                "", "", new Object[] {toKey(key)}, 1, Native.DIRECTION_OUTBOUND, Nanos.NEVER, null);
     }
 
     /** The default call with an origin. */
@@ -78,7 +78,7 @@ public final class Call {
 
     /** Sets whether it comes from outside, so that system rules apply. */
     public Call withInbound(boolean inbound) {
-        return withDirection(inbound ? Native.INBOUND : Native.OUTBOUND);
+        return withDirection(inbound ? Native.DIRECTION_INBOUND : Native.DIRECTION_OUTBOUND);
     }
 
     /**
@@ -86,7 +86,15 @@ public final class Call {
      * request and skip this call, and so do rules with {@code outbound_only}.
      */
     public Call withInboundAgain() {
-        return withDirection(Native.INBOUND_AGAIN);
+        return withDirection(Native.DIRECTION_INBOUND_AGAIN);
+    }
+
+    /**
+     * Makes it an outbound call that a framework guards unasked. Rules with {@code commands_only},
+     * such as Hystrix's defaults, skip it.
+     */
+    public Call withAutomatic() {
+        return withDirection(Native.DIRECTION_AUTOMATIC);
     }
 
     Call withDirection(int way) {
@@ -127,7 +135,7 @@ public final class Call {
     long ask(long guard, int way, Scope scope, long withinNs) {
         if (keys.length <= 1 && withinNs == Nanos.NEVER) {
             Object key = keys.length == 0 ? null : keys[0];
-            boolean isBare = scope == Scope.NONE && direction == Native.OUTBOUND
+            boolean isBare = scope == Scope.NONE && direction == Native.DIRECTION_OUTBOUND
                     && origin.isEmpty() && entrance.isEmpty() && priority == null;
             if (key == null || key instanceof String) {
                 CallTemplate template = isBare ? CallTemplate.DEFAULT : CallTemplate.of(

@@ -11,7 +11,7 @@ import java.lang.ref.Reference;
 final class CallTemplate {
     /** That of the default call, which the library knows. */
     static final CallTemplate DEFAULT =
-            new CallTemplate("", "", Priority.NORMAL, Native.OUTBOUND);
+            new CallTemplate("", "", Priority.NORMAL, Native.DIRECTION_OUTBOUND);
 
     private static final int SHORT_KEY_LENGTH = 2 * Long.BYTES;
     private static final int ASCII_END = 0x80;
@@ -34,7 +34,7 @@ final class CallTemplate {
 
     /** Null unless a recent call had the same one. */
     static CallTemplate of(String origin, String entrance, Priority priority, int direction) {
-        int slot = ((entrance.hashCode() * 31 + origin.hashCode()) * 31 + priority.ordinal() * 3
+        int slot = ((entrance.hashCode() * 31 + origin.hashCode()) * 31 + priority.ordinal() * 4
                 + direction) & RECENT.length - 1;
         CallTemplate known = RECENT[slot];
         if (known == null || known.direction != direction || known.priority != priority

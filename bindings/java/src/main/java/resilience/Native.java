@@ -45,6 +45,11 @@ final class Native {
     static final int MAX_POOL_THREADS = 1024;
     static final int PRIORITY_CRITICAL = 1;
 
+    static final int DIRECTION_OUTBOUND = 0;
+    static final int DIRECTION_INBOUND = 1;
+    static final int DIRECTION_INBOUND_AGAIN = 2;
+    static final int DIRECTION_AUTOMATIC = 3;
+
     static final int OPEN_ATTACH_ONLY = 1;
     static final int OPEN_READ_ONLY = 2;
     static final int OPEN_GROUP = 4;
@@ -79,10 +84,6 @@ final class Native {
 
     /** In place of an event's number: take the oldest that has not been taken. */
     static final long NEXT_EVENT = -1;
-    /** A call's direction. */
-    static final int OUTBOUND = 0;
-    static final int INBOUND = 1;
-    static final int INBOUND_AGAIN = 2;
 
     /** In place of a key's length. */
     static final int NO_KEY = -1;

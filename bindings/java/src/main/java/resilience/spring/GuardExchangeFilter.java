@@ -28,7 +28,7 @@ import resilience.reactor.Reactive;
 public final class GuardExchangeFilter implements ExchangeFilterFunction {
     private final Engine engine;
     private final Function<ClientRequest, String> resource;
-    private final Function<String, Call> calls;
+    private final Call call;
 
     /** A response, and the end of its body if it has one. */
     private record Answer(ClientResponse response, CompletableFuture<Void> end) {}
@@ -40,19 +40,19 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
 
     /** Names each request's resource, or gives null to send it unguarded. */
     public GuardExchangeFilter(Engine engine, Function<ClientRequest, String> resource) {
-        this(engine, resource, name -> Call.DEFAULT);
+        this(engine, resource, Call.DEFAULT);
     }
 
     private GuardExchangeFilter(Engine engine, Function<ClientRequest, String> resource,
-            Function<String, Call> calls) {
+            Call call) {
         this.engine = Objects.requireNonNull(engine, "engine");
         this.resource = Objects.requireNonNull(resource, "resource");
-        this.calls = Objects.requireNonNull(calls, "calls");
+        this.call = Objects.requireNonNull(call, "call");
     }
 
-    /** A copy that makes each request as the call that a function gives for its resource. */
-    public GuardExchangeFilter calls(Function<String, Call> byResource) {
-        return new GuardExchangeFilter(engine, resource, byResource);
+    /** A copy that makes each request as this call, with its priority, key and so on. */
+    public GuardExchangeFilter as(Call each) {
+        return new GuardExchangeFilter(engine, resource, each);
     }
 
     @Override
@@ -61,7 +61,7 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
         if (name == null) {
             return next.exchange(request);
         }
-        Protection<Answer> protection = Outbound.protect(engine.guard(name), calls.apply(name),
+        Protection<Answer> protection = Outbound.protect(engine.guard(name), call,
                 request.method(), source -> source instanceof Answer answer
                         ? Outbound.reply(answer.response.statusCode().value(),
                                 answer.response.headers().asHttpHeaders())

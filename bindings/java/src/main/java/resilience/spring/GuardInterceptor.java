@@ -29,7 +29,7 @@ import resilience.TimedOutException;
 public final class GuardInterceptor implements ClientHttpRequestInterceptor {
     private final Engine engine;
     private final Function<HttpRequest, String> resource;
-    private final Function<String, Call> calls;
+    private final Call call;
 
     /** The resource is the URL's host, with its port unless that is the scheme's own. */
     public GuardInterceptor(Engine engine) {
@@ -38,19 +38,18 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
 
     /** Names each request's resource, or gives null to send it unguarded. */
     public GuardInterceptor(Engine engine, Function<HttpRequest, String> resource) {
-        this(engine, resource, name -> Call.DEFAULT);
+        this(engine, resource, Call.DEFAULT);
     }
 
-    private GuardInterceptor(Engine engine, Function<HttpRequest, String> resource,
-            Function<String, Call> calls) {
+    private GuardInterceptor(Engine engine, Function<HttpRequest, String> resource, Call call) {
         this.engine = Objects.requireNonNull(engine, "engine");
         this.resource = Objects.requireNonNull(resource, "resource");
-        this.calls = Objects.requireNonNull(calls, "calls");
+        this.call = Objects.requireNonNull(call, "call");
     }
 
-    /** A copy that makes each request as the call that a function gives for its resource. */
-    public GuardInterceptor calls(Function<String, Call> byResource) {
-        return new GuardInterceptor(engine, resource, byResource);
+    /** A copy that makes each request as this call, with its priority, key and so on. */
+    public GuardInterceptor as(Call each) {
+        return new GuardInterceptor(engine, resource, each);
     }
 
     @Override
@@ -62,7 +61,7 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
         }
         // A client refuses a header that it cannot send with IllegalArgumentException.
         Protection<Response> protection = Outbound.<Response>protect(
-                engine.guard(name), calls.apply(name), request.getMethod(),
+                engine.guard(name), call, request.getMethod(),
                 GuardInterceptor::replyOf).ignore(IllegalArgumentException.class).interrupting();
         Downstream downstream = new Downstream(request, this, execution);
         AtomicReference<Response> latest = new AtomicReference<>();

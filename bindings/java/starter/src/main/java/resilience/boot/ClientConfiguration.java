@@ -1,14 +1,14 @@
 package resilience.boot;
 
-import java.util.function.Supplier;
+import java.util.function.BiConsumer;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
-import org.springframework.util.function.SingletonSupplier;
 import org.springframework.web.client.RestClient;
 import org.springframework.web.reactive.function.client.WebClient;
+import resilience.Call;
 import resilience.Engine;
 import resilience.spring.GuardExchangeFilter;
 import resilience.spring.GuardInterceptor;
@@ -20,6 +20,8 @@ import resilience.spring.GuardInterceptor;
 @Configuration(proxyBeanMethods = false)
 class ClientConfiguration {
     private static final String ENABLED = "resilience.clients.enabled";
+    /** Hystrix's defaults would give each host a command's pool and timeout. */
+    private static final Call HOST = Call.DEFAULT.withAutomatic();
 
     @Configuration(proxyBeanMethods = false)
     @ConditionalOnClass(RestClient.class)
@@ -27,8 +29,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceRestClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, RestClient.Builder.class,
-                    (builder, engine, calls) -> builder.requestInterceptors(
-                            all -> all.add(0, new GuardInterceptor(engine).calls(calls))));
+                    (builder, engine) -> builder.requestInterceptors(
+                            all -> all.add(0, new GuardInterceptor(engine).as(HOST))));
         }
     }
 
@@ -38,8 +40,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceWebClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, WebClient.Builder.class,
-                    (builder, engine, calls) -> builder.filters(
-                            all -> all.add(0, new GuardExchangeFilter(engine).calls(calls))));
+                    (builder, engine) -> builder.filters(
+                            all -> all.add(0, new GuardExchangeFilter(engine).as(HOST))));
         }
     }
 
@@ -47,11 +49,10 @@ class ClientConfiguration {
     private static final class Builders<B> implements BeanPostProcessor {
         private final ConfigurableApplicationContext context;
         private final Class<B> type;
-        private final Guarding<B> guarding;
-        /** One for all builders, since a program may ask for a new builder for each request. */
-        private final Supplier<HostCalls> calls = SingletonSupplier.of(this::newCalls);
+        private final BiConsumer<B, Engine> guarding;
 
-        Builders(ConfigurableApplicationContext context, Class<B> type, Guarding<B> guarding) {
+        Builders(ConfigurableApplicationContext context, Class<B> type,
+                BiConsumer<B, Engine> guarding) {
             this.context = context;
             this.type = type;
             this.guarding = guarding;
@@ -59,27 +60,11 @@ class ClientConfiguration {
 
         @Override
         public Object postProcessAfterInitialization(Object bean, String name) {
-            if (type.isInstance(bean) && !Boolean.FALSE.equals(asked())) {
-                guarding.guard(type.cast(bean), context.getBean(Engine.class), calls.get());
+            if (type.isInstance(bean)
+                    && context.getEnvironment().getProperty(ENABLED, Boolean.class, true)) {
+                guarding.accept(type.cast(bean), context.getBean(Engine.class));
             }
             return bean;
         }
-
-        private Boolean asked() {
-            return context.getEnvironment().getProperty(ENABLED, Boolean.class);
-        }
-
-        /** Whoever turns the guards on by name asks for Hystrix's defaults too. */
-        private HostCalls newCalls() {
-            HystrixProperties hystrix = new HystrixProperties(context.getEnvironment(), context);
-            // An application with an engine of its own has no reloader.
-            RuleReloader rules = context.getBeanProvider(RuleReloader.class).getIfAvailable();
-            return new HostCalls(context.getBean(Engine.class), () -> asked() == null
-                    && (hystrix.hasDefaults() || rules != null && rules.hasHystrixDefaults()));
-        }
-    }
-
-    private interface Guarding<B> {
-        void guard(B builder, Engine engine, HostCalls calls);
     }
 }

@@ -1,7 +1,5 @@
 package resilience.boot;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -39,8 +37,6 @@ final class HystrixProperties {
                     + "|circuit-?breaker|fallback|([^.]*key(?:-?override)?)$|[^.]+$).*");
     private static final Pattern VARIABLE =
             Pattern.compile("(HYSTRIX_(?:COMMAND|THREADPOOL)_)(.+_.+)");
-    private static final Pattern DEFAULT =
-            Pattern.compile("(?im)^hystrix[._](command|thread-?pool)[._]default[._]");
     private static final Pattern NEEDS_ESCAPE = Pattern.compile("[\\\\\\s:=#!]");
 
     private final ConfigurableEnvironment environment;
@@ -65,16 +61,6 @@ final class HystrixProperties {
         return names.stream().filter(name -> !environment.getProperty(name, "").isBlank())
                 .map(name -> line(name, environment.getProperty(name, "")))
                 .collect(Collectors.joining());
-    }
-
-    /** Whether Hystrix's defaults are in force, which cover every outbound resource. */
-    boolean hasDefaults() {
-        return written().stream().anyMatch(DEFAULT.asPredicate());
-    }
-
-    /** Whether a document that {@link RuleSources} gave has them. */
-    static boolean hasDefaults(Document document) {
-        return DEFAULT.matcher(new String(document.content(), UTF_8)).find();
     }
 
     /** The names of properties and variables, with those of the highest precedence last. */

@@ -50,11 +50,6 @@ final class RuleReloader implements SmartApplicationListener, AutoCloseable {
         return problem;
     }
 
-    /** Whether the rules in force include Hystrix's defaults. It waits for a load to end. */
-    synchronized boolean hasHystrixDefaults() {
-        return loaded.stream().anyMatch(HystrixProperties::hasDefaults);
-    }
-
     @Override
     public boolean supportsEventType(Class<? extends ApplicationEvent> type) {
         return type == ContextRefreshedEvent.class || type.getName().equals(CHANGE_EVENT);
