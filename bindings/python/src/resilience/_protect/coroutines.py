@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import nullcontext
 from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -18,11 +18,11 @@ from .._native import begin_like_quick, give_up_quick, succeed_quick
 from .._permit import hold
 from .generators import follow_async_items, follow_items
 from .policy import Policy
-from .querysets import follow_queryset, is_queryset, is_unevaluated
 from .run import MISSED, Run
+from .values import Follower, find_follower
 
 _NO_SCOPE = nullcontext()
-_MAX_VALUE_TYPES = 1024
+# Not those of `deferred`: most awaitables are values once awaited, as pools and clients are.
 _value_types: set[type] = set()
 
 
@@ -136,19 +136,17 @@ def _follow_second_coroutine(run: Run, work: Any) -> Any:
     return run_async(run, work)
 
 
-_FOLLOWERS: dict[type, Callable[[Run, Any], Any]] = {
+_FOLLOWERS: dict[type, Follower] = {
     CoroutineType: _follow_second_coroutine,
     GeneratorType: follow_items,
     AsyncGeneratorType: follow_async_items,
 }
 
 
-def _follower_of(result: object) -> Callable[[Run, Any], Any] | None:
-    """What follows an awaited result. Most awaitables are values, as pools and clients are."""
-    if is_queryset(result):
-        return follow_queryset if is_unevaluated(result) else None
-    if (follow := _FOLLOWERS.get(type(result))) is None:
-        if len(_value_types) >= _MAX_VALUE_TYPES:
-            _value_types.clear()
-        _value_types.add(type(result))
-    return follow
+def _own_follower(result: object) -> Follower | None:
+    return _FOLLOWERS.get(type(result))
+
+
+def _follower_of(result: object) -> Follower | None:
+    """What follows an awaited result."""
+    return find_follower(result, _own_follower, _value_types)

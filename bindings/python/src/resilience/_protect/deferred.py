@@ -8,7 +8,6 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
     Awaitable,
-    Callable,
     Coroutine,
     Generator,
     Iterator,
@@ -16,19 +15,15 @@ from collections.abc import (
 from contextlib import _GeneratorContextManagerBase
 from functools import cached_property
 from itertools import chain, combinations, count, permutations, product, repeat
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 from .._abi import END_CANCELLED, QUICK_QUEUE, QUICK_REFUSED, QUICK_WAIT
 from .._errors import Timeout
 from .._hooks import Function, discard, is_kind
 from .generators import follow_async_items, follow_items
-from .querysets import follow_queryset, is_queryset, is_unevaluated
 from .run import MISSED, Run
+from .values import Follower, find_follower
 
-Follower: TypeAlias = Callable[[Run, Any], Any]
-"""Takes a call and its work, or None if it has yet to be admitted, and gives the result."""
-
-_MAX_VALUE_TYPES = 1024
 _value_types: set[type] = set()
 _SIGNS_OF_A_VALUE = "__len__", "__length_hint__", "__getitem__", "__enter__", "__aenter__"
 
@@ -201,8 +196,6 @@ def _follower_of(result: object) -> Follower | None:
         return follow_async_items
     if isinstance(result, Iterator | AsyncIterator) and _only_gives_items(type(result)):
         return _follow_iterator if isinstance(result, Iterator) else _follow_async_iterator
-    if is_queryset(result):
-        return follow_queryset if is_unevaluated(result) else None
     return _follow_block if isinstance(result, _GeneratorContextManagerBase) else None
 
 
@@ -240,12 +233,7 @@ class Results:
     def follower_of(self, result: object) -> Follower | None:
         """What follows a result, or None if it is a value."""
         is_known = type(result) in _value_types
-        follower = None if is_known else _follower_of(result)
-        # The next QuerySet may be unevaluated.
-        if follower is None and not is_known and not is_queryset(result):
-            if len(_value_types) >= _MAX_VALUE_TYPES:
-                _value_types.clear()
-            _value_types.add(type(result))
+        follower = None if is_known else find_follower(result, _follower_of, _value_types)
         self._is_a_guess = False
         self._expect(follower)
         return follower
