@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from copy import copy
+from functools import partial, wraps
 from typing import Any, Self
 
 from .._abi import NEUTRAL, SUCCESS
 from .._errors import Rejected, Timeout
+from .._hooks import Function
 from .generators import async_items, iterate
 from .policy import Policy
 from .run import MISSED, Run
@@ -37,7 +39,8 @@ class _Query(Run):
 class Queries:
     """The queries of one call. They stay on their caller's thread, which owns the transaction."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, watch: type[SqlWatch]) -> None:
+        self._watch = watch
         self.resource = run.policy.guard.engine, run.policy.guard.resource
         self._policy, self._args, self._kwargs = run.policy, run.args, run.kwargs
         self._details = run.details
@@ -63,7 +66,7 @@ class Queries:
         """One query. `is_result` says that it gives what the function itself returned."""
         if self.resource in (running := _RUNNING.get()):
             return work()
-        sql = SqlWatch()
+        sql = self._watch()
         run = self._next_run(self._policy if is_result else self._bare, lambda: sql.call(work), sql)
         run.may_retry &= may_retry
         try:
@@ -88,6 +91,48 @@ class Queries:
     def async_items(self, items: AsyncIterator[Any], sql: SqlWatch) -> Any:
         """Like `items`."""
         return async_items(lambda: (self._next_run(self._bare, lambda: items, sql), None))()
+
+
+def layers_of(query: Any) -> tuple[Queries, ...]:
+    """The calls that have returned it or what it came from, the outermost first."""
+    return getattr(query, "_resilience_layers", ())
+
+
+def add_layer(run: Run, query: Any, watch: type[SqlWatch]) -> tuple[Queries, ...]:
+    """Ends a call that has only built a query, and so has learnt nothing of the database."""
+    run.permit._end(NEUTRAL)
+    queries = Queries(run, watch)
+    # One seat is enough for a query that has passed through several functions of one resource.
+    return queries, *(each for each in layers_of(query) if each.resource != queries.resource)
+
+
+def call_in_layers(query: Any, work: Function, *, is_result: bool, may_retry: bool) -> Any:
+    """`Queries.call`, under each of a query's guards."""
+    outermost, *inner = layers_of(query)
+    for layer in reversed(inner):
+        work = partial(layer.call, work, is_result=False, may_retry=may_retry)
+    return outermost.call(work, is_result=is_result, may_retry=may_retry)
+
+
+def overrides(base: type, handlers: dict[Function, str]) -> dict[str, object]:
+    """The members of a subclass, whose named methods go to their handlers if it has guards."""
+    members: dict[str, object] = {"_resilience_base": base}
+    for handle, names in handlers.items():
+        for name in names.split():
+            if hasattr(base, name):
+                members[name] = _override(getattr(base, name), handle)
+    return members
+
+
+def _override(method: Function, handle: Function) -> Function:
+    # `wraps` keeps `alters_data`, without which a Django template could call `delete`.
+    @wraps(method)
+    def override(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if layers_of(self):
+            return handle(method, self, *args, **kwargs)
+        return method(self, *args, **kwargs)
+
+    return override
 
 
 def _attempt(run: Run, running: tuple[object, ...]) -> object:

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Iterable
-from functools import cache, partial, wraps
+from functools import cache, partial
 from typing import Any
 
-from .._abi import NEUTRAL
 from .._hooks import Function
-from .queries import Queries
+from .queries import Queries, add_layer, call_in_layers, layers_of, overrides
 from .run import Run
 from .sql import SqlWatch
 
@@ -33,17 +32,8 @@ def is_unevaluated(queryset: Any) -> bool:
 
 
 def follow_queryset(run: Run, work: Any) -> Any:
-    """Ends a call that has only built a query, and so has learnt nothing of the database."""
-    run.permit._end(NEUTRAL)
-    queries = Queries(run)
-    # One seat is enough for a QuerySet that has passed through several functions of one resource.
-    inner = (each for each in _layers(work) if each.resource != queries.resource)
-    return _copy(work, (queries, *inner), is_result=True)
-
-
-def _layers(queryset: Any) -> tuple[Queries, ...]:
-    """The calls that have returned it or what it came from, the outermost first."""
-    return getattr(queryset, "_resilience_layers", ())
+    """Guards the queries of one that a call has returned."""
+    return _copy(work, add_layer(run, work, SqlWatch), is_result=True)
 
 
 def _copy(queryset: Any, layers: tuple[Queries, ...], is_result: bool = False) -> Any:
@@ -64,11 +54,8 @@ def _own_state(queryset: Any) -> dict[str, Any]:
 
 def _query(queryset: Any, work: Function, may_retry: bool, is_result: bool = False) -> Any:
     """Gives `work` a plain copy of the QuerySet, under each of its guards."""
-    call: Function = partial(_on_plain_copy, work, queryset)
-    outermost, *inner = _layers(queryset)
-    for layer in reversed(inner):
-        call = partial(layer.call, call, is_result=False, may_retry=may_retry)
-    return outermost.call(call, is_result=is_result, may_retry=may_retry)
+    call = partial(_on_plain_copy, work, queryset)
+    return call_in_layers(queryset, call, is_result=is_result, may_retry=may_retry)
 
 
 def _on_plain_copy(work: Function, queryset: Any) -> Any:
@@ -130,14 +117,14 @@ def _stream(follow: Function, method: Function, self: Any, /, *args: Any, **kwar
     plain, sql = _copy(self, ()), SqlWatch()
     sql.follow(plain)
     items = method(plain, *args, **kwargs)
-    for layer in () if _is_none(self) else reversed(_layers(self)):
+    for layer in () if _is_none(self) else reversed(layers_of(self)):
         items = follow(layer, items, sql)
     return items
 
 
 def _derive(method: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     made = method(self, *args, **kwargs)
-    return made if not is_queryset(made) or _layers(made) else _copy(made, _layers(self))
+    return made if not is_queryset(made) or layers_of(made) else _copy(made, layers_of(self))
 
 
 def _reflected(name: str) -> Function:
@@ -172,24 +159,9 @@ _HANDLERS: dict[Function, str] = {
 }
 
 
-def _override(method: Function, handle: Function) -> Function:
-    # `wraps` keeps `alters_data`, without which a template could call `delete`.
-    @wraps(method)
-    def override(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _layers(self):
-            return handle(method, self, *args, **kwargs)
-        return method(self, *args, **kwargs)
-
-    return override
-
-
 @cache
 def _guarded_class(base: type) -> type:
-    members: dict[str, object] = {"_resilience_base": base}
-    for handle, names in _HANDLERS.items():
-        for name in names.split():
-            if hasattr(base, name):
-                members[name] = _override(getattr(base, name), handle)
+    members = overrides(base, _HANDLERS)
     if hasattr(base, "__or__"):
         members |= {f"__r{name}__": _reflected(f"__{name}__") for name in ("and", "or", "xor")}
     return type(base.__name__, (base,), members)
