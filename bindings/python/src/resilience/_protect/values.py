@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from .alchemy import follow_query, is_query
 from .querysets import follow_queryset, is_queryset, is_unevaluated
 from .run import Run
 
@@ -24,6 +25,8 @@ def find_follower(
     """
     if follower := own_follower(result):
         return follower
+    if is_query(result):
+        return follow_query
     if is_queryset(result):
         # Even if this one is a value, the next may be unevaluated.
         return follow_queryset if is_unevaluated(result) else None
