@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import subprocess
 import unittest
 
 from figures import BUILT, MACHINES, ROOT, footprint, run

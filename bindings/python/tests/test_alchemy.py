@@ -1,6 +1,7 @@
 """Functions that return SQLAlchemy's legacy Query, on SQLite."""
 
 import asyncio
+import copy
 import gc
 import weakref
 from contextlib import contextmanager
@@ -129,6 +130,15 @@ def test_a_query_that_runs_no_sql_is_neutral(session, books, guard_with):
     assert guard(books)().get(2) is held
     assert pages(guard(lambda: Shelf(books=[Book(pages=7)]).books)()) == [7]
     assert counts(guard) == {"cancelled": 4}
+
+
+def test_a_copy_is_guarded_and_no_listener_stays_behind(session, guard_with):
+    guard, scoped = guard_with(), orm.scoped_session(orm.sessionmaker(session.bind))
+    for each in session, scoped:
+        assert pages(copy.copy(guard(orm.Query)(Book, each))) == [1, 2, 3]
+    assert counts(guard) == {"cancelled": 2, "succeeded": 2}
+    assert not session.dispatch.do_orm_execute and not scoped().dispatch.do_orm_execute
+    scoped.remove()
 
 
 def test_a_missing_or_second_row_is_no_failure(books, guard_with):

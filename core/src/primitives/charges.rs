@@ -128,8 +128,7 @@ impl WindowCharges<'_> {
 
     /// Refuses every call until a `cost` that is above the whole `limit` has been paid back.
     pub(crate) fn close(&self, tally: Tally<'_>, now_ns: u64, cost: u64, limit: u64) {
-        if cost > limit {
-            let until_ns = plus(now_ns, mul_div(tally.interval_ns(), cost, limit));
+        if let Some(until_ns) = paid_back_ns(tally, now_ns, cost, limit) {
             self.closed_until_ns.fetch_max(until_ns, AcqRel);
             self.matter_until_ns.fetch_max(until_ns, AcqRel);
         }
@@ -138,18 +137,15 @@ impl WindowCharges<'_> {
     /// Takes back the time that a call closed it for, once its cost has been lowered and refunded.
     /// Another call may have closed it too, so it stays closed for as long as what is left calls for.
     pub(crate) fn reopen(self, tally: Tally<'_>, now_ns: u64, charge: Charge, limit: u64) {
-        let until_ns = |from_ns, cost| match cost > limit {
-            true => plus(from_ns, mul_div(tally.interval_ns(), cost, limit)),
-            false => 0,
-        };
+        let until_ns = |cost| paid_back_ns(tally, now_ns, cost, limit).unwrap_or(0);
         let seen = self.closed_until_ns.load(Acquire);
         let is_recent = now_ns < plus(charge.admitted_ns, tally.interval_ns());
-        let is_own = seen != 0 && seen <= until_ns(now_ns, charge.counted.into());
+        let is_own = seen != 0 && seen <= until_ns(charge.counted.into());
         // A call that closes it records its cost first. So the scan sees that cost, or its closing
         // comes after this swap.
         if is_recent && is_own && replace(self.closed_until_ns, seen, 0) {
             let (_, left, _) = self.scan(tally, now_ns, 0);
-            self.closed_until_ns.fetch_max(seen.min(until_ns(now_ns, left)), AcqRel);
+            self.closed_until_ns.fetch_max(seen.min(until_ns(left)), AcqRel);
         }
     }
 
@@ -191,4 +187,9 @@ impl WindowCharges<'_> {
         let closed = Some(self.closed_for_ns(now_ns)).filter(|ns| *ns != 0).map(Denied::after);
         full.max(closed).map_or(Ok(reading), Err)
     }
+}
+
+/// When a `cost` has been paid back, if it is above the whole `limit`.
+fn paid_back_ns(tally: Tally<'_>, now_ns: u64, cost: u64, limit: u64) -> Option<u64> {
+    (cost > limit).then(|| plus(now_ns, mul_div(tally.interval_ns(), cost, limit)))
 }

@@ -8,7 +8,7 @@
 //! after their turns would start closer together than the limit allows.
 
 use super::arrival::{Arrival, Halt, Taken};
-use crate::engine::rules::{Bucket, Stage, StepKind};
+use crate::engine::rules::{Bucket, Stage};
 use crate::engine::tables::arena::{Arena, Step};
 use crate::engine::tables::plan::{BOOKS_TURNS, PlanView};
 use crate::engine::{Call, Platform};
@@ -42,10 +42,7 @@ pub struct Booked {
 impl Arena<'_> {
     /// The bucket that makes a step's calls wait, which for a cluster limit is its local one.
     fn pacer_of(self, step: Step) -> Option<Step> {
-        let waits = |it: &Step| {
-            it.is(StepKind::Bucket)
-                && Bucket::policy(self, *it).is_some_and(|it| it.max_wait_ns != 0)
-        };
+        let waits = |it: &Step| Bucket::max_wait_ns(self, *it) != 0;
         self.with_inner_step(step).find(waits).filter(|_| step.stage() == Stage::Limit)
     }
 

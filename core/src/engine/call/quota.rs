@@ -7,7 +7,7 @@ use super::booking::Booked;
 use crate::arithmetic::{plus, times};
 use crate::atomic::Relaxed;
 use crate::engine::rules::select::Selected;
-use crate::engine::rules::{Bucket, Correction, Rule, Stage, StepKind};
+use crate::engine::rules::{Bucket, Correction, Rule, Stage};
 use crate::engine::tables::arena::Step;
 use crate::engine::tables::expiring::Expiring;
 use crate::engine::tables::plan::PlanView;
@@ -73,8 +73,8 @@ impl<P: Platform> Arrival<'_, '_, P> {
                 && has_counted()
                 && !self.was_reset_since(selected, charge.admitted_ns);
         // Later calls may have been given the turns that the last `max_wait` of its cost stood for.
-        let buckets = self.arena.with_inner_step(selected.own).filter(|it| it.is(StepKind::Bucket));
-        let waits = buckets.filter_map(|step| Some(Bucket::policy(self.arena, step)?.max_wait_ns));
+        let steps = self.arena.with_inner_step(selected.own);
+        let waits = steps.map(|step| Bucket::max_wait_ns(self.arena, step));
         let admitted_ns = charge.admitted_ns.saturating_sub(waits.max().unwrap_or(0));
         if is_due { self.charge(selected, Charge { admitted_ns, ..charge }) } else { Ok(()) }
     }

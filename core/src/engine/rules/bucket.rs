@@ -48,6 +48,12 @@ impl Bucket {
         BucketPolicy::load(arena.policy(step)?)
     }
 
+    /// The longest that a step makes a call wait for its turn. Zero unless it is a bucket that paces.
+    pub(crate) fn max_wait_ns(arena: Arena<'_>, step: Step) -> u64 {
+        let policy = Self::policy(arena, step).filter(|_| step.is(StepKind::Bucket));
+        policy.map_or(0, |policy| policy.max_wait_ns)
+    }
+
     /// When every key of a keyed limit, of any kind, has paid off what it owes above the limit.
     /// Relaxed: calls write it under a pin, and the writer relies on it only once that is freed.
     pub(crate) fn charged_until_ns(arena: Arena<'_>, step: Step) -> Option<&crate::Word> {

@@ -100,12 +100,6 @@ impl Lease {
         if takes { lease.take(now_ns, cost) } else { lease.held() >= cost.into() }
     }
 
-    /// Whether a call that finds too little stock waits for a turn at the `local` limit.
-    fn waits(arena: Arena<'_>, local: Step) -> bool {
-        local.is(StepKind::Bucket)
-            && Bucket::policy(arena, local).is_some_and(|it| it.max_wait_ns != 0)
-    }
-
     /// Passes a call by the stock, or else by the local limit. It takes if there is a `taken`.
     #[inline(always)]
     fn pass<'a>(
@@ -134,7 +128,7 @@ impl Lease {
         let (local, takes) = (local()?, taken.is_some());
         // The demand must count once, and a call that fails to take in hope is checked next.
         let is_last_try = taken.as_ref().is_none_or(|it| it.is_checked || step.has(Step::SHADOW));
-        if !Self::waits(arrival.arena, local) {
+        if Bucket::max_wait_ns(arrival.arena, local) == 0 {
             is_last_try.then_some(()).ok_or(Stop::Again)?;
             return Err(Stop::Denied(lease.refuse(now_ns, cost)));
         }
@@ -259,7 +253,8 @@ impl Rule for Lease {
 
     fn resolve(arena: Arena<'_>, step: Step) -> Option<Routine> {
         let (policy, local) = (Self::of(arena, step)?.1, Self::inner_step(arena, step)?);
-        let enough = if Self::waits(arena, local) { u64::MAX } else { policy.most_asked() };
+        let paces = Bucket::max_wait_ns(arena, local) != 0;
+        let enough = if paces { u64::MAX } else { policy.most_asked() };
         step.has_only(0).then_some((Form::Lease, [policy.max_cost, enough]))
     }
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar, cast
 
-from .. import _abi
+from .. import _abi, _native
 from .._abi import END_CANCELLED, END_NOT_STARTED, END_RAISED, END_TIMED_OUT, NEVER
 from .._call import Details, Keys
 from .._convert import text

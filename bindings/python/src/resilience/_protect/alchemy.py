@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
 from functools import cache
 from inspect import iscoroutinefunction
 from typing import Any
@@ -18,26 +17,31 @@ from .queries import Queries, add_layer, call_in_layers, layers_of, overrides
 from .run import Run
 from .sql import SqlWatch
 
-_STATEMENTS: ContextVar[int] = ContextVar("resilience.statements", default=0)
-
 
 class _Watch(SqlWatch):
     """A session answers some queries itself, such as a `get` of an object that it holds."""
 
+    def __init__(self, query: Any) -> None:
+        super().__init__()
+        self._query = query
+
     def call(self, work: Function) -> Any:
-        before = _STATEMENTS.get()
-        result = work()
-        self.has_seen_sql = _STATEMENTS.get() != before
-        return result
+        # The relationship of an object that is in no session is a list in memory.
+        if (session := self._query.session) is None:
+            return work()
+        # A `scoped_session` would pass the listener on to every thread's session.
+        session = session() if callable(session) else session
 
+        def note(_: object) -> None:
+            self.has_seen_sql = True
 
-@cache
-def _count_statements() -> None:
-    # One listener for good, since adding and removing one would race with other threads.
-    sa = sys.modules["sqlalchemy"]
-    sa.event.listen(
-        sa.engine.Engine, "before_execute", lambda *_: _STATEMENTS.set(_STATEMENTS.get() + 1)
-    )
+        # A session belongs to one thread, so nobody else is calling its listeners.
+        event = sys.modules["sqlalchemy.event"]
+        event.listen(session, "do_orm_execute", note)
+        try:
+            return work()
+        finally:
+            event.remove(session, "do_orm_execute", note)
 
 
 def is_query(result: object) -> bool:
@@ -48,10 +52,9 @@ def is_query(result: object) -> bool:
 
 def follow_query(run: Run, work: Any) -> Any:
     """Guards the queries of one that a call has returned."""
-    _count_statements()
     # Nothing could await an async fallback when the rows are fetched.
     is_result = not is_kind(iscoroutinefunction, run.policy.fallback)
-    return _copy(work, add_layer(run, work, _Watch), is_result)
+    return _copy(work, add_layer(run, work), is_result)
 
 
 def _copy(query: Any, layers: tuple[Queries, ...] = (), is_result: bool = False) -> Any:
@@ -65,7 +68,7 @@ def _copy(query: Any, layers: tuple[Queries, ...] = (), is_result: bool = False)
 
 def _query(query: Any, work: Function, is_result: bool = False) -> Any:
     # An error may have ended the caller's transaction, and a retry would then miss its writes.
-    return call_in_layers(query, work, is_result=is_result, may_retry=False)
+    return call_in_layers(query, work, _Watch(_copy(query)), is_result=is_result, may_retry=False)
 
 
 def _execute(method: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +107,7 @@ def _all(method: Function, self: Any) -> Any:
 
 def _iterate(method: Function, self: Any) -> Iterator[Any]:
     if self.load_options._yield_per or self.get_execution_options().get("yield_per"):
-        items, sql = method(_copy(self)), _Watch()
+        items, sql = method(_copy(self)), SqlWatch()
         sql.has_seen_sql = True
         for layer in reversed(layers_of(self)):
             items = layer.items(items, sql)
@@ -137,4 +140,5 @@ _HANDLERS: dict[Function, str] = {
 def _guarded_class(base: type) -> type:
     # Slots, since SQLAlchemy copies a Query's `__dict__` into statements, which it caches.
     slots = {"__slots__": ("_resilience_layers", "_resilience_is_result")}
-    return type(base.__name__, (base,), overrides(base, _HANDLERS) | slots)
+    own = slots | {"__copy__": lambda query: _copy(query, layers_of(query))}
+    return type(base.__name__, (base,), overrides(base, _HANDLERS) | own)

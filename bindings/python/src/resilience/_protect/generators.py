@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from .._abi import END_IGNORED, NEVER
-from .._context import Scope
 from .._errors import Rejected, Timeout
 from .._hooks import Function
 from .policy import Policy

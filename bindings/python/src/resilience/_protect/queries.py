@@ -39,8 +39,7 @@ class _Query(Run):
 class Queries:
     """The queries of one call. They stay on their caller's thread, which owns the transaction."""
 
-    def __init__(self, run: Run, watch: type[SqlWatch]) -> None:
-        self._watch = watch
+    def __init__(self, run: Run) -> None:
         self.resource = run.policy.guard.engine, run.policy.guard.resource
         self._policy, self._args, self._kwargs = run.policy, run.args, run.kwargs
         self._details = run.details
@@ -62,11 +61,12 @@ class Queries:
             run.details = origin, key, 0, inbound, priority
         return run
 
-    def call(self, work: Callable[[], Any], *, is_result: bool, may_retry: bool) -> Any:
+    def call(
+        self, work: Callable[[], Any], sql: SqlWatch, *, is_result: bool, may_retry: bool
+    ) -> Any:
         """One query. `is_result` says that it gives what the function itself returned."""
         if self.resource in (running := _RUNNING.get()):
             return work()
-        sql = self._watch()
         run = self._next_run(self._policy if is_result else self._bare, lambda: sql.call(work), sql)
         run.may_retry &= may_retry
         try:
@@ -98,20 +98,22 @@ def layers_of(query: Any) -> tuple[Queries, ...]:
     return getattr(query, "_resilience_layers", ())
 
 
-def add_layer(run: Run, query: Any, watch: type[SqlWatch]) -> tuple[Queries, ...]:
+def add_layer(run: Run, query: Any) -> tuple[Queries, ...]:
     """Ends a call that has only built a query, and so has learnt nothing of the database."""
     run.permit._end(NEUTRAL)
-    queries = Queries(run, watch)
+    queries = Queries(run)
     # One seat is enough for a query that has passed through several functions of one resource.
     return queries, *(each for each in layers_of(query) if each.resource != queries.resource)
 
 
-def call_in_layers(query: Any, work: Function, *, is_result: bool, may_retry: bool) -> Any:
+def call_in_layers(
+    query: Any, work: Function, sql: SqlWatch, *, is_result: bool, may_retry: bool
+) -> Any:
     """`Queries.call`, under each of a query's guards."""
     outermost, *inner = layers_of(query)
     for layer in reversed(inner):
-        work = partial(layer.call, work, is_result=False, may_retry=may_retry)
-    return outermost.call(work, is_result=is_result, may_retry=may_retry)
+        work = partial(layer.call, work, sql, is_result=False, may_retry=may_retry)
+    return outermost.call(work, sql, is_result=is_result, may_retry=may_retry)
 
 
 def overrides(base: type, handlers: dict[Function, str]) -> dict[str, object]:

@@ -33,7 +33,7 @@ def is_unevaluated(queryset: Any) -> bool:
 
 def follow_queryset(run: Run, work: Any) -> Any:
     """Guards the queries of one that a call has returned."""
-    return _copy(work, add_layer(run, work, SqlWatch), is_result=True)
+    return _copy(work, add_layer(run, work), is_result=True)
 
 
 def _copy(queryset: Any, layers: tuple[Queries, ...], is_result: bool = False) -> Any:
@@ -55,7 +55,7 @@ def _own_state(queryset: Any) -> dict[str, Any]:
 def _query(queryset: Any, work: Function, may_retry: bool, is_result: bool = False) -> Any:
     """Gives `work` a plain copy of the QuerySet, under each of its guards."""
     call = partial(_on_plain_copy, work, queryset)
-    return call_in_layers(queryset, call, is_result=is_result, may_retry=may_retry)
+    return call_in_layers(queryset, call, SqlWatch(), is_result=is_result, may_retry=may_retry)
 
 
 def _on_plain_copy(work: Function, queryset: Any) -> Any:
