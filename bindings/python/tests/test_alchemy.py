@@ -263,10 +263,10 @@ def test_a_long_lived_session_keeps_nothing_of_a_call(session, books, guard_with
     kept = weakref.ref(argument)
     for _ in range(2):
         held = guard(lambda _: books())(argument).all()
-        listeners.append(len(session.bind.dispatch.before_execute))
+        listeners.append(len(session.dispatch.do_orm_execute))
     del argument
     gc.collect()
-    assert kept() is None and listeners == [1, 1] and pages(held) == [1, 2, 3]
+    assert kept() is None and listeners == [0, 0] and pages(held) == [1, 2, 3]
 
 
 def test_it_is_serialized_as_a_plain_query(session, books, guard_with):

@@ -73,8 +73,8 @@ _KEY_OFFSET = sizeof(_abi.Call)
 @lru_cache(maxsize=1024)
 def _blank(origin: bytes, entrance: bytes, inbound: Inbound, priority: int) -> _OneKeyCall:
     names = origin, len(origin), entrance, len(entrance)
-    is_again = inbound == "again"
-    details = None, 0, bool(inbound) and not is_again, priority, is_again, _abi.KEY_BYTES
+    direction = _abi.DIRECTION_INBOUND_AGAIN if inbound == "again" else 0
+    details = None, 0, bool(inbound), priority, direction, _abi.KEY_BYTES
     return _OneKeyCall(sizeof(_abi.Call), 1, _abi.NEVER, *names, *details)
 
 
