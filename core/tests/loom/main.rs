@@ -21,5 +21,6 @@ mod recovery;
 mod reload;
 mod resolved;
 mod rig;
+mod silence;
 mod waiters;
 mod whole_calls;
