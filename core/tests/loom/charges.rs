@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use resilience_core::engine::*;
 use resilience_core::keyed_window::KeyedWindowPolicy;
-use resilience_core::limits::SECOND_NS;
+use resilience_core::limits::{MILLISECOND_NS, SECOND_NS};
 use resilience_core::*;
 
 use crate::explore::*;
@@ -63,6 +63,50 @@ fn more_is_never_lost_to_a_call() {
             (passed, drain(|| allow(&rig, 1, NOW)))
         });
     }
+}
+
+/// The cost that counts after two racing charges of a call that has stated its cost.
+fn used_after(limit: StepSpec, stated: u32, [first, second]: [u32; 2]) -> usize {
+    let (rig, charge) = in_flight(limit, stated);
+    race(&rig, move |rig| charge(rig, first, NOW), move |rig| charge(rig, second, NOW));
+    4 - drain(|| allow(&rig, 1, NOW))
+}
+
+#[test]
+fn two_charges_of_one_call_end_as_one_of_them() {
+    for limit in limits() {
+        expect(SCANNING, [2, 3], move || used_after(limit, 1, [2, 3]));
+        expect(SCANNING, [1, 3], move || used_after(limit, 4, [1, 3]));
+    }
+}
+
+/// A bucket cannot give back what it has yet to be charged.
+#[test]
+fn a_refund_is_not_lost_by_overtaking_the_charge_that_it_corrects() {
+    for limit in limits() {
+        expect(SCANNING, [2, 4], move || used_after(limit, 1, [4, 2]));
+    }
+}
+
+/// Eight close the window for two seconds. Six close it for one and a half, or with the one that is
+/// left of the eight for a quarter more. Twelve close it for three.
+#[test]
+fn a_window_that_one_call_reopens_stays_closed_for_another() {
+    let closed_for_ms = |cost| {
+        let (rig, charge) = in_flight(limits()[2], 1);
+        let other = rig.decide(FIRST, &costing(1), NOW, &SURVIVOR).unwrap().permit;
+        charge(&rig, 8, NOW);
+        let close = move |rig: &Rig| rig.engine().charge(other, &costing(1), cost, NOW, &SURVIVOR);
+        assert_eq!(race(&rig, move |rig| charge(rig, 1, NOW), close), ((), Ok(true)));
+        match rig.allow(FIRST, &costing(1), NOW, &SURVIVOR) {
+            Err(EnterError::Refused(refusal)) => {
+                refusal.retry_after_ns().map(|ns| ns / MILLISECOND_NS)
+            }
+            verdict => panic!("{verdict:?}"),
+        }
+    };
+    expect(SCANNING, [Some(1500), Some(1750)], move || closed_for_ms(6));
+    expect(SCANNING, [Some(3000)], move || closed_for_ms(12));
 }
 
 /// The refund is for a call that stops counting as the other takes the whole limit.

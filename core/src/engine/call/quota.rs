@@ -214,7 +214,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Makes `cost` the cost of a call that is in flight. `call` is as it was admitted.
-    /// False if no permit record is free, and nothing has changed.
+    /// False if no permit record is free, and nothing has changed. Of two that race, either counts.
     pub fn charge(
         &self,
         permit: PermitId,
@@ -229,7 +229,8 @@ impl<'a> Engine<'a> {
         let arena = self.backed_arena();
         let admitted_under = arena.plan(record.plan()).ok_or(ExitError::Stale)?;
         let admitted_ns = self.permits.admitted_ns(&record);
-        let counted = self.permits.note_cost(&record, cost).unwrap_or(call.cost);
+        let counted = self.permits.note_cost(&record, call.cost, cost);
+        let charge = Charge { admitted_ns, counted, cost };
 
         let charged = self.change_limits(id, call, now_ns, platform, |arrival, selected| {
             // Only the state that counted the call can give some back, and only over the same period.
@@ -240,12 +241,9 @@ impl<'a> Engine<'a> {
                         && self.permits.redeem(permit, platform.owner()).is_ok()
                         && arrival.select_limit(earlier).and_then(period_ns) == period_ns(selected)
             };
-            let charge = Charge { admitted_ns, counted, cost };
             arrival.charge_if(selected, charge, || admitted_under.steps().any(is_same))
         });
-        if charged.is_none() {
-            self.permits.note_cost(&record, counted);
-        }
+        self.permits.settle_cost(&record, charge, charged.is_some());
         Ok(charged.is_some())
     }
 

@@ -8,6 +8,8 @@ use super::arena::PLACE;
 use super::header::Header;
 use super::holds::HOLD_NUMBER;
 use super::plan::{IS_WATCHED, OBSERVES, Plan, RESOURCE};
+#[cfg(feature = "hosted")]
+use crate::Charge;
 use crate::arithmetic::Field;
 use crate::atomic::{Acquire, Pair, Relaxed, Release, SeqCst, Word, replace};
 use crate::engine::features::HOSTED;
@@ -46,7 +48,9 @@ const ROW: Field = Field::new(32, 32);
 
 /// The last word of a hosted record has the last cost that was charged, and whose it is.
 const CHARGED_COST: Field = Field::new(0, 32);
-const CHARGED_BY: Field = Field::new(32, 32);
+const CHARGED_BY: Field = Field::new(32, 26);
+/// The charges that have raised that cost, and have yet to reach every limit.
+const RAISING: Field = Field::new(58, 6);
 
 /// Where a record stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -383,15 +387,49 @@ impl<'a> Permits<'a> {
         record.start_ns().store(start_ns, Release);
     }
 
-    /// Notes that a call now costs `cost`, and returns what was last noted for it. Nothing clears
-    /// the note, which would slow every call: the record's next serial puts it out of date.
-    pub(crate) fn note_cost(&self, record: &Record<'_>, cost: u32) -> Option<u32> {
+    /// The word for a call's charged cost, and what marks it as this call's. Nothing clears the
+    /// note, which would slow every call: the record's next serial puts it out of date.
+    fn cost_word(&self, record: &Record<'_>) -> Option<(&'a Word, u64)> {
         let end = (record.index + 1) * self.record_words as usize;
         let word = self.words.get(end.wrapping_sub(1)).filter(|_| self.step != 0)?;
-        let this_call = SERIAL.get(record.seen) + 1;
-        // Relaxed: the swap alone orders the charges of one call.
-        let before = word.swap(CHARGED_BY.put(this_call) | CHARGED_COST.put(cost.into()), Relaxed);
-        (CHARGED_BY.get(before) == this_call).then_some(CHARGED_COST.get(before) as u32)
+        Some((word, SERIAL.get(record.seen) + 1))
+    }
+
+    /// Notes that a call which was admitted as `stated` now costs `cost`, and returns the cost to
+    /// change its limits from. [`settle_cost`](Self::settle_cost) must follow.
+    ///
+    /// A refund must not overtake a raise, since a limit cannot give back what it has yet to count.
+    /// So a charge that would do that changes nothing, as if it had come first.
+    pub(crate) fn note_cost(&self, record: &Record<'_>, stated: u32, cost: u32) -> u32 {
+        let Some((word, this_call)) = self.cost_word(record) else { return stated };
+        let first = CHARGED_BY.put(this_call) | CHARGED_COST.put(stated.into());
+        let note = |seen| if CHARGED_BY.get(seen) == this_call { seen } else { first };
+        // Acquire pairs with `settle_cost`: a refund finds each earlier raise in the limits.
+        let before = word.fetch_update(Acquire, Relaxed, |seen| {
+            let (raising, next) =
+                (RAISING.get(note(seen)), CHARGED_COST.with(note(seen), cost.into()));
+            match u64::from(cost) > CHARGED_COST.get(note(seen)) {
+                true => Some(RAISING.with(next, RAISING.max.min(raising + 1))),
+                false => (raising == 0).then_some(next),
+            }
+        });
+        before.map_or(cost, |seen| CHARGED_COST.get(note(seen)) as u32)
+    }
+
+    /// Says that a noted charge has reached every limit, or takes it back unless it `is_made`.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn settle_cost(&self, record: &Record<'_>, charge: Charge, is_made: bool) {
+        let Some((word, this_call)) = self.cost_word(record) else { return };
+        // Release pairs with `note_cost`. An error means that a later call has the word.
+        _ = word.fetch_update(Release, Relaxed, |seen| {
+            let mut cost = CHARGED_COST.get(seen) as u32;
+            if !is_made {
+                cost = cost.saturating_add(charge.less()).saturating_sub(charge.more());
+            }
+            let raising = RAISING.get(seen).saturating_sub((charge.more() != 0).into());
+            (CHARGED_BY.get(seen) == this_call)
+                .then(|| RAISING.with(CHARGED_COST.with(seen, cost.into()), raising))
+        });
     }
 
     /// Every record that is in use.
