@@ -6,7 +6,7 @@
 
 use super::select::Selected;
 use super::window::{carry_warmth, warmth_words};
-use super::{POLICY_WORDS, Rule, Stage};
+use super::{POLICY_WORDS, Rule, Stage, StepKind};
 use crate::atomic::{Acquire, Relaxed, compete};
 use crate::engine::call::arrival::{Arrival, Stop, Taken};
 use crate::engine::features::HOSTED;
@@ -18,7 +18,7 @@ use crate::primitives::warm_up::Warmth;
 use crate::{BucketPolicy, Denied, WarmUp};
 #[cfg(feature = "hosted")]
 use {
-    super::{Correction, StepKind},
+    super::Correction,
     crate::engine::Quota,
     crate::primitives::expiring::{set_aside, set_aside_for},
     crate::{Charge, KeyChange, Rate, WindowPolicy},
