@@ -332,6 +332,7 @@ impl Guard {
     }
 
     /// When a call's work may start on the engine's clock, and its timeout or zero, in nanoseconds.
+    /// The start is zero while the call is paused, unless that came before its paced turn.
     pub fn schedule_of(&self, permit: PermitId) -> Result<Result<(u64, u64), ExitError>, Fault> {
         self.with_permit(|instance, process| instance.core().schedule_of(permit, process))
     }

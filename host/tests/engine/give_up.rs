@@ -1,6 +1,6 @@
 //! Callers that give up: the impatient never open a breaker, and a hang does.
 
-use resilience::{BreakerState, Counter, Ending, Facts, Guard, ManualClock, Outcome};
+use resilience::{BreakerState, Call, Counter, Ending, Facts, Guard, ManualClock, Outcome};
 
 use crate::support::*;
 
@@ -175,4 +175,39 @@ fn a_pause_does_not_hide_an_overrun_that_came_before_it() {
     clock.advance(ms(1100));
     a.pause(permit).unwrap().unwrap();
     assert_eq!(a.exit(permit, Outcome::Success), Ok(Ok(Outcome::Timeout)));
+}
+
+#[test]
+fn a_paused_call_has_no_more_to_wait_for_than_its_turn() {
+    let (engine, a, clock) = manual("[[limit]]; resource='a'; rate='1/s'; max_wait='5s'");
+    let [begun, paced] = [(); 2].map(|()| a.admit(&Call::new()).unwrap().permit);
+    clock.advance(ms(300));
+    let waits_ns = [begun, paced].map(|permit| {
+        a.pause(permit).unwrap().unwrap();
+        a.schedule_of(permit).unwrap().unwrap().0.saturating_sub(engine.now_ns())
+    });
+    assert_eq!(waits_ns, [0, 700_000_000]);
+}
+
+#[test]
+fn a_pause_never_makes_a_paced_wait_part_of_the_work() {
+    for go_on in [Guard::resume as fn(&_, _) -> _, Guard::start_work] {
+        // The turn is at 1,000 ms, and the work ends at 1,400 ms.
+        for (paused_ms, worked_ms) in [(100, 400), (1200, 200)] {
+            let (_, a, clock) = manual(
+                "[[limit]]; resource='a'; rate='1/s'; max_wait='5s';
+                 [[timeout]]; resource='a'; after='500ms'",
+            );
+            a.enter().unwrap().succeed();
+            let permit = a.admit(&Call::new()).unwrap().permit;
+            for _ in 0..2 {
+                a.pause(permit).unwrap().unwrap();
+                clock.advance(ms(paused_ms / 2));
+            }
+            go_on(&a, permit).unwrap().unwrap();
+            clock.advance(ms(1400 - paused_ms));
+            assert_eq!(a.exit(permit, Outcome::Success), Ok(Ok(Outcome::Success)));
+            assert_eq!(count(&a, Counter::TotalTimeNs), worked_ms * 1_000_000);
+        }
+    }
 }

@@ -2,9 +2,9 @@
 //! or pause it for a wait that is not the dependency's. No other thread may then be ending the call.
 
 use crate::atomic::Relaxed;
-use crate::engine::tables::permits::{PAUSED_NS, Record};
+use crate::engine::features::HOSTED;
+use crate::engine::tables::permits::{PAUSED_EARLY_NS, PAUSED_NS, Record};
 use crate::engine::{Engine, ExitError, PermitId, Platform, Timing};
-use crate::limits::MAX_TIME_NS;
 
 impl Engine<'_> {
     /// Says that a call's work begins at `start_ns`, or at its paced turn if that is later.
@@ -14,12 +14,11 @@ impl Engine<'_> {
         start_ns: u64,
         platform: &impl Platform,
     ) -> Result<(), ExitError> {
-        self.move_start(permit, platform, |record| {
-            Some(if record.is_paused() { start_ns } else { start_of(record).max(start_ns) })
-        })
+        self.move_start(permit, platform, |record| Some(start_of(record).max(start_ns)))
     }
 
     /// Stops a call's time, unless it is stopped.
+    #[cfg(feature = "hosted")]
     pub fn pause(
         &self,
         permit: PermitId,
@@ -27,11 +26,15 @@ impl Engine<'_> {
         platform: &impl Platform,
     ) -> Result<(), ExitError> {
         self.move_start(permit, platform, |record| {
-            Some(PAUSED_NS + record.elapsed_ns(now_ns).min(MAX_TIME_NS))
+            (!record.is_paused()).then(|| match start_of(record) {
+                turn_ns if turn_ns > now_ns => PAUSED_EARLY_NS + turn_ns,
+                start_ns => PAUSED_NS + (now_ns - start_ns).min(crate::limits::MAX_TIME_NS),
+            })
         })
     }
 
-    /// Lets a call's time run on from where it stopped.
+    /// Lets a call's time run on from where it stopped, or from its paced turn if that is yet to come.
+    #[cfg(feature = "hosted")]
     pub fn resume(
         &self,
         permit: PermitId,
@@ -39,11 +42,13 @@ impl Engine<'_> {
         platform: &impl Platform,
     ) -> Result<(), ExitError> {
         self.move_start(permit, platform, |record| {
-            record.is_paused().then(|| now_ns.saturating_sub(record.elapsed_ns(now_ns)))
+            let start_ns = now_ns.saturating_sub(record.elapsed_ns(now_ns));
+            record.is_paused().then(|| start_of(record).max(start_ns))
         })
     }
 
-    /// When a call's work may start, and how long it may take: zero if no rule says.
+    /// When a call's work may start, and how long it may take: zero if no rule says. The start
+    /// is zero while the call is paused, unless that came before its paced turn.
     pub fn schedule_of(
         &self,
         permit: PermitId,
@@ -81,7 +86,11 @@ impl Engine<'_> {
     }
 }
 
+/// When a call's work may start. Zero if it was paused after that.
 fn start_of(record: &Record<'_>) -> u64 {
     // Relaxed: see the permit table.
-    record.start_ns().load(Relaxed)
+    match record.start_ns().load(Relaxed) {
+        paused @ PAUSED_NS.. if HOSTED => paused.saturating_sub(PAUSED_EARLY_NS),
+        start_ns => start_ns,
+    }
 }

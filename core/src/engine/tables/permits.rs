@@ -22,6 +22,8 @@ pub(crate) const FIXED_WORDS: usize = 4;
 
 /// A paused call's start is this plus its time so far. No real start is as late.
 pub(crate) const PAUSED_NS: u64 = 2 * MAX_TIME_NS;
+/// That of one which was paused before its paced turn is this plus the turn.
+pub(crate) const PAUSED_EARLY_NS: u64 = 2 * PAUSED_NS;
 
 /// The head's parts. The serial counts the record's uses.
 const PLAN: Field = PLACE;
@@ -224,14 +226,15 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn elapsed_ns(&self, now_ns: u64) -> u64 {
         match self.start_ns().load(Relaxed) {
-            paused @ PAUSED_NS.. if HOSTED => paused - PAUSED_NS,
+            paused @ PAUSED_NS..PAUSED_EARLY_NS if HOSTED => paused - PAUSED_NS,
             start_ns => now_ns.saturating_sub(start_ns),
         }
     }
 
     /// Whether its time stands still.
+    #[cfg(feature = "hosted")]
     pub(crate) fn is_paused(&self) -> bool {
-        HOSTED && self.start_ns().load(Relaxed) >= PAUSED_NS
+        self.start_ns().load(Relaxed) >= PAUSED_NS
     }
 
     /// Whether work that took so long ran past its timeout, if it has one.
