@@ -8,8 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::Guard;
 use crate::call::per_process::{PerProcess, lock};
+use crate::{Direction, Guard};
 
 /// The most pooled calls of one resource that run at once, unless a bulkhead with
 /// `isolation = "thread"` says how many. It keeps a dependency that hangs from taking all of a
@@ -38,12 +38,16 @@ struct Pool {
 static POOL: PerProcess<Pool> = PerProcess::new();
 
 /// Runs `work` on another thread. False if there is none for it.
-pub(crate) fn spawn(guard: &Guard, work: impl FnOnce() + Send + 'static) -> bool {
+pub(crate) fn spawn(
+    guard: &Guard,
+    direction: Direction,
+    work: impl FnOnce() + Send + 'static,
+) -> bool {
     let resource = (Arc::as_ptr(&guard.engine().0).addr(), guard.id().index);
     let pool = POOL.get();
     let mut threads = lock(&pool.threads);
     if threads.running.get(&resource).is_some_and(|running| *running >= MAX_POOL_THREADS)
-        && !guard.advice().is_ok_and(|advice| advice.pool.is_some())
+        && !guard.advice().is_ok_and(|advice| advice.pooled_directions >> direction as u8 & 1 != 0)
     {
         return false;
     }

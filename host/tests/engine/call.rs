@@ -337,13 +337,24 @@ fn queued_work_whose_time_is_up_never_starts() {
 
 #[test]
 fn without_a_bulkhead_the_pool_is_bounded_all_the_same() {
-    let engine = Engine::new(rules("[[timeout]]; resource='a'; after='100us'")).unwrap();
+    assert_pool_is_bounded("", Call::new());
+}
+
+#[test]
+fn a_bulkhead_for_other_calls_leaves_the_pool_bounded() {
+    let pool = "[[bulkhead]]; resource='a'; max=2; isolation='thread'; commands_only=true";
+    assert_pool_is_bounded(pool, Call::new().direction(resilience::Direction::Automatic));
+}
+
+fn assert_pool_is_bounded(other_rules: &str, call: Call<'_>) {
+    let text = format!("[[timeout]]; resource='a'; after='100us'; {other_rules}");
+    let engine = Engine::new(rules(&text)).unwrap();
     let (a, hanging) = (engine.guard("a").unwrap(), Hanging::default());
     let gate = hanging.gate.write().unwrap();
     for _ in 0..MAX_POOL_THREADS {
-        assert_eq!(describe(a.call().run_pooled(hanging.work())), "the call timed out");
+        assert_eq!(describe(a.call().with(call).run_pooled(hanging.work())), "the call timed out");
     }
-    assert_eq!(describe(a.call().run_pooled(hanging.work())), "capacity");
+    assert_eq!(describe(a.call().with(call).run_pooled(hanging.work())), "capacity");
     assert_eq!(describe(engine.guard("b").unwrap().call().run_pooled(|_| Ok(2))), "2");
     drop(gate);
     await_in_flight(&a, 0);

@@ -161,7 +161,9 @@ impl<'a, T, E> Protected<'a, T, E> {
         let work = Arc::new(move |attempt: Attempt<'_>| {
             with_priority(priority, || inherited.run(|| work(attempt)))
         });
-        self.protect(|run, admission| pooled::attempt(run, admission, work.clone()))
+        self.protect(|run, admission| {
+            pooled::attempt(run, admission, self.call.direction, work.clone())
+        })
     }
 
     /// `attempt` must end the admission's permit.

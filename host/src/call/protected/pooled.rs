@@ -10,7 +10,7 @@ use super::{Attempt, CallError};
 use crate::call::per_process::lock;
 use crate::call::queue::MANUAL_CLOCK_POLL;
 use crate::call::{live_refusals, pool};
-use crate::{Admission, Declined, Outcome, Permit, Refusal};
+use crate::{Admission, Declined, Direction, Outcome, Permit, Refusal};
 
 /// Where the work's thread and its caller meet.
 enum Stage<R> {
@@ -26,6 +26,7 @@ enum Stage<R> {
 pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
     run: &mut BlockingRun<'_, '_, E>,
     admission: Admission,
+    direction: Direction,
     work: Arc<impl Fn(Attempt<'_>) -> Result<T, E> + Send + Sync + 'static>,
 ) -> Result<T, Step<E>> {
     let (guard, Admission { permit, timeout_ns, .. }) = (run.guard, admission);
@@ -49,7 +50,7 @@ pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
         }
     };
     _ = guard.pause(permit);
-    if !pool::spawn(guard, job) {
+    if !pool::spawn(guard, direction, job) {
         return Err(run.declined(Some(permit), Declined::Refused(Refusal::capacity())));
     }
 
