@@ -357,6 +357,24 @@ fn each_direction_gets_the_strictest_of_its_sources_first_timeouts() {
 }
 
 #[test]
+fn a_timeout_that_is_chosen_for_two_audiences_learns_from_each_call_once() {
+    let (engine, a, clock) = manual(
+        "[[timeout]]; resource='a'; after='9s'; commands_only=true;
+         [[timeout]]; resource='a'; after='2s'; outbound_only=true",
+    );
+    let median = "[[timeout]]; resource='a'; after='p50'; min='1s'; max='5s'";
+    engine.load_rules("operator", &rules(median)).unwrap();
+    // It needs twenty samples.
+    for sample in 1..=20 {
+        let permit = a.enter().unwrap();
+        assert_eq!(permit.timeout(), Some(ms(5000)), "{sample}");
+        permit.succeed();
+        clock.advance(ms(1000));
+    }
+    assert_eq!(a.enter().unwrap().timeout(), Some(ms(1000)));
+}
+
+#[test]
 fn a_pool_that_is_named_has_room_for_every_call_that_it_is_for() {
     let pool = |max, audience| {
         format!(

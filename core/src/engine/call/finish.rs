@@ -1,7 +1,7 @@
 //! The end of a call: its outcome goes to breakers and statistics, and its seats go back.
 
 use crate::engine::features::HOSTED;
-use crate::engine::rules::{Breaker, Rule};
+use crate::engine::rules::{Breaker, Rule, StepKind};
 use crate::engine::tables::holds::{Held, HeldSeat};
 use crate::engine::tables::layout::MAX_HOLDS;
 use crate::engine::tables::permits::{Record, Status, Summary};
@@ -218,7 +218,15 @@ impl<'a> Engine<'a> {
             return;
         }
         let direction = ended.summary.direction();
+        // One timeout can be both the first of a plan's, for all calls, and the last, for commands.
+        let mut first_timeout_at = None;
         for step in plan.steps().filter(|step| step.applies_to(direction)) {
+            if step.is(StepKind::Timeout) {
+                if first_timeout_at == Some(step.state_at()) {
+                    continue;
+                }
+                first_timeout_at.get_or_insert(step.state_at());
+            }
             step.kind().and_then(|kind| for_kind!(kind, R => R::finish(self.arena, step, ended)));
         }
     }
