@@ -375,6 +375,30 @@ fn a_timeout_that_is_chosen_for_two_audiences_learns_from_each_call_once() {
 }
 
 #[test]
+fn a_call_keeps_its_direction_for_rules_that_are_loaded_while_it_runs() {
+    for direction in Direction::ALL {
+        let (engine, a, clock) = manual("[[timeout]]; resource='a'; after='1s'");
+        let call = Call::new().direction(direction);
+        // Calls that find a permit record at hand go the quickest way.
+        drop([(); 30].map(|()| a.enter_with(&call).unwrap()));
+        let hung = [(); 30].map(|()| a.admit(&call).unwrap().permit);
+        let median = "after='p50'; min='1s'; max='5s'; commands_only=true";
+        reload(&engine, &format!("[[timeout]]; resource='a'; {median}"));
+        hung.into_iter().for_each(|permit| a.time_out(permit).unwrap().unwrap());
+        // The median stays at the longest until successes outnumber the timeouts that it has learned.
+        let is_unmoved = |_: &u32| {
+            clock.advance(ms(1000));
+            let permit = a.enter().unwrap();
+            let timeout = permit.timeout();
+            permit.succeed();
+            timeout == Some(ms(5000))
+        };
+        let expected = if direction == Direction::Outbound { 30 } else { 20 };
+        assert_eq!((0..99).take_while(is_unmoved).count(), expected, "{direction:?}");
+    }
+}
+
+#[test]
 fn a_pool_that_is_named_has_room_for_every_call_that_it_is_for() {
     let pool = |max, audience| {
         format!(

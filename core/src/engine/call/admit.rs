@@ -236,8 +236,7 @@ impl<'a, P: Platform> Arrival<'_, 'a, P> {
     #[inline(always)]
     fn describe(&self, summary: Summary, taken: Taken<'a>) {
         let start_ns = self.now_ns.saturating_add(taken.wait_ns);
-        // Routines leave this flag out, since a plan with a step for outbound calls needs more than those.
-        let summary = summary.going(self.call.direction).holding(taken.held);
+        let summary = summary.holding(taken.held);
         let admitted_ns = match self.platform.booking() {
             _ if !HOSTED => start_ns,
             Booking::Due(booked) => booked.booked_ns,

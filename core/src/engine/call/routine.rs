@@ -50,9 +50,10 @@ impl<'a> Engine<'a> {
                 progress = self.check_plain_call(plan, call.direction, call.max_wait_ns, moment);
             }
             if progress.is_checked() {
+                let (direction, owner) = (call.direction, platform.owner());
                 progress = match call.is_inbound() {
-                    true => self.take_plain_call::<true>(plan, moment, platform.owner()),
-                    false => self.take_plain_call::<false>(plan, moment, platform.owner()),
+                    true => self.take_plain_call::<true>(plan, direction, moment, owner),
+                    false => self.take_plain_call::<false>(plan, direction, moment, owner),
                 };
             }
         } else {
@@ -86,10 +87,16 @@ impl<'a> Engine<'a> {
     fn take_plain_call<const IS_INBOUND: bool>(
         &self,
         plan: &ResolvedPlan<'a>,
+        direction: Direction,
         moment: Moment,
         owner: u16,
     ) -> Progress {
-        let call = &PLAIN.direction(Direction::inbound_if(IS_INBOUND));
+        // This tells the compiler whether it is inbound, which is all that routines ask.
+        let call = &PLAIN.direction(match direction {
+            _ if IS_INBOUND => Direction::Inbound,
+            Direction::Inbound => Direction::Outbound,
+            other => other,
+        });
         self.take(plan, Forms::NAMED, call, moment, &Alone, self.pin_recent(owner))
             .unwrap_or_else(Progress::none)
     }

@@ -112,12 +112,6 @@ impl Summary {
         Self(self.0 | DIRECTION.put(direction as u64) | ROW.put(row_at as u64))
     }
 
-    /// The same, for a call that began as a plain one, and so as inbound or outbound.
-    #[inline(always)]
-    pub(crate) fn going(self, direction: Direction) -> Self {
-        if HOSTED { Self(DIRECTION.with(self.0, direction as u64)) } else { self }
-    }
-
     /// The same, for a call that uses at least so many holds.
     #[inline(always)]
     pub(crate) fn holding(self, held: usize) -> Self {
