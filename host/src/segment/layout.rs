@@ -250,7 +250,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{Call, ManualClock, RuleSet};
+    use crate::{Call, Direction, ManualClock, RuleSet};
 
     const RULES: &str = "[[limit]]; resource='a'; rate='50/s'; burst=5;
         [[limit]]; resource='a'; rate='90/s'; [[limit]]; resource='a'; rate='9/s'; per='key';
@@ -258,9 +258,14 @@ mod tests {
         [[breaker]]; resource='a'; error_ratio=0.5; [[timeout]]; resource='a'; after='1s';
         [[retry]]; resource='a'; [[throttle]]; resource='a'; [[access]]; resource='a'; deny=['x'];
         [[bulkhead]]; resource='a'; max='auto'; [[limit]]; resource='a'; rate='80/s'; cluster=true;
-        [[limit]]; resource='a'; rate='8/s'; per='key'; cluster=true";
+        [[limit]]; resource='a'; rate='8/s'; per='key'; cluster=true;
+        [[limit]]; resource='a'; rate='70/s'; outbound_only=true;
+        [[timeout]]; resource='b'; after='2s'; commands_only=true;
+        [[timeout]]; resource='b'; after='3s'; outbound_only=true;
+        [[limit]]; resource='b'; rate='10/s'; max_wait='1s'; [system]; max_rate='60/s'";
 
-    /// The tables' sizes, and the core's words after a few calls under every kind of rule.
+    /// The tables' sizes, and the core's words after calls of every direction, and under every kind of
+    /// rule and audience.
     fn fingerprint() -> u64 {
         let (folder, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
         let path = folder.path().join("segment");
@@ -270,12 +275,23 @@ mod tests {
             .rules(RuleSet::from_text(&RULES.replace(';', "\n")).unwrap())
             .clock(clock.clone())
             .seed(7);
-        let guard = options.clone().open().unwrap().guard("a").unwrap();
+        let engine = options.clone().open().unwrap();
+        let [guard, paced] = ["a", "b"].map(|name| engine.guard(name).unwrap());
         let [failed, succeeded, _held] = [1, 2, 1].map(|key| {
             clock.advance(Duration::from_millis(30));
             guard.enter_with(&Call::new().key(key)).unwrap()
         });
         _ = (failed.fail(), succeeded.succeed());
+        // One is paused after its turn and the rest before theirs. Their records stay in use.
+        let permits = Direction::ALL.map(|direction| {
+            let call = Call::new().direction(direction);
+            (paced.admit(&call).unwrap().permit, call)
+        });
+        clock.advance(Duration::from_millis(30));
+        for (permit, call) in permits {
+            paced.pause(permit).unwrap().unwrap();
+            paced.charge(permit, &call, 2).unwrap().unwrap();
+        }
 
         let sizes = Preamble::for_new_engine(&options).unwrap().table_words();
         let [before_core @ .., _] = sizes;
@@ -289,6 +305,6 @@ mod tests {
     /// layout has been released, raise its version and keep reading the old one's sources and forces.
     #[test]
     fn the_layout_is_that_of_its_version() {
-        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 15_139_989_128_000_867_984));
+        assert_eq!((LAYOUT_VERSION, fingerprint()), (2, 6_817_000_602_728_456_870));
     }
 }
