@@ -225,7 +225,7 @@ typedef struct rsl_call {
     uint32_t inbound;
     // How much it matters when there is not room for all.
     rsl_priority priority;
-    // For middleware, which has more to say than `inbound`. That is read only if this is zero.
+    // For middleware, which has more to say than `inbound`. If it is not zero, it overrides that.
     rsl_direction direction;
 } rsl_call;
 
@@ -872,7 +872,7 @@ rsl_quick rsl_guard_give_up_quick(const struct rsl_guard *guard,
 rsl_status rsl_guard_start_work(const struct rsl_guard *guard, rsl_permit permit);
 
 // Stops a call's time and its timeout, for a wait that is not the dependency's, such as that between
-// two reads of a response. A paused call may be ended, or paused again.
+// two reads of a response. A paused call may be ended. Pauses do not nest.
 rsl_status rsl_guard_pause(const struct rsl_guard *guard,
                            rsl_permit permit);
 

@@ -72,7 +72,7 @@ pub struct rsl_call {
     pub inbound: u32,
     /// How much it matters when there is not room for all.
     pub priority: rsl_priority,
-    /// For middleware, which has more to say than `inbound`. That is read only if this is zero.
+    /// For middleware, which has more to say than `inbound`. If it is not zero, it overrides that.
     pub direction: rsl_direction,
 }
 

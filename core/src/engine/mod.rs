@@ -43,6 +43,7 @@ pub use tables::plan::Plan;
 pub use tables::resources::ResourceId;
 #[cfg(feature = "hosted")]
 pub use {
+    call::nested::InnerRefusal,
     call::quota::Quota,
     call::resolved::ResolvedPlan,
     config::spec::{Role, Selectors, StepSpec},

@@ -215,7 +215,7 @@ pub extern "C" fn rsl_guard_start_work(
 }
 
 /// Stops a call's time and its timeout, for a wait that is not the dependency's, such as that between
-/// two reads of a response. A paused call may be ended, or paused again.
+/// two reads of a response. A paused call may be ended. Pauses do not nest.
 #[unsafe(no_mangle)]
 pub extern "C" fn rsl_guard_pause(guard: Option<&rsl_guard>, permit: rsl_permit) -> rsl_status {
     run(|| redeemed(handle(guard)?.guard.pause(PermitId(permit))))

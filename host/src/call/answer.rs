@@ -69,7 +69,10 @@ impl Guard {
                     Ok(admission) if !SUCCEEDS || succeed(&process, admission.permit, now_ns) => {
                         return Ok(admission);
                     }
-                    Err(EnterError::Refused(refusal)) => return Err(Declined::Refused(refusal)),
+                    Err(EnterError::Refused(refusal)) => {
+                        self.note_refusal(refusal, now_ns);
+                        return Err(Declined::Refused(refusal));
+                    }
                     Err(EnterError::Gone) => is_gone = true,
                     Ok(_) | Err(EnterError::Damaged) => {
                         return Err(Declined::Fault(instance.unreadable()));

@@ -43,7 +43,12 @@ impl Guard {
             if facts.is_pushed_back || facts.retry_after_ns != 0 {
                 _ = self.push_back(permit, retry_after.filter(|pause| !pause.is_zero()));
             }
-            self.settle(permit, decision.outcome, facts.is_still_running)
+            match (facts.ending, decision.outcome, facts.is_still_running) {
+                (Ending::InnerRefusal, Outcome::Neutral, false) => {
+                    self.exit_refused(permit).ok()?.ok()
+                }
+                (_, outcome, is_running) => self.settle(permit, outcome, is_running),
+            }
         });
         if decision.next == Next::FallBack {
             self.count_fallback();
@@ -91,7 +96,7 @@ impl Guard {
     }
 
     /// Stops a call's time and its timeout, for a wait that is not the dependency's, such as that
-    /// between two reads of a response. A paused call may be ended, or paused again.
+    /// between two reads of a response. A paused call may be ended. Pauses do not nest.
     pub fn pause(&self, permit: PermitId) -> Result<Result<(), ExitError>, Fault> {
         self.with_permit(|instance, process| {
             instance.core().pause(permit, instance.clock.now_ns(), process)

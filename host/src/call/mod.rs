@@ -4,6 +4,7 @@ mod answer;
 pub(crate) mod attempt;
 pub(crate) mod guard;
 pub(crate) mod inherited;
+mod last_refusal;
 pub(crate) mod live_refusals;
 mod owned;
 pub(crate) mod per_process;

@@ -18,10 +18,15 @@ fn looseness(entry: &Entry) -> Option<u128> {
 }
 
 /// A rule that names the resource wins over a pattern. Within a source the order is its author's,
-/// so the first wins. Sources have no order, so the strictest does.
+/// so the first wins, unless it is for all outbound calls and a later one is for commands. Sources
+/// have no order, so the strictest wins.
 fn chosen<'e>(covering: &[&'e Entry], is_rival: impl Fn(&Entry) -> bool) -> Option<&'e Entry> {
     let mut rivals = Vec::from_iter(covering.iter().copied().filter(|entry| is_rival(entry)));
-    rivals.dedup_by_key(|entry| (entry.is_general(), entry.source));
+    let group = |entry: &Entry| (entry.is_general(), entry.source);
+    let for_commands = rivals.iter().filter(|entry| entry.rule.audience == Audience::Commands);
+    let narrowed = Vec::from_iter(for_commands.map(|entry| group(entry)));
+    rivals.retain(|it| it.rule.audience != Audience::Outbound || !narrowed.contains(&group(it)));
+    rivals.dedup_by_key(|entry| group(entry));
     rivals.into_iter().min_by_key(|entry| (entry.is_general(), looseness(entry)))
 }
 

@@ -8,6 +8,7 @@ mod conformance;
 mod give_up;
 mod hazards;
 mod machine;
+mod nested;
 mod overdue;
 mod overload;
 mod queue;

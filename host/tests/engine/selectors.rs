@@ -399,6 +399,18 @@ fn a_call_keeps_its_direction_for_rules_that_are_loaded_while_it_runs() {
 }
 
 #[test]
+fn a_timeout_for_outbound_calls_leaves_commands_to_their_own_in_either_order() {
+    let [hosts, commands] = [("9s", "outbound_only"), ("2s", "commands_only")]
+        .map(|(after, only)| format!("[[timeout]]; pattern='.*'; after='{after}'; {only}=true;"));
+    for both in [hosts.clone() + &commands, commands + &hosts] {
+        let (_, a, _) = manual(&both);
+        let timeout = |way| a.enter_with(&Call::new().direction(way)).unwrap().timeout();
+        let expected = [Some(ms(2000)), None, None, Some(ms(9000))];
+        assert_eq!(Direction::ALL.map(timeout), expected);
+    }
+}
+
+#[test]
 fn a_pool_that_is_named_has_room_for_every_call_that_it_is_for() {
     let pool = |max, audience| {
         format!(

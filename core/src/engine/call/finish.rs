@@ -72,10 +72,21 @@ impl<'a> Engine<'a> {
         now_ns: u64,
         platform: &impl Platform,
     ) -> Result<Outcome, ExitError> {
+        let record = self.seize(permit, platform)?;
+        Ok(self.finish(record.index, record.status(), outcome, now_ns, platform))
+    }
+
+    /// A call's record as it was just before this thread became the only one that can end it.
+    #[inline(always)]
+    pub(super) fn seize(
+        &self,
+        permit: PermitId,
+        platform: &impl Platform,
+    ) -> Result<Record<'a>, ExitError> {
         loop {
             let record = self.permits.redeem(permit, platform.owner())?;
             if record.try_status(Status::BUSY) {
-                return Ok(self.finish(record.index, record.status(), outcome, now_ns, platform));
+                return Ok(record);
             }
         }
     }

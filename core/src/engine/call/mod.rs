@@ -8,6 +8,8 @@ pub(super) mod direction;
 pub(super) mod finish;
 #[cfg(feature = "hosted")]
 pub(super) mod forms;
+#[cfg(feature = "hosted")]
+pub(super) mod nested;
 mod overdue;
 #[cfg(feature = "hosted")]
 mod pass;

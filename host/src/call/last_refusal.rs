@@ -1,0 +1,45 @@
+//! Which rule made the refusal that came out of a call's work.
+//!
+//! A binding says only that there was one. An error travels up its thread's stack, so it is the last
+//! refusal that this thread was given.
+
+use std::cell::Cell;
+use std::ptr;
+
+use resilience_core::engine::InnerRefusal;
+
+use crate::{ExitError, Fault, Guard, Outcome, PermitId, Reason, Refusal};
+
+thread_local! {
+    /// With the address of its engine. `None` unless it was a breaker's.
+    static LAST: Cell<Option<(usize, InnerRefusal)>> = const { Cell::new(None) };
+}
+
+impl Guard {
+    #[inline(always)]
+    pub(super) fn note_refusal(&self, refusal: Refusal, at_ns: u64) {
+        LAST.set((refusal.reason == Reason::Breaker).then(|| {
+            (self.engine_address(), InnerRefusal { resource: self.id(), rule: refusal.rule, at_ns })
+        }));
+    }
+
+    /// Ends a call as neutral, because a refusal came out of its work.
+    pub(super) fn exit_refused(
+        &self,
+        permit: PermitId,
+    ) -> Result<Result<Outcome, ExitError>, Fault> {
+        match LAST.take() {
+            Some((engine, inner)) if engine == self.engine_address() => {
+                self.with_permit(|instance, process| {
+                    instance.core().exit_refused(permit, inner, instance.clock.now_ns(), process)
+                })
+            }
+            _ => self.exit(permit, Outcome::Neutral),
+        }
+    }
+
+    #[inline(always)]
+    fn engine_address(&self) -> usize {
+        ptr::from_ref(self.instance()).addr()
+    }
+}
