@@ -192,7 +192,7 @@ def test_only_a_stream_holds_its_seat_while_it_is_read(books, guard_with, clock)
             clock.advance(2)
             assert guard.stats().in_flight == seats
     assert next(iter(rows.yield_per(1))).pages == 1
-    assert counts(guard) == {"cancelled": 2, "succeeded": 3}
+    assert counts(guard) == BUILT | {"succeeded": 4}
 
 
 def test_a_query_is_not_retried_after_its_transaction_is_lost(session, books, guard_with):

@@ -163,12 +163,13 @@ def test_a_body_that_cannot_be_decoded_is_a_failure(send, guard_with, dependency
     assert counts(guard) == {"succeeded": 1, "failed": 2}
 
 
+@pytest.mark.parametrize("on_headers", [None, list], ids=["whole", "streamed"])
 @pytest.mark.parametrize("trouble", ["hang", "stall", "trickle", "trickle_head"])
-def test_a_timeout_rule_bounds_the_request(send, dependency, trouble):
+def test_a_timeout_rule_bounds_the_request(send, dependency, trouble, on_headers):
     engine = Engine([Rule("timeout", resource=dependency.resource, after="100ms")])
     dependency.usual = trouble
     with pytest.raises(CLIENT_ERRORS) as raised:
-        send(engine, "GET", dependency.url)
+        send(engine, "GET", dependency.url, on_headers=on_headers)
     assert isinstance(raised.value, resilience.Timeout)
     assert counts(engine.guard(dependency.resource)) == {"timed_out": 1}
 

@@ -1,12 +1,13 @@
 """Generators are guarded until they end."""
 
 import asyncio
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
 from support import counts
 
+import resilience
 from resilience import Rejected
 
 
@@ -82,7 +83,7 @@ def test_the_permit_lasts_from_the_first_item_to_the_end(guard_with, rows):
     assert counts(guard) == {"succeeded": 1, "refused": 1}
 
 
-def test_an_error_fails_closing_cancels_and_an_overrun_times_out(guard_with, rows, clock):
+def test_an_error_fails_closing_succeeds_and_an_overrun_times_out(guard_with, rows, clock):
     guard, log = guard_with(timeout={"after": "1s"}), []
     with pytest.raises(OSError):
         list(rows(guard, OSError()))
@@ -92,7 +93,7 @@ def test_an_error_fails_closing_cancels_and_an_overrun_times_out(guard_with, row
     closed.close()
     assert log == ["closed"]
     list(slow)
-    assert counts(guard) == {"failed": 1, "cancelled": 1, "timed_out": 1}
+    assert counts(guard) == {"failed": 1, "succeeded": 1, "timed_out": 1}
 
 
 def test_the_fallbacks_items_follow(guard_with, rows):
@@ -147,7 +148,71 @@ def test_a_slow_reader_that_stops_early_opens_no_breaker(style, guard_with, cloc
         next(reader)
         clock.advance(60)
         reader.close()
-    assert counts(guard) == {"succeeded": 1, "cancelled": 2}
+    # A block cannot tell the reader's time from its own.
+    assert counts(guard) == (
+        {"succeeded": 1, "cancelled": 2} if style == "block" else {"succeeded": 3}
+    )
+
+
+def test_readers_that_stop_early_keep_a_breaker_closed_and_can_close_it(guard_with, clock):
+    guard = guard_with(breaker={"error_ratio": 0.5, "open_for": "1s"})
+
+    @guard
+    def rows(is_broken):
+        yield 1 / (not is_broken)
+        yield 2
+
+    for call in range(300):
+        with suppress(ZeroDivisionError):
+            next(rows(call % 10 == 0))
+    assert counts(guard) == {"succeeded": 270, "failed": 30}
+    while guard.stats().breaker == "closed":
+        with suppress(ZeroDivisionError):
+            next(rows(True))
+    clock.advance(1)
+    next(rows(False))
+    assert guard.stats().breaker == "closed"
+
+
+@pytest.mark.parametrize("style", ["plain", "async", "returned", "returned_async"])
+def test_each_step_has_what_is_left_of_the_timeout_as_its_deadline(style, guard_with, clock):
+    guard = guard_with(timeout={"after": "10s"})
+
+    def rows():
+        for _ in range(3):
+            clock.advance(1)
+            yield resilience.remaining()
+
+    async def rows_later():
+        for row in rows():
+            yield row
+
+    reader = {
+        "plain": guard(rows),
+        "async": lambda: Driven(guard(rows_later)()),
+        "returned": guard(lambda: rows()),
+        "returned_async": lambda: Driven(guard(lambda: rows_later())()),
+    }[style]()
+    for expected in 9, 8:
+        clock.advance(60)
+        assert (next(reader), resilience.remaining()) == (expected, None)
+    with guard.engine.deadline(3):
+        assert next(reader) == 2
+
+
+def test_a_generators_own_block_spans_its_steps_and_not_its_reader(guard_with, clock):
+    guard = guard_with(timeout={"after": "10s"})
+
+    @guard
+    def rows():
+        with guard.engine.deadline(5):
+            yield resilience.remaining()
+            clock.advance(1)
+            yield resilience.remaining()
+        yield resilience.remaining()
+        yield resilience.remaining()
+
+    assert [(row, resilience.remaining()) for row in rows()] == [(n, None) for n in (5, 4, 9, 9)]
 
 
 @pytest.mark.parametrize(

@@ -333,3 +333,13 @@ def test_retry_after_may_give_a_header_or_a_timedelta(protect, guard_with, clock
     with pytest.raises(ConnectionError):
         protect(guard, give, retry_on=OSError, retry_after=lambda _: asked)(ConnectionError())
     assert (clock.now, counts(guard)) == (pause, {"failed": 2})
+
+
+def test_a_function_that_calls_its_own_guard_does_not_keep_the_breaker_open(guard_with, clock):
+    guard = guard_with(breaker={"consecutive_errors": 1, "open_for": "1s"})
+    outer = guard(guard(lambda: 7))
+    guard.enter().fail()
+    clock.advance(1)
+    with pytest.raises(Rejected, match="breaker"):
+        outer()
+    assert outer() == 7

@@ -43,6 +43,10 @@ class Timeout(requests.Timeout, _errors.Timeout):
     """A timeout rule's time, or the caller's deadline, ran out. It is a requests error too."""
 
 
+class _BodyTimeout(Timeout, requests.ConnectionError):
+    """requests makes a `ConnectionError` of a timeout in a streamed body, so callers catch that."""
+
+
 def _resource_of(request: PreparedRequest) -> str:
     url = urlsplit(request.url or "")
     return host_resource(url.scheme, url.netloc)
@@ -227,6 +231,10 @@ class _Body:
                 chunk = next(chunks, None)
             except urllib3.exceptions.DecodeError:
                 self._attempt.report(END_RAISED)
+                raise
+            except urllib3.exceptions.ReadTimeoutError as error:
+                if self._attempt._remaining_ns() == 0:
+                    raise _BodyTimeout(str(self._attempt._guard._timeout())) from error
                 raise
             finally:
                 self._is_decoding = False

@@ -8,11 +8,12 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from functools import partial
 from typing import Any
 
-from .._abi import END_IGNORED, NEVER
+from .._abi import NEVER
 from .._errors import Rejected, Timeout
 from .._hooks import Function
 from .policy import Policy
 from .run import Run
+from .steps import Steps
 
 
 def _check(policy: Policy) -> None:
@@ -29,47 +30,44 @@ def protect_generator(policy: Policy, function: Function) -> Function:
 
     def protected(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         run = Run(policy, function, args, kwargs, policy.details(args, kwargs))
-        return (yield from iterate(run, None, _is_read_by_caller()))
+        steps = Steps(run)
+        steps.has_reader = _is_read_by_caller()
+        return (yield from iterate(run, None, steps))
 
     return protected
 
 
 def _is_read_by_caller() -> bool:
-    """Under `@contextmanager`, what runs between a generator's steps is the work itself."""
+    """False if `@contextmanager` drives the generator that asks."""
     driver = sys._getframe(1).f_back
     return not driver or driver.f_globals is not vars(contextlib)
 
 
-class _Steps:
-    """A generator's steps. Their scope and their time must not reach the code between them."""
+class _Stepped:
+    """An iterator, each of whose methods is a step."""
 
-    def __init__(self, items: Iterable[Any], run: Run, has_reader: bool) -> None:
-        self._items, self._scope = iter(items), run.scope()
-        self._permit, self._has_reader = run.permit, has_reader
+    def __init__(self, items: Iterable[Any], steps: Steps) -> None:
+        self._items, self._steps = iter(items), steps
 
-    def __iter__(self) -> _Steps:
+    def __iter__(self) -> _Stepped:
         return self
 
     def __next__(self) -> Any:
-        return self._step(next, self._items)
+        with self._steps:
+            return next(self._items)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return partial(self._step, getattr(self._items, name))
 
     def _step(self, step: Function, *args: Any) -> Any:
-        self._permit._resume()
-        item = step(*args) if self._scope is None else self._scope.run(step, *args)
-        if self._has_reader:
-            self._permit._pause()
-        return item
+        with self._steps:
+            return step(*args)
 
 
-def iterate(
-    run: Run, items: Iterable[Any] | None = None, has_reader: bool | None = None
-) -> Generator[Any, Any, Any]:
+def iterate(run: Run, items: Iterable[Any] | None, steps: Steps) -> Generator[Any, Any, Any]:
     """The items of a call. If they are given, it has been admitted."""
+    steps.has_reader &= _is_read_by_caller()
     run.may_retry = False
-    has_reader = _is_read_by_caller() if has_reader is None else has_reader
     try:
         try:
             if items is None:
@@ -79,12 +77,13 @@ def iterate(
         else:
             try:
                 items = run.function(*run.args, **run.kwargs) if items is None else items
-                result = yield from _Steps(items, run, has_reader)
+                result = yield from _Stepped(items, steps)
             except Exception as error:
                 run.raised(error)
             except GeneratorExit:
-                # A reader that has had enough was not waiting, however long it took.
-                run.permit._report(END_IGNORED)
+                # The reader has had all that it wanted. If only failures counted, a few would open
+                # the breaker of a resource whose readers stop early, and nothing would close it.
+                run.finish()
                 raise
             else:
                 run.finish()
@@ -98,19 +97,20 @@ def protect_async_generator(policy: Policy, function: Function) -> Function:
     """Like `protect_generator`. The fallback gives an iterable, async or not."""
     _check(policy)
     return async_items(
-        lambda *args, **kwargs: (
-            Run(policy, function, args, kwargs, policy.details(args, kwargs)),
-            None,
+        lambda *args, **kwargs: Steps(
+            Run(policy, function, args, kwargs, policy.details(args, kwargs))
         )
     )
 
 
-def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]]) -> Function:
-    """An async generator function that does what `iterate` does, with what `begin` gives it."""
+def async_items(
+    begin: Callable[..., Steps], given: AsyncGenerator[Any, Any] | None = None
+) -> Function:
+    """An async generator function that does what `iterate` does, also with `given` items."""
 
     async def protected(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        run, inner = begin(*args, **kwargs)
-        has_reader = _is_read_by_caller()
+        steps, inner = begin(*args, **kwargs), given
+        run, steps.has_reader = steps.run, _is_read_by_caller()
         run.may_retry = False
         try:
             try:
@@ -122,19 +122,16 @@ def async_items(begin: Callable[..., tuple[Run, AsyncGenerator[Any, Any] | None]
                 try:
                     # This is `yield from`, which async generators lack.
                     inner = run.function(*run.args, **run.kwargs) if inner is None else inner
-                    scope, step = run.scope() or contextlib.nullcontext(), inner.asend(None)
+                    step = inner.asend(None)
                     while True:
-                        run.permit._resume()
-                        with scope:
+                        with steps:
                             item = await step
-                        if has_reader:
-                            run.permit._pause()
                         try:
                             step = inner.asend((yield item))
                         except GeneratorExit:
-                            run.permit._resume()
-                            await inner.aclose()
-                            run.permit._report(END_IGNORED)
+                            with steps:
+                                await inner.aclose()
+                            run.finish()
                             raise
                         except BaseException as thrown:
                             step = inner.athrow(thrown)
@@ -164,14 +161,16 @@ def _check_items(run: Run, work: object) -> None:
 def follow_items(run: Run, work: Any) -> Any:
     """Guards the items that an admitted call has returned."""
     _check_items(run, work)
-    run.permit._pause()
-    return iterate(run, work)
+    steps = Steps(run)
+    steps.pause()
+    return iterate(run, work, steps)
 
 
 def follow_async_items(run: Run, work: Any) -> Any:
     """Like `follow_items`."""
     _check_items(run, work)
+    steps = Steps(run)
     # With no work, the call has yet to be admitted.
     if work is not None:
-        run.permit._pause()
-    return async_items(lambda: (run, work))()
+        steps.pause()
+    return async_items(lambda: steps, work)()

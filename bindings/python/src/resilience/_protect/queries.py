@@ -15,6 +15,7 @@ from .generators import async_items, iterate
 from .policy import Policy
 from .run import MISSED, Run
 from .sql import SqlWatch
+from .steps import Steps
 
 _RUNNING: ContextVar[tuple[object, ...]] = ContextVar("resilience.queries", default=())
 """The resources of the queries under way. One query may make another, as a prefetch does."""
@@ -86,11 +87,12 @@ class Queries:
 
     def items(self, items: Iterator[Any], sql: SqlWatch) -> Iterator[Any]:
         """A query that lasts from its first row to its last."""
-        return iterate(self._next_run(self._bare, lambda: items, sql))
+        run = self._next_run(self._bare, lambda: items, sql)
+        return iterate(run, None, Steps(run))
 
     def async_items(self, items: AsyncIterator[Any], sql: SqlWatch) -> Any:
         """Like `items`."""
-        return async_items(lambda: (self._next_run(self._bare, lambda: items, sql), None))()
+        return async_items(lambda: Steps(self._next_run(self._bare, lambda: items, sql)))()
 
 
 def layers_of(query: Any) -> tuple[Queries, ...]:
