@@ -61,6 +61,14 @@ type request struct {
 	// isRefused holds if the latest call made for the request was refused, and got no fallback. An
 	// error that the request is then answered with is ours, and says nothing of its handler.
 	isRefused atomic.Bool
+	// isTurnedAway holds if the latest of our adapters did not let it in. Those further out then refund it.
+	isTurnedAway atomic.Bool
+}
+
+func (r *request) noteAdmission(err error) {
+	if isTurnedAway := err != nil; r.isTurnedAway.Load() != isTurnedAway {
+		r.isTurnedAway.Store(isTurnedAway)
+	}
 }
 
 // A counting is the call by which one engine's system rules count a request.

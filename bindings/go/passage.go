@@ -99,11 +99,16 @@ func (p *passage) refundPatterns(asRoute *http.Request) {
 
 // callAgain gives the call that the request was admitted as. It is too seldom needed to be kept.
 func (p *passage) callAgain() (call Call) {
-	h, r := p.by, p.request
-	if h.Call != nil {
-		call = h.Call(&r)
+	r := p.request
+	if p.by.Call != nil {
+		call = p.by.Call(&r)
 	}
-	if call.Keys == nil {
+	return p.complete(call, &r)
+}
+
+// complete fills in what the option Call has left to the request and its context.
+func (p *passage) complete(call Call, r *http.Request) Call {
+	if h := p.by; call.Keys == nil {
 		call.Keys = h.proxies.ClientKeys(r.RemoteAddr, r.Header[h.ForwardedHeader])
 	}
 	return p.ctx.chain.complete(call)
@@ -123,7 +128,9 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 		p.next.ServeHTTP(w, &p.request)
 		return
 	}
-	if err := p.admit(w, r, call); err != nil {
+	p.ctx.enter(p.guards[0], &call)
+	err := p.admit(w, r, call)
+	if p.ctx.chain.request.noteAdmission(err); err != nil {
 		h.Refuse(w, r, err)
 		return
 	}
@@ -143,6 +150,9 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 	ending, hasReturned := raised, false
 	defer func() {
 		copyBack(&p.request, r)
+		if recorded.status >= http.StatusBadRequest && p.ctx.chain.request.isTurnedAway.Load() {
+			recorded.watch.refund(p.complete(call, r))
+		}
 		recorded.watch.end(ending)
 	}()
 	defer func() {
@@ -177,7 +187,6 @@ func (p *passage) serve(w http.ResponseWriter, r *http.Request) {
 // admit gets a permit of each guard, and starts the attempt with the shortest of their timeouts.
 func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) error {
 	h, watch := p.by, &p.recorder.watch
-	p.ctx.enter(p.guards[0], &given)
 	// The context keeps parts of the given call, so only a copy's key can stay on the stack.
 	call := given
 	var room [keyRoom]byte
@@ -199,6 +208,8 @@ func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) erro
 			guard.setQuotaHeaders(w.Header(), &p.tightness, h.QuotaHeaders, p.ctx.chain.complete(call), refusal)
 		}
 		if err != nil {
+			call.Inbound, call.isInboundAgain = given.Inbound, given.isInboundAgain
+			watch.refund(p.ctx.chain.complete(call))
 			for _, permit := range watch.permits {
 				permit.guard.exitOwned(permit.permit, neutral)
 			}

@@ -38,6 +38,8 @@ type RPC struct {
 	attempt   attempt
 	watch     stopwatch
 	isInbound bool
+	// call is kept for a refund, if it is inbound.
+	call Call
 }
 
 // BeginRPC admits a remote call, and waits as [Guard.Acquire] does. The calls that are made to serve
@@ -47,9 +49,13 @@ func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 	if call.Inbound {
 		inbound := &inboundContext{Context: ctx, chain: *chainOf(ctx)}
 		inbound.enter(g, &call)
-		ctx = inbound
+		ctx, rpc.call = inbound, inbound.chain.complete(call)
 	}
-	if err := g.begin(ctx, &call, &rpc.attempt); err != nil {
+	err := g.begin(ctx, &call, &rpc.attempt)
+	if rpc.isInbound {
+		chainOf(ctx).request.noteAdmission(err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	rpc.watch.start(&rpc.attempt)
@@ -61,6 +67,9 @@ func (r *RPC) Context() context.Context { return r.attempt.ctx }
 
 // End counts the call. It must be called exactly once.
 func (r *RPC) End(result RPCResult) {
+	if r.isInbound && result.Err != nil && chainOf(r.attempt.caller).request.isTurnedAway.Load() {
+		r.watch.refund(r.call)
+	}
 	told := r.describe(result)
 	// A DEADLINE_EXCEEDED that comes before the deadline is the server's own, whatever was excused.
 	ctx := r.attempt.ctx

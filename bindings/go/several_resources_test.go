@@ -3,6 +3,7 @@ package resilience_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"libresilience.invalid/resilience"
@@ -61,5 +62,59 @@ func TestTheQuotaThatIsSentIsTheTightestOfAllARequestsResources(t *testing.T) {
 		for _, remaining := range []string{"1", "0", "0"} {
 			equal(t, tightest+get(background, site).Header().Get("X-RateLimit-Remaining"), tightest+remaining)
 		}
+	}
+}
+
+func TestARequestThatALaterResourceRefusesUsesUpNothing(t *testing.T) {
+	for _, earlier := range []string{
+		`system = {max_rate = "2/h"}`,
+		`limit = [{resource = "r", rate = "2/h", per = "key"}]`,
+		`limit = [{resource = "GET /items/{id}", rate = "2/h"}]`,
+		`limit = [{resource = "GET /items/{id}", rate = "2/h", burst = 2, per = "key"}]`,
+		`limit = [{resource = "GET /items/{id}", rate = "2/h", per = "origin"}]`,
+	} {
+		for _, wait := range []string{"", `, queue = 1, max_wait = "1ms"`} {
+			engine := newRealRig(t, earlier+"\n"+`bulkhead = [{resource = "/items/{id}", max = 1`+wait+`}]`).engine
+			site, ctx := siteInASite(engine, engine, sayNothing), resilience.WithOrigin(background, "web")
+			seat := must(must(engine.Guard("/items/{id}")).Enter())
+			refused := fmt.Sprint(get(ctx, site).Code, get(ctx, site).Code, get(ctx, site).Code)
+			equal(t, earlier+refused, earlier+"503 503 503")
+			is(t, seat.Succeed(), nil)
+			equal(t, earlier+fmt.Sprint(get(ctx, site).Code, get(ctx, site).Code), earlier+"200 200")
+			equal(t, get(ctx, site).Code != 200, true)
+		}
+	}
+}
+
+func TestALaterRefusalGivesBackTheWholeCostAndTheSystemRate(t *testing.T) {
+	engine := newRig(t, `system = {max_rate = "5/h"}
+		limit = [{resource = "GET /a", rate = "5/h", per = "key"}, {resource = "/a", rate = "0/s"}]`).engine
+	call := resilience.Call{Keys: []string{"ann"}, Cost: 5}
+	site := engine.Middleware(&resilience.MiddlewareOptions{Call: func(*http.Request) resilience.Call { return call }})
+	response := httptest.NewRecorder()
+	site(muxOf("/a", http.HandlerFunc(sayNothing))).ServeHTTP(response, httptest.NewRequest("GET", "/a", nil))
+	equal(t, response.Code, 429)
+	call.Inbound = true
+	is(t, must(engine.Guard("GET /a")).AllowWith(call), nil)
+}
+
+func TestARefusalInsideAHandlerStaysCharged(t *testing.T) {
+	for _, resource := range resourcesOfARequest {
+		engine := newRig(t, fmt.Sprintf(`limit = [{resource = %q, rate = "2/h"}]
+			breaker = [{resource = "db", force = "open"}]`, resource)).engine
+		equal(t, threeStatuses(siteInASite(engine, engine, func(w http.ResponseWriter, r *http.Request) {
+			resilience.Refuse(w, r, must(engine.Guard("db")).Wait(r.Context()))
+		})), "503 503 429")
+	}
+}
+
+func TestAnRPCIsRefundedIfAnInnerInterceptorRefusesItButNotIfItsHandlerIsRefused(t *testing.T) {
+	for isInbound, remaining := range map[bool]uint64{true: 2, false: 1} {
+		r := newRig(t, `limit = [{resource = "r", rate = "2/h", per = "key"}, {resource = "inner", rate = "0/s"}]`)
+		call := resilience.Call{Keys: []string{"ann"}, Inbound: true}
+		outer := must(r.BeginRPC(background, call))
+		_, err := must(r.engine.Guard("inner")).BeginRPC(outer.Context(), resilience.Call{Inbound: isInbound})
+		outer.End(resilience.RPCResult{Err: err, Code: resilience.RPCCode(err)})
+		equal(t, must(r.Quota(call)).Remaining, remaining)
 	}
 }

@@ -52,6 +52,17 @@ func (s *stopwatch) release(resource string) (held heldPermit, isHeld bool) {
 	return held, true
 }
 
+// refund gives back what a request whose handler never ran has used of its limits. call is as the first
+// permit was asked for.
+func (s *stopwatch) refund(call Call) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	for _, held := range s.permits {
+		_ = Permit{guard: held.guard, id: held.permit}.Charge(call, 0)
+		call.Inbound, call.isInboundAgain = false, true
+	}
+}
+
 // start takes the attempt's permit, unless permits have been added.
 func (s *stopwatch) start(a *attempt) {
 	if s.permits == nil {
