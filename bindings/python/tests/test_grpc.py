@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -141,6 +142,19 @@ def test_system_rules_count_a_call_once_under_two_interceptors(serve, style, kin
     address = serve(lambda _: "done", Engine([Rule("system", max_rate="2/h")]), style, layers=2)
     assert [call(address, kind) for _ in range(2)] == [b"done"] * 2
     assert error_of(call, address, kind).code() == StatusCode.UNAVAILABLE
+
+
+def test_a_call_that_an_inner_interceptor_refuses_uses_up_nothing(serve, style, kind):
+    rules = [Rule("limit", resource="outer", rate="1/h", per="key")]
+    engine = Engine([*rules, Rule("bulkhead", resource="inner", max=1)])
+    names = itertools.cycle(["outer", "inner"])
+    address = serve(lambda _: "done", engine, style, layers=2, resource=lambda _: next(names))
+    with engine.guard("inner").enter():
+        assert error_of(call, address, kind).code() == StatusCode.UNAVAILABLE
+        eventually(lambda: not engine.guard("outer").stats().in_flight)
+    assert counts(engine.guard("outer")) == {"cancelled": 1}
+    assert call(address, kind) == b"done"
+    assert error_of(call, address, kind).code() == StatusCode.RESOURCE_EXHAUSTED
 
 
 def test_a_server_counts_each_code_however_it_is_set(serve, style, kind):

@@ -73,6 +73,40 @@ def test_the_quota_that_is_sent_is_the_tightest_of_all_resources(site_in_a_site,
     assert [request().headers["x-ratelimit-remaining"] for _ in range(3)] == ["1", "0", "0"]
 
 
+@pytest.mark.parametrize("wait", [{}, {"queue": 1, "max_wait": "1ms"}], ids=["full", "waited"])
+@pytest.mark.parametrize("per", [{}, {"per": "key"}], ids=["shared", "keyed"])
+@pytest.mark.parametrize("earlier", NAMES[:2])
+def test_a_request_that_a_later_resource_refuses_uses_up_nothing(
+    site_in_a_site, earlier, per, wait
+):
+    rules = [Rule("limit", resource=earlier, rate="2/h", **per), Rule("system", max_rate="3/h")]
+    engine = Engine([*rules, Rule("bulkhead", resource="/work", max=1, **wait)])
+    request = site_in_a_site(engine)
+    with engine.guard("/work").enter():
+        assert [request().status for _ in range(4)] == [503] * 4
+    assert counts(engine.guard(earlier)) == {"cancelled": 4}
+    assert [request().status for _ in range(3)] == [200, 200, 429]
+
+
+@pytest.mark.parametrize("options", [{}, {"key": lambda _: ("ann", 7), "origin": lambda _: "web"}])
+def test_a_later_limit_leaves_the_earlier_ones_as_they_were(site_in_a_site, options):
+    pers = ["key", "origin"] if options else ["key"]
+    rules = [Rule("limit", resource=it, rate="1/h", per=per) for it in NAMES[:2] for per in pers]
+    engine = Engine([*rules, Rule("limit", resource="/work", rate="0/s")])
+    request = site_in_a_site(engine, **options)
+    assert [request().status for _ in range(3)] == [429] * 3
+    assert [counts(engine.guard(name)) for name in NAMES[:2]] == [{"cancelled": 3}] * 2
+
+
+def test_a_refusal_inside_a_handler_stays_charged(site, is_wrapped):
+    name = "/work" if is_wrapped else "GET /work"
+    engine = Engine(
+        [Rule("limit", resource=name, rate="2/h"), Rule("breaker", resource="db", force="open")]
+    )
+    request = site(engine, engine.guard("db").enter)
+    assert [request().status for _ in range(3)] == [503, 503, 429]
+
+
 def test_an_exemption_wins_over_the_resource_function(site, guard_with):
     engine = guard_with("free", limit={"rate": "0/s"}).engine
     assert site(engine, str, resource=lambda _: "free")().status == 429

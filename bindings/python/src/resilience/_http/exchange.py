@@ -15,7 +15,7 @@ from .errors import VISIT_KEY
 from .inbound import Gate
 from .protocol import OUTCOMES, Response
 from .streams import WATCHER_KEY, HeldHead, Message, Send, encoded
-from .visit import Visit
+from .visit import TURNED_AWAY_KEY, Visit
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -70,6 +70,12 @@ class Exchange(Visit):
 
     def has_left(self) -> bool:
         return getattr(self._cycle, "disconnected", None) is True
+
+    def refund(self) -> None:
+        # A `Usual` keeps no key.
+        if self.key is None:
+            self.key = self._gate._key(self._scope)
+        super().refund()
 
     def _look_for_client(self) -> None:
         if self.has_left():
@@ -211,6 +217,7 @@ class Usual:
             full.status = self.head["status"] if self.head else 0
             if self.short:
                 full.permit, self.short = hold(Permit(self.guard), self.short), 0
+                full.shared = scope
             self.full = full
         return self.full
 
@@ -234,7 +241,7 @@ class Usual:
             if head is None:
                 if (
                     kind == "http.response.start"
-                    and message["status"] < 500
+                    and (message["status"] < 400 or self._is_plain_error(message["status"]))
                     and not _may_stream(message)
                 ):
                     self.head = message
@@ -246,6 +253,9 @@ class Usual:
                     self.guard._ended(answer)
                 return send(message)
         return self.exchange().send(message)
+
+    def _is_plain_error(self, status: int) -> bool:
+        return status < 500 and TURNED_AWAY_KEY not in self.request[1]
 
     async def _send_head(self, message: Message) -> None:
         """A server with no record of the request tells of a client that has left by an error."""

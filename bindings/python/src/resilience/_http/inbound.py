@@ -32,7 +32,7 @@ from . import protocol
 from .guards import Guards
 from .protocol import ClientKeys, HeaderStyle, Response, problem_response
 from .routes import EXEMPT, Resources, Routes
-from .visit import Visit
+from .visit import TURNED_AWAY_KEY, Visit
 
 Request = TypeVar("Request")
 
@@ -89,8 +89,7 @@ def _after(first: Visit, visit: Visit) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        first.ending = END_NOT_STARTED
-        first.end()
+        first.refund()
         raise
 
 
@@ -164,14 +163,18 @@ class Gate(Generic[Request]):
 
     def _join(self, visit: Visit, request: Request) -> bool:
         """Meets any middleware of ours further out. True if system rules are yet to count it."""
-        shared = self._shared(request)
+        shared = visit.shared = self._shared(request)
         first = shared.setdefault(FIRST_GATE_KEY, self)
         if self._header_style:
             if first is self:
                 shared.pop(_SENDER_KEY, None)
             if (sender := shared.setdefault(_SENDER_KEY, visit)) is not visit:
                 visit.sender = sender
-        if first is self or first._engine is not self._engine:
+        if first is self:
+            return True
+        # Something between the two may try the request again.
+        shared.pop(TURNED_AWAY_KEY, None)
+        if first._engine is not self._engine:
             return True
         visit.inbound = "again"
         return False
@@ -252,7 +255,7 @@ class Gate(Generic[Request]):
             permit._live[0] = answer & QUICK_PERMIT
         if answer > QUICK_PERMIT or self._header_style:
             return visit.prepare(permit, chain, key)
-        visit.permit, visit.chain = permit, chain
+        visit.permit, visit.chain, visit.key = permit, chain, key
         CHAIN.set(chain)
         return True
 
@@ -262,12 +265,22 @@ class Gate(Generic[Request]):
         """Admits a request and sets its context, which the caller restores. Raises `Rejected`."""
         way = self._known_way(method, path, template)
         is_first = way and self._join(visit, request)
-        if asked := way and is_first and self._ask(visit, way, request):
-            self._take_turn(visit, asked)
-        elif resource := self._name(request, method, path, template):
-            if not way:
-                self._join(visit, request)
-            self._begin_as(resource, visit, request)
+        try:
+            if asked := way and is_first and self._ask(visit, way, request):
+                self._take_turn(visit, asked)
+            elif resource := self._name(request, method, path, template):
+                if not way:
+                    self._join(visit, request)
+                self._begin_as(resource, visit, request)
+        except BaseException:
+            self._leave(visit)
+            raise
+
+    def _leave(self, visit: Visit) -> None:
+        """Has any middleware of ours further out refund a request that this one has not let in."""
+        shared, visit.shared = visit.shared, None
+        if shared and shared.get(FIRST_GATE_KEY) is not self:
+            shared[TURNED_AWAY_KEY] = True
 
     def _begin_as(self, resource: Resources, visit: Visit, request: Request) -> None:
         if isinstance(resource, tuple):
@@ -293,12 +306,16 @@ class Gate(Generic[Request]):
         """Like `_begin`."""
         way = self._known_way(method, path, template)
         is_first = way and self._join(visit, request)
-        if asked := way and is_first and self._ask(visit, way, request):
-            await self._take_turn_async(visit, asked)
-        elif resource := self._name(request, method, path, template):
-            if not way:
-                self._join(visit, request)
-            await self._begin_async_as(resource, visit, request)
+        try:
+            if asked := way and is_first and self._ask(visit, way, request):
+                await self._take_turn_async(visit, asked)
+            elif resource := self._name(request, method, path, template):
+                if not way:
+                    self._join(visit, request)
+                await self._begin_async_as(resource, visit, request)
+        except BaseException:
+            self._leave(visit)
+            raise
 
     async def _begin_async_as(self, resource: Resources, visit: Visit, request: Request) -> None:
         if isinstance(resource, tuple):

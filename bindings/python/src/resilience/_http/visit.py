@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from contextlib import suppress
+from typing import Any
 
-from .._abi import END_CANCELLED, END_CLIENT_LEFT, END_IGNORED, FAILURE
+from .._abi import END_CANCELLED, END_CLIENT_LEFT, END_IGNORED, END_NOT_STARTED, FAILURE
 from .._call import Inbound, Keys
 from .._context import CHAIN, Chain, Deadline, current_chain
+from .._errors import EngineError
 from .._permit import Permit, ending_of
 from .protocol import OUTCOMES
 
 # Writing more than this may have to wait for the client, who may leave meanwhile.
 LONGEST_LAST_CHUNK = 65536
+
+TURNED_AWAY_KEY = "resilience.turned_away"
+"""By this, a middleware tells those of ours further out that it has not let their request in."""
 
 
 class Visit:
@@ -26,6 +32,9 @@ class Visit:
     earlier: Visit | None = None
     """The same request as a call of "POST /login", if a rule names that beside "/login"."""
     inbound: Inbound = True
+    key: Keys = None
+    shared: MutableMapping[Any, Any] | None = None
+    """What every middleware on the request's way sees."""
     status = 0
     unsent = -1
     """The bytes of its Content-Length that are yet to come. Negative with none."""
@@ -47,7 +56,7 @@ class Visit:
     def prepare(self, permit: Permit, chain: Chain, key: Keys) -> Permit:
         """Sets the request's context, and tells a permit that needs attention about its call."""
         permit._chain = self.chain = chain
-        permit._details = None, key, 1, self.inbound, 0
+        permit._details, self.key = (None, key, 1, self.inbound, 0), key
         CHAIN.set(chain)
         return permit
 
@@ -100,8 +109,23 @@ class Visit:
         error, self.error = self.error, None
         return error or sys.exception()
 
+    def refund(self) -> None:
+        """Ends a request that a later resource has kept from its handler, and makes it free."""
+        if self.earlier is not None:
+            self.earlier.refund()
+        if (permit := self.permit) is not None and permit._live:
+            permit._chain, permit._details = self.chain, (None, self.key, 1, self.inbound, 0)
+            # The refusal must go out whatever becomes of the refund.
+            with suppress(EngineError):
+                permit.charge(0)
+            permit._report(END_NOT_STARTED)
+
     def end(self, error: BaseException | None = None) -> None:
         """Ends it, unless it has ended."""
+        # It may hold this visit, and would make a cycle with it.
+        shared, self.shared = self.shared, None
+        if shared and TURNED_AWAY_KEY in shared:
+            self.refund()
         if (other := self.earlier) is not None:
             other.status, other.ending = self.status, self.ending
             other.end(error)

@@ -28,8 +28,9 @@ _NO_DEADLINE_SECONDS = 1e9
 _DEADLINE_SLACK_SECONDS = 0.005
 
 Status = tuple[grpc.StatusCode, str]
-Counters = dict[Engine, "Server"]
-"""For each engine, the interceptor that has shown one call to its system rules."""
+Counters = dict[object, object]
+"""For each engine, the interceptor that has shown one call to its system rules. It is also the
+call's `Visit.shared`."""
 _COUNTERS: ContextVar[Counters] = ContextVar("resilience.grpc")
 
 
@@ -155,7 +156,8 @@ class Server(Gate[Any]):
         return peer, ",".join(values_in(context.invocation_metadata(), self._asgi_header.decode()))
 
     def _join(self, visit: Visit, request: Any) -> bool:
-        is_first = cast(Served, visit).counters.setdefault(self._engine, self) is self
+        counters = visit.shared = cast(Served, visit).counters
+        is_first = counters.setdefault(self._engine, self) is self
         visit.inbound = is_first or "again"
         return is_first
 
