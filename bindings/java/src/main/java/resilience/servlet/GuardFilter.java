@@ -57,6 +57,8 @@ public final class GuardFilter implements Filter {
 
     private static final Call INBOUND = Call.DEFAULT.withInbound(true);
     private static final Call INBOUND_AGAIN = Call.DEFAULT.withInboundAgain();
+    /** The attribute of a request that a later name has kept from its handler. */
+    private static final String TURNED_AWAY = GuardFilter.class.getName() + ".turnedAway";
 
     private final Engine engine;
     private final Settings settings;
@@ -159,6 +161,10 @@ public final class GuardFilter implements Filter {
             String name = isNew ? settings.resource.apply(request) : null;
             if (name == null || admit(request, response, name)) {
                 chain.doFilter(request, response);
+                if (name != null && response.getStatus() >= HttpServletResponse.SC_BAD_REQUEST
+                        && request.getAttribute(TURNED_AWAY) != null) {
+                    refund(exchange.permitOf(engine, name));
+                }
             }
             isSuspended = request.isAsyncStarted();
             if (!isSuspended) {
@@ -192,6 +198,19 @@ public final class GuardFilter implements Filter {
         if (exchange == null || exchange.permitOf(engine, resource) != null) {
             return true;
         }
+        return admit(request, response, resource,
+                isFirstDispatch(request) ? exchange.permitOfEntrance() : null);
+    }
+
+    /** After a forward, the permits that a request already has are for a handler that has run. */
+    private static boolean isFirstDispatch(HttpServletRequest request) {
+        return request.getDispatcherType() == DispatcherType.REQUEST;
+    }
+
+    /** If the request is not admitted, {@code earlier} is refunded, unless it is null. */
+    private boolean admit(HttpServletRequest request, HttpServletResponse response, String resource,
+            Permit earlier) throws IOException, ServletException {
+        Exchange exchange = Exchange.of(request);
         Object keys = settings.key.apply(request);
         // A request counts once for the system rule, however many names it has.
         Call call = (exchange.isAdmittedBy(engine) ? INBOUND_AGAIN : INBOUND)
@@ -209,14 +228,33 @@ public final class GuardFilter implements Filter {
             permit.warnOfIdleTimeout("Give the handler's own calls a timeout");
             return true;
         } catch (RejectedException refusal) {
+            turnAway(request, earlier);
             refuse(request, response, refusal);
         } catch (EngineException unable) {
+            turnAway(request, earlier);
             Answers.send(response, Http.problem(unable));
         } catch (InterruptedException interrupted) {
             Thread.currentThread().interrupt();
             throw new ServletException(interrupted);
         }
         return false;
+    }
+
+    private static void turnAway(HttpServletRequest request, Permit earlier) {
+        refund(earlier);
+        if (isFirstDispatch(request)) {
+            request.setAttribute(TURNED_AWAY, true);
+        }
+    }
+
+    private static void refund(Permit permit) {
+        try {
+            if (permit != null) {
+                permit.charge(0);
+            }
+        } catch (EngineException | IllegalStateException isOver) {
+            // The engine is closed or the call has ended, and the refusal must still go out.
+        }
     }
 
     /**
@@ -231,7 +269,7 @@ public final class GuardFilter implements Filter {
             if (exchange == null || exchange.permitOf(engine, resource) != null) {
                 continue;
             }
-            if (!admit(request, response, resource)) {
+            if (!admit(request, response, resource, earlier)) {
                 return false;
             }
             Permit permit = exchange.permitOf(engine, resource);

@@ -130,6 +130,7 @@ public final class GuardWebFilter implements WebFilter {
         Call call = (state.scope == Scope.NONE ? INBOUND : INBOUND_AGAIN)
                 .withKeys(keys instanceof Object[] several ? several : new Object[] {keys});
         state.scope = new Scope(resource, origin.apply(exchange), priority.apply(exchange));
+        Permit earlier = state.admitted;
         return Mono.fromFuture(() -> {
             try (Scope.Opened opened = state.scope.open()) {
                 return state.hold(engine.guard(resource).acquireAsync(call));
@@ -138,11 +139,24 @@ public final class GuardWebFilter implements WebFilter {
             state.admit(permit);
             exchange.getResponse().getHeaders()
                     .setAll(state.quotaHeaders.after(permit, quotaHeaders));
-        }).thenReturn(true)
+        }).doOnError(error -> refund(state, earlier))
+                .doOnCancel(() -> refund(state, earlier))
+                .thenReturn(true)
                 .onErrorResume(EngineException.class, unable ->
                         WebExchange.send(exchange, Http.problem(unable)).thenReturn(false))
                 .onErrorResume(RejectedException.class,
                         refusal -> answer(exchange, refusal).thenReturn(false));
+    }
+
+    /** Makes a request's earlier names free, unless the name after them has admitted it. */
+    private static void refund(WebExchange state, Permit earlier) {
+        try {
+            if (earlier != null && earlier == state.admitted) {
+                earlier.charge(0);
+            }
+        } catch (EngineException | IllegalStateException isOver) {
+            // The engine is closed or the call has ended, and the refusal must still go out.
+        }
     }
 
     /** Answers a refusal or a timeout, and passes on any other error. */

@@ -37,6 +37,7 @@ import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.Schedulers;
 import resilience.Engine;
 import resilience.Force;
+import resilience.Permit;
 import resilience.Rule;
 import resilience.Scope;
 import resilience.TimedOutException;
@@ -111,7 +112,7 @@ abstract class WebTest {
             throw new IllegalStateException(new IOException(new TimedOutException("inside")));
         }
 
-        @GetMapping("/inner")
+        @GetMapping({"/inner", "/charged/inner"})
         String inner() {
             return engine.guard("closed").<String>protect().get(() -> "never");
         }
@@ -377,6 +378,31 @@ abstract class WebTest {
                 Rule.system().with("max_rate", "2/h"));
         assertEquals(List.of(200, 200, 503),
                 Stream.generate(() -> app.status("/api/login")).limit(3).toList());
+    }
+
+    @Test
+    void aRequestThatALaterNameRefusesUsesUpNothing() {
+        Rule oneSeat = Rule.bulkhead("/api/login", 1);
+        for (Rule later : List.of(oneSeat, oneSeat.with("queue", 1).with("max_wait", "1ms"))) {
+            app.load();
+            app.load(later, Rule.limit("/api/", "2/h"), Rule.system().with("max_rate", "3/h"),
+                    Rule.limit("GET /api/login", "2/h").with("per", "key"));
+            Permit seat = app.guard("/api/login").enter();
+            assertEquals(List.of(503, 503, 503), threeStatuses("/api/login"));
+            seat.cancel();
+            assertEquals(List.of(200, 200, 429), threeStatuses("/api/login"));
+        }
+    }
+
+    @Test
+    void aRefusalInsideAHandlerStaysCharged() {
+        app.load(Rule.limit("GET /charged/inner", "2/h"));
+        app.guard("closed").force(Force.OPEN);
+        assertEquals(List.of(503, 503, 429), threeStatuses("/charged/inner"));
+    }
+
+    private List<Integer> threeStatuses(String path) {
+        return Stream.generate(() -> app.status(path)).limit(3).toList();
     }
 
     @Test
