@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use resilience::{Ending, Facts, Guard, PermitId};
+use resilience::{Call, Direction, Ending, Facts, Guard, PermitId};
 
 /// Dropping it reports the request's ending, which is that its client left until another is set.
 pub(crate) struct Held {
@@ -17,7 +17,7 @@ pub(crate) struct SharedWatch(Arc<Mutex<Stopwatch>>);
 /// Keeps out of a request's time the waits for its client and for its later guards.
 #[derive(Default)]
 pub(crate) struct Stopwatch {
-    permits: Vec<(Guard, PermitId)>,
+    permits: Vec<(Guard, PermitId, Direction)>,
     started_ns: u64,
     excused_ns: u64,
     paused_at_ns: Option<u64>,
@@ -32,8 +32,16 @@ impl SharedWatch {
 }
 
 impl Stopwatch {
-    pub(crate) fn add(&mut self, guard: Guard, permit: PermitId) {
-        self.permits.push((guard, permit));
+    pub(crate) fn add(&mut self, guard: Guard, permit: PermitId, direction: Direction) {
+        self.permits.push((guard, permit, direction));
+    }
+
+    /// Gives back what a request whose handler never ran has used of its limits.
+    pub(crate) fn refund(&self, call: Call<'_>) {
+        for (guard, permit, direction) in &self.permits {
+            // Nothing counts in a closed engine.
+            _ = guard.charge(*permit, &call.direction(*direction), 0);
+        }
     }
 
     pub(crate) fn wait_for_next_guard(&mut self) {
@@ -63,11 +71,11 @@ impl Stopwatch {
     }
 
     fn now_ns(&self) -> u64 {
-        self.permits.first().map_or(0, |(guard, _)| guard.engine().now_ns())
+        self.permits.first().map_or(0, |(guard, ..)| guard.engine().now_ns())
     }
 
     fn tell<T>(&self, step: fn(&Guard, PermitId) -> T) {
-        for (guard, permit) in &self.permits {
+        for (guard, permit, _) in &self.permits {
             // Nothing counts in a closed engine.
             _ = step(guard, *permit);
         }
@@ -94,7 +102,7 @@ impl Drop for Held {
             Ending::TimedOut if watch.was_mostly_excused() => Ending::ClientLeft,
             ending => ending,
         };
-        for (guard, permit) in watch.permits.drain(..) {
+        for (guard, permit, _) in watch.permits.drain(..) {
             guard.end_attempt(Some(permit), Facts::new(ending));
         }
     }

@@ -37,6 +37,10 @@ struct Charged(Vec<(Guard, Description)>);
 #[derive(Clone)]
 struct Tightness(u64);
 
+/// Marks the response to a request that a layer has not let in, for those further out to refund it.
+#[derive(Clone)]
+struct TurnedAway;
+
 /// What rules may ask about a request.
 #[derive(Clone, PartialEq)]
 struct Description {
@@ -94,7 +98,7 @@ where
                     return Ok(response.map(|body| GuardedBody::new(body, None, None)));
                 }
                 Ok(guards) => guards,
-                Err(error) => return Ok(Refusal(error).to_response().map(GuardedBody::problem)),
+                Err(error) => return Ok(turn_away(error)),
             };
             let is_outermost = parts.extensions.get::<Charged>().is_none();
             if is_outermost
@@ -119,10 +123,13 @@ where
                     let mut work =
                         pin!(async move { inner.call(Request::from_parts(parts, body)).await });
                     let work = poll_fn(|context| scope.run(|| work.as_mut().poll(context)));
-                    let response = serve(work, held, timeout, is_head).await?;
+                    let response = serve(work, held, &description, timeout, is_head).await?;
                     response.map(|body| body.within(scope))
                 }
-                Err(error) => Refusal(error).to_response().map(GuardedBody::problem),
+                Err(error) => {
+                    held.watch.lock().refund(description.call());
+                    turn_away(error)
+                }
             };
             add_quota_headers(&mut response, headers);
             Ok(response)
@@ -130,9 +137,16 @@ where
     }
 }
 
+fn turn_away<B>(error: Error) -> Response<GuardedBody<B>> {
+    let mut response = Refusal(error).to_response().map(GuardedBody::problem);
+    response.extensions_mut().insert(TurnedAway);
+    response
+}
+
 async fn serve<B: Body, E>(
     work: impl Future<Output = Result<Response<B>, E>>,
     mut held: Held,
+    description: &Description,
     timeout: Option<Duration>,
     is_head: bool,
 ) -> Result<Response<GuardedBody<B>>, E> {
@@ -143,7 +157,12 @@ async fn serve<B: Body, E>(
         None => Some(work.await),
     };
     match finished {
-        Some(Ok(response)) => Ok(hold_for_body(response, held, is_head)),
+        Some(Ok(response)) => {
+            if response.extensions().get::<TurnedAway>().is_some() {
+                held.watch.lock().refund(description.call());
+            }
+            Ok(hold_for_body(response, held, is_head))
+        }
         Some(Err(error)) => {
             held.ending = Ending::Raised;
             Err(error)
@@ -192,7 +211,7 @@ async fn admit(
         let permit = entered?;
         let wait = permit.wait();
         timeout = timeout.into_iter().chain(permit.timeout()).min();
-        held.watch.lock().add(guard.clone(), permit.into_id());
+        held.watch.lock().add(guard.clone(), permit.into_id(), direction);
         charged.push((guard, description.clone()));
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;

@@ -16,7 +16,7 @@ use axum::routing::{get, post};
 use resilience::{
     Call, Counter, Engine, ManualClock, Options, Priority, RuleSet, current_priority,
 };
-use resilience_tower::GuardLayer;
+use resilience_tower::{GuardLayer, Refusal};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -229,6 +229,37 @@ async fn each_resource_of_a_request_is_inbound_and_system_rules_count_it_once() 
     let app = Router::new().route("/", get(())).layer(GuardLayer::new(&engine));
     let mut app = GuardLayer::new(&engine).resource(|_| Some("site".to_owned())).layer(app);
     assert_eq!(statuses(&mut app, &["GET /"; 3]).await, [200, 200, 503]);
+}
+
+#[tokio::test]
+async fn a_request_that_a_later_resource_refuses_uses_up_nothing() {
+    let limits = ["resource = 'site'", "resource = 'GET /'"]
+        .map(|name| format!("{{{name}, rate = '2/h'}}, {{{name}, rate = '2/h', per = 'key'}}"));
+    for wait in ["", ", queue = 1, max_wait = '1ms'"] {
+        let rules = format!(
+            "limit = [{}]\nsystem = {{max_rate = '3/h'}}\nbulkhead = [{{resource = '/', max = 1{wait}}}]",
+            limits.join(", ")
+        );
+        let engine = Engine::new(RuleSet::from_text(&rules).unwrap()).unwrap();
+        let app = Router::new().route("/", get(())).layer(GuardLayer::new(&engine));
+        let mut app = GuardLayer::new(&engine).resource(|_| Some("site".to_owned())).layer(app);
+        let seat = engine.guard("/").unwrap().enter().unwrap().into_owned();
+        assert_eq!(statuses(&mut app, &["GET /"; 3]).await, [503; 3], "{wait}");
+        seat.succeed();
+        assert_eq!(statuses(&mut app, &["GET /"; 3]).await, [200, 200, 429], "{wait}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_inside_a_handler_stays_charged() {
+    let (engine, _) = open(
+        "limit = [{resource = 'GET /', rate = '2/h'}]
+         breaker = [{resource = 'db', force = 'open'}]",
+    );
+    let db = engine.guard("db").unwrap();
+    let handler = async move || db.enter().map(|permit| permit.succeed()).map_err(Refusal);
+    let mut app = Router::new().route("/", get(handler)).layer(GuardLayer::new(&engine));
+    assert_eq!(statuses(&mut app, &["GET /"; 3]).await, [503, 503, 429]);
 }
 
 #[tokio::test]
