@@ -73,11 +73,22 @@ type attempt struct {
 	number uint32
 	// caller is the context of the whole call, and ctx is that with the rule's timeout.
 	caller, ctx context.Context
-	stopTimer   func()
+	// timeout is zero, and stopTimer nil, if no rule has one.
+	timeout   time.Duration
+	stopTimer func()
 }
 
 // begin admits an attempt, waits for its seat and its turn, and fills in a. A nil call is the default.
 func (g *Guard) begin(ctx context.Context, call *Call, a *attempt) error {
+	err := g.admit(ctx, call, a)
+	if a.timeout != 0 {
+		a.ctx, a.stopTimer = g.withTimeout(a.ctx, a.timeout)
+	}
+	return err
+}
+
+// admit is begin for an attempt whose timeout is left to a stopwatch.
+func (g *Guard) admit(ctx context.Context, call *Call, a *attempt) error {
 	var given answer
 	if err := g.await(ctx, toBegin, call, &given); err != nil {
 		return err
@@ -89,12 +100,8 @@ func (g *Guard) begin(ctx context.Context, call *Call, a *attempt) error {
 	return nil
 }
 
-// start takes a timeout of zero for none.
 func (a *attempt) start(ctx context.Context, permit heldPermit, timeout time.Duration) {
-	a.heldPermit, a.caller, a.ctx = permit, ctx, ctx
-	if timeout != 0 {
-		a.ctx, a.stopTimer = a.guard.withTimeout(ctx, timeout)
-	}
+	a.heldPermit, a.caller, a.ctx, a.timeout = permit, ctx, ctx, timeout
 }
 
 // An inboundContext holds a request's chain, in one allocation.

@@ -19,13 +19,13 @@ type ManualClock struct {
 	create sync.Once
 	native *C.rsl_clock
 
-	lock     sync.Mutex
-	timeouts map[*manualTimeout]struct{}
+	lock   sync.Mutex
+	alarms map[*alarm]time.Duration // when each is due
 }
 
 func (c *ManualClock) handle() *C.rsl_clock {
 	c.create.Do(func() {
-		c.native, c.timeouts = C.rsl_clock_new(), map[*manualTimeout]struct{}{}
+		c.native, c.alarms = C.rsl_clock_new(), map[*alarm]time.Duration{}
 		runtime.AddCleanup(c, func(native *C.rsl_clock) { C.rsl_clock_free(native) }, c.native)
 	})
 	return c.native
@@ -53,61 +53,11 @@ func (c *ManualClock) expire() {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	now := c.Now()
-	byDue := func(a, b *manualTimeout) int { return cmp.Compare(a.due, b.due) }
-	for _, timeout := range slices.SortedFunc(maps.Keys(c.timeouts), byDue) {
-		if now >= timeout.due && timeout.Err() == nil {
-			timeout.cancel(timeout.cause)
+	byDue := func(a, b *alarm) int { return cmp.Compare(c.alarms[a], c.alarms[b]) }
+	for _, alarm := range slices.SortedFunc(maps.Keys(c.alarms), byDue) {
+		if now >= c.alarms[alarm] && alarm.Err() == nil {
+			alarm.ring()
 		}
-	}
-}
-
-// A manualTimeout is a context that ends at a time on a manual clock.
-type manualTimeout struct {
-	context.Context
-	parent context.Context
-	cancel context.CancelCauseFunc
-	cause  error
-	due    time.Duration
-	// With the channel of the context that it embeds, those made from it would end as cancelled.
-	done      chan struct{}
-	closeDone func()
-}
-
-func (t *manualTimeout) Done() <-chan struct{} { return t.done }
-
-func (t *manualTimeout) Err() error {
-	// The end of a parent that is itself manual is passed on only later, by a goroutine.
-	parentErr := t.parent.Err()
-	if parentErr != nil {
-		t.cancel(context.Cause(t.parent))
-	}
-	if t.Context.Err() == nil {
-		return nil
-	}
-	t.closeDone()
-	if context.Cause(t.Context) == t.cause {
-		return context.DeadlineExceeded
-	}
-	return cmp.Or(t.parent.Err(), context.Canceled)
-}
-
-func (g *Guard) withTimeout(ctx context.Context, after time.Duration) (context.Context, func()) {
-	clock := g.engine.clock
-	if clock == nil {
-		return context.WithTimeoutCause(ctx, after, timeoutError{g})
-	}
-	clock.lock.Lock()
-	defer clock.lock.Unlock()
-	timeout := &manualTimeout{parent: ctx, cause: timeoutError{g}, due: clock.Now() + after, done: make(chan struct{})}
-	timeout.Context, timeout.cancel = context.WithCancelCause(ctx)
-	timeout.closeDone = sync.OnceFunc(func() { close(timeout.done) })
-	context.AfterFunc(timeout.Context, timeout.closeDone)
-	clock.timeouts[timeout] = struct{}{}
-	return timeout, func() {
-		clock.lock.Lock()
-		defer clock.lock.Unlock()
-		delete(clock.timeouts, timeout)
-		timeout.cancel(nil)
 	}
 }
 

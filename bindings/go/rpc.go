@@ -51,14 +51,18 @@ func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 		inbound.enter(g, &call)
 		ctx, rpc.call = inbound, inbound.chain.complete(call)
 	}
-	err := g.begin(ctx, &call, &rpc.attempt)
+	var err error
 	if rpc.isInbound {
+		err = g.admit(ctx, &call, &rpc.attempt)
 		chainOf(ctx).request.noteAdmission(err)
+	} else {
+		// A client's timeout goes to its server as a deadline, and so cannot stand still.
+		err = g.begin(ctx, &call, &rpc.attempt)
 	}
 	if err != nil {
 		return nil, err
 	}
-	rpc.watch.start(&rpc.attempt)
+	rpc.watch.start(&rpc.attempt, rpc.isInbound)
 	return rpc, nil
 }
 
@@ -73,7 +77,7 @@ func (r *RPC) End(result RPCResult) {
 	told := r.describe(result)
 	// A DEADLINE_EXCEEDED that comes before the deadline is the server's own, whatever was excused.
 	ctx := r.attempt.ctx
-	if excused := r.watch.stop(told.facts); ctx.Err() != nil || remaining(ctx) < deadlineSlack {
+	if excused := r.watch.stop(told.facts); ctx.Err() != nil || remaining(ctx) < deadlineSlack || r.watch.isOverdue() {
 		told.facts = excused
 	}
 	r.attempt.end(told)

@@ -19,6 +19,9 @@ type stopwatch struct {
 	// permits are the attempt's own, and then those of a request's further guards.
 	permits []heldPermit
 	room    [2]heldPermit
+	// alarm is the attempt's timeout, if that stands still in a pause.
+	alarm     *alarm
+	isServing bool
 
 	lock sync.Mutex
 	// The attempt's time is what has passed since startedAt, less what is excused.
@@ -63,13 +66,63 @@ func (s *stopwatch) refund(call Call) {
 	}
 }
 
-// start takes the attempt's permit, unless permits have been added.
-func (s *stopwatch) start(a *attempt) {
+// start takes the attempt's permit, unless permits have been added, and its timeout, unless that has begun.
+func (s *stopwatch) start(a *attempt, isServing bool) {
 	if s.permits == nil {
 		s.add(a.heldPermit)
 	}
-	s.attempt = a
+	s.attempt, s.isServing = a, isServing
 	s.startedAt = s.now()
+	if a.timeout != 0 && a.stopTimer == nil {
+		s.alarm = a.guard.newAlarm(a.ctx, a.timeout)
+		a.ctx, a.stopTimer = s.alarm, s.alarm.stop
+		if isServing && a.guard.engine.clock == nil {
+			a.ctx = &servedContext{s.alarm, s, time.Now()}
+		}
+	}
+}
+
+// allowed is how long the attempt may last in all, if so much is excused. A server's client can add no
+// more than a second timeout, or one that stalls would keep its seat for good.
+func (s *stopwatch) allowed(excused time.Duration) time.Duration {
+	if s.isServing {
+		excused = min(excused, s.attempt.timeout)
+	}
+	return s.attempt.timeout + excused
+}
+
+func (s *stopwatch) setAlarm(now time.Duration) {
+	switch elapsed := now - s.startedAt; {
+	case s.alarm == nil:
+	case !s.isPaused:
+		s.alarm.set(s.allowed(s.excused) - elapsed)
+	case s.isServing:
+		s.alarm.set(s.allowed(Forever) - elapsed)
+	default:
+		s.alarm.set(Forever)
+	}
+}
+
+// A servedContext gives a handler a deadline for the calls that it makes. A slow client moves it back.
+type servedContext struct {
+	*alarm
+	watch *stopwatch
+	began time.Time
+}
+
+func (c *servedContext) Deadline() (time.Time, bool) {
+	s := c.watch
+	s.lock.Lock()
+	excused := s.excused
+	if s.isPaused {
+		excused += s.now() - s.pausedAt
+	}
+	s.lock.Unlock()
+	own := c.began.Add(s.allowed(excused))
+	if outer, hasOuter := c.parent.Deadline(); hasOuter && outer.Before(own) {
+		return outer, true
+	}
+	return own, true
 }
 
 var programStart = time.Now()
@@ -85,11 +138,16 @@ func (s *stopwatch) now() time.Duration {
 func (s *stopwatch) pause() {
 	s.lock.Lock()
 	defer s.lock.Unlock()
+	s.pauseLocked()
+}
+
+func (s *stopwatch) pauseLocked() {
 	if !s.isPaused && !s.isStopped {
 		s.isPaused, s.pausedAt = true, s.now()
 		for _, permit := range s.permits {
 			permit.pause()
 		}
+		s.setAlarm(s.pausedAt)
 	}
 }
 
@@ -105,7 +163,9 @@ func (s *stopwatch) resumeLocked() {
 		for _, permit := range s.permits {
 			permit.resume()
 		}
-		s.excused += s.now() - s.pausedAt
+		now := s.now()
+		s.excused += now - s.pausedAt
+		s.setAlarm(now)
 	}
 }
 
@@ -157,8 +217,7 @@ func (s *stopwatch) endWork(isLate bool) {
 	}
 }
 
-// stop must come before the attempt's end, and gives the facts to end it with. If time ran out and
-// most of it was excused, that says as little of the work as a client's leaving does.
+// stop must come before the attempt's end, and gives the facts to end it with.
 func (s *stopwatch) stop(told facts) facts {
 	s.lock.Lock()
 	defer s.lock.Unlock()
@@ -167,9 +226,16 @@ func (s *stopwatch) stop(told facts) facts {
 	if (s.running > 0 || s.isLate && told == raised) && told != clientLeft && told != pastDeadline {
 		told = pastTimeout
 	}
-	ending := told &^ safeToRetry
-	if (ending == pastTimeout || ending == pastDeadline) && s.excused > (s.now()-s.startedAt)/2 {
-		told = clientLeft
+	if ending := told &^ safeToRetry; ending == pastTimeout || ending == pastDeadline || ending == raised && s.isOverdue() {
+		switch elapsed, timeout := s.now()-s.startedAt, s.attempt.timeout; {
+		case timeout != 0 && elapsed-s.excused >= timeout:
+		case s.isOverdue() && s.excused > timeout:
+			// The client has taken some of the handler's own time.
+			told = ignored
+		case s.excused > elapsed/2:
+			// A deadline that could not move says as little of the work as a client's leaving does.
+			told = clientLeft
+		}
 	}
 	if s.running > 0 {
 		// The count includes the caller, so that no permit exits before it has been counted.
@@ -178,6 +244,12 @@ func (s *stopwatch) stop(told facts) facts {
 		told |= stillRunning
 	}
 	return told
+}
+
+// isOverdue reports whether a handler's first deadline has passed. It may have given that one to a socket
+// or to another server, before its client moved it.
+func (s *stopwatch) isOverdue() bool {
+	return s.isServing && s.alarm != nil && s.now()-s.startedAt >= s.attempt.timeout
 }
 
 // A watchedBody is the body of a request. The time that its sender takes is excused, and a failure to
@@ -190,18 +262,22 @@ type watchedBody struct {
 }
 
 func (b *watchedBody) Read(buffer []byte) (int, error) {
-	if b.isOver.Load() {
-		return b.ReadCloser.Read(buffer)
-	}
-	b.watch.pause()
+	b.unlessOver((*stopwatch).pauseLocked)
 	count, err := b.ReadCloser.Read(buffer)
-	if !b.isOver.Load() {
-		b.watch.resume()
-		if err != nil && err != io.EOF {
-			b.hasFailed.Store(true)
-		}
+	if b.unlessOver((*stopwatch).resumeLocked) && err != nil && err != io.EOF {
+		b.hasFailed.Store(true)
 	}
 	return count, err
+}
+
+// unlessOver asks under the lock, since a pause that came late would stop the timeout of the response.
+func (b *watchedBody) unlessOver(step func(*stopwatch)) (isDone bool) {
+	b.watch.lock.Lock()
+	defer b.watch.lock.Unlock()
+	if isDone = !b.isOver.Load(); isDone {
+		step(b.watch)
+	}
+	return isDone
 }
 
 func (b *watchedBody) Close() error {

@@ -8,6 +8,7 @@ import (
 	"net/http/httptrace"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"weak"
 )
 
@@ -15,8 +16,8 @@ import (
 //
 // A request holds its permit, and is under the timeout of the rules, until its response's body has
 // been read, closed or garbage collected. An error or a 5xx status, other than 501 and 505, counts as a
-// failure. Time that is spent waiting for a connection of our own, or between reads, does not count
-// against the server.
+// failure. Time that is spent waiting for a connection of our own, for an upload's source, or between
+// reads does not count against the server, and the timeout stands still meanwhile.
 //
 // With a retry rule, a request that is safe to repeat is sent again after an error or a 408, 429, 502,
 // 503 or 504, and no sooner than Retry-After asks. Only Engine must be set.
@@ -55,7 +56,7 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 			}
 		}
 		x := &exchange{attempt: attempt{number: number}}
-		if err := guard.begin(ctx, call, &x.attempt); err != nil {
+		if err := guard.admit(ctx, call, &x.attempt); err != nil {
 			closeBody(body)
 			return nil, 0, err
 		}
@@ -110,6 +111,8 @@ type exchange struct {
 	attempt attempt
 	watch   stopwatch
 	body    guardedBody
+	// hasConnection is kept only under MaxConnsPerHost.
+	hasConnection atomic.Bool
 }
 
 // send makes one attempt, and ends it or leaves that to the response's body.
@@ -120,12 +123,13 @@ func (t *Transport) send(
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	a, watch, ctx := &x.attempt, &x.watch, x.attempt.ctx
-	watch.start(a)
+	a, watch := &x.attempt, &x.watch
+	watch.start(a, false)
+	ctx := a.ctx
 	pooling, isPlain := base.(*http.Transport)
 	isTraced := isPlain && pooling.MaxConnsPerHost > 0
 	if isTraced {
-		ctx = httptrace.WithClientTrace(ctx, pauseWhileQueued(watch))
+		ctx = httptrace.WithClientTrace(ctx, x.pauseWhileQueued())
 	}
 	var upload *watchedBody
 	// A body that can be had again is in memory, and a file is left to sendfile.
@@ -153,6 +157,10 @@ func (t *Transport) send(
 	}
 	if err != nil {
 		told.facts, err = a.explain(err)
+		if isTraced && told.facts == pastTimeout && !x.hasConnection.Load() {
+			// A dial outlives its request, and only this ends it. Those queued behind it have no timeout running.
+			pooling.CloseIdleConnections()
+		}
 		if told.facts == raised && (upload != nil && upload.hasFailed.Load() || isMalformed(err)) {
 			told.facts = ignored
 		} else {
@@ -207,14 +215,16 @@ func (e statusError) Error() string { return "the server answered " + string(e) 
 
 // pauseWhileQueued stops an attempt's time from when it asks for a connection until it has one or
 // begins to make one.
-func pauseWhileQueued(watch *stopwatch) *httptrace.ClientTrace {
+func (x *exchange) pauseWhileQueued() *httptrace.ClientTrace {
+	watch := &x.watch
 	var pausing, resuming sync.Once
 	resume := func() { resuming.Do(watch.resume) }
 	return &httptrace.ClientTrace{
-		GetConn:      func(string) { pausing.Do(watch.pause) },
-		DNSStart:     func(httptrace.DNSStartInfo) { resume() },
-		ConnectStart: func(string, string) { resume() },
-		GotConn:      func(httptrace.GotConnInfo) { resume() },
+		GetConn:           func(string) { pausing.Do(watch.pause) },
+		DNSStart:          func(httptrace.DNSStartInfo) { resume() },
+		ConnectStart:      func(string, string) { resume() },
+		TLSHandshakeStart: resume,
+		GotConn:           func(httptrace.GotConnInfo) { x.hasConnection.Store(true); resume() },
 	}
 }
 

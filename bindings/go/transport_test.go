@@ -128,10 +128,10 @@ func TestTheTimeoutCoversTheHeaderAndTheBody(t *testing.T) {
 	r = newRig(t, timed)
 	response := must(r.client(t).Get(stalling(t) + "/body"))
 	r.clock.Advance(time.Second)
-	_, err = io.ReadAll(response.Body)
-	is(t, err, resilience.ErrTimeout)
-	// The time ran out while nobody was reading, which is not the server's doing.
-	r.settlesAt(t, counts{cancelled: 1})
+	reading := start(func() (int, error) { return response.Body.Read(make([]byte, 1)) })
+	eventually(t, func() bool { r.clock.Advance(time.Second); return len(reading) == 1 })
+	is(t, <-reading, resilience.ErrTimeout)
+	r.settlesAt(t, counts{timedOut: 1})
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -163,7 +163,7 @@ func TestABodyThatTricklesInTimesOut(t *testing.T) {
 }
 
 func TestOurOwnPoolAndOurOwnReadingAreNotTheServersTime(t *testing.T) {
-	r := newRig(t, `breaker = [{resource = "r", slow_ratio = 0.5, slow_after = "1s", min_calls = 1}]`)
+	r := newRig(t, timed+slowCalls)
 	client := r.client(t)
 	client.Transport.(*resilience.Transport).Base = &http.Transport{MaxConnsPerHost: 1}
 	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "body") })).URL

@@ -333,6 +333,23 @@ func TestOnlyAStreamsOwnTimeOpensItsServersBreaker(t *testing.T) {
 	equal(t, [...]codes.Code{serve(0), serve(0), serve(time.Hour), serve(0)}, [...]codes.Code{3: codes.Unavailable})
 }
 
+func TestAStreamsHandlerGetsItsWholeTimeoutAfterASlowClient(t *testing.T) {
+	for ownTime, want := range map[time.Duration]counts{69 * time.Minute: {succeeded: 1}, 70 * time.Minute: {timedOut: 1}} {
+		clock := &resilience.ManualClock{}
+		rules := resilience.Text(`timeout = [{pattern = ".*", after = "70min"}]`)
+		engine := must(resilience.Open(rules, &resilience.Options{Clock: clock}))
+		defer engine.Close()
+		err := resiliencegrpc.StreamServerInterceptor(engine, nil)(t, slowClient{clock: clock},
+			&grpc.StreamServerInfo{FullMethod: watch}, func(_ any, stream grpc.ServerStream) error {
+				equal(t, stream.RecvMsg(nil), nil)
+				clock.Advance(ownTime)
+				return stream.Context().Err()
+			})
+		equal(t, err == nil, want.succeeded == 1)
+		equal(t, settled(t, engine, watch), want)
+	}
+}
+
 func TestAStreamThatIsDroppedGivesBackItsSeat(t *testing.T) {
 	r := newRig(t, "[]", "[]", func(ctx context.Context) error { <-ctx.Done(); return nil })
 	inFlight := func() uint64 {
