@@ -1,8 +1,10 @@
 //! The permits of one request, and how much of its time is its handler's.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use resilience::{Call, Direction, Ending, Facts, Guard, PermitId};
+use tokio::time::Instant;
 
 /// Dropping it reports the request's ending, which is that its client left until another is set.
 pub(crate) struct Held {
@@ -18,9 +20,9 @@ pub(crate) struct SharedWatch(Arc<Mutex<Stopwatch>>);
 #[derive(Default)]
 pub(crate) struct Stopwatch {
     permits: Vec<(Guard, PermitId, Direction)>,
-    started_ns: u64,
-    excused_ns: u64,
-    paused_at_ns: Option<u64>,
+    excused: Duration,
+    /// On tokio's clock, as the handler's timeout is.
+    paused_at: Option<Instant>,
     /// Whether the request's body could not be read, which is no fault of its handler.
     pub(crate) has_bad_upload: bool,
 }
@@ -45,33 +47,33 @@ impl Stopwatch {
     }
 
     pub(crate) fn wait_for_next_guard(&mut self) {
-        self.paused_at_ns = self.permits.first().map(|_| self.started_ns);
+        self.paused_at = self.permits.first().map(|_| Instant::now());
         self.tell(Guard::pause);
     }
 
     pub(crate) fn start(&mut self) {
-        if self.paused_at_ns.take().is_some() {
+        if self.paused_at.take().is_some() {
             self.tell(Guard::start_work);
         }
-        self.started_ns = self.now_ns();
     }
 
     pub(crate) fn pause(&mut self) {
-        if self.paused_at_ns.is_none() && !self.permits.is_empty() {
-            self.paused_at_ns = Some(self.now_ns());
+        if self.paused_at.is_none() && !self.permits.is_empty() {
+            self.paused_at = Some(Instant::now());
             self.tell(Guard::pause);
         }
     }
 
     pub(crate) fn resume(&mut self) {
-        if let Some(paused_at_ns) = self.paused_at_ns.take() {
-            self.excused_ns += self.now_ns().saturating_sub(paused_at_ns);
+        if let Some(paused_at) = self.paused_at.take() {
+            self.excused += paused_at.elapsed();
             self.tell(Guard::resume);
         }
     }
 
-    fn now_ns(&self) -> u64 {
-        self.permits.first().map_or(0, |(guard, ..)| guard.engine().now_ns())
+    /// How long the request has waited for its client so far.
+    pub(crate) fn excused(&self) -> Duration {
+        self.excused + self.paused_at.map_or(Duration::ZERO, |at| at.elapsed())
     }
 
     fn tell<T>(&self, step: fn(&Guard, PermitId) -> T) {
@@ -79,10 +81,6 @@ impl Stopwatch {
             // Nothing counts in a closed engine.
             _ = step(guard, *permit);
         }
-    }
-
-    fn was_mostly_excused(&self) -> bool {
-        self.excused_ns > self.now_ns().saturating_sub(self.started_ns) / 2
     }
 }
 
@@ -99,7 +97,6 @@ impl Drop for Held {
         let ending = match self.ending {
             _ if std::thread::panicking() => Ending::Raised,
             Ending::Raised if watch.has_bad_upload => Ending::Ignored,
-            Ending::TimedOut if watch.was_mostly_excused() => Ending::ClientLeft,
             ending => ending,
         };
         for (guard, permit, _) in watch.permits.drain(..) {

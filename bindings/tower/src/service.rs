@@ -15,9 +15,10 @@ use resilience::{
     Call, Direction, Ending, Error, Guard, Key, Outcome, Priority, Reason, Rejected,
     current_origin, current_priority,
 };
+use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
-use crate::held::Held;
+use crate::held::{Held, SharedWatch};
 use crate::refusal::{Refused, response_of};
 use crate::scope::Scope;
 use crate::{GuardLayer, GuardedBody, Refusal};
@@ -153,23 +154,44 @@ async fn serve<B: Body, E>(
     held.watch.lock().start();
     held.ending = Ending::ClientLeft;
     let finished = match timeout {
-        Some(timeout) => tokio::time::timeout(timeout, work).await.ok(),
-        None => Some(work.await),
+        Some(timeout) => within(timeout, &held.watch, work).await,
+        None => Ok(work.await),
     };
     match finished {
-        Some(Ok(response)) => {
+        Ok(Ok(response)) => {
             if response.extensions().get::<TurnedAway>().is_some() {
                 held.watch.lock().refund(description.call());
             }
             Ok(hold_for_body(response, held, is_head))
         }
-        Some(Err(error)) => {
+        Ok(Err(error)) => {
             held.ending = Ending::Raised;
             Err(error)
         }
-        None => {
-            held.ending = Ending::TimedOut;
+        Err(ending) => {
+            held.ending = ending;
             Ok(response_of(Problem::timed_out()).map(GuardedBody::problem))
+        }
+    }
+}
+
+/// Runs a handler under a timeout that stands still for its client. The client can add no more than
+/// a second timeout, or one that stalls would keep its seat for good.
+async fn within<T>(
+    timeout: Duration,
+    watch: &SharedWatch,
+    work: impl Future<Output = T>,
+) -> Result<T, Ending> {
+    let (mut work, first) = (pin!(work), Instant::now() + timeout);
+    let mut due = first;
+    loop {
+        if let Ok(finished) = timeout_at(due, work.as_mut()).await {
+            return Ok(finished);
+        }
+        let (now, excused) = (Instant::now(), watch.lock().excused());
+        due = first + excused.min(timeout);
+        if due <= now {
+            return Err(if excused > timeout { Ending::Ignored } else { Ending::TimedOut });
         }
     }
 }

@@ -415,6 +415,35 @@ async fn a_slow_or_broken_upload_is_no_fault_of_its_handler() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_handler_gets_its_whole_timeout_unless_its_client_takes_longer_than_that() {
+    const HANG: u64 = 1_000_000;
+    let sleep = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
+    for (uploading, serving, status, took, counter) in [
+        (40, 99, 200, 139, Counter::Succeeded),
+        (99, 99, 200, 198, Counter::Succeeded),
+        (150, 49, 200, 199, Counter::Succeeded),
+        (70, HANG, 504, 170, Counter::TimedOut),
+        (110, 99, 504, 200, Counter::Cancelled),
+        (HANG, 0, 504, 200, Counter::Cancelled),
+    ] {
+        let (engine, _) = open("timeout = [{resource = '/', after = '100s'}]");
+        let handler = post(async move |_: String| sleep(serving).await);
+        let mut app = Router::new().route("/", handler).layer(GuardLayer::new(&engine));
+        let upload = Body::from_stream(futures_util::stream::once(async move {
+            sleep(uploading).await;
+            Ok::<_, Infallible>("")
+        }));
+        let began = tokio::time::Instant::now();
+        let response = app.call(Request::post("/").body(upload).unwrap()).await.unwrap();
+        assert_eq!(
+            (response.status().as_u16(), began.elapsed().as_secs(), count(&engine, "/", counter)),
+            (status, took, 1),
+            "{uploading} + {serving}"
+        );
+    }
+}
+
 #[tokio::test]
 async fn a_rule_that_cannot_apply_says_so_with_the_remedy() {
     const NAME: &str = "a_rule_that_cannot_apply_says_so_with_the_remedy";
