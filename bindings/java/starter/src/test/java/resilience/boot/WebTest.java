@@ -390,7 +390,11 @@ abstract class WebTest {
             Permit seat = app.guard("/api/login").enter();
             assertEquals(List.of(503, 503, 503), threeStatuses("/api/login"));
             seat.cancel();
-            assertEquals(List.of(200, 200, 429), threeStatuses("/api/login"));
+            for (int status : List.of(200, 200, 429)) {
+                assertEquals(status, app.status("/api/login"));
+                // A response can arrive before its seat is free.
+                eventually(() -> app.guard("/api/login").stats().inFlight() == 0);
+            }
         }
     }
 
