@@ -69,19 +69,21 @@ func TestARequestThatALaterResourceRefusesUsesUpNothing(t *testing.T) {
 	for _, earlier := range []string{
 		`system = {max_rate = "2/h"}`,
 		`limit = [{resource = "r", rate = "2/h", per = "key"}]`,
-		`limit = [{resource = "GET /items/{id}", rate = "2/h"}]`,
-		`limit = [{resource = "GET /items/{id}", rate = "2/h", burst = 2, per = "key"}]`,
-		`limit = [{resource = "GET /items/{id}", rate = "2/h", per = "origin"}]`,
+		`limit = [{resource = "/items/{id}", rate = "2/h"}]`,
+		`limit = [{resource = "/items/{id}", rate = "2/h", burst = 2, per = "key"}]`,
+		`limit = [{resource = "/items/{id}", rate = "2/h", per = "origin"}]`,
 	} {
 		for _, wait := range []string{"", `, queue = 1, max_wait = "1ms"`} {
-			engine := newRealRig(t, earlier+"\n"+`bulkhead = [{resource = "/items/{id}", max = 1`+wait+`}]`).engine
+			engine := newRealRig(t, earlier+"\n"+`bulkhead = [{resource = "GET /items/{id}", max = 1`+wait+`}]`).engine
 			site, ctx := siteInASite(engine, engine, sayNothing), resilience.WithOrigin(background, "web")
-			seat := must(must(engine.Guard("/items/{id}")).Enter())
+			seat := must(must(engine.Guard("GET /items/{id}")).Enter())
 			refused := fmt.Sprint(get(ctx, site).Code, get(ctx, site).Code, get(ctx, site).Code)
 			equal(t, earlier+refused, earlier+"503 503 503")
 			is(t, seat.Succeed(), nil)
 			equal(t, earlier+fmt.Sprint(get(ctx, site).Code, get(ctx, site).Code), earlier+"200 200")
 			equal(t, get(ctx, site).Code != 200, true)
+			// This shows that the request had passed its route before it was refused.
+			equal(t, countsOf(must(engine.Guard("/items/{id}"))).cancelled, 3)
 		}
 	}
 }
@@ -92,7 +94,7 @@ func TestALaterRefusalGivesBackTheWholeCostAndTheSystemRate(t *testing.T) {
 	call := resilience.Call{Keys: []string{"ann"}, Cost: 5}
 	site := engine.Middleware(&resilience.MiddlewareOptions{Call: func(*http.Request) resilience.Call { return call }})
 	response := httptest.NewRecorder()
-	site(muxOf("/a", http.HandlerFunc(sayNothing))).ServeHTTP(response, httptest.NewRequest("GET", "/a", nil))
+	site(muxOf("GET /a", http.HandlerFunc(sayNothing))).ServeHTTP(response, httptest.NewRequest("GET", "/a", nil))
 	equal(t, response.Code, 429)
 	call.Inbound = true
 	is(t, must(engine.Guard("GET /a")).AllowWith(call), nil)
