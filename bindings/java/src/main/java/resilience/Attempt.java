@@ -85,7 +85,8 @@ public final class Attempt {
     /**
      * Says, before the work returns, that it goes on afterwards, as a response's body does. The
      * caller gets the result at once. The attempt keeps its seat and its timeout until the stage
-     * completes, and is counted by how it does, with no retry or fallback.
+     * completes, and is counted by how it does, with no retry or fallback. A bad result counts as
+     * such however the stage ends, and if a retry follows it, the attempt is given up.
      */
     public void continueUntil(CompletionStage<?> end) {
         rest = Objects.requireNonNull(end, "end");

@@ -30,6 +30,7 @@ final class Flight<T> {
     private final Throwable last;
     /** Whether a waiting caller watches the time, so that no timer is needed. */
     private boolean isAwaited;
+    private int outcomeSoFar = Native.SUCCESS;
 
     // The monitor guards these, and reports to the engine. No user's code runs under it.
     private boolean isDecided;
@@ -50,10 +51,17 @@ final class Flight<T> {
     /** Follows work that goes on after its caller has had the result. */
     static void outlive(Policy<?> policy, Permit permit, Attempt attempt, long deadlineNs,
             CompletionStage<?> rest) {
+        outlive(policy, permit, attempt, deadlineNs, rest, Native.SUCCESS);
+    }
+
+    /** The same, for a result that had this outcome. A bad one stands, however the rest ends. */
+    static void outlive(Policy<?> policy, Permit permit, Attempt attempt, long deadlineNs,
+            CompletionStage<?> rest, int outcome) {
         Flight<Object> flight =
                 new Flight<>(policy.withoutCaller(), permit, attempt.number(), deadlineNs, null);
         attempt.rest = null;
         flight.attempt = attempt;
+        flight.outcomeSoFar = outcome;
         flight.follow(rest.thenApply(value -> null));
         flight.setAlarm(attempt.deadlineNs());
     }
@@ -271,6 +279,11 @@ final class Flight<T> {
             isWanted = !isDecided;
             isDecided = true;
             ended = attempt;
+        }
+        if (outcomeSoFar != Native.SUCCESS) {
+            permit.endQuietly(outcomeSoFar);
+            ending.complete(Step.of(null));
+            return;
         }
         if (!isWanted) {
             permit.endQuietly(Native.NEUTRAL);

@@ -39,6 +39,7 @@ final class Native {
     static final int HAS_FALLBACK = 0x20;
     static final int STILL_RUNNING = 0x40;
     static final int PUSHED_BACK = 0x80;
+    static final long QUICK_OUTCOME = 3;
     static final long NEXT_RETRY = 4;
     static final long NEXT_FALL_BACK = 8;
     static final int NEXT_PAUSE_SHIFT = 8;

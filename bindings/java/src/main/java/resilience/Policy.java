@@ -87,9 +87,29 @@ final class Policy<T> {
     /** Ends an attempt whose work has thrown. */
     Step<T> failed(Permit permit, Throwable thrown, Attempt attempt, int number, long deadlineNs) {
         Facts facts = raised(thrown, attempt);
+        if (attempt.rest != null && thrown instanceof BadResultException bad && isOwn(bad)) {
+            return failedSoFar(permit, facts, attempt, deadlineNs);
+        }
         long next = permit.endAttempt(facts, number, remainingNs(deadlineNs));
         guard.notice(next);
         return new Step<>(null, facts.error, next);
+    }
+
+    /** For a bad result whose work goes on. A throttle and a retry need not wait for its end. */
+    private Step<T> failedSoFar(Permit permit, Facts facts, Attempt attempt, long deadlineNs) {
+        long next = permit.endAttempt(
+                new Facts(facts.error, facts.bits | Native.STILL_RUNNING, facts.retryAfterNs),
+                attempt.number(), remainingNs(deadlineNs));
+        guard.notice(next);
+        Flight.outlive(this, permit, attempt, deadlineNs, attempt.rest,
+                (int) (next & Native.QUICK_OUTCOME));
+        Step<T> step = new Step<>(null, facts.error, next);
+        if (step.isRetry()) {
+            // Nobody will get this result, and the retry may need its seat.
+            attempt.isCancelled = true;
+            attempt.cancellation().complete(null);
+        }
+        return step;
     }
 
     private Facts raised(Throwable thrown, Attempt attempt) {

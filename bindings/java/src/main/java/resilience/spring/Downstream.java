@@ -6,6 +6,8 @@ import java.net.URI;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.BiPredicate;
@@ -41,11 +43,13 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
     /** One attempt's request. What later interceptors add to its headers reaches no other. */
     private static final class Copy extends HttpRequestWrapper {
         final ClientHttpRequestFactory transport;
+        final CompletableFuture<?> stop;
         private final HttpHeaders headers = new HttpHeaders();
 
-        Copy(HttpRequest request, ClientHttpRequestFactory transport) {
+        Copy(HttpRequest request, ClientHttpRequestFactory transport, CompletableFuture<?> stop) {
             super(request);
             this.transport = transport;
+            this.stop = stop;
             request.getHeaders().forEach(headers::addAll);
         }
 
@@ -57,7 +61,7 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
 
     /** Sends the request, and closes its connection if {@code stop} completes. */
     @SuppressWarnings("unchecked") // The fields have these types.
-    ClientHttpResponse send(byte[] body, Attempt attempt, CompletionStage<?> stop)
+    ClientHttpResponse send(byte[] body, Attempt attempt, CompletableFuture<?> stop)
             throws IOException {
         HttpRequest first = request;
         while (first instanceof HttpRequestWrapper wrapper) {
@@ -71,18 +75,30 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
         }
         ClientHttpRequestFactory stoppable = (uri, method) -> {
             ClientHttpRequest made = transport.createRequest(uri, method);
-            attempt.remaining().ifPresent(remaining -> bound(made, remaining, stop));
+            bound(made, attempt.remaining(), stop);
             return made;
         };
         var chain = new ArrayList<>((List<ClientHttpRequestInterceptor>)
                 all.subList(all.indexOf(guard), all.size()));
-        chain.set(0, (blank, empty, next) -> next.execute(new Copy(request, stoppable), body));
+        chain.set(0,
+                (blank, empty, next) -> next.execute(new Copy(request, stoppable, stop), body));
         ClientHttpRequestFactory client =
                 Types.field(first, "bufferingPredicate") instanceof BiPredicate<?, ?> buffers
                         ? new InterceptingClientHttpRequestFactory(
                                 stoppable, chain, (BiPredicate<URI, HttpMethod>) buffers)
                         : new InterceptingClientHttpRequestFactory(stoppable, chain);
         return client.createRequest(request.getURI(), request.getMethod()).execute();
+    }
+
+    /** Whether a guard before this one has stopped the request, as at its own timeout. */
+    boolean isStoppedEarlier() {
+        for (HttpRequest at = request; at instanceof HttpRequestWrapper wrapper;
+                at = wrapper.getRequest()) {
+            if (wrapper instanceof Copy copy && copy.stop.isDone()) {
+                return true;
+            }
+        }
+        return false;
     }
 
     /** After another guard it is that one's, so that the timeouts of both reach the connection. */
@@ -97,12 +113,15 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
                 : null;
     }
 
-    private static void bound(ClientHttpRequest made, Duration remaining, CompletionStage<?> stop) {
+    private static void bound(ClientHttpRequest made, Optional<Duration> remaining,
+            CompletionStage<?> stop) {
         if (Types.field(made, "connection") instanceof HttpURLConnection connection) {
             // Closing it does nothing until it has connected, and waits for a read of the body.
-            int limitMs = (int) Math.min(remaining.toMillis() + SOCKET_GRACE_MS, Integer.MAX_VALUE);
-            connection.setConnectTimeout(shorter(connection.getConnectTimeout(), limitMs));
-            connection.setReadTimeout(shorter(connection.getReadTimeout(), limitMs));
+            remaining.ifPresent(time -> {
+                int limitMs = (int) Math.min(time.toMillis() + SOCKET_GRACE_MS, Integer.MAX_VALUE);
+                connection.setConnectTimeout(shorter(connection.getConnectTimeout(), limitMs));
+                connection.setReadTimeout(shorter(connection.getReadTimeout(), limitMs));
+            });
             stop.thenRun(connection::disconnect);
         } else if (Types.field(made, "request") instanceof ClientHttpRequest buffered) {
             bound(buffered, remaining, stop);

@@ -13,6 +13,8 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
+import org.apache.hc.client5.http.impl.classic.HttpClients;
 import org.junit.jupiter.api.AfterEach;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.http.HttpMethod;
@@ -46,6 +48,10 @@ abstract class Clients {
     static final int LATE = 2;
     /** In place of a status: 200, and the start of a body. */
     static final int STALLED = 3;
+    /** In place of a status: 200, and the length of a body that never comes. */
+    static final int HEADERS_ONLY = 4;
+    /** Added to a status: that status, and the start of a body. */
+    static final int THEN_STALLED = 1000;
 
     final ManualClock clock = new ManualClock();
     final Engine engine = Engine.options().clock(clock).open();
@@ -76,7 +82,9 @@ abstract class Clients {
             return switch (this) {
                 case JDK -> new JdkClientHttpRequestFactory();
                 case NETTY -> new ReactorClientHttpRequestFactory(HttpClient.create());
-                case APACHE -> new HttpComponentsClientHttpRequestFactory();
+                // It would retry a 429 or a 503 itself, unseen by the guard.
+                case APACHE -> new HttpComponentsClientHttpRequestFactory(
+                        HttpClients.custom().disableAutomaticRetries().build());
                 case URL_CONNECTION -> new SimpleClientHttpRequestFactory();
                 case BUFFERED -> new BufferingClientHttpRequestFactory(APACHE.make());
             };
@@ -135,8 +143,13 @@ abstract class Clients {
             clock.advance(Duration.ofDays(status == LATE ? 1 : 0));
             return;
         }
-        if (status == STALLED) {
-            exchange.sendResponseHeaders(200, 0);
+        if (status == HEADERS_ONLY) {
+            exchange.sendResponseHeaders(200, 1000);
+            exchange.getResponseBody().flush();
+            return;
+        }
+        if (status == STALLED || status > THEN_STALLED) {
+            exchange.sendResponseHeaders(status == STALLED ? 200 : status - THEN_STALLED, 0);
             exchange.getResponseBody().write('.');
             exchange.getResponseBody().flush();
             return;
@@ -169,6 +182,18 @@ abstract class Clients {
                     .uri("http://" + host)
                     .exchangeToMono(response -> response.bodyToMono(String.class)).block();
         };
+    }
+
+    RestClient restClient(Factory factory) {
+        return context.getBean(RestClient.Builder.class).requestFactory(factory.make()).build();
+    }
+
+    /** Lets time pass until a condition holds. It counts only while a caller waits for a server. */
+    void passTimeUntil(BooleanSupplier condition) {
+        Waits.eventually(() -> {
+            clock.advance(Duration.ofMinutes(10));
+            return condition.getAsBoolean();
+        });
     }
 
     WebClient webClient(ClientHttpConnector connector) {

@@ -34,12 +34,12 @@ class UnreadBodiesTest extends Clients {
         assertEquals(List.of(2, 0, 0, 0), outcomes(guard));
     }
 
-    private void collectTheDroppedResponse() {
+    private List<Integer> outcomesOnceCollected() {
         eventually(() -> {
             System.gc();
             return guard.stats().inFlight() == 0;
         });
-        assertEquals(List.of(0, 0, 0, 1), outcomes(guard));
+        return outcomes(guard);
     }
 
     @ParameterizedTest
@@ -54,7 +54,7 @@ class UnreadBodiesTest extends Clients {
         assertEquals(1, guard.stats().inFlight());
         assertEquals('.', body.read());
         body = null;
-        collectTheDroppedResponse();
+        assertEquals(List.of(0, 0, 0, 1), outcomesOnceCollected());
     }
 
     @ParameterizedTest
@@ -63,7 +63,7 @@ class UnreadBodiesTest extends Clients {
         statuses.add(STALLED);
         webClient(transport.connector()).get().uri("http://" + host).retrieve()
                 .toEntityFlux(String.class).block();
-        collectTheDroppedResponse();
+        assertEquals(List.of(0, 0, 0, 1), outcomesOnceCollected());
     }
 
     @Test
@@ -74,7 +74,7 @@ class UnreadBodiesTest extends Clients {
         webClient(Transport.JDK.connector()).get().uri("http://" + host).retrieve()
                 .onStatus(status -> true, response -> Mono.empty())
                 .toEntityFlux(String.class).block();
-        assertEquals(List.of(0, 2, 0, 0), outcomes(guard));
+        assertEquals(List.of(0, 2, 0, 0), outcomesOnceCollected());
     }
 
     @ParameterizedTest
