@@ -1,39 +1,109 @@
 package resilience.reactor;
 
+import org.reactivestreams.Subscription;
+import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Operators;
+import reactor.util.context.Context;
 import resilience.Stopwatch;
 
-/** A stream's time is its source's only while the reader has asked for more than it has got. */
+/**
+ * A stream's time is its source's only while the reader waits for it: the reader has asked for more
+ * than it has got, and is not busy with an item.
+ */
 public final class Demand {
     private final Stopwatch stopwatch;
     private long items;
+    private boolean isBusy;
     private boolean hasItem;
     private boolean isEnded;
 
-    /** For one subscription, of the attempt that has this stopwatch. */
+    /** For one subscription, of the attempt that has this stopwatch. It is paused until then. */
     public Demand(Stopwatch stopwatch) {
         this.stopwatch = stopwatch;
+        stopwatch.pause();
     }
 
     /** The stream, which pauses the stopwatch whenever it waits for its reader. */
     public <T> Flux<T> time(Flux<T> stream) {
-        return stream.doOnRequest(this::add).doOnNext(item -> add(-1)).doOnTerminate(this::end);
+        // A source may work as it is subscribed to, before it hears of any demand.
+        return stream.doFirst(stopwatch::resume).doOnSubscribe(any -> add(0))
+                .doOnRequest(this::add).doOnTerminate(this::end).hide()
+                .transform(Operators.<T, T>lift((any, reader) -> new Delivery<>(reader)));
     }
 
-    /** Starts the stopwatch for good. True if the reader has had all that it asked for. */
+    /** Starts the stopwatch for good. True if the reader has had an item, and waits for none. */
     public synchronized boolean end() {
         isEnded = true;
-        stopwatch.resume();
-        return hasItem && items == 0;
+        update();
+        return hasItem && !isWaiting();
     }
 
     private synchronized void add(long count) {
-        hasItem |= count < 0;
         items = count > Long.MAX_VALUE - items ? Long.MAX_VALUE : items + count;
-        if (items > 0 || isEnded) {
+        update();
+    }
+
+    private synchronized void beginItem() {
+        hasItem = true;
+        isBusy = true;
+        items--;
+        update();
+    }
+
+    private synchronized void endItem() {
+        isBusy = false;
+        update();
+    }
+
+    private boolean isWaiting() {
+        return items > 0 && !isBusy;
+    }
+
+    private void update() {
+        if (isWaiting() || isEnded) {
             stopwatch.resume();
         } else {
             stopwatch.pause();
+        }
+    }
+
+    /** Reactor has no operator that runs after its reader has dealt with an item. */
+    private final class Delivery<T> implements CoreSubscriber<T> {
+        private final CoreSubscriber<? super T> reader;
+
+        Delivery(CoreSubscriber<? super T> reader) {
+            this.reader = reader;
+        }
+
+        @Override
+        public Context currentContext() {
+            return reader.currentContext();
+        }
+
+        @Override
+        public void onSubscribe(Subscription subscription) {
+            reader.onSubscribe(subscription);
+        }
+
+        @Override
+        public void onNext(T item) {
+            beginItem();
+            try {
+                reader.onNext(item);
+            } finally {
+                endItem();
+            }
+        }
+
+        @Override
+        public void onError(Throwable error) {
+            reader.onError(error);
+        }
+
+        @Override
+        public void onComplete() {
+            reader.onComplete();
         }
     }
 }

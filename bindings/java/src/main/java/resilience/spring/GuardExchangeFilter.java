@@ -71,10 +71,9 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
             RequestWatch watch = new RequestWatch();
             return Reactive.mono(protection.ignoreIf(error -> watch.isCallersFault()), attempt -> {
                 discard(latest);
-                Demand demand = new Demand(attempt.stopwatch());
                 return next.exchange(watch.of(request))
                         .map(response -> hasBody(request, response)
-                                ? follow(response, attempt, demand, name)
+                                ? follow(response, attempt, name)
                                 : new Answer(response, null))
                         .doOnNext(answer -> latest.set(answer.response));
             }).map(GuardExchangeFilter::handOver)
@@ -105,13 +104,14 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
     private static void discard(AtomicReference<ClientResponse> latest) {
         ClientResponse response = latest.getAndSet(null);
         if (response != null) {
-            response.releaseBody().onErrorComplete().subscribe();
+            // It is not drained, since its body may never end.
+            response.releaseBody().onErrorComplete().subscribe().dispose();
         }
     }
 
     /** The response, with a body that ends the attempt and that the attempt's timeout ends. */
-    private static Answer follow(ClientResponse response, Attempt attempt, Demand demand,
-            String name) {
+    private static Answer follow(ClientResponse response, Attempt attempt, String name) {
+        Demand demand = new Demand(attempt.stopwatch());
         CompletableFuture<Void> end = new CompletableFuture<>();
         Sinks.One<Boolean> stop = Sinks.one();
         attempt.continueUntil(end);
@@ -127,9 +127,12 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
                 .doOnComplete(() -> end.complete(null))
                 .doOnError(end::completeExceptionally)
                 .doOnCancel(() -> {
-                    // A reader that has had enough says nothing against the server.
-                    demand.end();
-                    end.complete(null);
+                    // A reader that has had enough is content. One that was waiting has given up.
+                    if (demand.end()) {
+                        end.complete(null);
+                    } else {
+                        end.cancel(false);
+                    }
                 })).build();
         return new Answer(followed, end);
     }

@@ -8,7 +8,9 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
 import org.reactivestreams.Publisher;
+import org.reactivestreams.Subscription;
 import reactor.core.Disposable;
+import reactor.core.publisher.BaseSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import resilience.Guard;
@@ -74,6 +76,32 @@ class ReactiveTest extends Rig {
                 .collectList().block());
         assertEquals(List.of(1L), requests.stream().distinct().toList());
         assertEquals(List.of(1L, 0L, 0L, 0L), outcomes(guard));
+    }
+
+    @Test
+    void aReadersBlockingWorkAndLateDemandAreNotTheStreamsTime() {
+        Guard guard = guard(Rule.timeout("r", millis(100)));
+        Flux<Integer> items = Reactive.flux(guard.protect(), Flux.range(0, 3));
+        assertEquals(2, items.doOnNext(item -> clock.advance(millis(200))).blockLast());
+        BaseSubscriber<Integer> late = items.subscribeWith(new BaseSubscriber<Integer>() {
+            @Override
+            protected void hookOnSubscribe(Subscription subscription) {
+                // It asks for nothing yet.
+            }
+        });
+        clock.advance(millis(200));
+        late.requestUnbounded();
+        assertEquals(List.of(2L, 0L, 0L, 0L), outcomes(guard));
+    }
+
+    @Test
+    void theWorkOfMakingAStreamIsItsTime() {
+        Guard guard = guard(Rule.timeout("r", millis(100)));
+        Reactive.flux(guard.protect(), Flux.defer(() -> {
+            clock.advance(millis(200));
+            return Flux.just(1);
+        })).onErrorComplete(TimedOutException.class).blockLast();
+        assertEquals(List.of(0L, 0L, 1L, 0L), outcomes(guard));
     }
 
     @Test
