@@ -63,13 +63,10 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
     @SuppressWarnings("unchecked") // The fields have these types.
     ClientHttpResponse send(byte[] body, Attempt attempt, CompletableFuture<?> stop)
             throws IOException {
-        HttpRequest first = request;
-        while (first instanceof HttpRequestWrapper wrapper) {
-            first = wrapper.getRequest();
-        }
+        List<?> all = interceptorsOf(request);
         ClientHttpRequestFactory transport = transportOf(request);
-        if (transport == null || !(Types.field(first, "interceptors") instanceof List<?> all)
-                || !all.contains(guard) || all.indexOf(guard) != all.lastIndexOf(guard)) {
+        if (transport == null || !all.contains(guard)
+                || all.indexOf(guard) != all.lastIndexOf(guard)) {
             warnOnce(attempt);
             return execution.execute(request, body);
         }
@@ -83,11 +80,25 @@ record Downstream(HttpRequest request, ClientHttpRequestInterceptor guard,
         chain.set(0,
                 (blank, empty, next) -> next.execute(new Copy(request, stoppable, stop), body));
         ClientHttpRequestFactory client =
-                Types.field(first, "bufferingPredicate") instanceof BiPredicate<?, ?> buffers
+                Types.field(unwrap(request), "bufferingPredicate")
+                        instanceof BiPredicate<?, ?> buffers
                         ? new InterceptingClientHttpRequestFactory(
                                 stoppable, chain, (BiPredicate<URI, HttpMethod>) buffers)
                         : new InterceptingClientHttpRequestFactory(stoppable, chain);
         return client.createRequest(request.getURI(), request.getMethod()).execute();
+    }
+
+    /** All the interceptors of the request's client, or none if they cannot be seen. */
+    static List<?> interceptorsOf(HttpRequest request) {
+        return Types.field(unwrap(request), "interceptors") instanceof List<?> all
+                ? all
+                : List.of();
+    }
+
+    private static HttpRequest unwrap(HttpRequest request) {
+        return request instanceof HttpRequestWrapper wrapper
+                ? unwrap(wrapper.getRequest())
+                : request;
     }
 
     /** Whether a guard before this one has stopped the request, as at its own timeout. */

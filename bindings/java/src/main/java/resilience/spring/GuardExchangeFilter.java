@@ -26,9 +26,13 @@ import resilience.reactor.Reactive;
  * cancels the request, and a retry rule repeats only idempotent ones.
  */
 public final class GuardExchangeFilter implements ExchangeFilterFunction {
+    /** The attribute that holds the engine of the last guard that a request has passed. */
+    private static final String GUARDED_BY = GuardExchangeFilter.class.getName() + ".engine";
+
     private final Engine engine;
     private final Function<ClientRequest, String> resource;
     private final Call call;
+    private final boolean isDefault;
 
     /** A response, and the end of its body if it has one. */
     private record Answer(ClientResponse response, CompletableFuture<Void> end) {}
@@ -40,23 +44,42 @@ public final class GuardExchangeFilter implements ExchangeFilterFunction {
 
     /** Names each request's resource, or gives null to send it unguarded. */
     public GuardExchangeFilter(Engine engine, Function<ClientRequest, String> resource) {
-        this(engine, resource, Call.DEFAULT);
+        this(engine, resource, Call.DEFAULT, false);
     }
 
     private GuardExchangeFilter(Engine engine, Function<ClientRequest, String> resource,
-            Call call) {
+            Call call, boolean isDefault) {
         this.engine = Objects.requireNonNull(engine, "engine");
         this.resource = Objects.requireNonNull(resource, "resource");
         this.call = Objects.requireNonNull(call, "call");
+        this.isDefault = isDefault;
     }
 
     /** A copy that makes each request as this call, with its priority, key and so on. */
     public GuardExchangeFilter as(Call each) {
-        return new GuardExchangeFilter(engine, resource, each);
+        return new GuardExchangeFilter(engine, resource, each, isDefault);
+    }
+
+    /** A copy for a shared builder. It stands aside in a client that has a guard of this engine. */
+    public GuardExchangeFilter unlessReplaced() {
+        return new GuardExchangeFilter(engine, resource, call, true);
     }
 
     @Override
     public Mono<ClientResponse> filter(ClientRequest request, ExchangeFunction next) {
+        return isDefault && isReplaced(request, next)
+                ? next.exchange(request)
+                : guard(ClientRequest.from(request).attribute(GUARDED_BY, engine).build(), next);
+    }
+
+    /** Of several defaults, the first guards. */
+    private boolean isReplaced(ClientRequest request, ExchangeFunction next) {
+        return request.attributes().get(GUARDED_BY) == engine || LaterFilters.anyMatch(next,
+                each -> each instanceof GuardExchangeFilter other && other.engine == engine
+                        && !other.isDefault);
+    }
+
+    private Mono<ClientResponse> guard(ClientRequest request, ExchangeFunction next) {
         String name = resource.apply(request);
         if (name == null) {
             return next.exchange(request);

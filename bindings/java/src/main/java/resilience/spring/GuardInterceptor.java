@@ -24,6 +24,7 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
     private final Engine engine;
     private final Function<HttpRequest, String> resource;
     private final Call call;
+    private final boolean isDefault;
 
     /** The resource is the URL's host, with its port unless that is the scheme's own. */
     public GuardInterceptor(Engine engine) {
@@ -32,24 +33,31 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
 
     /** Names each request's resource, or gives null to send it unguarded. */
     public GuardInterceptor(Engine engine, Function<HttpRequest, String> resource) {
-        this(engine, resource, Call.DEFAULT);
+        this(engine, resource, Call.DEFAULT, false);
     }
 
-    private GuardInterceptor(Engine engine, Function<HttpRequest, String> resource, Call call) {
+    private GuardInterceptor(Engine engine, Function<HttpRequest, String> resource, Call call,
+            boolean isDefault) {
         this.engine = Objects.requireNonNull(engine, "engine");
         this.resource = Objects.requireNonNull(resource, "resource");
         this.call = Objects.requireNonNull(call, "call");
+        this.isDefault = isDefault;
     }
 
     /** A copy that makes each request as this call, with its priority, key and so on. */
     public GuardInterceptor as(Call each) {
-        return new GuardInterceptor(engine, resource, each);
+        return new GuardInterceptor(engine, resource, each, isDefault);
+    }
+
+    /** A copy for a shared builder. It stands aside in a client that has a guard of this engine. */
+    public GuardInterceptor unlessReplaced() {
+        return new GuardInterceptor(engine, resource, call, true);
     }
 
     @Override
     public ClientHttpResponse intercept(HttpRequest request, byte[] body,
             ClientHttpRequestExecution execution) throws IOException {
-        String name = resource.apply(request);
+        String name = isDefault && isReplaced(request) ? null : resource.apply(request);
         if (name == null) {
             return execution.execute(request, body);
         }
@@ -98,6 +106,19 @@ public final class GuardInterceptor implements ClientHttpRequestInterceptor {
             }
             throw error instanceof IOException failure ? failure : new IOException(error);
         }
+    }
+
+    /** Of several defaults, the first guards. */
+    private boolean isReplaced(HttpRequest request) {
+        boolean isEarlier = true;
+        for (Object each : Downstream.interceptorsOf(request)) {
+            isEarlier &= each != this;
+            if (each instanceof GuardInterceptor other && other.engine == engine
+                    && (isEarlier || !other.isDefault)) {
+                return true;
+            }
+        }
+        return false;
     }
 
     private static Http.Reply replyOf(Object source) {

@@ -16,6 +16,7 @@ import resilience.spring.GuardInterceptor;
 /**
  * Guards, by host, the clients that are made from the context's builders. The guard comes before a
  * load balancer, so that it sees the service's name and a retry can go to another instance.
+ * A guard that the application adds takes its place.
  */
 @Configuration(proxyBeanMethods = false)
 class ClientConfiguration {
@@ -29,8 +30,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceRestClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, RestClient.Builder.class,
-                    (builder, engine) -> builder.requestInterceptors(
-                            all -> all.add(0, new GuardInterceptor(engine).as(HOST))));
+                    (builder, engine) -> builder.requestInterceptors(all ->
+                            all.add(0, new GuardInterceptor(engine).as(HOST).unlessReplaced())));
         }
     }
 
@@ -40,8 +41,8 @@ class ClientConfiguration {
         @Bean
         static BeanPostProcessor resilienceWebClients(ConfigurableApplicationContext context) {
             return new Builders<>(context, WebClient.Builder.class,
-                    (builder, engine) -> builder.filters(
-                            all -> all.add(0, new GuardExchangeFilter(engine).as(HOST))));
+                    (builder, engine) -> builder.filters(all ->
+                            all.add(0, new GuardExchangeFilter(engine).as(HOST).unlessReplaced())));
         }
     }
 

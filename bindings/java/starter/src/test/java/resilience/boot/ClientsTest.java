@@ -152,7 +152,8 @@ class ClientsTest extends Clients {
         engine.load(Rules.of(Rule.timeout(host, Duration.ofHours(1)),
                 Rule.retry(host, 2).with("backoff", "1ms")));
         // The timeout is the first of two guards'.
-        RestClient rest = context.getBean(RestClient.Builder.class).requestFactory(factory.make())
+        RestClient rest = RestClient.builder().requestFactory(factory.make())
+                .requestInterceptor(new GuardInterceptor(engine))
                 .requestInterceptor(new GuardInterceptor(engine, request -> "inner")).build();
         statuses.addAll(List.of(LATE, 200, LATE));
         assertEquals("200", rest.get().uri("http://" + host).retrieve().body(String.class));
@@ -160,6 +161,8 @@ class ClientsTest extends Clients {
                 () -> rest.post().uri("http://" + host).retrieve().body(String.class));
         assertFalse(Thread.interrupted());
         assertEquals(List.of(1, 0, 2, 0), outcomes(guard));
+        // Its caller gave up twice. After a success, a wait of a day counts as a hang.
+        assertEquals(List.of(1, 0, 1, 1), outcomes(engine.guard("inner")));
     }
 
     /** On the real clock, since a socket's own timeout ends HttpURLConnection's read. */

@@ -10,6 +10,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Function;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -18,11 +19,13 @@ import org.springframework.context.annotation.AnnotationConfigApplicationContext
 import org.springframework.core.env.MapPropertySource;
 import org.springframework.http.HttpMethod;
 import org.springframework.web.client.RestClient;
+import resilience.Call;
 import resilience.Engine;
 import resilience.Reason;
 import resilience.RejectedException;
 import resilience.Rule;
 import resilience.Rules;
+import resilience.spring.GuardInterceptor;
 
 /** Hystrix's defaults are for commands, and not for the hosts that clients call. */
 class HystrixHostsTest extends Clients {
@@ -58,6 +61,18 @@ class HystrixHostsTest extends Clients {
         assertEquals("200", send(client, HttpMethod.GET, 200));
         assertEquals(Reason.LIMIT, assertThrows(RejectedException.class,
                 () -> send(client, HttpMethod.GET)).reason());
+    }
+
+    @Test
+    void hystrixsDefaultsCoverAGuardOfYourOwnUnlessItIsAutomatic() {
+        loadHystrixDefaults();
+        Function<Call, String> get = call -> context.getBean(RestClient.Builder.class).clone()
+                .requestInterceptor(new GuardInterceptor(engine).as(call)).build().get()
+                .uri("http://" + host).retrieve().body(String.class);
+        statuses.add(200);
+        assertEquals("200", get.apply(Call.DEFAULT.withAutomatic()));
+        assertEquals(Reason.BREAKER,
+                assertThrows(RejectedException.class, () -> get.apply(Call.DEFAULT)).reason());
     }
 
     @Test
