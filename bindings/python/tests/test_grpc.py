@@ -17,6 +17,7 @@ import resilience
 import resilience.grpc
 import resilience.grpc.aio
 from resilience import Engine, Rejected, Rule
+from resilience._http.visit import Visit
 
 KINDS = ["unary_unary", "unary_stream", "stream_unary", "stream_stream"]
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
@@ -142,6 +143,27 @@ def test_system_rules_count_a_call_once_under_two_interceptors(serve, style, kin
     address = serve(lambda _: "done", Engine([Rule("system", max_rate="2/h")]), style, layers=2)
     assert [call(address, kind) for _ in range(2)] == [b"done"] * 2
     assert error_of(call, address, kind).code() == StatusCode.UNAVAILABLE
+
+
+@pytest.mark.parametrize("kind", ["stream_unary", "stream_stream"])
+@pytest.mark.parametrize(("own_s", "ending"), [(0.5, "succeeded"), (2, "timed_out")])
+def test_a_client_that_is_slow_to_send_is_not_the_handlers_time(
+    serve, style, kind, own_s, ending, guard_with, clock, monkeypatch
+):
+    guard, is_waiting = guard_with(method_of(kind), timeout={"after": "1s"}), threading.Event()
+    pause = Visit.pause
+    monkeypatch.setattr(Visit, "pause", lambda visit: (pause(visit), is_waiting.set()))
+
+    def requests():
+        assert is_waiting.wait(10)
+        clock.advance(60)
+        yield b""
+
+    address = serve(lambda _: clock.advance(own_s), guard.engine, style)
+    with grpc.insecure_channel(address, NO_PROXY) as channel:
+        assert list(getattr(channel, kind)(method_of(kind))(requests()))
+    eventually(lambda: counts(guard))
+    assert counts(guard) == {ending: 1}
 
 
 def test_a_call_that_an_inner_interceptor_refuses_uses_up_nothing(serve, style, kind):

@@ -270,15 +270,18 @@ class Permit:
             _native.guard_start_work(self._guard._handle, self._wide_long)
             self._due_ns = self._guard.engine._now_ns() + self._timeout_ns
 
-    def _pause(self) -> None:
-        """Stops the call's time, while its work waits for its own caller."""
+    def _pause(self) -> int:
+        """Stops the call's time while the work waits for its caller. `_resume` takes the result."""
         if self._long or self._lengthen():
             _native.guard_pause(self._guard._handle, self._wide_long)
+        return self._guard.engine._now_ns() if self._timeout_ns else NEVER
 
-    def _resume(self) -> None:
-        """Lets the call's time run on."""
+    def _resume(self, paused_ns: int = NEVER) -> None:
+        """Lets the call's time run on, and moves the end of its timeout back by the pause."""
         if self._long:
             _native.guard_resume(self._guard._handle, self._wide_long)
+        if paused_ns != NEVER:
+            self._due_ns += self._guard.engine._now_ns() - paused_ns
 
     def _rule_remaining_ns(self) -> int:
         if not self._timeout_ns:

@@ -28,6 +28,7 @@ from ._http.inbound import Gate
 from ._http.protocol import Response, problem_response
 from ._http.streams import HeldHead, Message, Send
 from ._http.visit import Visit
+from ._http.waits import Upload, has_upload
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -56,7 +57,9 @@ async def _async_chunks(visit: Visit, body: AsyncIterator[bytes]) -> AsyncIterat
         if chunk is None:
             visit.end()
             return
+        visit.pause()
         yield chunk
+        visit.resume()
 
 
 def _hold(visit: Visit, response: Any) -> bool:
@@ -69,6 +72,7 @@ def _hold(visit: Visit, response: Any) -> bool:
     elif getattr(response, "file_to_stream", None) is not None:
         # Wrapping its content would keep the server from using `sendfile`.
         response._resource_closers.append(visit.end)
+        visit.pause()
     else:
         wrap = _async_chunks if response.is_async else Visit.chunks
         response.streaming_content = wrap(visit, response.streaming_content)
@@ -152,6 +156,8 @@ class Middleware(Gate[HttpRequest]):
             return self._call_async(request)
         visit = request._resilience_visit = WsgiVisit(request.META)
         outer = visit.chain
+        if has_upload(request.META) and hasattr(request, "_stream"):
+            request._stream = Upload(visit, request._stream)
         try:
             response = self._get_response(request)
             if visit.ending is None and visit.has_left():

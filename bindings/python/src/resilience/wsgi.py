@@ -20,6 +20,7 @@ from ._http.inbound import Gate, Options, Request
 from ._http.layers import find_layer
 from ._http.protocol import Response, problem_response
 from ._http.visit import LONGEST_LAST_CHUNK, Visit
+from ._http.waits import Upload, has_upload
 
 __all__ = ["Middleware", "Response", "problem_response"]
 
@@ -69,6 +70,7 @@ def _hold_file(file: Any, visit: Visit) -> None:
 
     try:
         file.close = close_both
+        visit.pause()
     except AttributeError:
         visit.end()
 
@@ -175,6 +177,8 @@ class _Wrapper(Gate[Request]):
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         visit = environ[errors.VISIT_KEY] = _Exchange(self, environ, start_response)
         outer = visit.chain
+        if has_upload(environ):
+            environ["wsgi.input"] = Upload(visit, environ["wsgi.input"])
         try:
             if (refusal := self._admit(visit, environ)) is not None:
                 return visit.send(refusal)

@@ -16,6 +16,7 @@ from .inbound import Gate
 from .protocol import OUTCOMES, Response
 from .streams import WATCHER_KEY, HeldHead, Message, Send, encoded
 from .visit import TURNED_AWAY_KEY, Visit
+from .waits import wait_async
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -92,7 +93,9 @@ class Exchange(Visit):
         return self.completes(chunk)
 
     async def receive(self) -> Message:
-        message = await self._receive()
+        # After the body, a handler only listens for its client's leaving, while it works.
+        is_upload = not self._has_body and self._scope["type"] == "http"
+        message: Message = await (wait_async(self, self._receive) if is_upload else self._receive())
         if message["type"] == "http.request":
             self._has_body = not message.get("more_body")
         elif message["type"].endswith(".disconnect"):
@@ -131,7 +134,11 @@ class Exchange(Visit):
 
     async def _pass_on(self, message: Message) -> None:
         try:
-            await self._send(message)
+            await (
+                wait_async(self, self._send, message)
+                if message.get("more_body")
+                else self._send(message)
+            )
         except OSError:
             self._note_leaving(True)
             raise

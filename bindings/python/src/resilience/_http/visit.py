@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import suppress
 from typing import Any
 
-from .._abi import END_CANCELLED, END_CLIENT_LEFT, END_IGNORED, END_NOT_STARTED, FAILURE
+from .._abi import END_CANCELLED, END_CLIENT_LEFT, END_IGNORED, END_NOT_STARTED, FAILURE, NEVER
 from .._call import Inbound, Keys
 from .._context import CHAIN, Chain, Deadline, current_chain
 from .._errors import EngineError
@@ -49,6 +49,10 @@ class Visit:
     """That of the quota in `headers`."""
     sender: Visit | None = None
     """The visit whose `headers` tell of the request's quota, if that is another."""
+    _rules_deadline: Deadline | None = None
+    _waits = 0
+    """The reads and writes that are waiting for the client. Under ASGI they can overlap."""
+    _paused_ns = NEVER
 
     def __init__(self) -> None:
         self.chain = current_chain()
@@ -65,11 +69,29 @@ class Visit:
         self.permit = permit
         if permit._timeout_ns:
             deadline = Deadline(permit._guard.engine, permit._due_ns, self.deadline)
-            self.chain = self.chain.under(deadline)
+            self.chain, self._rules_deadline = self.chain.under(deadline), deadline
             CHAIN.set(self.chain)
             permit._guard._warn_of_idle_timeout(
                 "a handler, but only the guarded calls that it makes"
             )
+
+    def pause(self) -> None:
+        """Stops its time while it waits for its client, who could else open the route's breaker."""
+        self._waits += 1
+        if self._waits == 1 and self.permit is not None:
+            self._paused_ns = self.permit._pause()
+            if self.earlier is not None:
+                self.earlier.pause()
+
+    def resume(self) -> None:
+        """Ends a `pause`. It need not come before the end."""
+        self._waits -= 1
+        if self._waits == 0 and self.permit is not None:
+            self.permit._resume(self._paused_ns)
+            if self._rules_deadline is not None and self._rules_deadline.at_ns is not None:
+                self._rules_deadline.at_ns = self.permit._due_ns
+            if self.earlier is not None:
+                self.earlier.resume()
 
     def add_earlier(self) -> Visit:
         """Gives it a visit of another of its resources, which system rules count in its place."""
@@ -181,4 +203,6 @@ class Visit:
             if self.completes(chunk):
                 # First, so that a client that has its response finds the seat free.
                 self.end()
+            self.pause()
             yield chunk
+            self.resume()

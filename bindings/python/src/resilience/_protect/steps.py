@@ -10,14 +10,13 @@ from .run import Run
 class Steps:
     """A block for each step of an admitted call."""
 
-    __slots__ = ("_kept", "_left_ns", "_outer", "_own", "has_reader", "run")
+    __slots__ = ("_kept", "_outer", "_own", "_paused_ns", "has_reader", "run")
 
     def __init__(self, run: Run) -> None:
         self.run = run
         # Under `@contextmanager`, what runs between the steps is the work itself.
         self.has_reader = True
-        # What the timeout rule had left at the pause.
-        self._left_ns: int | None = None
+        self._paused_ns = NEVER
         self._outer: Chain | None = None
         self._own = NO_CHAIN
         # That of a block of the generator's own, such as `context`, which spans a `yield`.
@@ -25,17 +24,13 @@ class Steps:
 
     def pause(self) -> None:
         """The reader has the turn."""
-        permit = self.run.permit
-        permit._pause()
-        if permit._timeout_ns:
-            self._left_ns = permit._due_ns - permit._guard.engine._now_ns()
+        self._paused_ns = self.run.permit._pause()
 
     def __enter__(self) -> None:
         run, permit = self.run, self.run.permit
         engine, at_ns, priority = permit._guard.engine, run._deadline_ns, run.details[4]
-        permit._resume()
-        if self._left_ns is not None:
-            permit._due_ns, self._left_ns = engine._now_ns() + self._left_ns, None
+        permit._resume(self._paused_ns)
+        self._paused_ns = NEVER
         if permit._timeout_ns and self.has_reader:
             at_ns = min(at_ns, permit._due_ns)
         if at_ns != NEVER or priority:

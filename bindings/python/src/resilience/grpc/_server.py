@@ -20,6 +20,7 @@ from .._errors import EngineClosed, Rejected, Timeout, unstarted_in
 from .._hooks import Function
 from .._http.inbound import Gate
 from .._http.visit import Visit
+from .._http.waits import Messages
 from ._status import code_of, number_of, trailers_of, values_in
 
 # A call with no deadline has one that is centuries off.
@@ -179,7 +180,9 @@ class Server(Gate[Any]):
             outer = call.chain
             try:
                 begin(call)
-                response = behave(request, call.context)
+                response = behave(
+                    Messages(call, request) if takes_stream else request, call.context
+                )
             except BaseException as error:
                 if (status := call.settle(error)) is None:
                     raise
@@ -197,6 +200,7 @@ class Server(Gate[Any]):
                     try:
                         if responses is None:
                             begin(call)
+                            request = Messages(call, request) if takes_stream else request
                             responses = iter(behave(request, call.context))
                         response = next(responses, call)
                     finally:
@@ -204,7 +208,9 @@ class Server(Gate[Any]):
                     if response is call:
                         break
                     call.has_answered = True
+                    call.pause()
                     yield response
+                    call.resume()
             except BaseException as error:
                 if (status := call.settle(error)) is None:
                     raise

@@ -21,6 +21,7 @@ from .._engine import Engine
 from .._errors import Rejected, Timeout
 from .._hooks import Function
 from .._http.outbound import at_once
+from .._http.waits import AsyncContext, AsyncMessages
 from ._client import Client, Sent
 from ._server import Counters, Served, Server, shared_counters, with_behaviour
 from ._status import code_of, trailers_of
@@ -53,13 +54,19 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
             call.has_answered = takes_stream
             await self._begin_async(call, call.context, "POST", method, method)
 
+        def run(call: Served, request: Any, context: Any) -> Any:
+            request = AsyncMessages(call, request) if takes_stream else request
+            return behave(
+                request, AsyncContext(call, context) if takes_stream or gives_stream else context
+            )
+
         async def coroutine(request: Any, context: Any) -> Any:
             call = Served(self._engine, context, counters)
             try:
                 await begin(call)
                 # A stream that is written to the context gives no sign of flowing.
                 call.has_answered |= gives_stream
-                response = await behave(request, context)
+                response = await run(call, request, context)
             except BaseException as error:
                 if (status := call.settle(error)) is None:
                     raise
@@ -71,9 +78,11 @@ class ServerInterceptor(Server, grpc.aio.ServerInterceptor):
             call = Served(self._engine, context, counters)
             try:
                 await begin(call)
-                async for response in behave(request, context):
+                async for response in run(call, request, context):
                     call.has_answered = True
+                    call.pause()
                     yield response
+                    call.resume()
             except BaseException as error:
                 if (status := call.settle(error)) is None:
                     raise
