@@ -85,6 +85,9 @@ func unwrapTo[T any](w http.ResponseWriter) (T, bool) {
 func (r *recorder) note(status int) {
 	if r.status == 0 {
 		r.status = status
+		if status >= http.StatusInternalServerError {
+			r.watch.hasFailedInTime.Store(!r.watch.isOverdue())
+		}
 	}
 }
 

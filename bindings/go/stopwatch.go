@@ -33,6 +33,8 @@ type stopwatch struct {
 	// isKept holds while the attempt has ended, but such work still has its seats.
 	isKept  bool
 	hadWork atomic.Bool
+	// hasFailedInTime holds if a handler chose a 5xx before any deadline could have caused that.
+	hasFailedInTime atomic.Bool
 }
 
 func (s *stopwatch) add(permit heldPermit) {
@@ -226,7 +228,8 @@ func (s *stopwatch) stop(told facts) facts {
 	if (s.running > 0 || s.isLate && told == raised) && told != clientLeft && told != pastDeadline {
 		told = pastTimeout
 	}
-	if ending := told &^ safeToRetry; ending == pastTimeout || ending == pastDeadline || ending == raised && s.isOverdue() {
+	mayBeLate := s.isOverdue() && !s.hasFailedInTime.Load()
+	if ending := told &^ safeToRetry; ending == pastTimeout || ending == pastDeadline || ending == raised && mayBeLate {
 		switch elapsed, timeout := s.now()-s.startedAt, s.attempt.timeout; {
 		case timeout != 0 && elapsed-s.excused >= timeout:
 		case s.isOverdue() && s.excused > timeout:

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -15,8 +16,30 @@ import (
 // A passage is one request's way through the middleware.
 type passage struct {
 	gin         *gin.Context
+	writer      writer
 	hasReturned bool
 }
+
+// A writer is gin's own, whose body goes by way of the middleware's. That excuses a slow reader.
+type writer struct {
+	gin.ResponseWriter
+	guarded   http.ResponseWriter
+	hasStatus bool
+}
+
+// body first passes on the status, which gin holds back until then.
+func (w *writer) body() http.ResponseWriter {
+	if !w.hasStatus {
+		w.hasStatus = true
+		w.guarded.WriteHeader(w.Status())
+	}
+	return w.guarded
+}
+
+func (w *writer) Write(bytes []byte) (int, error)      { return w.body().Write(bytes) }
+func (w *writer) WriteString(text string) (int, error) { return io.WriteString(w.body(), text) }
+func (w *writer) Flush()                               { _ = http.NewResponseController(w.body()).Flush() }
+func (w *writer) Unwrap() http.ResponseWriter          { return w.ResponseWriter }
 
 type passageKey struct{}
 
@@ -40,7 +63,8 @@ func Middleware(engine *resilience.Engine, options *resilience.MiddlewareOptions
 	guarded := engine.Middleware(options)(rest(func(w http.ResponseWriter, r *http.Request) {
 		p := r.Context().Value(passageKey{}).(*passage)
 		c := p.gin
-		c.Request = r
+		p.writer = writer{ResponseWriter: c.Writer, guarded: w}
+		c.Request, c.Writer = r, &p.writer
 		c.Next()
 		p.hasReturned = true
 
@@ -48,7 +72,7 @@ func Middleware(engine *resilience.Engine, options *resilience.MiddlewareOptions
 		if last != nil && errors.Is(last.Err, resilience.ErrRejected) && !c.Writer.Written() {
 			refuse(w, c.Request, last.Err)
 		} else if c.Writer.Written() || c.Writer.Status() != http.StatusOK {
-			// Handlers write to gin's own writer, which ignores a status that it already has.
+			// gin's own writer ignores a status that it already has.
 			w.WriteHeader(c.Writer.Status())
 		}
 	}))
@@ -57,6 +81,9 @@ func Middleware(engine *resilience.Engine, options *resilience.MiddlewareOptions
 		c.Request = original.WithContext(context.WithValue(original.Context(), passageKey{}, p))
 		c.Request.Pattern = cmp.Or(c.FullPath(), "http")
 		defer func() {
+			if c.Writer == &p.writer {
+				c.Writer = p.writer.ResponseWriter
+			}
 			// The server removes the temporary files of the form that it finds in its own request.
 			original.MultipartForm = c.Request.MultipartForm
 			// Outer middleware must not get a context that has ended with our timeout.
