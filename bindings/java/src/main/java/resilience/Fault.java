@@ -7,8 +7,10 @@ import java.util.Map;
 public enum Fault {
     /** The service failed. */
     SERVICE(500),
-    /** A guard inside the handler refused a call, or had no time left to begin it. */
+    /** A guard inside the handler refused a call. */
     INNER_REFUSAL(429),
+    /** A guard inside the handler had no time left to begin a call. */
+    INNER_DEADLINE(429),
     /** The request was malformed or denied. */
     BAD_REQUEST(400),
     /** The client went away. */
@@ -53,6 +55,8 @@ public enum Fault {
     public void end(Permit permit) {
         if (this == CLIENT_LEFT) {
             permit.giveUp(Native.END_CLIENT_LEFT);
+        } else if (this == INNER_REFUSAL) {
+            permit.endRefusedInside();
         } else {
             Http.end(permit, status);
         }
@@ -60,8 +64,11 @@ public enum Fault {
 
     /** Judges an error. {@code hasBegun} says whether part of the response has been sent. */
     public static Fault of(Throwable error, boolean hasBegun) {
-        if (RejectedException.in(error).isPresent() || TimedOutException.isUnstartedIn(error)) {
+        if (RejectedException.in(error).isPresent()) {
             return INNER_REFUSAL;
+        }
+        if (TimedOutException.isUnstartedIn(error)) {
+            return INNER_DEADLINE;
         }
         Throwable cause = error;
         for (int depth = 0; cause != null && depth < Wrappers.MAX_DEPTH; depth++) {

@@ -26,6 +26,9 @@ public final class Permit implements AutoCloseable {
     private static final long ENDED = 0;
     /** Marks a whole permit, which unlike a short one lets a timer and the work race. */
     private static final long WHOLE = 1L << 62;
+    /** Unlike a bare neutral exit, it lets a probe pass that its own breaker has refused. */
+    private static final Policy.Facts REFUSED_INSIDE =
+            new Policy.Facts(null, Native.END_INNER_REFUSAL, 0);
     private static final VarHandle STATE;
 
     static {
@@ -71,6 +74,11 @@ public final class Permit implements AutoCloseable {
         Reference.reachabilityFence(guard);
         long timeoutAtNs = guard.engine.time.deadlineIn(Nanos.sum(waitNs, timeoutNs));
         return new Schedule(waitNs, timeoutNs, timeoutAtNs);
+    }
+
+    /** The name of the resource that the call was admitted to. */
+    public String resource() {
+        return guard.resource();
     }
 
     /** How long the call was told to wait before its work. {@link Guard#acquire} has done so. */
@@ -137,7 +145,13 @@ public final class Permit implements AutoCloseable {
     public void end(Throwable error) {
         if (error == null) {
             succeed();
-        } else if (RejectedException.in(error).isPresent() || TimedOutException.isUnstartedIn(error)) {
+        } else if (RejectedException.in(error).isPresent()) {
+            long permit = (long) STATE.getAndSet(this, ENDED);
+            if (permit == ENDED) {
+                throw hasEnded();
+            }
+            guard.notice(report(permit, REFUSED_INSIDE, 1, Nanos.NEVER));
+        } else if (TimedOutException.isUnstartedIn(error)) {
             cancel();
         } else {
             fail();
@@ -183,8 +197,18 @@ public final class Permit implements AutoCloseable {
     public void close() {
         // A stale read can only show the call as open, and the exchange then settles it.
         if (state != ENDED) {
-            endQuietly(Unwinding.isByRefusalAfter(earlierRefusal) ? Native.NEUTRAL : Native.FAILURE);
+            GuardException refusal = Unwinding.refusalAfter(earlierRefusal);
+            if (refusal instanceof RejectedException) {
+                endRefusedInside();
+            } else {
+                endQuietly(refusal == null ? Native.FAILURE : Native.NEUTRAL);
+            }
         }
+    }
+
+    /** Ends the call because another guard's refusal came out of its work. It never throws. */
+    void endRefusedInside() {
+        guard.notice(Math.max(0, endAttempt(REFUSED_INSIDE, 1, Nanos.NEVER)));
     }
 
     /**
@@ -249,7 +273,10 @@ public final class Permit implements AutoCloseable {
         if ((facts.bits() & Native.STILL_RUNNING) != 0) {
             return guard.endAttempt(Math.max(NONE, lengthen()), facts, attempts, remainingNs);
         }
-        long permit = (long) STATE.getAndSet(this, ENDED);
+        return report((long) STATE.getAndSet(this, ENDED), facts, attempts, remainingNs);
+    }
+
+    private long report(long permit, Policy.Facts facts, int attempts, long remainingNs) {
         if (permit == ENDED || (permit & WHOLE) != 0) {
             return guard.endAttempt(permit & ~WHOLE, facts, attempts, remainingNs);
         }

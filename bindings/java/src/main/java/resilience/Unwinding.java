@@ -28,14 +28,16 @@ final class Unwinding {
         return REFUSALS.get();
     }
 
-    /** Whether the exception is, or was caused by, a refusal that came after this one. */
-    static boolean isByRefusalAfter(long refusal) {
+    /** The refusal that the exception is, or was caused by, if it came after this one. Else null. */
+    static GuardException refusalAfter(long refusal) {
         if (latestRefusal() <= refusal || Frames.WALKER == null) {
-            return false;
+            return null;
         }
         Throwable thrown = exception();
-        return RejectedException.in(thrown).filter(it -> it.number > refusal).isPresent()
-                || TimedOutException.in(thrown).filter(it -> it.number > refusal).isPresent();
+        return RejectedException.in(thrown).filter(it -> it.number > refusal)
+                .map(GuardException.class::cast)
+                .or(() -> TimedOutException.in(thrown).filter(it -> it.number > refusal))
+                .orElse(null);
     }
 
     private static Throwable exception() {

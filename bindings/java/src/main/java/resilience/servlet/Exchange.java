@@ -11,6 +11,7 @@ import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
 import resilience.QuotaHeaders;
+import resilience.RejectedException;
 import resilience.Scope;
 
 /** A request on its way through the filter, which ends its permits when its response ends. */
@@ -30,6 +31,8 @@ final class Exchange implements AsyncListener {
     private volatile Held latest;
     /** Null unless an error has said more than the status does. */
     private volatile Fault fault;
+    /** Null, or the resource whose refusal came out of the handler. */
+    private volatile String refuser;
 
     Exchange(ServletRequest request, HttpServletResponse response) {
         this.response = response;
@@ -72,13 +75,18 @@ final class Exchange implements AsyncListener {
     void noteAnswered(Throwable error) {
         Fault found = Fault.of(error, false);
         if (found != Fault.SERVICE) {
-            fault = found;
+            note(found, error);
         }
     }
 
     /** Notes an error that the container will answer, after the filter has returned. */
     void noteThrown(Throwable error) {
-        fault = Fault.of(error, response.isCommitted());
+        note(Fault.of(error, response.isCommitted()), error);
+    }
+
+    private void note(Fault found, Throwable error) {
+        refuser = RejectedException.in(error).map(RejectedException::resource).orElse(null);
+        fault = found;
     }
 
     /** A PrintWriter keeps quiet about a client that has left, until it is asked. */
@@ -96,6 +104,12 @@ final class Exchange implements AsyncListener {
 
     void end() {
         Fault known = fault;
+        // The engine matches a refusal with one permit only: the first that reports it.
+        Permit probe =
+                known == Fault.INNER_REFUSAL ? find(held -> held.resource.equals(refuser)) : null;
+        if (probe != null) {
+            known.end(probe);
+        }
         for (Held held = latest; held != null; held = held.earlier) {
             if (known == null) {
                 Http.end(held.permit, countedStatus != 0 ? countedStatus : response.getStatus());

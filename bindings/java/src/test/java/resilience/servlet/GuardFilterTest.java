@@ -28,6 +28,7 @@ import org.apache.catalina.startup.Tomcat;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import resilience.BreakerState;
 import resilience.Capacity;
 import resilience.Engine;
 import resilience.Force;
@@ -81,7 +82,7 @@ class GuardFilterTest extends Rig {
         }
     }
 
-    private void serve(GuardFilter filter) throws LifecycleException {
+    private void serve(GuardFilter... filters) throws LifecycleException {
         tomcat.setSilent(true);
         tomcat.setBaseDir(folder.toString());
         tomcat.setPort(0);
@@ -90,9 +91,12 @@ class GuardFilterTest extends Rig {
             var servlet = context.addServlet("application", new Application());
             servlet.setAsyncSupported(true);
             servlet.addMapping("/");
-            var registration = context.addFilter("guard", filter);
-            registration.setAsyncSupported(true);
-            registration.addMappingForUrlPatterns(EnumSet.allOf(DispatcherType.class), false, "/*");
+            for (int at = 0; at < filters.length; at++) {
+                var registration = context.addFilter("guard" + at, filters[at]);
+                registration.setAsyncSupported(true);
+                registration.addMappingForUrlPatterns(
+                        EnumSet.allOf(DispatcherType.class), true, "/*");
+            }
         }, null);
         tomcat.start();
     }
@@ -165,6 +169,16 @@ class GuardFilterTest extends Rig {
         assertEquals(List.of("*"), refused.headers().allValues("Access-Control-Allow-Origin"));
         assertEquals(List.of(), refused.headers().allValues("Content-Disposition"));
         assertEquals(List.of(0L, 0L, 0L, 1L), outcomes(engine.guard("http")));
+    }
+
+    @Test
+    void aProbeThatItsOwnBreakerRefusesClosesIt() throws Exception {
+        guard(Rule.breaker("inner").with("consecutive_errors", 1).with("open_for", "1s"));
+        serve(new GuardFilter(engine).resource(request -> "inner"), new GuardFilter(engine));
+        engine.guard("inner").enter().fail();
+        clock.advance(millis(2000));
+        assertEquals(503, status("/nested"));
+        assertEquals(BreakerState.CLOSED, settled(engine.guard("inner")).breaker());
     }
 
     @Test

@@ -16,6 +16,7 @@ import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
 import resilience.QuotaHeaders;
+import resilience.RejectedException;
 import resilience.Scope;
 import resilience.TimedOutException;
 
@@ -32,6 +33,8 @@ final class WebExchange {
     private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();
     private final Sinks.Many<Duration> timeouts = Sinks.many().unicast().onBackpressureBuffer();
     private volatile Fault fault;
+    /** Null, or the resource whose refusal came out of the handler. */
+    private volatile String refuser;
     private volatile HttpStatusCode mistake;
     private volatile boolean isGivenUp;
 
@@ -49,8 +52,13 @@ final class WebExchange {
         mistake = ErrorStatus.ofMistake(error);
         Fault found = Fault.of(error, false);
         if (found != Fault.SERVICE) {
+            refuser = refuserIn(error);
             fault = found;
         }
+    }
+
+    private static String refuserIn(Throwable error) {
+        return RejectedException.in(error).map(RejectedException::resource).orElse(null);
     }
 
     static Mono<Void> send(ServerWebExchange exchange, Http.Problem problem) {
@@ -94,6 +102,15 @@ final class WebExchange {
                 : isCutOff() ? Fault.CLIENT_LEFT : fault;
         HttpStatusCode status = error != null ? ErrorStatus.of(error)
                 : mistake != null ? mistake : response.getStatusCode();
+        if (known == Fault.INNER_REFUSAL) {
+            // The engine matches a refusal with one permit only: the first that reports it.
+            String resource = error != null ? refuserIn(error) : refuser;
+            permits.forEach(held -> held.thenAccept(permit -> {
+                if (permit.resource().equals(resource)) {
+                    known.end(permit);
+                }
+            }));
+        }
         permits.forEach(held -> held.thenAccept(permit -> {
             if (known == null || known == Fault.SERVICE && status != null) {
                 Http.end(permit, status == null ? OK : status.value());

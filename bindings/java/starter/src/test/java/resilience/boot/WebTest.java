@@ -35,6 +35,7 @@ import org.springframework.web.server.ResponseStatusException;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.Schedulers;
+import resilience.BreakerState;
 import resilience.Engine;
 import resilience.Force;
 import resilience.Permit;
@@ -115,6 +116,11 @@ abstract class WebTest {
         @GetMapping({"/inner", "/charged/inner"})
         String inner() {
             return engine.guard("closed").<String>protect().get(() -> "never");
+        }
+
+        @GetMapping("/self")
+        String self(@RequestParam("name") String name) {
+            return engine.guard(name).<String>protect().get(() -> "self");
         }
 
         @GetMapping("/inner/later")
@@ -322,6 +328,19 @@ abstract class WebTest {
         assertTrue(
                 app.body("/actuator/metrics/resilience.call.duration.histogram?tag=resource:/inner")
                 .contains("0.000131072"));
+    }
+
+    @Test
+    void aProbeThatItsOwnBreakerRefusesClosesIt() {
+        for (String name : List.of("/self", "GET /self")) {
+            app.load();
+            app.load(Rule.breaker(name).with("consecutive_errors", 1).with("open_for", "1ms"),
+                    Rule.bulkhead("/self", 9), Rule.bulkhead("GET /self", 9));
+            app.guard(name).enter().fail();
+            eventually(() -> app.status("/self?name=" + name.replace(' ', '+')) == 200);
+            outcomes(app.guard(name));
+            assertEquals(BreakerState.CLOSED, app.guard(name).stats().breaker());
+        }
     }
 
     @Test
