@@ -182,6 +182,20 @@ class GuardFilterTest extends Rig {
     }
 
     @Test
+    void aRequestThatAnInnerFilterRefusesUsesUpNothingOfTheOuterOnesLimit() throws Exception {
+        Guard inner = guard(Rule.limit("http", "2/h"));
+        serve(new GuardFilter(engine), new GuardFilter(engine).resource(request -> "r"));
+        inner.force(Force.OPEN);
+        for (int request = 0; request < 3; request++) {
+            assertEquals(503, status("/"));
+            // A response can arrive before its refund.
+            settled(engine.guard("http"));
+        }
+        inner.force(Force.AUTO);
+        assertEquals(List.of(200, 200, 429), List.of(status("/"), status("/"), status("/")));
+    }
+
+    @Test
     void aFullTableIsAnsweredWith503() throws Exception {
         try (Engine small = Engine.options().capacity(Capacity.RESOURCES, 1).open()) {
             Permit held = small.guard("other").enter();
