@@ -13,6 +13,8 @@ public enum Fault {
     INNER_DEADLINE(429),
     /** The request was malformed or denied. */
     BAD_REQUEST(400),
+    /** The request ran out of time only because its client was slow. */
+    SLOW_CLIENT(408),
     /** The client went away. */
     CLIENT_LEFT(499);
 

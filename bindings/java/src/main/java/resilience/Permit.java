@@ -286,6 +286,10 @@ public final class Permit implements AutoCloseable {
         return next;
     }
 
+    Time time() {
+        return guard.engine.time;
+    }
+
     long timeoutNs() {
         return schedule.timeoutNs;
     }

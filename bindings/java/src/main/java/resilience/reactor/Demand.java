@@ -1,10 +1,12 @@
 package resilience.reactor;
 
+import java.util.function.Consumer;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Operators;
 import reactor.util.context.Context;
+import resilience.ClientWaits;
 import resilience.Stopwatch;
 
 /**
@@ -12,7 +14,9 @@ import resilience.Stopwatch;
  * than it has got, and is not busy with an item.
  */
 public final class Demand {
-    private final Stopwatch stopwatch;
+    /** Is told whether the time is now the source's. */
+    private final Consumer<Boolean> isSourcesTime;
+    private final boolean isSourcesAtEnd;
     private long items;
     private boolean isBusy;
     private boolean hasItem;
@@ -20,14 +24,33 @@ public final class Demand {
 
     /** For one subscription, of the attempt that has this stopwatch. It is paused until then. */
     public Demand(Stopwatch stopwatch) {
-        this.stopwatch = stopwatch;
+        this(isRunning -> {
+            if (isRunning) {
+                stopwatch.resume();
+            } else {
+                stopwatch.pause();
+            }
+        }, true);
         stopwatch.pause();
+    }
+
+    private Demand(Consumer<Boolean> isSourcesTime, boolean isSourcesAtEnd) {
+        this.isSourcesTime = isSourcesTime;
+        this.isSourcesAtEnd = isSourcesAtEnd;
+    }
+
+    /** A request's body. Its source is the client, so it is the wait for it that is left out. */
+    public static <T> Flux<T> ofUpload(Flux<T> body, ClientWaits waits) {
+        return Flux.defer(() -> {
+            Demand demand = new Demand(waits.newWait()::set, false);
+            return demand.time(body).doOnCancel(demand::end);
+        });
     }
 
     /** The stream, which pauses the stopwatch whenever it waits for its reader. */
     public <T> Flux<T> time(Flux<T> stream) {
         // A source may work as it is subscribed to, before it hears of any demand.
-        return stream.doFirst(stopwatch::resume).doOnSubscribe(any -> add(0))
+        return stream.doFirst(() -> isSourcesTime.accept(true)).doOnSubscribe(any -> add(0))
                 .doOnRequest(this::add).doOnTerminate(this::end).hide()
                 .transform(Operators.<T, T>lift((any, reader) -> new Delivery<>(reader)));
     }
@@ -61,11 +84,7 @@ public final class Demand {
     }
 
     private void update() {
-        if (isWaiting() || isEnded) {
-            stopwatch.resume();
-        } else {
-            stopwatch.pause();
-        }
+        isSourcesTime.accept(isEnded ? isSourcesAtEnd : isWaiting());
     }
 
     /** Reactor has no operator that runs after its reader has dealt with an item. */

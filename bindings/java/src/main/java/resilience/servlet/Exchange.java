@@ -6,6 +6,7 @@ import jakarta.servlet.ServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.util.function.Predicate;
+import resilience.ClientWaits;
 import resilience.Engine;
 import resilience.Fault;
 import resilience.Http;
@@ -22,6 +23,7 @@ final class Exchange implements AsyncListener {
     private record Held(Engine engine, String resource, Permit permit, Held earlier) {}
 
     final QuotaHeaders quotaHeaders = new QuotaHeaders();
+    final ClientWaits waits = new ClientWaits();
     /** Null until it is admitted. */
     volatile Scope scope;
     /** 0 unless it is to count in place of the response's status. */
@@ -46,6 +48,7 @@ final class Exchange implements AsyncListener {
 
     void hold(Engine engine, String resource, Permit permit) {
         latest = new Held(engine, resource, permit, latest);
+        waits.add(permit);
     }
 
     /** Whether this engine's system rules have counted the request. */
@@ -98,11 +101,12 @@ final class Exchange implements AsyncListener {
         try {
             response.getOutputStream();
         } catch (IllegalStateException hasWriter) {
-            fault = response.getWriter().checkError() ? Fault.CLIENT_LEFT : null;
+            fault = Io.get(waits, response.getWriter()::checkError) ? Fault.CLIENT_LEFT : null;
         }
     }
 
     void end() {
+        waits.stop();
         Fault known = fault;
         // The engine matches a refusal with one permit only: the first that reports it.
         Permit probe =

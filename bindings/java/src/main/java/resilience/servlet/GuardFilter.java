@@ -160,7 +160,8 @@ public final class GuardFilter implements Filter {
         try {
             String name = isNew ? settings.resource.apply(request) : null;
             if (name == null || admit(request, response, name)) {
-                chain.doFilter(request, response);
+                chain.doFilter(WatchedRequest.of(request, exchange.waits),
+                        WatchedResponse.of(request, response, exchange.waits));
                 if (name != null && response.getStatus() >= HttpServletResponse.SC_BAD_REQUEST
                         && request.getAttribute(TURNED_AWAY) != null) {
                     refund(exchange.permitOf(engine, name));

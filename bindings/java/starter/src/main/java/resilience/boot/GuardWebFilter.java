@@ -101,7 +101,7 @@ public final class GuardWebFilter implements WebFilter {
     @Override
     public Mono<Void> filter(ServerWebExchange exchange, WebFilterChain chain) {
         WebExchange state = new WebExchange(exchange);
-        return Mono.defer(() -> chain.filter(exchange))
+        return Mono.defer(() -> chain.filter(new WatchedExchange(exchange, state.waits)))
                 .timeout(state.expiry(), Mono.error(state::timeOut))
                 .onErrorResume(error -> answer(exchange, error))
                 .doOnSuccess(nothing -> state.end(null))

@@ -1,6 +1,5 @@
 package resilience.boot;
 
-import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -12,6 +11,7 @@ import org.springframework.web.server.ServerWebExchange;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import resilience.ClientWaits;
 import resilience.Fault;
 import resilience.Http;
 import resilience.Permit;
@@ -26,17 +26,19 @@ final class WebExchange {
     private static final int OK = 200;
 
     final QuotaHeaders quotaHeaders = new QuotaHeaders();
+    final ClientWaits waits = new ClientWaits();
     volatile Scope scope = Scope.NONE;
     volatile Permit admitted;
 
     private final ServerHttpResponse response;
     private final List<CompletableFuture<Permit>> permits = new CopyOnWriteArrayList<>();
-    private final Sinks.Many<Duration> timeouts = Sinks.many().unicast().onBackpressureBuffer();
+    private final Sinks.One<Boolean> expiry = Sinks.one();
     private volatile Fault fault;
     /** Null, or the resource whose refusal came out of the handler. */
     private volatile String refuser;
     private volatile HttpStatusCode mistake;
     private volatile boolean isGivenUp;
+    private volatile boolean isClientTooSlow;
 
     WebExchange(ServerWebExchange exchange) {
         response = exchange.getResponse();
@@ -83,22 +85,29 @@ final class WebExchange {
             Http.chargeTogether(permit, admitted);
         }
         admitted = permit;
-        permit.timeout().ifPresent(timeouts::tryEmitNext);
+        waits.addWithTimeout(permit, hadItsTime -> {
+            isClientTooSlow = !hadItsTime;
+            expiry.tryEmitValue(true);
+        });
     }
 
     /** Signals when the first of the route's timeouts has passed, if it has any. */
-    Mono<Long> expiry() {
-        return timeouts.asFlux().flatMap(Mono::delay).next();
+    Mono<Boolean> expiry() {
+        return expiry.asMono();
     }
 
     TimedOutException timeOut() {
-        permits.forEach(held -> held.thenAccept(Permit::timeOut));
+        if (!isClientTooSlow) {
+            permits.forEach(held -> held.thenAccept(Permit::timeOut));
+        }
         return new TimedOutException(scope.entrance());
     }
 
     /** {@code error} is one that nothing has answered yet, or null. */
     void end(Throwable error) {
-        Fault known = error != null ? Fault.of(error, response.isCommitted())
+        waits.stop();
+        Fault known = isClientTooSlow ? Fault.SLOW_CLIENT
+                : error != null ? Fault.of(error, response.isCommitted())
                 : isCutOff() ? Fault.CLIENT_LEFT : fault;
         HttpStatusCode status = error != null ? ErrorStatus.of(error)
                 : mistake != null ? mistake : response.getStatusCode();
@@ -140,6 +149,7 @@ final class WebExchange {
     }
 
     void giveUp() {
+        waits.stop();
         if (response.isCommitted() && hasLength()) {
             end(null);
         }
