@@ -182,9 +182,11 @@ class GuardFilterTest extends Rig {
     }
 
     @Test
-    void aRequestThatAnInnerFilterRefusesUsesUpNothingOfTheOuterOnesLimit() throws Exception {
-        Guard inner = guard(Rule.limit("http", "2/h"));
-        serve(new GuardFilter(engine), new GuardFilter(engine).resource(request -> "r"));
+    void aRequestThatAnInnerFilterRefusesUsesUpNothingOfTheOuterOnesLimits() throws Exception {
+        Guard inner = guard(Rule.limit("http", "2/h"), Rule.limit("middle", "2/h"));
+        // The refusing filter refunds only the one before it, so the first must refund itself.
+        serve(new GuardFilter(engine), new GuardFilter(engine).resource(request -> "middle"),
+                new GuardFilter(engine).resource(request -> "r"));
         inner.force(Force.OPEN);
         for (int request = 0; request < 3; request++) {
             assertEquals(503, status("/"));
