@@ -867,6 +867,11 @@ rsl_quick rsl_guard_end_attempt_quick(const struct rsl_guard *guard,
 rsl_quick rsl_guard_give_up_quick(const struct rsl_guard *guard,
                                   int32_t permit);
 
+// Before `RSL_END_INNER_REFUSAL`, says which guard and rule made that refusal. Otherwise it is taken
+// to be this thread's last. If a breaker refuses a call inside its own probe, that probe passes.
+rsl_status rsl_guard_recall_refusal(const struct rsl_guard *refuser,
+                                    uint32_t rule);
+
 // Says that a call's work begins only now, as on a pool's thread. Its time and its timeout start
 // again.
 rsl_status rsl_guard_start_work(const struct rsl_guard *guard, rsl_permit permit);

@@ -162,7 +162,7 @@ func (a *attempt) explain(err error) (facts, error) {
 	ending, isInterrupted := a.interruption()
 	timeout := timeoutError{a.guard}
 	switch {
-	case ending != cancelled && errors.Is(err, ErrRejected):
+	case ending != cancelled && isRefusal(err):
 		return innerRefusal, err
 	case !isInterrupted && errors.Is(err, errTooLate):
 		return innerDeadline, err

@@ -40,6 +40,19 @@ func (r rig) settlesAt(t *testing.T, want counts) {
 	equal(t, r.counts(), want)
 }
 
+func TestAProbeThatItsOwnBreakerRefusesLetsItClose(t *testing.T) {
+	bothWays(t, func(t *testing.T, do doer) {
+		r := newRig(t, `breaker = [{resource = "r", consecutive_errors = 1, open_for = "1s"}]`)
+		nested := func(ctx context.Context) (int, error) { return resilience.Do(ctx, r.Guard, succeed) }
+		_, err := do(background, r.Guard, policy{}, fail)
+		is(t, err, errDown)
+		r.clock.Advance(time.Second)
+		_, err = do(background, r.Guard, policy{}, nested)
+		is(t, err, resilience.ErrBreakerOpen)
+		equal(t, must(do(background, r.Guard, policy{}, nested)), 7)
+	})
+}
+
 func TestDoCountsHowTheWorkEnds(t *testing.T) {
 	r := newRig(t, fragile)
 	equal(t, must(resilience.Do(background, r.Guard, succeed)), 7)

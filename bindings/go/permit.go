@@ -62,7 +62,7 @@ func (p Permit) End(err error) error {
 		return p.Succeed()
 	case p.guard == nil:
 		return ErrStale
-	case errors.Is(err, ErrRejected):
+	case isRefusal(err):
 		told.facts = innerRefusal
 	case errors.Is(err, errTooLate):
 		told.facts = innerDeadline

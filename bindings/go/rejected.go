@@ -33,6 +33,20 @@ type RejectedError struct {
 	inherited    *chain
 }
 
+// isRefusal reports whether an error holds a refusal, and tells the library whose that is, for the
+// report that follows. It may have come from another goroutine.
+func isRefusal(err error) bool {
+	if !errors.Is(err, ErrRejected) {
+		return false
+	}
+	var refusal *RejectedError
+	if errors.As(err, &refusal) && refusal.grounds != nil {
+		C.rsl_guard_recall_refusal(refusal.guard.handle, refusal.ruleID)
+		runtime.KeepAlive(refusal)
+	}
+	return true
+}
+
 // grounds are what all of one rule's refusals of one resource have in common.
 type grounds struct {
 	guard                           *Guard

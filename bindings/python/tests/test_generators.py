@@ -1,7 +1,10 @@
 """Generators are guarded until they end."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import copy_context
 from types import SimpleNamespace
 
 import pytest
@@ -290,3 +293,50 @@ def test_an_iterator_that_is_dropped_unread_is_neutral(guard_with, clock):
     clock.advance(2)
     del rows
     assert counts(guard) == {"cancelled": 1}
+
+
+def test_a_returned_iterator_goes_on_after_an_error(guard_with):
+    guard = guard_with()
+    numbers = guard(lambda: map(int, "1x3"))()
+    assert next(numbers) == 1
+    with pytest.raises(ValueError, match="'x'"):
+        next(numbers)
+    assert list(numbers) == [3] and counts(guard) == {"failed": 1}
+
+
+def test_several_threads_can_read_a_returned_iterator(guard_with):
+    guard, both = guard_with(), threading.Barrier(2, timeout=10)
+    turns = guard(lambda: iter(both.wait, None))()
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(next, [turns] * 2)) == [0, 1]
+    turns.close()
+    assert counts(guard) == {"succeeded": 1}
+
+
+def test_an_event_loop_that_ends_closes_an_unfinished_generator_once(guard_with):
+    guard, log, kept = guard_with(), [], []
+
+    @guard
+    async def rows():
+        try:
+            yield 1
+        finally:
+            await asyncio.sleep(0)
+            log.append("closed")
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(lambda _, about: log.append(about))
+        kept.append(rows())
+        await anext(kept[0])
+
+    asyncio.run(main())
+    assert log == ["closed"] and counts(guard) == {"succeeded": 1}
+
+
+def test_a_context_may_span_steps_that_a_framework_runs_in_contexts_of_their_own():
+    def rows():
+        with resilience.context(origin="ann"):
+            yield 1
+
+    reader = rows()
+    assert [copy_context().run(next, reader, None) for _ in range(2)] == [1, None]

@@ -166,6 +166,38 @@ def test_a_client_that_is_slow_to_send_is_not_the_handlers_time(
     assert counts(guard) == {ending: 1}
 
 
+@pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
+@pytest.mark.parametrize(("is_slow", "ending"), [(True, "cancelled"), (False, "timed_out")])
+def test_a_callers_slow_requests_are_not_the_servers_time(serve, run, is_async, is_slow, ending):
+    """On the real clock, since gRPC keeps the deadline."""
+    engine, is_over = Engine([Rule("timeout", pattern=".*", after="300ms")]), threading.Event()
+    address, kind = serve(lambda _: is_over.wait(10)), "stream_unary"
+
+    def requests():
+        while is_slow and not is_over.wait(0.1):
+            yield b""
+
+    async def requests_later():
+        while is_slow and not await asyncio.to_thread(is_over.wait, 0.1):
+            yield b""
+
+    def send():
+        with grpc.insecure_channel(address, NO_PROXY) as channel:
+            channel = grpc.intercept_channel(channel, resilience.grpc.ClientInterceptor(engine))
+            channel.stream_unary(method_of(kind))(requests())
+
+    async def send_later():
+        ours = resilience.grpc.aio.client_interceptors(engine)
+        async with grpc.aio.insecure_channel(address, NO_PROXY, interceptors=ours) as channel:
+            await channel.stream_unary(method_of(kind))(requests_later())
+
+    error = error_of(lambda: run(send_later()) if is_async else send())
+    is_over.set()
+    assert error.code() == StatusCode.DEADLINE_EXCEEDED
+    eventually(lambda: counts(engine.guard(method_of(kind))))
+    assert counts(engine.guard(method_of(kind))) == {ending: 1}
+
+
 def test_a_call_that_an_inner_interceptor_refuses_uses_up_nothing(serve, style, kind):
     rules = [Rule("limit", resource="outer", rate="1/h", per="key")]
     engine = Engine([*rules, Rule("bulkhead", resource="inner", max=1)])

@@ -12,7 +12,7 @@ import pytest
 from support import counts, eventually
 
 import resilience
-from resilience import BadResult, Rejected, Timeout
+from resilience import BadResult, Engine, Rejected, Rule, Timeout
 from resilience._context import NO_CHAIN, current_chain
 
 RETRY = {"attempts": 3, "backoff": "1s", "jitter": False}
@@ -343,3 +343,23 @@ def test_a_function_that_calls_its_own_guard_does_not_keep_the_breaker_open(guar
     with pytest.raises(Rejected, match="breaker"):
         outer()
     assert outer() == 7
+
+
+@pytest.mark.parametrize(("is_same", "state"), [(True, "closed"), (False, "half_open")])
+def test_only_a_probes_own_breaker_lets_it_pass_from_another_thread(is_same, state, clock):
+    rule = Rule("breaker", pattern=".*", consecutive_errors=1, open_for="1s")
+    outer, other = map(Engine([rule], clock=clock).guard, "ab")
+    outer.enter().fail()
+    clock.advance(1)
+    other.enter().fail()
+
+    @outer
+    async def work():
+        if not is_same:
+            # Another task's refusal, which is this thread's last.
+            assert not outer.allow()
+        await asyncio.to_thread((outer if is_same else other)(int))
+
+    with pytest.raises(Rejected, match="breaker"):
+        asyncio.run(work())
+    assert outer.stats().breaker == state

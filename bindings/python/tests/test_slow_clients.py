@@ -17,7 +17,7 @@ from support import call_wsgi, counts
 
 import resilience.flask
 import resilience.starlette
-from resilience import Engine, Rule
+from resilience import Engine, Rule, wsgi
 
 pytestmark = pytest.mark.usefixtures("django_settings")
 
@@ -146,3 +146,15 @@ def test_a_slow_upload_and_reader_under_asgi(framework, own_s, ending, stack, en
     asyncio.run(app(scope | {"client": ("127.0.0.1", 1)}, receive, send))
     assert got == [b"part", b"part"]
     check(engine, own_s, ending)
+
+
+def test_an_upload_is_still_a_file(engine):
+    def app(environ, start_response):
+        with environ["wsgi.input"] as upload:
+            assert isinstance(upload, io.IOBase) and next(upload) == b"name\n"
+            start_response("200 OK", [])
+            return list(upload)
+
+    upload = {"wsgi.input": io.BytesIO(b"name\nann\nbob"), "CONTENT_LENGTH": "12"}
+    assert call_wsgi(wsgi.Middleware(app, engine), "/", "POST", **upload).body == b"ann\nbob"
+    assert upload["wsgi.input"].closed

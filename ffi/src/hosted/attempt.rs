@@ -204,6 +204,13 @@ pub extern "C" fn rsl_guard_give_up_quick(guard: Option<&rsl_guard>, permit: i32
     rsl_guard_end_attempt_quick(guard, permit, RSL_END_CANCELLED, 1, 0, RSL_NEVER)
 }
 
+/// Before `RSL_END_INNER_REFUSAL`, says which guard and rule made that refusal. Otherwise it is taken
+/// to be this thread's last. If a breaker refuses a call inside its own probe, that probe passes.
+#[unsafe(no_mangle)]
+pub extern "C" fn rsl_guard_recall_refusal(refuser: Option<&rsl_guard>, rule: u32) -> rsl_status {
+    run(|| handle(refuser).map(|refuser| refuser.guard.recall_refusal(rule)))
+}
+
 /// Says that a call's work begins only now, as on a pool's thread. Its time and its timeout start
 /// again.
 #[unsafe(no_mangle)]

@@ -37,6 +37,14 @@ fn a_probe_that_its_own_breaker_refuses_lets_it_close() {
 }
 
 #[test]
+fn so_does_one_whose_work_is_on_another_thread() {
+    let a = opened().0.guard("a").unwrap();
+    let inner = a.clone();
+    assert!(a.call().run_pooled(move |_| inner.call().run(|_| Ok::<_, ()>(7))).is_err());
+    assert_eq!(state(&a), BreakerState::Closed);
+}
+
+#[test]
 fn a_probe_that_any_other_rule_refuses_closes_nothing() {
     for inner in ["own2", "limited"] {
         let (engine, _) = opened();

@@ -134,18 +134,22 @@ def context(
 ) -> Iterator[None]:
     """Gives an origin, an entrance or a priority to the calls in a block, and in its tasks."""
     outer = current_chain()
-    token = CHAIN.set(
-        Chain(
-            outer.origin if origin is None else utf8("origin", origin),
-            outer.entrance if entrance is None else utf8("entrance", entrance),
-            priority_number(priority) or outer.priority,
-            outer.deadline,
-        )
+    chain = Chain(
+        outer.origin if origin is None else utf8("origin", origin),
+        outer.entrance if entrance is None else utf8("entrance", entrance),
+        priority_number(priority) or outer.priority,
+        outer.deadline,
     )
+    token = CHAIN.set(chain)
     try:
         yield
     finally:
-        CHAIN.reset(token)
+        try:
+            CHAIN.reset(token)
+        except ValueError:
+            # A framework may run each step of a generator in a context of its own.
+            if current_chain() is chain:
+                CHAIN.set(outer)
 
 
 def remaining_ns() -> int:

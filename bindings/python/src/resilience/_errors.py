@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, cast
 
-from ._abi import REASONS
+from ._abi import END_INNER_REFUSAL, REASONS
 from ._native import why_no_retry_time
 from ._quota import Quota
 
@@ -49,6 +49,12 @@ class Rejected(Exception):
         """That of the limit that refused, or else of the tightest. None with no limit."""
         guard, *call = getattr(self, "_source", (None,))
         return cast("Quota | None", guard and guard._refused_quota(*call))
+
+    def _as_ending(self) -> int:
+        """How work ended that let it escape. The library is told whose it is, for that report."""
+        if source := getattr(self, "_source", None):
+            source[0]._recall_refusal(source[-1])
+        return END_INNER_REFUSAL
 
     def __reduce__(self) -> Any:
         return type(self), self.args, {**vars(self), "quota": self.quota}

@@ -15,7 +15,6 @@ from ._abi import (
     END_DEADLINE,
     END_IGNORED,
     END_INNER_DEADLINE,
-    END_INNER_REFUSAL,
     END_NOT_STARTED,
     END_RAISED,
     END_TIMED_OUT,
@@ -63,7 +62,7 @@ def ending_of(error: BaseException) -> int:
         return END_IGNORED if isinstance(error, GeneratorExit) else END_CANCELLED
     if (inner := unstarted_in(error)) is None:
         return END_RAISED
-    return END_INNER_REFUSAL if isinstance(inner, Rejected) else END_INNER_DEADLINE
+    return inner._as_ending() if isinstance(inner, Rejected) else END_INNER_DEADLINE
 
 
 @cache

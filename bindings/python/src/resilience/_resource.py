@@ -139,6 +139,10 @@ class Resource(Owner):
         except EngineClosed:
             return None
 
+    def _recall_refusal(self, answer: int) -> None:
+        rule = (answer & ~QUICK_EVENTS) - QUICK_REFUSED >> _RULE_SHIFT
+        _native.guard_recall_refusal(self._handle, rule)
+
     def _read_refusal(self, answer: int) -> _Refusal:
         if answer >= REFUSED_WITH_EVENTS:
             self._attend(answer)

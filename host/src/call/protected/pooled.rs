@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::blocking::BlockingRun;
 use super::run::Step;
 use super::{Attempt, CallError};
+use crate::call::last_refusal::Carried;
 use crate::call::per_process::lock;
 use crate::call::queue::MANUAL_CLOCK_POLL;
 use crate::call::{live_refusals, pool};
@@ -42,7 +43,8 @@ pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
             *stage = Stage::Running { deadline_ns: attempt.deadline_ns };
             drop(stage);
             let result = catch_unwind(AssertUnwindSafe(|| live_refusals::watch(|| work(attempt))));
-            let before = std::mem::replace(&mut *lock(&handover.0), Stage::Done(result));
+            let before =
+                std::mem::replace(&mut *lock(&handover.0), Stage::Done((result, Carried::take())));
             match before {
                 Stage::Left => _ = guard.exit(permit, Outcome::Neutral),
                 _ => handover.1.notify_one(),
@@ -63,7 +65,7 @@ pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
         _ => Duration::from_nanos(timeout_ns),
     };
     let mut stage = lock(&handover.0);
-    let result = loop {
+    let (result, last_refusal) = loop {
         let (has_started, deadline_ns) = match std::mem::replace(&mut *stage, Stage::Left) {
             Stage::Done(result) => break result,
             Stage::Running { deadline_ns } => (true, deadline_ns),
@@ -82,6 +84,7 @@ pub(super) fn attempt<T: Send + 'static, E: Send + 'static>(
         stage = handover.1.wait_timeout(stage, nap).unwrap_or_else(PoisonError::into_inner).0;
     };
     drop(stage);
+    last_refusal.put();
 
     let permit = Permit::new(guard, admission);
     match result.unwrap_or_else(|panic| resume_unwind(panic)) {

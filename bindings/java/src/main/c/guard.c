@@ -113,6 +113,10 @@ METHOD(jlong, endAttempt, jlong guard, jlong permit, jint facts, jint attempts,
                                  to_time(remaining_ns));
 }
 
+METHOD(void, recallRefusal, jlong guard, jint rule) {
+    rsl_guard_recall_refusal(HANDLE(guard), (uint32_t)rule);
+}
+
 METHOD(jint, startWork, jlong guard, jlong permit) {
     return rsl_guard_start_work(HANDLE(guard), (rsl_permit)permit);
 }

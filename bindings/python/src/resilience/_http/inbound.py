@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeAlias, TypedDict, TypeVar
 
 from .._abi import (
     END_INNER_DEADLINE,
-    END_INNER_REFUSAL,
     END_NOT_STARTED,
     END_TIMED_OUT,
     NEVER,
@@ -375,7 +374,7 @@ class Gate(Generic[Request]):
         """The answer for an error that came out of a handler, if the error is one of ours."""
         inner = None if error is None else unstarted_in(error)
         if isinstance(inner, Rejected):
-            visit.ending = END_INNER_REFUSAL
+            visit.ending = inner._as_ending()
             return self._refuse(visit, inner)
         if isinstance(error, Timeout) and visit.is_overdue():
             visit.ending = END_TIMED_OUT

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -48,8 +48,23 @@ class Upload(_StandIn):
         is_read = name in ("read", "read1", "readinto", "readline", "readlines")
         return partial(_wait, self._visit, member) if is_read else member
 
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.readline, b"")
+    # Libraries ask whether it is an `io.IOBase`.
+    __class__ = property(lambda self: type(self._inner))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if line := self.readline():
+            return line
+        raise StopIteration
+
+    def __enter__(self) -> Self:
+        self._inner.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> Any:
+        return self._inner.__exit__(*exception)
 
 
 class Messages(_StandIn):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+from _thread import allocate_lock
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -141,8 +142,23 @@ class _Cursor:
 
 
 class _SyncCursor(_Cursor, Iterator[Any]):
+    """Unlike a generator, it may be read by several threads, and again after an error."""
+
+    def __init__(self, work: Any, items: Any) -> None:
+        super().__init__(work, items)
+        self._reading, self._has_failed = allocate_lock(), False
+
     def __next__(self) -> Any:
-        return next(self._items)
+        # The call has ended then, or another thread's read is keeping its time.
+        if self._has_failed or not self._reading.acquire(blocking=False):
+            return next(self._work)
+        try:
+            return next(self._items)
+        except Exception as error:
+            self._has_failed = not isinstance(error, StopIteration)
+            raise
+        finally:
+            self._reading.release()
 
     def close(self) -> None:
         self._items.close()
@@ -190,7 +206,7 @@ def _follower_of(result: object) -> Follower | None:
         return _follow_future
     if inspect.isawaitable(result):
         return _AwaitableBlock if hasattr(result, "__aenter__") else _follow_awaitable
-    if isinstance(result, Generator | map | filter):
+    if isinstance(result, Generator):
         return follow_items
     if isinstance(result, AsyncGenerator):
         return follow_async_items

@@ -103,6 +103,16 @@ def protect_async_generator(policy: Policy, function: Function) -> Function:
     )
 
 
+def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
+    """Hides a generator from the event loop, which would close it while its wrapper does."""
+    hooks = sys.get_asyncgen_hooks()
+    try:
+        sys.set_asyncgen_hooks(None, lambda _: None)
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def async_items(
     begin: Callable[..., Steps], given: AsyncGenerator[Any, Any] | None = None
 ) -> Function:
@@ -122,7 +132,7 @@ def async_items(
                 try:
                     # This is `yield from`, which async generators lack.
                     inner = run.function(*run.args, **run.kwargs) if inner is None else inner
-                    step = inner.asend(None)
+                    step = _first_step(inner)
                     while True:
                         with steps:
                             item = await step

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import grpc
@@ -54,6 +54,15 @@ class Sent(Attempt):
         if may_retry and (is_number or not asked) and _native.grpc_is_retryable(number, is_number):
             facts |= _abi.SAFE_TO_RETRY
         return self.report(facts, pause_to_ns(float(asked[0]) / 1000) if is_number else 0)
+
+    def requests(self, source: Any) -> Iterator[Any]:
+        """The caller's requests, which it makes in time of its own."""
+        self.rest()
+        for request in source:
+            self.resume()
+            yield request
+            self.rest()
+        self.resume()
 
     def _whose_time(self) -> int:
         nearly_ns = self._allowed_ns * _NEARLY_ALL
@@ -203,6 +212,8 @@ class _Attempts:
 
     sent: Sent
     kept: object = None
+    is_upload = False
+    """Whether only its request is a stream. A source in a duplex call may wait for the server."""
 
     def __init__(self, client: Client, send: Function, details: Any, request: Any) -> None:
         self._guard = client._guards.get(client._resource_of(details))
@@ -233,7 +244,8 @@ class _Attempts:
         except Timeout as late:
             raise _Late(*late.args) from cause
         try:
-            return self._send(self._details._replace(timeout=sent.time_allowed()), self._request)
+            request = sent.requests(self._request) if self.is_upload else self._request
+            return self._send(self._details._replace(timeout=sent.time_allowed()), request)
         except BaseException as error:
             sent.report(END_IGNORED if isinstance(error, Exception) else END_CANCELLED)
             raise
@@ -269,12 +281,24 @@ class ClientInterceptor(
         return Repeated(attempts, call)
 
     def intercept_unary_stream(self, continuation: Function, details: Any, request: Any) -> Any:
-        """Makes a call with a stream, which cannot be repeated."""
-        attempts = _Attempts(self, continuation, details, request)
-        if not (call := attempts.again(None)).done():
-            return _Ongoing(call, attempts.sent)
+        """Makes a call with a stream of responses."""
+        return _start_stream(_Attempts(self, continuation, details, request))
+
+    def intercept_stream_unary(self, continuation: Function, details: Any, requests: Any) -> Any:
+        """Makes a call with a stream of requests."""
+        attempts = _Attempts(self, continuation, details, requests)
+        attempts.is_upload = True
+        return _start_stream(attempts)
+
+    intercept_stream_stream: Any = intercept_unary_stream
+
+
+def _start_stream(attempts: _Attempts) -> Any:
+    """A stream cannot be repeated."""
+    if (call := attempts.again(None)).done():
         _settle(attempts.sent, call)
         return call
-
-    intercept_stream_unary: Any = intercept_unary_stream
-    intercept_stream_stream: Any = intercept_unary_stream
+    if not attempts.is_upload:
+        # Its caller has yet to ask for a response.
+        attempts.sent.rest()
+    return _Ongoing(call, attempts.sent)

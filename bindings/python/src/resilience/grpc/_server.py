@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import grpc
 
 from .. import _native
-from .._abi import END_CLIENT_LEFT, END_DEADLINE, END_IGNORED, END_INNER_DEADLINE, END_INNER_REFUSAL
+from .._abi import END_CLIENT_LEFT, END_DEADLINE, END_IGNORED, END_INNER_DEADLINE
 from .._call import Keys, Priority
 from .._context import CHAIN, Deadline
 from .._engine import Engine
@@ -104,7 +104,7 @@ class Served(Visit):
         if isinstance(error, Exception) and not self.status:
             self.status = number_of(grpc.StatusCode.UNKNOWN)
             if isinstance(inner := unstarted_in(error), Rejected):
-                self.ending, status = END_INNER_REFUSAL, (code_of(inner), _words(inner))
+                self.ending, status = inner._as_ending(), (code_of(inner), _words(inner))
                 context.set_trailing_metadata(trailers_of(inner))
             elif isinstance(error, EngineClosed):
                 status = grpc.StatusCode.UNAVAILABLE, "the server is closing"

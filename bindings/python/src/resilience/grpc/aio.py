@@ -7,7 +7,7 @@ channel = grpc.aio.insecure_channel(target, interceptors=client_interceptors(eng
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -119,7 +119,19 @@ def _unsent(error: Rejected | Timeout) -> AioRpcError:
     return both
 
 
+async def _requests(attempt: Sent, source: AsyncIterable[Any]) -> AsyncIterator[Any]:
+    """Like `Sent.requests`."""
+    attempt.rest()
+    async for request in source:
+        attempt.resume()
+        yield request
+        attempt.rest()
+    attempt.resume()
+
+
 class _Client(Client):
+    _is_upload = False
+
     async def _start(
         self, send: Function, details: Any, request: Any, number: int, cause: Exception | None
     ) -> tuple[Sent, Any]:
@@ -129,6 +141,11 @@ class _Client(Client):
         except (Rejected, Timeout) as error:
             raise _unsent(error) from cause
         try:
+            if self._is_upload:
+                requests: Function = (
+                    _requests if isinstance(request, AsyncIterable) else Sent.requests
+                )
+                request = requests(attempt, request)
             return attempt, await send(details._replace(timeout=attempt.time_allowed()), request)
         except BaseException as error:
             attempt.report(END_IGNORED if isinstance(error, Exception) else END_CANCELLED)
@@ -148,11 +165,13 @@ class _Client(Client):
         attempt, call = await self._start_stream(send, details, request)
 
         async def responses() -> AsyncIterator[Any]:
+            attempt.resume()
             async for response in call:
                 attempt.rest()
                 yield response
                 attempt.resume()
 
+        attempt.rest()
         return responses()
 
 
@@ -179,6 +198,8 @@ class _UnaryUnary(_Client, grpc.aio.UnaryUnaryClientInterceptor):
 
 
 class _StreamUnary(_Client, grpc.aio.StreamUnaryClientInterceptor):
+    _is_upload = True
+
     async def intercept_stream_unary(self, send: Function, details: Any, requests: Any) -> Any:
         return (await self._start_stream(send, details, requests))[1]
 

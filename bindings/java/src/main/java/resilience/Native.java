@@ -181,6 +181,7 @@ final class Native {
             long retryAfterNs, long remainingNs);
     static native long endAttempt(long guard, long permit, int facts, int attempts,
             long retryAfterNs, long remainingNs);
+    static native void recallRefusal(long guard, int rule);
     static native int startWork(long guard, long permit);
     static native void setPaused(long guard, long permit, boolean isPaused);
     static native int pushBack(long guard, long permit, long retryAfterNs);

@@ -146,6 +146,7 @@ public final class Permit implements AutoCloseable {
         if (error == null) {
             succeed();
         } else if (RejectedException.in(error).isPresent()) {
+            RejectedException.in(error).get().recall();
             long permit = (long) STATE.getAndSet(this, ENDED);
             if (permit == ENDED) {
                 throw hasEnded();

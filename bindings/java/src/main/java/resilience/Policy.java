@@ -148,7 +148,9 @@ final class Policy<T> {
         if (outcome == Native.NEUTRAL) {
             return Native.END_DECLINED;
         }
-        if (RejectedException.in(error).isPresent()) {
+        RejectedException refusal = RejectedException.in(error).orElse(null);
+        if (refusal != null) {
+            refusal.recall();
             return Native.END_INNER_REFUSAL;
         }
         return TimedOutException.isUnstartedIn(error)

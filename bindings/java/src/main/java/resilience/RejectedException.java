@@ -1,6 +1,7 @@
 package resilience;
 
 import java.io.Serializable;
+import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -68,6 +69,14 @@ public final class RejectedException extends GuardException {
 
     List<String> quotaHeaders(Collection<Quota.Headers> styles) {
         return account == null ? List.of() : account.headers(label.id(), retryAfterNs(), styles);
+    }
+
+    /** Tells the library whose it is, since another thread may be about to report it. */
+    void recall() {
+        if (account != null) {
+            Native.recallRefusal(account.guard().handle, label.id());
+            Reference.reachabilityFence(account);
+        }
     }
 
     long retryAfterNs() {

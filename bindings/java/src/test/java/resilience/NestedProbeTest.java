@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 
@@ -29,6 +30,14 @@ class NestedProbeTest extends Rig {
         assertEquals(Reason.BREAKER, reasonOf(() -> call.get(() -> call.get(() -> 7))));
         assertIsNeutralAndLeaves(BreakerState.CLOSED);
         assertEquals(7, call.get(() -> call.get(() -> 7)));
+    }
+
+    @Test
+    void soDoesOneWhoseInnerCallIsOnAnotherThread() {
+        Protection<Integer> call = guard.protect();
+        assertThrows(Exception.class, () -> call.get(
+                () -> CompletableFuture.supplyAsync(() -> call.get(() -> 7)).join()));
+        assertIsNeutralAndLeaves(BreakerState.CLOSED);
     }
 
     @Test
