@@ -2,10 +2,12 @@
 package resiliencegin
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -40,6 +42,11 @@ func (w *writer) Write(bytes []byte) (int, error)      { return w.body().Write(b
 func (w *writer) WriteString(text string) (int, error) { return io.WriteString(w.body(), text) }
 func (w *writer) Flush()                               { _ = http.NewResponseController(w.body()).Flush() }
 func (w *writer) Unwrap() http.ResponseWriter          { return w.ResponseWriter }
+
+// Hijack lets the middleware know that the rest of the connection is not the handler's time.
+func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(w.guarded).Hijack()
+}
 
 type passageKey struct{}
 

@@ -1,6 +1,8 @@
 package resiliencegin_test
 
 import (
+	"bufio"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -52,5 +54,42 @@ func TestASlowReaderIsNotTheHandlersTime(t *testing.T) {
 		if stats.TimedOut != 0 || stats.Succeeded+stats.Failed != 1 || (stats.Failed == 1) != isFailure {
 			t.Errorf("%d counted as %+v", status, stats)
 		}
+	}
+}
+
+type hijackable struct{ http.ResponseWriter }
+
+func (hijackable) Hijack() (net.Conn, *bufio.ReadWriter, error) { return nil, nil, nil }
+
+func TestAHijackedConnectionIsNotTheHandlersTime(t *testing.T) {
+	gin.SetMode(gin.ReleaseMode)
+	clock := new(resilience.ManualClock)
+	engine, err := resilience.Open(resilience.Text(`timeout = [{resource = "/ws", after = "1s"}]
+		breaker = [{resource = "/ws", slow_ratio = 0.5, slow_after = "1s", min_calls = 1}]`),
+		&resilience.Options{Clock: clock})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer engine.Close()
+	router := gin.New()
+	router.Use(resiliencegin.Middleware(engine, nil))
+	router.GET("/ws", func(c *gin.Context) {
+		if _, _, err := c.Writer.Hijack(); err != nil || !c.Writer.Written() {
+			t.Errorf("gin knows of no hijack: %v", err)
+		}
+		clock.Advance(time.Hour)
+		select {
+		case <-c.Request.Context().Done():
+			t.Error("the timeout ended the connection's context")
+		case <-time.After(50 * time.Millisecond):
+		}
+	})
+
+	request := httptest.NewRequest("GET", "/ws", nil)
+	request.Header.Set("Upgrade", "websocket")
+	router.ServeHTTP(hijackable{httptest.NewRecorder()}, request)
+	guard, _ := engine.Guard("/ws")
+	if stats, _ := guard.Stats(); stats.Succeeded != 1 || stats.Breaker != resilience.StateClosed {
+		t.Errorf("counted as %+v", stats)
 	}
 }
