@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -105,6 +106,48 @@ func TestOurOwnSlowUploadDoesNotCountAgainstTheServer(t *testing.T) {
 	url := serve(t, http.HandlerFunc(readAll)).URL
 	request := must(http.NewRequestWithContext(context.Background(), "POST", url, slowClient{clock: r.clock}))
 	bodyOf(must(r.client(t).Do(request)))
+	equal(t, r.counts(), counts{succeeded: 1})
+	equal(t, r.Allow(), true)
+}
+
+// A slowFile takes an hour to be found empty.
+type slowFile struct {
+	descriptor
+	clock *resilience.ManualClock
+}
+
+type descriptor interface {
+	io.Closer
+	Fd() uintptr
+	Stat() (os.FileInfo, error)
+}
+
+func (s slowFile) Read([]byte) (int, error) { s.clock.Advance(time.Hour); return 0, io.EOF }
+
+func (r rig) slowPipe(t *testing.T) slowFile {
+	reader, writer, err := os.Pipe()
+	is(t, err, nil)
+	t.Cleanup(func() { reader.Close(); writer.Close() })
+	return slowFile{reader, r.clock}
+}
+
+func TestAHandlerIsExcusedForSendingAFileButNotForWaitingOnAPipe(t *testing.T) {
+	file := must(os.Open(writeFile(t, "empty", "")))
+	defer file.Close()
+	r := newRig(t, slowCalls)
+	r.post(nil, func(w http.ResponseWriter, _ *http.Request) { io.Copy(w, slowFile{file, r.clock}) })
+	equal(t, must(r.Stats()).Breaker, resilience.StateClosed)
+
+	r = newRig(t, timed)
+	r.post(nil, func(w http.ResponseWriter, _ *http.Request) { io.Copy(w, r.slowPipe(t)) })
+	equal(t, r.counts(), counts{timedOut: 1})
+}
+
+func TestAnUploadFromASlowPipeDoesNotCountAgainstTheServer(t *testing.T) {
+	r := newRig(t, timed+slowCalls)
+	response, err := r.client(t).Post(serve(t, http.HandlerFunc(readAll)).URL, "", r.slowPipe(t))
+	is(t, err, nil)
+	bodyOf(response)
 	equal(t, r.counts(), counts{succeeded: 1})
 	equal(t, r.Allow(), true)
 }

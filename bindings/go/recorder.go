@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"io/fs"
 	"math"
 	"net"
 	"net/http"
@@ -137,13 +138,20 @@ func (r *recorder) ReadFrom(source io.Reader) (int64, error) {
 	return written, err
 }
 
-// isFile reports whether the server could use sendfile.
+// isFile reports whether the source is for sendfile. A pipe or a socket is not, since it can hang.
 func isFile(source io.Reader) bool {
 	if limited, isLimited := source.(*io.LimitedReader); isLimited {
 		source = limited.R
 	}
-	_, hasDescriptor := source.(interface{ Fd() uintptr })
-	return hasDescriptor
+	file, hasDescriptor := source.(interface {
+		Fd() uintptr
+		Stat() (fs.FileInfo, error)
+	})
+	if !hasDescriptor {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
 }
 
 func (r *recorder) Flush() { _ = r.FlushError() }
