@@ -132,8 +132,13 @@ func WithPriority(ctx context.Context, priority Priority) context.Context {
 
 // remaining is the time until the context's deadline.
 func remaining(ctx context.Context) time.Duration {
-	if deadline, hasDeadline := ctx.Deadline(); hasDeadline {
-		return time.Until(deadline)
+	deadline, hasDeadline := ctx.Deadline()
+	if !hasDeadline {
+		return Forever
 	}
-	return Forever
+	// A handler's timeout comes before its deadline, unless its client is slow.
+	if served, isServed := ctx.Value(servedKey{}).(*servedContext); isServed && served.deadline.Equal(deadline) {
+		return served.remaining()
+	}
+	return time.Until(deadline)
 }

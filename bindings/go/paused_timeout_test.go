@@ -106,15 +106,39 @@ func TestAnErrorIsNoFailureIfASlowClientHasUsedUpTheFirstDeadline(t *testing.T) 
 	}
 }
 
-func TestAHandlersDeadlineMovesWithItsClient(t *testing.T) {
+func TestAHandlersDeadlineIsTheLatestThatItsClientCanMakeIt(t *testing.T) {
 	r := newRealRig(t, `timeout = [{resource = "r", after = "1h"}]`)
 	equal(t, r.post(upload(func() { time.Sleep(5 * ms) }), func(_ http.ResponseWriter, request *http.Request) {
 		before, _ := request.Context().Deadline()
-		equal(t, time.Until(before).Round(time.Hour), time.Hour)
+		equal(t, time.Until(before).Round(time.Hour), 2*time.Hour)
 		must(io.ReadAll(request.Body))
 		after, _ := request.Context().Deadline()
-		equal(t, after.Sub(before) >= 5*ms, true)
+		equal(t, after, before)
 	}), 200)
+}
+
+func TestASlowClientDoesNotStretchAHandlersOwnTimeout(t *testing.T) {
+	r := newRealRig(t, `timeout = [{resource = "r", after = "200ms"}]`)
+	var own context.Context
+	r.post(upload(func() { <-own.Done() }), func(_ http.ResponseWriter, request *http.Request) {
+		var cancel context.CancelFunc
+		own, cancel = context.WithTimeout(request.Context(), 210*ms)
+		defer cancel()
+		must(io.ReadAll(request.Body))
+	})
+	// The rule's timeout would have given its own cause.
+	equal(t, context.Cause(own), context.DeadlineExceeded)
+}
+
+func TestAHandlersCallsWaitNoLongerThanItsTimeout(t *testing.T) {
+	r := newRealRig(t, `timeout = [{resource = "r", after = "10s"}]
+		limit = [{resource = "inner", rate = "4/min", burst = 1, max_wait = "1h"}]`)
+	inner := must(r.engine.Guard("inner"))
+	r.post(nil, func(_ http.ResponseWriter, request *http.Request) {
+		is(t, inner.Wait(request.Context()), nil)
+		is(t, inner.Wait(request.Context()), resilience.ErrRateLimited)
+	})
+	equal(t, r.counts(), counts{succeeded: 1})
 }
 
 func TestAContextThatIsMadeFromAHandlersEndsPastItsDeadline(t *testing.T) {

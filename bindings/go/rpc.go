@@ -45,6 +45,16 @@ type RPC struct {
 // BeginRPC admits a remote call, and waits as [Guard.Acquire] does. The calls that are made to serve
 // an inbound one inherit from it, as they do from a request of [Engine.Middleware].
 func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
+	// A client's timeout goes to its server as a deadline, and so cannot stand still.
+	return g.beginRPC(ctx, call, call.Inbound)
+}
+
+// BeginUnaryRPC is BeginRPC for a call that is never paused, so that its deadline is just its timeout.
+func (g *Guard) BeginUnaryRPC(ctx context.Context, call Call) (*RPC, error) {
+	return g.beginRPC(ctx, call, false)
+}
+
+func (g *Guard) beginRPC(ctx context.Context, call Call, canStandStill bool) (*RPC, error) {
 	rpc := &RPC{isInbound: call.Inbound}
 	if call.Inbound {
 		inbound := &inboundContext{Context: ctx, chain: *chainOf(ctx)}
@@ -52,12 +62,13 @@ func (g *Guard) BeginRPC(ctx context.Context, call Call) (*RPC, error) {
 		ctx, rpc.call = inbound, inbound.chain.complete(call)
 	}
 	var err error
-	if rpc.isInbound {
+	if canStandStill {
 		err = g.admit(ctx, &call, &rpc.attempt)
-		chainOf(ctx).request.noteAdmission(err)
 	} else {
-		// A client's timeout goes to its server as a deadline, and so cannot stand still.
 		err = g.begin(ctx, &call, &rpc.attempt)
+	}
+	if rpc.isInbound {
+		chainOf(ctx).request.noteAdmission(err)
 	}
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ package resilience
 import "C"
 
 import (
+	"context"
 	"io"
 	"runtime"
 	"slices"
@@ -79,7 +80,7 @@ func (s *stopwatch) start(a *attempt, isServing bool) {
 		s.alarm = a.guard.newAlarm(a.ctx, a.timeout)
 		a.ctx, a.stopTimer = s.alarm, s.alarm.stop
 		if isServing && a.guard.engine.clock == nil {
-			a.ctx = &servedContext{s.alarm, s, time.Now()}
+			a.ctx = s.newServedContext()
 		}
 	}
 }
@@ -105,26 +106,43 @@ func (s *stopwatch) setAlarm(now time.Duration) {
 	}
 }
 
-// A servedContext gives a handler a deadline for the calls that it makes. A slow client moves it back.
+// A servedContext gives a handler a deadline for the calls that it makes. That is the latest that a slow
+// client can make it, and never moves: context.WithDeadline sets no timer for a time after its parent's.
 type servedContext struct {
 	*alarm
-	watch *stopwatch
-	began time.Time
+	watch    *stopwatch
+	deadline time.Time
 }
 
-func (c *servedContext) Deadline() (time.Time, bool) {
+type servedKey struct{}
+
+func (s *stopwatch) newServedContext() context.Context {
+	deadline := time.Now().Add(s.allowed(Forever))
+	if outer, hasOuter := s.alarm.parent.Deadline(); hasOuter && outer.Before(deadline) {
+		deadline = outer
+	}
+	return &servedContext{s.alarm, s, deadline}
+}
+
+func (c *servedContext) Deadline() (time.Time, bool) { return c.deadline, true }
+
+func (c *servedContext) Value(key any) any {
+	if key == (servedKey{}) {
+		return c
+	}
+	return c.alarm.Value(key)
+}
+
+// remaining is the time that is left if the client takes no more.
+func (c *servedContext) remaining() time.Duration {
 	s := c.watch
 	s.lock.Lock()
-	excused := s.excused
+	now, excused := s.now(), s.excused
 	if s.isPaused {
-		excused += s.now() - s.pausedAt
+		excused += now - s.pausedAt
 	}
 	s.lock.Unlock()
-	own := c.began.Add(s.allowed(excused))
-	if outer, hasOuter := c.parent.Deadline(); hasOuter && outer.Before(own) {
-		return outer, true
-	}
-	return own, true
+	return min(s.allowed(excused)-(now-s.startedAt), remaining(c.parent))
 }
 
 var programStart = time.Now()
@@ -249,8 +267,8 @@ func (s *stopwatch) stop(told facts) facts {
 	return told
 }
 
-// isOverdue reports whether a handler's first deadline has passed. It may have given that one to a socket
-// or to another server, before its client moved it.
+// isOverdue reports whether a handler's timeout would have passed, had it not stood still. Its client may
+// then have used up a deadline of the handler's own, which does not stand still.
 func (s *stopwatch) isOverdue() bool {
 	return s.isServing && s.alarm != nil && s.now()-s.startedAt >= s.attempt.timeout
 }

@@ -194,12 +194,17 @@ func TestATimeoutRuleTravelsAsTheDeadline(t *testing.T) {
 	bothKinds(t, func(t *testing.T, method string) {
 		const rule = `timeout = [{pattern = ".*", after = "1h"}]`
 		for _, rules := range [][2]string{{rule, "[]"}, {"[]", rule}} {
+			want := time.Hour
+			if method == watch && rules[1] == rule {
+				// A stream's client can add a second timeout.
+				want *= 2
+			}
 			r := &rig{
 				client: must(resilience.Open(resilience.Text(rules[0]), nil)),
 				server: must(resilience.Open(resilience.Text(rules[1]), nil)),
 			}
 			r.connect(t, func(ctx context.Context) error {
-				if deadline, _ := ctx.Deadline(); time.Until(deadline).Round(time.Hour) != time.Hour {
+				if deadline, _ := ctx.Deadline(); time.Until(deadline).Round(time.Hour) != want {
 					return fmt.Errorf("the deadline is %v", deadline)
 				}
 				return nil

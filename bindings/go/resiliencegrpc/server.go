@@ -42,6 +42,7 @@ type server struct {
 	ServerOptions
 	engine   *resilience.Engine
 	proxies  *resilience.Proxies
+	begin    func(*resilience.Guard, context.Context, resilience.Call) (*resilience.RPC, error)
 	warnOnce sync.Once
 }
 
@@ -62,6 +63,7 @@ func newServer(engine *resilience.Engine, options *ServerOptions) *server {
 // PERMISSION_DENIED. The handler's context ends at the client's deadline or the rules' timeout.
 func UnaryServerInterceptor(engine *resilience.Engine, options *ServerOptions) grpc.UnaryServerInterceptor {
 	s := newServer(engine, options)
+	s.begin = (*resilience.Guard).BeginUnaryRPC
 	return func(
 		ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
 	) (response any, err error) {
@@ -77,6 +79,7 @@ func UnaryServerInterceptor(engine *resilience.Engine, options *ServerOptions) g
 // permit until its handler returns.
 func StreamServerInterceptor(engine *resilience.Engine, options *ServerOptions) grpc.StreamServerInterceptor {
 	s := newServer(engine, options)
+	s.begin = (*resilience.Guard).BeginRPC
 	return func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		resource := info.FullMethod
 		// An UnknownServiceHandler has no service, and streams both ways.
@@ -132,7 +135,7 @@ func (s *server) serve(
 	if err != nil {
 		return refuse(ctx, err)
 	}
-	rpc, err := guard.BeginRPC(ctx, s.callOf(ctx, method))
+	rpc, err := s.begin(guard, ctx, s.callOf(ctx, method))
 	if err != nil {
 		return refuse(ctx, err)
 	}
