@@ -1,8 +1,10 @@
 package resilience_test
 
 import (
+	"bufio"
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -149,5 +151,37 @@ func TestAnUploadFromASlowPipeDoesNotCountAgainstTheServer(t *testing.T) {
 	is(t, err, nil)
 	bodyOf(response)
 	equal(t, r.counts(), counts{succeeded: 1})
+	equal(t, r.Allow(), true)
+}
+
+// A slowDrain is a body that takes an hour to close, as a server's does while it reads what is left.
+type slowDrain struct{ slowClient }
+
+func (s slowDrain) Close() error { s.clock.Advance(time.Hour); return nil }
+
+func TestClosingASlowUploadIsNotTheHandlersTime(t *testing.T) {
+	for serving, want := range map[time.Duration]bool{0: true, time.Minute: false} {
+		r := newRig(t, slowCalls)
+		r.post(slowDrain{slowClient{clock: r.clock}}, func(_ http.ResponseWriter, request *http.Request) {
+			request.Body.Close()
+			r.clock.Advance(serving)
+		})
+		equal(t, r.Allow(), want)
+	}
+}
+
+type hijackable struct{ http.ResponseWriter }
+
+func (hijackable) Hijack() (net.Conn, *bufio.ReadWriter, error) { return nil, nil, nil }
+
+func TestAHijackedConnectionStaysExcusedAfterItsBodyIsClosed(t *testing.T) {
+	r := newRig(t, slowCalls)
+	handler := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		w.(http.Hijacker).Hijack()
+		request.Body.Close()
+		r.clock.Advance(time.Hour)
+	})
+	r.engine.Middleware(&resilience.MiddlewareOptions{Resource: namedR})(handler).
+		ServeHTTP(hijackable{httptest.NewRecorder()}, httptest.NewRequest("POST", "/", strings.NewReader("a")))
 	equal(t, r.Allow(), true)
 }

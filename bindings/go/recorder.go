@@ -180,7 +180,8 @@ func (r hijackingRecorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err == nil {
 		r.note(http.StatusSwitchingProtocols)
 		r.isHijacked.Store(true)
-		// How long the connection lasts is up to its client.
+		// How long the connection lasts is up to its client, and no use of the body may end this pause.
+		r.body.isOver.Store(true)
 		r.watch.pause()
 	}
 	return connection, buffer, err

@@ -302,6 +302,10 @@ func (b *watchedBody) unlessOver(step func(*stopwatch)) (isDone bool) {
 }
 
 func (b *watchedBody) Close() error {
-	b.isOver.Store(true)
+	// A server reads the rest of the upload before it closes the body.
+	if wasOver := b.isOver.Swap(true); !wasOver && b.watch.isServing {
+		b.watch.pause()
+		defer b.watch.resume()
+	}
 	return b.ReadCloser.Close()
 }
