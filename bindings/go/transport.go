@@ -16,8 +16,9 @@ import (
 //
 // A request holds its permit, and is under the timeout of the rules, until its response's body has
 // been read, closed or garbage collected. An error or a 5xx status, other than 501 and 505, counts as a
-// failure. Time that is spent waiting for a connection of our own, for an upload's source, or between
-// reads does not count against the server, and the timeout stands still meanwhile.
+// failure. Time that is spent waiting for a connection of our own, for an upload's source before the
+// response's header, or between reads does not count against the server, and the timeout stands still
+// meanwhile.
 //
 // With a retry rule, a request that is safe to repeat is sent again after an error or a 408, 429, 502,
 // 503 or 504, and no sooner than Retry-After asks. Only Engine must be set.
@@ -153,6 +154,7 @@ func (t *Transport) send(
 	}()
 	response, err = base.RoundTrip(sent)
 	if upload != nil {
+		// From now on the source may be waiting for the server's answer, and would excuse a hang.
 		upload.isOver.Store(true)
 	}
 	if err != nil {
