@@ -225,6 +225,7 @@ func (p *passage) admit(w http.ResponseWriter, r *http.Request, given Call) erro
 		permit.startWork()
 	}
 	p.attempt.start(&p.ctx, watch.permits[0], timeout)
+	watch.hasNoUpload = r.ContentLength == 0 || !hasBody(r)
 	watch.start(&p.attempt, true)
 	return nil
 }

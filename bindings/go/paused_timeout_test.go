@@ -117,6 +117,16 @@ func TestAHandlersDeadlineIsTheLatestThatItsClientCanMakeIt(t *testing.T) {
 	}), 200)
 }
 
+func TestTheDeadlineOfARequestWithNoBodyIsItsTimeout(t *testing.T) {
+	r := newRealRig(t, `timeout = [{resource = "r", after = "1h"}]`)
+	var left time.Duration
+	r.post(http.NoBody, func(_ http.ResponseWriter, request *http.Request) {
+		deadline, _ := request.Context().Deadline()
+		left = time.Until(deadline)
+	})
+	equal(t, left.Round(time.Minute), time.Hour)
+}
+
 func TestASlowClientDoesNotStretchAHandlersOwnTimeout(t *testing.T) {
 	r := newRealRig(t, `timeout = [{resource = "r", after = "200ms"}]`)
 	var own context.Context

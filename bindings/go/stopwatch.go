@@ -23,6 +23,8 @@ type stopwatch struct {
 	// alarm is the attempt's timeout, if that stands still in a pause.
 	alarm     *alarm
 	isServing bool
+	// hasNoUpload holds for a request with no body. Few of those ever wait for their client.
+	hasNoUpload bool
 
 	lock sync.Mutex
 	// The attempt's time is what has passed since startedAt, less what is excused.
@@ -107,7 +109,7 @@ func (s *stopwatch) setAlarm(now time.Duration) {
 }
 
 // A servedContext gives a handler a deadline for the calls that it makes. That is the latest that a slow
-// client can make it, and never moves: context.WithDeadline sets no timer for a time after its parent's.
+// upload can make it, and never moves: context.WithDeadline sets no timer for a time after its parent's.
 type servedContext struct {
 	*alarm
 	watch    *stopwatch
@@ -117,7 +119,12 @@ type servedContext struct {
 type servedKey struct{}
 
 func (s *stopwatch) newServedContext() context.Context {
-	deadline := time.Now().Add(s.allowed(Forever))
+	latest := s.allowed(Forever)
+	if s.hasNoUpload {
+		// A socket that goes by the deadline must not wait for two timeouts.
+		latest = s.attempt.timeout
+	}
+	deadline := time.Now().Add(latest)
 	if outer, hasOuter := s.alarm.parent.Deadline(); hasOuter && outer.Before(deadline) {
 		deadline = outer
 	}
