@@ -38,9 +38,9 @@ const SPARE_ARENA_WORDS: u64 = 8192;
 const SPARE_TEXT_BYTES: usize = 16 << 10;
 const EVENTS: u32 = 256;
 const PERMIT_STEP: u32 = 1024;
-/// The length of three key levels, in first ones. With two, a key whose groups happen to be
-/// crowded would be refused while the table is below its ceiling.
-const THREE_LEVELS: u32 = 1 + 4 + 16;
+/// The length of four key levels, in first ones. With three, one table in sixty had a key whose
+/// groups all happened to be crowded, and refused it below the ceiling.
+const FOUR_LEVELS: u32 = 1 + 4 + 16 + 64;
 
 fn named_resources(rules: &RuleSet) -> u32 {
     let names = rules.rules().iter().flat_map(|rule| rule.target.names());
@@ -210,7 +210,7 @@ impl Capacities {
 
     pub(crate) fn first_key_entries(self) -> u32 {
         let (first, all) = Growth::key_levels(self.key_entries(), None);
-        if first == all { first } else { first.min(all.div_ceil(THREE_LEVELS)) }
+        if first == all { first } else { first.min(all.div_ceil(FOUR_LEVELS)) }
     }
 
     /// In a table of one level a key has only one group to go to, so that needs more slack.

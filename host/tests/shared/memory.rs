@@ -28,6 +28,7 @@ fn a_table_that_is_full_of_keyed_windows_takes_at_most_96_bytes_for_each() {
         let clock = ManualClock::new();
         let options = Options::new()
             .shared("keys")
+            .seed(7)
             .capacities(Capacities { keys: KEYS, ..Capacities::default() })
             .clock(clock.clone())
             .rules(rules("[[limit]]; resource='a'; rate='100/min'; per='key'"));
@@ -43,6 +44,20 @@ fn a_table_that_is_full_of_keyed_windows_takes_at_most_96_bytes_for_each() {
         let for_each = (bytes() - before) / u64::from(KEYS);
         assert!((48..=96).contains(&for_each), "{for_each}");
     });
+}
+
+#[test]
+fn keys_that_crowd_their_groups_in_three_levels_still_fit() {
+    const KEYS: u32 = 50_000;
+    for seed in [101, 114, 267, 282, 297_u64] {
+        let options = Options::new()
+            .seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+            .capacities(Capacities { keys: KEYS, ..Capacities::default() })
+            .clock(ManualClock::new())
+            .rules(rules("[[limit]]; resource='a'; rate='100/min'; per='key'"));
+        let guard = options.open().unwrap().guard("a").unwrap();
+        assert!((0..KEYS).all(|key| guard.allow_with(&Call::new().key(key)).is_ok()), "{seed}");
+    }
 }
 
 #[test]
