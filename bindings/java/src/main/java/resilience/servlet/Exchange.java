@@ -35,6 +35,7 @@ final class Exchange implements AsyncListener {
     private volatile Fault fault;
     /** Null, or the resource whose refusal came out of the handler. */
     private volatile String refuser;
+    private volatile boolean hasEnded;
 
     Exchange(ServletRequest request, HttpServletResponse response) {
         this.response = response;
@@ -105,7 +106,14 @@ final class Exchange implements AsyncListener {
         }
     }
 
+    /** Null also once it has ended, as it has when a container includes an error page. */
+    static Exchange ongoing(ServletRequest request) {
+        Exchange exchange = of(request);
+        return exchange == null || exchange.hasEnded ? null : exchange;
+    }
+
     void end() {
+        hasEnded = true;
         waits.stop();
         Fault known = fault;
         // The engine matches a refusal with one permit only: the first that reports it.

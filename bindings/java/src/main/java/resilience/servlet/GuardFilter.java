@@ -195,7 +195,7 @@ public final class GuardFilter implements Filter {
      */
     public boolean admit(HttpServletRequest request, HttpServletResponse response, String resource)
             throws IOException, ServletException {
-        Exchange exchange = Exchange.of(request);
+        Exchange exchange = Exchange.ongoing(request);
         if (exchange == null || exchange.permitOf(engine, resource) != null) {
             return true;
         }
@@ -264,7 +264,7 @@ public final class GuardFilter implements Filter {
      */
     public boolean admit(HttpServletRequest request, HttpServletResponse response,
             List<String> resources) throws IOException, ServletException {
-        Exchange exchange = Exchange.of(request);
+        Exchange exchange = Exchange.ongoing(request);
         Permit earlier = null;
         for (String resource : resources) {
             if (exchange == null || exchange.permitOf(engine, resource) != null) {

@@ -1,6 +1,7 @@
 package resilience.servlet;
 
 import java.io.PrintWriter;
+import java.util.Locale;
 
 /** A response's body as text, which tells of each wait for its reader. It buffers nothing itself. */
 final class WatchedWriter extends PrintWriter {
@@ -33,6 +34,19 @@ final class WatchedWriter extends PrintWriter {
     @Override
     public void println() {
         writes.write(System.lineSeparator().length(), own::println, flush);
+    }
+
+    /** A container may format in the response's locale. */
+    @Override
+    public PrintWriter format(String format, Object... arguments) {
+        Io.run(writes.waits, () -> own.format(format, arguments));
+        return this;
+    }
+
+    @Override
+    public PrintWriter format(Locale locale, String format, Object... arguments) {
+        Io.run(writes.waits, () -> own.format(locale, format, arguments));
+        return this;
     }
 
     @Override

@@ -1,10 +1,13 @@
 package resilience.boot;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static resilience.boot.Waits.eventually;
 import static resilience.boot.Waits.outcomes;
 
+import jakarta.servlet.http.HttpServlet;
 import jakarta.servlet.http.HttpServletRequest;
+import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.net.http.HttpResponse;
 import java.time.Duration;
@@ -12,11 +15,13 @@ import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.function.UnaryOperator;
 import org.junit.jupiter.api.Test;
 import org.springframework.boot.WebApplicationType;
+import org.springframework.boot.web.servlet.ServletRegistrationBean;
 import org.springframework.context.annotation.Bean;
 import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.ExceptionHandler;
@@ -58,6 +63,20 @@ class MvcTest extends WebTest {
         @GetMapping("/charge")
         public void charge(HttpServletRequest request) {
             GuardFilter.permit(request).orElseThrow().charge(6);
+        }
+
+        @Bean
+        static ServletRegistrationBean<HttpServlet> brokenOff() {
+            return new ServletRegistrationBean<>(new HttpServlet() {
+                private static final long serialVersionUID = 1;
+
+                @Override
+                protected void doGet(HttpServletRequest request, HttpServletResponse response)
+                        throws IOException {
+                    response.getOutputStream().write(new byte[20_000]);
+                    throw new IllegalStateException("after the response has begun");
+                }
+            }, "/broken-off");
         }
 
         @GetMapping("/forward")
@@ -109,6 +128,14 @@ class MvcTest extends WebTest {
         mapping.registerMapping(
                 RequestMappingInfo.paths(route).options(mapping.getBuilderConfiguration()).build(),
                 handler, Handler.class.getDeclaredMethod("handle"));
+    }
+
+    @Test
+    void anErrorPageThatIsIncludedInABrokenResponseTakesNoPermit() {
+        app.load(Rule.bulkhead("/error", 1));
+        // The server breaks the connection only after it has included that page.
+        assertThrows(CompletionException.class, () -> app.send("/broken-off").join());
+        assertEquals(0, app.guard("/error").stats().admitted());
     }
 
     @Test
