@@ -231,6 +231,7 @@ static void attempts_and_waiters_check_their_arguments(void) {
     IS_NULL(rsl_guard_allow_like_quick(NULL, NULL, NULL, 0, 1));
     IS_NULL(rsl_guard_begin_request_quick(NULL, NULL, NULL, 0, 1));
     IS_NULL(rsl_guard_should_warn(NULL));
+    IS_NULL(rsl_guard_recall_refusal(NULL, 1));
     IS_NULL(rsl_guard_join_queue(NULL, NULL, RSL_NEVER, NULL));
     IS_NULL(rsl_guard_leave_queue(NULL, 1));
     IS_NULL(rsl_notifier_new(NULL));
